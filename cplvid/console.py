@@ -1,0 +1,75 @@
+"""Messages and progress bars."""
+
+import time
+from collections.abc import Iterable, Iterator
+from datetime import timedelta
+from typing import Self, TypeVar
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
+
+# Paths and task names are the user's text, so nothing printed is read as markup.
+stdout = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+stderr = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
+
+LINE_SECONDS = 60.0
+Item = TypeVar("Item")
+
+
+def say(message: str) -> None:
+    stdout.print(message)
+
+
+def warn(message: str) -> None:
+    stderr.print(f"Warning: {message}", style="yellow")
+
+
+class Meter:
+    """A bar with time left for each activity. A log file, which shows no bars, gets a line a minute."""
+
+    def __init__(self, title: str) -> None:
+        self.title = title
+        self.bars: dict[str, TaskID] = {}
+        self.printed_at = time.monotonic()
+        self.progress = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(bar_width=20),
+            MofNCompleteColumn(),
+            TimeRemainingColumn(),
+            TextColumn("left"),
+            console=stdout,
+            refresh_per_second=2,
+            speed_estimate_period=600,
+        )
+
+    def __enter__(self) -> Self:
+        self.progress.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.progress.stop()
+
+    def show(self, activity: str, subject: str, done: int, total: int) -> None:
+        if activity not in self.bars:
+            self.bars[activity] = self.progress.add_task("", completed=done)
+        self.current = self.bars[activity]
+        description = f"{self.title}: {activity} {subject}"
+        self.progress.update(self.current, description=description, completed=done, total=total)
+        self.print_line_if_due()
+
+    def advance(self, amount: int = 1) -> None:
+        """Advance the bar that was last shown."""
+        self.progress.advance(self.current, amount)
+        self.print_line_if_due()
+
+    def counting(self, items: Iterable[Item]) -> Iterator[Item]:
+        for item in items:
+            yield item
+            self.advance()
+
+    def print_line_if_due(self) -> None:
+        if stdout.is_terminal or time.monotonic() - self.printed_at < LINE_SECONDS:
+            return
+        bar, self.printed_at = self.progress.tasks[self.current], time.monotonic()
+        left = f", {timedelta(seconds=bar.time_remaining)} left" if bar.time_remaining else ""
+        say(f"{bar.description} {bar.completed:.0f}/{bar.total}{left}")

@@ -1,0 +1,68 @@
+"""Batches of clips, and the part of them that a forecaster may see."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from cplvid.noise import Noise
+
+
+@dataclass(frozen=True)
+class ClipShape:
+    context: int
+    horizon: int
+    channels: int
+    size: int  # frames are square
+    action_size: int  # 0 for action-free forecasting
+
+    @property
+    def length(self) -> int:
+        return self.context + self.horizon
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a forecast starts from. It holds no future frame and no task label."""
+
+    frames: Tensor  # (B, context, C, H, W) in [0, 1]
+    actions: Tensor | None  # (B, context + horizon - 1, A); action t leads from frame t to frame t + 1
+
+    def __len__(self) -> int:
+        return len(self.frames)
+
+    def __getitem__(self, clips: slice | Tensor) -> "Context":
+        return Context(self.frames[clips], None if self.actions is None else self.actions[clips])
+
+    def halves(self) -> tuple["Context", Tensor]:
+        """Return the first half as a context of its own, and the frames that follow it."""
+        length = self.frames.shape[1]
+        actions = None if self.actions is None else self.actions[:, : length - 1]
+        return Context(self.frames[:, : length // 2], actions), self.frames[:, length // 2 :]
+
+
+@dataclass(frozen=True)
+class Clips:
+    frames: Tensor  # (B, T, C, H, W) in [0, 1]
+    actions: Tensor | None  # (B, T - 1, A)
+    task: Tensor  # (B,) each clip's place in the training order
+    noise: Noise
+
+    def __len__(self) -> int:
+        return len(self.frames)
+
+    def to(self, device: torch.device) -> "Clips":
+        actions = None if self.actions is None else self.actions.to(device)
+        return Clips(self.frames.to(device), actions, self.task.to(device), self.noise.to(device))
+
+    def split(self, context: int) -> tuple[Context, Tensor]:
+        """Return the context, and the frames to forecast."""
+        return Context(self.frames[:, :context], self.actions), self.frames[:, context:]
+
+    def randomly_mirrored(self) -> "Clips":
+        mirror = self.noise.uniform("mirror", 1, 1, 1, 1) < 0.5
+        return replace(self, frames=torch.where(mirror, self.frames.flip(-1), self.frames))
+
+
+def to_uint8(frames: Tensor) -> Tensor:
+    return (frames.clamp(0, 1) * 255).round().to(torch.uint8)

@@ -1,0 +1,73 @@
+"""`manifest.json`: what a prepared folder holds."""
+
+import hashlib
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BaseModel, Field, JsonValue, PositiveInt
+
+from cplvid.data.plan import Side
+from cplvid.errors import UserError
+from cplvid.files import atomic
+from cplvid.formats import read_versioned
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+
+# Names become paths, so none may lead out of the folder.
+PathPart = Annotated[str, Field(pattern=r"^[^./\\][^/\\]*$")]
+
+
+class Shard(BaseModel):
+    file: PathPart
+    samples: int
+    frames: int
+    sha256: str
+
+
+class TaskEntry(BaseModel):
+    name: PathPart
+    test_stride: PositiveInt | None  # with none, a stretch gives one test clip: its first window
+    shards: dict[Side, list[Shard]]
+
+
+class Skipped(BaseModel):
+    source: str
+    reason: str
+
+
+class Manifest(BaseModel):
+    format_version: int = FORMAT_VERSION
+    name: str
+    options: dict[str, JsonValue]
+    fingerprint: str  # a hash of the frames, the actions and the split
+    frame_shape: tuple[int, int, int]  # height, width, channels
+    action_size: int  # 0 where there are no actions
+    tasks: list[TaskEntry]
+    skipped: list[Skipped]
+
+    def shard_paths(self) -> list[Path]:
+        """Return every shard's path within the prepared folder."""
+        return [
+            Path(task.name, side, shard.file)
+            for task in self.tasks
+            for side, shards in task.shards.items()
+            for shard in shards
+        ]
+
+    def write(self, folder: Path) -> None:
+        with atomic(folder / MANIFEST) as path:
+            path.write_text(self.model_dump_json(indent=1) + "\n", encoding="utf-8")
+
+
+def read_manifest(folder: Path) -> Manifest:
+    if not (folder / MANIFEST).is_file():
+        raise UserError(f"There is no prepared data in {folder}. Run `cplvid prepare`, or correct --data.")
+    return read_versioned(
+        folder / MANIFEST, Manifest, FORMAT_VERSION, "Prepare the data again with --overwrite."
+    )
+
+
+def checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,116 @@
+"""From a source's plan to a folder of shards with its manifest."""
+
+import hashlib
+import shutil
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from pathlib import Path
+
+from cplvid.console import Meter, warn
+from cplvid.data.manifest import MANIFEST, Manifest, Skipped, TaskEntry, read_manifest
+from cplvid.data.plan import Plan, Recording, Stretch
+from cplvid.data.shards import write_shards
+from cplvid.data.workers import Outcome, default_workers, read_all
+from cplvid.errors import UnusableFile, UserError
+
+STAGING = ".partial"
+
+
+def write_prepared(plan: Plan, out: Path, *, workers: int | None = None, overwrite: bool = False) -> Manifest:
+    """Write the plan's shards to `out`. Doing it again mends damage; other data needs `overwrite`."""
+    earlier = earlier_manifest(out, overwrite)
+    if earlier and not overwrite:
+        require_same(out, "data set", earlier.name, plan.name)
+        require_same(out, "tasks", [task.name for task in earlier.tasks], list(plan.tasks))
+        require_same(out, "options", earlier.options, plan.options)
+    staging = out / STAGING
+    shutil.rmtree(staging, ignore_errors=True)
+    try:
+        manifest = build(plan, staging, workers or default_workers())
+        if earlier and not overwrite:
+            require_same(out, "fingerprint", earlier.fingerprint[:12], manifest.fingerprint[:12])
+        publish(manifest, earlier, staging, out)
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+    return manifest
+
+
+def earlier_manifest(out: Path, overwrite: bool) -> Manifest | None:
+    try:
+        return read_manifest(out) if (out / MANIFEST).exists() else None
+    except UserError:
+        if overwrite:
+            return None
+        raise
+
+
+def require_same(out: Path, what: str, there: object, asked: object) -> None:
+    if there != asked:
+        raise UserError(
+            f"{out} holds other data ({what}: {there} there, {asked} now). "
+            "Choose another --out, or add --overwrite to replace it."
+        )
+
+
+def build(plan: Plan, folder: Path, workers: int) -> Manifest:
+    tasks = {
+        name: TaskEntry(name=name, test_stride=stride, shards={"train": [], "test": []})
+        for name, stride in plan.tasks.items()
+    }
+    recordings = sorted(plan.recordings, key=lambda one: (list(tasks).index(one.task), one.side))
+    tally = Tally(plan)
+    with Meter(plan.name) as meter:
+        meter.show("prepare", "recordings", 0, len(recordings))
+        read = meter.counting(zip(recordings, read_all(recordings, workers), strict=True))
+        for (task, side), group in groupby(read, key=lambda pair: (pair[0].task, pair[0].side)):
+            tasks[task].shards[side] = write_shards(folder / task / side, tally.usable(group))
+    if tally.last is None:
+        raise UserError(f"No usable {plan.name} file was found for {', '.join(tasks)}. Check --source.")
+    return Manifest(
+        name=plan.name,
+        options=plan.options,
+        fingerprint=tally.fingerprint.hexdigest(),
+        frame_shape=tally.last.frames.shape[1:],
+        action_size=0 if tally.last.actions is None else tally.last.actions.shape[1],
+        tasks=list(tasks.values()),
+        skipped=tally.skipped,
+    )
+
+
+class Tally:
+    """What the manifest needs to know about the stretches that pass on their way to the shards."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.fingerprint = hashlib.sha256(repr(plan.tasks).encode())
+        self.last: Stretch | None = None
+        self.skipped: list[Skipped] = []
+        for source, reason in plan.skipped.items():
+            self.skip(source, reason)
+
+    def skip(self, source: str, reason: str) -> None:
+        warn(f"Skipped {source}: {reason}.")
+        self.skipped.append(Skipped(source=source, reason=reason))
+
+    def usable(self, read: Iterable[tuple[Recording, Outcome]]) -> Iterator[tuple[str, Stretch]]:
+        for recording, outcome in read:
+            if isinstance(outcome, UnusableFile):
+                self.skip(recording.source, str(outcome))
+                continue
+            for stretch in outcome:
+                place = (recording.task, recording.side, stretch.validation, stretch.frames.shape)
+                self.fingerprint.update(repr(place).encode() + stretch.frames.tobytes())
+                if stretch.actions is not None:
+                    self.fingerprint.update(stretch.actions.tobytes())
+                self.last = stretch
+                yield recording.source, stretch
+
+
+def publish(manifest: Manifest, earlier: Manifest | None, staging: Path, out: Path) -> None:
+    """Move whole shards into place, and the manifest last: without one, a folder is not prepared data."""
+    (out / MANIFEST).unlink(missing_ok=True)
+    for path in earlier.shard_paths() if earlier else ():
+        (out / path).unlink(missing_ok=True)
+    for path in manifest.shard_paths():
+        (out / path).parent.mkdir(parents=True, exist_ok=True)
+        (staging / path).replace(out / path)
+    manifest.write(out)

@@ -1,0 +1,99 @@
+"""Shards: plain webdataset tars, written reproducibly and read a window at a time."""
+
+import io
+import json
+import math
+import tarfile
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain, count, groupby
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from numpy.typing import NDArray
+from webdataset import TarWriter
+
+from cplvid.data.manifest import Shard, checksum
+from cplvid.data.plan import Stretch
+
+SHARD_BYTES = 128 * 2**20
+
+
+def write_shards(folder: Path, stretches: Iterable[tuple[str, Stretch]]) -> list[Shard]:
+    """Write (source, stretch) pairs as they come, starting a new tar whenever one is full."""
+    shards: list[Shard] = []
+    stretches, keys = iter(stretches), count()
+    for first in stretches:
+        folder.mkdir(parents=True, exist_ok=True)
+        path = folder / f"shard-{len(shards):05d}.tar"
+        samples = frames = size = 0
+        # webdataset is handed an open file: it would run a path that starts with `pipe:`.
+        with path.open("wb") as file, TarWriter(file, user="", group="", encoder=False, mtime=0) as tar:
+            for source, stretch in chain([first], stretches):
+                # Keys are numbers, because a dot in a key would merge samples.
+                size += tar.write({"__key__": f"{next(keys):08d}", **encode(source, stretch)})
+                samples += 1
+                frames += len(stretch.frames)
+                if size >= SHARD_BYTES:
+                    break
+        shards.append(Shard(file=path.name, samples=samples, frames=frames, sha256=checksum(path)))
+    return shards
+
+
+def encode(source: str, stretch: Stretch) -> dict[str, bytes]:
+    facts = {"source": source, "first_frame": stretch.first_frame, "validation": stretch.validation}
+    members = {"json": json.dumps(facts).encode()}
+    for name, array in (("frames.npy", stretch.frames), ("actions.npy", stretch.actions)):
+        if array is not None:
+            buffer = io.BytesIO()
+            np.save(buffer, np.ascontiguousarray(array), allow_pickle=False)
+            members[name] = buffer.getvalue()
+    return members
+
+
+@dataclass(frozen=True, slots=True)
+class StoredArray:
+    """An array inside a tar. Rows are read on demand, so memory does not grow with the data."""
+
+    path: Path
+    offset: int
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def rows(self, start: int, number: int) -> NDArray:
+        row = math.prod(self.shape[1:])
+        offset = self.offset + start * row * self.dtype.itemsize
+        return np.fromfile(self.path, self.dtype, number * row, offset=offset).reshape(
+            number, *self.shape[1:]
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class StoredStretch:
+    source: str
+    first_frame: int
+    validation: bool
+    frames: StoredArray
+    actions: StoredArray | None
+
+
+def index_shard(path: Path) -> Iterator[StoredStretch]:
+    with path.open("rb") as file, tarfile.open(fileobj=file, mode="r:") as tar:
+        for _, sample in groupby(tar.getmembers(), key=lambda member: member.name.partition(".")[0]):
+            members = {member.name.partition(".")[2]: member for member in sample}
+            file.seek(members["json"].offset_data)
+            facts = json.loads(file.read(members["json"].size))
+            frames = locate_array(path, file, members["frames.npy"])
+            actions = locate_array(path, file, members["actions.npy"]) if "actions.npy" in members else None
+            yield StoredStretch(facts["source"], facts["first_frame"], facts["validation"], frames, actions)
+
+
+def locate_array(path: Path, file: IO[bytes], member: tarfile.TarInfo) -> StoredArray:
+    file.seek(member.offset_data)
+    np.lib.format.read_magic(file)
+    shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+    return StoredArray(path, file.tell(), shape, dtype)

@@ -1,0 +1,1 @@
+"""One module per data set. Each turns what is on disk into a `Plan` for `prepare`."""

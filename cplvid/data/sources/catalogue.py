@@ -1,0 +1,42 @@
+"""The data sets that `prepare` knows by name."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from cplvid.data.manifest import MANIFEST
+from cplvid.data.plan import Plan
+from cplvid.data.preparation import write_prepared
+from cplvid.data.sources import kth, pushers, robonet
+from cplvid.errors import UserError
+
+
+def plan_for(
+    name: str,
+    source: Path | None = None,
+    tasks: Sequence[str] | None = None,
+    test_persons: Sequence[int] | None = None,
+) -> Plan:
+    if name == "kth":
+        return kth.plan(source, tasks, test_persons or kth.TEST_PERSONS)
+    if name not in ("robonet", "pushers"):
+        raise UserError(f"There is no data set '{name}'. Choose from kth, robonet, pushers.")
+    if test_persons:
+        raise UserError("Only kth takes --test-persons.")
+    if name == "robonet":
+        return robonet.plan(source, tasks)
+    if source:
+        raise UserError("pushers is simulated here, so it takes no --source.")
+    return pushers.plan(tasks)
+
+
+def default_folder(name: str) -> Path:
+    """Return where `prepare NAME` writes, having built the data there if that needs no download."""
+    folder = Path("data", name)
+    if not (folder / MANIFEST).exists():
+        if name != "pushers":
+            raise UserError(
+                f"There is no prepared data in {folder}. "
+                f"Run `cplvid prepare {name} --source FOLDER` first, or name a prepared folder in --data."
+            )
+        write_prepared(pushers.plan(), folder)
+    return folder

@@ -1,0 +1,44 @@
+"""The built-in stream: episodes recorded from the pushers world under random actions."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cplvid.data.cards import read_card
+from cplvid.data.plan import FRAME_SIZE, Plan, Recording, Side, Stretch, is_validation
+from cplvid.worlds.pushers import ACTION_SIZE, LABS, VERSION, Pushers
+
+EPISODES: dict[Side, int] = {"train": 160, "test": 32}
+EPISODE_FRAMES = 24
+TURN_CHANCE = 0.25
+
+
+def plan(tasks: Sequence[str] | None = None) -> Plan:
+    strides = read_card("pushers").choose_tasks(tasks)
+    recordings = [
+        Recording(lab, side, f"{lab}-{side}-{episode:03d}", partial(record_episode, lab, side, episode))
+        for lab in strides
+        for side, episodes in EPISODES.items()
+        for episode in range(episodes)
+    ]
+    return Plan("pushers", strides, recordings, {"version": VERSION})
+
+
+def record_episode(lab: str, side: Side, episode: int) -> list[Stretch]:
+    seed = [list(LABS).index(lab), list(EPISODES).index(side), episode]
+    world = Pushers(LABS[lab], [*seed, 1])
+    actions = wander(np.random.default_rng([*seed, 2]), EPISODE_FRAMES - 1)
+    frames = [world.render(FRAME_SIZE)]
+    for action in actions:
+        world.step(action)
+        frames.append(world.render(FRAME_SIZE))
+    return [Stretch(np.stack(frames), actions, validation=side == "train" and is_validation(episode))]
+
+
+def wander(random: np.random.Generator, steps: int) -> NDArray[np.float32]:
+    """Return actions that keep a heading for a few steps. They ignore the scene: no frame foretells them."""
+    headings = 2 * random.random((steps, ACTION_SIZE)) - 1
+    turns = np.cumsum(random.random(steps) < TURN_CHANCE)
+    return headings[turns % steps].astype(np.float32)

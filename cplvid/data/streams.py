@@ -1,0 +1,172 @@
+"""Prepared data as a stream of tasks, with clips cut as they are read."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cplvid.data.clips import Clips, ClipShape
+from cplvid.data.manifest import Manifest, TaskEntry, checksum, read_manifest
+from cplvid.data.plan import Side
+from cplvid.data.shards import StoredStretch, index_shard
+from cplvid.data.video import resize
+from cplvid.errors import UserError
+from cplvid.noise import Noise, stable_seed
+
+Split = Literal["test", "val"]
+
+
+class Window(NamedTuple):
+    stretch: StoredStretch
+    start: int
+    task: int
+
+    @property
+    def first_frame(self) -> int:
+        """Where the clip starts in its source file, from 0."""
+        return self.stretch.first_frame + self.start
+
+
+def read_clips(windows: Sequence[Window], shape: ClipShape, noise: Noise) -> Clips:
+    frames = np.concatenate([stretch.frames.rows(start, shape.length) for stretch, start, _ in windows])
+    if frames.shape[1:3] != (shape.size, shape.size):
+        frames = resize(frames, antialias=True, size=shape.size)
+    pixels = torch.from_numpy(frames).permute(0, 3, 1, 2).contiguous().unflatten(0, (-1, shape.length)) / 255
+    actions = None
+    if shape.action_size:
+        rows = [
+            stretch.actions.rows(start, shape.length - 1) for stretch, start, _ in windows if stretch.actions
+        ]
+        actions = torch.from_numpy(np.stack(rows))
+    return Clips(pixels, actions, torch.tensor([window.task for window in windows]), noise)
+
+
+class TrainingTask:
+    """One task's training side. This is all of the data that a strategy is handed."""
+
+    def __init__(self, name: str, index: int, stretches: Sequence[StoredStretch], shape: ClipShape) -> None:
+        self.name, self.index, self.shape = name, index, shape
+        self.stretches = [stretch for stretch in stretches if len(stretch.frames) >= shape.length]
+        self._offsets = np.cumsum(
+            [0, *(len(stretch.frames) - shape.length + 1 for stretch in self.stretches)]
+        )
+
+    def __len__(self) -> int:
+        """The number of different clips."""
+        return int(self._offsets[-1])
+
+    def window(self, number: int) -> Window:
+        which = int(np.searchsorted(self._offsets, number, side="right")) - 1
+        return Window(self.stretches[which], number - int(self._offsets[which]), self.index)
+
+    def action_sequence(self, stretch: int) -> Tensor:
+        """Return all of one stretch's actions. Shape (T - 1, A)."""
+        actions = self.stretches[stretch].actions
+        assert actions is not None
+        return torch.from_numpy(actions.rows(0, len(actions)))
+
+
+def sample_clips(tasks: Sequence[TrainingTask], clips: int) -> Clips:
+    """Draw a task for each clip, then any of its windows, with torch's global generator."""
+    drawn = [tasks[which] for which in torch.randint(len(tasks), (clips,)).tolist()]
+    windows = [task.window(int(torch.randint(len(task), ()))) for task in drawn]
+    return read_clips(windows, tasks[0].shape, Noise.fresh(clips))
+
+
+@dataclass(frozen=True)
+class ScoredTask:
+    """One task's test or validation clips."""
+
+    name: str
+    windows: list[Window]
+    shape: ClipShape
+
+    def read(self, windows: Sequence[Window], seed: int) -> Clips:
+        keys = [stable_seed(seed, self.name, window.stretch.source, window.first_frame) for window in windows]
+        return read_clips(windows, self.shape, Noise(torch.tensor(keys)))
+
+    def batches(self, size: int, seed: int, shuffle_actions: bool = False) -> Iterator[Clips]:
+        """Yield every clip once. Shuffled, each has the actions of the clip half of the task away."""
+        half = len(self.windows) // 2
+        others = self.windows[half:] + self.windows[:half]
+        for start in range(0, len(self.windows), size):
+            clips = self.read(self.windows[start : start + size], seed)
+            if shuffle_actions:
+                clips = replace(clips, actions=self.read(others[start : start + size], seed).actions)
+            yield clips
+
+
+@dataclass(frozen=True)
+class Stream:
+    manifest: Manifest
+    shape: ClipShape
+    training: list[TrainingTask]
+    scored: list[ScoredTask]
+
+    @property
+    def task_names(self) -> list[str]:
+        return [task.name for task in self.training]
+
+
+def open_stream(
+    folder: Path,
+    *,
+    context: int,
+    horizon: int,
+    actions: bool = False,
+    tasks: Sequence[str] | None = None,
+    split: Split = "test",
+    frame_size: int | None = None,
+    max_clips: int | None = None,
+) -> Stream:
+    """Check a prepared folder against its manifest, and index it."""
+    manifest = read_manifest(folder)
+    if actions and not manifest.action_size:
+        raise UserError(f"The {manifest.name} data in {folder} has no actions. Use an action-free recipe.")
+    size, _, channels = manifest.frame_shape
+    shape = ClipShape(context, horizon, channels, frame_size or size, manifest.action_size if actions else 0)
+    entries = {entry.name: entry for entry in manifest.tasks}
+    training, scored = [], []
+    for index, name in enumerate(tasks or entries):
+        if name not in entries:
+            raise UserError(f"{folder} has no task '{name}', only {', '.join(entries)}. Correct `tasks`.")
+        train, held_out = (index_side(folder, entries[name], side) for side in ("train", "test"))
+        if split == "val":
+            held_out = [stretch for stretch in train if stretch.validation]
+            train = [stretch for stretch in train if not stretch.validation]
+        windows = [
+            Window(stretch, start, index)
+            for stretch in held_out
+            for start in scored_starts(len(stretch.frames), shape.length, entries[name].test_stride)
+        ]
+        training.append(TrainingTask(name, index, train, shape))
+        scored.append(ScoredTask(name, spread(windows, max_clips), shape))
+    return Stream(manifest, shape, training, scored)
+
+
+def index_side(folder: Path, task: TaskEntry, side: Side) -> list[StoredStretch]:
+    stretches: list[StoredStretch] = []
+    for shard in task.shards[side]:
+        path = folder / task.name / side / shard.file
+        # A tar that is cut between two members reads without error, so only the checksum can tell.
+        if not path.is_file() or checksum(path) != shard.sha256:
+            state = "damaged" if path.exists() else "missing"
+            raise UserError(f"The shard {path} is {state}. Run `cplvid prepare` again to rebuild it.")
+        stretches += index_shard(path)
+    return stretches
+
+
+def scored_starts(frames: int, clip_length: int, stride: int | None) -> range:
+    starts = range(frames - clip_length + 1)
+    return starts[::stride] if stride else starts[:1]
+
+
+def spread(windows: list[Window], most: int | None) -> list[Window]:
+    """Return at most `most` windows, evenly spaced."""
+    if most is None or len(windows) <= most:
+        return windows
+    return [windows[place * len(windows) // most] for place in range(most)]

@@ -1,0 +1,22 @@
+title: KTH human actions
+credit: "Schuldt, Laptev and Caputo: Recognizing Human Actions, ICPR 2004"
+terms: Non-commercial use.
+source: https://www.csc.kth.se/cvap/actions/
+# The checksums are second-hand, and were not tried against the host.
+files:
+  00sequences.txt: null
+  boxing.zip: sha1:adb36ed9c29c846d44d2ba15f348bd115c951bbd
+  handclapping.zip: sha1:d3b81261aa822ef63d0d1523f945bfaff27814d2
+  handwaving.zip: sha1:0792f7cd69f7f895a205c08ac212ddaa7177e370
+  jogging.zip: sha1:21943bdbcef9dad106db0d74661e49eaeaa15a25
+  running.zip: sha1:da83bb313edfd4455fffdda6263696fa10d43c6f
+  walking.zip: sha1:a3e81537271a0ab4576591774baa38c2d97b7e3a
+# In training order, each with the frames between the starts of its test clips.
+tasks:
+  boxing: 20
+  handclapping: 20
+  handwaving: 20
+  walking: 20
+  jogging: 3
+  running: 3
+split: Persons 1 to 16 train, and 17 to 25 test.
