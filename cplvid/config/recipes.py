@@ -1,0 +1,168 @@
+"""Reading a recipe: a budget, the recipe's own keys and `--set`, stacked in that order."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
+from pydantic_core import ErrorDetails
+
+from cplvid.config.settings import Settings
+from cplvid.errors import UserError
+from cplvid.files import bundled
+
+Keys = dict[str, Any]
+Schema = TypeVar("Schema", bound=Settings)
+COMMAND_LINE = "the options given"
+
+
+class RecipeKeys(Settings):
+    data: str  # the name under data/ at which `prepare` wrote it
+    methods: list[str] = Field(min_length=1)
+    seeds: list[NonNegativeInt] = Field(default=[0], min_length=1)
+    budgets: dict[str, Keys] = Field(default={})  # keys that apply under one budget only
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    data: str
+    methods: list[str]
+    seeds: list[int]
+    settings: Settings
+
+
+def load_recipe(recipe: str | Path, overrides: Mapping[str, Any] | None = None) -> Recipe:
+    """Read a recipe by path, or a bundled one by name. `overrides` has dotted keys, as `--set` takes."""
+    path = find_recipe(recipe)
+    own = read_keys(path)
+    changes = undot(overrides or {})
+    # Each layer is checked as it is added, so that a message can say where the mistake is.
+    budgets = validate(RecipeKeys, own, path.name).budgets
+    for name, keys in budgets.items():
+        validate(RecipeKeys, stack(budget_keys(name), own, keys), f"{path.name}, under budgets.{name}")
+    budget = validate(RecipeKeys, stack(own, changes), COMMAND_LINE).budget
+    whole = validate(
+        RecipeKeys, stack(budget_keys(budget), own, budgets.get(budget, {}), changes), COMMAND_LINE
+    )
+    settings = Settings(**{name: getattr(whole, name) for name in Settings.model_fields})
+    return Recipe(
+        path.stem, whole.data, [*dict.fromkeys(whole.methods)], [*dict.fromkeys(whole.seeds)], settings
+    )
+
+
+def change_settings(settings: Settings, overrides: Mapping[str, Any]) -> Settings:
+    return validate(Settings, stack(settings.model_dump(), undot(overrides)), COMMAND_LINE)
+
+
+def parse_assignments(assignments: Sequence[str]) -> Keys:
+    """Turn `--set` arguments into overrides. Values are YAML."""
+    overrides = {}
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        if not equals:
+            raise UserError(f"--set takes key=value, as in training.steps=100, not '{assignment}'.")
+        overrides[key.strip()] = parse_yaml(value, f"--set {assignment}")
+    return overrides
+
+
+def find_recipe(recipe: str | Path) -> Path:
+    shipped = {path.stem: path for path in sorted(bundled("recipes").glob("*.yaml"))}
+    if Path(recipe).is_file():
+        return Path(recipe)
+    if (name := str(recipe).removeprefix("recipes/").removesuffix(".yaml")) in shipped:
+        return shipped[name]
+    raise UserError(f"There is no recipe {recipe}. Name a YAML file, or one of {', '.join(shipped)}.")
+
+
+def budget_keys(name: str) -> Keys:
+    shipped = {path.stem: path for path in sorted((bundled("recipes") / "budgets").glob("*.yaml"))}
+    if name not in shipped:
+        raise UserError(f"There is no budget '{name}'. Choose from {', '.join(shipped)}.")
+    keys = read_keys(shipped[name])
+    return stack(budget_keys(keys.pop("extends")), keys) if "extends" in keys else keys
+
+
+class NoRepeatsLoader(yaml.SafeLoader):
+    """PyYAML lets the second of two equal keys win in silence, which would drop a whole section."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        names = [key.value for key, _ in node.value]
+        for place, (key, _) in enumerate(node.value):
+            if key.value in names[:place]:
+                raise yaml.MarkedYAMLError(
+                    problem=f"'{key.value}' is given twice", problem_mark=key.start_mark
+                )
+        return super().construct_mapping(node, deep)
+
+
+def parse_yaml(text: bytes | str, origin: str) -> Any:
+    try:
+        return yaml.load(text, NoRepeatsLoader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise UserError(f"{origin}{line} is not valid YAML: {error.problem}.") from error
+    except yaml.YAMLError as error:
+        raise UserError(f"{origin} is not text that YAML can read. Save it as UTF-8.") from error
+
+
+def read_keys(path: Path) -> Keys:
+    keys = parse_yaml(path.read_bytes(), str(path))
+    if not isinstance(keys, dict):
+        raise UserError(f"{path} is not a recipe: it should hold lines of `key: value`.")
+    return keys
+
+
+def undot(overrides: Mapping[str, Any]) -> Keys:
+    layers = []
+    for dotted, value in overrides.items():
+        for key in reversed(dotted.split(".")):
+            value = {key: value}
+        layers.append(value)
+    return stack(*layers)
+
+
+def stack(*layers: Keys) -> Keys:
+    """Merge the layers section by section. A later one wins."""
+    stacked: Keys = {}
+    for layer in layers:
+        for key, value in layer.items():
+            both_sections = isinstance(value, dict) and isinstance(stacked.get(key), dict)
+            stacked[key] = stack(stacked[key], value) if both_sections else value
+    return stacked
+
+
+def validate(schema: type[Schema], keys: Keys, origin: str) -> Schema:
+    try:
+        return schema.model_validate(keys)
+    except ValidationError as error:
+        # A misspelt key is also reported as a missing one, and the misspelling is the cause.
+        first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+        raise UserError(f"In {origin}: {explain(first)}") from error
+
+
+def explain(problem: ErrorDetails) -> str:
+    key = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "missing":
+        return f"the key '{key}' is missing."
+    if problem["type"] == "value_error":
+        return str(problem["ctx"]["error"])
+    if problem["type"] != "extra_forbidden":
+        return f"{key} cannot be {problem['input']!r}. {problem['msg']}."
+    known = dotted_keys(RecipeKeys)
+    misplaced = [name for name in known if name.endswith(f".{problem['loc'][-1]}")]
+    guesses = misplaced or get_close_matches(key, known, n=1)
+    mend = f"Did you mean '{guesses[0]}'?" if guesses else "docs/recipes.md lists the keys."
+    return f"there is no key '{key}'. {mend}"
+
+
+def dotted_keys(schema: type[BaseModel]) -> list[str]:
+    keys = []
+    for name, field in schema.model_fields.items():
+        keys.append(name)
+        if isinstance(field.default, BaseModel):
+            keys += [f"{name}.{inner}" for inner in dotted_keys(type(field.default))]
+    return keys

@@ -1,0 +1,109 @@
+"""Every setting of an experiment. The defaults are the published ones; budgets and recipes change them."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class MixtureSettings(Section):
+    patch: PositiveInt = 4  # frames are folded space-to-depth by this
+    layers: PositiveInt = 4
+    hidden: PositiveInt = 64  # channels of each ST-LSTM layer
+    kernel: Literal[1, 3, 5, 7] = 5
+    cell: Literal["full", "slim"] = "full"  # slim has no LayerNorm, and 1x1 kernels on the memories
+    latent_size: PositiveInt = 128  # dimensions of z
+    latent_input: Literal["patches", "thumbnail"] = "patches"  # what the prior and the posterior read
+    latent_width: PositiveInt = 256  # channels of their encoders
+    latent_hidden: PositiveInt = 256  # units of their LSTMs
+    conditioning: Literal["tiled", "film"] = "tiled"  # how z, the action and the task reach the layers
+    head: Literal["pixels", "flow"] = "pixels"  # draw the next frame, or warp and correct the last
+    loss: Literal["mse", "log_mse"] = "mse"  # of each frame
+    context_weight: NonNegativeFloat = 1.0  # of the loss on context frames, beside 1 for forecast frames
+    kl_weight: NonNegativeFloat = 1e-4
+    free_nats: NonNegativeFloat = 10.0  # a clip's KL is dropped while it is this or less
+    teacher_forcing: Share = 2 / 3  # the share of a task over which it falls from 1 to 0
+    task_gain: PositiveFloat = 1.0  # how much faster per-task values learn than shared weights
+
+
+class GeneratorSettings(Section):
+    patch: PositiveInt = 1
+    backdrop: bool = False  # draw only what departs from a learned average frame of the task
+    task_gain: PositiveFloat = 1.0
+    widths: list[PositiveInt] = Field(
+        default=[32, 64, 128, 256, 512], min_length=1
+    )  # one stride-2 convolution each
+    latent_size: PositiveInt = 128
+    frames_per_clip: PositiveInt = 1  # it learns from this many frames of a real clip, the first among them
+    mse_weight: PositiveFloat = 20.0
+    kl_weight: NonNegativeFloat = 1e-4
+
+
+class ReplaySettings(Section):
+    every: PositiveInt = 3  # real steps between extra steps on generated clips
+    kept_actions: Share = 0.07  # the share of a task's action sequences that is kept; at least one is
+
+
+class TrainingSettings(Section):
+    steps: PositiveInt = 30_000  # on real clips, for each task
+    batch_size: PositiveInt = 32
+    learning_rate: PositiveFloat = 5e-4  # of Adam, which starts afresh on each task
+    adam_beta2: Annotated[float, Field(ge=0, lt=1)] = 0.999
+    schedule: Literal["constant", "one_cycle"] = "constant"  # one cycle spans one task
+    max_grad_norm: PositiveFloat | None = None
+    mirror: bool = False  # flip half of the training clips left to right
+
+
+class EvaluationSettings(Section):
+    task_label: Literal["inferred", "given", "random"] = "inferred"
+    samples: PositiveInt = 10  # forecasts scored for each clip
+    batch_size: PositiveInt = 16  # changes speed and memory, not scores
+    max_clips: PositiveInt | None = None  # score only this many clips of a task, evenly spaced
+    shuffle_actions: bool = False  # give each clip another's actions, to see whether a model uses them
+
+
+class AdaptationSettings(Section):
+    steps: NonNegativeInt = 5
+    learning_rate: PositiveFloat = 5e-4
+
+
+class Settings(Section):
+    """All that decides a score, but for the data, the method and the seed."""
+
+    budget: str = "fast"
+    tasks: list[str] | None = Field(default=None, min_length=1)  # in training order; by default, as prepared
+    split: Literal["test", "val"] = "test"
+    context: int = Field(ge=2)  # task inference needs two halves
+    horizon: PositiveInt
+    actions: bool = False
+    frame_size: Annotated[int, Field(ge=8)] | None = None  # resize frames as they are read
+    mixture: MixtureSettings = MixtureSettings()
+    generator: GeneratorSettings = GeneratorSettings()
+    replay: ReplaySettings = ReplaySettings()
+    training: TrainingSettings = TrainingSettings()
+    evaluation: EvaluationSettings = EvaluationSettings()
+    adaptation: AdaptationSettings = AdaptationSettings()
+
+    @model_validator(mode="after")
+    def check_agreement(self) -> Self:
+        if self.actions and self.training.mirror:
+            raise ValueError("training.mirror would flip frames but not their actions. Set it to false.")
+        if self.evaluation.shuffle_actions and not self.actions:
+            raise ValueError("evaluation.shuffle_actions needs a recipe with actions.")
+        if self.tasks and len(set(self.tasks)) < len(self.tasks):
+            raise ValueError("tasks names a task twice.")
+        return self

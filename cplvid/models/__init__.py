@@ -1,0 +1,1 @@
+"""Networks. Nothing here knows about continual learning."""

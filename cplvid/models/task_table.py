@@ -1,0 +1,36 @@
+"""Learned values per task, for a number of tasks that can grow."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+class TaskTable(nn.Module):
+    """One learned tensor per task: what a linear layer on a one-hot label is, but with room to grow.
+
+    Values are stored divided by `gain`, so that under Adam they move `gain` times as fast as shared weights.
+    """
+
+    def __init__(self, *shape: int, std: float, gain: float = 1.0) -> None:
+        super().__init__()
+        self.gain = gain
+        self.rows = nn.Parameter(std / gain * torch.randn(1, *shape))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def grow(self, tasks: int) -> None:
+        """Add rows up to `tasks`. Each starts as the last one, so a new task starts from what is known."""
+        if tasks > len(self):
+            rows = self.rows.detach()
+            self.rows = nn.Parameter(torch.cat([rows, *[rows[-1:]] * (tasks - len(self))]))
+
+    def forward(self, task: Tensor) -> Tensor:
+        # Unlike indexing, an embedding sums its gradient in a fixed order, which exact resuming needs.
+        return self.gain * F.embedding(task, self.rows.flatten(1)).unflatten(1, self.rows.shape[1:])
+
+
+def grow_task_tables(network: nn.Module, tasks: int) -> None:
+    for module in network.modules():
+        if isinstance(module, TaskTable):
+            module.grow(tasks)

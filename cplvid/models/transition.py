@@ -1,0 +1,49 @@
+"""The world model's transition: stacked ST-LSTM cells, with the memory M zigzagging through them."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from cplvid.config.settings import MixtureSettings
+from cplvid.models.conditioning import FilmConditioning, TiledConditioning
+from cplvid.models.st_lstm import CellState, SlimSTLSTMCell, STLSTMCell
+
+
+class TransitionState(NamedTuple):
+    layers: list[CellState]
+    memory: Tensor
+
+    @property
+    def top(self) -> Tensor:
+        return self.layers[-1].h
+
+
+class Transition(nn.Module):
+    def __init__(self, features: int, code_size: int, grid: int, settings: MixtureSettings) -> None:
+        super().__init__()
+        self.state_shape = (settings.hidden, grid, grid)
+        self.conditioning: TiledConditioning | FilmConditioning = (
+            TiledConditioning if settings.conditioning == "tiled" else FilmConditioning
+        )(code_size, grid, settings)
+        self.memory_format = torch.contiguous_format if settings.cell == "full" else torch.channels_last
+        cell = STLSTMCell if settings.cell == "full" else SlimSTLSTMCell
+        self.cells = nn.ModuleList(
+            cell(inputs + self.conditioning.extra_channels, settings.hidden, settings.kernel, grid)
+            for inputs in [features, *[settings.hidden] * (settings.layers - 1)]
+        )
+
+    def initial_state(self, frames: Tensor) -> TransitionState:
+        zeros = frames.new_zeros(len(frames), *self.state_shape)
+        zeros = zeros.contiguous(memory_format=self.memory_format)
+        return TransitionState([CellState(zeros, zeros)] * len(self.cells), zeros)
+
+    def forward(self, x: Tensor, code: Tensor, task: Tensor, state: TransitionState) -> TransitionState:
+        """Take one step on features `x` (B, *, grid, grid), under `code` (B, *): z and the action."""
+        condition = self.conditioning(code, task)
+        layers, memory = [], state.memory
+        for layer, (cell, before) in enumerate(zip(self.cells, state.layers, strict=True)):
+            after, memory = cell(self.conditioning.join(x, condition, layer), before, memory)
+            layers.append(after)
+            x = after.h
+        return TransitionState(layers, memory)

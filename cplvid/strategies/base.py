@@ -1,0 +1,54 @@
+"""The strategy that all others extend: plain fine-tuning."""
+
+from collections.abc import Iterable
+
+from torch import Tensor, nn
+
+from cplvid.config.settings import Settings
+from cplvid.data.clips import Clips, ClipShape, Context
+from cplvid.data.streams import TrainingTask
+from cplvid.models.base import Forecaster, Rollout
+from cplvid.models.task_table import grow_task_tables
+from cplvid.noise import Noise
+
+
+class Strategy(nn.Module):
+    """Owns the model. Whatever it keeps must be a parameter or a buffer, which checkpoints then hold.
+
+    Random choices may use torch's global generator: it is seeded before every step and every hook.
+    """
+
+    takes_all_tasks = False
+
+    def __init__(self, model: Forecaster, shape: ClipShape, settings: Settings) -> None:
+        super().__init__()
+        self.model, self.shape = model, shape
+
+    def trainable(self) -> list[nn.Parameter]:
+        return [parameter for parameter in self.parameters() if parameter.requires_grad]
+
+    def begin_task(self, task: TrainingTask) -> None:
+        if self.model.uses_task:
+            grow_task_tables(self.model, task.index + 1)
+
+    def batches(self, real: Clips, step: int) -> Iterable[Clips]:
+        """Yield the batches of this step, which counts from 0. Each gets an optimiser step."""
+        yield real
+
+    def forward(self, clips: Clips, progress: float) -> dict[str, Tensor]:
+        """Return named losses, whose sum is minimised."""
+        context, future = clips.split(self.shape.context)
+        rollout = self.model(
+            context.frames, context.actions, clips.task, future.shape[1], clips.noise, future, progress
+        )
+        return {name: term.mean() for name, term in rollout.losses.items()}
+
+    def end_task(self, task: TrainingTask) -> None:
+        """Take what is to be kept. The task's data is not seen again."""
+
+    def predict(self, context: Context, horizon: int, task: Tensor, noise: Noise) -> Rollout:
+        return self.model(context.frames, context.actions, task, horizon, noise)
+
+    def rehearsal_examples(self, clips_per_task: int) -> Tensor | None:
+        """Return examples of what stands in for earlier tasks. Shape (tasks, clips, T, C, H, W)."""
+        return None

@@ -1,0 +1,38 @@
+# Small models that give meaningful results on a laptop: about 3 GFLOP for a 20-frame training clip.
+mixture:
+  layers: 2
+  hidden: 24
+  kernel: 3
+  cell: slim
+  latent_size: 4
+  latent_input: thumbnail
+  latent_width: 32
+  latent_hidden: 32
+  conditioning: film
+  task_gain: 15
+  head: flow
+  loss: log_mse
+  context_weight: 0.5
+  kl_weight: 0.002
+  free_nats: 0
+  teacher_forcing: 0
+generator:
+  patch: 4
+  widths: [32]
+  latent_size: 16
+  backdrop: true
+  task_gain: 15
+  frames_per_clip: 4
+  mse_weight: 200
+  kl_weight: 0.002
+training:
+  steps: 120
+  batch_size: 6
+  learning_rate: 0.004
+  adam_beta2: 0.99
+  schedule: one_cycle
+  max_grad_norm: 1
+evaluation:
+  samples: 1
+adaptation:
+  learning_rate: 0.0003

@@ -1,0 +1,8 @@
+# Six human actions, 10 frames to 10.
+data: kth
+context: 10
+horizon: 10
+methods: [persistence, cpl-base, cpl-full, cpl-full-adapt, joint]
+budgets:
+  fast:
+    training: {mirror: true}
