@@ -1,0 +1,14 @@
+"""`cplvid <command>`. The commands import torch only when they run, so that help comes at once."""
+
+from cplvid.command import launch, new_app
+from cplvid.evaluate import evaluate
+from cplvid.prepare import prepare
+from cplvid.run import run
+
+
+def main() -> None:
+    app = new_app()
+    app.info.help = "A benchmark suite for continual video forecasting."
+    for command in (prepare, run, evaluate):
+        app.command()(command)
+    launch(app)

@@ -1,0 +1,47 @@
+"""`cplvid evaluate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from cplvid.command import Device, launch_alone
+from cplvid.console import say
+
+
+def evaluate(
+    run: Annotated[Path, Argument(help="A finished run: OUT/METHOD/seedN.")],
+    data: Annotated[Path | None, Option(help="Prepared data. By default, the run's own.")] = None,
+    out: Annotated[Path | None, Option(help="Where scores.csv goes. By default, RUN/rescored.")] = None,
+    assignments: Annotated[
+        list[str] | None,
+        Option(
+            "--set", metavar="KEY=VALUE", help="Change a test-time key, as in evaluation.task_label=given."
+        ),
+    ] = None,
+    device: Device = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace other scores in --out.")] = False,
+) -> None:
+    """Score a finished run again, on its own or other prepared data."""
+    from cplvid.config.recipes import parse_assignments
+    from cplvid.records.run import RunFolder
+    from cplvid.records.scores import SCORES, read_table
+    from cplvid.training.device import set_up_device
+    from cplvid.training.rescoring import rescore
+
+    out = rescore(
+        RunFolder(run), set_up_device(device), data, out, parse_assignments(assignments or []), overwrite
+    )
+    scores = read_table(out / SCORES)
+    last = scores[scores["after_task"] == scores["after_task"].iloc[-1]]
+    say(
+        last[["task", "clips", "psnr", "ssim"]].to_string(
+            index=False, na_rep="-", float_format="{:.4f}".format
+        )
+    )
+    say(f"Final PSNR {last['psnr'].mean():.2f} and SSIM {last['ssim'].mean():.4f}.")
+    say(f"The whole matrix is in {out / SCORES}")
+
+
+if __name__ == "__main__":
+    launch_alone(evaluate)

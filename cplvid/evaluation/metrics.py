@@ -1,0 +1,37 @@
+"""PSNR and SSIM of uint8 frames (..., C, H, W), one score per frame."""
+
+import torch
+from torch import Tensor
+
+PEAK = 255
+PSNR_CAP = 60.0
+WINDOW = 7
+
+
+def psnr(a: Tensor, b: Tensor) -> Tensor:
+    mse = (a.double() - b.double()).square().mean(dim=(-3, -2, -1))
+    return (10 * torch.log10(PEAK**2 / mse)).clamp(max=PSNR_CAP)
+
+
+def ssim(a: Tensor, b: Tensor) -> Tensor:
+    """Return scikit-image's default SSIM with `data_range=255`, averaged over channels."""
+    a, b, n = a.int(), b.int(), WINDOW**2
+    sum_a, sum_b, squares, products = map(window_sums, (a, b, a * a + b * b, a * b))
+    # These are whole numbers below 2^31, so the variances lose nothing to cancellation.
+    cross, power = sum_a * sum_b, sum_a * sum_a + sum_b * sum_b
+    covariance, variances = n * products - cross, n * squares - power
+    c1, c2 = (0.01 * PEAK) ** 2 * n * n, (0.03 * PEAK) ** 2 * n * (n - 1)
+    luminance = (2 * cross.double() + c1) / (power.double() + c1)
+    structure = (2 * covariance.double() + c2) / (variances.double() + c2)
+    return (luminance * structure).mean(dim=(-3, -2, -1))
+
+
+def window_sums(image: Tensor) -> Tensor:
+    """Sum every WINDOW x WINDOW square that lies wholly inside the image."""
+    for dim in (-2, -1):
+        places = image.shape[dim] - WINDOW + 1
+        total = image.narrow(dim, 0, places).clone()
+        for shift in range(1, WINDOW):
+            total += image.narrow(dim, shift, places)
+        image = total
+    return image

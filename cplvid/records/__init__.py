@@ -1,0 +1,1 @@
+"""A run folder: the record from which every table and figure is rebuilt."""

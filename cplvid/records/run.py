@@ -1,0 +1,120 @@
+"""`run.json`, and where everything else lies in a run's folder."""
+
+import platform
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from cplvid.config.settings import Settings
+from cplvid.data.clips import ClipShape
+from cplvid.errors import UserError
+from cplvid.files import atomic
+from cplvid.formats import read_versioned
+
+FORMAT_VERSION = 1
+RUN_FILE = "run.json"
+
+
+class DataRecord(BaseModel):
+    name: str
+    folder: str  # where `evaluate` looks by default; a run resumes on the same data anywhere
+    fingerprint: str
+    tasks: list[str]  # in training order
+    shape: ClipShape
+
+
+class Costs(BaseModel):
+    train_seconds: float = 0.0
+    real_steps: int = 0
+    optimiser_steps: int = 0  # replay's extra steps included
+
+
+def installed_versions() -> dict[str, str]:
+    return {"python": platform.python_version()} | {
+        name: version(name) for name in ("cplvid", "torch", "numpy")
+    }
+
+
+class RunRecord(BaseModel):
+    format_version: int = FORMAT_VERSION
+    recipe: str
+    method: str
+    seed: int
+    settings: Settings
+    data: DataRecord
+    hardware: str
+    versions: dict[str, str] = Field(default_factory=installed_versions)
+    costs: Costs = Costs()
+    score_seconds: float = 0.0
+    parameters: int = 0  # of the forecaster
+    state_bytes: int = 0  # of all that the strategy holds, the forecaster included
+    finished: bool = False
+
+    def differences(self, other: "RunRecord") -> list[str]:
+        """Name what would make the two runs' scores unfit to be joined or ranked together."""
+        mine, theirs = dict(self.conditions()), dict(other.conditions())
+        return [f"{key} was {mine[key]} and is now {theirs[key]}" for key in mine if mine[key] != theirs[key]]
+
+    def conditions(self) -> Iterator[tuple[str, Any]]:
+        yield "the data's fingerprint", self.data.fingerprint[:12]
+        for name, value in (self.settings.model_dump() | {"tasks": self.data.tasks}).items():
+            if isinstance(value, dict):
+                yield from ((f"{name}.{key}", inner) for key, inner in value.items())
+            else:
+                yield name, value
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @classmethod
+    def of(cls, out: Path, method: str, seed: int) -> "RunFolder":
+        return cls(out / method / f"seed{seed}")
+
+    @classmethod
+    def all_in(cls, out: Path) -> list["RunFolder"]:
+        return [cls(path.parent) for path in sorted(out.glob(f"*/seed*/{RUN_FILE}"))]
+
+    def exists(self) -> bool:
+        return (self.path / RUN_FILE).is_file()
+
+    def read(self) -> RunRecord:
+        if not self.exists():
+            raise UserError(f"{self.path} is not a run. Name a folder such as runs/kth-fast/cpl-full/seed0.")
+        return read_versioned(self.path / RUN_FILE, RunRecord, FORMAT_VERSION, "Run again with --overwrite.")
+
+    def write(self, record: RunRecord) -> None:
+        with atomic(self.path / RUN_FILE) as partial:
+            partial.write_text(record.model_dump_json(indent=1) + "\n", encoding="utf-8")
+
+    def discard(self) -> None:
+        """Delete the run. It is renamed first, so that a kill leaves no half of it to resume."""
+        discarded = self.path.with_name(f".{self.path.name}.discarded")
+        shutil.rmtree(discarded, ignore_errors=True)
+        shutil.rmtree(self.path.rename(discarded))
+
+    def remove_partial_files(self) -> None:
+        for partial in self.path.rglob(".*.partial"):
+            partial.unlink()
+
+    def checkpoint_after(self, tasks: int) -> Path:
+        """The strategy as it was when it had learned this many tasks."""
+        return self.path / "checkpoints" / f"after-{tasks}.safetensors"
+
+    @property
+    def checkpoint_in_progress(self) -> Path:
+        return self.path / "checkpoints" / "in-progress.safetensors"
+
+    @property
+    def log(self) -> Path:
+        return self.path / "log.csv"
+
+    @property
+    def examples(self) -> Path:
+        return self.path / "examples.npz"

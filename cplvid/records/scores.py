@@ -1,0 +1,62 @@
+"""The score tables of a run: per cell of the matrix, per clip and per forecast step."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from cplvid.errors import UserError
+from cplvid.files import atomic
+
+SCORES, CLIP_SCORES, STEP_SCORES = "scores.csv", "clip_scores.csv", "step_scores.csv"
+NAMES = ("after_task", "task", "source", "label")
+SUMMARY = ("clips", "psnr", "ssim", "psnr_best", "ssim_best", "task_accuracy")
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One task's scores after one period of training."""
+
+    summary: dict[str, float]
+    per_clip: pd.DataFrame
+    per_step: pd.DataFrame
+
+    @classmethod
+    def blank(cls) -> "Cell":
+        return cls({"clips": 0}, pd.DataFrame(), pd.DataFrame())
+
+
+def read_table(path: Path) -> pd.DataFrame:
+    """Read numbers to the last digit, and names as text even where a task is called `007` or `NA`."""
+    try:
+        return pd.read_csv(path, dtype=dict.fromkeys(NAMES, str), keep_default_na=False, na_values=[""])
+    except ValueError as error:
+        raise UserError(f"{path} is damaged. Run again with --overwrite.") from error
+
+
+def write_table(table: pd.DataFrame, path: Path) -> None:
+    with atomic(path) as partial:
+        table.to_csv(partial, index=False, lineterminator="\n")
+
+
+def scored_rows(folder: Path) -> list[str]:
+    """Return the tasks after which the matrix has its row."""
+    return list(read_table(folder / SCORES)["after_task"].unique()) if (folder / SCORES).exists() else []
+
+
+def append_row(folder: Path, after_task: str, cells: Mapping[str, Cell]) -> None:
+    """Add a row of the matrix. `scores.csv` is written last, so it says which rows are whole."""
+    whole = scored_rows(folder)
+    tables = {
+        CLIP_SCORES: [cell.per_clip for cell in cells.values()],
+        STEP_SCORES: [cell.per_step for cell in cells.values()],
+        SCORES: [pd.DataFrame([cell.summary], columns=list(SUMMARY)) for cell in cells.values()],
+    }
+    for name, parts in tables.items():
+        by_task = {(after_task, task): part for task, part in zip(cells, parts, strict=True) if len(part)}
+        table = pd.concat(by_task, names=["after_task", "task"]).reset_index(level=[0, 1])
+        if whole:
+            earlier = read_table(folder / name)
+            table = pd.concat([earlier[earlier["after_task"].isin(whole)], table])
+        write_table(table, folder / name)

@@ -1,0 +1,53 @@
+"""Moving pictures: forecasts beside the truth, and replayed clips."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw, ImageFont
+
+from cplvid.files import atomic
+from cplvid.records.examples import Examples
+
+CELL, GAP, LEFT, TOP = 128, 4, 104, 24
+FRAME_MILLISECONDS, END_MILLISECONDS = 200, 900
+
+
+def write_forecasts(examples: Mapping[str, Examples], path: Path) -> None:
+    """Show a row per task, with the truth first and then a column per method."""
+    first = next(iter(examples.values()))
+    horizon = first.forecasts.shape[1]
+    context = first.truth[:, :-horizon]
+    columns = [first.truth, *(np.concatenate([context, one.forecasts], axis=1) for one in examples.values())]
+    captions = ["context"] * context.shape[1] + [f"forecast +{step + 1}" for step in range(horizon)]
+    write_grid(np.stack(columns, axis=1), first.tasks, ["truth", *examples], captions, path)
+
+
+def write_replay(replay: NDArray[np.uint8], tasks: Sequence[str], path: Path) -> None:
+    _, clips, frames, *_ = replay.shape
+    captions = ["generated", *(f"rollout +{step}" for step in range(1, frames))]
+    write_grid(replay, tasks[: len(replay)], [f"replay {clip + 1}" for clip in range(clips)], captions, path)
+
+
+def write_grid(
+    clips: NDArray[np.uint8], rows: Sequence[str], columns: Sequence[str], captions: Sequence[str], path: Path
+) -> None:
+    """Write (rows, columns, T, H, W, C) clips as one GIF, with a caption for each frame."""
+    font, pitch = ImageFont.load_default(14), CELL + GAP
+    pages = []
+    for t, caption in enumerate(captions):
+        page = Image.new("RGB", (LEFT + pitch * len(columns), TOP + pitch * len(rows)), "white")
+        draw = ImageDraw.Draw(page)
+        draw.text((GAP, TOP / 2), caption, "firebrick", font, anchor="lm")
+        for j, name in enumerate(columns):
+            draw.text((LEFT + j * pitch + CELL / 2, TOP / 2), name, "black", font, anchor="mm")
+        for i, name in enumerate(rows):
+            draw.text((GAP, TOP + i * pitch + CELL / 2), name, "black", font, anchor="lm")
+            for j, frame in enumerate(clips[i, :, t]):
+                picture = Image.fromarray(frame.squeeze()).resize((CELL, CELL), Image.Resampling.NEAREST)
+                page.paste(picture, (LEFT + j * pitch, TOP + i * pitch))
+        pages.append(page)
+    durations = [FRAME_MILLISECONDS] * (len(pages) - 1) + [END_MILLISECONDS]
+    with atomic(path) as partial:
+        pages[0].save(partial, "GIF", save_all=True, append_images=pages[1:], duration=durations, loop=0)

@@ -1,0 +1,66 @@
+"""Forgetting heatmaps: every method's matrix, side by side on one colour scale."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.colors import Normalize
+from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
+from matplotlib.patches import Rectangle
+
+from cplvid.evaluation.matrices import final
+from cplvid.files import atomic
+from cplvid.methods import BASELINE
+from cplvid.reports.results import Results, mean_matrix
+
+DIGITS = {"psnr": 1, "ssim": 3}
+COLUMNS = 3
+
+
+def heatmaps(results: Results, metric: str) -> Figure:
+    """Cells show the score. They are coloured by the gain over persistence, as tasks differ in difficulty."""
+    matrices = {method: mean_matrix(runs, metric) for method, runs in results.items()}
+    baseline = matrices[BASELINE].iloc[-1]
+    reach = max((r - baseline).abs().max().max() for r in matrices.values()) or 1.0
+    scale = Normalize(-reach, reach)
+
+    columns = 2 if len(matrices) == 4 else min(COLUMNS, len(matrices))
+    rows, side = math.ceil(len(matrices) / columns), 1.5 + 0.5 * max(4, len(baseline))
+    figure = Figure(figsize=(columns * side + 1, rows * side + 0.2), dpi=110, layout="constrained")
+    for place, (method, r) in enumerate(matrices.items(), start=1):
+        axes = figure.add_subplot(rows, columns, place)
+        image = draw_matrix(axes, r, r - baseline, scale, DIGITS[metric])
+        axes.set_title(f"{method}: ends at {final(r):.{DIGITS[metric] + 1}f}", parse_math=False)
+    figure.colorbar(image, ax=figure.axes, shrink=0.7, label=f"{metric.upper()} above persistence")
+    record = results[BASELINE][0].record
+    conditions = f"{record.data.name}, {record.settings.budget} budget, {record.settings.split} clips"
+    figure.suptitle(f"{metric.upper()} on {conditions}", parse_math=False)
+    return figure
+
+
+def draw_matrix(
+    axes: Axes, scores: pd.DataFrame, gains: pd.DataFrame, scale: Normalize, digits: int
+) -> AxesImage:
+    image = axes.imshow(gains, cmap="RdBu", norm=scale)
+    axes.set_facecolor("0.85")
+    places = range(len(scores))
+    axes.set_xticks(places, scores.columns, rotation=35, ha="right", parse_math=False)
+    axes.set_yticks(places, scores.index, parse_math=False)
+    axes.set(xlabel="scored on", ylabel="after learning")
+    for (i, j), score in np.ndenumerate(scores.to_numpy()):
+        if not np.isnan(score):
+            dark = abs(scale(gains.to_numpy()[i, j]) - 0.5) > 0.3
+            axes.text(
+                j, i, f"{score:.{digits}f}", ha="center", va="center", size=9, color="w" if dark else "k"
+            )
+            if i == j:
+                axes.add_patch(Rectangle((j - 0.5, i - 0.5), 1, 1, fill=False, linewidth=1.2))
+    return image
+
+
+def save_figure(figure: Figure, path: Path) -> None:
+    with atomic(path) as partial:
+        figure.savefig(partial, format="png")

@@ -1,0 +1,71 @@
+"""The leaderboard: a row per method, with means over its seeds."""
+
+import pandas as pd
+from rich import box
+from rich.table import Table
+
+from cplvid.evaluation.matrices import backward_transfer, final, forgetting, forward_transfer
+from cplvid.methods import BASELINE
+from cplvid.reports.results import Result, Results
+
+METRICS = ("psnr", "ssim")
+# Column -> heading and format on the screen.
+SHOWN = {
+    "psnr": ("PSNR", ".2f"),
+    "ssim": ("SSIM", ".4f"),
+    "forgetting_psnr": ("forgot dB", "z.2f"),
+    "task_accuracy": ("task found", ".0%"),
+    "train_seconds": ("train s", ".0f"),
+    "seeds": ("seeds", "d"),
+}
+
+
+def leaderboard(results: Results) -> pd.DataFrame:
+    """Rank the methods by final PSNR."""
+    rows = [method_row(runs, results[BASELINE][0]) for runs in results.values()]
+    return pd.DataFrame(rows).sort_values("psnr", ascending=False, kind="stable", ignore_index=True)
+
+
+def method_row(runs: list[Result], persistence: Result) -> dict[str, object]:
+    record = runs[0].record
+    by_seed = pd.DataFrame([measures(run, persistence) for run in runs])
+    return {
+        "method": record.method,
+        "budget": record.settings.budget,
+        "seeds": len(runs),
+        **{str(name): mean for name, mean in by_seed.mean().items()},
+        **{f"{metric}_std": by_seed[metric].std() for metric in METRICS},
+        "partial": bool((runs[0].scores["clips"] == 0).any()),
+        "data": record.data.name,
+        "split": record.settings.split,
+        "fingerprint": record.data.fingerprint,
+        "hardware": "; ".join(sorted({run.record.hardware for run in runs})),
+    }
+
+
+def measures(run: Result, persistence: Result) -> dict[str, float]:
+    row = {metric: final(run.matrix(metric)) for metric in METRICS}
+    for metric in METRICS:
+        r = run.matrix(metric)
+        row[f"forgetting_{metric}"] = forgetting(r)
+        row[f"backward_transfer_{metric}"] = backward_transfer(r)
+        row[f"forward_transfer_{metric}"] = forward_transfer(r, persistence.matrix(metric).iloc[-1])
+    if (samples := run.record.settings.evaluation.samples) > 1:
+        row |= {f"{metric}_best_of_{samples}": final(run.matrix(f"{metric}_best")) for metric in METRICS}
+    row["task_accuracy"] = final(run.matrix("task_accuracy"))
+    sizes = run.record.model_dump(include={"score_seconds", "parameters", "state_bytes"})
+    return row | run.record.costs.model_dump() | sizes
+
+
+def ranking(board: pd.DataFrame) -> Table:
+    table = Table("method", box=box.SIMPLE_HEAD)
+    for heading, _ in SHOWN.values():
+        table.add_column(heading, justify="right")
+    for row in board.to_dict("records"):
+        cells = [
+            "-" if pd.isna(row[name]) else format(row[name], style) for name, (_, style) in SHOWN.items()
+        ]
+        table.add_row(row["method"] + (" *" if row["partial"] else ""), *cells)
+    if board["partial"].any():
+        table.caption = "* partial: some tasks have no clips to score"
+    return table

@@ -1,0 +1,54 @@
+"""`cplvid run`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from cplvid.command import Device, launch_alone, names, numbers
+from cplvid.console import say, stdout
+
+
+def run(
+    recipe: Annotated[str, Argument(help="A YAML file, or quickstart, kth, robonet_ac or robonet_af.")],
+    data: Annotated[Path | None, Option(help="Prepared data. By default, where `prepare` wrote it.")] = None,
+    out: Annotated[Path | None, Option(help="By default, runs/RECIPE-BUDGET.")] = None,
+    budget: Annotated[str | None, Option(help="smoke, demo, fast or paper.")] = None,
+    methods: Annotated[
+        str | None, Option(help="As in cpl-base,cpl-full. persistence is always added.")
+    ] = None,
+    seeds: Annotated[str | None, Option(help="As in 0,1,2.")] = None,
+    split: Annotated[str | None, Option(help="test, or val to choose settings.")] = None,
+    assignments: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a key, as in training.steps=500.")
+    ] = None,
+    device: Device = None,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Start these runs again, deleting their folders.")
+    ] = False,
+) -> None:
+    """Train each method on task after task, score it, and rank the methods. Running it again resumes."""
+    from cplvid.config.recipes import load_recipe, parse_assignments
+
+    flags = {
+        "budget": budget,
+        "split": split,
+        "methods": None if methods is None else names("--methods", methods),
+        "seeds": None if seeds is None else numbers("--seeds", seeds),
+    }
+    given = {key: value for key, value in flags.items() if value is not None}
+    resolved = load_recipe(recipe, parse_assignments(assignments or []) | given)
+
+    from cplvid.reports.leaderboard import ranking
+    from cplvid.reports.summary import write_summary
+    from cplvid.training.device import set_up_device
+    from cplvid.training.experiment import run_recipe
+
+    out = out or Path("runs", f"{resolved.name}-{resolved.settings.budget}")
+    board = write_summary(run_recipe(resolved, data, out, set_up_device(device), overwrite), out)
+    stdout.print(ranking(board))
+    say(f"The leaderboard, the heatmaps and forecasts.gif are in {out}")
+
+
+if __name__ == "__main__":
+    launch_alone(run)

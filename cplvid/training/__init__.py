@@ -1,0 +1,1 @@
+"""The runner, the forecasting loop, and what they store."""

@@ -1,0 +1,81 @@
+"""Forecasting as the runner sees it: one method, one stream, one seed."""
+
+from collections.abc import Callable, Mapping
+
+import torch
+
+from cplvid.config.settings import Settings
+from cplvid.data.clips import to_uint8
+from cplvid.data.streams import Stream
+from cplvid.evaluation.evaluator import Evaluator
+from cplvid.methods import Method
+from cplvid.noise import stable_seed
+from cplvid.records.examples import Examples
+from cplvid.records.scores import Cell
+from cplvid.training.loop import TrainingLoop
+
+REPLAY_EXAMPLES = 4
+
+
+class ForecastingLearner:
+    def __init__(
+        self, method: Method, stream: Stream, settings: Settings, seed: int, device: torch.device
+    ) -> None:
+        self.method, self.stream, self.settings, self.seed, self.device = (
+            method,
+            stream,
+            settings,
+            seed,
+            device,
+        )
+        self.seed_for("build")
+        self.state = method.build(stream.shape, settings).to(device)
+        self.tasks = stream.task_names
+        everything = range(len(self.tasks))
+        self.periods = [everything] if self.state.takes_all_tasks else [range(k, k + 1) for k in everything]
+        self.rows = method.rows(len(self.tasks))
+        self.total_steps = settings.training.steps * len(self.tasks) if self.state.trainable() else 0
+        self.clips_per_row = sum(len(task.windows) for task in stream.scored)
+
+    def seed_for(self, *occasion: object) -> None:
+        torch.manual_seed(stable_seed(self.seed, *occasion))
+
+    def begin(self, period: range) -> None:
+        for task in period:
+            self.seed_for("begin", task)
+            self.state.begin_task(self.stream.training[task])
+
+    def loop(self, period: range) -> TrainingLoop | None:
+        tasks = [self.stream.training[task] for task in period]
+        training = self.settings.training
+        return TrainingLoop(self.state, tasks, training, self.seed, self.device) if self.total_steps else None
+
+    def end(self, period: range) -> None:
+        for task in period:
+            self.seed_for("end", task)
+            self.state.end_task(self.stream.training[task])
+
+    def evaluator(self, seen: int) -> Evaluator:
+        return Evaluator(
+            self.state, self.tasks[:seen], self.settings, self.seed, self.device, self.method.adapts
+        )
+
+    def score(self, seen: int, advance: Callable[[int], None]) -> Mapping[str, Cell]:
+        return {task.name: self.evaluator(seen).score(task, advance) for task in self.stream.scored}
+
+    def examples(self) -> Examples:
+        """Forecast each task's middle clip with the final model."""
+        tasks = [task for task in self.stream.scored if task.windows]
+        truth, forecasts = [], []
+        for task in tasks:
+            clip = task.read([task.windows[len(task.windows) // 2]], self.seed)
+            truth.append(to_uint8(clip.frames[0]))
+            forecasts.append(self.evaluator(len(self.tasks)).forecast(clip, task.name)[0][0, 0])
+        self.seed_for("examples")
+        replay = self.state.rehearsal_examples(REPLAY_EXAMPLES)
+        return Examples(
+            [task.name for task in tasks],
+            torch.stack(truth).movedim(-3, -1).numpy(),
+            torch.stack(forecasts).movedim(-3, -1).numpy(),
+            None if replay is None else to_uint8(replay).movedim(-3, -1).cpu().numpy(),
+        )

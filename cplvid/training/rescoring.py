@@ -1,0 +1,112 @@
+"""Scoring a finished run's checkpoints again, on the same or other prepared data."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import torch
+from pydantic import BaseModel
+
+from cplvid.config.recipes import change_settings
+from cplvid.config.settings import Settings
+from cplvid.console import Meter
+from cplvid.data.manifest import read_manifest
+from cplvid.data.streams import Stream
+from cplvid.errors import UserError
+from cplvid.evaluation.evaluator import Evaluator
+from cplvid.methods import find_method
+from cplvid.records.run import RunFolder, RunRecord
+from cplvid.records.scores import CLIP_SCORES, SCORES, STEP_SCORES, append_row
+from cplvid.training.checkpoint import Checkpoint
+from cplvid.training.experiment import check_scored, open_for
+
+TEST_TIME_SECTIONS = ("evaluation", "adaptation")
+RESCORING_FILE = "rescoring.json"
+
+
+class Rescoring(BaseModel):
+    """What a folder of rescored tables came from."""
+
+    format_version: int = 1
+    method: str
+    seed: int
+    trained_on: str  # fingerprints
+    scored_on: str
+    settings: Settings
+
+
+def rescore(
+    run: RunFolder,
+    device: torch.device,
+    data: Path | None = None,
+    out: Path | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    overwrite: bool = False,
+) -> Path:
+    """Write the run's whole matrix for `data`, and return the folder that holds it."""
+    record = run.read()
+    if not record.finished:
+        raise UserError(f"{run.path} is not finished. Repeat its `run` command first.")
+    if any(key.split(".")[0] not in TEST_TIME_SECTIONS for key in overrides or {}):
+        raise UserError("After training, --set can change only keys under evaluation and adaptation.")
+    settings = change_settings(record.settings, overrides or {})
+    stream = open_like(record, settings, data or Path(record.data.folder))
+    origin = Rescoring(
+        method=record.method,
+        seed=record.seed,
+        trained_on=record.data.fingerprint,
+        scored_on=stream.manifest.fingerprint,
+        settings=settings,
+    ).model_dump_json(indent=1)
+    out = out or run.path / "rescored"
+    claim(out, origin, overwrite)
+
+    method, tasks = find_method(record.method), record.data.tasks
+    strategy, rows = method.build(stream.shape, settings).to(device), method.rows(len(tasks))
+    per_row = sum(len(task.windows) for task in stream.scored)
+    out.mkdir(parents=True, exist_ok=True)
+    with (
+        TemporaryDirectory(dir=out, prefix=".") as staging,
+        Meter(f"{record.method}, seed {record.seed}") as meter,
+    ):
+        for row, seen in enumerate(rows):
+            meter.show("score", f"after {tasks[seen - 1]}", row * per_row, len(rows) * per_row)
+            Checkpoint.read(run.checkpoint_after(seen)).restore_strategy(strategy)
+            evaluator = Evaluator(strategy, tasks[:seen], settings, record.seed, device, method.adapts)
+            cells = {task.name: evaluator.score(task, meter.advance) for task in stream.scored}
+            append_row(Path(staging), tasks[seen - 1], cells)
+        Path(staging, RESCORING_FILE).write_text(origin, encoding="utf-8")
+        for name in (RESCORING_FILE, CLIP_SCORES, STEP_SCORES, SCORES):
+            Path(staging, name).replace(out / name)
+    return out
+
+
+def open_like(record: RunRecord, settings: Settings, data: Path) -> Stream:
+    """Open `data` as the run would see it: the run's tasks first, then any that are new to it."""
+    manifest, shape = read_manifest(data), record.data.shape
+    names = [task.name for task in manifest.tasks]
+    order = [name for name in record.data.tasks if name in names]
+    if manifest.fingerprint != record.data.fingerprint:
+        order += [name for name in names if name not in order]
+    stream = open_for(settings.model_copy(update={"tasks": order, "frame_size": shape.size}), data)
+    if stream.shape != shape:
+        raise UserError(
+            f"The run takes {shape.channels} colour channels and {shape.action_size} action numbers, "
+            f"and {data} has {stream.shape.channels} and {stream.shape.action_size}. "
+            "Name data of the same kind in --data."
+        )
+    check_scored(stream, settings, data)
+    return stream
+
+
+def claim(out: Path, origin: str, overwrite: bool) -> None:
+    if RunFolder(out).exists():
+        raise UserError(f"{out} is a run, whose own scores stay as they are. Choose another --out.")
+    repeated = (out / RESCORING_FILE).exists() and (out / RESCORING_FILE).read_text(
+        encoding="utf-8"
+    ) == origin
+    if (out / SCORES).exists() and not (repeated or overwrite):
+        raise UserError(
+            f"{out} holds other scores. Choose another --out, or add --overwrite to replace them."
+        )
