@@ -1,10 +1,13 @@
 """Choosing the device, and setting the process up for it."""
 
+import ctypes
 import platform
 
 import torch
 
 from cplvid.errors import UserError
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
 def set_up_device(name: str | None = None) -> torch.device:
@@ -13,7 +16,16 @@ def set_up_device(name: str | None = None) -> torch.device:
     available = [kind for kind, present in at_hand.items() if present]
     if name is not None and name not in available:
         raise UserError(f"This machine has no device '{name}'. Choose from {', '.join(available)}.")
+    keep_freed_memory()
     return torch.device(name or available[0])
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from handing a step's activations back to the kernel, only to fault them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_TRIM_THRESHOLD, 2**30)
+        mallopt(M_MMAP_THRESHOLD, 2**25)
 
 
 def describe(device: torch.device) -> str:

@@ -1,0 +1,142 @@
+from copy import deepcopy
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from builders import CPU, counting_plan, same_state, scrambled, tiny_recipe, written
+
+from cplvid.evaluation.adaptation import adapted
+from cplvid.evaluation.evaluator import Evaluator
+from cplvid.evaluation.inference import infer_task
+from cplvid.models.base import Forecaster, Rollout
+from cplvid.strategies.base import Strategy
+from cplvid.training.experiment import open_for
+
+TASKS = ["oak", "ice", "felt"]
+every_kind = pytest.mark.parametrize(
+    ("size", "adapts"), [("fast", False), ("fast", True), ("paper", False), ("paper", True)]
+)
+
+
+def set_up(data, size="fast", adapts=False, overrides=None):
+    settings = tiny_recipe(overrides, size).settings
+    stream = open_for(settings, data)
+    evaluator = Evaluator(scrambled("cpl-full", stream.shape, settings), TASKS, settings, 0, CPU, adapts)
+    return evaluator, stream.scored[1]
+
+
+class Brightening(Forecaster):
+    """Under task k, each frame is k grey levels brighter than the last."""
+
+    uses_task = True
+
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def forward(self, frames, actions, task, horizon, noise):
+        self.calls.append((task, noise.keys))
+        steps = task[:, None] * torch.arange(1, horizon + 1)
+        return Rollout(frames[:, -1:] + steps[..., None, None, None] / 255)
+
+
+@pytest.fixture
+def counting(tmp_path):
+    def evaluator_and_tasks(overrides=None, seen=("a", "b", "c")):
+        settings = tiny_recipe(overrides).settings
+        stream = open_for(settings, written(counting_plan(tasks="abc"), tmp_path))
+        return Evaluator(
+            Strategy(Brightening(), stream.shape, settings), list(seen), settings, 0, CPU
+        ), stream.scored
+
+    return evaluator_and_tasks
+
+
+def test_a_perfect_forecast_of_numbered_frames_scores_the_cap(counting):
+    evaluator, tasks = counting()
+    cell = evaluator.score(tasks[1])
+    assert (cell.summary["psnr"], cell.summary["ssim"], cell.summary["task_accuracy"]) == (60, 1, 1)
+    assert evaluator.score(tasks[0]).summary["task_accuracy"] == 0
+
+
+def test_a_given_label_is_used_and_steps_are_scored_one_by_one(counting):
+    evaluator, tasks = counting({"evaluation.task_label": "given"})
+    cell = evaluator.score(tasks[0])
+    expected = 20 * np.log10(255 / np.array([1, 2, 3]))
+    np.testing.assert_allclose(cell.per_step["psnr"], expected)
+    assert cell.summary["psnr"] == pytest.approx(expected.mean())
+
+
+def test_a_task_not_yet_learned_is_inferred_even_when_labels_are_given(counting):
+    evaluator, tasks = counting({"evaluation.task_label": "given"}, seen=("a", "b"))
+    cell = evaluator.score(tasks[2])
+    assert set(cell.per_clip["label"]) == {"b"}
+    assert "task_accuracy" not in cell.summary
+
+
+def test_random_labels_differ_between_clips(counting):
+    evaluator, tasks = counting({"evaluation.task_label": "random"})
+    assert {label for task in tasks for label in evaluator.score(task).per_clip["label"]} == {"a", "b", "c"}
+
+
+def test_each_clip_gets_its_own_task_from_one_batch_with_shared_noise(counting):
+    evaluator, tasks = counting()
+    clips = tasks[0].read(tasks[0].windows, seed=0)
+    speeds = torch.tensor([2, 0, 1, 2])
+    frames = (speeds[:, None] * torch.arange(7) / 255)[..., None, None, None].expand_as(clips.frames)
+    context = replace(clips, frames=frames).split(4)[0]
+    assert infer_task(evaluator.strategy, context, 3, clips.noise).tolist() == speeds.tolist()
+    [(candidates, keys)] = evaluator.strategy.model.calls
+    assert candidates.tolist() == [0] * 4 + [1] * 4 + [2] * 4
+    assert keys.view(3, 4).tolist() == [keys[:4].tolist()] * 3
+    assert infer_task(evaluator.strategy, context, 2, clips.noise).tolist() == [1, 0, 1, 1]
+
+
+@every_kind
+def test_the_future_and_the_true_label_do_not_reach_the_forecast(tiny_data, size, adapts):
+    evaluator, task = set_up(tiny_data, size, adapts)
+    clips = task.read(task.windows[:3], seed=0)
+    frames = torch.cat([clips.frames[:, :4], torch.rand_like(clips.frames[:, 4:])], dim=1)
+    blinded = replace(clips, frames=frames, task=clips.task + 1)
+    assert all(map(torch.equal, evaluator.forecast(clips, "ice"), evaluator.forecast(blinded, "felt")))
+
+
+@every_kind
+def test_every_clip_is_scored_once_whatever_its_batch_and_order(tiny_data, size, adapts):
+    evaluator, task = set_up(tiny_data, size, adapts)
+    before = deepcopy(evaluator.strategy.state_dict())
+    expected = evaluator.score(task).per_clip
+    assert len(expected) == len(expected.drop_duplicates(["source", "first_frame"])) == 6
+    for batch_size in (1, 4):
+        other = replace(evaluator, settings=tiny_recipe({"evaluation.batch_size": batch_size}, size).settings)
+        backwards = other.score(replace(task, windows=task.windows[::-1])).per_clip
+        pd.testing.assert_frame_equal(backwards[::-1].reset_index(drop=True), expected, atol=1e-3, rtol=0)
+    assert same_state(evaluator.strategy.state_dict(), before)
+    assert all(parameter.grad is None for parameter in evaluator.strategy.parameters())
+
+
+@pytest.mark.parametrize("size", ["fast", "paper"])
+def test_adaptation_fits_the_context_better(tiny_data, size):
+    evaluator, task = set_up(tiny_data, size, overrides={"adaptation.steps": 5})
+    clips = task.read(task.windows[:1], seed=0)
+    context = clips.split(4)[0]
+    first, second = context.halves()
+    student = adapted(evaluator.strategy, context, clips.task, clips.noise, evaluator.settings.adaptation)
+    before, after = (
+        (strategy.predict(first, 2, clips.task, clips.noise).frames - second).square().mean()
+        for strategy in (evaluator.strategy, student)
+    )
+    assert after < 0.98 * before
+
+
+def test_the_headline_is_the_mean_of_samples_and_the_best_stands_apart(tiny_data):
+    evaluator, task = set_up(tiny_data, "paper")
+    forecasts, _ = evaluator.forecast(clips := task.read(task.windows, seed=0), task.name)
+    errors = (forecasts.double() - (clips.frames[:, 4:] * 255).round()).square().mean((3, 4, 5))
+    by_sample = (10 * torch.log10(255**2 / errors)).mean(2)
+    summary = evaluator.score(task).summary
+    assert summary["psnr"] == pytest.approx(by_sample.mean().item())
+    assert summary["psnr_best"] == pytest.approx(by_sample.amax(0).mean().item())
+    assert summary["psnr_best"] > summary["psnr"]

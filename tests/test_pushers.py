@@ -1,0 +1,67 @@
+import hashlib
+from itertools import combinations
+
+import numpy as np
+import pytest
+
+from cplvid.data.cards import read_card
+from cplvid.data.sources.pushers import plan, record_episode
+from cplvid.worlds.pushers import HAND_RADIUS, LABS, PUCK_RADIUS, VERSION, Pushers
+
+
+def test_the_stream_is_frozen():
+    """A change to these bytes needs a new VERSION, as earlier results would no longer compare."""
+    recordings, digest = plan().recordings, hashlib.sha256()
+    for recording in recordings[::61]:
+        [stretch] = recording.read()
+        digest.update(stretch.frames.tobytes() + stretch.actions.tobytes())
+    assert read_card("pushers").tasks == dict.fromkeys(LABS, 12)
+    assert (VERSION, len(recordings), digest.hexdigest()[:16]) == (1, 768, "ba35d6cfdf4b20a2")
+
+
+def test_a_seeded_reset_ignores_the_global_generator_and_the_past():
+    world = Pushers(LABS["ice"], seed=3)
+    before = world.render()
+    for _ in range(20):
+        world.step([1, 1])
+    np.random.seed(99)
+    world.reset(3)
+    assert np.array_equal(world.render(), before)
+    assert not world.puck_speeds.any()
+    world.reset(4)
+    assert not np.array_equal(world.render(), before)
+
+
+@pytest.mark.parametrize(("one", "other"), list(combinations(LABS, 2)))
+def test_labs_differ_in_looks_and_in_what_an_action_does(one, other):
+    worlds = [Pushers(LABS[lab], seed=0) for lab in (one, other)]
+    assert np.abs(worlds[0].render().astype(int) - worlds[1].render()).mean() > 25
+    start = worlds[0].hand.copy()
+    for world in worlds:
+        world.step([1, 0.5])
+    assert np.dot(worlds[0].hand - start, worlds[1].hand - start) < 1e-9
+
+
+@pytest.mark.parametrize(("lab", "towards_puck", "glides"), [("oak", [1, 0], False), ("ice", [0, -1], True)])
+def test_the_hand_pushes_a_puck_which_glides_only_on_ice(lab, towards_puck, glides):
+    world = Pushers(LABS[lab])
+    world.hand, world.pucks = np.array([0.2, 0.5]), np.array([[0.4, 0.5], [0.5, 0.1]])
+    world.step(towards_puck)
+    pushed_to = world.pucks[0, 0]
+    assert pushed_to >= world.hand[0] + HAND_RADIUS + PUCK_RADIUS - 1e-9 > 0.4
+    world.step([0, 0])
+    assert (world.pucks[0, 0] > pushed_to + 0.01) == glides
+    assert world.pucks[1].tolist() == [0.5, 0.1]
+
+
+def test_action_t_leads_from_frame_t_to_the_next():
+    [stretch] = record_episode("oak", "train", 0)
+    hand = (stretch.frames == LABS["oak"].hand).all(-1)
+    centres = np.array([np.argwhere(frame).mean(0)[::-1] for frame in hand]) / 64
+    free = ((centres[1:] > 0.15) & (centres[1:] < 0.85)).all(1)
+    assert free.sum() > 10
+    np.testing.assert_allclose(np.diff(centres, axis=0)[free], 0.055 * stretch.actions[free], atol=0.008)
+
+
+def test_no_test_episode_is_a_training_episode():
+    assert not np.array_equal(*(record_episode("oak", side, 0)[0].frames[0] for side in ("train", "test")))
