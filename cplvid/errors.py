@@ -1,5 +1,7 @@
 """The errors that a command reports as one message."""
 
+REDO = "Delete that run's folder, and repeat the `run` command to make it again."
+
 
 class UserError(Exception):
     """Something that the user can mend. The message names the cause and the mend."""

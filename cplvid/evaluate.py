@@ -25,14 +25,14 @@ def evaluate(
     """Score a finished run again, on its own or other prepared data."""
     from cplvid.config.recipes import parse_assignments
     from cplvid.records.run import RunFolder
-    from cplvid.records.scores import SCORES, read_table
+    from cplvid.records.scores import SCORES, read_scores
     from cplvid.training.device import set_up_device
     from cplvid.training.rescoring import rescore
 
     out = rescore(
         RunFolder(run), set_up_device(device), data, out, parse_assignments(assignments or []), overwrite
     )
-    scores = read_table(out / SCORES)
+    scores = read_scores(out)
     last = scores[scores["after_task"] == scores["after_task"].iloc[-1]]
     say(
         last[["task", "clips", "psnr", "ssim"]].to_string(

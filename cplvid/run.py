@@ -45,7 +45,11 @@ def run(
     from cplvid.training.experiment import run_recipe
 
     out = out or Path("runs", f"{resolved.name}-{resolved.settings.budget}")
-    board = write_summary(run_recipe(resolved, data, out, set_up_device(device), overwrite), out)
+    try:
+        board = write_summary(run_recipe(resolved, data, out, set_up_device(device), overwrite), out)
+    except KeyboardInterrupt:
+        say("Stopped. Repeat the command, without --overwrite, to resume.")
+        raise
     stdout.print(ranking(board))
     say(f"The leaderboard, the heatmaps and forecasts.gif are in {out}")
 

@@ -12,7 +12,7 @@ from cplvid.evaluation.evaluator import Evaluator
 from cplvid.evaluation.inference import infer_task
 from cplvid.models.base import Forecaster, Rollout
 from cplvid.strategies.base import Strategy
-from cplvid.training.experiment import open_for
+from cplvid.training.inputs import open_for
 
 TASKS = ["oak", "ice", "felt"]
 every_kind = pytest.mark.parametrize(

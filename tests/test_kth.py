@@ -98,6 +98,16 @@ def test_strays_are_named_and_no_video_counts_twice(source):
     }
 
 
+def test_linked_folders_are_followed_and_a_dead_link_or_an_empty_task_is_named(source, tmp_path, capsys):
+    (source / "linked").symlink_to((source / "boxing").rename(tmp_path / "elsewhere"))
+    (dead := source / "linked" / "person02_boxing_d1_uncomp.avi").unlink()
+    dead.symlink_to("nowhere")
+    manifest = read_manifest(written(kth.plan(source, ["boxing", "walking"]), tmp_path / "out"))
+    assert manifest.tasks[0].shards["train"][0].samples == 3
+    assert [skipped.source for skipped in manifest.skipped] == [dead.name]
+    assert "No usable file was found for walking" in capsys.readouterr().err
+
+
 def test_a_missing_ranges_file_is_named(source):
     (source / "00sequences.txt").unlink()
     with pytest.raises(UserError, match=r"no 00sequences\.txt"):

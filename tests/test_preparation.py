@@ -4,6 +4,7 @@ import os
 import time
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -40,6 +41,13 @@ def test_bytes_depend_on_neither_the_clock_nor_the_workers(tmp_path, monkeypatch
     write_prepared(counting_plan(), tmp_path / "parallel", workers=2)
     monkeypatch.setattr(time, "time", lambda: 12345.0)
     assert contents(written(counting_plan(), tmp_path / "serial")) == contents(tmp_path / "parallel")
+
+
+def test_a_path_is_never_a_command_or_a_pattern(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    folder = written(counting_plan(), Path("pipe:touch ran #1 {a,b}"))
+    assert len(open_stream(folder, context=2, horizon=1).scored[0].windows) == 4
+    assert [path.name for path in tmp_path.iterdir()] == [folder.name]
 
 
 def test_full_shards_roll_over_and_keep_the_fingerprint(tmp_path, monkeypatch):

@@ -53,6 +53,12 @@ def test_budget_recipe_and_set_stack_in_that_order(tmp_path):
     assert load(tmp_path, text, "budget=paper").settings.training.batch_size == 1
 
 
+def test_a_recipe_may_spell_keys_with_dots(tmp_path):
+    text = RECIPE + "training.steps: 5\nbudgets: {fast: {training.batch_size: 2}}"
+    training = load(tmp_path, text).settings.training
+    assert (training.steps, training.batch_size, training.schedule) == (5, 2, "one_cycle")
+
+
 def test_a_recipe_saved_on_windows_with_an_exponent_reads_as_meant(tmp_path):
     text = (RECIPE + "training:\n  learning_rate: 1e-4\n").replace("\n", "\r\n").encode("utf-8-sig")
     assert load(tmp_path, text).settings.training.learning_rate == 1e-4
@@ -73,6 +79,9 @@ def test_a_recipe_saved_on_windows_with_an_exponent_reads_as_meant(tmp_path):
         (RECIPE + "actions: true\ntraining: {mirror: true}", "flip frames but not their actions"),
         (RECIPE + "x: !!python/object/apply:len [[]]", "not valid YAML"),
         (RECIPE.replace("data: kth\n", ""), "the key 'data' is missing"),
+        (RECIPE + "budgets: {fast: {budget: paper}}", "a budget cannot be chosen here"),
+        (RECIPE + "seeds: 3", "written as [a, b]"),
+        (RECIPE + "tasks: [2024-13-45]", "Quote it"),
         ("", "is not a recipe"),
     ],
 )

@@ -8,8 +8,8 @@ from cplvid.data.streams import open_stream, sample_clips
 from cplvid.methods import METHODS
 from cplvid.strategies.kept_actions import KeptActions
 from cplvid.strategies.predictive_replay import GeneratedClips
-from cplvid.training.experiment import open_for
 from cplvid.training.forecasting import ForecastingLearner
+from cplvid.training.inputs import open_for
 
 
 def learner_in_task(data, task, overrides=None, size="fast"):

@@ -5,6 +5,7 @@ import pytest
 from builders import counting_plan, pushers_plan, run_tiny, written
 from PIL import Image
 
+from cplvid.errors import UserError
 from cplvid.records.examples import Examples
 from cplvid.records.run import RunFolder
 from cplvid.records.scores import read_table
@@ -110,3 +111,33 @@ def test_every_table_and_picture_is_rebuilt_without_the_checkpoints(finished, tm
     write_summary(RunFolder.all_in(out), out)
     for name in ("leaderboard.csv", "heatmaps_psnr.png", "forecasts.gif", "cpl-full/seed0/replay.gif"):
         assert (out / name).read_bytes() == (finished / name).read_bytes()
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda text: text[: text.rindex("felt,felt")], lambda text: text.replace(",", ";"), lambda text: ""],
+    ids=["last row lost", "semicolons", "empty"],
+)
+def test_damaged_scores_are_never_ranked(finished, tmp_path, damage):
+    out = shutil.copytree(finished, tmp_path / "out")
+    path = out / "cpl-base" / "seed0" / "scores.csv"
+    path.write_text(damage(path.read_text()))
+    with pytest.raises(UserError, match=r"cpl-base.seed0.scores\.csv"):
+        write_summary(RunFolder.all_in(out), out)
+
+
+def test_a_copied_or_unreadable_run_is_left_out_and_the_rest_are_ranked(
+    tiny_data, finished, tmp_path, capsys
+):
+    out = shutil.copytree(finished, tmp_path / "out")
+    shutil.copytree(out / "cpl-base" / "seed0", out / "cpl-base" / "seed0 copy")
+    (out / "joint" / "seed0" / "run.json").write_text("{")
+    (out / "cpl-full" / "seed0" / "examples.npz").unlink()
+    run_tiny(tiny_data, out, {"methods": ["cpl-base"]})
+    assert board(out)["seeds"].to_dict() == {
+        "persistence": 1,
+        "cpl-base": 1,
+        "cpl-full": 1,
+        "cpl-full-adapt": 1,
+    }
+    assert capsys.readouterr().err.count("Warning") == 3

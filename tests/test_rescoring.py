@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 
 import pytest
 from builders import CPU, counting_plan, pushers_plan, written
@@ -54,3 +55,18 @@ def test_unfit_data_and_an_unfinished_run_are_refused(finished, tmp_path):
     run.write(run.read().model_copy(update={"finished": False}))
     with pytest.raises(UserError, match="not finished"):
         rescore(run, CPU)
+
+
+def test_scoring_videos_that_the_run_trained_on_is_warned_of(finished, tmp_path, capsys):
+    run, plan = RunFolder.of(finished, "joint", 0), pushers_plan(train=range(1))
+    rescore(run, CPU, written(plan, tmp_path / "clean"), tmp_path / "a")
+    assert capsys.readouterr().err == ""
+    leaky = replace(plan, recordings=[replace(one, side="test") for one in plan.recordings])
+    rescore(run, CPU, written(leaky, tmp_path / "leaky"), tmp_path / "b")
+    assert "trained on 3 of the 9 videos" in capsys.readouterr().err
+
+
+def test_a_lone_clip_cannot_have_its_actions_shuffled(finished, tmp_path, capsys):
+    lone = {"evaluation.shuffle_actions": True, "evaluation.max_clips": 1}
+    rescore(RunFolder.of(finished, "joint", 0), CPU, out=tmp_path, overrides=lone)
+    assert "are not shuffled" in capsys.readouterr().err

@@ -93,6 +93,7 @@ def test_a_process_that_is_killed_resumes_to_the_same_scores(tiny_data, finished
             time.sleep(0.005)
         process.kill()
     assert folder.checkpoint_after(1).exists()
+    assert not folder.read().finished
     run_tiny(tiny_data, tmp_path, {"methods": ["cpl-full"]})
     assert tables(tmp_path, "cpl-full") == tables(finished, "cpl-full")
 
@@ -195,12 +196,14 @@ def test_overwrite_replaces_the_runs_asked_for_and_ranks_no_unlike_run(tiny_data
     assert tables(out, "cpl-full") == tables(finished, "cpl-full")
 
 
-def test_a_folder_that_is_no_run_is_left_alone_even_with_overwrite(tiny_data, tmp_path):
+def test_a_folder_that_is_no_run_is_left_alone_even_with_overwrite(tiny_data, finished, tmp_path):
+    shutil.copytree(finished / "cpl-base", tmp_path / "cpl-base")
     (notes := tmp_path / "joint" / "seed0" / "notes.txt").parent.mkdir(parents=True)
     notes.write_text("mine")
     with pytest.raises(UserError, match="holds files but no run"):
         run_tiny(tiny_data, tmp_path, overwrite=True)
     assert notes.read_text() == "mine"
+    assert tables(tmp_path, "cpl-base") == tables(finished, "cpl-base")
 
 
 def test_a_damaged_checkpoint_and_a_newer_format_are_named(tiny_data, finished, tmp_path):
@@ -211,6 +214,34 @@ def test_a_damaged_checkpoint_and_a_newer_format_are_named(tiny_data, finished, 
     (folder.path / "run.json").write_text(json.dumps({"format_version": 2}))
     with pytest.raises(UserError, match="Upgrade"):
         folder.read()
+
+
+@pytest.mark.parametrize("method", ["cpl-base", "cpl-full"])
+def test_real_divergence_ends_in_a_message(tiny_data, tmp_path, method):
+    with pytest.raises(UserError, match="diverged on oak"):
+        run_tiny(tiny_data, tmp_path, {"methods": [method], "training.learning_rate": 1e30})
+
+
+def test_diverging_adaptation_ends_in_a_message(tiny_data, tmp_path):
+    diverging = {"adaptation.steps": 4, "adaptation.learning_rate": 1e30}
+    with pytest.raises(UserError, match="are not numbers"):
+        run_tiny(tiny_data, tmp_path, {"methods": ["cpl-full-adapt"]} | diverging)
+
+
+def test_after_running_out_of_memory_a_smaller_evaluation_batch_resumes(tiny_data, tmp_path, monkeypatch):
+    predict = Strategy.predict
+
+    def limited(strategy, context, *rest):
+        if len(context) > 2 and strategy.trainable():
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return predict(strategy, context, *rest)
+
+    monkeypatch.setattr(Strategy, "predict", limited)
+    with pytest.raises(UserError, match=r"lower evaluation\.batch_size"):
+        run_tiny(tiny_data, tmp_path, {"methods": ["joint"]})
+    monkeypatch.delattr(TrainingLoop, "step")
+    run_tiny(tiny_data, tmp_path, {"methods": ["joint"], "evaluation.batch_size": 2})
+    assert RunFolder.of(tmp_path, "joint", 0).read().finished
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):

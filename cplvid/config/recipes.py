@@ -38,16 +38,19 @@ class Recipe:
 def load_recipe(recipe: str | Path, overrides: Mapping[str, Any] | None = None) -> Recipe:
     """Read a recipe by path, or a bundled one by name. `overrides` has dotted keys, as `--set` takes."""
     path = find_recipe(recipe)
-    own = read_keys(path)
-    changes = undot(overrides or {})
+    own, changes = stack(read_keys(path)), stack(overrides or {})
+    if "budgets" in changes:
+        raise UserError("--set applies under any budget, so name the key without `budgets`.")
     # Each layer is checked as it is added, so that a message can say where the mistake is.
     budgets = validate(RecipeKeys, own, path.name).budgets
     for name, keys in budgets.items():
-        validate(RecipeKeys, stack(budget_keys(name), own, keys), f"{path.name}, under budgets.{name}")
+        origin = f"{path.name}, under budgets.{name}"
+        if keys.keys() & {"budget", "budgets"}:
+            raise UserError(f"In {origin}: a budget cannot be chosen here. Move that key to the top.")
+        validate(RecipeKeys, stack(budget_keys(name), own, keys), origin)
     budget = validate(RecipeKeys, stack(own, changes), COMMAND_LINE).budget
-    whole = validate(
-        RecipeKeys, stack(budget_keys(budget), own, budgets.get(budget, {}), changes), COMMAND_LINE
-    )
+    stacked = stack(budget_keys(budget), own, budgets.get(budget, {}), changes)
+    whole = validate(RecipeKeys, stacked, COMMAND_LINE)
     settings = Settings(**{name: getattr(whole, name) for name in Settings.model_fields})
     return Recipe(
         path.stem, whole.data, [*dict.fromkeys(whole.methods)], [*dict.fromkeys(whole.seeds)], settings
@@ -55,7 +58,7 @@ def load_recipe(recipe: str | Path, overrides: Mapping[str, Any] | None = None) 
 
 
 def change_settings(settings: Settings, overrides: Mapping[str, Any]) -> Settings:
-    return validate(Settings, stack(settings.model_dump(), undot(overrides)), COMMAND_LINE)
+    return validate(Settings, stack(settings.model_dump(), overrides), COMMAND_LINE)
 
 
 def parse_assignments(assignments: Sequence[str]) -> Keys:
@@ -73,8 +76,9 @@ def find_recipe(recipe: str | Path) -> Path:
     shipped = {path.stem: path for path in sorted(bundled("recipes").glob("*.yaml"))}
     if Path(recipe).is_file():
         return Path(recipe)
-    if (name := str(recipe).removeprefix("recipes/").removesuffix(".yaml")) in shipped:
-        return shipped[name]
+    for name, path in shipped.items():
+        if str(recipe) in (name, f"recipes/{name}.yaml"):
+            return path
     raise UserError(f"There is no recipe {recipe}. Name a YAML file, or one of {', '.join(shipped)}.")
 
 
@@ -107,6 +111,8 @@ def parse_yaml(text: bytes | str, origin: str) -> Any:
         raise UserError(f"{origin}{line} is not valid YAML: {error.problem}.") from error
     except yaml.YAMLError as error:
         raise UserError(f"{origin} is not text that YAML can read. Save it as UTF-8.") from error
+    except ValueError as error:
+        raise UserError(f"{origin} has a value that looks like a date but is none. Quote it.") from error
 
 
 def read_keys(path: Path) -> Keys:
@@ -116,22 +122,17 @@ def read_keys(path: Path) -> Keys:
     return keys
 
 
-def undot(overrides: Mapping[str, Any]) -> Keys:
-    layers = []
-    for dotted, value in overrides.items():
-        for key in reversed(dotted.split(".")):
-            value = {key: value}
-        layers.append(value)
-    return stack(*layers)
-
-
-def stack(*layers: Keys) -> Keys:
-    """Merge the layers section by section. A later one wins."""
+def stack(*layers: Mapping[str, Any]) -> Keys:
+    """Merge the layers section by section. A later one wins, and `a.b: 1` is `a: {b: 1}`."""
     stacked: Keys = {}
     for layer in layers:
-        for key, value in layer.items():
-            both_sections = isinstance(value, dict) and isinstance(stacked.get(key), dict)
-            stacked[key] = stack(stacked[key], value) if both_sections else value
+        for dotted, given in layer.items():
+            key, dot, inner = str(dotted).partition(".")
+            value = {inner: given} if dot else given
+            if isinstance(value, dict):
+                below = stacked.get(key)
+                value = stack(below if isinstance(below, dict) else {}, value)
+            stacked[key] = value
     return stacked
 
 
@@ -151,10 +152,12 @@ def explain(problem: ErrorDetails) -> str:
     if problem["type"] == "value_error":
         return str(problem["ctx"]["error"])
     if problem["type"] != "extra_forbidden":
-        return f"{key} cannot be {problem['input']!r}. {problem['msg']}."
+        example = ", written as [a, b]" if problem["type"] == "list_type" else ""
+        return f"{key} cannot be {problem['input']!r}. {problem['msg']}{example}."
     known = dotted_keys(RecipeKeys)
     misplaced = [name for name in known if name.endswith(f".{problem['loc'][-1]}")]
-    guesses = misplaced or get_close_matches(key, known, n=1)
+    as_deep = [name for name in known if name.count(".") == key.count(".")]
+    guesses = misplaced or get_close_matches(key, as_deep, n=1)
     mend = f"Did you mean '{guesses[0]}'?" if guesses else "docs/recipes.md lists the keys."
     return f"there is no key '{key}'. {mend}"
 

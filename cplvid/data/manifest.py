@@ -64,7 +64,10 @@ def read_manifest(folder: Path) -> Manifest:
     if not (folder / MANIFEST).is_file():
         raise UserError(f"There is no prepared data in {folder}. Run `cplvid prepare`, or correct --data.")
     return read_versioned(
-        folder / MANIFEST, Manifest, FORMAT_VERSION, "Prepare the data again with --overwrite."
+        folder / MANIFEST,
+        Manifest,
+        FORMAT_VERSION,
+        "If cplvid wrote it, prepare again with --overwrite; if not, use another folder.",
     )
 
 

@@ -66,6 +66,8 @@ def build(plan: Plan, folder: Path, workers: int) -> Manifest:
             tasks[task].shards[side] = write_shards(folder / task / side, tally.usable(group))
     if tally.last is None:
         raise UserError(f"No usable {plan.name} file was found for {', '.join(tasks)}. Check --source.")
+    if empty := [name for name, task in tasks.items() if not any(task.shards.values())]:
+        warn(f"No usable file was found for {', '.join(empty)}. Check --source, or choose --tasks.")
     return Manifest(
         name=plan.name,
         options=plan.options,

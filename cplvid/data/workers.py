@@ -3,11 +3,13 @@
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager
 from itertools import islice
 
 import torch
@@ -49,10 +51,24 @@ def read_in_pool(recordings: Sequence[Recording], workers: int) -> Iterator[Outc
     # Spawned, because a video reader that is inherited across a fork hangs.
     with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), start_worker) as pool:
         submitted = (pool.submit(recording.read) for recording in recordings)
-        in_flight = deque(islice(submitted, 2 * workers))
+        with interrupts_held():  # the first submissions start the workers
+            in_flight = deque(islice(submitted, 2 * workers))
         while in_flight:
             yield outcome_of(in_flight.popleft())
             in_flight.extend(islice(submitted, 1))
+
+
+@contextmanager
+def interrupts_held() -> Iterator[None]:
+    """Workers inherit the hold, so Ctrl-C prints no traceback from those that are still importing."""
+    if sys.platform == "win32":
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def outcome_of(future: Future[list[Stretch]]) -> Outcome:

@@ -57,5 +57,6 @@ class FlowHead(nn.Module):
         maps = F.pixel_shuffle(self.output(h).contiguous(), self.patch)
         flow, correction = maps.split([2, frame.shape[1]], dim=1)
         sources = self.no_flow + self.FLOW_GAIN * self.pixel_width * flow.movedim(1, -1)
-        warped = F.grid_sample(frame, sources, padding_mode="border", align_corners=True)
+        # On a CPU, the gradient of a sample at NaN crashes the process, before divergence can be reported.
+        warped = F.grid_sample(frame, sources.nan_to_num(), padding_mode="border", align_corners=True)
         return warped + self.CORRECTION_GAIN * correction

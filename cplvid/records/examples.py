@@ -7,7 +7,7 @@ from zipfile import BadZipFile
 import numpy as np
 from numpy.typing import NDArray
 
-from cplvid.errors import UserError
+from cplvid.errors import REDO, UserError
 from cplvid.files import atomic
 
 
@@ -30,5 +30,5 @@ class Examples:
                 return cls(
                     stored["tasks"].tolist(), stored["truth"], stored["forecasts"], stored.get("replay")
                 )
-        except (BadZipFile, EOFError, ValueError) as error:
-            raise UserError(f"{path} is damaged. Run again with --overwrite.") from error
+        except (BadZipFile, EOFError, ValueError, FileNotFoundError) as error:
+            raise UserError(f"{path} is missing or damaged. {REDO}") from error

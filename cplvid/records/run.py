@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field
 
 from cplvid.config.settings import Settings
 from cplvid.data.clips import ClipShape
-from cplvid.errors import UserError
+from cplvid.errors import REDO, UserError
 from cplvid.files import atomic
 from cplvid.formats import read_versioned
 
@@ -62,7 +62,9 @@ class RunRecord(BaseModel):
 
     def conditions(self) -> Iterator[tuple[str, Any]]:
         yield "the data's fingerprint", self.data.fingerprint[:12]
-        for name, value in (self.settings.model_dump() | {"tasks": self.data.tasks}).items():
+        # The evaluation's batch size changes no score, and may be lowered after running out of memory.
+        settings = self.settings.model_dump(exclude={"evaluation": {"batch_size"}})
+        for name, value in (settings | {"tasks": self.data.tasks}).items():
             if isinstance(value, dict):
                 yield from ((f"{name}.{key}", inner) for key, inner in value.items())
             else:
@@ -87,7 +89,7 @@ class RunFolder:
     def read(self) -> RunRecord:
         if not self.exists():
             raise UserError(f"{self.path} is not a run. Name a folder such as runs/kth-fast/cpl-full/seed0.")
-        return read_versioned(self.path / RUN_FILE, RunRecord, FORMAT_VERSION, "Run again with --overwrite.")
+        return read_versioned(self.path / RUN_FILE, RunRecord, FORMAT_VERSION, REDO)
 
     def write(self, record: RunRecord) -> None:
         with atomic(self.path / RUN_FILE) as partial:
@@ -114,6 +116,10 @@ class RunFolder:
     @property
     def log(self) -> Path:
         return self.path / "log.csv"
+
+    @property
+    def training_sources(self) -> Path:
+        return self.path / "training_sources.csv"
 
     @property
     def examples(self) -> Path:

@@ -1,16 +1,17 @@
 """The score tables of a run: per cell of the matrix, per clip and per forecast step."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
 
-from cplvid.errors import UserError
+from cplvid.errors import REDO, UserError
 from cplvid.files import atomic
 
 SCORES, CLIP_SCORES, STEP_SCORES = "scores.csv", "clip_scores.csv", "step_scores.csv"
-NAMES = ("after_task", "task", "source", "label")
+CELL = ("after_task", "task")
+NAMES = (*CELL, "source", "label")
 SUMMARY = ("clips", "psnr", "ssim", "psnr_best", "ssim_best", "task_accuracy")
 
 
@@ -27,12 +28,20 @@ class Cell:
         return cls({"clips": 0}, pd.DataFrame(), pd.DataFrame())
 
 
-def read_table(path: Path) -> pd.DataFrame:
+def read_table(path: Path, required: Collection[str] = ()) -> pd.DataFrame:
     """Read numbers to the last digit, and names as text even where a task is called `007` or `NA`."""
+    types = dict.fromkeys(NAMES, "str") | dict.fromkeys(SUMMARY[1:], "float64")
     try:
-        return pd.read_csv(path, dtype=dict.fromkeys(NAMES, str), keep_default_na=False, na_values=[""])
-    except ValueError as error:
-        raise UserError(f"{path} is damaged. Run again with --overwrite.") from error
+        table = pd.read_csv(path, dtype=types, keep_default_na=False, na_values=[""])
+    except (ValueError, FileNotFoundError) as error:
+        raise UserError(f"{path} is missing or damaged. {REDO}") from error
+    if not set(required) <= set(table):
+        raise UserError(f"{path} has lost its columns, perhaps to a spreadsheet. {REDO}")
+    return table
+
+
+def read_scores(folder: Path) -> pd.DataFrame:
+    return read_table(folder / SCORES, (*CELL, *SUMMARY))
 
 
 def write_table(table: pd.DataFrame, path: Path) -> None:
@@ -42,7 +51,7 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
 
 def scored_rows(folder: Path) -> list[str]:
     """Return the tasks after which the matrix has its row."""
-    return list(read_table(folder / SCORES)["after_task"].unique()) if (folder / SCORES).exists() else []
+    return list(read_scores(folder)["after_task"].unique()) if (folder / SCORES).exists() else []
 
 
 def append_row(folder: Path, after_task: str, cells: Mapping[str, Cell]) -> None:
@@ -55,8 +64,8 @@ def append_row(folder: Path, after_task: str, cells: Mapping[str, Cell]) -> None
     }
     for name, parts in tables.items():
         by_task = {(after_task, task): part for task, part in zip(cells, parts, strict=True) if len(part)}
-        table = pd.concat(by_task, names=["after_task", "task"]).reset_index(level=[0, 1])
+        table = pd.concat(by_task, names=list(CELL)).reset_index(level=[0, 1])
         if whole:
-            earlier = read_table(folder / name)
+            earlier = read_table(folder / name, CELL)
             table = pd.concat([earlier[earlier["after_task"].isin(whole)], table])
         write_table(table, folder / name)

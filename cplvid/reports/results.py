@@ -3,12 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import product
 
 import pandas as pd
 
+from cplvid.errors import REDO, UserError
 from cplvid.evaluation.matrices import score_matrix
 from cplvid.records.run import RunFolder, RunRecord
-from cplvid.records.scores import SCORES, read_table
+from cplvid.records.scores import SCORES, read_scores
 
 
 @dataclass(frozen=True)
@@ -29,8 +31,12 @@ Results = dict[str, list[Result]]  # by method, each in order of seed
 def read_results(folders: Iterable[RunFolder]) -> Results:
     results: Results = defaultdict(list)
     for folder in folders:
-        record = folder.read()
-        results[record.method].append(Result(folder, record, read_table(folder.path / SCORES)))
+        record, scores = folder.read(), read_scores(folder.path)
+        tasks, cells = record.data.tasks, list(zip(scores["after_task"], scores["task"], strict=True))
+        whole = cells in (list(product(tasks, tasks)), list(product(tasks[-1:], tasks)))
+        if not whole or (scores["psnr"].isna() & (scores["clips"] != 0)).any():
+            raise UserError(f"{folder.path / SCORES} does not hold the run's whole matrix. {REDO}")
+        results[record.method].append(Result(folder, record, scores))
     return {method: sorted(runs, key=lambda run: run.record.seed) for method, runs in results.items()}
 
 

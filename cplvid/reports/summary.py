@@ -5,13 +5,15 @@ from pathlib import Path
 
 import pandas as pd
 
+from cplvid.console import warn
+from cplvid.errors import UserError
 from cplvid.records.examples import Examples
 from cplvid.records.run import RunFolder
 from cplvid.records.scores import write_table
 from cplvid.reports.gifs import write_forecasts, write_replay
 from cplvid.reports.heatmaps import heatmaps, save_figure
 from cplvid.reports.leaderboard import METRICS, leaderboard
-from cplvid.reports.results import read_results
+from cplvid.reports.results import Result, read_results
 
 
 def write_summary(folders: Iterable[RunFolder], out: Path) -> pd.DataFrame:
@@ -22,10 +24,16 @@ def write_summary(folders: Iterable[RunFolder], out: Path) -> pd.DataFrame:
     ranked = {method: results[method] for method in board["method"]}
     for metric in METRICS:
         save_figure(heatmaps(ranked, metric), out / f"heatmaps_{metric}.png")
-    first_seeds = {method: runs[0] for method, runs in ranked.items()}
-    examples = {method: Examples.read(run.folder.examples) for method, run in first_seeds.items()}
+    try:
+        write_gifs({method: runs[0] for method, runs in ranked.items()}, out)
+    except UserError as problem:
+        warn(f"No GIF is written. {problem}")
+    return board
+
+
+def write_gifs(runs: dict[str, Result], out: Path) -> None:
+    examples = {method: Examples.read(run.folder.examples) for method, run in runs.items()}
     write_forecasts(examples, out / "forecasts.gif")
-    for method, run in first_seeds.items():
+    for method, run in runs.items():
         if (replay := examples[method].replay) is not None:
             write_replay(replay, run.record.data.tasks, run.folder.path / "replay.gif")
-    return board

@@ -10,13 +10,12 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
 
-from cplvid.errors import UserError
+from cplvid.errors import REDO, UserError
 from cplvid.files import atomic
 from cplvid.formats import parse_versioned
 from cplvid.records.run import Costs
 
 FORMAT_VERSION = 1
-MEND = "Run again with --overwrite."
 
 
 class Position(BaseModel):
@@ -44,13 +43,13 @@ class Checkpoint:
     tensors: dict[str, Tensor]
 
     @classmethod
-    def read(cls, path: Path) -> "Checkpoint":
+    def read(cls, path: Path, mend: str = REDO) -> "Checkpoint":
         try:
             with safe_open(path, "pt") as file:
-                position = parse_versioned(file.metadata()["position"], path, Position, FORMAT_VERSION, MEND)
+                position = parse_versioned(file.metadata()["position"], path, Position, FORMAT_VERSION, mend)
                 return cls(position, {name: file.get_tensor(name) for name in file.keys()})  # noqa: SIM118
         except (SafetensorError, FileNotFoundError) as error:
-            raise UserError(f"The checkpoint {path} is missing or damaged. {MEND}") from error
+            raise UserError(f"The checkpoint {path} is missing or damaged. {mend}") from error
 
     def section(self, prefix: str) -> dict[str, Tensor]:
         return {

@@ -3,22 +3,26 @@
 import shutil
 from pathlib import Path
 
+import pandas as pd
 import torch
 
 from cplvid.config.recipes import Recipe
-from cplvid.config.settings import Settings
-from cplvid.console import Meter, say, warn
+from cplvid.console import Meter, say
 from cplvid.data.sources.catalogue import default_folder
-from cplvid.data.streams import Stream, open_stream
-from cplvid.errors import UserError
+from cplvid.data.streams import Stream
 from cplvid.files import atomic
 from cplvid.methods import BASELINE, find_method
+from cplvid.records.output import claim_folders, comparable_runs
 from cplvid.records.run import DataRecord, RunFolder, RunRecord
-from cplvid.training.device import describe
+from cplvid.records.scores import write_table
+from cplvid.training.checkpoint import Checkpoint
+from cplvid.training.device import describe, explaining_lack_of_memory
 from cplvid.training.forecasting import ForecastingLearner
+from cplvid.training.inputs import check_scorable, check_trainable, open_for
 from cplvid.training.runner import Runner
 
 
+@explaining_lack_of_memory()
 def run_recipe(
     recipe: Recipe, data: Path | None, out: Path, device: torch.device, overwrite: bool = False
 ) -> list[RunFolder]:
@@ -30,7 +34,8 @@ def run_recipe(
     )
     data = data or default_folder(recipe.data)
     stream = open_for(settings, data)
-    check_stream(stream, methods, settings, data)
+    check_trainable(stream, methods, settings, data)
+    check_scorable(stream, settings, data)
     about_data = DataRecord(
         name=stream.manifest.name,
         folder=str(data.resolve()),
@@ -50,61 +55,11 @@ def run_recipe(
         for seed in recipe.seeds
         for method in methods
     ]
-    for record in records:
-        claim(RunFolder.of(out, record.method, record.seed), record, overwrite)
+    claim_folders(out, records, overwrite)
     say(f"{recipe.name} at the {settings.budget} budget, on {describe(device)}")
     for record in records:
         run_one(record, stream, out, device)
     return comparable_runs(out, records[0])
-
-
-def open_for(settings: Settings, data: Path) -> Stream:
-    return open_stream(
-        data,
-        context=settings.context,
-        horizon=settings.horizon,
-        actions=settings.actions,
-        tasks=settings.tasks,
-        split=settings.split,
-        frame_size=settings.frame_size,
-        max_clips=settings.evaluation.max_clips,
-    )
-
-
-def check_scored(stream: Stream, settings: Settings, data: Path) -> None:
-    blank = [task.name for task in stream.scored if not task.windows]
-    if len(blank) == len(stream.scored):
-        raise UserError(
-            f"{data} has no {settings.split} clip of {stream.shape.length} frames. "
-            "Prepare more videos, or shorten the context or the horizon."
-        )
-    if blank:
-        warn(f"There are no {settings.split} clips of {', '.join(blank)}, so the scores are partial.")
-
-
-def check_stream(stream: Stream, methods: list[str], settings: Settings, data: Path) -> None:
-    trains = [bool(find_method(name).build(stream.shape, settings).trainable()) for name in methods]
-    if any(trains) and (empty := [task.name for task in stream.training if not len(task)]):
-        raise UserError(
-            f"{data} has no training clip of {stream.shape.length} frames for {', '.join(empty)}. "
-            "Prepare more videos, shorten the clips, or leave that out of `tasks`."
-        )
-    check_scored(stream, settings, data)
-
-
-def claim(folder: RunFolder, record: RunRecord, overwrite: bool) -> None:
-    """Make sure that the folder is free for this run, or holds an earlier part of it."""
-    if folder.exists() and overwrite:
-        folder.discard()
-    elif folder.exists():
-        if differences := folder.read().differences(record):
-            shown = "; ".join(differences[:4]) + ("; and more" if differences[4:] else "")
-            raise UserError(
-                f"{folder.path} holds another experiment: {shown}. "
-                "Choose another --out, or add --overwrite to replace it."
-            )
-    elif any(folder.path.glob("[!.]*")):
-        raise UserError(f"{folder.path} holds files but no run. Move them, or choose another --out.")
 
 
 def run_one(record: RunRecord, stream: Stream, out: Path, device: torch.device) -> None:
@@ -124,6 +79,8 @@ def run_one(record: RunRecord, stream: Stream, out: Path, device: torch.device) 
     with Meter(title) as meter:
         Runner(learner, folder, meter).run()
     learner.examples().write(folder.examples)
+    sources = [(task.name, stretch.source) for task in stream.training for stretch in task.stretches]
+    write_table(pd.DataFrame(sources, columns=["task", "source"]).drop_duplicates(), folder.training_sources)
     record = folder.read()
     record.parameters = sum(parameter.numel() for parameter in learner.state.model.parameters())
     record.state_bytes = sum(tensor.nbytes for tensor in learner.state.state_dict().values())
@@ -134,16 +91,6 @@ def run_one(record: RunRecord, stream: Stream, out: Path, device: torch.device) 
 def reuse_training(donor: RunFolder, folder: RunFolder, record: RunRecord) -> None:
     tasks = len(record.data.tasks)
     if donor.exists() and donor.checkpoint_after(tasks).exists() and not donor.read().differences(record):
+        Checkpoint.read(donor.checkpoint_after(tasks))  # so that damage is reported where it lies
         with atomic(folder.checkpoint_after(tasks)) as partial:
             shutil.copyfile(donor.checkpoint_after(tasks), partial)
-
-
-def comparable_runs(out: Path, reference: RunRecord) -> list[RunFolder]:
-    runs = []
-    for folder in RunFolder.all_in(out):
-        record = folder.read()
-        if differences := record.differences(reference):
-            warn(f"{folder.path} is not ranked: {differences[0]}.")
-        elif record.finished:
-            runs.append(folder)
-    return runs

@@ -10,18 +10,19 @@ from pydantic import BaseModel
 
 from cplvid.config.recipes import change_settings
 from cplvid.config.settings import Settings
-from cplvid.console import Meter
+from cplvid.console import Meter, warn
 from cplvid.data.manifest import read_manifest
 from cplvid.data.streams import Stream
 from cplvid.errors import UserError
 from cplvid.evaluation.evaluator import Evaluator
 from cplvid.methods import find_method
+from cplvid.records.output import TEST_TIME_SECTIONS
 from cplvid.records.run import RunFolder, RunRecord
-from cplvid.records.scores import CLIP_SCORES, SCORES, STEP_SCORES, append_row
+from cplvid.records.scores import CLIP_SCORES, SCORES, STEP_SCORES, append_row, read_table
 from cplvid.training.checkpoint import Checkpoint
-from cplvid.training.experiment import check_scored, open_for
+from cplvid.training.device import explaining_lack_of_memory
+from cplvid.training.inputs import check_scorable, open_for
 
-TEST_TIME_SECTIONS = ("evaluation", "adaptation")
 RESCORING_FILE = "rescoring.json"
 
 
@@ -36,6 +37,7 @@ class Rescoring(BaseModel):
     settings: Settings
 
 
+@explaining_lack_of_memory()
 def rescore(
     run: RunFolder,
     device: torch.device,
@@ -61,6 +63,8 @@ def rescore(
     ).model_dump_json(indent=1)
     out = out or run.path / "rescored"
     claim(out, origin, overwrite)
+    if stream.manifest.fingerprint != record.data.fingerprint:
+        warn_of_training_videos(run, stream)
 
     method, tasks = find_method(record.method), record.data.tasks
     strategy, rows = method.build(stream.shape, settings).to(device), method.rows(len(tasks))
@@ -96,8 +100,17 @@ def open_like(record: RunRecord, settings: Settings, data: Path) -> Stream:
             f"and {data} has {stream.shape.channels} and {stream.shape.action_size}. "
             "Name data of the same kind in --data."
         )
-    check_scored(stream, settings, data)
+    check_scorable(stream, settings, data)
     return stream
+
+
+def warn_of_training_videos(run: RunFolder, stream: Stream) -> None:
+    scored = {window.stretch.source for task in stream.scored for window in task.windows}
+    if leaked := sorted(scored & set(read_table(run.training_sources, ["source"])["source"])):
+        warn(
+            f"The run was trained on {len(leaked)} of the {len(scored)} videos scored here, such as "
+            f"{leaked[0]}, so these are not held-out scores."
+        )
 
 
 def claim(out: Path, origin: str, overwrite: bool) -> None:

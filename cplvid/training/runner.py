@@ -14,6 +14,7 @@ from cplvid.records.scores import Cell, append_row, scored_rows, write_table
 from cplvid.training.checkpoint import Checkpoint, Position, save_checkpoint
 
 CHECKPOINT_SECONDS = 20.0
+QUICK_SAVE_SECONDS = 0.2
 LOG_ROWS_PER_PERIOD = 30
 
 
@@ -73,7 +74,7 @@ class Runner:
     def train(self, loop: Loop, name: str) -> None:
         position, costs = self.position, self.position.costs
         self.meter.show("train", name, costs.real_steps, self.learner.total_steps)
-        saved_at = time.monotonic()
+        save_at = time.monotonic() + CHECKPOINT_SECONDS
         while position.step < loop.steps:
             started = time.monotonic()
             losses = loop.step(position.step)
@@ -83,14 +84,18 @@ class Runner:
             costs.train_seconds += time.monotonic() - started
             if position.step % max(1, loop.steps // LOG_ROWS_PER_PERIOD) == 0:
                 position.log.append({"task": name, "step": position.step, **losses[-1]})
-            if time.monotonic() - saved_at >= CHECKPOINT_SECONDS:
+            if (now := time.monotonic()) >= save_at:
                 self.save(loop.optimiser)
-                saved_at = time.monotonic()
+                # A large model saves less often, so that saving stays near 1% of the time.
+                save_at = time.monotonic() + CHECKPOINT_SECONDS * max(
+                    1, (time.monotonic() - now) / QUICK_SAVE_SECONDS
+                )
             self.meter.advance()
 
     def begin_or_resume(self, period: range) -> Loop | None:
         path = self.folder.checkpoint_in_progress
-        if path.exists() and (checkpoint := Checkpoint.read(path)).position.tasks_done == period.start:
+        checkpoint = Checkpoint.read(path, "Delete it to begin that task again.") if path.exists() else None
+        if checkpoint and checkpoint.position.tasks_done == period.start:
             self.restore(checkpoint)
             if loop := self.learner.loop(period):
                 checkpoint.restore_optimiser(loop.optimiser)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cplvid.data.cards import read_card
 from cplvid.data.plan import Plan, Recording, Side, Stretch
-from cplvid.data.sources.listing import find_files
+from cplvid.data.sources.listing import find_all, find_files
 from cplvid.data.video import read_video
 from cplvid.errors import UnusableFile, UserError
 
@@ -27,7 +27,7 @@ def plan(
         raise UserError("--test-persons takes numbers from 1 to 25, as in 10,20,25.")
     paths = find_files(source, ".avi", card)
     assert source is not None
-    ranges_file = min(source.rglob(RANGES_FILE), default=None)
+    ranges_file = min(find_all(source, RANGES_FILE), default=None)
     if ranges_file is None:
         raise UserError(f"There is no {RANGES_FILE} under {source}. Save it there from {card.source}")
     ranges = parse_ranges(ranges_file.read_text(encoding="utf-8-sig", errors="replace"))
@@ -79,8 +79,11 @@ def read_ranges(path: Path, ranges: list[range], side: Side) -> list[Stretch]:
 
 def frames_in_header(path: Path) -> int:
     """Return `dwTotalFrames` of an AVI's main header."""
-    with path.open("rb") as file:
-        header = file.read(52)
+    try:
+        with path.open("rb") as file:
+            header = file.read(52)
+    except OSError as error:
+        raise UnusableFile(f"it cannot be opened ({error.strerror})") from error
     if len(header) < 52 or header[8:12] != b"AVI ":
         raise UnusableFile("it is not an AVI file")
     return struct.unpack_from("<I", header, 48)[0]

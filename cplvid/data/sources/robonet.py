@@ -1,5 +1,6 @@
 """RoboNet: one task per lab, split by a hash of the file name."""
 
+import errno
 import hashlib
 import io
 from collections.abc import Iterable, Sequence
@@ -51,6 +52,8 @@ def read_trajectory(path: Path, validation: bool) -> list[Stretch]:
             frames = read_frames(file["env"])
             actions = read_actions(file, steps=len(frames) - 1)
     except (OSError, KeyError, IndexError, ValueError) as error:
+        if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+            raise  # a full temporary folder is no fault of this file
         raise UnusableFile(f"it is not a whole RoboNet trajectory: {error}") from error
     return [Stretch(frames, actions, validation=validation)]
 

@@ -1,0 +1,54 @@
+"""An output folder of runs: which may be started in it, and which may be ranked together."""
+
+from pathlib import Path
+
+from cplvid.console import warn
+from cplvid.errors import UserError
+from cplvid.records.run import RunFolder, RunRecord
+
+DIFFERENCES_SHOWN = 4
+TEST_TIME_SECTIONS = ("evaluation", "adaptation")
+
+
+def claim_folders(out: Path, records: list[RunRecord], overwrite: bool) -> None:
+    """Make sure that each run's folder is free, or holds an earlier part of that run."""
+    folders = [RunFolder.of(out, record.method, record.seed) for record in records]
+    for folder, record in zip(folders, records, strict=True):
+        if not folder.exists() and any(folder.path.glob("[!.]*")):
+            raise UserError(f"{folder.path} holds files but no run. Move them, or choose another --out.")
+        if folder.exists() and not overwrite:
+            require_same_experiment(folder, record)
+    for folder in folders:
+        if overwrite and folder.exists():
+            folder.discard()
+
+
+def require_same_experiment(folder: RunFolder, record: RunRecord) -> None:
+    differences = folder.read().differences(record)
+    if not differences:
+        return
+    shown = "; ".join(differences[:DIFFERENCES_SHOWN]) + (
+        "; and more" if differences[DIFFERENCES_SHOWN:] else ""
+    )
+    mend = "Choose another --out, or add --overwrite to replace it."
+    if all(difference.startswith(TEST_TIME_SECTIONS) for difference in differences):
+        mend += " `cplvid evaluate RUN --set ...` rescores a finished run without training it again."
+    raise UserError(f"{folder.path} holds another experiment: {shown}. {mend}")
+
+
+def comparable_runs(out: Path, reference: RunRecord) -> list[RunFolder]:
+    """Return the finished runs that share the reference's data and settings. Warn of the others."""
+    runs = []
+    for folder in RunFolder.all_in(out):
+        try:
+            record = folder.read()
+        except UserError as problem:
+            warn(f"One run is not ranked. {problem}")
+            continue
+        if folder != RunFolder.of(out, record.method, record.seed):
+            warn(f"{folder.path} is not ranked: it is a copy of {record.method}/seed{record.seed}.")
+        elif differences := record.differences(reference):
+            warn(f"{folder.path} is not ranked: {differences[0]}.")
+        elif record.finished:
+            runs.append(folder)
+    return runs
