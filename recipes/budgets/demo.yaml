@@ -2,5 +2,6 @@
 extends: fast
 frame_size: 32
 training:
+  steps: 100
   batch_size: 8
   learning_rate: 0.006
