@@ -29,14 +29,15 @@ def heatmaps(results: Results, metric: str) -> Figure:
 
     columns = 2 if len(matrices) == 4 else min(COLUMNS, len(matrices))
     rows, side = math.ceil(len(matrices) / columns), 1.5 + 0.5 * max(4, len(baseline))
-    figure = Figure(figsize=(columns * side + 1, rows * side + 0.2), dpi=110, layout="constrained")
+    figure = Figure(figsize=(columns * side + 1, rows * (side + 0.4) + 0.2), dpi=110, layout="constrained")
     for place, (method, r) in enumerate(matrices.items(), start=1):
         axes = figure.add_subplot(rows, columns, place)
         image = draw_matrix(axes, r, r - baseline, scale, DIGITS[metric])
         axes.set_title(f"{method}: ends at {final(r):.{DIGITS[metric] + 1}f}", parse_math=False)
     figure.colorbar(image, ax=figure.axes, shrink=0.7, label=f"{metric.upper()} above persistence")
-    record = results[BASELINE][0].record
-    conditions = f"{record.data.name}, {record.settings.budget} budget, {record.settings.split} clips"
+    run = results[BASELINE][0]
+    settings, clips = run.record.settings, run.matrix("clips").iloc[-1].sum()
+    conditions = f"{run.record.data.name}, {settings.budget} budget, {clips:,.0f} {settings.split} clips"
     figure.suptitle(f"{metric.upper()} on {conditions}", parse_math=False)
     return figure
 
