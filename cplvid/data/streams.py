@@ -111,6 +111,10 @@ class Stream:
     def task_names(self) -> list[str]:
         return [task.name for task in self.training]
 
+    @property
+    def scored_clips(self) -> int:
+        return sum(len(task.windows) for task in self.scored)
+
 
 def open_stream(
     folder: Path,

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -15,12 +14,10 @@ from cplvid.data.streams import ScoredTask
 from cplvid.errors import UserError
 from cplvid.evaluation.adaptation import adapted
 from cplvid.evaluation.inference import infer_task, random_task
-from cplvid.evaluation.metrics import psnr, ssim
+from cplvid.evaluation.metrics import METRICS
 from cplvid.noise import Noise
 from cplvid.records.scores import Cell
 from cplvid.strategies.base import Strategy
-
-METRICS = {"psnr": psnr, "ssim": ssim}
 
 
 @dataclass(frozen=True)
@@ -36,16 +33,20 @@ class Evaluator:
     def samples(self) -> int:
         return self.settings.evaluation.samples if self.strategy.model.stochastic else 1
 
+    def score_row(self, tasks: list[ScoredTask], advance: Callable[[int], None]) -> dict[str, Cell]:
+        return {task.name: self.score(task, advance) for task in tasks}
+
     def score(self, task: ScoredTask, advance: Callable[[int], None] = lambda clips: None) -> Cell:
         """Score every clip once. A task with none gives a blank cell."""
         if not task.windows:
             return Cell.blank()
-        options, labels, batches = self.settings.evaluation, [], []
+        options, batches = self.settings.evaluation, []
+        labels: list[int] = []
         for clips in task.batches(options.batch_size, self.seed, options.shuffle_actions):
             forecasts, label = self.forecast(clips, task.name)
             truth = to_uint8(clips.split(task.shape.context)[1])
             batches.append([[metric(sample, truth) for sample in forecasts] for metric in METRICS.values()])
-            labels.append(label.tolist())
+            labels += label.tolist()
             advance(len(clips))
         scores = dict(zip(METRICS, np.concatenate(batches, axis=2), strict=True))  # (samples, clips, steps)
 
@@ -55,9 +56,7 @@ class Evaluator:
         per_clip = per_clip.assign(
             **{f"{name}_best": values.mean(2).max(0) for name, values in scores.items()}
         )
-        per_clip["label"] = (
-            [self.seen[label] for label in chain(*labels)] if self.strategy.model.uses_task else ""
-        )
+        per_clip["label"] = [self.seen[label] for label in labels] if self.strategy.model.uses_task else ""
         per_step = pd.DataFrame({"step": range(1, task.shape.horizon + 1)})
         per_step = per_step.assign(**{name: values.mean((0, 1)) for name, values in scores.items()})
         summary = {name: float(per_clip[name].mean()) for name in ("psnr", "ssim", "psnr_best", "ssim_best")}

@@ -35,3 +35,6 @@ def window_sums(image: Tensor) -> Tensor:
             total += image.narrow(dim, shift, places)
         image = total
     return image
+
+
+METRICS = {"psnr": psnr, "ssim": ssim}

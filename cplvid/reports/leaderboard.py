@@ -5,10 +5,10 @@ from rich import box
 from rich.table import Table
 
 from cplvid.evaluation.matrices import backward_transfer, final, forgetting, forward_transfer
+from cplvid.evaluation.metrics import METRICS
 from cplvid.methods import BASELINE
 from cplvid.reports.results import Result, Results
 
-METRICS = ("psnr", "ssim")
 # Column -> heading and format on the screen.
 SHOWN = {
     "psnr": ("PSNR", ".2f"),

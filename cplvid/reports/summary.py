@@ -7,12 +7,13 @@ import pandas as pd
 
 from cplvid.console import warn
 from cplvid.errors import UserError
+from cplvid.evaluation.metrics import METRICS
 from cplvid.records.examples import Examples
 from cplvid.records.run import RunFolder
 from cplvid.records.scores import write_table
 from cplvid.reports.gifs import write_forecasts, write_replay
 from cplvid.reports.heatmaps import heatmaps, save_figure
-from cplvid.reports.leaderboard import METRICS, leaderboard
+from cplvid.reports.leaderboard import leaderboard
 from cplvid.reports.results import Result, read_results
 
 

@@ -21,13 +21,11 @@ class ForecastingLearner:
     def __init__(
         self, method: Method, stream: Stream, settings: Settings, seed: int, device: torch.device
     ) -> None:
-        self.method, self.stream, self.settings, self.seed, self.device = (
-            method,
-            stream,
-            settings,
-            seed,
-            device,
-        )
+        self.method = method
+        self.stream = stream
+        self.settings = settings
+        self.seed = seed
+        self.device = device
         self.seed_for("build")
         self.state = method.build(stream.shape, settings).to(device)
         self.tasks = stream.task_names
@@ -35,7 +33,7 @@ class ForecastingLearner:
         self.periods = [everything] if self.state.takes_all_tasks else [range(k, k + 1) for k in everything]
         self.rows = method.rows(len(self.tasks))
         self.total_steps = settings.training.steps * len(self.tasks) if self.state.trainable() else 0
-        self.clips_per_row = sum(len(task.windows) for task in stream.scored)
+        self.clips_per_row = stream.scored_clips
 
     def seed_for(self, *occasion: object) -> None:
         torch.manual_seed(stable_seed(self.seed, *occasion))
@@ -61,7 +59,7 @@ class ForecastingLearner:
         )
 
     def score(self, seen: int, advance: Callable[[int], None]) -> Mapping[str, Cell]:
-        return {task.name: self.evaluator(seen).score(task, advance) for task in self.stream.scored}
+        return self.evaluator(seen).score_row(self.stream.scored, advance)
 
     def examples(self) -> Examples:
         """Forecast each task's middle clip with the final model."""

@@ -36,13 +36,11 @@ class TrainingLoop:
         seed: int,
         device: torch.device,
     ) -> None:
-        self.strategy, self.tasks, self.settings, self.seed, self.device = (
-            strategy,
-            tasks,
-            settings,
-            seed,
-            device,
-        )
+        self.strategy = strategy
+        self.tasks = tasks
+        self.settings = settings
+        self.seed = seed
+        self.device = device
         self.steps = settings.steps * len(tasks)
         self.optimiser: torch.optim.Optimizer = torch.optim.Adam(
             strategy.trainable(), betas=(0.9, settings.adam_beta2), fused=True

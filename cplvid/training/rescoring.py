@@ -68,7 +68,7 @@ def rescore(
 
     method, tasks = find_method(record.method), record.data.tasks
     strategy, rows = method.build(stream.shape, settings).to(device), method.rows(len(tasks))
-    per_row = sum(len(task.windows) for task in stream.scored)
+    per_row = stream.scored_clips
     out.mkdir(parents=True, exist_ok=True)
     with (
         TemporaryDirectory(dir=out, prefix=".") as staging,
@@ -78,8 +78,7 @@ def rescore(
             meter.show("score", f"after {tasks[seen - 1]}", row * per_row, len(rows) * per_row)
             Checkpoint.read(run.checkpoint_after(seen)).restore_strategy(strategy)
             evaluator = Evaluator(strategy, tasks[:seen], settings, record.seed, device, method.adapts)
-            cells = {task.name: evaluator.score(task, meter.advance) for task in stream.scored}
-            append_row(Path(staging), tasks[seen - 1], cells)
+            append_row(Path(staging), tasks[seen - 1], evaluator.score_row(stream.scored, meter.advance))
         Path(staging, RESCORING_FILE).write_text(origin, encoding="utf-8")
         for name in (RESCORING_FILE, CLIP_SCORES, STEP_SCORES, SCORES):
             Path(staging, name).replace(out / name)
@@ -116,9 +115,8 @@ def warn_of_training_videos(run: RunFolder, stream: Stream) -> None:
 def claim(out: Path, origin: str, overwrite: bool) -> None:
     if RunFolder(out).exists():
         raise UserError(f"{out} is a run, whose own scores stay as they are. Choose another --out.")
-    repeated = (out / RESCORING_FILE).exists() and (out / RESCORING_FILE).read_text(
-        encoding="utf-8"
-    ) == origin
+    earlier = out / RESCORING_FILE
+    repeated = earlier.exists() and earlier.read_text(encoding="utf-8") == origin
     if (out / SCORES).exists() and not (repeated or overwrite):
         raise UserError(
             f"{out} holds other scores. Choose another --out, or add --overwrite to replace them."

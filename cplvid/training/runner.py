@@ -115,7 +115,6 @@ class Runner:
             append_row(self.folder.path, after, learner.score(seen, self.meter.advance))
             record.score_seconds += time.monotonic() - started
         self.folder.write(record)
-        self.write_log()
 
     def save(self, optimiser: torch.optim.Optimizer | None) -> None:
         """Save a period in progress, with its optimiser, or a finished one."""
@@ -127,6 +126,7 @@ class Runner:
     def restore(self, checkpoint: Checkpoint) -> None:
         checkpoint.restore_strategy(self.learner.state)
         self.position = checkpoint.position
+        self.write_log()
 
     def write_log(self) -> None:
         if self.position.log:
