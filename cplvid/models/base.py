@@ -6,6 +6,8 @@ from torch import Tensor, nn
 
 from cplvid.noise import Noise
 
+Progress = float | Tensor  # a tensor only for a `pure` method, in a CUDA graph
+
 
 @dataclass(frozen=True)
 class Rollout:
@@ -26,7 +28,7 @@ class Forecaster(nn.Module):
         horizon: int,
         noise: Noise,
         targets: Tensor | None = None,
-        progress: float = 1.0,
+        progress: Progress = 1.0,
     ) -> Rollout:
         """Forecast the `horizon` frames after `frames` (B, T, C, H, W), for any T.
 

@@ -61,4 +61,4 @@ class FilmConditioning(nn.Module):
 
     def join(self, x: Tensor, condition: Tensor, layer: int) -> Tensor:
         scale, shift = condition[:, layer].unbind(1)
-        return x * (1 + scale) + shift
+        return torch.addcmul(shift, x, 1 + scale)

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from cplvid.config.settings import MixtureSettings
 from cplvid.data.clips import ClipShape
+from cplvid.kernels.lstm import lstm_over_time
 from cplvid.models.gaussian import Gaussian
 
 LatentState = tuple[Tensor, Tensor] | None
@@ -47,3 +48,13 @@ class LatentEncoder(nn.Module):
         """Read one more frame (B, C, H, W), and return the distribution of z."""
         h, c = self.lstm(self.encode(torch.cat([self.shrink(frame), task_map], dim=1)), state)
         return Gaussian.from_halves(self.head(h)), (h, c)
+
+    def over_time(
+        self, frames: Tensor, task_map: Tensor, state: LatentState = None
+    ) -> tuple[Gaussian, LatentState]:
+        """Do as `forward` does for each of `frames` (B, T, C, H, W). Only the LSTM needs them one by one."""
+        shrunk = self.shrink(frames.flatten(0, 1)).unflatten(0, frames.shape[:2])
+        inputs = torch.cat([shrunk, task_map[:, None].expand(-1, frames.shape[1], -1, -1, -1)], dim=2)
+        features = self.encode(inputs.flatten(0, 1)).unflatten(0, frames.shape[:2])
+        outputs, state = lstm_over_time(self.lstm, features, state)
+        return Gaussian.from_halves(self.head(outputs)), state

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from cplvid.models.base import Forecaster, Rollout
+from cplvid.models.base import Forecaster, Progress, Rollout
 from cplvid.noise import Noise
 
 
@@ -15,6 +15,6 @@ class Persistence(Forecaster):
         horizon: int,
         noise: Noise,
         targets: Tensor | None = None,
-        progress: float = 1.0,
+        progress: Progress = 1.0,
     ) -> Rollout:
         return Rollout(frames[:, -1:].expand(-1, horizon, -1, -1, -1))

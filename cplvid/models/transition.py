@@ -1,11 +1,14 @@
 """The world model's transition: stacked ST-LSTM cells, with the memory M zigzagging through them."""
 
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from cplvid.config.settings import MixtureSettings
+from cplvid.kernels.cells import Cell, tuned_cell
 from cplvid.models.conditioning import FilmConditioning, TiledConditioning
 from cplvid.models.st_lstm import CellState, SlimSTLSTMCell, STLSTMCell
 
@@ -34,15 +37,23 @@ class Transition(nn.Module):
         )
 
     def initial_state(self, frames: Tensor) -> TransitionState:
-        zeros = frames.new_zeros(len(frames), *self.state_shape)
+        zeros = torch.zeros(len(frames), *self.state_shape, dtype=frames.dtype, device=frames.device)
         zeros = zeros.contiguous(memory_format=self.memory_format)
         return TransitionState([CellState(zeros, zeros)] * len(self.cells), zeros)
 
     def forward(self, x: Tensor, code: Tensor, task: Tensor, state: TransitionState) -> TransitionState:
         """Take one step on features `x` (B, *, grid, grid), under `code` (B, *): z and the action."""
-        condition = self.conditioning(code, task)
+        return self.step(self.cells, x, self.conditioning(code, task), state)
+
+    def tuned(self) -> Callable[[Tensor, Tensor, TransitionState], TransitionState]:
+        """Return a faster `step` for one rollout, which takes `x`, the condition and the state."""
+        return partial(self.step, [tuned_cell(cell, self.state_shape[-1]) for cell in self.cells])
+
+    def step(
+        self, cells: Iterable[Cell], x: Tensor, condition: Tensor, state: TransitionState
+    ) -> TransitionState:
         layers, memory = [], state.memory
-        for layer, (cell, before) in enumerate(zip(self.cells, state.layers, strict=True)):
+        for layer, (cell, before) in enumerate(zip(cells, state.layers, strict=True)):
             after, memory = cell(self.conditioning.join(x, condition, layer), before, memory)
             layers.append(after)
             x = after.h

@@ -1,0 +1,1 @@
+"""What `cplvid bench` measures, and the plain ways that it measures against."""
