@@ -1,5 +1,6 @@
 """`cplvid <command>`. The commands import torch only when they run, so that help comes at once."""
 
+from cplvid.bench import bench
 from cplvid.command import launch, new_app
 from cplvid.evaluate import evaluate
 from cplvid.prepare import prepare
@@ -9,6 +10,6 @@ from cplvid.run import run
 def main() -> None:
     app = new_app()
     app.info.help = "A benchmark suite for continual video forecasting."
-    for command in (prepare, run, evaluate):
+    for command in (prepare, run, evaluate, bench):
         app.command()(command)
     launch(app)

@@ -21,7 +21,8 @@ def say(message: str) -> None:
 
 
 def warn(message: str) -> None:
-    stderr.print(f"Warning: {message}", style="yellow")
+    if not stdout.quiet:
+        stderr.print(f"Warning: {message}", style="yellow")
 
 
 class Meter:

@@ -23,15 +23,17 @@ def evaluate(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace other scores in --out.")] = False,
 ) -> None:
     """Score a finished run again, on its own or other prepared data."""
+    from cplvid import ranks
     from cplvid.config.recipes import parse_assignments
     from cplvid.records.run import RunFolder
     from cplvid.records.scores import SCORES, read_scores
     from cplvid.training.device import set_up_device
     from cplvid.training.rescoring import rescore
 
-    out = rescore(
-        RunFolder(run), set_up_device(device), data, out, parse_assignments(assignments or []), overwrite
-    )
+    with ranks.joined(chosen := set_up_device(device)):
+        out = rescore(RunFolder(run), chosen, data, out, parse_assignments(assignments or []), overwrite)
+        if not ranks.is_leader():
+            return
     scores = read_scores(out)
     last = scores[scores["after_task"] == scores["after_task"].iloc[-1]]
     say(

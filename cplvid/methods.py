@@ -20,6 +20,9 @@ class Method:
     strategy: type[Strategy] = Strategy
     adapts: bool = False  # to each test clip; this is slow, so only the final row is scored
     trains_as: str | None = None  # a method that differs only at test time, whose training can be reused
+    # Whether `forward` and `predict` are tensor operations alone: they change no state, draw only from
+    # `Noise`, read no value back and treat each clip apart. That lets in CUDA graphs, bf16, vmap and passes.
+    pure: bool = False
 
     def build(self, shape: ClipShape, settings: Settings) -> Strategy:
         return self.strategy(self.model(shape, settings), shape, settings)
@@ -44,10 +47,10 @@ def mixture(shape: ClipShape, settings: Settings) -> Forecaster:
 BASELINE = "persistence"  # in every table: a model below it has learned nothing
 METHODS = {
     BASELINE: Method(persistence),
-    "cpl-base": Method(single_prior),
-    "cpl-full": Method(mixture, PredictiveReplay),
-    "cpl-full-adapt": Method(mixture, PredictiveReplay, adapts=True, trains_as="cpl-full"),
-    "joint": Method(single_prior, Joint),
+    "cpl-base": Method(single_prior, pure=True),
+    "cpl-full": Method(mixture, PredictiveReplay, pure=True),
+    "cpl-full-adapt": Method(mixture, PredictiveReplay, adapts=True, trains_as="cpl-full", pure=True),
+    "joint": Method(single_prior, Joint, pure=True),
 }
 
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from cplvid.transfer import sent
+
 WORD = 2**32 - 1
 
 
@@ -36,7 +38,7 @@ class Noise:
         return Noise(self.keys[clips])
 
     def to(self, device: torch.device) -> "Noise":
-        return Noise(self.keys.to(device))
+        return Noise(sent(self.keys, device))
 
     def fork(self, name: str) -> "Noise":
         """Return noise for the same clips that is independent of this."""

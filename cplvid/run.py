@@ -39,19 +39,26 @@ def run(
     given = {key: value for key, value in flags.items() if value is not None}
     resolved = load_recipe(recipe, parse_assignments(assignments or []) | given)
 
+    from cplvid import ranks
+    from cplvid.records.run import RunFolder
     from cplvid.reports.leaderboard import ranking
     from cplvid.reports.summary import write_summary
     from cplvid.training.device import set_up_device
     from cplvid.training.experiment import run_recipe
+    from cplvid.training.termination import Terminated, raising_terminated
 
     out = out or Path("runs", f"{resolved.name}-{resolved.settings.budget}")
-    try:
-        board = write_summary(run_recipe(resolved, data, out, set_up_device(device), overwrite), out)
-    except KeyboardInterrupt:
-        say("Stopped. Repeat the command, without --overwrite, to resume.")
-        raise
-    stdout.print(ranking(board))
-    say(f"The leaderboard, the heatmaps and forecasts.gif are in {out}")
+
+    def summarise(runs: list[RunFolder]) -> None:
+        stdout.print(ranking(write_summary(runs, out)))
+        say(f"The leaderboard, the heatmaps and forecasts.gif are in {out}")
+
+    with ranks.joined(chosen := set_up_device(device)), raising_terminated():
+        try:
+            run_recipe(resolved, data, out, chosen, overwrite, summarise)
+        except (KeyboardInterrupt, Terminated):
+            say("Stopped. Repeat the command, without --overwrite, to resume.")
+            raise
 
 
 if __name__ == "__main__":

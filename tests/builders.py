@@ -40,6 +40,8 @@ NARROW_PAPER = TINY | {
     "evaluation.samples": 2,
     "adaptation.steps": 1,
 }
+# Numbers of clips that two processes cannot share equally.
+UNEVEN = {"training.batch_size": 3, "speed.clips_per_pass": 1, "evaluation.max_clips": 5}
 SIZES = {"fast": TINY, "paper": NARROW_PAPER}
 
 
@@ -48,7 +50,7 @@ def tiny_recipe(overrides=None, size="fast"):
 
 
 def run_tiny(data, out, overrides=None, size="fast", overwrite=False):
-    write_summary(run_recipe(tiny_recipe(overrides, size), data, out, CPU, overwrite), out)
+    run_recipe(tiny_recipe(overrides, size), data, out, CPU, overwrite, partial(write_summary, out=out))
     return out
 
 

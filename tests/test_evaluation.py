@@ -7,9 +7,13 @@ import pytest
 import torch
 from builders import CPU, counting_plan, same_state, scrambled, tiny_recipe, written
 
+from cplvid.config.recipes import load_recipe
+from cplvid.data.clips import ClipShape
 from cplvid.evaluation.adaptation import adapted
+from cplvid.evaluation.batched_adaptation import clips_at_once
 from cplvid.evaluation.evaluator import Evaluator
 from cplvid.evaluation.inference import infer_task
+from cplvid.methods import METHODS
 from cplvid.models.base import Forecaster, Rollout
 from cplvid.strategies.base import Strategy
 from cplvid.training.inputs import open_for
@@ -23,7 +27,9 @@ every_kind = pytest.mark.parametrize(
 def set_up(data, size="fast", adapts=False, overrides=None):
     settings = tiny_recipe(overrides, size).settings
     stream = open_for(settings, data)
-    evaluator = Evaluator(scrambled("cpl-full", stream.shape, settings), TASKS, settings, 0, CPU, adapts)
+    evaluator = Evaluator(
+        scrambled("cpl-full", stream.shape, settings), TASKS, settings, 0, CPU, adapts, pure=True
+    )
     return evaluator, stream.scored[1]
 
 
@@ -129,6 +135,35 @@ def test_adaptation_fits_the_context_better(tiny_data, size):
         for strategy in (evaluator.strategy, student)
     )
     assert after < 0.98 * before
+
+
+@pytest.mark.parametrize("size", ["fast", "paper"])
+def test_clips_that_adapt_together_end_as_copies_that_adapt_alone(tiny_data, size):
+    evaluator, task = set_up(tiny_data, size, adapts=True, overrides={"adaptation.steps": 3})
+    clips = task.read(task.windows[:3], seed=0)
+    together, alone, unadapted = (
+        replace(evaluator, **change).forecast(clips, task.name)[0].float()
+        for change in ({}, {"pure": False}, {"adapts": False})
+    )
+    assert (together - alone).abs().mean() < 0.01
+    assert (unadapted - alone).abs().mean() > 0.3
+
+
+def test_a_large_model_adapts_one_clip_at_a_time():
+    with torch.device("meta"):
+        shape, budgets = ClipShape(10, 10, 1, 64, 0), ("fast", "paper")
+        built = [
+            METHODS["cpl-full"].build(shape, load_recipe("kth", {"budget": one}).settings) for one in budgets
+        ]
+    assert list(map(clips_at_once, built)) == [16, 1]
+
+
+@pytest.mark.parametrize(
+    ("device", "overrides", "size"),
+    [("cpu", {}, 16), ("cuda", {}, 128), ("cuda", {"evaluation.batch_size": 16}, 16)],
+)
+def test_a_gpu_scores_larger_batches_unless_told_a_size(tiny_data, device, overrides, size):
+    assert replace(set_up(tiny_data, overrides=overrides)[0], device=torch.device(device)).batch_size == size
 
 
 def test_the_headline_is_the_mean_of_samples_and_the_best_stands_apart(tiny_data):

@@ -5,6 +5,7 @@ from torch.distributions import Normal, kl_divergence
 from torch.nn import functional as F
 from torch.utils.flop_counter import FlopCounterMode
 
+from cplvid.benchmarks.plain_model import plain_twin
 from cplvid.config.recipes import load_recipe
 from cplvid.config.settings import MixtureSettings
 from cplvid.data.clips import ClipShape
@@ -117,7 +118,8 @@ def test_the_loss_compares_each_prediction_with_the_next_frame(size):
 
 @pytest.mark.parametrize(("progress", "share"), [(0, 1), (1 / 3, 0.5), (2 / 3, 0), (1, 0)])
 def test_scheduled_sampling_feeds_ever_fewer_true_frames(progress, share):
-    model, clips, fed = model_of("paper"), random_clips(COLOUR, clips=60), []
+    model = plain_twin(scrambled("cpl-full", COLOUR, tiny_recipe(size="paper").settings)).model
+    clips, fed = random_clips(COLOUR, clips=60), []
     model.prior.register_forward_pre_hook(lambda _, inputs: fed.append(inputs[0]))
     forecast(model, clips, targets=clips.frames[:, 4:], progress=progress)
     true = (torch.stack(fed, 1) == clips.frames[:, :-1]).flatten(2).all(2)
@@ -150,7 +152,7 @@ def test_growing_keeps_the_earlier_tasks_and_starts_from_the_last(size):
 def size_on_kth(budget):
     """Return the parameters and the GFLOP of a training clip, generator included."""
     with torch.device("meta"):
-        strategy = METHODS["cpl-full"].build(KTH, load_recipe("kth", {"budget": budget}).settings)
+        strategy = plain_twin(METHODS["cpl-full"].build(KTH, load_recipe("kth", {"budget": budget}).settings))
         grow_task_tables(strategy, 6)
         with FlopCounterMode(display=False) as counter:
             sum(strategy(random_clips(KTH, clips=1), progress=0.5).values()).backward()

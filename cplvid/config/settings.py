@@ -81,6 +81,12 @@ class AdaptationSettings(Section):
     learning_rate: PositiveFloat = 5e-4
 
 
+class SpeedSettings(Section):
+    clips_per_pass: PositiveInt | None = None  # a larger batch takes several passes, whose gradients add up
+    bf16: bool = True  # in training, on a GPU that has it
+    cuda_graphs: bool = True
+
+
 class Settings(Section):
     """All that decides a score, but for the data, the method and the seed."""
 
@@ -97,6 +103,8 @@ class Settings(Section):
     training: TrainingSettings = TrainingSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
     adaptation: AdaptationSettings = AdaptationSettings()
+    # These suit a run to its machine and change only rounding, so they are neither stored nor compared.
+    speed: SpeedSettings = Field(default=SpeedSettings(), exclude=True)
 
     @model_validator(mode="after")
     def check_agreement(self) -> Self:

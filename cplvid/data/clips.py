@@ -1,11 +1,14 @@
 """Batches of clips, and the part of them that a forecaster may see."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 from torch import Tensor
 
 from cplvid.noise import Noise
+from cplvid.transfer import sent
 
 
 @dataclass(frozen=True)
@@ -51,9 +54,23 @@ class Clips:
     def __len__(self) -> int:
         return len(self.frames)
 
-    def to(self, device: torch.device) -> "Clips":
-        actions = None if self.actions is None else self.actions.to(device)
-        return Clips(self.frames.to(device), actions, self.task.to(device), self.noise.to(device))
+    def to(self, device: torch.device) -> Self:
+        return self.changed(lambda tensor: sent(tensor, device))
+
+    def part(self, clips: range) -> Self:
+        return self.changed(lambda tensor: tensor[clips.start : clips.stop])
+
+    def changed(self, change: Callable[[Tensor], Tensor]) -> Self:
+        return replace(
+            self,
+            frames=change(self.frames),
+            actions=None if self.actions is None else change(self.actions),
+            task=change(self.task),
+            noise=Noise(change(self.noise.keys)),
+        )
+
+    def tensors(self) -> list[Tensor]:
+        return [one for one in (self.frames, self.actions, self.task, self.noise.keys) if one is not None]
 
     def split(self, context: int) -> tuple[Context, Tensor]:
         """Return the context, and the frames to forecast."""

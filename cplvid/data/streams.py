@@ -89,14 +89,18 @@ class ScoredTask:
         keys = [stable_seed(seed, self.name, window.stretch.source, window.first_frame) for window in windows]
         return read_clips(windows, self.shape, Noise(torch.tensor(keys)))
 
-    def batches(self, size: int, seed: int, shuffle_actions: bool = False) -> Iterator[Clips]:
-        """Yield every clip once. Shuffled, each has the actions of the clip half of the task away."""
+    def batches(
+        self, size: int, seed: int, shuffle_actions: bool = False, only: range | None = None
+    ) -> Iterator[Clips]:
+        """Yield every clip once, or `only` some. Shuffled, each has the actions of one half the task away."""
         half = len(self.windows) // 2
         others = self.windows[half:] + self.windows[:half]
-        for start in range(0, len(self.windows), size):
-            clips = self.read(self.windows[start : start + size], seed)
+        only = range(len(self.windows)) if only is None else only
+        for start in only[::size]:
+            batch = slice(start, min(start + size, only.stop))
+            clips = self.read(self.windows[batch], seed)
             if shuffle_actions:
-                clips = replace(clips, actions=self.read(others[start : start + size], seed).actions)
+                clips = replace(clips, actions=self.read(others[batch], seed).actions)
             yield clips
 
 

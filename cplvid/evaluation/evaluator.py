@@ -6,18 +6,23 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
+from cplvid import ranks
 from cplvid.config.settings import Settings
 from cplvid.data.clips import Clips, Context, to_uint8
 from cplvid.data.streams import ScoredTask
 from cplvid.errors import UserError
 from cplvid.evaluation.adaptation import adapted
+from cplvid.evaluation.batched_adaptation import Students, clips_at_once
 from cplvid.evaluation.inference import infer_task, random_task
 from cplvid.evaluation.metrics import METRICS
 from cplvid.noise import Noise
 from cplvid.records.scores import Cell
 from cplvid.strategies.base import Strategy
+
+GPU_BATCH_SIZE = 128  # a GPU takes as long to be told of a small batch as of a large one
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,15 @@ class Evaluator:
     seed: int
     device: torch.device
     adapts: bool = False
+    pure: bool = False  # see `Method`
+
+    @property
+    def batch_size(self) -> int:
+        options = self.settings.evaluation
+        chosen = "batch_size" in options.model_fields_set
+        return (
+            GPU_BATCH_SIZE if self.pure and self.device.type == "cuda" and not chosen else options.batch_size
+        )
 
     @property
     def samples(self) -> int:
@@ -40,15 +54,13 @@ class Evaluator:
         """Score every clip once. A task with none gives a blank cell."""
         if not task.windows:
             return Cell.blank()
-        options, batches = self.settings.evaluation, []
-        labels: list[int] = []
-        for clips in task.batches(options.batch_size, self.seed, options.shuffle_actions):
-            forecasts, label = self.forecast(clips, task.name)
-            truth = to_uint8(clips.split(task.shape.context)[1])
-            batches.append([[metric(sample, truth) for sample in forecasts] for metric in METRICS.values()])
-            labels += label.tolist()
-            advance(len(clips))
-        scores = dict(zip(METRICS, np.concatenate(batches, axis=2), strict=True))  # (samples, clips, steps)
+        mine = ranks.share(len(task.windows))
+        shares = ranks.on_each(lambda: self.score_clips(task, mine, advance))
+        advance(len(task.windows) - len(mine))
+        batches = [batch for share in shares for batch in share]
+        labels = [label for _, of_batch in batches for label in of_batch]
+        joined = np.concatenate([values for values, _ in batches], axis=2)
+        scores = dict(zip(METRICS, joined, strict=True))  # (samples, clips, steps)
 
         per_clip = pd.DataFrame(
             {"source": window.stretch.source, "first_frame": window.first_frame} for window in task.windows
@@ -64,6 +76,20 @@ class Evaluator:
             summary["task_accuracy"] = float((per_clip["label"] == task.name).mean())
         return Cell({"clips": len(per_clip), **summary}, per_clip, per_step)
 
+    def score_clips(
+        self, task: ScoredTask, only: range, advance: Callable[[int], None]
+    ) -> list[tuple[NDArray[np.float64], list[int]]]:
+        """Return each batch's scores (metrics, samples, B, horizon), and its labels."""
+        batches: list[tuple[NDArray[np.float64], list[int]]] = []
+        scorer = self.device if self.device.type == "cuda" else torch.device("cpu")  # MPS has no float64
+        for clips in task.batches(self.batch_size, self.seed, self.settings.evaluation.shuffle_actions, only):
+            forecasts, label = self.forecast(clips, task.name)
+            forecasts, truth = forecasts.to(scorer), to_uint8(clips.split(task.shape.context)[1].to(scorer))
+            scores = [[metric(sample, truth).cpu() for sample in forecasts] for metric in METRICS.values()]
+            batches.append((np.array(scores), label.tolist()))
+            advance(len(clips))
+        return batches
+
     @torch.no_grad()
     def forecast(self, clips: Clips, true_task: str) -> tuple[Tensor, Tensor]:
         """Return uint8 forecasts (samples, B, horizon, C, H, W) on the CPU, and the labels used (B,)."""
@@ -72,9 +98,10 @@ class Evaluator:
         context, noise = clips.split(self.settings.context)[0], clips.noise
         label = self.label(context, noise, true_task)
         if self.adapts:
-            alone = [slice(clip, clip + 1) for clip in range(len(context))]
+            size = clips_at_once(self.strategy) if self.pure else 1
+            groups = [slice(start, start + size) for start in range(0, len(context), size)]
             forecasts = torch.cat(
-                [self.adapt_and_sample(context[one], label[one], noise[one]) for one in alone], 1
+                [self.adapt_and_sample(context[group], label[group], noise[group]) for group in groups], 1
             )
         else:
             forecasts = self.sample(self.strategy, context, label, noise)
@@ -93,11 +120,12 @@ class Evaluator:
         return infer_task(self.strategy, context, len(self.seen), noise)
 
     def adapt_and_sample(self, clip: Context, label: Tensor, noise: Noise) -> Tensor:
+        adapt = adapted if len(clip) == 1 else Students
         return self.sample(
-            adapted(self.strategy, clip, label, noise, self.settings.adaptation), clip, label, noise
+            adapt(self.strategy, clip, label, noise, self.settings.adaptation), clip, label, noise
         )
 
-    def sample(self, strategy: Strategy, context: Context, label: Tensor, noise: Noise) -> Tensor:
+    def sample(self, strategy: Strategy | Students, context: Context, label: Tensor, noise: Noise) -> Tensor:
         noises = [noise.fork(f"sample {number}") for number in range(self.samples)]
         return torch.stack(
             [strategy.predict(context, self.settings.horizon, label, one).frames for one in noises]

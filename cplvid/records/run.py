@@ -114,6 +114,11 @@ class RunFolder:
         return self.path / "checkpoints" / "in-progress.safetensors"
 
     @property
+    def lock(self) -> Path:
+        """Beside the folder, which `discard` takes away."""
+        return self.path.with_name(f".{self.path.name}.lock")
+
+    @property
     def log(self) -> Path:
         return self.path / "log.csv"
 

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from cplvid.config.settings import Settings
 from cplvid.data.clips import Clips, ClipShape, Context
 from cplvid.data.streams import TrainingTask
-from cplvid.models.base import Forecaster, Rollout
+from cplvid.models.base import Forecaster, Progress, Rollout
 from cplvid.models.task_table import grow_task_tables
 from cplvid.noise import Noise
 
@@ -16,6 +16,7 @@ class Strategy(nn.Module):
     """Owns the model. Whatever it keeps must be a parameter or a buffer, which checkpoints then hold.
 
     Random choices may use torch's global generator: it is seeded before every step and every hook.
+    Under `torchrun`, `forward` gets a process's share of each batch, and the hooks run alike in all.
     """
 
     takes_all_tasks = False
@@ -35,7 +36,7 @@ class Strategy(nn.Module):
         """Yield the batches of this step, which counts from 0. Each gets an optimiser step."""
         yield real
 
-    def forward(self, clips: Clips, progress: float) -> dict[str, Tensor]:
+    def forward(self, clips: Clips, progress: Progress) -> dict[str, Tensor]:
         """Return named losses, whose sum is minimised."""
         context, future = clips.split(self.shape.context)
         rollout = self.model(

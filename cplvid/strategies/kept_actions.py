@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from cplvid.data.clips import ClipShape
 from cplvid.data.streams import TrainingTask
+from cplvid.transfer import sent
 
 
 class KeptActions(nn.Module):
@@ -30,6 +31,8 @@ class KeptActions(nn.Module):
 
     def sample(self, task: int, clips: int) -> Tensor:
         """Draw windows of one task's actions. Shape (clips, steps, A)."""
-        starts = self.starts[self.tasks == task]
-        drawn = starts[torch.randint(len(starts), (clips,))]
+        # A task's starts lie side by side. Counting them here, not on the host, spares a GPU a wait.
+        of_task = (self.tasks == task).int()
+        draws = sent(torch.randint(2**31, (clips,)), self.starts.device)
+        drawn = self.starts[of_task.argmax() + draws % of_task.sum()]
         return self.actions[drawn[:, None] + torch.arange(self.steps, device=drawn.device)]

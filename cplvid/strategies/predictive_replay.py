@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from cplvid import ranks
 from cplvid.config.settings import Settings
 from cplvid.data.clips import Clips, ClipShape
 from cplvid.data.streams import TrainingTask
-from cplvid.models.base import Forecaster
+from cplvid.models.base import Forecaster, Progress
 from cplvid.models.generator import FrameGenerator
 from cplvid.models.task_table import grow_task_tables
 from cplvid.noise import Noise
@@ -45,7 +46,7 @@ class PredictiveReplay(Strategy):
             yield self.generate(int(torch.randint(self.earlier_tasks, ())), len(real))
         yield real
 
-    def forward(self, clips: Clips, progress: float) -> dict[str, Tensor]:
+    def forward(self, clips: Clips, progress: Progress) -> dict[str, Tensor]:
         if isinstance(clips, GeneratedClips):
             terms = self.generator(clips.frames[:, :1], clips.task, clips.noise)
             terms.pop("backdrop", None)  # no other task disturbs it, so rehearsal could only make it drift
@@ -65,13 +66,19 @@ class PredictiveReplay(Strategy):
         """Dream clips of an earlier task with the frozen generator and world model."""
         device = self.generator.task_priors.rows.device
         label, noise = torch.full((clips,), task, device=device), Noise.fresh(clips).to(device)
-        first = self.frozen_generator.network.sample(label, noise)[:, None]
         actions = self.kept_actions.sample(task, clips) if self.shape.action_size else None
-        rest = self.frozen_model.network(first, actions, label, self.shape.length - 1, noise).frames
+        size = self.shape.size
+        frames = torch.zeros(clips, self.shape.length, self.shape.channels, size, size, device=device)
+        if share := ranks.share(clips):
+            mine = slice(share.start, share.stop)
+            frames[mine] = self.dream(label[mine], None if actions is None else actions[mine], noise[mine])
         # The learner must not be handed the very z that made the clip.
-        return GeneratedClips(
-            torch.cat([first, rest.clamp(0, 1)], dim=1), actions, label, noise.fork("learner")
-        )
+        return GeneratedClips(ranks.summed(frames), actions, label, noise.fork("learner"))
+
+    def dream(self, label: Tensor, actions: Tensor | None, noise: Noise) -> Tensor:
+        first = self.frozen_generator.network.sample(label, noise)[:, None]
+        rest = self.frozen_model.network(first, actions, label, self.shape.length - 1, noise).frames
+        return torch.cat([first, rest.clamp(0, 1)], dim=1)
 
     def rehearsal_examples(self, clips_per_task: int) -> Tensor | None:
         examples = [self.generate(task, clips_per_task).frames for task in range(self.earlier_tasks)]

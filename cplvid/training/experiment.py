@@ -1,18 +1,21 @@
 """Running a recipe: every method with every seed, after all that can be checked has been."""
 
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 
 import pandas as pd
 import torch
 
+from cplvid import ranks
 from cplvid.config.recipes import Recipe
 from cplvid.console import Meter, say
 from cplvid.data.sources.catalogue import default_folder
 from cplvid.data.streams import Stream
+from cplvid.errors import UserError
 from cplvid.files import atomic
 from cplvid.methods import BASELINE, find_method
-from cplvid.records.output import claim_folders, comparable_runs
+from cplvid.records.examples import Examples
 from cplvid.records.run import DataRecord, RunFolder, RunRecord
 from cplvid.records.scores import write_table
 from cplvid.training.checkpoint import Checkpoint
@@ -20,20 +23,33 @@ from cplvid.training.device import describe, explaining_lack_of_memory
 from cplvid.training.forecasting import ForecastingLearner
 from cplvid.training.inputs import check_scorable, check_trainable, open_for
 from cplvid.training.runner import Runner
+from cplvid.training.sharing import SharedOutput
 
 
 @explaining_lack_of_memory()
 def run_recipe(
-    recipe: Recipe, data: Path | None, out: Path, device: torch.device, overwrite: bool = False
+    recipe: Recipe,
+    data: Path | None,
+    out: Path,
+    device: torch.device,
+    overwrite: bool = False,
+    summarise: Callable[[list[RunFolder]], None] = lambda runs: None,
 ) -> list[RunFolder]:
-    """Run or resume the recipe. Return the finished runs in `out` that can be ranked with it."""
+    """Run or resume the recipe. Return the finished runs in `out` that can be ranked with it.
+
+    The leader hands them to `summarise` too, while no other command can change them or the summary.
+    """
     settings = recipe.settings
     # A method that can reuse another's training goes after it.
     methods = sorted(
         dict.fromkeys([BASELINE, *recipe.methods]), key=lambda name: bool(find_method(name).trains_as)
     )
-    data = data or default_folder(recipe.data)
+    data = data or ranks.on_leader(lambda: default_folder(recipe.data))
     stream = open_for(settings, data)
+    if len(set(ranks.on_each(lambda: stream.manifest.fingerprint))) > 1:
+        raise UserError(
+            f"{data} holds different data on different machines. Copy one machine's to the others."
+        )
     check_trainable(stream, methods, settings, data)
     check_scorable(stream, settings, data)
     about_data = DataRecord(
@@ -55,31 +71,54 @@ def run_recipe(
         for seed in recipe.seeds
         for method in methods
     ]
-    claim_folders(out, records, overwrite)
-    say(f"{recipe.name} at the {settings.budget} budget, on {describe(device)}")
-    for record in records:
-        run_one(record, stream, out, device)
-    return comparable_runs(out, records[0])
+    baselines = [record for record in records if record.method == BASELINE]
+    output = SharedOutput(out, records)
+    with output.owning_runs():
+        with output.turn_at_baselines():
+            output.claim(overwrite)
+            say(f"{recipe.name} at the {settings.budget} budget, on {describe(device)}")
+            for record in baselines:
+                run_one(record, stream, out, device)
+        for record in records:
+            if record.method != BASELINE:
+                run_one(record, stream, out, device)
+        with output.turn_at_baselines():
+            for record in output.undone(baselines):  # by another command's --overwrite
+                run_one(record, stream, out, device)
+            return output.summary(summarise)
 
 
 def run_one(record: RunRecord, stream: Stream, out: Path, device: torch.device) -> None:
     folder, method = RunFolder.of(out, record.method, record.seed), find_method(record.method)
     title = f"{record.method}, seed {record.seed}"
+    if not ranks.on_leader(lambda: start(record, out, title)):
+        return
+    learner = ForecastingLearner(method, stream, record.settings, record.seed, device)
+    with Meter(title) as meter:
+        Runner(learner, folder, meter).run()
+    examples = learner.examples()
+    ranks.on_leader(lambda: finish(folder, learner, examples))
+
+
+def start(record: RunRecord, out: Path, title: str) -> bool:
+    """Make the run's folder ready. Return whether there is work left."""
+    folder = RunFolder.of(out, record.method, record.seed)
     if not folder.exists():
         folder.write(record)
     elif folder.read().finished:
         say(f"{title}: already finished")
-        return
+        return False
     else:
         say(f"{title}: resuming")
     folder.remove_partial_files()
-    if method.trains_as:
-        reuse_training(RunFolder.of(out, method.trains_as, record.seed), folder, record)
-    learner = ForecastingLearner(method, stream, record.settings, record.seed, device)
-    with Meter(title) as meter:
-        Runner(learner, folder, meter).run()
-    learner.examples().write(folder.examples)
-    sources = [(task.name, stretch.source) for task in stream.training for stretch in task.stretches]
+    if donor := find_method(record.method).trains_as:
+        reuse_training(RunFolder.of(out, donor, record.seed), folder, record)
+    return True
+
+
+def finish(folder: RunFolder, learner: ForecastingLearner, examples: Examples) -> None:
+    examples.write(folder.examples)
+    sources = [(task.name, stretch.source) for task in learner.stream.training for stretch in task.stretches]
     write_table(pd.DataFrame(sources, columns=["task", "source"]).drop_duplicates(), folder.training_sources)
     record = folder.read()
     record.parameters = sum(parameter.numel() for parameter in learner.state.model.parameters())

@@ -12,6 +12,7 @@ from cplvid.methods import Method
 from cplvid.noise import stable_seed
 from cplvid.records.examples import Examples
 from cplvid.records.scores import Cell
+from cplvid.training.device import speed_for
 from cplvid.training.loop import TrainingLoop
 
 REPLAY_EXAMPLES = 4
@@ -45,8 +46,10 @@ class ForecastingLearner:
 
     def loop(self, period: range) -> TrainingLoop | None:
         tasks = [self.stream.training[task] for task in period]
-        training = self.settings.training
-        return TrainingLoop(self.state, tasks, training, self.seed, self.device) if self.total_steps else None
+        if not self.total_steps:
+            return None
+        speed = speed_for(self.settings.speed, self.device, self.method.pure)
+        return TrainingLoop(self.state, tasks, self.settings.training, self.seed, self.device, speed)
 
     def end(self, period: range) -> None:
         for task in period:
@@ -54,9 +57,8 @@ class ForecastingLearner:
             self.state.end_task(self.stream.training[task])
 
     def evaluator(self, seen: int) -> Evaluator:
-        return Evaluator(
-            self.state, self.tasks[:seen], self.settings, self.seed, self.device, self.method.adapts
-        )
+        adapts, pure = self.method.adapts, self.method.pure
+        return Evaluator(self.state, self.tasks[:seen], self.settings, self.seed, self.device, adapts, pure)
 
     def score(self, seen: int, advance: Callable[[int], None]) -> Mapping[str, Cell]:
         return self.evaluator(seen).score_row(self.stream.scored, advance)

@@ -5,11 +5,14 @@ from collections.abc import Sequence
 
 import torch
 
-from cplvid.config.settings import TrainingSettings
-from cplvid.data.streams import TrainingTask, sample_clips
+from cplvid import ranks
+from cplvid.config.settings import SpeedSettings, TrainingSettings
+from cplvid.data.streams import TrainingTask
 from cplvid.errors import UserError
-from cplvid.noise import stable_seed
 from cplvid.strategies.base import Strategy
+from cplvid.training.feed import Feed
+from cplvid.training.gradients import Gradients
+from cplvid.training.graphs import GraphedGradients
 
 WARM_UP = 0.1
 
@@ -35,7 +38,9 @@ class TrainingLoop:
         settings: TrainingSettings,
         seed: int,
         device: torch.device,
+        speed: SpeedSettings | None = None,
     ) -> None:
+        """`speed` is what `speed_for` allows. Without it, a batch takes one eager pass in fp32."""
         self.strategy = strategy
         self.tasks = tasks
         self.settings = settings
@@ -45,30 +50,43 @@ class TrainingLoop:
         self.optimiser: torch.optim.Optimizer = torch.optim.Adam(
             strategy.trainable(), betas=(0.9, settings.adam_beta2), fused=True
         )
+        self.feed = Feed(tasks, settings.batch_size, seed, device)
+        eager = Gradients(strategy, speed.clips_per_pass, speed.bf16) if speed else Gradients(strategy)
+        self.gradients = GraphedGradients(eager) if speed and speed.cuda_graphs else eager
 
     def step(self, step: int) -> list[dict[str, float]]:
         """Take one step on real clips, and any that the strategy adds. Return the losses of each."""
-        torch.manual_seed(stable_seed(self.seed, self.tasks[0].index, step))
+        history, norms = self.launch(step)
+        if step + 1 < self.steps:
+            self.feed.fetch(step + 1)
+        # Here the host waits for the device, once.
+        losses = [loss for batch in history for loss in batch.values()]
+        numbers = ranks.summed(torch.stack([*losses, norms])).tolist()
+        if not all(map(math.isfinite, numbers)):
+            raise UserError(
+                f"Training diverged on {self.tasks[-1].name} at step {step + 1}: the loss or its "
+                "gradient is not a number. The last good checkpoint is kept. "
+                "Lower training.learning_rate."
+            )
+        if step + 1 == self.steps:
+            for buffer in self.strategy.buffers():  # running statistics have followed each process's share
+                ranks.copy_from_leader(buffer)
+        in_order = iter(numbers)
+        return [{name: next(in_order) for name in batch} for batch in history]
+
+    def launch(self, step: int) -> tuple[list[dict[str, torch.Tensor]], torch.Tensor]:
+        """Hand the device the step's work, reading nothing back. Return the losses, and a sum of norms."""
+        real = self.feed.take(step)
         self.strategy.train()
         self.optimiser.param_groups[0]["lr"] = learning_rate(self.settings, (step + 0.5) / self.steps)
-        real = sample_clips(self.tasks, self.settings.batch_size).to(self.device)
         if self.settings.mirror:
             real = real.randomly_mirrored()
-        history = []
+        history, norms = [], torch.zeros((), device=self.device)
         for clips in self.strategy.batches(real, step):
-            self.optimiser.zero_grad()
-            losses = self.strategy(clips, step / self.steps)
-            loss = torch.stack(list(losses.values())).sum()
-            loss.backward()
-            if not (loss + self.clip_gradients()).isfinite():
-                raise UserError(
-                    f"Training diverged on {self.tasks[-1].name} at step {step + 1}: the loss or its "
-                    "gradient is not a number. The last good checkpoint is kept. "
-                    "Lower training.learning_rate."
-                )
+            history.append(self.gradients(clips, step / self.steps))
+            norms += self.clip_gradients()
             self.optimiser.step()
-            history.append({name: term.item() for name, term in losses.items()})
-        return history
+        return history, norms
 
     def clip_gradients(self) -> torch.Tensor:
         """Clip each of the strategy's networks alone, so that none slows another. Return the norms' sum."""

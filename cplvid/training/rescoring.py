@@ -1,6 +1,7 @@
 """Scoring a finished run's checkpoints again, on the same or other prepared data."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import torch
 from pydantic import BaseModel
 
+from cplvid import ranks
 from cplvid.config.recipes import change_settings
 from cplvid.config.settings import Settings
 from cplvid.console import Meter, warn
@@ -18,7 +20,7 @@ from cplvid.evaluation.evaluator import Evaluator
 from cplvid.methods import find_method
 from cplvid.records.output import TEST_TIME_SECTIONS
 from cplvid.records.run import RunFolder, RunRecord
-from cplvid.records.scores import CLIP_SCORES, SCORES, STEP_SCORES, append_row, read_table
+from cplvid.records.scores import CLIP_SCORES, SCORES, STEP_SCORES, Cell, append_row, read_table
 from cplvid.training.checkpoint import Checkpoint
 from cplvid.training.device import explaining_lack_of_memory
 from cplvid.training.inputs import check_scorable, open_for
@@ -47,7 +49,7 @@ def rescore(
     overwrite: bool = False,
 ) -> Path:
     """Write the run's whole matrix for `data`, and return the folder that holds it."""
-    record = run.read()
+    record = ranks.on_leader(run.read)
     if not record.finished:
         raise UserError(f"{run.path} is not finished. Repeat its `run` command first.")
     if any(key.split(".")[0] not in TEST_TIME_SECTIONS for key in overrides or {}):
@@ -62,27 +64,32 @@ def rescore(
         settings=settings,
     ).model_dump_json(indent=1)
     out = out or run.path / "rescored"
-    claim(out, origin, overwrite)
+    ranks.on_leader(lambda: claim(out, origin, overwrite))
     if stream.manifest.fingerprint != record.data.fingerprint:
-        warn_of_training_videos(run, stream)
+        ranks.on_leader(lambda: warn_of_training_videos(run, stream))
 
     method, tasks = find_method(record.method), record.data.tasks
     strategy, rows = method.build(stream.shape, settings).to(device), method.rows(len(tasks))
-    per_row = stream.scored_clips
-    out.mkdir(parents=True, exist_ok=True)
-    with (
-        TemporaryDirectory(dir=out, prefix=".") as staging,
-        Meter(f"{record.method}, seed {record.seed}") as meter,
-    ):
+    per_row, matrix = stream.scored_clips, {}
+    with Meter(f"{record.method}, seed {record.seed}") as meter:
         for row, seen in enumerate(rows):
             meter.show("score", f"after {tasks[seen - 1]}", row * per_row, len(rows) * per_row)
-            Checkpoint.read(run.checkpoint_after(seen)).restore_strategy(strategy)
-            evaluator = Evaluator(strategy, tasks[:seen], settings, record.seed, device, method.adapts)
-            append_row(Path(staging), tasks[seen - 1], evaluator.score_row(stream.scored, meter.advance))
+            ranks.on_leader(partial(Checkpoint.read, run.checkpoint_after(seen))).restore_strategy(strategy)
+            evaluator = Evaluator(
+                strategy, tasks[:seen], settings, record.seed, device, method.adapts, method.pure
+            )
+            matrix[tasks[seen - 1]] = evaluator.score_row(stream.scored, meter.advance)
+    ranks.on_leader(lambda: write_matrix(matrix, origin, out))
+    return out
+
+
+def write_matrix(matrix: Mapping[str, Mapping[str, Cell]], origin: str, out: Path) -> None:
+    with TemporaryDirectory(dir=out, prefix=".") as staging:
+        for after_task, cells in matrix.items():
+            append_row(Path(staging), after_task, cells)
         Path(staging, RESCORING_FILE).write_text(origin, encoding="utf-8")
         for name in (RESCORING_FILE, CLIP_SCORES, STEP_SCORES, SCORES):
             Path(staging, name).replace(out / name)
-    return out
 
 
 def open_like(record: RunRecord, settings: Settings, data: Path) -> Stream:
@@ -121,3 +128,4 @@ def claim(out: Path, origin: str, overwrite: bool) -> None:
         raise UserError(
             f"{out} holds other scores. Choose another --out, or add --overwrite to replace them."
         )
+    out.mkdir(parents=True, exist_ok=True)

@@ -8,10 +8,12 @@ import pandas as pd
 import torch
 from torch import nn
 
+from cplvid import ranks
 from cplvid.console import Meter
 from cplvid.records.run import RunFolder
 from cplvid.records.scores import Cell, append_row, scored_rows, write_table
 from cplvid.training.checkpoint import Checkpoint, Position, save_checkpoint
+from cplvid.training.termination import HeldTermination
 
 CHECKPOINT_SECONDS = 20.0
 QUICK_SAVE_SECONDS = 0.2
@@ -45,31 +47,40 @@ class Learner(Protocol):
 
 
 class Runner:
-    """Every file that it writes appears whole, and it reads from them where to go on."""
+    """Every file that it writes appears whole, and it reads from them where to go on.
+
+    Under `torchrun` each process has a runner, and only the leader's reads and writes.
+    """
 
     def __init__(self, learner: Learner, folder: RunFolder, meter: Meter) -> None:
         self.learner, self.folder, self.meter = learner, folder, meter
         self.position = Position()
+        self.termination = HeldTermination()
 
     def run(self) -> None:
-        learner, folder = self.learner, self.folder
-        stops = [period.stop for period in learner.periods]
-        done = max((stop for stop in stops if folder.checkpoint_after(stop).exists()), default=0)
+        done = ranks.on_leader(self.tasks_done)
         if done:
-            self.restore(Checkpoint.read(folder.checkpoint_after(done)))
+            self.restore(ranks.on_leader(lambda: Checkpoint.read(self.folder.checkpoint_after(done))))
             self.score(done)
-        for period in learner.periods:
+        for period in self.learner.periods:
             if period.start >= done:
                 self.learn(period)
                 self.score(period.stop)
-        folder.checkpoint_in_progress.unlink(missing_ok=True)
+        if ranks.is_leader():
+            self.folder.checkpoint_in_progress.unlink(missing_ok=True)
+
+    def tasks_done(self) -> int:
+        stops = [period.stop for period in self.learner.periods]
+        return max((stop for stop in stops if self.folder.checkpoint_after(stop).exists()), default=0)
 
     def learn(self, period: range) -> None:
-        if loop := self.begin_or_resume(period):
-            self.train(loop, "all tasks" if len(period) > 1 else self.learner.tasks[period.start])
-        self.learner.end(period)
-        self.position.tasks_done, self.position.step = period.stop, 0
-        self.save(None)
+        loop = self.begin_or_resume(period)
+        with self.termination:
+            if loop:
+                self.train(loop, "all tasks" if len(period) > 1 else self.learner.tasks[period.start])
+            self.learner.end(period)
+            self.position.tasks_done, self.position.step = period.stop, 0
+            ranks.on_leader(lambda: self.save(None))
 
     def train(self, loop: Loop, name: str) -> None:
         position, costs = self.position, self.position.costs
@@ -84,7 +95,10 @@ class Runner:
             costs.train_seconds += time.monotonic() - started
             if position.step % max(1, loop.steps // LOG_ROWS_PER_PERIOD) == 0:
                 position.log.append({"task": name, "step": position.step, **losses[-1]})
-            if (now := time.monotonic()) >= save_at:
+            if ranks.anyone(self.termination.asked):
+                ranks.on_leader(lambda: self.save(loop.optimiser))
+                self.termination.release()
+            elif ranks.is_leader() and (now := time.monotonic()) >= save_at:
                 self.save(loop.optimiser)
                 # A large model saves less often, so that saving stays near 1% of the time.
                 save_at = time.monotonic() + CHECKPOINT_SECONDS * max(
@@ -93,9 +107,7 @@ class Runner:
             self.meter.advance()
 
     def begin_or_resume(self, period: range) -> Loop | None:
-        path = self.folder.checkpoint_in_progress
-        checkpoint = Checkpoint.read(path, "Delete it to begin that task again.") if path.exists() else None
-        if checkpoint and checkpoint.position.tasks_done == period.start:
+        if checkpoint := ranks.on_leader(lambda: self.left_in_progress(period)):
             self.restore(checkpoint)
             if loop := self.learner.loop(period):
                 checkpoint.restore_optimiser(loop.optimiser)
@@ -103,17 +115,27 @@ class Runner:
         self.learner.begin(period)
         return self.learner.loop(period)
 
+    def left_in_progress(self, period: range) -> Checkpoint | None:
+        path = self.folder.checkpoint_in_progress
+        checkpoint = Checkpoint.read(path, "Delete it to begin that task again.") if path.exists() else None
+        return checkpoint if checkpoint and checkpoint.position.tasks_done == period.start else None
+
     def score(self, seen: int) -> None:
-        learner, after = self.learner, self.learner.tasks[seen - 1]
-        record = self.folder.read()
-        record.costs = self.position.costs
-        if seen in learner.rows and after not in scored_rows(self.folder.path):
+        learner, after, seconds = self.learner, self.learner.tasks[seen - 1], 0.0
+        if seen in learner.rows and after not in ranks.on_leader(lambda: scored_rows(self.folder.path)):
             started, per_row = time.monotonic(), learner.clips_per_row
             self.meter.show(
                 "score", f"after {after}", learner.rows.index(seen) * per_row, len(learner.rows) * per_row
             )
-            append_row(self.folder.path, after, learner.score(seen, self.meter.advance))
-            record.score_seconds += time.monotonic() - started
+            cells = learner.score(seen, self.meter.advance)
+            ranks.on_leader(lambda: append_row(self.folder.path, after, cells))
+            seconds = time.monotonic() - started
+        ranks.on_leader(lambda: self.record_costs(seconds))
+
+    def record_costs(self, score_seconds: float) -> None:
+        record = self.folder.read()
+        record.costs = self.position.costs
+        record.score_seconds += score_seconds
         self.folder.write(record)
 
     def save(self, optimiser: torch.optim.Optimizer | None) -> None:
@@ -129,5 +151,5 @@ class Runner:
         self.write_log()
 
     def write_log(self) -> None:
-        if self.position.log:
+        if self.position.log and ranks.is_leader():
             write_table(pd.DataFrame(self.position.log), self.folder.log)

@@ -8,6 +8,7 @@ from cplvid.data.plan import Plan
 from cplvid.data.preparation import write_prepared
 from cplvid.data.sources import kth, pushers, robonet
 from cplvid.errors import UserError
+from cplvid.locks import taking_turns
 
 
 def plan_for(
@@ -38,5 +39,7 @@ def default_folder(name: str) -> Path:
                 f"There is no prepared data in {folder}. "
                 f"Run `cplvid prepare {name} --source FOLDER` first, or name a prepared folder in --data."
             )
-        write_prepared(pushers.plan(), folder)
+        with taking_turns([folder.with_name(f".{name}.lock")]):
+            if not (folder / MANIFEST).exists():  # another job of an array may have built it meanwhile
+                write_prepared(pushers.plan(), folder)
     return folder

@@ -1,0 +1,56 @@
+"""`cplvid bench`."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated
+
+from typer import Option
+
+from cplvid.command import Device, launch_alone, names
+from cplvid.console import say
+from cplvid.errors import UserError
+
+
+def bench(
+    out: Annotated[Path, Option(help="The CSV file to write.")] = Path("runs", "bench.csv"),
+    cases: Annotated[str | None, Option(help="As in train_fast,ssim. By default, all.")] = None,
+    rounds: Annotated[int, Option(min=1, help="How often each way is timed.")] = 3,
+    growth: Annotated[
+        bool, Option("--growth", help="Instead, measure time and memory on ten times the clips.")
+    ] = False,
+    device: Device = None,
+) -> None:
+    """Time the tuned code against the plain way, and check that they agree. Leave the machine idle."""
+    if growth and cases is not None:
+        raise UserError("--growth has no --cases. Leave one of them out.")
+    if out.is_dir():
+        raise UserError(f"{out} is a folder. Name a file in --out, such as {out / 'bench.csv'}.")
+
+    import pandas as pd
+
+    from cplvid.benchmarks.cases import CASES
+    from cplvid.benchmarks.growth import measure_growth
+    from cplvid.benchmarks.speed import measure_speeds
+    from cplvid.records.scores import write_table
+    from cplvid.training.device import set_up_device
+
+    kind, chosen = set_up_device(device).type, list(CASES) if cases is None else names("--cases", cases)
+    rows = []
+    with TemporaryDirectory() as name:
+        scratch = Path(name)
+        for row in measure_growth(kind, scratch) if growth else measure_speeds(chosen, rounds, kind, scratch):
+            rows.append(row)
+            write_table(table := pd.DataFrame(rows), out)  # so that a stop loses no finished row
+    shown = table.drop(columns=["hardware", "torch"], errors="ignore")
+    say(shown.to_string(index=False, na_rep="-", float_format=in_few_digits))
+    say(f"Measured on {rows[0]['hardware']}. The table is in {out}")
+    if wrong := [str(row["case"]) for row in rows if not row.get("agrees", True)]:
+        raise UserError(f"The tuned way disagrees with the plain way in {', '.join(wrong)}.")
+
+
+def in_few_digits(number: float) -> str:
+    return f"{number:,.0f}" if number >= 100 else f"{number:.3g}"
+
+
+if __name__ == "__main__":
+    launch_alone(bench)

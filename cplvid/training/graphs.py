@@ -1,0 +1,57 @@
+"""CUDA graphs: the thousands of small kernels of a rollout and its gradient, launched as one."""
+
+from copy import deepcopy
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from cplvid.data.clips import Clips
+from cplvid.training.gradients import Gradients
+
+WARM_UP_PASSES = 2
+
+
+class Recording(NamedTuple):
+    """A graph reads and writes the same memory at every replay."""
+
+    graph: torch.cuda.CUDAGraph
+    clips: Clips
+    progress: Tensor
+    losses: dict[str, Tensor]
+    gradients: list[Tensor | None]
+
+
+class GraphedGradients:
+    """Does as `Gradients` does, for a `pure` method. Each kind of batch is recorded when it first comes."""
+
+    def __init__(self, eager: Gradients) -> None:
+        self.eager, self.parameters = eager, eager.strategy.trainable()
+        self.recordings: dict[tuple[type[Clips], torch.Size], Recording] = {}
+        # The graphs can share memory, because what one leaves is used up before another runs.
+        self.pool = torch.cuda.graph_pool_handle()
+
+    def __call__(self, clips: Clips, progress: float) -> dict[str, Tensor]:
+        if (kind := (type(clips), clips.frames.shape)) not in self.recordings:
+            self.recordings[kind] = self.record(deepcopy(clips))
+        recording = self.recordings[kind]
+        for recorded, given in zip(recording.clips.tensors(), clips.tensors(), strict=True):
+            recorded.copy_(given)
+        recording.progress.fill_(progress)
+        recording.graph.replay()
+        for parameter, gradient in zip(self.parameters, recording.gradients, strict=True):
+            parameter.grad = gradient
+        return {name: loss.clone() for name, loss in recording.losses.items()}
+
+    def record(self, clips: Clips) -> Recording:
+        progress, graph, aside = clips.frames.new_zeros(()), torch.cuda.CUDAGraph(), torch.cuda.Stream()
+        # cuDNN and cuBLAS choose kernels and take workspace on first use, which a graph cannot hold.
+        aside.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(aside):
+            for _ in range(WARM_UP_PASSES):
+                self.eager(clips, progress)
+        torch.cuda.current_stream().wait_stream(aside)
+        self.eager.strategy.zero_grad()
+        with torch.cuda.graph(graph, pool=self.pool):
+            losses = self.eager(clips, progress)
+        return Recording(graph, clips, progress, losses, [parameter.grad for parameter in self.parameters])

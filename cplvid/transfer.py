@@ -1,0 +1,11 @@
+"""Sending a tensor to a device."""
+
+import torch
+from torch import Tensor
+
+
+def sent(tensor: Tensor, device: torch.device) -> Tensor:
+    """Do as `tensor.to(device)` does, but without waiting for a GPU to finish its work."""
+    if tensor.is_cpu and device.type == "cuda":
+        return tensor.contiguous().pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
