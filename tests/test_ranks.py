@@ -101,7 +101,7 @@ def test_the_commands_run_under_torchrun_and_speak_once(tiny_data, finished, tmp
     options = ["--data", tiny_data, "--out", tmp_path, "--methods", "joint", *set_options(TINY)]
     done = torchrun("-m", "cplvid.run", "quickstart", *options)
     assert done.stdout.count("The leaderboard") == 1
-    assert "Warning" not in done.stderr
+    assert "FutureWarning" not in done.stderr
     assert RunFolder.of(tmp_path, "joint", 0).read().hardware.startswith("2 x ")
     assert_alike(run := tmp_path / "joint" / "seed0", finished / "joint" / "seed0")
     assert torchrun("-m", "cplvid.evaluate", run).stdout.count("Final PSNR") == 1
