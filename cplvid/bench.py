@@ -25,6 +25,7 @@ def bench(
         raise UserError("--growth has no --cases. Leave one of them out.")
     if out.is_dir():
         raise UserError(f"{out} is a folder. Name a file in --out, such as {out / 'bench.csv'}.")
+    out.parent.mkdir(parents=True, exist_ok=True)
 
     import pandas as pd
 

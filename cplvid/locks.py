@@ -1,4 +1,4 @@
-"""File locks between commands. The system frees one when its process dies, so none goes stale."""
+"""File locks between commands. The system frees one when its process dies."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager

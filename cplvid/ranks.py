@@ -36,7 +36,8 @@ def joined(device: torch.device) -> Iterator[None]:
         yield
     finally:
         rank, count, stdout.quiet = 0, 1, False
-        dist.destroy_process_group()
+    # Not after an error: NCCL would wait for processes that are waiting for this one.
+    dist.destroy_process_group()
 
 
 def is_leader() -> bool:

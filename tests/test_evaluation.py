@@ -7,7 +7,8 @@ import pytest
 import torch
 from builders import CPU, counting_plan, same_state, scrambled, tiny_recipe, written
 
-from cplvid.config.recipes import load_recipe
+from cplvid.config.recipes import change_settings, load_recipe
+from cplvid.config.settings import Settings
 from cplvid.data.clips import ClipShape
 from cplvid.evaluation.adaptation import adapted
 from cplvid.evaluation.batched_adaptation import clips_at_once
@@ -164,6 +165,12 @@ def test_a_large_model_adapts_one_clip_at_a_time():
 )
 def test_a_gpu_scores_larger_batches_unless_told_a_size(tiny_data, device, overrides, size):
     assert replace(set_up(tiny_data, overrides=overrides)[0], device=torch.device(device)).batch_size == size
+
+
+def test_rescoring_on_a_gpu_takes_the_larger_batch_too(tiny_data):
+    evaluator = replace(set_up(tiny_data)[0], device=torch.device("cuda"))
+    stored = Settings.model_validate_json(evaluator.settings.model_dump_json())
+    assert replace(evaluator, settings=change_settings(stored, {})).batch_size == 128
 
 
 def test_the_headline_is_the_mean_of_samples_and_the_best_stands_apart(tiny_data):

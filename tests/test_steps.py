@@ -2,6 +2,7 @@
 
 from contextlib import contextmanager, nullcontext
 from copy import deepcopy
+from dataclasses import make_dataclass
 from unittest.mock import Mock
 
 import pytest
@@ -12,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 
 from cplvid.benchmarks.cases import relative_error
 from cplvid.config.settings import SpeedSettings
-from cplvid.data.clips import ClipShape
+from cplvid.data.clips import Clips, ClipShape
 from cplvid.data.streams import sample_clips
 from cplvid.errors import UserError
 from cplvid.methods import METHODS
@@ -53,6 +54,13 @@ def test_passes_add_up_to_the_whole_batch(size, clips_per_pass):
         results.append([*losses.values(), *(parameter.grad for parameter in learners)])
     assert sizes == {1: [1, 1, 1, 1, 1, 5], 2: [2, 2, 1, 5]}[clips_per_pass]
     assert relative_error(zip(*results, strict=True)) < 1e-4
+
+
+def test_a_part_of_a_batch_keeps_its_kind_and_cuts_the_tensors_that_it_adds():
+    taught = make_dataclass("Taught", ["teacher"], bases=(Clips,), frozen=True)
+    part = taught(**vars(random_clips(SHAPE)), teacher=torch.arange(4)).part(range(1, 3)).to("cpu")
+    assert (type(part), part.teacher.tolist()) == (taught, [1, 2])
+    assert [len(tensor) for tensor in part.tensors()] == [2] * 5
 
 
 def test_after_running_out_of_memory_smaller_passes_resume(tiny_data, tmp_path, monkeypatch):
@@ -162,7 +170,7 @@ def test_replaying_graphs_trains_as_eager_steps_do(tiny_data, graphs, size):
     before = deepcopy(eager.strategy.state_dict())
     for step in range(6):
         assert graphed.step(step) == [pytest.approx(losses, rel=1e-4) for losses in eager.step(step)]
-    assert len(graphs) == 2  # one for real clips, one for generated
+    assert len(graphs) == 3  # real clips, generated ones, and real ones again
     assert not same_state(eager.strategy.state_dict(), before)
     torch.testing.assert_close(graphed.strategy.state_dict(), eager.strategy.state_dict(), atol=1e-4, rtol=0)
 

@@ -102,6 +102,7 @@ def training_error(bench: Bench, settings: Settings) -> float:
     """Compare the forecasts and each parameter's gradient with the same model's, run plainly, in fp32."""
     loop, clips = bench.loop(settings, bf16=False), bench.clips(settings, 2)
     strategies = loop.strategy, plain_twin(loop.strategy)
+    loop.gradients(clips.changed(torch.zeros_like), 0.0)  # what a graph records is not compared
     loop.gradients(clips, PROGRESS)
     plain.backpropagate(strategies[1], clips, PROGRESS)
     context, future = clips.split(settings.context)

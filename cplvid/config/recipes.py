@@ -58,7 +58,7 @@ def load_recipe(recipe: str | Path, overrides: Mapping[str, Any] | None = None) 
 
 
 def change_settings(settings: Settings, overrides: Mapping[str, Any]) -> Settings:
-    return validate(Settings, stack(settings.model_dump(), overrides), COMMAND_LINE)
+    return validate(Settings, stack(settings.model_dump(exclude_defaults=True), overrides), COMMAND_LINE)
 
 
 def parse_assignments(assignments: Sequence[str]) -> Keys:

@@ -1,8 +1,8 @@
 """Batches of clips, and the part of them that a forecaster may see."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -61,16 +61,16 @@ class Clips:
         return self.changed(lambda tensor: tensor[clips.start : clips.stop])
 
     def changed(self, change: Callable[[Tensor], Tensor]) -> Self:
-        return replace(
-            self,
-            frames=change(self.frames),
-            actions=None if self.actions is None else change(self.actions),
-            task=change(self.task),
-            noise=Noise(change(self.noise.keys)),
-        )
+        """Change each tensor, and those that a subclass adds: their first axis too must be the clip."""
+        changes: dict[str, Any] = {name: change(one) for name, one in self.named_tensors().items()}
+        return replace(self, **changes, noise=Noise(change(self.noise.keys)))
 
     def tensors(self) -> list[Tensor]:
-        return [one for one in (self.frames, self.actions, self.task, self.noise.keys) if one is not None]
+        return [*self.named_tensors().values(), self.noise.keys]
+
+    def named_tensors(self) -> dict[str, Tensor]:
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: value for name, value in values.items() if isinstance(value, Tensor)}
 
     def split(self, context: int) -> tuple[Context, Tensor]:
         """Return the context, and the frames to forecast."""

@@ -10,6 +10,7 @@ from cplvid.data.clips import Clips
 from cplvid.training.gradients import Gradients
 
 WARM_UP_PASSES = 2
+Kind = tuple[type[Clips], torch.Size]
 
 
 class Recording(NamedTuple):
@@ -27,12 +28,14 @@ class GraphedGradients:
 
     def __init__(self, eager: Gradients) -> None:
         self.eager, self.parameters = eager, eager.strategy.trainable()
-        self.recordings: dict[tuple[type[Clips], torch.Size], Recording] = {}
-        # The graphs can share memory, because what one leaves is used up before another runs.
-        self.pool = torch.cuda.graph_pool_handle()
+        self.recordings: dict[Kind, Recording] = {}
+        self.warmed_up: set[Kind] = set()
 
     def __call__(self, clips: Clips, progress: float) -> dict[str, Tensor]:
-        if (kind := (type(clips), clips.frames.shape)) not in self.recordings:
+        if (kind := (type(clips), clips.frames.shape)) not in self.warmed_up:
+            self.warm_up(clips)
+            self.warmed_up.add(kind)
+        if kind not in self.recordings:
             self.recordings[kind] = self.record(deepcopy(clips))
         recording = self.recordings[kind]
         for recorded, given in zip(recording.clips.tensors(), clips.tensors(), strict=True):
@@ -43,14 +46,20 @@ class GraphedGradients:
             parameter.grad = gradient
         return {name: loss.clone() for name, loss in recording.losses.items()}
 
-    def record(self, clips: Clips) -> Recording:
-        progress, graph, aside = clips.frames.new_zeros(()), torch.cuda.CUDAGraph(), torch.cuda.Stream()
-        # cuDNN and cuBLAS choose kernels and take workspace on first use, which a graph cannot hold.
-        aside.wait_stream(torch.cuda.current_stream())
+    def warm_up(self, clips: Clips) -> None:
+        """cuDNN and cuBLAS choose kernels and take workspace on first use, which a graph cannot hold."""
+        # Eager work cannot borrow the graphs' memory, so they give it up and are recorded again.
+        self.recordings.clear()
+        # They can share it, because what one leaves is used up before another runs.
+        self.pool = torch.cuda.graph_pool_handle()
+        (aside := torch.cuda.Stream()).wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(aside):
             for _ in range(WARM_UP_PASSES):
-                self.eager(clips, progress)
+                self.eager(clips, clips.frames.new_zeros(()))
         torch.cuda.current_stream().wait_stream(aside)
+
+    def record(self, clips: Clips) -> Recording:
+        progress, graph = clips.frames.new_zeros(()), torch.cuda.CUDAGraph()
         self.eager.strategy.zero_grad()
         with torch.cuda.graph(graph, pool=self.pool):
             losses = self.eager(clips, progress)
