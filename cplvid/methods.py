@@ -1,17 +1,25 @@
 """The methods that `--methods` names. A method is a model and a strategy."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal
 
-from cplvid.config.settings import Settings
+from cplvid.config.settings import OWN_SECTIONS, Settings
 from cplvid.data.clips import ClipShape
 from cplvid.errors import UserError
 from cplvid.models.base import Forecaster
 from cplvid.models.mixture import MixtureWorldModel
 from cplvid.models.persistence import Persistence
+from cplvid.models.phydnet import PhyDNet
+from cplvid.models.predrnn import PredRNN
+from cplvid.models.svg import SVG
+from cplvid.plugins import load_class
 from cplvid.strategies.base import Strategy
+from cplvid.strategies.ewc import EWC
 from cplvid.strategies.joint import Joint
+from cplvid.strategies.lwf import LwF
 from cplvid.strategies.predictive_replay import PredictiveReplay
+from cplvid.strategies.rehearsal import Rehearsal
 
 
 @dataclass(frozen=True)
@@ -23,13 +31,22 @@ class Method:
     # Whether `forward` and `predict` are tensor operations alone: they change no state, draw only from
     # `Noise`, read no value back and treat each clip apart. That lets in CUDA graphs, bf16, vmap and passes.
     pure: bool = False
+    task_label: Literal["given", "random"] | None = None  # in place of the recipe's
+    sections: tuple[str, ...] = OWN_SECTIONS  # those that it may read
 
     def build(self, shape: ClipShape, settings: Settings) -> Strategy:
         return self.strategy(self.model(shape, settings), shape, settings)
 
+    def at_test_time(self, settings: Settings) -> Settings:
+        if not self.task_label:
+            return settings
+        evaluation = settings.evaluation.model_copy(update={"task_label": self.task_label})
+        return settings.model_copy(update={"evaluation": evaluation})
+
     def rows(self, tasks: int) -> list[int]:
         """Return after how many tasks each row of the matrix is scored."""
-        return [tasks] if self.adapts or self.strategy.takes_all_tasks else list(range(1, tasks + 1))
+        final_only = self.adapts or self.task_label or self.strategy.takes_all_tasks
+        return [tasks] if final_only else list(range(1, tasks + 1))
 
 
 def persistence(shape: ClipShape, settings: Settings) -> Forecaster:
@@ -44,17 +61,80 @@ def mixture(shape: ClipShape, settings: Settings) -> Forecaster:
     return MixtureWorldModel(shape, settings.mixture)
 
 
+# Each model, fine-tuned. SVG's BatchNorm joins the clips of a batch, so it is not pure.
+MODELS = {
+    "cpl-base": Method(single_prior, pure=True, sections=()),
+    "mixture": Method(mixture, pure=True, sections=()),
+    "predrnn": Method(PredRNN, pure=True, sections=("predrnn",)),
+    "svg": Method(SVG, sections=("svg",)),
+    "phydnet": Method(PhyDNet, pure=True, sections=("phydnet",)),
+}
+STRATEGIES: dict[str, type[Strategy]] = {
+    "ewc": EWC,
+    "lwf": LwF,
+    "rehearsal": Rehearsal,
+    "replay": PredictiveReplay,
+    "joint": Joint,
+}
+
+
+def paired(model: str, strategy: str) -> Method:
+    method = find_model(model)
+    if strategy in STRATEGIES:
+        own = (strategy,) if strategy in OWN_SECTIONS else ()
+        return replace(method, strategy=STRATEGIES[strategy], sections=(*method.sections, *own))
+    if ":" not in strategy:
+        raise UserError(
+            f"There is no strategy '{strategy}'. Choose from {', '.join(STRATEGIES)}, or module:Class."
+        )
+    return Method(method.model, users_class(strategy, Strategy))
+
+
+def find_model(name: str) -> Method:
+    if name in MODELS:
+        return MODELS[name]
+    if ":" not in name:
+        raise UserError(
+            f"'{name}' is no model that can learn. Choose from {', '.join(MODELS)}, or module:Class."
+        )
+    return Method(users_class(name, Forecaster))
+
+
+def users_class(name: str, base: type) -> type:
+    if not issubclass(found := load_class(name), base):
+        raise UserError(f"{name} must be a subclass of cplvid.api.{base.__name__}.")
+    return found
+
+
 BASELINE = "persistence"  # in every table: a model below it has learned nothing
+CPL = paired("mixture", "replay")
 METHODS = {
-    BASELINE: Method(persistence),
-    "cpl-base": Method(single_prior, pure=True),
-    "cpl-full": Method(mixture, PredictiveReplay, pure=True),
-    "cpl-full-adapt": Method(mixture, PredictiveReplay, adapts=True, trains_as="cpl-full", pure=True),
-    "joint": Method(single_prior, Joint, pure=True),
+    BASELINE: Method(persistence, sections=()),
+    **{name: MODELS[name] for name in ("svg", "predrnn", "phydnet", "cpl-base")},
+    "predrnn-lwf": paired("predrnn", "lwf"),
+    "predrnn-ewc": paired("predrnn", "ewc"),
+    "cpl-base-ewc": paired("cpl-base", "ewc"),
+    "cpl-base-replay": paired("cpl-base", "replay"),
+    "cpl-full": CPL,
+    "cpl-full-random": replace(CPL, task_label="random", trains_as="cpl-full"),
+    "cpl-full-adapt": replace(CPL, adapts=True, trains_as="cpl-full"),
+    "rehearsal": paired("cpl-base", "rehearsal"),
+    "joint": paired("cpl-base", "joint"),
 }
 
 
 def find_method(name: str) -> Method:
-    if name not in METHODS:
-        raise UserError(f"There is no method '{name}'. Choose from {', '.join(METHODS)}.")
-    return METHODS[name]
+    """Take a known name or MODEL+STRATEGY. A user's model alone is fine-tuned; a strategy trains cpl-base."""
+    if name in METHODS:
+        return METHODS[name]
+    model, plus, strategy = name.partition("+")
+    if plus:
+        return paired(model, strategy)
+    if ":" in name and issubclass(load_class(name), Strategy):
+        return paired("cpl-base", name)
+    if ":" in name or name in MODELS:
+        return find_model(name)
+    raise UserError(
+        f"There is no method '{name}'. Choose from {', '.join(METHODS)}; "
+        "or write MODEL+STRATEGY or module:Class."
+    )

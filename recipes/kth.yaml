@@ -6,3 +6,5 @@ methods: [persistence, cpl-base, cpl-full, cpl-full-adapt, joint]
 budgets:
   fast:
     training: {mirror: true}
+  paper:
+    svg: {latent_size: 24, kl_weight: 1.0e-6}

@@ -13,6 +13,7 @@ from pydantic_core import ErrorDetails
 from cplvid.config.settings import Settings
 from cplvid.errors import UserError
 from cplvid.files import bundled
+from cplvid.plugins import look_in
 
 Keys = dict[str, Any]
 Schema = TypeVar("Schema", bound=Settings)
@@ -34,11 +35,15 @@ class Recipe:
     seeds: list[int]
     settings: Settings
 
+    @property
+    def default_out(self) -> Path:
+        return Path("runs", f"{self.name}-{self.settings.budget}")
+
 
 def load_recipe(recipe: str | Path, overrides: Mapping[str, Any] | None = None) -> Recipe:
     """Read a recipe by path, or a bundled one by name. `overrides` has dotted keys, as `--set` takes."""
     path = find_recipe(recipe)
-    own, changes = stack(read_keys(path)), stack(overrides or {})
+    own, changes = recipe_keys(path), stack(overrides or {})
     if "budgets" in changes:
         raise UserError("--set applies under any budget, so name the key without `budgets`.")
     # Each layer is checked as it is added, so that a message can say where the mistake is.
@@ -51,6 +56,8 @@ def load_recipe(recipe: str | Path, overrides: Mapping[str, Any] | None = None) 
     budget = validate(RecipeKeys, stack(own, changes), COMMAND_LINE).budget
     stacked = stack(budget_keys(budget), own, budgets.get(budget, {}), changes)
     whole = validate(RecipeKeys, stacked, COMMAND_LINE)
+    if any(":" in method for method in whole.methods):
+        look_in(path.parent)
     settings = Settings(**{name: getattr(whole, name) for name in Settings.model_fields})
     return Recipe(
         path.stem, whole.data, [*dict.fromkeys(whole.methods)], [*dict.fromkeys(whole.seeds)], settings
@@ -72,14 +79,29 @@ def parse_assignments(assignments: Sequence[str]) -> Keys:
     return overrides
 
 
+def bundled_recipes() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(bundled("recipes").glob("*.yaml"))}
+
+
 def find_recipe(recipe: str | Path) -> Path:
-    shipped = {path.stem: path for path in sorted(bundled("recipes").glob("*.yaml"))}
+    shipped = bundled_recipes()
     if Path(recipe).is_file():
         return Path(recipe)
     for name, path in shipped.items():
         if str(recipe) in (name, f"recipes/{name}.yaml"):
             return path
     raise UserError(f"There is no recipe {recipe}. Name a YAML file, or one of {', '.join(shipped)}.")
+
+
+def recipe_keys(path: Path) -> Keys:
+    """A recipe may start from a bundled one."""
+    keys = read_keys(path)
+    if "extends" not in keys:
+        return stack(keys)
+    shipped = bundled_recipes()
+    if (base := str(keys.pop("extends"))) not in shipped:
+        raise UserError(f"{path.name} extends '{base}', which is none of {', '.join(shipped)}.")
+    return stack(recipe_keys(shipped[base]), keys)
 
 
 def budget_keys(name: str) -> Keys:

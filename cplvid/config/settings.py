@@ -6,6 +6,7 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    JsonValue,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
@@ -14,30 +15,70 @@ from pydantic import (
 )
 
 Share = Annotated[float, Field(ge=0, le=1)]
+# Sections that only some methods read. Runs of other methods may differ in them and still be ranked together.
+OWN_SECTIONS = ("predrnn", "svg", "phydnet", "ewc", "lwf", "rehearsal", "options")
 
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
-class MixtureSettings(Section):
+class ModelSettings(Section):
     patch: PositiveInt = 4  # frames are folded space-to-depth by this
+    hidden: PositiveInt = 64  # channels of the maps that the head reads
+    head: Literal["pixels", "flow"] = "pixels"  # draw the next frame, or warp and correct the last
+    loss: Literal["mse", "log_mse"] = "mse"  # of each frame
+    context_weight: NonNegativeFloat = 1.0  # of the loss on context frames, beside 1 for forecast frames
+    teacher_forcing: Share = 2 / 3  # the share of a task over which it falls from 1 to 0
+
+
+class PredRNNSettings(ModelSettings):
     layers: PositiveInt = 4
-    hidden: PositiveInt = 64  # channels of each ST-LSTM layer
     kernel: Literal[1, 3, 5, 7] = 5
     cell: Literal["full", "slim"] = "full"  # slim has no LayerNorm, and 1x1 kernels on the memories
+
+
+class MixtureSettings(PredRNNSettings):
     latent_size: PositiveInt = 128  # dimensions of z
     latent_input: Literal["patches", "thumbnail"] = "patches"  # what the prior and the posterior read
     latent_width: PositiveInt = 256  # channels of their encoders
     latent_hidden: PositiveInt = 256  # units of their LSTMs
     conditioning: Literal["tiled", "film"] = "tiled"  # how z, the action and the task reach the layers
-    head: Literal["pixels", "flow"] = "pixels"  # draw the next frame, or warp and correct the last
-    loss: Literal["mse", "log_mse"] = "mse"  # of each frame
-    context_weight: NonNegativeFloat = 1.0  # of the loss on context frames, beside 1 for forecast frames
     kl_weight: NonNegativeFloat = 1e-4
     free_nats: NonNegativeFloat = 10.0  # a clip's KL is dropped while it is this or less
-    teacher_forcing: Share = 2 / 3  # the share of a task over which it falls from 1 to 0
     task_gain: PositiveFloat = 1.0  # how much faster per-task values learn than shared weights
+
+
+class SVGSettings(ModelSettings):
+    widths: list[PositiveInt] = Field(default=[64, 128, 256, 512], min_length=1)  # a stride-2 block each
+    norm: Literal["batch", "group"] = "batch"
+    code_size: Annotated[int, Field(ge=2)] = 128
+    lstm_size: PositiveInt = 256
+    latent_size: PositiveInt = 64
+    kl_weight: NonNegativeFloat = 1e-4
+    skips: Literal["context", "latest"] = "context"  # the frame whose maps the decoder gets in a forecast
+    always_forced: bool = True  # train on true frames alone, whatever `teacher_forcing` is
+
+
+class PhyDNetSettings(ModelSettings):
+    branch_units: NonNegativeInt = 2  # on the way into each branch, and as many on the way out
+    branch_kernel: Literal[1, 3] = 3
+    order: Literal[3, 5, 7] = 7  # the PhyCell has order^2 filters of order x order
+    lstm_widths: list[PositiveInt] = Field(default=[128, 128])  # before a last ConvLSTM of `hidden`
+    moment_weight: NonNegativeFloat = 1.0
+
+
+class EWCSettings(Section):
+    weight: NonNegativeFloat = 1000.0
+    clips: PositiveInt = 1024  # from which a task's Fisher is estimated
+
+
+class LwFSettings(Section):
+    weight: NonNegativeFloat = 0.01
+
+
+class RehearsalSettings(Section):
+    clips: PositiveInt = 256  # kept of each task
 
 
 class GeneratorSettings(Section):
@@ -74,6 +115,8 @@ class EvaluationSettings(Section):
     batch_size: PositiveInt = 16  # changes speed and memory, not scores
     max_clips: PositiveInt | None = None  # score only this many clips of a task, evenly spaced
     shuffle_actions: bool = False  # give each clip another's actions, to see whether a model uses them
+    lpips: Literal["alex", "vgg"] | None = None  # also score LPIPS, with this trunk
+    lpips_weights: str | None = None  # a file of the trunk's weights, in place of torchvision's download
 
 
 class AdaptationSettings(Section):
@@ -97,7 +140,15 @@ class Settings(Section):
     horizon: PositiveInt
     actions: bool = False
     frame_size: Annotated[int, Field(ge=8)] | None = None  # resize frames as they are read
+    shuffle_tasks: bool = False  # give each seed a random order of its own
     mixture: MixtureSettings = MixtureSettings()
+    predrnn: PredRNNSettings = PredRNNSettings()
+    svg: SVGSettings = SVGSettings()
+    phydnet: PhyDNetSettings = PhyDNetSettings()
+    ewc: EWCSettings = EWCSettings()
+    lwf: LwFSettings = LwFSettings()
+    rehearsal: RehearsalSettings = RehearsalSettings()
+    options: dict[str, JsonValue] = Field(default={})  # for a user's own model or strategy
     generator: GeneratorSettings = GeneratorSettings()
     replay: ReplaySettings = ReplaySettings()
     training: TrainingSettings = TrainingSettings()

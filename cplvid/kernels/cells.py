@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from cplvid.kernels.convolution import Convolution, convolution
 from cplvid.models.st_lstm import FORGET_BIAS, CellState, SlimSTLSTMCell, STLSTMCell
 
-Cell = Callable[[Tensor, CellState, Tensor], tuple[CellState, Tensor]]
+Cell = Callable[..., tuple[CellState, Tensor]]
 
 
 def tuned_cell(cell: nn.Module, grid: int) -> Cell:
@@ -33,10 +33,13 @@ def full_cell(cell: STLSTMCell, grid: int) -> Cell:
     fuse = folded(cell.fuse.weight.flatten(1), cell.fuse.bias, "g")
     three_and_one = [3 * cell.hidden, cell.hidden]
 
-    def step(x: Tensor, state: CellState, m: Tensor) -> tuple[CellState, Tensor]:
+    def step(
+        x: Tensor, state: CellState, m: Tensor, h_gains: Tensor | None = None
+    ) -> tuple[CellState, Tensor]:
         x, h, c, m = (maps.movedim(1, -1) for maps in (x, *state, m))
         x_for_c, x_for_o, x_for_m = from_x(x).split([*three_and_one, 3 * cell.hidden], dim=-1)
-        h_for_c, h_for_o = from_h(h).split(three_and_one, dim=-1)
+        h_maps = from_h(h) if h_gains is None else h_gains.movedim(1, -1) * from_h(h)
+        h_for_c, h_for_o = h_maps.split(three_and_one, dim=-1)
         c, m = remember(c, x_for_c + h_for_c), remember(m, x_for_m + from_m(m))
         memories = torch.cat([c, m], dim=-1)
         h = (x_for_o + h_for_o + from_memories(memories)).sigmoid() * tanh_of_half(F.linear(memories, *fuse))

@@ -1,5 +1,8 @@
 """Choosing how to convolve channels-last maps, by the device and the sizes."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Protocol
 
 import torch
@@ -7,6 +10,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from cplvid.kernels.winograd import POINTS, TILE, WinogradConvolution
+
+DIRECT = ContextVar("direct", default=False)
 
 
 class Convolution(Protocol):
@@ -17,9 +22,18 @@ class Convolution(Protocol):
 def convolution(weight: Tensor, bias: Tensor, grid: int) -> Convolution:
     # A GPU's own kernels choose their algorithm, and Winograd's transforms need more digits than bf16 has.
     exact_cpu = weight.is_cpu and weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    if exact_cpu and weight.shape[-1] in POINTS and grid % TILE == 0:
+    if exact_cpu and weight.shape[-1] in POINTS and grid % TILE == 0 and not DIRECT.get():
         return WinogradConvolution(weight, bias, grid)
     return DirectConvolution(weight, bias)
+
+
+@contextmanager
+def direct_convolutions() -> Iterator[None]:
+    token = DIRECT.set(True)
+    try:
+        yield
+    finally:
+        DIRECT.reset(token)
 
 
 class DirectConvolution:

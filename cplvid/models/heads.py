@@ -4,15 +4,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from cplvid.config.settings import MixtureSettings
+from cplvid.config.settings import ModelSettings
 from cplvid.data.clips import ClipShape
+from cplvid.errors import UserError
 from cplvid.models.pointwise import Pointwise
 
 
 class PixelHead(nn.Module):
     """As published: the layers read the patched frame, and draw the next one from nothing."""
 
-    def __init__(self, shape: ClipShape, settings: MixtureSettings) -> None:
+    def __init__(self, shape: ClipShape, settings: ModelSettings) -> None:
         super().__init__()
         self.patch = settings.patch
         self.features = shape.channels * settings.patch**2
@@ -35,7 +36,7 @@ class FlowHead(nn.Module):
     CHANGE_GAIN, FLOW_GAIN, CORRECTION_GAIN = 4.0, 4.0, 0.25
     no_flow: Tensor  # (H, W, 2): each pixel's own place, from -1 to 1
 
-    def __init__(self, shape: ClipShape, settings: MixtureSettings) -> None:
+    def __init__(self, shape: ClipShape, settings: ModelSettings) -> None:
         super().__init__()
         self.patch, self.features = settings.patch, settings.hidden
         self.input = nn.Sequential(
@@ -60,3 +61,13 @@ class FlowHead(nn.Module):
         # On a CPU, the gradient of a sample at NaN crashes the process, before divergence can be reported.
         warped = F.grid_sample(frame, sources.nan_to_num(), padding_mode="border", align_corners=True)
         return warped + self.CORRECTION_GAIN * correction
+
+
+def head_for(shape: ClipShape, settings: ModelSettings) -> PixelHead | FlowHead:
+    return (PixelHead if settings.head == "pixels" else FlowHead)(shape, settings)
+
+
+def grid_size(shape: ClipShape, shrinks_by: int) -> int:
+    if shape.size % shrinks_by:
+        raise UserError(f"The frame size, {shape.size}, must be a multiple of {shrinks_by} for this model.")
+    return shape.size // shrinks_by

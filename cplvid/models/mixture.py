@@ -8,17 +8,16 @@ from torch import Tensor
 
 from cplvid.config.settings import MixtureSettings
 from cplvid.data.clips import ClipShape
-from cplvid.errors import UserError
 from cplvid.kernels.tiled import tuned_conditioning
 from cplvid.models.base import Forecaster, Progress, Rollout
 from cplvid.models.gaussian import Gaussian, kl_divergence
-from cplvid.models.heads import FlowHead, PixelHead
+from cplvid.models.heads import grid_size, head_for
 from cplvid.models.latent import THUMBNAIL, LatentEncoder, task_map_shape
+from cplvid.models.losses import MSE_FLOOR as MSE_FLOOR
+from cplvid.models.losses import forcing_chance, frame_loss
 from cplvid.models.task_table import TaskTable
 from cplvid.models.transition import Transition
 from cplvid.noise import Noise
-
-MSE_FLOOR = 1e-4  # errors below 40 dB count for little, or a still clip would outweigh its batch
 
 
 class MixtureWorldModel(Forecaster):
@@ -28,18 +27,13 @@ class MixtureWorldModel(Forecaster):
 
     def __init__(self, shape: ClipShape, settings: MixtureSettings, uses_task: bool = True) -> None:
         super().__init__()
-        if shape.size % (shrinks_by := math.lcm(4 * settings.patch, THUMBNAIL)):
-            raise UserError(
-                f"The frame size, {shape.size}, must be a multiple of {shrinks_by} for this model."
-            )
+        grid_size(shape, math.lcm(4 * settings.patch, THUMBNAIL))
         self.settings, self.uses_task = settings, uses_task
         grid = shape.size // settings.patch
         self.task_maps = TaskTable(*task_map_shape(shape, settings), std=0.3, gain=settings.task_gain)
         self.posterior = LatentEncoder(shape, settings)
         self.prior = LatentEncoder(shape, settings)
-        self.head: PixelHead | FlowHead = (PixelHead if settings.head == "pixels" else FlowHead)(
-            shape, settings
-        )
+        self.head = head_for(shape, settings)
         self.transition = Transition(
             self.head.features, settings.latent_size + shape.action_size, grid, settings
         )
@@ -111,19 +105,13 @@ class MixtureWorldModel(Forecaster):
 
     def teacher_forcing(self, progress: Progress) -> Progress:
         """Return the chance that a forecast step is fed the true frame."""
-        span = self.settings.teacher_forcing
-        return (progress < span) * (1 - progress / span) if span else 0.0
+        return forcing_chance(progress, self.settings.teacher_forcing)
 
     def losses(self, predicted: Tensor, known: Tensor, kl: Tensor, context: int) -> dict[str, Tensor]:
         """Return each clip's terms, summed over steps. `predicted` and `kl` start at the second frame."""
-        settings = self.settings
-        errors = (predicted - known[:, 1:]).square().mean(dim=(2, 3, 4))
-        if settings.loss == "log_mse":
-            errors = (errors / MSE_FLOOR).log1p()
-        in_context, ahead = errors[:, : context - 1].sum(1), errors[:, context - 1 :].sum(1)
-        kl = kl.sum(1)
+        settings, kl = self.settings, kl.sum(1)
         return {
-            "frames": settings.context_weight * in_context + ahead,
+            "frames": frame_loss(predicted, known, context, settings),
             "kl": settings.kl_weight * torch.where(kl > settings.free_nats, kl, 0),
         }
 

@@ -32,10 +32,16 @@ class STLSTMCell(nn.Module):
         self.from_memories = normalised(2 * hidden, hidden)
         self.fuse = nn.Conv2d(2 * hidden, hidden, 1)
 
-    def forward(self, x: Tensor, state: CellState, m: Tensor) -> tuple[CellState, Tensor]:
-        """Return this layer's next state, and the memory M for the next layer. All are (B, *, grid, grid)."""
+    def forward(
+        self, x: Tensor, state: CellState, m: Tensor, h_gains: Tensor | None = None
+    ) -> tuple[CellState, Tensor]:
+        """Return this layer's next state, and the memory M for the next layer. All are (B, *, grid, grid).
+
+        `h_gains` (B, 4 hidden, 1, 1) multiplies the maps made from H.
+        """
+        from_h = self.from_h(state.h) if h_gains is None else h_gains * self.from_h(state.h)
         x_for_c, x_for_m = self.from_x(x).split([4 * self.hidden, 3 * self.hidden], dim=1)
-        i, f, g, o = (x_for_c + self.from_h(state.h)).chunk(4, dim=1)
+        i, f, g, o = (x_for_c + from_h).chunk(4, dim=1)
         c = remember(state.c, i, f, g)
         m = remember(m, *(x_for_m + self.from_m(m)).chunk(3, dim=1))
         memories = torch.cat([c, m], dim=1)

@@ -10,13 +10,13 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from cplvid.config.settings import Settings
+from cplvid.config.settings import OWN_SECTIONS, Settings
 from cplvid.data.clips import ClipShape
 from cplvid.errors import REDO, UserError
 from cplvid.files import atomic
 from cplvid.formats import read_versioned
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 lacks only fields that have defaults
 RUN_FILE = "run.json"
 
 
@@ -46,6 +46,7 @@ class RunRecord(BaseModel):
     method: str
     seed: int
     settings: Settings
+    sections: list[str] = []  # which of the `OWN_SECTIONS` the method may read
     data: DataRecord
     hardware: str
     versions: dict[str, str] = Field(default_factory=installed_versions)
@@ -53,19 +54,25 @@ class RunRecord(BaseModel):
     score_seconds: float = 0.0
     parameters: int = 0  # of the forecaster
     state_bytes: int = 0  # of all that the strategy holds, the forecaster included
+    kept_bytes: int | None = None  # of all that it holds beside the forecaster
+    train_flops: float | None = None
     finished: bool = False
 
     def differences(self, other: "RunRecord") -> list[str]:
         """Name what would make the two runs' scores unfit to be joined or ranked together."""
         mine, theirs = dict(self.conditions()), dict(other.conditions())
-        return [f"{key} was {mine[key]} and is now {theirs[key]}" for key in mine if mine[key] != theirs[key]]
+        changed = [key for key in mine if key in theirs and mine[key] != theirs[key]]
+        return [f"{key} was {mine[key]} and is now {theirs[key]}" for key in changed]
 
     def conditions(self) -> Iterator[tuple[str, Any]]:
         yield "the data's fingerprint", self.data.fingerprint[:12]
         # The evaluation's batch size changes no score, and may be lowered after running out of memory.
         settings = self.settings.model_dump(exclude={"evaluation": {"batch_size"}})
-        for name, value in (settings | {"tasks": self.data.tasks}).items():
-            if isinstance(value, dict):
+        tasks = sorted(self.data.tasks) if self.settings.shuffle_tasks else self.data.tasks
+        for name, value in (settings | {"tasks": tasks}).items():
+            if name in OWN_SECTIONS and name not in self.sections:
+                continue
+            if isinstance(value, dict) and name != "options":
                 yield from ((f"{name}.{key}", inner) for key, inner in value.items())
             else:
                 yield name, value
@@ -77,7 +84,7 @@ class RunFolder:
 
     @classmethod
     def of(cls, out: Path, method: str, seed: int) -> "RunFolder":
-        return cls(out / method / f"seed{seed}")
+        return cls(out / method.replace(":", ".") / f"seed{seed}")
 
     @classmethod
     def all_in(cls, out: Path) -> list["RunFolder"]:
@@ -93,7 +100,8 @@ class RunFolder:
 
     def write(self, record: RunRecord) -> None:
         with atomic(self.path / RUN_FILE) as partial:
-            partial.write_text(record.model_dump_json(indent=1) + "\n", encoding="utf-8")
+            current = record.model_copy(update={"format_version": FORMAT_VERSION})
+            partial.write_text(current.model_dump_json(indent=1) + "\n", encoding="utf-8")
 
     def discard(self) -> None:
         """Delete the run. It is renamed first, so that a kill leaves no half of it to resume."""

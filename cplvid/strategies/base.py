@@ -38,11 +38,14 @@ class Strategy(nn.Module):
 
     def forward(self, clips: Clips, progress: Progress) -> dict[str, Tensor]:
         """Return named losses, whose sum is minimised."""
+        rollout = self.training_rollout(self.model, clips, progress)
+        return {name: term.mean() for name, term in rollout.losses.items()}
+
+    def training_rollout(self, model: Forecaster, clips: Clips, progress: Progress) -> Rollout:
         context, future = clips.split(self.shape.context)
-        rollout = self.model(
+        return model(
             context.frames, context.actions, clips.task, future.shape[1], clips.noise, future, progress
         )
-        return {name: term.mean() for name, term in rollout.losses.items()}
 
     def end_task(self, task: TrainingTask) -> None:
         """Take what is to be kept. The task's data is not seen again."""

@@ -16,6 +16,46 @@ mixture:
   kl_weight: 0.002
   free_nats: 0
   teacher_forcing: 0
+predrnn:
+  layers: 2
+  hidden: 24
+  kernel: 3
+  cell: slim
+  head: flow
+  loss: log_mse
+  context_weight: 0.5
+  teacher_forcing: 0
+svg:
+  hidden: 16
+  widths: [16, 24]
+  norm: group
+  code_size: 32
+  lstm_size: 64
+  latent_size: 4
+  kl_weight: 0.002
+  skips: latest
+  always_forced: false
+  head: flow
+  loss: log_mse
+  context_weight: 0.5
+  teacher_forcing: 0
+phydnet:
+  hidden: 24
+  branch_units: 0
+  branch_kernel: 1
+  order: 5
+  lstm_widths: []
+  head: flow
+  loss: log_mse
+  context_weight: 0.5
+  teacher_forcing: 0
+ewc:
+  weight: 10
+  clips: 32
+lwf:
+  weight: 10
+rehearsal:
+  clips: 16
 generator:
   patch: 4
   widths: [32]

@@ -2,6 +2,17 @@
 extends: fast
 mixture:
   hidden: 8
+predrnn:
+  hidden: 8
+svg:
+  hidden: 8
+  widths: [8]
+phydnet:
+  hidden: 8
+ewc:
+  clips: 2
+rehearsal:
+  clips: 2
 generator:
   widths: [8]
 training:

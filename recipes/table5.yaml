@@ -1,0 +1,3 @@
+# The paper's Table 5, and its Figures 13 and 14. Its CPL-full is cpl-full-adapt.
+extends: kth
+methods: [svg, predrnn, phydnet, predrnn-lwf, cpl-base-ewc, cpl-base, cpl-full, cpl-full-adapt, joint]
