@@ -4,12 +4,13 @@ from cplvid.bench import bench
 from cplvid.command import launch, new_app
 from cplvid.evaluate import evaluate
 from cplvid.prepare import prepare
+from cplvid.report import report
 from cplvid.run import run
 
 
 def main() -> None:
     app = new_app()
     app.info.help = "A benchmark suite for continual video forecasting."
-    for command in (prepare, run, evaluate, bench):
+    for command in (prepare, run, evaluate, report, bench):
         app.command()(command)
     launch(app)

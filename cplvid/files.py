@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def bundled(folder: str) -> Path:
-    """Return the `recipes` or `datasets` folder: inside an installed wheel, or at the top of a checkout."""
+    """Return `recipes`, `datasets` or `leaderboard`: from an installed wheel, or the top of a checkout."""
     package = Path(__file__).parent
     installed = package / "bundled" / folder
     return installed if installed.is_dir() else package.parent / folder

@@ -10,12 +10,14 @@ from cplvid.console import say, stdout
 
 
 def run(
-    recipe: Annotated[str, Argument(help="A YAML file, or quickstart, kth, robonet_ac or robonet_af.")],
+    recipe: Annotated[
+        str, Argument(help="A YAML file, or a bundled recipe such as quickstart, kth or table5.")
+    ],
     data: Annotated[Path | None, Option(help="Prepared data. By default, where `prepare` wrote it.")] = None,
     out: Annotated[Path | None, Option(help="By default, runs/RECIPE-BUDGET.")] = None,
     budget: Annotated[str | None, Option(help="smoke, demo, fast or paper.")] = None,
     methods: Annotated[
-        str | None, Option(help="As in cpl-base,cpl-full. persistence is always added.")
+        str | None, Option(help="As in cpl-full,svg+ewc,mine:Net. persistence is always added.")
     ] = None,
     seeds: Annotated[str | None, Option(help="As in 0,1,2.")] = None,
     split: Annotated[str | None, Option(help="test, or val to choose settings.")] = None,
@@ -47,11 +49,11 @@ def run(
     from cplvid.training.experiment import run_recipe
     from cplvid.training.termination import Terminated, raising_terminated
 
-    out = out or Path("runs", f"{resolved.name}-{resolved.settings.budget}")
+    out = out or resolved.default_out
 
     def summarise(runs: list[RunFolder]) -> None:
         stdout.print(ranking(write_summary(runs, out)))
-        say(f"The leaderboard, the heatmaps and forecasts.gif are in {out}")
+        say(f"The leaderboard, its figures and index.html are in {out}")
 
     with ranks.joined(chosen := set_up_device(device)), raising_terminated():
         try:

@@ -16,7 +16,7 @@ from cplvid.data.clips import Clips
 from cplvid.data.plan import Plan, Recording, Stretch
 from cplvid.data.sources.pushers import record_episode
 from cplvid.errors import UnusableFile
-from cplvid.methods import METHODS
+from cplvid.methods import find_method
 from cplvid.models.task_table import grow_task_tables
 from cplvid.noise import Noise
 from cplvid.reports.summary import write_summary
@@ -36,6 +36,11 @@ NARROW_PAPER = TINY | {
     "budget": "paper",
     "mixture": {"layers": 2, "hidden": 4, "latent_size": 3, "latent_width": 4, "latent_hidden": 5},
     "mixture.free_nats": 0,
+    "predrnn": {"layers": 2, "hidden": 4},
+    "svg": {"widths": [4, 4], "code_size": 6, "lstm_size": 5, "latent_size": 3},
+    "phydnet": {"hidden": 4, "lstm_widths": [3]},
+    "ewc.clips": 2,
+    "rehearsal.clips": 2,
     "generator": {"widths": [4, 4], "latent_size": 3},
     "evaluation.samples": 2,
     "adaptation.steps": 1,
@@ -60,7 +65,7 @@ def set_options(overrides):
 
 def scrambled(method, shape, settings, tasks=3):
     """Build a strategy whose forecasts depend on all of its inputs, as an untrained one's do not."""
-    strategy = METHODS[method].build(shape, settings)
+    strategy = find_method(method).build(shape, settings)
     grow_task_tables(strategy, tasks)
     with torch.no_grad():
         for parameter in strategy.trainable():

@@ -82,7 +82,10 @@ def main(data, out):
         reports[name] = dict(report)
 
     with ranks.joined(CPU), raising_terminated():
-        run("all", {"methods": list(METHODS)})
+        run(
+            "all",
+            {"methods": [*tiny_recipe().methods, "hoarding", "predrnn-ewc", "predrnn-lwf", "rehearsal"]},
+        )
         run("one clip", {"methods": ["cpl-full"], "training.batch_size": 1, "evaluation.max_clips": 1})
         run("stopped", {"methods": ["cpl-full"]}, stop_after=8)
         run("resumed", {"methods": ["cpl-full"]}, "stopped")

@@ -1,10 +1,13 @@
 import re
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from cplvid.config.recipes import RecipeKeys, dotted_keys, load_recipe, parse_assignments
+from cplvid.config.settings import ModelSettings
 from cplvid.errors import UserError
+from cplvid.files import bundled
 from cplvid.methods import METHODS
 
 RECIPE = "data: kth\ncontext: 4\nhorizon: 3\nmethods: [joint]\n"
@@ -94,4 +97,40 @@ def test_the_docs_list_every_key():
     page = (Path(__file__).parents[1] / "docs" / "recipes.md").read_text(encoding="utf-8")
     keys = dotted_keys(RecipeKeys)
     sections = {key.split(".")[0] for key in keys if "." in key}
-    assert [key for key in keys if key not in sections and f"`{key}`" not in page] == []
+    # The keys that all models share are listed once.
+    shared = {
+        f"{model}.{key}" for model in ("predrnn", "svg", "phydnet") for key in ModelSettings.model_fields
+    }
+    assert [key for key in keys if key not in sections | shared and f"`{key}`" not in page] == []
+
+
+@pytest.mark.parametrize(
+    ("recipe", "table", "setting"),
+    [
+        ("table3_ac", 3, "action-conditioned"),
+        ("table3_af", 3, "action-free"),
+        ("table5", 5, "action-free"),
+        ("table6", 6, "action-free"),
+    ],
+)
+def test_a_tables_recipe_has_the_papers_rows(recipe, table, setting):
+    published, loaded = pd.read_csv(bundled("leaderboard") / "published.csv"), load_recipe(recipe)
+    rows = published[(published["table"] == table) & (published["setting"] == setting)]
+    assert sorted(loaded.methods) == sorted(rows["method"])
+    assert {(loaded.data, loaded.settings.actions)} == {
+        (data, "conditioned" in setting) for data in rows["data"]
+    }
+
+
+def test_a_recipe_extends_a_bundled_one_and_no_other(tmp_path):
+    (path := tmp_path / "kth.yaml").write_text("extends: table7_kth\nhorizon: 3\n")
+    settings = load_recipe(path).settings
+    assert (settings.context, settings.horizon, settings.shuffle_tasks, settings.training.mirror) == (
+        10,
+        3,
+        True,
+        True,
+    )
+    path.write_text("extends: kht\n")
+    with pytest.raises(UserError, match="extends 'kht'"):
+        load_recipe(path)

@@ -30,12 +30,12 @@ both_sizes = pytest.mark.parametrize("size", ["fast", "paper"])
 SHAPE = ClipShape(context=4, horizon=3, channels=3, size=16, action_size=2)
 
 
-def on_second_task(data, size, device=CPU, **speed):
-    """Return a loop of cpl-full whose every other step has replay."""
+def on_second_task(data, size, device=CPU, method="cpl-full", **speed):
+    """Return a loop in which every other step has replay, if the method has any."""
     settings = tiny_recipe({"replay.every": 2}, size).settings
     stream = open_for(settings, data)
     torch.manual_seed(0)
-    strategy = scrambled("cpl-full", stream.shape, settings, tasks=1)
+    strategy = scrambled(method, stream.shape, settings, tasks=1)
     strategy.end_task(stream.training[0])
     strategy.begin_task(stream.training[1])
     speed = SpeedSettings(**{"bf16": False, "cuda_graphs": False} | speed)
@@ -95,7 +95,7 @@ def test_only_a_pure_method_is_sped_up_unasked(monkeypatch, device, pure, asked,
     assert (
         tuple(speed_for(SpeedSettings(**asked), torch.device(device), pure).model_dump().values()) == allowed
     )
-    assert all(method.pure for name, method in METHODS.items() if name != "persistence")
+    assert all(method.pure for name, method in METHODS.items() if name not in ("persistence", "svg"))
 
 
 def test_fetching_ahead_changes_no_draw(tiny_data):
@@ -173,6 +173,16 @@ def test_replaying_graphs_trains_as_eager_steps_do(tiny_data, graphs, size):
     assert len(graphs) == 3  # real clips, generated ones, and real ones again
     assert not same_state(eager.strategy.state_dict(), before)
     torch.testing.assert_close(graphed.strategy.state_dict(), eager.strategy.state_dict(), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("method", ["predrnn-lwf", "phydnet+ewc", "predrnn+rehearsal"])
+def test_the_baselines_are_as_pure_as_they_claim(tiny_data, graphs, method):
+    eager, graphed = (
+        on_second_task(tiny_data, "paper", CPU, method, cuda_graphs=one) for one in (False, True)
+    )
+    for step in range(3):
+        assert graphed.step(step) == [pytest.approx(losses, rel=1e-4) for losses in eager.step(step)]
+    assert len(graphs) == 1
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")

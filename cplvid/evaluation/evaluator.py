@@ -18,6 +18,7 @@ from cplvid.evaluation.adaptation import adapted
 from cplvid.evaluation.batched_adaptation import Students, clips_at_once
 from cplvid.evaluation.inference import infer_task, random_task
 from cplvid.evaluation.metrics import METRICS
+from cplvid.evaluation.perceptual import lpips_metric
 from cplvid.noise import Noise
 from cplvid.records.scores import Cell
 from cplvid.strategies.base import Strategy
@@ -47,6 +48,11 @@ class Evaluator:
     def samples(self) -> int:
         return self.settings.evaluation.samples if self.strategy.model.stochastic else 1
 
+    @property
+    def metrics(self) -> dict[str, Callable[[Tensor, Tensor], Tensor]]:
+        trunk, weights = self.settings.evaluation.lpips, self.settings.evaluation.lpips_weights
+        return {**METRICS, **({"lpips": lpips_metric(trunk, weights, self.device)} if trunk else {})}
+
     def score_row(self, tasks: list[ScoredTask], advance: Callable[[int], None]) -> dict[str, Cell]:
         return {task.name: self.score(task, advance) for task in tasks}
 
@@ -60,18 +66,16 @@ class Evaluator:
         batches = [batch for share in shares for batch in share]
         labels = [label for _, of_batch in batches for label in of_batch]
         joined = np.concatenate([values for values, _ in batches], axis=2)
-        scores = dict(zip(METRICS, joined, strict=True))  # (samples, clips, steps)
+        scores = dict(zip(self.metrics, joined, strict=True))  # (samples, clips, steps)
 
         per_clip = pd.DataFrame(
             {"source": window.stretch.source, "first_frame": window.first_frame} for window in task.windows
         ).assign(**{name: values.mean((0, 2)) for name, values in scores.items()})
-        per_clip = per_clip.assign(
-            **{f"{name}_best": values.mean(2).max(0) for name, values in scores.items()}
-        )
+        per_clip = per_clip.assign(**{f"{name}_best": scores[name].mean(2).max(0) for name in METRICS})
         per_clip["label"] = [self.seen[label] for label in labels] if self.strategy.model.uses_task else ""
         per_step = pd.DataFrame({"step": range(1, task.shape.horizon + 1)})
         per_step = per_step.assign(**{name: values.mean((0, 1)) for name, values in scores.items()})
-        summary = {name: float(per_clip[name].mean()) for name in ("psnr", "ssim", "psnr_best", "ssim_best")}
+        summary = {name: float(per_clip[name].mean()) for name in (*scores, "psnr_best", "ssim_best")}
         if self.strategy.model.uses_task and task.name in self.seen:
             summary["task_accuracy"] = float((per_clip["label"] == task.name).mean())
         return Cell({"clips": len(per_clip), **summary}, per_clip, per_step)
@@ -85,7 +89,9 @@ class Evaluator:
         for clips in task.batches(self.batch_size, self.seed, self.settings.evaluation.shuffle_actions, only):
             forecasts, label = self.forecast(clips, task.name)
             forecasts, truth = forecasts.to(scorer), to_uint8(clips.split(task.shape.context)[1].to(scorer))
-            scores = [[metric(sample, truth).cpu() for sample in forecasts] for metric in METRICS.values()]
+            scores = [
+                [metric(sample, truth).cpu() for sample in forecasts] for metric in self.metrics.values()
+            ]
             batches.append((np.array(scores), label.tolist()))
             advance(len(clips))
         return batches

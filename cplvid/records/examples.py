@@ -17,6 +17,9 @@ class Examples:
     truth: NDArray[np.uint8]  # (tasks, context + horizon, H, W, C)
     forecasts: NDArray[np.uint8]  # (tasks, horizon, H, W, C)
     replay: NDArray[np.uint8] | None = None  # (earlier tasks, clips, context + horizon, H, W, C)
+    wrong_label: NDArray[np.uint8] | None = (
+        None  # (horizon, H, W, C): the first clip, labelled as the last task
+    )
 
     def write(self, path: Path) -> None:
         arrays = {name: array for name, array in vars(self).items() if array is not None}
@@ -27,8 +30,7 @@ class Examples:
     def read(cls, path: Path) -> "Examples":
         try:
             with np.load(path, allow_pickle=False) as stored:
-                return cls(
-                    stored["tasks"].tolist(), stored["truth"], stored["forecasts"], stored.get("replay")
-                )
+                required = stored["tasks"].tolist(), stored["truth"], stored["forecasts"]
+                return cls(*required, stored.get("replay"), stored.get("wrong_label"))
         except (BadZipFile, EOFError, ValueError, FileNotFoundError) as error:
             raise UserError(f"{path} is missing or damaged. {REDO}") from error

@@ -1,5 +1,6 @@
 """An output folder of runs: which may be started in it, and which may be ranked together."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from cplvid.console import warn
@@ -36,9 +37,9 @@ def require_same_experiment(folder: RunFolder, record: RunRecord) -> None:
     raise UserError(f"{folder.path} holds another experiment: {shown}. {mend}")
 
 
-def comparable_runs(out: Path, reference: RunRecord) -> list[RunFolder]:
-    """Return the finished runs that share the reference's data and settings. Warn of the others."""
-    runs = []
+def comparable_runs(out: Path, reference: RunRecord, others: Iterable[RunRecord] = ()) -> list[RunFolder]:
+    """Return the finished runs that share the references' data and settings. Warn of the rest."""
+    runs, references = [], [reference, *others]
     for folder in RunFolder.all_in(out):
         try:
             record = folder.read()
@@ -47,8 +48,9 @@ def comparable_runs(out: Path, reference: RunRecord) -> list[RunFolder]:
             continue
         if folder != RunFolder.of(out, record.method, record.seed):
             warn(f"{folder.path} is not ranked: it is a copy of {record.method}/seed{record.seed}.")
-        elif differences := record.differences(reference):
+        elif differences := [one for other in references for one in record.differences(other)]:
             warn(f"{folder.path} is not ranked: {differences[0]}.")
         elif record.finished:
             runs.append(folder)
+            references.append(record)  # it may read sections that the others do not
     return runs

@@ -13,6 +13,8 @@ SCORES, CLIP_SCORES, STEP_SCORES = "scores.csv", "clip_scores.csv", "step_scores
 CELL = ("after_task", "task")
 NAMES = (*CELL, "source", "label")
 SUMMARY = ("clips", "psnr", "ssim", "psnr_best", "ssim_best", "task_accuracy")
+# A spreadsheet runs text that starts so as a formula, unless an apostrophe comes first.
+FORMULA = r"'*[=+\-@\t\r]"
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,14 @@ def read_table(path: Path, required: Collection[str] = ()) -> pd.DataFrame:
         raise UserError(f"{path} is missing or damaged. {REDO}") from error
     if not set(required) <= set(table):
         raise UserError(f"{path} has lost its columns, perhaps to a spreadsheet. {REDO}")
-    return table
+    return in_text(table, f"^'({FORMULA})", r"\1")
+
+
+def in_text(table: pd.DataFrame, pattern: str, replacement: str) -> pd.DataFrame:
+    texts: pd.DataFrame = table.select_dtypes("str")
+    return table.assign(
+        **{str(name): texts[name].str.replace(pattern, replacement, regex=True) for name in texts}
+    )
 
 
 def read_scores(folder: Path) -> pd.DataFrame:
@@ -46,7 +55,7 @@ def read_scores(folder: Path) -> pd.DataFrame:
 
 def write_table(table: pd.DataFrame, path: Path) -> None:
     with atomic(path) as partial:
-        table.to_csv(partial, index=False, lineterminator="\n")
+        in_text(table, f"^({FORMULA})", r"'\1").to_csv(partial, index=False, lineterminator="\n")
 
 
 def scored_rows(folder: Path) -> list[str]:
@@ -57,10 +66,11 @@ def scored_rows(folder: Path) -> list[str]:
 def append_row(folder: Path, after_task: str, cells: Mapping[str, Cell]) -> None:
     """Add a row of the matrix. `scores.csv` is written last, so it says which rows are whole."""
     whole = scored_rows(folder)
+    columns = list(dict.fromkeys([*SUMMARY, *(name for cell in cells.values() for name in cell.summary)]))
     tables = {
         CLIP_SCORES: [cell.per_clip for cell in cells.values()],
         STEP_SCORES: [cell.per_step for cell in cells.values()],
-        SCORES: [pd.DataFrame([cell.summary], columns=list(SUMMARY)) for cell in cells.values()],
+        SCORES: [pd.DataFrame([cell.summary], columns=columns) for cell in cells.values()],
     }
     for name, parts in tables.items():
         by_task = {(after_task, task): part for task, part in zip(cells, parts, strict=True) if len(part)}

@@ -14,25 +14,25 @@ from matplotlib.patches import Rectangle
 from cplvid.evaluation.matrices import final
 from cplvid.files import atomic
 from cplvid.methods import BASELINE
-from cplvid.reports.results import Results, mean_matrix
+from cplvid.reports.results import Results, mean_gain, mean_matrix
 
 DIGITS = {"psnr": 1, "ssim": 3}
-COLUMNS = 3
+COLUMNS = 4
 
 
 def heatmaps(results: Results, metric: str) -> Figure:
     """Cells show the score. They are coloured by the gain over persistence, as tasks differ in difficulty."""
     matrices = {method: mean_matrix(runs, metric) for method, runs in results.items()}
-    baseline = matrices[BASELINE].iloc[-1]
-    reach = max((r - baseline).abs().max().max() for r in matrices.values()) or 1.0
+    gains = {method: mean_gain(runs, results[BASELINE][0], metric) for method, runs in results.items()}
+    reach = max(gain.abs().max().max() for gain in gains.values()) or 1.0
     scale = Normalize(-reach, reach)
 
-    columns = 2 if len(matrices) == 4 else min(COLUMNS, len(matrices))
-    rows, side = math.ceil(len(matrices) / columns), 1.5 + 0.5 * max(4, len(baseline))
+    columns = min(COLUMNS, math.ceil(math.sqrt(len(matrices))))
+    rows, side = math.ceil(len(matrices) / columns), 1.5 + 0.5 * max(4, len(matrices[BASELINE]))
     figure = Figure(figsize=(columns * side + 1, rows * (side + 0.4) + 0.2), dpi=110, layout="constrained")
     for place, (method, r) in enumerate(matrices.items(), start=1):
         axes = figure.add_subplot(rows, columns, place)
-        image = draw_matrix(axes, r, r - baseline, scale, DIGITS[metric])
+        image = draw_matrix(axes, r, gains[method], scale, DIGITS[metric])
         axes.set_title(f"{method}: ends at {final(r):.{DIGITS[metric] + 1}f}", parse_math=False)
     figure.colorbar(image, ax=figure.axes, shrink=0.7, label=f"{metric.upper()} above persistence")
     run = results[BASELINE][0]

@@ -1,17 +1,21 @@
 """The leaderboard: a row per method, with means over its seeds."""
 
+import math
+
 import pandas as pd
 from rich import box
-from rich.table import Table
+from rich.table import Column, Table
 
 from cplvid.evaluation.matrices import backward_transfer, final, forgetting, forward_transfer
 from cplvid.evaluation.metrics import METRICS
 from cplvid.methods import BASELINE
-from cplvid.reports.results import Result, Results
+from cplvid.reports.results import Result, Results, baseline
+from cplvid.reports.statistics import comparisons, half_interval, tied_with
 
 # Column -> heading and format on the screen.
 SHOWN = {
     "psnr": ("PSNR", ".2f"),
+    "psnr_ci95": ("95% ±", ".2f"),
     "ssim": ("SSIM", ".4f"),
     "forgetting_psnr": ("forgot dB", "z.2f"),
     "task_accuracy": ("task found", ".0%"),
@@ -23,7 +27,9 @@ SHOWN = {
 def leaderboard(results: Results) -> pd.DataFrame:
     """Rank the methods by final PSNR."""
     rows = [method_row(runs, results[BASELINE][0]) for runs in results.values()]
-    return pd.DataFrame(rows).sort_values("psnr", ascending=False, kind="stable", ignore_index=True)
+    board = pd.DataFrame(rows).sort_values("psnr", ascending=False, kind="stable", ignore_index=True)
+    compared = comparisons({method: results[method] for method in board["method"]})
+    return board.assign(tied_with=[", ".join(tied_with(method, compared)) for method in board["method"]])
 
 
 def method_row(runs: list[Result], persistence: Result) -> dict[str, object]:
@@ -35,6 +41,7 @@ def method_row(runs: list[Result], persistence: Result) -> dict[str, object]:
         "seeds": len(runs),
         **{str(name): mean for name, mean in by_seed.mean().items()},
         **{f"{metric}_std": by_seed[metric].std() for metric in METRICS},
+        **{f"{metric}_ci95": half_interval(by_seed[metric]) for metric in METRICS},
         "partial": bool((runs[0].scores["clips"] == 0).any()),
         "data": record.data.name,
         "split": record.settings.split,
@@ -45,20 +52,25 @@ def method_row(runs: list[Result], persistence: Result) -> dict[str, object]:
 
 def measures(run: Result, persistence: Result) -> dict[str, float]:
     row = {metric: final(run.matrix(metric)) for metric in METRICS}
+    if "lpips" in run.scores:
+        row["lpips"] = final(run.matrix("lpips"))
     for metric in METRICS:
         r = run.matrix(metric)
         row[f"forgetting_{metric}"] = forgetting(r)
         row[f"backward_transfer_{metric}"] = backward_transfer(r)
-        row[f"forward_transfer_{metric}"] = forward_transfer(r, persistence.matrix(metric).iloc[-1])
+        row[f"forward_transfer_{metric}"] = forward_transfer(r, baseline(persistence, run, metric))
     if (samples := run.record.settings.evaluation.samples) > 1:
         row |= {f"{metric}_best_of_{samples}": final(run.matrix(f"{metric}_best")) for metric in METRICS}
     row["task_accuracy"] = final(run.matrix("task_accuracy"))
     sizes = run.record.model_dump(include={"score_seconds", "parameters", "state_bytes"})
+    # A run of format 1 has not recorded these.
+    newer = {"train_flops": run.record.train_flops, "kept_bytes": run.record.kept_bytes}
+    sizes |= {name: math.nan if value is None else value for name, value in newer.items()}
     return row | run.record.costs.model_dump() | sizes
 
 
 def ranking(board: pd.DataFrame) -> Table:
-    table = Table("method", box=box.SIMPLE_HEAD)
+    table = Table(Column("method", no_wrap=True), box=box.SIMPLE_HEAD)
     for heading, _ in SHOWN.values():
         table.add_column(heading, justify="right")
     for row in board.to_dict("records"):

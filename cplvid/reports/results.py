@@ -22,23 +22,48 @@ class Result:
     scores: pd.DataFrame
 
     def matrix(self, metric: str) -> pd.DataFrame:
-        return score_matrix(self.scores, self.record.data.tasks, metric)
+        r = score_matrix(self.scores, self.record.data.tasks, metric)
+        if self.record.settings.shuffle_tasks:  # seeds then share only the places in their orders
+            places = [f"task {place + 1}" for place in range(len(r))]
+            return r.set_axis(places, axis=0).set_axis(places, axis=1)
+        return r
 
 
 Results = dict[str, list[Result]]  # by method, each in order of seed
 
 
 def read_results(folders: Iterable[RunFolder]) -> Results:
+    return by_method(map(read_result, folders))
+
+
+def read_result(folder: RunFolder) -> Result:
+    record, scores = folder.read(), read_scores(folder.path)
+    tasks, cells = record.data.tasks, list(zip(scores["after_task"], scores["task"], strict=True))
+    whole = cells in (list(product(tasks, tasks)), list(product(tasks[-1:], tasks)))
+    if not whole or (scores["psnr"].isna() & (scores["clips"] != 0)).any():
+        raise UserError(f"{folder.path / SCORES} does not hold the run's whole matrix. {REDO}")
+    return Result(folder, record, scores)
+
+
+def by_method(runs: Iterable[Result]) -> Results:
     results: Results = defaultdict(list)
-    for folder in folders:
-        record, scores = folder.read(), read_scores(folder.path)
-        tasks, cells = record.data.tasks, list(zip(scores["after_task"], scores["task"], strict=True))
-        whole = cells in (list(product(tasks, tasks)), list(product(tasks[-1:], tasks)))
-        if not whole or (scores["psnr"].isna() & (scores["clips"] != 0)).any():
-            raise UserError(f"{folder.path / SCORES} does not hold the run's whole matrix. {REDO}")
-        results[record.method].append(Result(folder, record, scores))
+    for run in runs:
+        results[run.record.method].append(run)
     return {method: sorted(runs, key=lambda run: run.record.seed) for method, runs in results.items()}
 
 
+def baseline(persistence: Result, run: Result, metric: str) -> pd.Series:
+    """Return the score of `persistence` on each task, in the run's order."""
+    return persistence.scores.groupby("task")[metric].last()[run.record.data.tasks]
+
+
 def mean_matrix(runs: list[Result], metric: str) -> pd.DataFrame:
-    return pd.concat([run.matrix(metric) for run in runs]).groupby(level=0, sort=False).mean()
+    return mean_of([run.matrix(metric) for run in runs])
+
+
+def mean_gain(runs: list[Result], persistence: Result, metric: str) -> pd.DataFrame:
+    return mean_of([run.matrix(metric) - baseline(persistence, run, metric).to_numpy() for run in runs])
+
+
+def mean_of(matrices: list[pd.DataFrame]) -> pd.DataFrame:
+    return pd.concat(matrices).groupby(level=0, sort=False).mean()

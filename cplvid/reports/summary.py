@@ -7,34 +7,29 @@ import pandas as pd
 
 from cplvid.console import warn
 from cplvid.errors import UserError
-from cplvid.evaluation.metrics import METRICS
 from cplvid.records.examples import Examples
 from cplvid.records.run import RunFolder
-from cplvid.records.scores import write_table
+from cplvid.reports.boards import Board
 from cplvid.reports.gifs import write_forecasts, write_replay
-from cplvid.reports.heatmaps import heatmaps, save_figure
-from cplvid.reports.leaderboard import leaderboard
+from cplvid.reports.page import write_page
 from cplvid.reports.results import Result, read_results
 
 
 def write_summary(folders: Iterable[RunFolder], out: Path) -> pd.DataFrame:
-    """Write the leaderboard, the heatmaps and the GIFs of comparable runs. Return the leaderboard."""
-    results = read_results(folders)
-    board = leaderboard(results)
-    write_table(board, out / "leaderboard.csv")
-    ranked = {method: results[method] for method in board["method"]}
-    for metric in METRICS:
-        save_figure(heatmaps(ranked, metric), out / f"heatmaps_{metric}.png")
+    """Write the tables, figures, GIFs and page of comparable runs. Return the leaderboard."""
+    board, examples = Board.write(read_results(folders), out), {}
     try:
-        write_gifs({method: runs[0] for method, runs in ranked.items()}, out)
+        examples = write_gifs(board.shown_runs(), out)
     except UserError as problem:
         warn(f"No GIF is written. {problem}")
-    return board
+    write_page([(board, examples)], out / "index.html")
+    return board.table
 
 
-def write_gifs(runs: dict[str, Result], out: Path) -> None:
+def write_gifs(runs: dict[str, Result], out: Path) -> dict[str, Examples]:
     examples = {method: Examples.read(run.folder.examples) for method, run in runs.items()}
     write_forecasts(examples, out / "forecasts.gif")
     for method, run in runs.items():
         if (replay := examples[method].replay) is not None:
             write_replay(replay, run.record.data.tasks, run.folder.path / "replay.gif")
+    return examples

@@ -18,10 +18,13 @@ from cplvid.methods import BASELINE, find_method
 from cplvid.records.examples import Examples
 from cplvid.records.run import DataRecord, RunFolder, RunRecord
 from cplvid.records.scores import write_table
+from cplvid.strategies.base import Strategy
 from cplvid.training.checkpoint import Checkpoint
+from cplvid.training.contract import Contract
 from cplvid.training.device import describe, explaining_lack_of_memory
+from cplvid.training.flops import training_flops
 from cplvid.training.forecasting import ForecastingLearner
-from cplvid.training.inputs import check_scorable, check_trainable, open_for
+from cplvid.training.inputs import check_scorable, check_trainable, open_for_seeds
 from cplvid.training.runner import Runner
 from cplvid.training.sharing import SharedOutput
 
@@ -45,27 +48,31 @@ def run_recipe(
         dict.fromkeys([BASELINE, *recipe.methods]), key=lambda name: bool(find_method(name).trains_as)
     )
     data = data or ranks.on_leader(lambda: default_folder(recipe.data))
-    stream = open_for(settings, data)
+    streams = open_for_seeds(settings, data, recipe.seeds)
+    stream = streams[recipe.seeds[0]]
     if len(set(ranks.on_each(lambda: stream.manifest.fingerprint))) > 1:
         raise UserError(
             f"{data} holds different data on different machines. Copy one machine's to the others."
         )
     check_trainable(stream, methods, settings, data)
     check_scorable(stream, settings, data)
-    about_data = DataRecord(
-        name=stream.manifest.name,
-        folder=str(data.resolve()),
-        fingerprint=stream.manifest.fingerprint,
-        tasks=stream.task_names,
-        shape=stream.shape,
-    )
+    for method in methods:
+        if ":" in method:
+            Contract(method, settings, stream, device).check()
     records = [
         RunRecord(
             recipe=recipe.name,
             method=method,
             seed=seed,
             settings=settings,
-            data=about_data,
+            sections=list(find_method(method).sections),
+            data=DataRecord(
+                name=stream.manifest.name,
+                folder=str(data.resolve()),
+                fingerprint=stream.manifest.fingerprint,
+                tasks=streams[seed].task_names,
+                shape=stream.shape,
+            ),
             hardware=describe(device),
         )
         for seed in recipe.seeds
@@ -78,13 +85,13 @@ def run_recipe(
             output.claim(overwrite)
             say(f"{recipe.name} at the {settings.budget} budget, on {describe(device)}")
             for record in baselines:
-                run_one(record, stream, out, device)
+                run_one(record, streams[record.seed], out, device)
         for record in records:
             if record.method != BASELINE:
-                run_one(record, stream, out, device)
+                run_one(record, streams[record.seed], out, device)
         with output.turn_at_baselines():
             for record in output.undone(baselines):  # by another command's --overwrite
-                run_one(record, stream, out, device)
+                run_one(record, streams[record.seed], out, device)
             return output.summary(summarise)
 
 
@@ -95,9 +102,10 @@ def run_one(record: RunRecord, stream: Stream, out: Path, device: torch.device) 
         return
     learner = ForecastingLearner(method, stream, record.settings, record.seed, device)
     with Meter(title) as meter:
-        Runner(learner, folder, meter).run()
-    examples = learner.examples()
-    ranks.on_leader(lambda: finish(folder, learner, examples))
+        (runner := Runner(learner, folder, meter)).run()
+    examples, totals = learner.examples(), sizes(learner.state)
+    totals["train_flops"] = training_flops(learner, runner.position.costs)
+    ranks.on_leader(lambda: finish(folder, stream, examples, totals))
 
 
 def start(record: RunRecord, out: Path, title: str) -> bool:
@@ -116,15 +124,19 @@ def start(record: RunRecord, out: Path, title: str) -> bool:
     return True
 
 
-def finish(folder: RunFolder, learner: ForecastingLearner, examples: Examples) -> None:
+def sizes(strategy: Strategy) -> dict[str, float]:
+    whole, model = (
+        sum(one.nbytes for one in part.state_dict().values()) for part in (strategy, strategy.model)
+    )
+    parameters = sum(parameter.numel() for parameter in strategy.model.parameters())
+    return {"parameters": parameters, "state_bytes": whole, "kept_bytes": whole - model}
+
+
+def finish(folder: RunFolder, stream: Stream, examples: Examples, totals: dict[str, float]) -> None:
     examples.write(folder.examples)
-    sources = [(task.name, stretch.source) for task in learner.stream.training for stretch in task.stretches]
+    sources = [(task.name, stretch.source) for task in stream.training for stretch in task.stretches]
     write_table(pd.DataFrame(sources, columns=["task", "source"]).drop_duplicates(), folder.training_sources)
-    record = folder.read()
-    record.parameters = sum(parameter.numel() for parameter in learner.state.model.parameters())
-    record.state_bytes = sum(tensor.nbytes for tensor in learner.state.state_dict().values())
-    record.finished = True
-    folder.write(record)
+    folder.write(folder.read().model_copy(update={**totals, "finished": True}))
 
 
 def reuse_training(donor: RunFolder, folder: RunFolder, record: RunRecord) -> None:

@@ -1,12 +1,15 @@
 """Forecasting as the runner sees it: one method, one stream, one seed."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from cplvid.config.settings import Settings
-from cplvid.data.clips import to_uint8
-from cplvid.data.streams import Stream
+from cplvid.data.clips import Clips, to_uint8
+from cplvid.data.streams import ScoredTask, Stream
 from cplvid.evaluation.evaluator import Evaluator
 from cplvid.methods import Method
 from cplvid.noise import stable_seed
@@ -58,7 +61,8 @@ class ForecastingLearner:
 
     def evaluator(self, seen: int) -> Evaluator:
         adapts, pure = self.method.adapts, self.method.pure
-        return Evaluator(self.state, self.tasks[:seen], self.settings, self.seed, self.device, adapts, pure)
+        settings = self.method.at_test_time(self.settings)
+        return Evaluator(self.state, self.tasks[:seen], settings, self.seed, self.device, adapts, pure)
 
     def score(self, seen: int, advance: Callable[[int], None]) -> Mapping[str, Cell]:
         return self.evaluator(seen).score_row(self.stream.scored, advance)
@@ -68,7 +72,7 @@ class ForecastingLearner:
         tasks = [task for task in self.stream.scored if task.windows]
         truth, forecasts = [], []
         for task in tasks:
-            clip = task.read([task.windows[len(task.windows) // 2]], self.seed)
+            clip = self.middle_clip(task)
             truth.append(to_uint8(clip.frames[0]))
             forecasts.append(self.evaluator(len(self.tasks)).forecast(clip, task.name)[0][0, 0])
         self.seed_for("examples")
@@ -78,4 +82,16 @@ class ForecastingLearner:
             torch.stack(truth).movedim(-3, -1).numpy(),
             torch.stack(forecasts).movedim(-3, -1).numpy(),
             None if replay is None else to_uint8(replay).movedim(-3, -1).cpu().numpy(),
+            self.under_wrong_label(tasks[0]),
         )
+
+    def under_wrong_label(self, task: ScoredTask) -> NDArray[np.uint8] | None:
+        """Forecast the task's middle clip as if it were of the last task."""
+        if not self.state.model.uses_task or task.name == self.tasks[-1] or self.method.trains_as:
+            return None
+        told = replace(self.method, task_label="given").at_test_time(self.settings)
+        evaluator = Evaluator(self.state, self.tasks, told, self.seed, self.device)
+        return evaluator.forecast(self.middle_clip(task), self.tasks[-1])[0][0, 0].movedim(-3, -1).numpy()
+
+    def middle_clip(self, task: ScoredTask) -> Clips:
+        return task.read([task.windows[len(task.windows) // 2]], self.seed)

@@ -2,24 +2,40 @@
 
 from pathlib import Path
 
+import torch
+
 from cplvid.config.settings import Settings
 from cplvid.console import warn
+from cplvid.data.manifest import read_manifest
 from cplvid.data.streams import Stream, open_stream
 from cplvid.errors import UserError
+from cplvid.evaluation.perceptual import SMALLEST_FRAME, lpips_metric
 from cplvid.methods import find_method
+from cplvid.noise import stable_seed
 
 
-def open_for(settings: Settings, data: Path) -> Stream:
+def open_for(settings: Settings, data: Path, seed: int | None = None) -> Stream:
+    """With `shuffle_tasks`, `seed` draws the order."""
+    tasks = settings.tasks
+    if settings.shuffle_tasks and seed is not None:
+        names = tasks or [task.name for task in read_manifest(data).tasks]
+        tasks = sorted(names, key=lambda name: stable_seed("order", seed, name))
     return open_stream(
         data,
         context=settings.context,
         horizon=settings.horizon,
         actions=settings.actions,
-        tasks=settings.tasks,
+        tasks=tasks,
         split=settings.split,
         frame_size=settings.frame_size,
         max_clips=settings.evaluation.max_clips,
     )
+
+
+def open_for_seeds(settings: Settings, data: Path, seeds: list[int]) -> dict[int, Stream]:
+    if settings.shuffle_tasks:
+        return {seed: open_for(settings, data, seed) for seed in seeds}
+    return dict.fromkeys(seeds, open_for(settings, data))
 
 
 def check_trainable(stream: Stream, methods: list[str], settings: Settings, data: Path) -> None:
@@ -45,3 +61,7 @@ def check_scorable(stream: Stream, settings: Settings, data: Path) -> None:
     alone = [task.name for task in stream.scored if len(task.windows) == 1]
     if alone and settings.evaluation.shuffle_actions:
         warn(f"The actions of {', '.join(alone)} are not shuffled: that takes two clips, and each has one.")
+    if trunk := settings.evaluation.lpips:
+        if stream.shape.size < SMALLEST_FRAME[trunk]:
+            raise UserError(f"LPIPS with {trunk} needs frames of {SMALLEST_FRAME[trunk]} pixels or more.")
+        lpips_metric(trunk, settings.evaluation.lpips_weights, torch.device("cpu"))

@@ -76,7 +76,13 @@ def rescore(
             meter.show("score", f"after {tasks[seen - 1]}", row * per_row, len(rows) * per_row)
             ranks.on_leader(partial(Checkpoint.read, run.checkpoint_after(seen))).restore_strategy(strategy)
             evaluator = Evaluator(
-                strategy, tasks[:seen], settings, record.seed, device, method.adapts, method.pure
+                strategy,
+                tasks[:seen],
+                method.at_test_time(settings),
+                record.seed,
+                device,
+                method.adapts,
+                method.pure,
             )
             matrix[tasks[seen - 1]] = evaluator.score_row(stream.scored, meter.advance)
     ranks.on_leader(lambda: write_matrix(matrix, origin, out))

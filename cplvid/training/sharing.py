@@ -50,7 +50,7 @@ class SharedOutput:
 
     def summary(self, summarise: Callable[[list[RunFolder]], None]) -> list[RunFolder]:
         with self.turn_at_folder():
-            runs = ranks.on_leader(lambda: comparable_runs(self.out, self.records[0]))
+            runs = ranks.on_leader(lambda: comparable_runs(self.out, self.records[0], self.records))
             ranks.on_leader(lambda: summarise(runs))
         return runs
 

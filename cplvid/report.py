@@ -1,0 +1,30 @@
+"""`cplvid report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from cplvid.command import launch_alone
+from cplvid.console import say, stdout
+
+
+def report(
+    folders: Annotated[list[Path], Argument(help="Folders that hold finished runs, at any depth.")],
+    out: Annotated[Path, Option(help="Where the report goes. It keeps the runs that it already has.")],
+    real_footage: Annotated[
+        bool, Option("--real-footage", help="Show forecasts of any data, not only of the built-in stream.")
+    ] = False,
+) -> None:
+    """Merge runs from any machines into tables, figures and one page. No model is loaded."""
+    from cplvid.reports.leaderboard import ranking
+    from cplvid.reports.merging import write_report
+
+    for board in write_report(folders, out, real_footage):
+        say(str(board.folder))
+        stdout.print(ranking(board.table))
+    say(f"The page is {out / 'index.html'}")
+
+
+if __name__ == "__main__":
+    launch_alone(report)

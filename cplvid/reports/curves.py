@@ -1,0 +1,71 @@
+"""Forgetting curves, and quality against cost."""
+
+import math
+
+import pandas as pd
+from matplotlib import colormaps
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from cplvid.methods import BASELINE
+from cplvid.reports.results import Results, mean_matrix
+
+MARKERS = "osD^vP"
+COSTS = {"train_flops": ("training TFLOP", 1e12), "kept_bytes": ("MB kept beside the forecaster", 1e6)}
+REFERENCES = {BASELINE: ("0.45", ":"), "joint": ("black", "--")}
+
+
+def styles(methods: list[str]) -> dict[str, dict]:
+    """Give each method a colour and a marker, the same in every figure."""
+    colours = [colormaps["tab10"](number) for number in range(10) if number != 7]  # grey is the baseline's
+    chosen: dict[str, dict] = {
+        method: {"color": colours[place % len(colours)], "marker": MARKERS[place % len(MARKERS)]}
+        for place, method in enumerate(sorted(set(methods) - set(REFERENCES)))
+    }
+    chosen |= {method: {"color": colour, "linestyle": line} for method, (colour, line) in REFERENCES.items()}
+    return {method: chosen[method] for method in methods}
+
+
+def add_legend(figure: Figure, style: dict[str, dict]) -> None:
+    handles = [Line2D([], [], **one) for one in style.values()]
+    figure.legend(handles, list(style), loc="outside right center", frameon=False)
+
+
+def forgetting_curves(results: Results) -> Figure:
+    """A panel per task: its PSNR after each period. A method with only a final row is one point."""
+    matrices = {method: mean_matrix(runs, "psnr") for method, runs in results.items()}
+    tasks, style = list(matrices[BASELINE].columns), styles(list(matrices))
+    columns = 2 if len(tasks) == 4 else min(3, len(tasks))
+    rows = math.ceil(len(tasks) / columns)
+    figure = Figure(
+        figsize=(3.4 * columns + 2.4, max(3.0 * rows, 0.25 * len(style))), dpi=110, layout="constrained"
+    )
+    for place, task in enumerate(tasks):
+        axes = figure.add_subplot(rows, columns, place + 1)
+        axes.axvspan(place - 0.3, place + 0.3, color="0.92")
+        for method, r in matrices.items():
+            if method in REFERENCES:
+                axes.axhline(r[task].iloc[-1], linewidth=1.4, **style[method])
+            else:
+                axes.plot(r[task].to_numpy(), linewidth=1.2, markersize=4, **style[method])
+        axes.set_title(f"on {task}", parse_math=False)
+        axes.set_xticks(range(len(tasks)), tasks, rotation=35, ha="right", parse_math=False)
+        axes.set(xlim=(-0.4, len(tasks) - 0.6), ylabel="PSNR, dB" if place % columns == 0 else "")
+    figure.supxlabel("after learning (shaded: the task's own period)", size="medium")
+    add_legend(figure, style)
+    return figure
+
+
+def quality_against_cost(board: pd.DataFrame) -> Figure:
+    style = styles(list(board["method"]))
+    figure = Figure(figsize=(11, max(3.8, 0.25 * len(style))), dpi=110, layout="constrained")
+    for place, (cost, (label, unit)) in enumerate(COSTS.items(), start=1):
+        axes = figure.add_subplot(1, len(COSTS), place)
+        for row in board.to_dict("records"):
+            look: dict = {"marker": "*"} | style[row["method"]]
+            if row["method"] in REFERENCES:
+                axes.axhline(row["psnr"], linewidth=1, **style[row["method"]])
+            axes.errorbar(row[cost] / unit, row["psnr"], row["psnr_ci95"], capsize=2, **look)
+        axes.set(xlabel=label, ylabel="final PSNR, dB, with its 95% interval" if place == 1 else "")
+    add_legend(figure, style)
+    return figure

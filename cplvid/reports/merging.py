@@ -1,0 +1,114 @@
+"""Merging runs from anywhere into one report, which keeps the scores from which it can be rebuilt."""
+
+import re
+import shutil
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain, count
+from pathlib import Path
+
+from cplvid.console import warn
+from cplvid.errors import UserError
+from cplvid.files import atomic
+from cplvid.methods import BASELINE
+from cplvid.records.examples import Examples
+from cplvid.records.run import RUN_FILE, RunFolder
+from cplvid.records.scores import SCORES
+from cplvid.reports.boards import Board
+from cplvid.reports.page import write_page
+from cplvid.reports.results import Result, by_method, read_result
+
+KEPT = "scores"  # OUT/<board>/scores/<method>/seed<N>
+FREE_FOOTAGE = ("pushers",)  # other data has terms, or shows people
+
+
+@dataclass
+class Group:
+    """Runs that share data, protocol and budget."""
+
+    folder: Path
+    runs: dict[tuple[str, int], Result] = field(default_factory=dict)
+
+    def admits(self, run: Result) -> bool:
+        return not any(member.record.differences(run.record) for member in self.runs.values())
+
+    def add(self, run: Result) -> None:
+        """Of two runs of one method and seed the first counts, so that nobody can pick the better."""
+        first = self.runs.setdefault(key := (run.record.method, run.record.seed), run)
+        if not first.scores.equals(run.scores):
+            warn(f"{run.folder.path} is not ranked: {first.folder.path} is that run, with other scores.")
+        elif run.folder.examples.exists():
+            self.runs[key] = run
+
+
+def write_report(sources: Sequence[Path], out: Path, real_footage: bool = False) -> list[Board]:
+    """Add the finished runs under `sources` to those that `out` has kept, and write all of their boards."""
+    groups = grouped(sources, out)
+    for group in groups:
+        if not any(method == BASELINE for method, _ in group.runs):
+            lonely = next(iter(group.runs.values())).folder.path
+            raise UserError(
+                f"{lonely} has no {BASELINE} run to be ranked with. Name its whole output folder."
+            )
+    shown = []
+    for group in groups:
+        board = Board.write(by_method(group.runs.values()), group.folder)
+        free = board.reference.record.data.name in FREE_FOOTAGE
+        with_footage = {
+            method: run for method, run in board.shown_runs().items() if run.folder.examples.exists()
+        }
+        examples = {method: Examples.read(run.folder.examples) for method, run in with_footage.items()}
+        for run in group.runs.values():
+            is_shown = free and with_footage.get(run.record.method) is run
+            keep(run, group.folder / KEPT, examples[run.record.method] if is_shown else None)
+        shown.append((board, examples if free or real_footage else {}))
+    write_page(shown, out / "index.html")
+    return [board for board, _ in shown]
+
+
+def grouped(sources: Sequence[Path], out: Path) -> list[Group]:
+    groups: list[Group] = []
+    kept = {path.resolve(): path.parents[3] for path in sorted(out.glob(f"*/{KEPT}/*/seed*/{RUN_FILE}"))}
+    for path in dict.fromkeys([*kept, *run_files(sources)]):
+        if not (folder := RunFolder(path.parent)).read().finished:
+            warn(f"{folder.path} is not ranked: it is not finished.")
+            continue
+        run = read_result(folder)
+        if not (group := next((group for group in groups if group.admits(run)), None)):
+            taken = {group.folder for group in groups}
+            home = kept.get(path)
+            groups.append(group := Group(home if home and home not in taken else new_home(run, out, taken)))
+        group.add(run)
+    if not groups:
+        raise UserError(f"There is no finished run under {', '.join(map(str, sources))}.")
+    return groups
+
+
+def run_files(sources: Iterable[Path]) -> Iterable[Path]:
+    for source in sources:
+        if not source.is_dir():
+            raise UserError(f"There is no folder {source}. Name the output folders of `cplvid run`.")
+        for path in sorted(source.rglob(RUN_FILE)):
+            if not any(
+                part.startswith(".") for part in path.relative_to(source).parts
+            ):  # as a discarded run is
+                yield path.resolve()
+
+
+def new_home(run: Result, out: Path, taken: set[Path]) -> Path:
+    name = re.sub(r"[^\w-]", "_", f"{run.record.data.name}-{run.record.recipe}-{run.record.settings.budget}")
+    name = "-".join(dict.fromkeys(name.split("-")))
+    homes = (out / one for one in chain([name], (f"{name}-{number}" for number in count(2))))
+    return next(home for home in homes if home not in taken and not home.exists())
+
+
+def keep(run: Result, folder: Path, examples: Examples | None) -> None:
+    """Copy the run's record, less the path on its machine, and its scores."""
+    record, copy = run.record, RunFolder.of(folder, run.record.method, run.record.seed)
+    if copy.path.resolve() == run.folder.path.resolve():
+        return
+    with atomic(copy.path / SCORES) as partial:
+        shutil.copyfile(run.folder.path / SCORES, partial)
+    if examples:
+        replace(examples, replay=None).write(copy.examples)
+    copy.write(record.model_copy(update={"data": record.data.model_copy(update={"folder": ""})}))
