@@ -45,10 +45,12 @@ __all__ = [
     "to_uint8",
 ]
 
+Named = str | type | tuple[str | type, str | type]  # a pair is a model and a strategy
+
 
 def run(
     recipe: str | Path,
-    methods: Sequence[str | type] | None = None,
+    methods: Sequence[Named] | str | type | None = None,
     *,
     data: str | Path | None = None,
     out: str | Path | None = None,
@@ -57,6 +59,7 @@ def run(
     overwrite: bool = False,
 ) -> pd.DataFrame:
     """Do as `cplvid run` does, and return the leaderboard. `overrides` has the keys that `--set` takes."""
+    methods = [methods] if isinstance(methods, str | type) else methods
     chosen = {} if methods is None else {"methods": [name_of(method) for method in methods]}
     resolved, boards = load_recipe(recipe, {**(overrides or {}), **chosen}), []
     folder = Path(out) if out else resolved.default_out
@@ -80,7 +83,7 @@ def stream(
 
 
 def check(
-    method: str | type,
+    method: Named,
     recipe: str | Path = "quickstart",
     *,
     data: str | Path | None = None,
@@ -94,7 +97,9 @@ def check(
     Contract(name, resolved.settings, tasks, set_up_device(device)).check()
 
 
-def name_of(method: str | type) -> str:
+def name_of(method: Named) -> str:
+    if isinstance(method, tuple):
+        return "+".join(map(name_of, method))
     return method if isinstance(method, str) else f"{method.__module__}:{method.__name__}"
 
 

@@ -87,6 +87,32 @@ class Forgetful(api.Strategy):
         return {name: (1 + self.tasks_done) * loss for name, loss in super().forward(clips, progress).items()}
 
 
+class Hoarder(api.Strategy):
+    def end_task(self, task):
+        self.memory = [task]
+
+
+class Labelled(Fading):
+    def forward(self, frames, actions, task, *rest):
+        return super().forward(frames + 0.1 * task.view(-1, 1, 1, 1, 1), actions, task, *rest)
+
+
+class Noisy(Fading):
+    def forward(self, frames, actions, task, horizon, noise, *rest):
+        return super().forward(frames + noise.normal("z", 1, 1, 1, 1), actions, task, horizon, noise, *rest)
+
+
+class Bare(Fading):
+    def forward(self, *inputs):
+        return super().forward(*inputs).frames
+
+
+class Tied(Fading):
+    def __init__(self, shape, settings):
+        super().__init__(shape, settings)
+        self.again = self.gain
+
+
 class LateBuffer(api.Strategy):
     def end_task(self, task):
         self.register_buffer("late", torch.zeros(1))
@@ -102,6 +128,10 @@ class LateBuffer(api.Strategy):
         (Peeking, "follows future frames"),
         (Unsaved, "forecasts differently after loading"),
         (Forgetful, "learns differently after loading"),
+        (Hoarder, "`memory` holds data"),
+        (Labelled, "uses_task"),
+        (Noisy, "stochastic"),
+        (Bare, "return a `Rollout`"),
         (LateBuffer, "does not load"),
     ],
 )
@@ -120,6 +150,37 @@ def test_a_class_runs_from_python_and_its_options_are_part_of_its_run(tiny_data,
     }
     with pytest.raises(UserError, match=r"options was \{\} and is now \{'a': 1\}"):
         api.run("quickstart", [Fading], overrides=TINY | {"options.a": 1}, **arguments)
+
+
+def test_methods_with_other_options_share_a_board_and_show_them(tiny_data, tmp_path):
+    for method, options in (((Fading, "joint"), {"options.width": 8}), (Tied, {"ewc.weight": 3})):
+        board = api.run(
+            "quickstart", [method], data=tiny_data, out=tmp_path, overrides=TINY | options, device="cpu"
+        )
+    assert dict(zip(board["method"], board["own_settings"], strict=True)) == {
+        "persistence": "",
+        "test_joining:Fading+joint": "options.width=8",
+        "test_joining:Tied": "ewc.weight=3.0",
+    }
+
+
+class Doubling(api.Strategy):
+    def batches(self, real, step):
+        yield real.changed(lambda tensor: torch.cat([tensor, tensor]))
+
+
+def test_flops_follow_the_batches_that_a_strategy_makes_and_batchnorm_finishes(tiny_data, tmp_path):
+    overrides = TINY | {"svg.norm": "batch", "tasks": ["oak"]}
+    board = api.run(
+        "quickstart",
+        ["svg", ("svg", Doubling)],
+        data=tiny_data,
+        out=tmp_path,
+        overrides=overrides,
+        device="cpu",
+    )
+    flops = board.set_index("method")["train_flops"]
+    assert flops["svg+test_joining:Doubling"] == 2 * flops["svg"] > 0
 
 
 def test_a_loop_of_ones_own_gets_the_same_clips_and_scores(tiny_data, finished):

@@ -102,6 +102,30 @@ def test_a_setting_parts_only_the_runs_that_read_it(tiny_data, finished, tmp_pat
     run_tiny(tiny_data, out, {"methods": ["predrnn"], "seeds": [1]})
     assert read_table(out / "leaderboard.csv").set_index("method").loc["predrnn", "seeds"] == 1
     assert "predrnn.hidden was 4 and is now 8" in capsys.readouterr().err
+    boards = write_report([out], tmp_path / "report")
+    assert [board.table.set_index("method").loc["predrnn", "own_settings"] for board in boards] == [
+        "predrnn.hidden=4",
+        "",
+    ]
+
+
+def test_a_page_of_the_users_or_of_the_other_command_stays(tiny_data, finished, tmp_path, capsys):
+    (page := tmp_path / "index.html").write_text("mine")
+    run_tiny(tiny_data, tmp_path, {"methods": ["persistence"]})
+    assert "stays as it is" in capsys.readouterr().err
+    for out in (tmp_path, finished):
+        with pytest.raises(UserError, match="not written by `cplvid report`"):
+            write_report([finished], out)
+    assert page.read_text() == "mine"
+
+
+def test_another_tools_run_is_passed_over_and_a_method_is_no_path(finished, tmp_path):
+    path = copied(finished, tmp_path, "persistence", 0).path / "run.json"
+    (tmp_path / "run.json").write_text("{}")
+    assert len(write_report([tmp_path], tmp_path / "report")) == 1
+    path.write_text(path.read_text().replace('"persistence"', '"../persistence"'))
+    with pytest.raises(UserError, match="damaged"):
+        write_report([tmp_path], tmp_path / "report")
 
 
 def test_a_run_of_format_1_is_ranked_and_goes_on(tiny_data, finished, tmp_path):
@@ -143,7 +167,7 @@ def test_only_a_model_that_takes_the_task_is_shown_under_a_wrong_one(finished):
 def test_random_orders_differ_by_seed_and_are_ranked_together(tiny_data, finished, tmp_path):
     run_tiny(tiny_data, tmp_path, {"methods": ["persistence"], "seeds": [0, 1, 2], "shuffle_tasks": True})
     orders = [tuple(folder.read().data.tasks) for folder in RunFolder.all_in(tmp_path)]
-    assert len(set(orders)) > 1
+    assert len({order[0] for order in orders}) == 3
     assert {frozenset(order) for order in orders} == {frozenset(["oak", "ice", "felt"])}
     row = read_table(tmp_path / "leaderboard.csv").iloc[0]
     assert (row["seeds"], row["forward_transfer_psnr"]) == (3, 0)

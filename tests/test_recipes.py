@@ -23,7 +23,8 @@ def load(tmp_path, text, *assignments):
 @pytest.mark.parametrize("name", ["quickstart", "kth", "robonet_ac", "robonet_af"])
 def test_every_recipe_loads_at_every_budget(name, budget):
     recipe = load_recipe(name, {"budget": budget})
-    assert (recipe.name, recipe.settings.budget, recipe.methods) == (name, budget, list(METHODS))
+    assert (recipe.name, recipe.settings.budget) == (name, budget)
+    assert {"cpl-base", "cpl-full", "joint"} <= set(recipe.methods) <= set(METHODS)
 
 
 def test_recipes_cut_the_protocols_clips():
@@ -116,7 +117,7 @@ def test_the_docs_list_every_key():
 def test_a_tables_recipe_has_the_papers_rows(recipe, table, setting):
     published, loaded = pd.read_csv(bundled("leaderboard") / "published.csv"), load_recipe(recipe)
     rows = published[(published["table"] == table) & (published["setting"] == setting)]
-    assert sorted(loaded.methods) == sorted(rows["method"])
+    assert {*loaded.methods} == {*rows["method"], "cpl-full"}  # whose training cpl-full-adapt reuses
     assert {(loaded.data, loaded.settings.actions)} == {
         (data, "conditioned" in setting) for data in rows["data"]
     }

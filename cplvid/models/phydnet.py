@@ -66,7 +66,9 @@ class PhyCell(nn.Module):
 
     def moment_loss(self) -> Tensor:
         """Filter `order * i + j` is the derivative (i, j) when that moment is 1 and its others are 0."""
-        moments = (self.powers @ self.derivatives.weight @ self.powers.T).flatten(2)
+        # Sums and not matrix products, which autocast would round to bf16.
+        rows = (self.powers[:, :, None] * self.derivatives.weight[:, :, None]).sum(3)
+        moments = (rows[:, :, :, None] * self.powers).sum(4).flatten(2)
         wanted = torch.eye(len(moments), device=moments.device)[:, None]
         return (moments - wanted).square().mean(dim=(0, 2)).sum()
 

@@ -117,7 +117,7 @@ class SVG(Forecaster):
                 skips = true[context - 1][1]
             action = [] if actions is None else [FilmConditioning.ACTION_GAIN * actions[:, t]]
             belief = prior = Gaussian.from_halves(self.prior([code, *action], of_prior))
-            if targets is not None:
+            if t + 1 < len(true):  # in training, and within the context
                 belief = Gaussian.from_halves(self.posterior([true[t + 1][0]], of_posterior))
                 divergences.append(kl_divergence(belief, prior))
             z = belief.sample(standard_normal[:, t])

@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field
 
 from cplvid.config.settings import OWN_SECTIONS, Settings
 from cplvid.data.clips import ClipShape
+from cplvid.data.manifest import PathPart
 from cplvid.errors import REDO, UserError
 from cplvid.files import atomic
 from cplvid.formats import read_versioned
@@ -43,7 +44,7 @@ def installed_versions() -> dict[str, str]:
 class RunRecord(BaseModel):
     format_version: int = FORMAT_VERSION
     recipe: str
-    method: str
+    method: PathPart
     seed: int
     settings: Settings
     sections: list[str] = []  # which of the `OWN_SECTIONS` the method may read
@@ -60,17 +61,22 @@ class RunRecord(BaseModel):
 
     def differences(self, other: "RunRecord") -> list[str]:
         """Name what would make the two runs' scores unfit to be joined or ranked together."""
-        mine, theirs = dict(self.conditions()), dict(other.conditions())
+        # A user's method may read any section, but what it read says nothing of another method's run.
+        same_method = self.method == other.method
+        mine, theirs = (
+            dict(one.conditions(same_method or "options" not in one.sections)) for one in (self, other)
+        )
         changed = [key for key in mine if key in theirs and mine[key] != theirs[key]]
         return [f"{key} was {mine[key]} and is now {theirs[key]}" for key in changed]
 
-    def conditions(self) -> Iterator[tuple[str, Any]]:
+    def conditions(self, own_sections: bool = True) -> Iterator[tuple[str, Any]]:
         yield "the data's fingerprint", self.data.fingerprint[:12]
         # The evaluation's batch size changes no score, and may be lowered after running out of memory.
-        settings = self.settings.model_dump(exclude={"evaluation": {"batch_size"}})
+        # Nor does the place where a file lies.
+        settings = self.settings.model_dump(exclude={"evaluation": {"batch_size", "lpips_weights"}})
         tasks = sorted(self.data.tasks) if self.settings.shuffle_tasks else self.data.tasks
         for name, value in (settings | {"tasks": tasks}).items():
-            if name in OWN_SECTIONS and name not in self.sections:
+            if name in OWN_SECTIONS and not (own_sections and name in self.sections):
                 continue
             if isinstance(value, dict) and name != "options":
                 yield from ((f"{name}.{key}", inner) for key, inner in value.items())

@@ -6,9 +6,12 @@ import pandas as pd
 from rich import box
 from rich.table import Column, Table
 
+from cplvid.config.recipes import budget_keys, stack
+from cplvid.config.settings import Settings
 from cplvid.evaluation.matrices import backward_transfer, final, forgetting, forward_transfer
 from cplvid.evaluation.metrics import METRICS
 from cplvid.methods import BASELINE
+from cplvid.records.run import RunRecord
 from cplvid.reports.results import Result, Results, baseline
 from cplvid.reports.statistics import comparisons, half_interval, tied_with
 
@@ -43,11 +46,28 @@ def method_row(runs: list[Result], persistence: Result) -> dict[str, object]:
         **{f"{metric}_std": by_seed[metric].std() for metric in METRICS},
         **{f"{metric}_ci95": half_interval(by_seed[metric]) for metric in METRICS},
         "partial": bool((runs[0].scores["clips"] == 0).any()),
+        "own_settings": own_settings(record),
         "data": record.data.name,
         "split": record.settings.split,
         "fingerprint": record.data.fingerprint,
         "hardware": "; ".join(sorted({run.record.hardware for run in runs})),
     }
+
+
+def own_settings(record: RunRecord) -> str:
+    """Name what only this method reads and the budget did not set, since no other row need share it."""
+    settings = record.settings
+    if not record.sections:
+        return ""
+    usual = Settings.model_validate(
+        stack(budget_keys(settings.budget), {"context": 2, "horizon": 1})
+    ).model_dump()
+    return ", ".join(
+        f"{section}.{key}={value}"
+        for section, values in settings.model_dump(include=set(record.sections)).items()
+        for key, value in values.items()
+        if key not in usual[section] or usual[section][key] != value
+    )
 
 
 def measures(run: Result, persistence: Result) -> dict[str, float]:
@@ -70,9 +90,9 @@ def measures(run: Result, persistence: Result) -> dict[str, float]:
 
 
 def ranking(board: pd.DataFrame) -> Table:
-    table = Table(Column("method", no_wrap=True), box=box.SIMPLE_HEAD)
+    table = Table(Column("method", overflow="fold"), box=box.SIMPLE_HEAD, collapse_padding=True)
     for heading, _ in SHOWN.values():
-        table.add_column(heading, justify="right")
+        table.add_column(heading, justify="right", width=6)
     for row in board.to_dict("records"):
         cells = [
             "-" if pd.isna(row[name]) else format(row[name], style) for name, (_, style) in SHOWN.items()

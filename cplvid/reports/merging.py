@@ -4,9 +4,10 @@ import re
 import shutil
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain, count
+from itertools import chain, count, product
 from pathlib import Path
 
+from cplvid.config.recipes import change_settings
 from cplvid.console import warn
 from cplvid.errors import UserError
 from cplvid.files import atomic
@@ -15,7 +16,7 @@ from cplvid.records.examples import Examples
 from cplvid.records.run import RUN_FILE, RunFolder
 from cplvid.records.scores import SCORES
 from cplvid.reports.boards import Board
-from cplvid.reports.page import write_page
+from cplvid.reports.page import PAGE, foreign_page, write_page
 from cplvid.reports.results import Result, by_method, read_result
 
 KEPT = "scores"  # OUT/<board>/scores/<method>/seed<N>
@@ -43,6 +44,8 @@ class Group:
 
 def write_report(sources: Sequence[Path], out: Path, real_footage: bool = False) -> list[Board]:
     """Add the finished runs under `sources` to those that `out` has kept, and write all of their boards."""
+    if refusal := foreign_page(out / PAGE, "report"):
+        raise UserError(f"{refusal} Choose another --out.")
     groups = grouped(sources, out)
     for group in groups:
         if not any(method == BASELINE for method, _ in group.runs):
@@ -62,23 +65,28 @@ def write_report(sources: Sequence[Path], out: Path, real_footage: bool = False)
             is_shown = free and with_footage.get(run.record.method) is run
             keep(run, group.folder / KEPT, examples[run.record.method] if is_shown else None)
         shown.append((board, examples if free or real_footage else {}))
-    write_page(shown, out / "index.html")
+    write_page(shown, out / PAGE, "report")
     return [board for board, _ in shown]
 
 
 def grouped(sources: Sequence[Path], out: Path) -> list[Group]:
     groups: list[Group] = []
     kept = {path.resolve(): path.parents[3] for path in sorted(out.glob(f"*/{KEPT}/*/seed*/{RUN_FILE}"))}
+    runs = []
     for path in dict.fromkeys([*kept, *run_files(sources)]):
-        if not (folder := RunFolder(path.parent)).read().finished:
+        if (folder := RunFolder(path.parent)).read().finished:
+            runs.append(read_result(folder))
+        else:
             warn(f"{folder.path} is not ranked: it is not finished.")
-            continue
-        run = read_result(folder)
+    for run in runs:
         if not (group := next((group for group in groups if group.admits(run)), None)):
-            taken = {group.folder for group in groups}
-            home = kept.get(path)
+            taken, home = {group.folder for group in groups}, kept.get(run.folder.path / RUN_FILE)
             groups.append(group := Group(home if home and home not in taken else new_home(run, out, taken)))
         group.add(run)
+    # Boards that differ only in a method's own section share their baseline.
+    for run, group in product(runs, groups):
+        if run.record.method == BASELINE and group.admits(run):
+            group.runs.setdefault((BASELINE, run.record.seed), run)
     if not groups:
         raise UserError(f"There is no finished run under {', '.join(map(str, sources))}.")
     return groups
@@ -88,10 +96,8 @@ def run_files(sources: Iterable[Path]) -> Iterable[Path]:
     for source in sources:
         if not source.is_dir():
             raise UserError(f"There is no folder {source}. Name the output folders of `cplvid run`.")
-        for path in sorted(source.rglob(RUN_FILE)):
-            if not any(
-                part.startswith(".") for part in path.relative_to(source).parts
-            ):  # as a discarded run is
+        for path in sorted(source.resolve().rglob(RUN_FILE)):
+            if path.parent.name.startswith("seed"):  # other tools write a run.json too
                 yield path.resolve()
 
 
@@ -103,7 +109,7 @@ def new_home(run: Result, out: Path, taken: set[Path]) -> Path:
 
 
 def keep(run: Result, folder: Path, examples: Examples | None) -> None:
-    """Copy the run's record, less the path on its machine, and its scores."""
+    """Copy the run's record, less the paths on its machine, and its scores."""
     record, copy = run.record, RunFolder.of(folder, run.record.method, run.record.seed)
     if copy.path.resolve() == run.folder.path.resolve():
         return
@@ -111,4 +117,7 @@ def keep(run: Result, folder: Path, examples: Examples | None) -> None:
         shutil.copyfile(run.folder.path / SCORES, partial)
     if examples:
         replace(examples, replay=None).write(copy.examples)
-    copy.write(record.model_copy(update={"data": record.data.model_copy(update={"folder": ""})}))
+    record = record.model_copy(deep=True)
+    record.data.folder = ""
+    record.settings = change_settings(record.settings, {"evaluation.lpips_weights": None})
+    copy.write(record)

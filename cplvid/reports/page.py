@@ -12,6 +12,8 @@ from cplvid.records.examples import Examples
 from cplvid.reports.boards import Board
 from cplvid.reports.footage import Footage, inline_png
 
+PAGE = "index.html"
+
 
 class Column(NamedTuple):
     name: str
@@ -37,7 +39,14 @@ COLUMNS = [
 ]
 
 
-def write_page(boards: Sequence[tuple[Board, Mapping[str, Examples]]], path: Path) -> None:
+def foreign_page(path: Path, command: str) -> str | None:
+    """Say why `command` must leave this file alone, if it is there and not that command's own page."""
+    if path.exists() and f'content="cplvid {command}"'.encode() not in path.read_bytes():
+        return f"{path} was not written by `cplvid {command}`, and stays as it is."
+    return None
+
+
+def write_page(boards: Sequence[tuple[Board, Mapping[str, Examples]]], path: Path, command: str) -> None:
     """Each board comes with the examples whose footage it may show."""
     environment = Environment(
         loader=PackageLoader("cplvid.reports"),
@@ -49,6 +58,7 @@ def write_page(boards: Sequence[tuple[Board, Mapping[str, Examples]]], path: Pat
     environment.filters["number"] = lambda value, style: "" if pd.isna(value) else format(value, style)
     published = pd.read_csv(bundled("leaderboard") / "published.csv")
     page = environment.get_template("page.html").render(
+        command=command,
         sections=[section(board, examples) for board, examples in boards],
         published=[
             (*key, rows.to_dict("records")) for key, rows in published.groupby(["table", "data", "setting"])

@@ -11,7 +11,7 @@ from cplvid.records.examples import Examples
 from cplvid.records.run import RunFolder
 from cplvid.reports.boards import Board
 from cplvid.reports.gifs import write_forecasts, write_replay
-from cplvid.reports.page import write_page
+from cplvid.reports.page import PAGE, foreign_page, write_page
 from cplvid.reports.results import Result, read_results
 
 
@@ -22,7 +22,10 @@ def write_summary(folders: Iterable[RunFolder], out: Path) -> pd.DataFrame:
         examples = write_gifs(board.shown_runs(), out)
     except UserError as problem:
         warn(f"No GIF is written. {problem}")
-    write_page([(board, examples)], out / "index.html")
+    if refusal := foreign_page(out / PAGE, "run"):
+        warn(refusal)
+    else:
+        write_page([(board, examples)], out / PAGE, "run")
     return board.table
 
 

@@ -57,7 +57,9 @@ class EWC(Strategy):
         """Return the mean square of each clip's own gradient. The square of their mean would cancel."""
         weights, was_training = self.weights(), self.training
         totals = [torch.zeros_like(weight) for weight in weights]
-        self.eval()  # or BatchNorm's statistics would move
+        for module in self.modules():
+            # BatchNorm's statistics must not move, and cuDNN's LSTM has a gradient only in training.
+            module.training = isinstance(module, nn.RNNBase)
         for clip in range(len(clips)):
             loss = torch.stack(list(super().forward(clips.part(range(clip, clip + 1)), 1.0).values())).sum()
             for total, gradient in zip(

@@ -1,7 +1,7 @@
 """A copy of a network that no longer learns."""
 
 from copy import deepcopy
-from typing import Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from torch import nn
 
@@ -14,6 +14,9 @@ class Frozen(nn.Module, Generic[Network]):
     def __init__(self, network: Network) -> None:
         super().__init__()
         self.network = deepcopy(network).requires_grad_(False).eval()
+
+    def forward(self, *inputs: Any, **options: Any) -> Any:
+        return self.network(*inputs, **options)
 
     def train(self, mode: bool = True) -> Self:
         return self

@@ -32,7 +32,8 @@ def save_checkpoint(
     tensors = {f"strategy/{name}": tensor for name, tensor in strategy.state_dict().items()}
     for number, state in optimiser.state_dict()["state"].items() if optimiser else ():
         tensors |= {f"optimiser/{number}/{name}": tensor for name, tensor in state.items()}
-    plain = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
+    # Copied, because safetensors refuses tied weights.
+    plain = {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
     with atomic(path) as partial:
         partial.write_bytes(save(plain, {"position": position.model_dump_json()}))
 

@@ -1,17 +1,21 @@
 """What every method must do for its scores to be trusted, checked on a few steps and clips."""
 
+from collections import deque
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from cplvid.config.settings import Settings
 from cplvid.data.clips import Clips
-from cplvid.data.streams import Stream, sample_clips
+from cplvid.data.streams import Stream, TrainingTask, sample_clips
 from cplvid.errors import UserError
+from cplvid.evaluation.inference import infer_task
 from cplvid.methods import find_method
+from cplvid.models.base import Rollout
 from cplvid.strategies.base import Strategy
 from cplvid.training.checkpoint import Checkpoint, Position, save_checkpoint
 from cplvid.training.loop import TrainingLoop
@@ -40,6 +44,7 @@ class Contract:
         clips = replace(clips, frames=torch.cat([clips.frames[:1], 1 - clips.frames[1:]]))
         clips.task[1:] = self.tasks[-1].index
         self.check_forecasts(strategy, clips)
+        self.check_declarations(strategy, clips)
         self.check_round_trip(strategy, clips)
 
     def build(self, seed: int) -> Strategy:
@@ -56,7 +61,9 @@ class Contract:
     @torch.no_grad()
     def forecast(self, strategy: Strategy, clips: Clips) -> Tensor:
         context = clips.split(self.shape.context)[0]
-        return strategy.eval().predict(context, self.shape.horizon, clips.task, clips.noise).frames
+        rollout = strategy.eval().predict(context, self.shape.horizon, clips.task, clips.noise)
+        self.require(isinstance(rollout, Rollout), "its model must return a `Rollout`.")
+        return rollout.frames
 
     def require(self, holds: bool, fault: str) -> None:
         if not holds:
@@ -75,7 +82,8 @@ class Contract:
             self.require(bool(losses), "given `targets`, it returns no losses to learn from.")
             for name, loss in losses.items():
                 self.require(
-                    loss.ndim == 0, f"the strategy's loss '{name}' is not one number. Take its mean."
+                    isinstance(loss, Tensor) and loss.ndim == 0,
+                    f"the strategy's loss '{name}' is not a tensor of one number.",
                 )
 
     def check_forecasts(self, strategy: Strategy, clips: Clips) -> None:
@@ -97,10 +105,31 @@ class Contract:
                 "its forecast follows future frames that it was shown before, as `targets`.",
             )
 
+    def check_declarations(self, strategy: Strategy, clips: Clips) -> None:
+        model, expected = strategy.model, self.forecast(strategy, clips)
+        if model.uses_task:
+            with torch.no_grad():
+                infer_task(strategy, clips.split(self.shape.context)[0], len(self.tasks), clips.noise)
+        else:
+            unlabelled = self.forecast(strategy, replace(clips, task=torch.zeros_like(clips.task)))
+            self.require(
+                alike(unlabelled, expected), "it reads `task`, so its model needs `uses_task = True`."
+            )
+        if not model.stochastic:
+            redrawn = self.forecast(strategy, replace(clips, noise=clips.noise.fork("other")))
+            self.require(alike(redrawn, expected), "it draws noise, so its model needs `stochastic = True`.")
+        saved = {id(tensor) for tensor in strategy.state_dict(keep_vars=True).values()}
+        for name, value in vars(strategy).items():
+            # Those with an underscore first are torch's own.
+            self.require(
+                name.startswith("_") or not holds_data(value, saved),
+                f"the strategy's `{name}` holds data that is neither saved nor counted. Keep it in a buffer.",
+            )
+
     def check_round_trip(self, strategy: Strategy, clips: Clips) -> None:
         restored, mend = (
             self.build(seed=1),
-            "Keep all state in parameters and buffers that __init__ registers.",
+            "Keep all state in parameters and buffers that __init__ registers. Only a first axis may grow.",
         )
         with TemporaryDirectory() as folder:
             save_checkpoint(path := Path(folder, "checkpoint"), Position(), strategy)
@@ -118,3 +147,9 @@ class Contract:
 
 def alike(a: Tensor, b: Tensor) -> bool:
     return torch.allclose(a, b, rtol=0, atol=TOLERANCE)
+
+
+def holds_data(value: object, saved: set[int]) -> bool:
+    if isinstance(value, dict | list | tuple | set | deque):
+        return any(holds_data(one, saved) for one in (value.values() if isinstance(value, dict) else value))
+    return isinstance(value, Tensor | np.ndarray | Clips | TrainingTask) and id(value) not in saved

@@ -29,8 +29,10 @@ class Gradients:
         self.strategy.zero_grad()
         mine, size = ranks.share(len(clips)), self.clips_per_pass or len(clips)
         totals: dict[str, Tensor] = {}
-        # A process with no clip must still take part, so it takes one that counts for nothing.
-        passes = [mine[start : start + size] for start in range(0, len(mine), size)] or [range(1)]
+        # A process with no clip must still take part, so it takes some that count for nothing.
+        passes = [mine[start : start + size] for start in range(0, len(mine), size)] or [
+            range(min(2, len(clips)))
+        ]
         with own_randomness(clips.frames.device):
             for part in passes:
                 weight = len(part) / len(clips) if mine else 0.0

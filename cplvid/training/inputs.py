@@ -19,7 +19,7 @@ def open_for(settings: Settings, data: Path, seed: int | None = None) -> Stream:
     tasks = settings.tasks
     if settings.shuffle_tasks and seed is not None:
         names = tasks or [task.name for task in read_manifest(data).tasks]
-        tasks = sorted(names, key=lambda name: stable_seed("order", seed, name))
+        tasks = random_order(names, seed)
     return open_stream(
         data,
         context=settings.context,
@@ -30,6 +30,12 @@ def open_for(settings: Settings, data: Path, seed: int | None = None) -> Stream:
         frame_size=settings.frame_size,
         max_clips=settings.evaluation.max_clips,
     )
+
+
+def random_order(names: list[str], seed: int) -> list[str]:
+    """The first tasks take turns, so that a few seeds give different orders. The rest are drawn afresh."""
+    first = sorted(names, key=lambda name: stable_seed("first", name))[seed % len(names)]
+    return sorted(names, key=lambda name: (name != first, stable_seed("order", seed, name)))
 
 
 def open_for_seeds(settings: Settings, data: Path, seeds: list[int]) -> dict[int, Stream]:

@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from cplvid import ranks
 from cplvid.config.recipes import change_settings
@@ -129,9 +129,18 @@ def claim(out: Path, origin: str, overwrite: bool) -> None:
     if RunFolder(out).exists():
         raise UserError(f"{out} is a run, whose own scores stay as they are. Choose another --out.")
     earlier = out / RESCORING_FILE
-    repeated = earlier.exists() and earlier.read_text(encoding="utf-8") == origin
+    repeated = earlier.exists() and in_full(earlier) == origin
     if (out / SCORES).exists() and not (repeated or overwrite):
         raise UserError(
             f"{out} holds other scores. Choose another --out, or add --overwrite to replace them."
         )
     out.mkdir(parents=True, exist_ok=True)
+
+
+def in_full(path: Path) -> str | None:
+    """Return the stored record with any keys that are newer than it, or None if it is damaged."""
+    try:
+        stored = Rescoring.model_validate_json(path.read_bytes())
+    except ValidationError:
+        return None
+    return stored.model_dump_json(indent=1)

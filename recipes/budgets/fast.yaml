@@ -26,14 +26,13 @@ predrnn:
   context_weight: 0.5
   teacher_forcing: 0
 svg:
-  hidden: 16
-  widths: [16, 24]
+  hidden: 32
+  widths: [32, 48]
   norm: group
   code_size: 32
   lstm_size: 64
   latent_size: 4
   kl_weight: 0.002
-  skips: latest
   always_forced: false
   head: flow
   loss: log_mse
@@ -41,19 +40,20 @@ svg:
   teacher_forcing: 0
 phydnet:
   hidden: 24
-  branch_units: 0
+  branch_units: 1
   branch_kernel: 1
   order: 5
   lstm_widths: []
+  moment_weight: 0.1
   head: flow
   loss: log_mse
   context_weight: 0.5
   teacher_forcing: 0
 ewc:
-  weight: 10
+  weight: 10000
   clips: 32
 lwf:
-  weight: 10
+  weight: 300
 rehearsal:
   clips: 16
 generator:
