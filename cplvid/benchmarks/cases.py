@@ -44,7 +44,7 @@ class Bench:
     @classmethod
     def on(cls, data: Path, device: torch.device) -> "Bench":
         fast, paper = (load_recipe("kth", {"budget": budget}).settings for budget in ("fast", "paper"))
-        if device.type != "cuda":  # a step of 32 clips is four of these, and no quicker the plain way
+        if device.type != "cuda":  # a step of 32 clips is four such passes, and slower the plain way
             paper = change_settings(paper, {"training.batch_size": CPU_CLIPS_PER_PASS})
         return cls(data, device, fast, paper)
 
