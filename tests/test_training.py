@@ -119,6 +119,7 @@ def test_nan_stops_the_run_and_the_last_good_checkpoint_stays(tiny_data, tmp_pat
 )
 def test_only_joint_training_sees_other_tasks(tiny_data, tmp_path, monkeypatch, method, tasks_seen):
     seen = []
+    monkeypatch.setattr("cplvid.training.experiment.training_flops", lambda *_: 0.0)  # it takes batches too
     monkeypatch.setattr(Strategy, "batches", lambda _, real, step: seen.extend(real.task.tolist()) or [real])
     run_tiny(tiny_data, tmp_path, {"methods": [method], "training.batch_size": 4})
     assert [set(seen[start : start + 24]) for start in range(0, len(seen), 24)] == tasks_seen

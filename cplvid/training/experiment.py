@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
@@ -104,7 +105,9 @@ def run_one(record: RunRecord, stream: Stream, out: Path, device: torch.device) 
     with Meter(title) as meter:
         (runner := Runner(learner, folder, meter)).run()
     examples, totals = learner.examples(), sizes(learner.state)
-    totals["train_flops"] = training_flops(learner, runner.position.costs)
+    # A run that needed passes of one clip has no room for the count, and finishes without it.
+    with suppress(torch.OutOfMemoryError):
+        totals["train_flops"] = training_flops(learner, runner.position.costs)
     ranks.on_leader(lambda: finish(folder, stream, examples, totals))
 
 
