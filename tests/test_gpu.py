@@ -1,0 +1,70 @@
+"""Whole runs on a real GPU. `test_steps.py` has single steps."""
+
+import pytest
+import torch
+from builders import CPU, SIZES, tiny_recipe
+
+from cplvid import api
+from cplvid.methods import METHODS
+from cplvid.records.run import RunFolder
+from cplvid.records.scores import read_scores
+from cplvid.training import runner
+from cplvid.training.device import set_up_device
+from cplvid.training.experiment import run_recipe
+from cplvid.training.loop import TrainingLoop
+from cplvid.training.rescoring import rescore
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+both_sizes = pytest.mark.parametrize("size", ["fast", "paper"])
+every_method = pytest.mark.parametrize("method", list(METHODS))
+
+
+@pytest.fixture(autouse=True)
+def cudnn_as_it_was(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "benchmark", torch.backends.cudnn.benchmark)
+
+
+def run_on(device, method, size, data, out):
+    recipe = tiny_recipe({"methods": [method]}, size)
+    run_recipe(recipe, data, out, set_up_device(device))
+    return RunFolder.of(out, method, 0)
+
+
+def psnr(folder):
+    return read_scores(folder)["psnr"].tolist()
+
+
+@both_sizes
+@every_method
+def test_a_run_finishes_and_the_cpu_scores_it_alike(tiny_data, tmp_path, method, size):
+    run = run_on("cuda", method, size, tiny_data, tmp_path / "run")
+    assert run.read().finished
+    assert psnr(rescore(run, CPU, out=tmp_path / "cpu")) == pytest.approx(psnr(run.path), abs=0.05)
+
+
+@both_sizes
+@pytest.mark.parametrize("method", ["cpl-full", "svg", "phydnet+ewc", "predrnn-lwf"])
+def test_the_contract_holds(tiny_data, method, size):
+    api.check(method, data=tiny_data, overrides=SIZES[size], device="cuda")
+
+
+@pytest.mark.parametrize(("first", "second"), [("cuda", "cuda"), ("cpu", "cuda"), ("cuda", "cpu")])
+def test_a_run_stopped_within_a_task_resumes_on_either_device(
+    tiny_data, tmp_path, monkeypatch, first, second
+):
+    steps, step = [], TrainingLoop.step
+
+    def stopping(loop, number):
+        steps.append(number)
+        if len(steps) == 10:
+            raise KeyboardInterrupt
+        return step(loop, number)
+
+    alone = run_on(first, "cpl-full", "fast", tiny_data, tmp_path / "alone")
+    monkeypatch.setattr(TrainingLoop, "step", stopping)
+    monkeypatch.setattr(runner, "CHECKPOINT_SECONDS", 0)
+    with pytest.raises(KeyboardInterrupt):
+        run_on(first, "cpl-full", "fast", tiny_data, tmp_path / "stopped")
+    resumed = run_on(second, "cpl-full", "fast", tiny_data, tmp_path / "stopped")
+    assert steps[9:11] == [3, 3]
+    assert psnr(resumed.path) == pytest.approx(psnr(alone.path), abs=0.2)
