@@ -10,7 +10,8 @@ setup: .venv/.installed
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --editable '.[dev]'
+	$(BIN)/python -m pip install --editable '.[control,dev]'
+	sh scripts/install-rendering.sh
 	touch $@
 
 test: setup

@@ -65,7 +65,7 @@ def run(
     folder = Path(out) if out else resolved.default_out
     run_recipe(
         resolved,
-        folder_of(resolved, data),
+        Path(data) if data else None,
         folder,
         set_up_device(device),
         overwrite,
@@ -79,7 +79,7 @@ def stream(
 ) -> Stream:
     """Return the recipe's tasks, cut into clips as `run` cuts them."""
     resolved = load_recipe(recipe, overrides)
-    return open_for(resolved.settings, folder_of(resolved, data), resolved.seeds[0])
+    return open_for(resolved.forecasting, folder_of(resolved, data), resolved.seeds[0])
 
 
 def check(
@@ -92,9 +92,9 @@ def check(
 ) -> None:
     """Raise a `UserError` if the method breaks the contract on the recipe's data."""
     resolved = load_recipe(recipe, {**(overrides or {}), "methods": [name := name_of(method)]})
-    tasks = open_for(resolved.settings, folder := folder_of(resolved, data))
-    check_trainable(tasks, [name], resolved.settings, folder)
-    Contract(name, resolved.settings, tasks, set_up_device(device)).check()
+    tasks = open_for(resolved.forecasting, folder := folder_of(resolved, data))
+    check_trainable(tasks, [name], resolved.forecasting, folder)
+    Contract(name, resolved.forecasting, tasks, set_up_device(device)).check()
 
 
 def name_of(method: Named) -> str:

@@ -13,7 +13,7 @@ from cplvid.errors import UserError
 
 def bench(
     out: Annotated[Path, Option(help="The CSV file to write.")] = Path("runs", "bench.csv"),
-    cases: Annotated[str | None, Option(help="As in train_fast,ssim. By default, all.")] = None,
+    cases: Annotated[str | None, Option(help="As in train_fast,ssim. By default, all that can run.")] = None,
     rounds: Annotated[int, Option(min=1, help="How often each way is timed.")] = 3,
     growth: Annotated[
         bool, Option("--growth", help="Instead, measure time and memory on ten times the clips.")
@@ -29,13 +29,13 @@ def bench(
 
     import pandas as pd
 
-    from cplvid.benchmarks.cases import CASES
+    from cplvid.benchmarks.cases import usual_cases
     from cplvid.benchmarks.growth import measure_growth
     from cplvid.benchmarks.speed import measure_speeds
     from cplvid.records.scores import write_table
     from cplvid.training.device import set_up_device
 
-    kind, chosen = set_up_device(device).type, list(CASES) if cases is None else names("--cases", cases)
+    kind, chosen = set_up_device(device).type, usual_cases() if cases is None else names("--cases", cases)
     rows = []
     with TemporaryDirectory() as name:
         scratch = Path(name)

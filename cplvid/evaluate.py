@@ -27,6 +27,7 @@ def evaluate(
     from cplvid.config.recipes import parse_assignments
     from cplvid.records.run import RunFolder
     from cplvid.records.scores import SCORES, read_scores
+    from cplvid.reports.kinds import kind_of
     from cplvid.training.device import set_up_device
     from cplvid.training.rescoring import rescore
 
@@ -36,12 +37,12 @@ def evaluate(
             return
     scores = read_scores(out)
     last = scores[scores["after_task"] == scores["after_task"].iloc[-1]]
-    say(
-        last[["task", "clips", "psnr", "ssim"]].to_string(
-            index=False, na_rep="-", float_format="{:.4f}".format
-        )
-    )
-    say(f"Final PSNR {last['psnr'].mean():.2f} and SSIM {last['ssim'].mean():.4f}.")
+    kind = kind_of(RunFolder(run).read())
+    metrics = [metric for metric in kind.metrics if last[metric.name].notna().any()]
+    shown = last[["task", kind.count, *(metric.name for metric in metrics)]]
+    say(shown.to_string(index=False, na_rep="-", float_format="{:.4f}".format))
+    finals = [f"{metric.label} {last[metric.name].mean():.{metric.digits + 1}f}" for metric in metrics]
+    say(f"Final {' and '.join(finals)}.")
     say(f"The whole matrix is in {out / SCORES}")
 
 

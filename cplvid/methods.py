@@ -106,7 +106,7 @@ def users_class(name: str, base: type) -> type:
     return found
 
 
-BASELINE = "persistence"  # in every table: a model below it has learned nothing
+BASELINE = Settings.baseline
 CPL = paired("mixture", "replay")
 METHODS = {
     BASELINE: Method(persistence, sections=()),

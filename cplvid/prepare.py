@@ -10,7 +10,7 @@ from cplvid.console import say
 
 
 def prepare(
-    name: Annotated[str, Argument(help="kth, robonet or pushers.")],
+    name: Annotated[str, Argument(help="kth, robonet, pushers, walker or metaworld.")],
     source: Annotated[Path | None, Option(help="The folder that holds the downloaded files.")] = None,
     out: Annotated[Path | None, Option(help="Where the shards go. By default, data/NAME.")] = None,
     tasks: Annotated[
@@ -21,6 +21,9 @@ def prepare(
         int | None, Option(min=1, help="Decoding processes. By default one a core, up to 8.")
     ] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace other prepared data in --out.")] = False,
+    episodes: Annotated[
+        int | None, Option(min=1, help="Training episodes of each simulated task. A fifth as many test.")
+    ] = None,
 ) -> None:
     """Turn a data set into shards, one folder per task."""
     from cplvid.data.preparation import write_prepared
@@ -31,6 +34,7 @@ def prepare(
         source,
         None if tasks is None else names("--tasks", tasks),
         None if test_persons is None else numbers("--test-persons", test_persons),
+        episodes,
     )
     out = out or Path("data", name)
     manifest = write_prepared(plan, out, workers=workers, overwrite=overwrite)

@@ -13,7 +13,7 @@ def report(
     folders: Annotated[list[Path], Argument(help="Folders that hold finished runs, at any depth.")],
     out: Annotated[Path, Option(help="Where the report goes. It keeps the runs that it already has.")],
     real_footage: Annotated[
-        bool, Option("--real-footage", help="Show forecasts of any data, not only of the built-in stream.")
+        bool, Option("--real-footage", help="Show forecasts of any data, not only of the simulated streams.")
     ] = False,
 ) -> None:
     """Merge runs from any machines into tables, figures and one page. No model is loaded."""

@@ -10,14 +10,12 @@ from cplvid.console import say, stdout
 
 
 def run(
-    recipe: Annotated[
-        str, Argument(help="A YAML file, or a bundled recipe such as quickstart, kth or table5.")
-    ],
+    recipe: Annotated[str, Argument(help="A YAML file, or a bundled recipe such as quickstart, kth or dmc.")],
     data: Annotated[Path | None, Option(help="Prepared data. By default, where `prepare` wrote it.")] = None,
     out: Annotated[Path | None, Option(help="By default, runs/RECIPE-BUDGET.")] = None,
     budget: Annotated[str | None, Option(help="smoke, demo, fast or paper.")] = None,
     methods: Annotated[
-        str | None, Option(help="As in cpl-full,svg+ewc,mine:Net. persistence is always added.")
+        str | None, Option(help="As in cpl-full,svg+ewc,mine:Net. persistence or random is always added.")
     ] = None,
     seeds: Annotated[str | None, Option(help="As in 0,1,2.")] = None,
     split: Annotated[str | None, Option(help="test, or val to choose settings.")] = None,

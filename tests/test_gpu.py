@@ -3,6 +3,7 @@
 import pytest
 import torch
 from builders import CPU, SIZES, tiny_recipe
+from control_builders import NARROW_PAPER, on_second_task, run_control
 
 from cplvid import api
 from cplvid.methods import METHODS
@@ -68,3 +69,27 @@ def test_a_run_stopped_within_a_task_resumes_on_either_device(
     resumed = run_on(second, "cpl-full", "fast", tiny_data, tmp_path / "stopped")
     assert steps[9:11] == [3, 3]
     assert psnr(resumed.path) == pytest.approx(psnr(alone.path), abs=0.2)
+
+
+@pytest.mark.parametrize("overrides", [{}, NARROW_PAPER], ids=["fast", "paper"])
+@pytest.mark.parametrize("method", ["dreamer-ewc", "curl-ewc", "cpl-full", "joint", "single"])
+def test_a_control_run_finishes_and_the_cpu_scores_it_alike(tmp_path, method, overrides):
+    run = run_control(tmp_path / "run", method, overrides, set_up_device("cuda"))
+    again = read_scores(rescore(run, CPU, out=tmp_path / "cpu"))
+    assert again["return"].tolist() == pytest.approx(read_scores(run.path)["return"].tolist(), abs=0.02)
+
+
+@pytest.mark.parametrize("method", ["dreamer-ewc", "curl", "cpl-full"])
+def test_an_agents_graph_gives_the_eager_gradients_and_draws_afresh(method):
+    agent, loop = on_second_task(method, {"cpl.every": 1}, torch.device("cuda"))
+    for batch in agent.batches(loop.buffer, 1):
+        batch, results = batch.to(agent.device), []
+        loop.gradients(batch, 0.0)
+        for seed, way in ((1, loop.gradients), (1, loop.gradients.eager), (2, loop.gradients)):
+            torch.manual_seed(seed)
+            way(batch, 0.0)
+            results.append(
+                torch.cat([one.grad.flatten() for one in agent.trainable() if one.grad is not None])
+            )
+        graphed, eager, other = results
+        assert (graphed - eager).norm() < 1e-3 * eager.norm() < (graphed - other).norm()

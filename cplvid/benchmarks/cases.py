@@ -9,12 +9,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from cplvid.benchmarks import plain
+from cplvid.benchmarks import control, plain
 from cplvid.benchmarks.footage import grey_episode
 from cplvid.benchmarks.plain_model import plain_twin
 from cplvid.benchmarks.timing import Case, Way
 from cplvid.config.recipes import change_settings, load_recipe
 from cplvid.config.settings import Settings
+from cplvid.control.envs import simulators
 from cplvid.data.clips import Clips, to_uint8
 from cplvid.data.streams import Stream, read_clips, sample_clips
 from cplvid.evaluation import metrics
@@ -43,7 +44,7 @@ class Bench:
 
     @classmethod
     def on(cls, data: Path, device: torch.device) -> "Bench":
-        fast, paper = (load_recipe("kth", {"budget": budget}).settings for budget in ("fast", "paper"))
+        fast, paper = (load_recipe("kth", {"budget": budget}).forecasting for budget in ("fast", "paper"))
         if device.type != "cuda":  # a step of 32 clips is four such passes, and slower the plain way
             paper = change_settings(paper, {"training.batch_size": CPU_CLIPS_PER_PASS})
         return cls(data, device, fast, paper)
@@ -189,8 +190,9 @@ def relative_error(pairs: Iterable[tuple[Tensor, Tensor]]) -> float:
 class Entry(NamedTuple):
     build: Callable[[Bench], Case]
     unit: str
-    target: float  # on 2 cores: the ratio, or with no plain way the speed
-    tolerance: float
+    target: float | None = None  # on 2 cores: the ratio, or with no plain way the speed
+    tolerance: float = 0
+    needs_simulators: bool = False
 
 
 CASES = {
@@ -200,4 +202,17 @@ CASES = {
     "adapt": Entry(adapt, "clips", 2, 1e-3),
     "ssim": Entry(ssim, "frames", 3, 1e-5),
     "loader": Entry(loader, "clips", 1500, 0),
+    "control_update": Entry(lambda bench: control.updates("fast", bench.device), "updates"),
+    "control_update_paper": Entry(lambda bench: control.updates("paper", bench.device), "updates"),
+    "control_pushers": Entry(lambda bench: control.acting("control_quickstart", bench.device), "steps"),
+    "control_walker": Entry(
+        lambda bench: control.acting("dmc", bench.device), "steps", needs_simulators=True
+    ),
+    "control_metaworld": Entry(
+        lambda bench: control.acting("metaworld", bench.device), "steps", needs_simulators=True
+    ),
 }
+
+
+def usual_cases() -> list[str]:
+    return [name for name, entry in CASES.items() if simulators.installed() or not entry.needs_simulators]

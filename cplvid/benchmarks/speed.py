@@ -41,9 +41,9 @@ def measure(name: str, rounds: int, bench: Bench) -> dict[str, object]:
         "case": name,
         **figures,
         "unit": f"{entry.unit}/s",
-        "agrees": figures["error"] <= entry.tolerance,
+        "agrees": not case.error or figures["error"] <= entry.tolerance,
         "target": entry.target,
-        "met": figures["ratio" if case.plain else "tuned"] >= entry.target,
+        "met": figures["ratio" if case.plain else "tuned"] >= entry.target if entry.target else None,
         "hardware": describe(bench.device),
         "torch": str(torch.__version__),
     }

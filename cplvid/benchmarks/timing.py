@@ -34,7 +34,7 @@ class Way:
 class Case:
     plain: Way | None
     tuned: Way
-    error: Callable[[], float]  # how far the tuned way's results are from the plain way's
+    error: Callable[[], float] | None  # how far the tuned way's results are from the plain way's
 
 
 def race(case: Case, rounds: int, device: torch.device) -> dict[str, float]:
@@ -43,7 +43,7 @@ def race(case: Case, rounds: int, device: torch.device) -> dict[str, float]:
     peak = peak_megabytes(device)  # before the plain way can raise it
     # By default cuDNN keeps 10 bits of an fp32 number. Both ways may when timed, but not when compared.
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        error = case.error()
+        error = case.error() if case.error else float("nan")
     ways = {"plain": case.plain, "tuned": case.tuned} if case.plain else {"tuned": case.tuned}
     if case.plain:
         case.plain.work()

@@ -4,27 +4,36 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import yaml
 from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
 from pydantic_core import ErrorDetails
 
-from cplvid.config.settings import Settings
+from cplvid.config.control import ControlSettings
+from cplvid.config.settings import CommonSettings, Section, Settings
 from cplvid.errors import UserError
 from cplvid.files import bundled
 from cplvid.plugins import look_in
 
 Keys = dict[str, Any]
-Schema = TypeVar("Schema", bound=Settings)
+Schema = TypeVar("Schema", bound=CommonSettings)
 COMMAND_LINE = "the options given"
 
 
-class RecipeKeys(Settings):
-    data: str  # the name under data/ at which `prepare` wrote it
+class Lineup(Section):
+    data: str  # the name under data/ at which `prepare` wrote it, or a control suite
     methods: list[str] = Field(min_length=1)
     seeds: list[NonNegativeInt] = Field(default=[0], min_length=1)
     budgets: dict[str, Keys] = Field(default={})  # keys that apply under one budget only
+
+
+class RecipeKeys(Lineup, Settings):
+    kind: Literal["forecasting"] = "forecasting"
+
+
+class ControlRecipeKeys(Lineup, ControlSettings):
+    pass
 
 
 @dataclass(frozen=True)
@@ -33,7 +42,13 @@ class Recipe:
     data: str
     methods: list[str]
     seeds: list[int]
-    settings: Settings
+    settings: Settings | ControlSettings
+
+    @property
+    def forecasting(self) -> Settings:
+        if not isinstance(self.settings, Settings):
+            raise UserError(f"{self.name} is a control recipe, and this takes a forecasting one.")
+        return self.settings
 
     @property
     def default_out(self) -> Path:
@@ -46,26 +61,31 @@ def load_recipe(recipe: str | Path, overrides: Mapping[str, Any] | None = None) 
     own, changes = recipe_keys(path), stack(overrides or {})
     if "budgets" in changes:
         raise UserError("--set applies under any budget, so name the key without `budgets`.")
+    if (kind := own.get("kind", "forecasting")) not in ("forecasting", "control"):
+        raise UserError(f"In {path.name}: kind cannot be {kind!r}. It is forecasting or control.")
+    schema: type[RecipeKeys | ControlRecipeKeys] = ControlRecipeKeys if kind == "control" else RecipeKeys
     # Each layer is checked as it is added, so that a message can say where the mistake is.
-    budgets = validate(RecipeKeys, own, path.name).budgets
+    budgets = validate(schema, own, path.name).budgets
     for name, keys in budgets.items():
         origin = f"{path.name}, under budgets.{name}"
         if keys.keys() & {"budget", "budgets"}:
             raise UserError(f"In {origin}: a budget cannot be chosen here. Move that key to the top.")
-        validate(RecipeKeys, stack(budget_keys(name), own, keys), origin)
-    budget = validate(RecipeKeys, stack(own, changes), COMMAND_LINE).budget
-    stacked = stack(budget_keys(budget), own, budgets.get(budget, {}), changes)
-    whole = validate(RecipeKeys, stacked, COMMAND_LINE)
+        validate(schema, stack(budget_keys(name, kind), own, keys), origin)
+    budget = validate(schema, stack(own, changes), COMMAND_LINE).budget
+    stacked = stack(budget_keys(budget, kind), own, budgets.get(budget, {}), changes)
+    whole = validate(schema, stacked, COMMAND_LINE)
     if any(":" in method for method in whole.methods):
         look_in(path.parent)
-    settings = Settings(**{name: getattr(whole, name) for name in Settings.model_fields})
+    bare = ControlSettings if kind == "control" else Settings
+    settings = bare(**{name: getattr(whole, name) for name in bare.model_fields})
     return Recipe(
         path.stem, whole.data, [*dict.fromkeys(whole.methods)], [*dict.fromkeys(whole.seeds)], settings
     )
 
 
-def change_settings(settings: Settings, overrides: Mapping[str, Any]) -> Settings:
-    return validate(Settings, stack(settings.model_dump(exclude_defaults=True), overrides), COMMAND_LINE)
+def change_settings(settings: Schema, overrides: Mapping[str, Any]) -> Schema:
+    changed = stack(settings.model_dump(exclude_defaults=True), overrides)
+    return validate(type(settings), changed, COMMAND_LINE)
 
 
 def parse_assignments(assignments: Sequence[str]) -> Keys:
@@ -104,12 +124,13 @@ def recipe_keys(path: Path) -> Keys:
     return stack(recipe_keys(shipped[base]), keys)
 
 
-def budget_keys(name: str) -> Keys:
-    shipped = {path.stem: path for path in sorted((bundled("recipes") / "budgets").glob("*.yaml"))}
+def budget_keys(name: str, kind: str = "forecasting") -> Keys:
+    folder = bundled("recipes") / ("budgets/control" if kind == "control" else "budgets")
+    shipped = {path.stem: path for path in sorted(folder.glob("*.yaml"))}
     if name not in shipped:
         raise UserError(f"There is no budget '{name}'. Choose from {', '.join(shipped)}.")
     keys = read_keys(shipped[name])
-    return stack(budget_keys(keys.pop("extends")), keys) if "extends" in keys else keys
+    return stack(budget_keys(keys.pop("extends"), kind), keys) if "extends" in keys else keys
 
 
 class NoRepeatsLoader(yaml.SafeLoader):
@@ -164,10 +185,10 @@ def validate(schema: type[Schema], keys: Keys, origin: str) -> Schema:
     except ValidationError as error:
         # A misspelt key is also reported as a missing one, and the misspelling is the cause.
         first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
-        raise UserError(f"In {origin}: {explain(first)}") from error
+        raise UserError(f"In {origin}: {explain(first, schema)}") from error
 
 
-def explain(problem: ErrorDetails) -> str:
+def explain(problem: ErrorDetails, schema: type[BaseModel] = RecipeKeys) -> str:
     key = ".".join(map(str, problem["loc"]))
     if problem["type"] == "missing":
         return f"the key '{key}' is missing."
@@ -176,11 +197,12 @@ def explain(problem: ErrorDetails) -> str:
     if problem["type"] != "extra_forbidden":
         example = ", written as [a, b]" if problem["type"] == "list_type" else ""
         return f"{key} cannot be {problem['input']!r}. {problem['msg']}{example}."
-    known = dotted_keys(RecipeKeys)
+    known = dotted_keys(schema)
     misplaced = [name for name in known if name.endswith(f".{problem['loc'][-1]}")]
     as_deep = [name for name in known if name.count(".") == key.count(".")]
     guesses = misplaced or get_close_matches(key, as_deep, n=1)
-    mend = f"Did you mean '{guesses[0]}'?" if guesses else "docs/recipes.md lists the keys."
+    page = "control-recipes" if issubclass(schema, ControlSettings) else "recipes"
+    mend = f"Did you mean '{guesses[0]}'?" if guesses else f"docs/{page}.md lists the keys."
     return f"there is no key '{key}'. {mend}"
 
 

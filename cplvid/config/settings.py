@@ -1,6 +1,6 @@
 """Every setting of an experiment. The defaults are the published ones; budgets and recipes change them."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -16,7 +16,7 @@ from pydantic import (
 
 Share = Annotated[float, Field(ge=0, le=1)]
 # Sections that only some methods read. Runs of other methods may differ in them and still be ranked together.
-OWN_SECTIONS = ("predrnn", "svg", "phydnet", "ewc", "lwf", "rehearsal", "options")
+OWN_SECTIONS = ("predrnn", "svg", "phydnet", "ewc", "lwf", "rehearsal", "options", "dreamer", "cpl", "curl")
 
 
 class Section(BaseModel):
@@ -130,17 +130,32 @@ class SpeedSettings(Section):
     cuda_graphs: bool = True
 
 
-class Settings(Section):
-    """All that decides a score, but for the data, the method and the seed."""
+class CommonSettings(Section):
+    """What forecasting and control share."""
+
+    baseline: ClassVar[str]  # the method in every table: one below it has learned nothing
 
     budget: str = "fast"
     tasks: list[str] | None = Field(default=None, min_length=1)  # in training order; by default, as prepared
     split: Literal["test", "val"] = "test"
+    shuffle_tasks: bool = False  # give each seed a random order of its own
+
+    @model_validator(mode="after")
+    def check_tasks(self) -> Self:
+        if self.tasks and len(set(self.tasks)) < len(self.tasks):
+            raise ValueError("tasks names a task twice.")
+        return self
+
+
+class Settings(CommonSettings):
+    """All that decides a forecasting score, but for the data, the method and the seed."""
+
+    baseline: ClassVar[str] = "persistence"
+
     context: int = Field(ge=2)  # task inference needs two halves
     horizon: PositiveInt
     actions: bool = False
     frame_size: Annotated[int, Field(ge=8)] | None = None  # resize frames as they are read
-    shuffle_tasks: bool = False  # give each seed a random order of its own
     mixture: MixtureSettings = MixtureSettings()
     predrnn: PredRNNSettings = PredRNNSettings()
     svg: SVGSettings = SVGSettings()
@@ -163,6 +178,4 @@ class Settings(Section):
             raise ValueError("training.mirror would flip frames but not their actions. Set it to false.")
         if self.evaluation.shuffle_actions and not self.actions:
             raise ValueError("evaluation.shuffle_actions needs a recipe with actions.")
-        if self.tasks and len(set(self.tasks)) < len(self.tasks):
-            raise ValueError("tasks names a task twice.")
         return self

@@ -44,3 +44,8 @@ class Plan:
 def is_validation(position: int) -> bool:
     """Say whether a task's training recording, counted from 0, is among the tenth that validates."""
     return position % 10 == 9
+
+
+def episodes_by_side(training: int) -> dict[Side, int]:
+    """A simulated task has a test episode for every five that train."""
+    return {"train": training, "test": -(-training // 5)}

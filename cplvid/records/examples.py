@@ -1,19 +1,17 @@
-"""`examples.npz`: sample forecasts and replayed clips, kept so that pictures need no model."""
+"""`examples.npz` and `showcase.npz`: sample footage, kept so that pictures need no model."""
 
 from dataclasses import dataclass
-from pathlib import Path
-from zipfile import BadZipFile
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cplvid.errors import REDO, UserError
-from cplvid.files import atomic
+from cplvid.records.arrays import Arrays
 
 
 @dataclass(frozen=True)
-class Examples:
-    tasks: list[str]  # those with scored clips
+class Examples(Arrays):
+    """A forecaster's. Its tasks are those with scored clips."""
+
     truth: NDArray[np.uint8]  # (tasks, context + horizon, H, W, C)
     forecasts: NDArray[np.uint8]  # (tasks, horizon, H, W, C)
     replay: NDArray[np.uint8] | None = None  # (earlier tasks, clips, context + horizon, H, W, C)
@@ -21,16 +19,14 @@ class Examples:
         None  # (horizon, H, W, C): the first clip, labelled as the last task
     )
 
-    def write(self, path: Path) -> None:
-        arrays = {name: array for name, array in vars(self).items() if array is not None}
-        with atomic(path) as partial, partial.open("wb") as file:
-            np.savez_compressed(file, **arrays)
 
-    @classmethod
-    def read(cls, path: Path) -> "Examples":
-        try:
-            with np.load(path, allow_pickle=False) as stored:
-                required = stored["tasks"].tolist(), stored["truth"], stored["forecasts"]
-                return cls(*required, stored.get("replay"), stored.get("wrong_label"))
-        except (BadZipFile, EOFError, ValueError, FileNotFoundError) as error:
-            raise UserError(f"{path} is missing or damaged. {REDO}") from error
+@dataclass(frozen=True)
+class Showcase(Arrays):
+    """An agent's, as (tasks, T, H, W, C). One with no world model has only episodes."""
+
+    episodes: NDArray[np.uint8]  # played after the last task
+    truth: NDArray[np.uint8] | None = None  # played when the task had just been learned
+    forecasts: NDArray[np.uint8] | None = None  # of that, after the last task; the context comes first
+    imagined_then: NDArray[np.uint8] | None = None  # from its first frame, at that time
+    imagined: NDArray[np.uint8] | None = None  # and after the last task
+    replay: NDArray[np.uint8] | None = None  # (earlier tasks, clips, T, H, W, C)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from cplvid.console import warn
+from cplvid.console import say, warn
 from cplvid.errors import UserError
 from cplvid.records.run import RunFolder, RunRecord
 
@@ -22,6 +22,20 @@ def claim_folders(out: Path, records: list[RunRecord], overwrite: bool) -> None:
     for folder in folders:
         if overwrite and folder.exists():
             folder.discard()
+
+
+def start_run(record: RunRecord, out: Path) -> bool:
+    """Make the run's folder ready. Return whether there is work left."""
+    folder = RunFolder.of(out, record.method, record.seed)
+    if not folder.exists():
+        folder.write(record)
+    elif folder.read().finished:
+        say(f"{record.title}: already finished")
+        return False
+    else:
+        say(f"{record.title}: resuming")
+    folder.remove_partial_files()
+    return True
 
 
 def require_same_experiment(folder: RunFolder, record: RunRecord) -> None:

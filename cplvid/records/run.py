@@ -10,6 +10,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
+from cplvid.config.control import ControlSettings
 from cplvid.config.settings import OWN_SECTIONS, Settings
 from cplvid.data.clips import ClipShape
 from cplvid.data.manifest import PathPart
@@ -17,7 +18,7 @@ from cplvid.errors import REDO, UserError
 from cplvid.files import atomic
 from cplvid.formats import read_versioned
 
-FORMAT_VERSION = 2  # 1 lacks only fields that have defaults
+FORMAT_VERSION = 3  # 1 and 2 hold no control run, and lack only fields that have defaults
 RUN_FILE = "run.json"
 
 
@@ -46,7 +47,7 @@ class RunRecord(BaseModel):
     recipe: str
     method: PathPart
     seed: int
-    settings: Settings
+    settings: Settings | ControlSettings
     sections: list[str] = []  # which of the `OWN_SECTIONS` the method may read
     data: DataRecord
     hardware: str
@@ -57,10 +58,21 @@ class RunRecord(BaseModel):
     state_bytes: int = 0  # of all that the strategy holds, the forecaster included
     kept_bytes: int | None = None  # of all that it holds beside the forecaster
     train_flops: float | None = None
+    restarts: int = 0  # of a control run whose first task fell short
     finished: bool = False
+
+    @property
+    def title(self) -> str:
+        return f"{self.method}, seed {self.seed}"
+
+    @property
+    def is_baseline(self) -> bool:
+        return self.method == self.settings.baseline
 
     def differences(self, other: "RunRecord") -> list[str]:
         """Name what would make the two runs' scores unfit to be joined or ranked together."""
+        if type(self.settings) is not type(other.settings):
+            return ["one is a forecasting run and the other a control run"]
         # A user's method may read any section, but what it read says nothing of another method's run.
         same_method = self.method == other.method
         mine, theirs = (
@@ -143,3 +155,15 @@ class RunFolder:
     @property
     def examples(self) -> Path:
         return self.path / "examples.npz"
+
+    @property
+    def learning_curve(self) -> Path:
+        return self.path / "learning.csv"
+
+    @property
+    def drift(self) -> Path:
+        return self.path / "drift.csv"
+
+    @property
+    def showcase(self) -> Path:
+        return self.path / "showcase.npz"

@@ -10,9 +10,11 @@ from cplvid.errors import REDO, UserError
 from cplvid.files import atomic
 
 SCORES, CLIP_SCORES, STEP_SCORES = "scores.csv", "clip_scores.csv", "step_scores.csv"
+EPISODE_SCORES = "episode_scores.csv"
 CELL = ("after_task", "task")
 NAMES = (*CELL, "source", "label")
 SUMMARY = ("clips", "psnr", "ssim", "psnr_best", "ssim_best", "task_accuracy")
+CONTROL_SUMMARY = ("episodes", "return", "return_std", "success")
 # A spreadsheet runs text that starts so as a formula, unless an apostrophe comes first.
 FORMULA = r"'*[=+\-@\t\r]"
 
@@ -29,10 +31,32 @@ class Cell:
     def blank(cls) -> "Cell":
         return cls({"clips": 0}, pd.DataFrame(), pd.DataFrame())
 
+    def tables(self) -> dict[str, pd.DataFrame]:
+        summary = pd.DataFrame([self.summary], columns=list(dict.fromkeys([*SUMMARY, *self.summary])))
+        return {CLIP_SCORES: self.per_clip, STEP_SCORES: self.per_step, SCORES: summary}
+
+
+@dataclass(frozen=True)
+class EpisodeCell:
+    """The same for control. Success is NaN on a task that does not define it."""
+
+    returns: list[float]
+    success: list[float]
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        each = pd.DataFrame(
+            {"episode": range(len(self.returns)), "return": self.returns, "success": self.success}
+        )
+        summary = [len(each), each["return"].mean(), each["return"].std(), each["success"].mean()]
+        return {EPISODE_SCORES: each, SCORES: pd.DataFrame([summary], columns=list(CONTROL_SUMMARY))}
+
+
+Row = Mapping[str, Cell | EpisodeCell]  # by task
+
 
 def read_table(path: Path, required: Collection[str] = ()) -> pd.DataFrame:
     """Read numbers to the last digit, and names as text even where a task is called `007` or `NA`."""
-    types = dict.fromkeys(NAMES, "str") | dict.fromkeys(SUMMARY[1:], "float64")
+    types = dict.fromkeys(NAMES, "str") | dict.fromkeys([*SUMMARY[1:], *CONTROL_SUMMARY[1:]], "float64")
     try:
         table = pd.read_csv(path, dtype=types, keep_default_na=False, na_values=[""])
     except (ValueError, FileNotFoundError) as error:
@@ -50,7 +74,8 @@ def in_text(table: pd.DataFrame, pattern: str, replacement: str) -> pd.DataFrame
 
 
 def read_scores(folder: Path) -> pd.DataFrame:
-    return read_table(folder / SCORES, (*CELL, *SUMMARY))
+    control = CONTROL_SUMMARY[0] in read_table(folder / SCORES)
+    return read_table(folder / SCORES, (*CELL, *(CONTROL_SUMMARY if control else SUMMARY)))
 
 
 def write_table(table: pd.DataFrame, path: Path) -> None:
@@ -63,17 +88,11 @@ def scored_rows(folder: Path) -> list[str]:
     return list(read_scores(folder)["after_task"].unique()) if (folder / SCORES).exists() else []
 
 
-def append_row(folder: Path, after_task: str, cells: Mapping[str, Cell]) -> None:
+def append_row(folder: Path, after_task: str, cells: Row) -> None:
     """Add a row of the matrix. `scores.csv` is written last, so it says which rows are whole."""
-    whole = scored_rows(folder)
-    columns = list(dict.fromkeys([*SUMMARY, *(name for cell in cells.values() for name in cell.summary)]))
-    tables = {
-        CLIP_SCORES: [cell.per_clip for cell in cells.values()],
-        STEP_SCORES: [cell.per_step for cell in cells.values()],
-        SCORES: [pd.DataFrame([cell.summary], columns=columns) for cell in cells.values()],
-    }
-    for name, parts in tables.items():
-        by_task = {(after_task, task): part for task, part in zip(cells, parts, strict=True) if len(part)}
+    whole, tables = scored_rows(folder), {task: cell.tables() for task, cell in cells.items()}
+    for name in next(iter(tables.values())):
+        by_task = {(after_task, task): parts[name] for task, parts in tables.items() if len(parts[name])}
         table = pd.concat(by_task, names=list(CELL)).reset_index(level=[0, 1])
         if whole:
             earlier = read_table(folder / name, CELL)

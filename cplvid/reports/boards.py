@@ -4,40 +4,49 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
+from matplotlib.figure import Figure
 
-from cplvid.evaluation.metrics import METRICS
-from cplvid.methods import BASELINE
 from cplvid.records.scores import write_table
+from cplvid.reports.control_figures import drift, final_returns, learning_curves, returns_by_task
 from cplvid.reports.curves import forgetting_curves, quality_against_cost
 from cplvid.reports.heatmaps import heatmaps, save_figure
-from cplvid.reports.leaderboard import leaderboard
-from cplvid.reports.results import Result, Results
+from cplvid.reports.kinds import CONTROL
+from cplvid.reports.leaderboard import leaderboard, ranked
+from cplvid.reports.results import Result, Results, baselines
 from cplvid.reports.statistics import comparisons
 
 
 @dataclass(frozen=True)
 class Board:
-    folder: Path  # which holds its figures
+    folder: Path
     results: Results  # best first
     table: pd.DataFrame
     comparisons: pd.DataFrame
+    figures: list[str]  # the names of the PNG files in the folder
 
     @classmethod
     def write(cls, results: Results, folder: Path) -> "Board":
-        table = leaderboard(results)
-        ranked = {method: results[method] for method in table["method"]}
-        board = cls(folder, ranked, table, comparisons(ranked))
+        results, reference = ranked(results), baselines(results)[0]
+        table = leaderboard(results, compared := comparisons(results))
         write_table(table, folder / "leaderboard.csv")
-        write_table(board.comparisons, folder / "comparisons.csv")
-        for metric in METRICS:
-            save_figure(heatmaps(ranked, metric), folder / f"heatmaps_{metric}.png")
-        save_figure(forgetting_curves(ranked), folder / "curves.png")
-        save_figure(quality_against_cost(table), folder / "costs.png")
-        return board
+        write_table(compared, folder / "comparisons.csv")
+        figures: dict[str, Figure | None] = {
+            **{f"heatmaps_{metric.name}": heatmaps(results, metric) for metric in reference.metrics},
+            "curves": forgetting_curves(results),
+            "costs": quality_against_cost(table, reference.kind),
+        }
+        if reference.kind is CONTROL:
+            write_table(finals := final_returns(results), folder / "returns.csv")
+            figures |= {"returns": returns_by_task(finals), "learning": learning_curves(results)}
+            figures["drift"] = drift(results)
+        drawn = {name: figure for name, figure in figures.items() if figure}
+        for name, figure in drawn.items():
+            save_figure(figure, folder / f"{name}.png")
+        return cls(folder, results, table, compared, list(drawn))
 
     @property
     def reference(self) -> Result:
-        return self.results[BASELINE][0]
+        return baselines(self.results)[0]
 
     def shown_runs(self) -> dict[str, Result]:
         """Return each method's lowest seed, among those that met the tasks in one order."""

@@ -7,12 +7,16 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from cplvid.methods import BASELINE
-from cplvid.reports.results import Results, mean_matrix
+from cplvid.reports.kinds import Kind
+from cplvid.reports.results import Results, baselines, mean_matrix
 
 MARKERS = "osD^vP"
-COSTS = {"train_flops": ("training TFLOP", 1e12), "kept_bytes": ("MB kept beside the forecaster", 1e6)}
-REFERENCES = {BASELINE: ("0.45", ":"), "joint": ("black", "--")}
+REFERENCES = {
+    "persistence": ("0.45", ":"),
+    "random": ("0.45", ":"),
+    "joint": ("black", "--"),
+    "single": ("0.65", "-."),
+}
 
 
 def styles(methods: list[str]) -> dict[str, dict]:
@@ -32,9 +36,11 @@ def add_legend(figure: Figure, style: dict[str, dict]) -> None:
 
 
 def forgetting_curves(results: Results) -> Figure:
-    """A panel per task: its PSNR after each period. A method with only a final row is one point."""
-    matrices = {method: mean_matrix(runs, "psnr") for method, runs in results.items()}
-    tasks, style = list(matrices[BASELINE].columns), styles(list(matrices))
+    """A panel per task: its score after each period. A method with only a final row is one point."""
+    baseline = baselines(results)[0]
+    metric = baseline.kind.headline
+    matrices = {method: mean_matrix(runs, metric.name) for method, runs in results.items()}
+    tasks, style = list(matrices[baseline.record.method].columns), styles(list(matrices))
     columns = 2 if len(tasks) == 4 else min(3, len(tasks))
     rows = math.ceil(len(tasks) / columns)
     figure = Figure(
@@ -50,22 +56,22 @@ def forgetting_curves(results: Results) -> Figure:
                 axes.plot(r[task].to_numpy(), linewidth=1.2, markersize=4, **style[method])
         axes.set_title(f"on {task}", parse_math=False)
         axes.set_xticks(range(len(tasks)), tasks, rotation=35, ha="right", parse_math=False)
-        axes.set(xlim=(-0.4, len(tasks) - 0.6), ylabel="PSNR, dB" if place % columns == 0 else "")
+        axes.set(xlim=(-0.4, len(tasks) - 0.6), ylabel=metric.axis if place % columns == 0 else "")
     figure.supxlabel("after learning (shaded: the task's own period)", size="medium")
     add_legend(figure, style)
     return figure
 
 
-def quality_against_cost(board: pd.DataFrame) -> Figure:
-    style = styles(list(board["method"]))
+def quality_against_cost(board: pd.DataFrame, kind: Kind) -> Figure:
+    metric, style = kind.headline, styles(list(board["method"]))
     figure = Figure(figsize=(11, max(3.8, 0.25 * len(style))), dpi=110, layout="constrained")
-    for place, (cost, (label, unit)) in enumerate(COSTS.items(), start=1):
-        axes = figure.add_subplot(1, len(COSTS), place)
+    for place, (cost, label, _, unit) in enumerate(kind.costs, start=1):
+        axes = figure.add_subplot(1, len(kind.costs), place)
         for row in board.to_dict("records"):
             look: dict = {"marker": "*"} | style[row["method"]]
             if row["method"] in REFERENCES:
-                axes.axhline(row["psnr"], linewidth=1, **style[row["method"]])
-            axes.errorbar(row[cost] / unit, row["psnr"], row["psnr_ci95"], capsize=2, **look)
-        axes.set(xlabel=label, ylabel="final PSNR, dB, with its 95% interval" if place == 1 else "")
+                axes.axhline(row[metric.name], linewidth=1, **style[row["method"]])
+            axes.errorbar(row[cost] / unit, row[metric.name], row[f"{metric.name}_ci95"], capsize=2, **look)
+        axes.set(xlabel=label, ylabel=f"{metric.axis}: final, with its 95% interval" if place == 1 else "")
     add_legend(figure, style)
     return figure

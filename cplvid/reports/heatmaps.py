@@ -13,32 +13,32 @@ from matplotlib.patches import Rectangle
 
 from cplvid.evaluation.matrices import final
 from cplvid.files import atomic
-from cplvid.methods import BASELINE
-from cplvid.reports.results import Results, mean_gain, mean_matrix
+from cplvid.reports.kinds import Metric
+from cplvid.reports.results import Results, baselines, mean_gain, mean_matrix
 
-DIGITS = {"psnr": 1, "ssim": 3}
 COLUMNS = 4
 
 
-def heatmaps(results: Results, metric: str) -> Figure:
-    """Cells show the score. They are coloured by the gain over persistence, as tasks differ in difficulty."""
-    matrices = {method: mean_matrix(runs, metric) for method, runs in results.items()}
-    gains = {method: mean_gain(runs, results[BASELINE][0], metric) for method, runs in results.items()}
+def heatmaps(results: Results, metric: Metric) -> Figure:
+    """Cells show the score. Their colour is the gain over the baseline, as tasks differ in difficulty."""
+    run = (baseline := baselines(results))[0]
+    matrices = {method: mean_matrix(runs, metric.name) for method, runs in results.items()}
+    gains = {method: mean_gain(runs, baseline, metric.name) for method, runs in results.items()}
     reach = max(gain.abs().max().max() for gain in gains.values()) or 1.0
     scale = Normalize(-reach, reach)
 
     columns = min(COLUMNS, math.ceil(math.sqrt(len(matrices))))
-    rows, side = math.ceil(len(matrices) / columns), 1.5 + 0.5 * max(4, len(matrices[BASELINE]))
+    rows, side = math.ceil(len(matrices) / columns), 1.5 + 0.5 * max(4, len(run.record.data.tasks))
     figure = Figure(figsize=(columns * side + 1, rows * (side + 0.4) + 0.2), dpi=110, layout="constrained")
     for place, (method, r) in enumerate(matrices.items(), start=1):
         axes = figure.add_subplot(rows, columns, place)
-        image = draw_matrix(axes, r, gains[method], scale, DIGITS[metric])
-        axes.set_title(f"{method}: ends at {final(r):.{DIGITS[metric] + 1}f}", parse_math=False)
-    figure.colorbar(image, ax=figure.axes, shrink=0.7, label=f"{metric.upper()} above persistence")
-    run = results[BASELINE][0]
-    settings, clips = run.record.settings, run.matrix("clips").iloc[-1].sum()
-    conditions = f"{run.record.data.name}, {settings.budget} budget, {clips:,.0f} {settings.split} clips"
-    figure.suptitle(f"{metric.upper()} on {conditions}", parse_math=False)
+        image = draw_matrix(axes, r, gains[method], scale, metric.digits)
+        axes.set_title(f"{method}: ends at {final(r):.{metric.digits + 1}f}", parse_math=False)
+    figure.colorbar(image, ax=figure.axes, shrink=0.7, label=f"{metric.label} above {run.record.method}")
+    settings, unit = run.record.settings, run.kind.count
+    scored = f"{run.matrix(unit).iloc[-1].sum():,.0f} {settings.split} {unit}"
+    title = f"{metric.label} on {run.record.data.name}, {settings.budget} budget, {scored}"
+    figure.suptitle(title, parse_math=False)
     return figure
 
 

@@ -1,51 +1,55 @@
 """The leaderboard: a row per method, with means over its seeds."""
 
 import math
+from statistics import fmean
 
 import pandas as pd
 from rich import box
 from rich.table import Column, Table
 
-from cplvid.config.recipes import budget_keys, stack
+from cplvid.config.control import ControlSettings
+from cplvid.config.recipes import budget_keys, load_recipe, stack
 from cplvid.config.settings import Settings
 from cplvid.evaluation.matrices import backward_transfer, final, forgetting, forward_transfer
-from cplvid.evaluation.metrics import METRICS
-from cplvid.methods import BASELINE
 from cplvid.records.run import RunRecord
-from cplvid.reports.results import Result, Results, baseline
-from cplvid.reports.statistics import comparisons, half_interval, tied_with
+from cplvid.reports.kinds import CONTROL, FORECASTING
+from cplvid.reports.results import Result, Results, baselines, task_means
+from cplvid.reports.statistics import half_interval, tied_with
 
-# Column -> heading and format on the screen.
-SHOWN = {
-    "psnr": ("PSNR", ".2f"),
-    "psnr_ci95": ("95% ±", ".2f"),
-    "ssim": ("SSIM", ".4f"),
-    "forgetting_psnr": ("forgot dB", "z.2f"),
-    "task_accuracy": ("task found", ".0%"),
-    "train_seconds": ("train s", ".0f"),
-    "seeds": ("seeds", "d"),
-}
+USUAL_RECIPES = {"pushers": "control_quickstart", "dmc": "dmc", "metaworld": "metaworld"}
 
 
-def leaderboard(results: Results) -> pd.DataFrame:
-    """Rank the methods by final PSNR."""
-    rows = [method_row(runs, results[BASELINE][0]) for runs in results.values()]
-    board = pd.DataFrame(rows).sort_values("psnr", ascending=False, kind="stable", ignore_index=True)
-    compared = comparisons({method: results[method] for method in board["method"]})
-    return board.assign(tied_with=[", ".join(tied_with(method, compared)) for method in board["method"]])
+def ranked(results: Results) -> Results:
+    """Put the methods in order of their final PSNR or return, best first."""
+
+    def score(runs: list[Result]) -> float:
+        return fmean(final(run.matrix(run.kind.headline.name)) for run in runs)
+
+    return dict(sorted(results.items(), key=lambda item: -score(item[1])))
 
 
-def method_row(runs: list[Result], persistence: Result) -> dict[str, object]:
-    record = runs[0].record
-    by_seed = pd.DataFrame([measures(run, persistence) for run in runs])
+def leaderboard(results: Results, compared: pd.DataFrame) -> pd.DataFrame:
+    return pd.DataFrame(
+        method_row(runs, results) | {"tied_with": ", ".join(tied_with(method, compared))}
+        for method, runs in results.items()
+    )
+
+
+def method_row(runs: list[Result], results: Results) -> dict[str, object]:
+    record, kind = runs[0].record, runs[0].kind
+    by_seed = pd.DataFrame([measures(run, results) for run in runs])
+    spread = [
+        name for name in (*(metric.name for metric in kind.metrics), "scaled_return") if name in by_seed
+    ]
     return {
         "method": record.method,
         "budget": record.settings.budget,
         "seeds": len(runs),
         **{str(name): mean for name, mean in by_seed.mean().items()},
-        **{f"{metric}_std": by_seed[metric].std() for metric in METRICS},
-        **{f"{metric}_ci95": half_interval(by_seed[metric]) for metric in METRICS},
-        "partial": bool((runs[0].scores["clips"] == 0).any()),
+        **{f"{name}_std": by_seed[name].std() for name in spread},
+        **{f"{name}_ci95": half_interval(by_seed[name]) for name in spread},
+        **({"restarts": sum(run.record.restarts for run in runs)} if kind is CONTROL else {}),
+        "partial": bool((runs[0].scores[kind.count] == 0).any()),
         "own_settings": own_settings(record),
         "data": record.data.name,
         "split": record.settings.split,
@@ -59,9 +63,13 @@ def own_settings(record: RunRecord) -> str:
     settings = record.settings
     if not record.sections:
         return ""
-    usual = Settings.model_validate(
-        stack(budget_keys(settings.budget), {"context": 2, "horizon": 1})
-    ).model_dump()
+    if isinstance(settings, ControlSettings):
+        # A control recipe sizes the agents to its stream.
+        name = USUAL_RECIPES[record.data.name]
+        usual = load_recipe(name, {"budget": settings.budget}).settings.model_dump()
+    else:
+        keys = stack(budget_keys(settings.budget), {"context": 2, "horizon": 1})
+        usual = Settings.model_validate(keys).model_dump()
     return ", ".join(
         f"{section}.{key}={value}"
         for section, values in settings.model_dump(include=set(record.sections)).items()
@@ -70,33 +78,50 @@ def own_settings(record: RunRecord) -> str:
     )
 
 
-def measures(run: Result, persistence: Result) -> dict[str, float]:
-    row = {metric: final(run.matrix(metric)) for metric in METRICS}
-    if "lpips" in run.scores:
-        row["lpips"] = final(run.matrix("lpips"))
-    for metric in METRICS:
-        r = run.matrix(metric)
-        row[f"forgetting_{metric}"] = forgetting(r)
-        row[f"backward_transfer_{metric}"] = backward_transfer(r)
-        row[f"forward_transfer_{metric}"] = forward_transfer(r, baseline(persistence, run, metric))
-    if (samples := run.record.settings.evaluation.samples) > 1:
-        row |= {f"{metric}_best_of_{samples}": final(run.matrix(f"{metric}_best")) for metric in METRICS}
+def measures(run: Result, results: Results) -> dict[str, float]:
+    record, names = run.record, [metric.name for metric in run.kind.metrics]
+    row = {name: final(run.matrix(name)) for name in names}
+    for name in names:
+        r, baseline = run.matrix(name), task_means(baselines(results), name)[record.data.tasks]
+        row[f"forgetting_{name}"] = forgetting(r)
+        row[f"backward_transfer_{name}"] = backward_transfer(r)
+        row[f"forward_transfer_{name}"] = forward_transfer(r, baseline)
+    if isinstance(record.settings, ControlSettings):
+        row["scaled_return"] = scaled_return(run, results)
+    else:
+        row |= forecasting_measures(run, record.settings.evaluation.samples)
+    sizes = record.model_dump(include={"score_seconds", "parameters", "state_bytes"})
+    return row | record.costs.model_dump() | sizes | {"kept_bytes": or_nan(record.kept_bytes)}
+
+
+def forecasting_measures(run: Result, samples: int) -> dict[str, float]:
+    row = {"lpips": final(run.matrix("lpips"))} if "lpips" in run.scores else {}
+    for metric in run.kind.metrics if samples > 1 else ():
+        row[f"{metric.name}_best_of_{samples}"] = final(run.matrix(f"{metric.name}_best"))
     row["task_accuracy"] = final(run.matrix("task_accuracy"))
-    sizes = run.record.model_dump(include={"score_seconds", "parameters", "state_bytes"})
-    # A run of format 1 has not recorded these.
-    newer = {"train_flops": run.record.train_flops, "kept_bytes": run.record.kept_bytes}
-    sizes |= {name: math.nan if value is None else value for name, value in newer.items()}
-    return row | run.record.costs.model_dump() | sizes
+    return row | {"train_flops": or_nan(run.record.train_flops)}
+
+
+def or_nan(value: float | None) -> float:
+    """A run of format 1 has not recorded every cost."""
+    return math.nan if value is None else value
+
+
+def scaled_return(run: Result, results: Results) -> float:
+    """Average over the tasks, on each of which `random` is 0 and `single` is 1, if `single` beat it."""
+    if "single" not in results:
+        return math.nan
+    zero, one, own = (task_means(runs, "return") for runs in (baselines(results), results["single"], [run]))
+    return float(((own - zero) / (one - zero).where(one > zero)).mean(skipna=False))
 
 
 def ranking(board: pd.DataFrame) -> Table:
     table = Table(Column("method", overflow="fold"), box=box.SIMPLE_HEAD, collapse_padding=True)
-    for heading, _ in SHOWN.values():
-        table.add_column(heading, justify="right", width=6)
+    columns = (CONTROL if CONTROL.headline.name in board else FORECASTING).on_screen
+    for column in columns:
+        table.add_column(column.heading, justify="right", width=6)
     for row in board.to_dict("records"):
-        cells = [
-            "-" if pd.isna(row[name]) else format(row[name], style) for name, (_, style) in SHOWN.items()
-        ]
+        cells = ["-" if pd.isna(row[one.name]) else format(row[one.name], one.style) for one in columns]
         table.add_row(row["method"] + (" *" if row["partial"] else ""), *cells)
     if board["partial"].any():
         table.caption = "* partial: some tasks have no clips to score"

@@ -11,16 +11,16 @@ from cplvid.config.recipes import change_settings
 from cplvid.console import warn
 from cplvid.errors import UserError
 from cplvid.files import atomic
-from cplvid.methods import BASELINE
-from cplvid.records.examples import Examples
+from cplvid.records.examples import Examples, Showcase
 from cplvid.records.run import RUN_FILE, RunFolder
 from cplvid.records.scores import SCORES
 from cplvid.reports.boards import Board
+from cplvid.reports.kinds import CONTROL
 from cplvid.reports.page import PAGE, foreign_page, write_page
 from cplvid.reports.results import Result, by_method, read_result
 
 KEPT = "scores"  # OUT/<board>/scores/<method>/seed<N>
-FREE_FOOTAGE = ("pushers",)  # other data has terms, or shows people
+FREE_FOOTAGE = ("pushers", "dmc", "walker", "metaworld")  # other data has terms, or shows people
 
 
 @dataclass
@@ -38,7 +38,7 @@ class Group:
         first = self.runs.setdefault(key := (run.record.method, run.record.seed), run)
         if not first.scores.equals(run.scores):
             warn(f"{run.folder.path} is not ranked: {first.folder.path} is that run, with other scores.")
-        elif run.folder.examples.exists():
+        elif footage_file(run, run.folder).exists():
             self.runs[key] = run
 
 
@@ -48,25 +48,40 @@ def write_report(sources: Sequence[Path], out: Path, real_footage: bool = False)
         raise UserError(f"{refusal} Choose another --out.")
     groups = grouped(sources, out)
     for group in groups:
-        if not any(method == BASELINE for method, _ in group.runs):
-            lonely = next(iter(group.runs.values())).folder.path
+        if not any(run.record.is_baseline for run in group.runs.values()):
+            lonely = next(iter(group.runs.values()))
             raise UserError(
-                f"{lonely} has no {BASELINE} run to be ranked with. Name its whole output folder."
+                f"{lonely.folder.path} has no {lonely.record.settings.baseline} run to be ranked with. "
+                "Name its whole output folder."
             )
     shown = []
     for group in groups:
         board = Board.write(by_method(group.runs.values()), group.folder)
         free = board.reference.record.data.name in FREE_FOOTAGE
         with_footage = {
-            method: run for method, run in board.shown_runs().items() if run.folder.examples.exists()
+            method: run
+            for method, run in board.shown_runs().items()
+            if footage_file(run, run.folder).exists()
         }
-        examples = {method: Examples.read(run.folder.examples) for method, run in with_footage.items()}
+        examples = {method: read_footage(run) for method, run in with_footage.items()}
         for run in group.runs.values():
             is_shown = free and with_footage.get(run.record.method) is run
             keep(run, group.folder / KEPT, examples[run.record.method] if is_shown else None)
         shown.append((board, examples if free or real_footage else {}))
     write_page(shown, out / PAGE, "report")
     return [board for board, _ in shown]
+
+
+def footage_file(run: Result, folder: RunFolder) -> Path:
+    return folder.showcase if run.kind is CONTROL else folder.examples
+
+
+def read_footage(run: Result) -> Examples | Showcase:
+    """Return as much as the page shows."""
+    if run.kind is CONTROL:
+        whole = Showcase.read(run.folder.showcase)
+        return Showcase(whole.tasks, whole.episodes)
+    return replace(Examples.read(run.folder.examples), replay=None)
 
 
 def grouped(sources: Sequence[Path], out: Path) -> list[Group]:
@@ -85,8 +100,8 @@ def grouped(sources: Sequence[Path], out: Path) -> list[Group]:
         group.add(run)
     # Boards that differ only in a method's own section share their baseline.
     for run, group in product(runs, groups):
-        if run.record.method == BASELINE and group.admits(run):
-            group.runs.setdefault((BASELINE, run.record.seed), run)
+        if run.record.is_baseline and group.admits(run):
+            group.runs.setdefault((run.record.method, run.record.seed), run)
     if not groups:
         raise UserError(f"There is no finished run under {', '.join(map(str, sources))}.")
     return groups
@@ -108,16 +123,19 @@ def new_home(run: Result, out: Path, taken: set[Path]) -> Path:
     return next(home for home in homes if home not in taken and not home.exists())
 
 
-def keep(run: Result, folder: Path, examples: Examples | None) -> None:
+def keep(run: Result, folder: Path, examples: Examples | Showcase | None) -> None:
     """Copy the run's record, less the paths on its machine, and its scores."""
     record, copy = run.record, RunFolder.of(folder, run.record.method, run.record.seed)
     if copy.path.resolve() == run.folder.path.resolve():
         return
-    with atomic(copy.path / SCORES) as partial:
-        shutil.copyfile(run.folder.path / SCORES, partial)
+    for table in (run.folder.path / SCORES, run.folder.learning_curve, run.folder.drift):
+        if table.exists():
+            with atomic(copy.path / table.name) as partial:
+                shutil.copyfile(table, partial)
     if examples:
-        replace(examples, replay=None).write(copy.examples)
+        examples.write(footage_file(run, copy))
     record = record.model_copy(deep=True)
     record.data.folder = ""
-    record.settings = change_settings(record.settings, {"evaluation.lpips_weights": None})
+    if run.kind is not CONTROL:
+        record.settings = change_settings(record.settings, {"evaluation.lpips_weights": None})
     copy.write(record)

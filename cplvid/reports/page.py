@@ -2,41 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from cplvid.files import atomic, bundled
-from cplvid.records.examples import Examples
+from cplvid.records.examples import Examples, Showcase
 from cplvid.reports.boards import Board
-from cplvid.reports.footage import Footage, inline_png
+from cplvid.reports.footage import Footage, inline_png, strip
 
 PAGE = "index.html"
-
-
-class Column(NamedTuple):
-    name: str
-    heading: str
-    style: str
-    unit: float = 1
-
-
-COLUMNS = [
-    Column("seeds", "Seeds", ".0f"),
-    Column("psnr", "PSNR, dB", ".2f"),
-    Column("psnr_std", "Std", ".2f"),
-    Column("psnr_ci95", "95% ±", ".2f"),
-    Column("ssim", "SSIM", ".4f"),
-    Column("ssim_ci95", "95% ±", ".4f"),
-    Column("lpips", "LPIPS", ".4f"),
-    Column("forgetting_psnr", "Forgot, dB", "z.2f"),
-    Column("task_accuracy", "Task found", ".0%"),
-    Column("parameters", "Weights, M", ".3f", 1e6),
-    Column("train_flops", "Train TFLOP", ",.1f", 1e12),
-    Column("train_seconds", "Train, s", ",.0f"),
-    Column("kept_bytes", "Kept, MB", ".2f", 1e6),
-]
+Shown = Mapping[str, Examples | Showcase]  # by method
 
 
 def foreign_page(path: Path, command: str) -> str | None:
@@ -46,7 +22,7 @@ def foreign_page(path: Path, command: str) -> str | None:
     return None
 
 
-def write_page(boards: Sequence[tuple[Board, Mapping[str, Examples]]], path: Path, command: str) -> None:
+def write_page(boards: Sequence[tuple[Board, Shown]], path: Path, command: str) -> None:
     """Each board comes with the examples whose footage it may show."""
     environment = Environment(
         loader=PackageLoader("cplvid.reports"),
@@ -56,30 +32,40 @@ def write_page(boards: Sequence[tuple[Board, Mapping[str, Examples]]], path: Pat
         lstrip_blocks=True,
     )
     environment.filters["number"] = lambda value, style: "" if pd.isna(value) else format(value, style)
-    published = pd.read_csv(bundled("leaderboard") / "published.csv")
+    kinds = {board.reference.kind.name for board, _ in boards}
     page = environment.get_template("page.html").render(
         command=command,
+        kinds=kinds,
         sections=[section(board, examples) for board, examples in boards],
-        published=[
-            (*key, rows.to_dict("records")) for key, rows in published.groupby(["table", "data", "setting"])
-        ],
+        published=published("published.csv") if "forecasting" in kinds else [],
+        published_control=published("published_control.csv") if "control" in kinds else [],
     )
     with atomic(path) as partial:
         partial.write_text(page, encoding="utf-8")
 
 
-def section(board: Board, examples: Mapping[str, Examples]) -> dict[str, object]:
-    table, figures = board.table, ("heatmaps_psnr", "heatmaps_ssim", "curves", "costs")
+def published(name: str) -> list[tuple[object, ...]]:
+    tables = pd.read_csv(bundled("leaderboard") / name).groupby(["table", "data", "setting"])
+    return [(*key, rows.to_dict("records")) for key, rows in tables]
+
+
+def section(board: Board, shown: Shown) -> dict[str, object]:
+    table, kind = board.table, board.reference.kind
+    forecasts = {method: one for method, one in shown.items() if isinstance(one, Examples)}
     return {
         "name": board.folder.resolve().name,
+        "kind": kind,
         "record": board.reference.record,
-        "clips": int(board.reference.matrix("clips").iloc[-1].sum()),
+        "scored": int(board.reference.matrix(kind.count).iloc[-1].sum()),
         "hardware": sorted(set(table["hardware"])),
-        "columns": [
-            column for column in COLUMNS if column.name in table and table[column.name].notna().any()
-        ],
+        "columns": [one for one in kind.on_page if one.name in table and table[one.name].notna().any()],
         "rows": table.to_dict("records"),
         "comparisons": board.comparisons[board.comparisons["seeds"] > 1].to_dict("records"),
-        "figures": {name: inline_png((board.folder / f"{name}.png").read_bytes()) for name in figures},
-        "footage": Footage.of(examples) if examples else None,
+        "figures": {name: inline_png((board.folder / f"{name}.png").read_bytes()) for name in board.figures},
+        "footage": Footage.of(forecasts) if forecasts else None,
+        "episodes": {
+            method: [(strip(episode), len(episode)) for episode in one.episodes]
+            for method, one in shown.items()
+            if isinstance(one, Showcase)
+        },
     }

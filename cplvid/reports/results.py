@@ -11,6 +11,7 @@ from cplvid.errors import REDO, UserError
 from cplvid.evaluation.matrices import score_matrix
 from cplvid.records.run import RunFolder, RunRecord
 from cplvid.records.scores import SCORES, read_scores
+from cplvid.reports.kinds import Kind, Metric, kind_of
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,15 @@ class Result:
     folder: RunFolder
     record: RunRecord
     scores: pd.DataFrame
+
+    @property
+    def kind(self) -> Kind:
+        return kind_of(self.record)
+
+    @property
+    def metrics(self) -> list[Metric]:
+        """Not every control task has a success rate."""
+        return [metric for metric in self.kind.metrics if self.scores[metric.name].notna().any()]
 
     def matrix(self, metric: str) -> pd.DataFrame:
         r = score_matrix(self.scores, self.record.data.tasks, metric)
@@ -40,9 +50,11 @@ def read_result(folder: RunFolder) -> Result:
     record, scores = folder.read(), read_scores(folder.path)
     tasks, cells = record.data.tasks, list(zip(scores["after_task"], scores["task"], strict=True))
     whole = cells in (list(product(tasks, tasks)), list(product(tasks[-1:], tasks)))
-    if not whole or (scores["psnr"].isna() & (scores["clips"] != 0)).any():
+    run = Result(folder, record, scores)
+    headline, count = run.kind.headline.name, run.kind.count
+    if not whole or count not in scores or (scores[headline].isna() & (scores[count] != 0)).any():
         raise UserError(f"{folder.path / SCORES} does not hold the run's whole matrix. {REDO}")
-    return Result(folder, record, scores)
+    return run
 
 
 def by_method(runs: Iterable[Result]) -> Results:
@@ -52,17 +64,24 @@ def by_method(runs: Iterable[Result]) -> Results:
     return {method: sorted(runs, key=lambda run: run.record.seed) for method, runs in results.items()}
 
 
-def baseline(persistence: Result, run: Result, metric: str) -> pd.Series:
-    """Return the score of `persistence` on each task, in the run's order."""
-    return persistence.scores.groupby("task")[metric].last()[run.record.data.tasks]
+def baselines(results: Results) -> list[Result]:
+    """Return the runs of `persistence`, or of `random`."""
+    return next(runs for runs in results.values() if runs[0].record.is_baseline)
+
+
+def task_means(runs: list[Result], metric: str) -> pd.Series:
+    """Return the final score on each task by name, as a mean over seeds."""
+    finals = pd.concat(run.scores.groupby("task", sort=False)[metric].last() for run in runs)
+    return finals.groupby(level=0, sort=False).mean()
 
 
 def mean_matrix(runs: list[Result], metric: str) -> pd.DataFrame:
     return mean_of([run.matrix(metric) for run in runs])
 
 
-def mean_gain(runs: list[Result], persistence: Result, metric: str) -> pd.DataFrame:
-    return mean_of([run.matrix(metric) - baseline(persistence, run, metric).to_numpy() for run in runs])
+def mean_gain(runs: list[Result], baseline: list[Result], metric: str) -> pd.DataFrame:
+    levels = task_means(baseline, metric)
+    return mean_of([run.matrix(metric) - levels[run.record.data.tasks].to_numpy() for run in runs])
 
 
 def mean_of(matrices: list[pd.DataFrame]) -> pd.DataFrame:

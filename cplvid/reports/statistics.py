@@ -9,7 +9,6 @@ from scipy.stats import t
 from cplvid.evaluation.matrices import final
 from cplvid.reports.results import Results
 
-COLUMNS = ["method", "other", "seeds", "psnr_difference", "psnr_ci95", "verdict"]
 AHEAD, BEHIND, TIED, TOO_FEW = "ahead", "behind", "cannot be told apart", "too few seeds"
 
 
@@ -21,9 +20,10 @@ def half_interval(values: pd.Series) -> float:
 
 
 def comparisons(results: Results) -> pd.DataFrame:
-    """Compare every two methods' final PSNR, seed by seed: a seed gives both the same training clips."""
+    """Compare every two methods' final score, seed by seed: a seed gives both the same clips or starts."""
+    metric = next(iter(results.values()))[0].kind.headline.name
     finals = {
-        method: pd.Series({run.record.seed: final(run.matrix("psnr")) for run in runs})
+        method: pd.Series({run.record.seed: final(run.matrix(metric)) for run in runs})
         for method, runs in results.items()
     }
     rows = []
@@ -31,7 +31,9 @@ def comparisons(results: Results) -> pd.DataFrame:
         differences = (finals[method] - finals[other]).dropna()
         mean, reach = differences.mean(), half_interval(differences)
         rows.append([method, other, len(differences), mean, reach, verdict(mean, reach)])
-    return pd.DataFrame(rows, columns=COLUMNS)
+    return pd.DataFrame(
+        rows, columns=["method", "other", "seeds", f"{metric}_difference", f"{metric}_ci95", "verdict"]
+    )
 
 
 def verdict(difference: float, reach: float) -> str:

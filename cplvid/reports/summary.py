@@ -11,15 +11,20 @@ from cplvid.records.examples import Examples
 from cplvid.records.run import RunFolder
 from cplvid.reports.boards import Board
 from cplvid.reports.gifs import write_forecasts, write_replay
-from cplvid.reports.page import PAGE, foreign_page, write_page
+from cplvid.reports.kinds import CONTROL
+from cplvid.reports.page import PAGE, Shown, foreign_page, write_page
 from cplvid.reports.results import Result, read_results
+from cplvid.reports.showcases import write_showcases
 
 
 def write_summary(folders: Iterable[RunFolder], out: Path) -> pd.DataFrame:
     """Write the tables, figures, GIFs and page of comparable runs. Return the leaderboard."""
-    board, examples = Board.write(read_results(folders), out), {}
+    board = Board.write(read_results(folders), out)
+    examples: Shown = {}
     try:
-        examples = write_gifs(board.shown_runs(), out)
+        examples = (write_showcases if board.reference.kind is CONTROL else write_gifs)(
+            board.shown_runs(), out
+        )
     except UserError as problem:
         warn(f"No GIF is written. {problem}")
     if refusal := foreign_page(out / PAGE, "run"):

@@ -9,14 +9,18 @@ import pandas as pd
 import torch
 
 from cplvid import ranks
+from cplvid.config.control import ControlSettings
 from cplvid.config.recipes import Recipe
-from cplvid.console import Meter, say
+from cplvid.config.settings import Settings
+from cplvid.console import Meter
+from cplvid.control import experiment as control
 from cplvid.data.sources.catalogue import default_folder
 from cplvid.data.streams import Stream
 from cplvid.errors import UserError
 from cplvid.files import atomic
 from cplvid.methods import BASELINE, find_method
 from cplvid.records.examples import Examples
+from cplvid.records.output import start_run
 from cplvid.records.run import DataRecord, RunFolder, RunRecord
 from cplvid.records.scores import write_table
 from cplvid.strategies.base import Strategy
@@ -43,7 +47,10 @@ def run_recipe(
 
     The leader hands them to `summarise` too, while no other command can change them or the summary.
     """
-    settings = recipe.settings
+    if isinstance(settings := recipe.settings, ControlSettings):
+        return SharedOutput(out, control.plan_runs(recipe, data, device)).run_all(
+            lambda record: control.run_one(record, out, device), overwrite, summarise
+        )
     # A method that can reuse another's training goes after it.
     methods = sorted(
         dict.fromkeys([BASELINE, *recipe.methods]), key=lambda name: bool(find_method(name).trains_as)
@@ -79,52 +86,26 @@ def run_recipe(
         for seed in recipe.seeds
         for method in methods
     ]
-    baselines = [record for record in records if record.method == BASELINE]
-    output = SharedOutput(out, records)
-    with output.owning_runs():
-        with output.turn_at_baselines():
-            output.claim(overwrite)
-            say(f"{recipe.name} at the {settings.budget} budget, on {describe(device)}")
-            for record in baselines:
-                run_one(record, streams[record.seed], out, device)
-        for record in records:
-            if record.method != BASELINE:
-                run_one(record, streams[record.seed], out, device)
-        with output.turn_at_baselines():
-            for record in output.undone(baselines):  # by another command's --overwrite
-                run_one(record, streams[record.seed], out, device)
-            return output.summary(summarise)
+    return SharedOutput(out, records).run_all(
+        lambda record: run_one(record, streams[record.seed], out, device), overwrite, summarise
+    )
 
 
 def run_one(record: RunRecord, stream: Stream, out: Path, device: torch.device) -> None:
     folder, method = RunFolder.of(out, record.method, record.seed), find_method(record.method)
-    title = f"{record.method}, seed {record.seed}"
-    if not ranks.on_leader(lambda: start(record, out, title)):
+    if not ranks.on_leader(lambda: start_run(record, out)):
         return
+    if donor := method.trains_as:
+        ranks.on_leader(lambda: reuse_training(RunFolder.of(out, donor, record.seed), folder, record))
+    assert isinstance(record.settings, Settings)
     learner = ForecastingLearner(method, stream, record.settings, record.seed, device)
-    with Meter(title) as meter:
+    with Meter(record.title) as meter:
         (runner := Runner(learner, folder, meter)).run()
     examples, totals = learner.examples(), sizes(learner.state)
     # A run that needed passes of one clip has no room for the count, and finishes without it.
-    with suppress(torch.OutOfMemoryError):
+    with suppress(UserError), explaining_lack_of_memory():
         totals["train_flops"] = training_flops(learner, runner.position.costs)
     ranks.on_leader(lambda: finish(folder, stream, examples, totals))
-
-
-def start(record: RunRecord, out: Path, title: str) -> bool:
-    """Make the run's folder ready. Return whether there is work left."""
-    folder = RunFolder.of(out, record.method, record.seed)
-    if not folder.exists():
-        folder.write(record)
-    elif folder.read().finished:
-        say(f"{title}: already finished")
-        return False
-    else:
-        say(f"{title}: resuming")
-    folder.remove_partial_files()
-    if donor := find_method(record.method).trains_as:
-        reuse_training(RunFolder.of(out, donor, record.seed), folder, record)
-    return True
 
 
 def sizes(strategy: Strategy) -> dict[str, float]:

@@ -1,37 +1,50 @@
 """CUDA graphs: the thousands of small kernels of a rollout and its gradient, launched as one."""
 
 from copy import deepcopy
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
-from cplvid.data.clips import Clips
-from cplvid.training.gradients import Gradients
-
 WARM_UP_PASSES = 2
-Kind = tuple[type[Clips], torch.Size]
+Kind = tuple[type, torch.Size]
+
+
+class Batch(Protocol):
+    """Clips, or an agent's experience."""
+
+    @property
+    def frames(self) -> Tensor: ...
+    def tensors(self) -> list[Tensor]: ...
+
+
+class Eager(Protocol):
+    """Sets the gradients of its strategy or agent for a batch, and returns the losses."""
+
+    strategy: Any
+
+    def __call__(self, clips: Any, progress: Tensor, /) -> dict[str, Tensor]: ...
 
 
 class Recording(NamedTuple):
     """A graph reads and writes the same memory at every replay."""
 
     graph: torch.cuda.CUDAGraph
-    clips: Clips
+    clips: Batch
     progress: Tensor
     losses: dict[str, Tensor]
     gradients: list[Tensor | None]
 
 
 class GraphedGradients:
-    """Does as `Gradients` does, for a `pure` method. Each kind of batch is recorded when it first comes."""
+    """Does as `eager` does, if that is pure. Each kind of batch is recorded when it first comes."""
 
-    def __init__(self, eager: Gradients) -> None:
+    def __init__(self, eager: Eager) -> None:
         self.eager, self.parameters = eager, eager.strategy.trainable()
         self.recordings: dict[Kind, Recording] = {}
         self.warmed_up: set[Kind] = set()
 
-    def __call__(self, clips: Clips, progress: float) -> dict[str, Tensor]:
+    def __call__(self, clips: Batch, progress: float) -> dict[str, Tensor]:
         if (kind := (type(clips), clips.frames.shape)) not in self.warmed_up:
             self.warm_up(clips)
             self.warmed_up.add(kind)
@@ -46,7 +59,7 @@ class GraphedGradients:
             parameter.grad = gradient
         return {name: loss.clone() for name, loss in recording.losses.items()}
 
-    def warm_up(self, clips: Clips) -> None:
+    def warm_up(self, clips: Batch) -> None:
         """cuDNN and cuBLAS choose kernels and take workspace on first use, which a graph cannot hold."""
         # Eager work cannot borrow the graphs' memory, so they give it up and are recorded again.
         self.recordings.clear()
@@ -58,7 +71,7 @@ class GraphedGradients:
                 self.eager(clips, clips.frames.new_zeros(()))
         torch.cuda.current_stream().wait_stream(aside)
 
-    def record(self, clips: Clips) -> Recording:
+    def record(self, clips: Batch) -> Recording:
         progress, graph = clips.frames.new_zeros(()), torch.cuda.CUDAGraph()
         self.eager.strategy.zero_grad()
         with torch.cuda.graph(graph, pool=self.pool):

@@ -10,9 +10,11 @@ import torch
 from pydantic import BaseModel, ValidationError
 
 from cplvid import ranks
+from cplvid.config.control import ControlSettings
 from cplvid.config.recipes import change_settings
 from cplvid.config.settings import Settings
 from cplvid.console import Meter, warn
+from cplvid.control import experiment as control
 from cplvid.data.manifest import read_manifest
 from cplvid.data.streams import Stream
 from cplvid.errors import UserError
@@ -20,7 +22,7 @@ from cplvid.evaluation.evaluator import Evaluator
 from cplvid.methods import find_method
 from cplvid.records.output import TEST_TIME_SECTIONS
 from cplvid.records.run import RunFolder, RunRecord
-from cplvid.records.scores import CLIP_SCORES, SCORES, STEP_SCORES, Cell, append_row, read_table
+from cplvid.records.scores import SCORES, Row, append_row, read_table
 from cplvid.training.checkpoint import Checkpoint
 from cplvid.training.device import explaining_lack_of_memory
 from cplvid.training.inputs import check_scorable, open_for
@@ -36,7 +38,7 @@ class Rescoring(BaseModel):
     seed: int
     trained_on: str  # fingerprints
     scored_on: str
-    settings: Settings
+    settings: Settings | ControlSettings
 
 
 @explaining_lack_of_memory()
@@ -55,23 +57,40 @@ def rescore(
     if any(key.split(".")[0] not in TEST_TIME_SECTIONS for key in overrides or {}):
         raise UserError("After training, --set can change only keys under evaluation and adaptation.")
     settings = change_settings(record.settings, overrides or {})
-    stream = open_like(record, settings, data or Path(record.data.folder))
-    origin = Rescoring(
-        method=record.method,
-        seed=record.seed,
-        trained_on=record.data.fingerprint,
-        scored_on=stream.manifest.fingerprint,
-        settings=settings,
-    ).model_dump_json(indent=1)
     out = out or run.path / "rescored"
-    ranks.on_leader(lambda: claim(out, origin, overwrite))
-    if stream.manifest.fingerprint != record.data.fingerprint:
-        ranks.on_leader(lambda: warn_of_training_videos(run, stream))
 
+    def claim_out(scored_on: str) -> str:
+        origin = Rescoring(
+            method=record.method,
+            seed=record.seed,
+            trained_on=record.data.fingerprint,
+            scored_on=scored_on,
+            settings=settings,
+        ).model_dump_json(indent=1)
+        ranks.on_leader(lambda: claim(out, origin, overwrite))
+        return origin
+
+    if isinstance(settings, ControlSettings):
+        control.refuse_data_and_ranks(data)
+        origin = claim_out(record.data.fingerprint)
+        matrix = control.score_again(run, settings, device)
+    else:
+        stream = open_like(record, settings, data or Path(record.data.folder))
+        origin = claim_out(stream.manifest.fingerprint)
+        if stream.manifest.fingerprint != record.data.fingerprint:
+            ranks.on_leader(lambda: warn_of_training_videos(run, stream))
+        matrix = forecast_again(run, record, settings, stream, device)
+    ranks.on_leader(lambda: write_matrix(matrix, origin, out))
+    return out
+
+
+def forecast_again(
+    run: RunFolder, record: RunRecord, settings: Settings, stream: Stream, device: torch.device
+) -> Mapping[str, Row]:
     method, tasks = find_method(record.method), record.data.tasks
     strategy, rows = method.build(stream.shape, settings).to(device), method.rows(len(tasks))
     per_row, matrix = stream.scored_clips, {}
-    with Meter(f"{record.method}, seed {record.seed}") as meter:
+    with Meter(record.title) as meter:
         for row, seen in enumerate(rows):
             meter.show("score", f"after {tasks[seen - 1]}", row * per_row, len(rows) * per_row)
             ranks.on_leader(partial(Checkpoint.read, run.checkpoint_after(seen))).restore_strategy(strategy)
@@ -85,17 +104,16 @@ def rescore(
                 method.pure,
             )
             matrix[tasks[seen - 1]] = evaluator.score_row(stream.scored, meter.advance)
-    ranks.on_leader(lambda: write_matrix(matrix, origin, out))
-    return out
+    return matrix
 
 
-def write_matrix(matrix: Mapping[str, Mapping[str, Cell]], origin: str, out: Path) -> None:
+def write_matrix(matrix: Mapping[str, Row], origin: str, out: Path) -> None:
     with TemporaryDirectory(dir=out, prefix=".") as staging:
         for after_task, cells in matrix.items():
             append_row(Path(staging), after_task, cells)
         Path(staging, RESCORING_FILE).write_text(origin, encoding="utf-8")
-        for name in (RESCORING_FILE, CLIP_SCORES, STEP_SCORES, SCORES):
-            Path(staging, name).replace(out / name)
+        for path in sorted(Path(staging).iterdir(), key=lambda path: path.name == SCORES):
+            path.replace(out / path.name)
 
 
 def open_like(record: RunRecord, settings: Settings, data: Path) -> Stream:

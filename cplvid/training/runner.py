@@ -1,7 +1,7 @@
 """The runner: task order, checkpoints, resuming and the matrix, for any kind of learner."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Protocol
 
 import pandas as pd
@@ -11,7 +11,7 @@ from torch import nn
 from cplvid import ranks
 from cplvid.console import Meter
 from cplvid.records.run import RunFolder
-from cplvid.records.scores import Cell, append_row, scored_rows, write_table
+from cplvid.records.scores import Row, append_row, scored_rows, write_table
 from cplvid.training.checkpoint import Checkpoint, Position, save_checkpoint
 from cplvid.training.termination import HeldTermination
 
@@ -43,7 +43,7 @@ class Learner(Protocol):
     def begin(self, period: range) -> None: ...
     def loop(self, period: range) -> Loop | None: ...  # none for a method with nothing to train
     def end(self, period: range) -> None: ...
-    def score(self, seen: int, advance: Callable[[int], None]) -> Mapping[str, Cell]: ...
+    def score(self, seen: int, advance: Callable[[int], None]) -> Row: ...
 
 
 class Runner:

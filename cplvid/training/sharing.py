@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cplvid import ranks
+from cplvid.console import say
 from cplvid.errors import UserError
 from cplvid.locks import holding, taking_turns
-from cplvid.methods import BASELINE
 from cplvid.records.output import claim_folders, comparable_runs
 from cplvid.records.run import RunFolder, RunRecord
 
@@ -19,6 +19,27 @@ class SharedOutput:
 
     out: Path
     records: list[RunRecord]  # this command's
+
+    def run_all(
+        self,
+        run_one: Callable[[RunRecord], None],
+        overwrite: bool,
+        summarise: Callable[[list[RunFolder]], None],
+    ) -> list[RunFolder]:
+        first, baselines = self.records[0], [record for record in self.records if record.is_baseline]
+        with self.owning_runs():
+            with self.turn_at_baselines():
+                self.claim(overwrite)
+                say(f"{first.recipe} at the {first.settings.budget} budget, on {first.hardware}")
+                for record in baselines:
+                    run_one(record)
+            for record in self.records:
+                if not record.is_baseline:
+                    run_one(record)
+            with self.turn_at_baselines():
+                for record in self.undone(baselines):  # by another command's --overwrite
+                    run_one(record)
+                return self.summary(summarise)
 
     def owning_runs(self) -> AbstractContextManager[object]:
         refusals = {
@@ -55,7 +76,7 @@ class SharedOutput:
         return runs
 
     def folders(self, baselines: bool) -> list[RunFolder]:
-        chosen = [record for record in self.records if (record.method == BASELINE) == baselines]
+        chosen = [record for record in self.records if record.is_baseline == baselines]
         return [RunFolder.of(self.out, record.method, record.seed) for record in chosen]
 
 

@@ -6,9 +6,11 @@ from pathlib import Path
 from cplvid.data.manifest import MANIFEST
 from cplvid.data.plan import Plan
 from cplvid.data.preparation import write_prepared
-from cplvid.data.sources import kth, pushers, robonet
+from cplvid.data.sources import kth, pushers, robonet, simulated
 from cplvid.errors import UserError
 from cplvid.locks import taking_turns
+
+DOWNLOADED, SIMULATED = ("kth", "robonet"), ("pushers", *simulated.RECORDED)
 
 
 def plan_for(
@@ -16,30 +18,33 @@ def plan_for(
     source: Path | None = None,
     tasks: Sequence[str] | None = None,
     test_persons: Sequence[int] | None = None,
+    episodes: int | None = None,
 ) -> Plan:
+    if name not in (known := (*DOWNLOADED, *SIMULATED)):
+        raise UserError(f"There is no data set '{name}'. Choose from {', '.join(known)}.")
+    if test_persons and name != "kth":
+        raise UserError("Only kth takes --test-persons.")
+    if episodes and name not in SIMULATED:
+        raise UserError(f"Only {', '.join(SIMULATED)} take --episodes.")
     if name == "kth":
         return kth.plan(source, tasks, test_persons or kth.TEST_PERSONS)
-    if name not in ("robonet", "pushers"):
-        raise UserError(f"There is no data set '{name}'. Choose from kth, robonet, pushers.")
-    if test_persons:
-        raise UserError("Only kth takes --test-persons.")
     if name == "robonet":
         return robonet.plan(source, tasks)
     if source:
-        raise UserError("pushers is simulated here, so it takes no --source.")
-    return pushers.plan(tasks)
+        raise UserError(f"{name} is simulated here, so it takes no --source.")
+    return pushers.plan(tasks, episodes) if name == "pushers" else simulated.plan(name, tasks, episodes)
 
 
 def default_folder(name: str) -> Path:
     """Return where `prepare NAME` writes, having built the data there if that needs no download."""
     folder = Path("data", name)
     if not (folder / MANIFEST).exists():
-        if name != "pushers":
+        if name not in SIMULATED:
             raise UserError(
                 f"There is no prepared data in {folder}. "
                 f"Run `cplvid prepare {name} --source FOLDER` first, or name a prepared folder in --data."
             )
         with taking_turns([folder.with_name(f".{name}.lock")]):
             if not (folder / MANIFEST).exists():  # another job of an array may have built it meanwhile
-                write_prepared(pushers.plan(), folder)
+                write_prepared(plan_for(name), folder)
     return folder

@@ -7,21 +7,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cplvid.data.cards import read_card
-from cplvid.data.plan import FRAME_SIZE, Plan, Recording, Side, Stretch, is_validation
+from cplvid.data.plan import FRAME_SIZE, Plan, Recording, Side, Stretch, episodes_by_side, is_validation
 from cplvid.worlds.pushers import ACTION_SIZE, LABS, VERSION, Pushers
 
-EPISODES: dict[Side, int] = {"train": 160, "test": 32}
+EPISODES = episodes_by_side(160)
 EPISODE_FRAMES = 24
 TURN_CHANCE = 0.25
 
 
-def plan(tasks: Sequence[str] | None = None) -> Plan:
+def plan(tasks: Sequence[str] | None = None, episodes: int | None = None) -> Plan:
     strides = read_card("pushers").choose_tasks(tasks)
     recordings = [
         Recording(lab, side, f"{lab}-{side}-{episode:03d}", partial(record_episode, lab, side, episode))
         for lab in strides
-        for side, episodes in EPISODES.items()
-        for episode in range(episodes)
+        for side, count in (episodes_by_side(episodes) if episodes else EPISODES).items()
+        for episode in range(count)
     ]
     return Plan("pushers", strides, recordings, {"version": VERSION})
 
@@ -37,8 +37,8 @@ def record_episode(lab: str, side: Side, episode: int) -> list[Stretch]:
     return [Stretch(np.stack(frames), actions, validation=side == "train" and is_validation(episode))]
 
 
-def wander(random: np.random.Generator, steps: int) -> NDArray[np.float32]:
+def wander(random: np.random.Generator, steps: int, size: int = ACTION_SIZE) -> NDArray[np.float32]:
     """Return actions that keep a heading for a few steps. They ignore the scene: no frame foretells them."""
-    headings = 2 * random.random((steps, ACTION_SIZE)) - 1
+    headings = 2 * random.random((steps, size)) - 1
     turns = np.cumsum(random.random(steps) < TURN_CHANCE)
     return headings[turns % steps].astype(np.float32)

@@ -1,0 +1,134 @@
+"""Every setting of a control experiment. The defaults are the published ones for the walker."""
+
+from typing import Annotated, ClassVar, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from cplvid.config.settings import CommonSettings, GeneratorSettings, Section, Share
+
+
+class EnvironmentSettings(Section):
+    action_repeat: PositiveInt = 1  # simulator steps to one step of the agent
+    episode_steps: PositiveInt = 1000  # of the simulator
+    effects: bool = True  # MuJoCo's shadows, reflections and multisampling: slow with no GPU
+    together: PositiveInt = 1  # episodes that are played side by side, with one pass of the agent a step
+
+    @property
+    def agent_steps(self) -> int:
+        return -(-self.episode_steps // self.action_repeat)
+
+
+class ExperienceSettings(Section):
+    steps: PositiveInt = 200_000  # of the agent on each task, the random ones included
+    reward_scale: PositiveFloat = 1.0  # of the rewards that are learned from; scores are not scaled
+    discount: Share = 0.99
+
+
+class Schedule(Section):
+    random_steps: PositiveInt = 2500  # played at random, before the first update on a task
+    first_updates: NonNegativeInt = 100  # on those alone
+    steps_per_update: PositiveFloat = 5
+    batch_size: PositiveInt = 50
+    buffer_frames: PositiveInt = 500_000  # beyond this many, the oldest episodes are dropped
+    max_grad_norm: PositiveFloat | None = 100.0  # of each network
+    adam_epsilon: PositiveFloat = 1e-5
+    ewc_weight: NonNegativeFloat = 1000.0
+    ewc_samples: PositiveInt = 256  # from which a task's Fisher is estimated
+
+
+class DreamerSettings(Schedule):
+    length: Annotated[int, Field(ge=2)] = 50  # frames of a training sequence
+    vision: Literal["convolutions", "patches"] = "convolutions"
+    depth: PositiveInt = 32  # channels of the first layer that sees the frame
+    memory_size: PositiveInt = 200
+    latent_size: PositiveInt = 50
+    hidden: PositiveInt = 200  # units of the layers around the GRU
+    min_std: PositiveFloat = 0.1
+    units: PositiveInt = 400  # of the heads
+    reward_layers: PositiveInt = 2
+    critic_layers: PositiveInt = 3
+    actor_layers: PositiveInt = 4
+    layer_norm: bool = False
+    frame_weight: PositiveFloat = 1.0
+    reward_weight: PositiveFloat = 1.0
+    kl_weight: NonNegativeFloat = 1.0
+    kl_balance: Share = 0.8  # the share of the KL's gradient that goes to the prior
+    free_nats: NonNegativeFloat = 1.0
+    horizon: PositiveInt = 15  # imagined steps
+    start_every: PositiveInt = 1  # imagination starts from every so many states of a batch
+    td_lambda: Share = 0.95
+    entropy_weight: NonNegativeFloat = 1e-4
+    value_unit: PositiveFloat = 1.0  # the critic's output is multiplied by this
+    target_every: PositiveInt = 100  # updates between copies of the critic to its target
+    world_optimiser: Literal["adam", "muon"] = "adam"  # the generator's too
+    world_learning_rate: PositiveFloat = 3e-4
+    actor_learning_rate: PositiveFloat = 8e-5
+    critic_learning_rate: PositiveFloat = 8e-5
+
+
+class CPLSettings(Section):
+    every: PositiveInt = 3  # real updates between those on replay
+    exploration: Share = 0.2  # the chance of a uniform action in a replayed step
+    augmentation: NonNegativeFloat = 0.5  # the weight of the reward loss on shuffled actions
+    conservative: bool = True  # on replay, cap the critic's target by the frozen critic's
+    first_frames: Literal["generated", "kept"] = "generated"  # kept does without the generator
+    kept_frames: NonNegativeInt = 200  # single real frames of each task
+    generator_learning_rate: PositiveFloat = 3e-4
+
+    @model_validator(mode="after")
+    def check_first_frames(self) -> Self:
+        if self.first_frames == "kept" and not self.kept_frames:
+            raise ValueError("cpl.first_frames cannot be kept while cpl.kept_frames is 0.")
+        return self
+
+
+class CURLSettings(Schedule):
+    random_steps: PositiveInt = 1000
+    first_updates: NonNegativeInt = 1000
+    steps_per_update: PositiveFloat = 1
+    batch_size: PositiveInt = 128
+    buffer_frames: PositiveInt = 100_000
+    max_grad_norm: PositiveFloat | None = None
+    adam_epsilon: PositiveFloat = 1e-8
+    stack: PositiveInt = 3  # frames in an observation
+    padding: NonNegativeInt = 4  # pixels on each side, before the random crop
+    layers: PositiveInt = 4
+    channels: PositiveInt = 32
+    code_size: Annotated[int, Field(ge=2)] = 50
+    units: PositiveInt = 1024
+    learning_rate: PositiveFloat = 1e-3
+    temperature: PositiveFloat = 0.1  # at first
+    temperature_learning_rate: PositiveFloat = 1e-4
+    critic_target_rate: Share = 0.01
+    encoder_target_rate: Share = 0.05
+
+
+class RestartSettings(Section):
+    below: float | None = None  # start again if the first task's return ends under this
+    limit: PositiveInt = 3
+
+
+class EpisodeEvaluationSettings(Section):
+    episodes: PositiveInt = 10  # for each cell of the matrix
+
+
+class GraphSettings(Section):
+    cuda_graphs: bool = True
+
+
+class ControlSettings(CommonSettings):
+    """All that decides a return, but for the suite, the method and the seed."""
+
+    baseline: ClassVar[str] = "random"
+
+    kind: Literal["control"]
+    frame_size: Annotated[int, Field(ge=8, le=256)] = 64
+    environment: EnvironmentSettings = EnvironmentSettings()
+    experience: ExperienceSettings = ExperienceSettings()
+    dreamer: DreamerSettings = DreamerSettings()
+    cpl: CPLSettings = CPLSettings()
+    generator: GeneratorSettings = GeneratorSettings()
+    curl: CURLSettings = CURLSettings()
+    restart: RestartSettings = RestartSettings()
+    evaluation: EpisodeEvaluationSettings = EpisodeEvaluationSettings()
+    speed: GraphSettings = Field(default=GraphSettings(), exclude=True)

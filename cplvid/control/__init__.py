@@ -1,0 +1,1 @@
+"""Continual visual control: environments, Dreamer, CURL, and predictive replay for agents."""

@@ -1,0 +1,79 @@
+"""What the control loop asks of an agent. The base class acts at random and learns nothing."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from cplvid.config.control import ControlSettings, Schedule
+from cplvid.control.buffer import EpisodeBuffer
+from cplvid.control.episodes import Batch
+
+Memory = tuple[Tensor, ...]
+# From (B, C, H, W) uint8 frames on the host, and no memory at an episode's start, to (B, A) actions.
+Policy = Callable[[Tensor, Memory | None], tuple[Tensor, Memory]]
+# By the network that they train, named terms with a value for each sample of the batch.
+Losses = dict[str, dict[str, Tensor]]
+
+
+class Network(NamedTuple):
+    module: nn.Module
+    learning_rate: float
+    muon: bool = False
+
+    def weights(self) -> list[nn.Parameter]:
+        return [weight for weight in self.module.parameters() if weight.requires_grad]
+
+
+class Agent(nn.Module):
+    """It is handed the current task's episodes alone, and whatever it keeps is in its state."""
+
+    schedule = Schedule()
+
+    def __init__(self, action_size: int, settings: ControlSettings) -> None:
+        super().__init__()
+        self.action_size, self.size = action_size, settings.frame_size
+        self.discount, self.reward_scale = settings.experience.discount, settings.experience.reward_scale
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def networks(self) -> dict[str, Network]:
+        """Return what learns now. Each takes the gradient of its own losses, and of no other's."""
+        return {}
+
+    def trainable(self) -> list[nn.Parameter]:
+        return [weight for network in self.networks().values() for weight in network.weights()]
+
+    def policy(self, task: int, explore: bool) -> Policy:
+        return self.act_at_random
+
+    def act_at_random(self, frames: Tensor, memory: Memory | None) -> tuple[Tensor, Memory]:
+        return 2 * torch.rand(len(frames), self.action_size) - 1, ()
+
+    def begin_task(self, task: int) -> None:
+        pass
+
+    def sample(self, buffer: EpisodeBuffer, count: int) -> Batch:
+        """Return a batch of real experience on which every network has a loss."""
+        raise NotImplementedError
+
+    def batches(self, buffer: EpisodeBuffer, step: int) -> Iterable[Batch]:
+        """Yield the step's batches, each of which takes an optimiser step."""
+        yield self.sample(buffer, self.schedule.batch_size)
+
+    def forward(self, batch: Batch) -> Losses:
+        """It must change no state and read no value back, as a CUDA graph records it."""
+        raise NotImplementedError
+
+    def follow(self, step: int) -> None:
+        """Move the target networks, after a step."""
+
+    def end_task(self, task: int, buffer: EpisodeBuffer) -> None:
+        pass
+
+
+def total(terms: dict[str, Tensor]) -> Tensor:
+    return torch.stack([term.mean() for term in terms.values()]).sum()

@@ -1,0 +1,68 @@
+"""A stream's environments, and playing episodes in them."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cplvid.config.control import ControlSettings
+from cplvid.control.agent import Policy
+from cplvid.control.envs.base import PixelEnv
+from cplvid.control.envs.suites import Suite
+from cplvid.control.episodes import Episodes
+
+
+class Arena:
+    """Tasks may differ in their number of actions. The agent has the most, and a task reads its first."""
+
+    def __init__(self, suite: Suite, tasks: list[str], settings: ControlSettings) -> None:
+        self.suite, self.tasks = suite, tasks
+        self.size, self.settings = settings.frame_size, settings.environment
+        self.pools: dict[str, list[PixelEnv]] = {task: [] for task in tasks}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for pool in self.pools.values():
+            while pool:
+                pool.pop().close()
+
+    @property
+    def action_size(self) -> int:
+        return max(self.envs(task, 1)[0].action_size for task in self.tasks)
+
+    def envs(self, task: str, count: int) -> list[PixelEnv]:
+        while len(pool := self.pools[task]) < count:
+            pool.append(self.suite.make(task, self.size, self.settings))
+        return pool[:count]
+
+    def play(self, task: int, seeds: Sequence[int], policy: Policy) -> Iterator[Episodes]:
+        """Play an episode for each seed, and yield them in the groups that were played together."""
+        for start in range(0, len(seeds), self.settings.together):
+            yield self.play_together(task, seeds[start : start + self.settings.together], policy)
+
+    @torch.no_grad()
+    def play_together(self, task: int, seeds: Sequence[int], policy: Policy) -> Episodes:
+        envs, shape = self.envs(self.tasks[task], len(seeds)), (len(seeds), self.settings.agent_steps + 1)
+        frames = np.zeros((*shape, 3, self.size, self.size), np.uint8)
+        actions, rewards = np.zeros((*shape, self.action_size), np.float32), np.zeros(shape, np.float32)
+        success = np.full(len(seeds), math.nan, np.float32)
+        for place, (env, seed) in enumerate(zip(envs, seeds, strict=True)):
+            frames[place, 0] = env.reset(seed=seed)[0].transpose(2, 0, 1)
+        memory: tuple[Tensor, ...] | None = None
+        for t in range(1, shape[1]):
+            chosen, memory = policy(torch.from_numpy(frames[:, t - 1]), memory)
+            actions[:, t] = chosen.cpu().numpy()
+            for place, env in enumerate(envs):
+                if not env.steps_left:  # it ended early, so it stands still and earns nothing
+                    frames[place, t] = frames[place, t - 1]
+                    continue
+                frame, rewards[place, t], _, _, info = env.step(actions[place, t, : env.action_size])
+                frames[place, t] = frame.transpose(2, 0, 1)
+                success[place] = np.fmax(success[place], info.get("success", math.nan))
+        arrays = frames, np.full(len(seeds), task), actions, rewards, success
+        return Episodes(*map(torch.from_numpy, arrays))

@@ -1,0 +1,55 @@
+"""The replay buffer: the newest episodes of the current period, as bytes."""
+
+import torch
+from torch import Tensor, nn
+
+from cplvid.control.episodes import Sequences
+
+PARTS = ("frames", "task", "actions", "rewards")
+
+
+class EpisodeBuffer(nn.Module):
+    """A ring of equally long episodes in host memory. It is a module so that checkpoints hold it."""
+
+    frames: Tensor
+    task: Tensor
+    actions: Tensor
+    rewards: Tensor
+    added: Tensor
+
+    def __init__(self, length: int, size: int, action_size: int) -> None:
+        super().__init__()
+        self.register_buffer("frames", torch.zeros(0, length, 3, size, size, dtype=torch.uint8))
+        self.register_buffer("task", torch.zeros(0, dtype=torch.int64))
+        self.register_buffer("actions", torch.zeros(0, length, action_size))
+        self.register_buffer("rewards", torch.zeros(0, length))
+        self.register_buffer("added", torch.tensor(0))
+
+    def __len__(self) -> int:
+        return min(int(self.added), len(self.task))
+
+    def clear(self, capacity: int = 0) -> None:
+        """Forget every episode, and make room for `capacity`."""
+        for name in PARTS:
+            part = getattr(self, name)
+            setattr(self, name, part.new_zeros(capacity, *part.shape[1:]))
+        self.added.zero_()
+
+    def add(self, episodes: Sequences) -> None:
+        for episode in range(len(episodes)):
+            for name in PARTS:
+                getattr(self, name)[int(self.added) % len(self.task)] = getattr(episodes, name)[episode]
+            self.added += 1
+
+    def sample(self, count: int, length: int, lead: int = 0) -> Sequences:
+        """Cut sequences evenly. One may begin `lead` steps before its episode, whose first then repeats."""
+        episode = torch.randint(len(self), (count,))
+        start = torch.randint(-lead, self.frames.shape[1] - length + 1, (count, 1))
+        places = (
+            episode[:, None] * self.frames.shape[1] + (start + torch.arange(length)).clamp(min=0)
+        ).ravel()
+        frames, actions, rewards = (
+            part.flatten(0, 1).index_select(0, places).unflatten(0, (count, length))
+            for part in (self.frames, self.actions, self.rewards)
+        )
+        return Sequences(frames, self.task[episode], actions, rewards)

@@ -1,0 +1,1 @@
+"""CURL (Laskin et al.): soft actor-critic with a contrastive encoder."""

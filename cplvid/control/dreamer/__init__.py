@@ -1,0 +1,1 @@
+"""Dreamer (Hafner et al.), and CPL on top of it."""

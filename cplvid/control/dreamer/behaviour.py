@@ -1,0 +1,61 @@
+"""The actor and the critic."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.special import ndtr, ndtri
+
+from cplvid.config.control import DreamerSettings
+from cplvid.control.dreamer.layers import Head
+
+MIN_STD = 0.1
+EDGE = 1e-5  # keeps a quantile off 0 and 1, where the normal's is infinite
+
+
+class TruncatedNormal(NamedTuple):
+    """A normal distribution cut to [-1, 1], with its centre inside."""
+
+    centre: Tensor
+    std: Tensor
+
+    def edges(self) -> tuple[Tensor, Tensor]:
+        return (-1 - self.centre) / self.std, (1 - self.centre) / self.std
+
+    def sample(self) -> Tensor:
+        """Draw through the inverse of the distribution function, so that gradients pass."""
+        low, high = map(ndtr, self.edges())
+        quantile = torch.lerp(low, high, torch.rand_like(low)).clamp(EDGE, 1 - EDGE)
+        return torch.addcmul(self.centre, self.std, ndtri(quantile)).clamp(-1, 1)
+
+    def entropy(self) -> Tensor:
+        low, high = self.edges()
+        mass = ndtr(high) - ndtr(low)
+        tails = (low * (-(low**2) / 2).exp() - high * (-(high**2) / 2).exp()) / math.sqrt(2 * math.pi)
+        return ((math.sqrt(2 * math.pi * math.e) * self.std * mass).log() + tails / (2 * mass)).sum(-1)
+
+
+class Actor(nn.Module):
+    def __init__(self, state_size: int, action_size: int, settings: DreamerSettings, uses_task: bool) -> None:
+        super().__init__()
+        self.head = Head(
+            state_size, settings.units, settings.actor_layers, 2 * action_size, settings.layer_norm, uses_task
+        )
+
+    def forward(self, states: Tensor, task: Tensor) -> TruncatedNormal:
+        centre, raw = self.head(states, task).chunk(2, dim=-1)
+        return TruncatedNormal(centre.tanh(), 2 * (raw / 2).sigmoid() + MIN_STD)
+
+
+class Critic(nn.Module):
+    def __init__(self, state_size: int, settings: DreamerSettings, uses_task: bool) -> None:
+        super().__init__()
+        self.unit = settings.value_unit
+        self.head = Head(
+            state_size, settings.units, settings.critic_layers, 1, settings.layer_norm, uses_task
+        )
+        nn.init.zeros_(self.head.out.weight)  # or the actor would first chase a random landscape
+
+    def forward(self, states: Tensor, task: Tensor) -> Tensor:
+        return self.unit * self.head(states, task).squeeze(-1)

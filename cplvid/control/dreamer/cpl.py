@@ -1,0 +1,133 @@
+"""CPL: predictive replay with exploratory-conservative behaviour learning (Algorithms 1 and 2)."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from cplvid.config.control import ControlSettings
+from cplvid.control.agent import Losses, Network
+from cplvid.control.buffer import EpisodeBuffer
+from cplvid.control.dreamer.agent import MixtureDreamer
+from cplvid.control.dreamer.world import Trajectory
+from cplvid.control.episodes import Batch, Sequences, to_unit
+from cplvid.data.clips import ClipShape
+from cplvid.models.generator import FrameGenerator
+from cplvid.noise import Noise
+from cplvid.strategies.frozen import Frozen
+
+
+@dataclass(frozen=True)
+class Rehearsal(Batch):
+    """The earlier tasks to dream of, each with (B, N, C, H, W) of its kept frames. N may be 0."""
+
+
+@dataclass(frozen=True)
+class WithGenerator(Sequences):
+    """Real sequences that train the generator too."""
+
+
+class CPL(MixtureDreamer):
+    kept_frames: Tensor  # (earlier tasks, N, C, H, W), in no order
+
+    def __init__(self, action_size: int, settings: ControlSettings) -> None:
+        super().__init__(action_size, settings)
+        self.replay, self.frames_each = settings.cpl, settings.generator.frames_per_clip
+        shape, self.generates = ClipShape(1, 0, 3, self.size, 0), self.replay.first_frames == "generated"
+        self.generator = FrameGenerator(shape, settings.generator) if self.generates else nn.Identity()
+        kept = torch.zeros(0, self.replay.kept_frames, 3, self.size, self.size, dtype=torch.uint8)
+        self.register_buffer("kept_frames", kept)
+        self.freeze()
+
+    def freeze(self) -> None:
+        self.frozen_world, self.frozen_generator = Frozen(self.world), Frozen(self.generator)
+        self.frozen_actor, self.frozen_critic = Frozen(self.actor), Frozen(self.critic)
+
+    @property
+    def earlier_tasks(self) -> int:
+        return len(self.kept_frames)
+
+    def networks(self) -> dict[str, Network]:
+        generator = Network(self.generator, self.replay.generator_learning_rate, self.muon)
+        return super().networks() | ({"generator": generator} if self.generates else {})
+
+    def begin_task(self, task: int) -> None:
+        self.freeze()
+        super().begin_task(task)
+
+    def end_task(self, task: int, buffer: EpisodeBuffer) -> None:
+        frames = buffer.sample(self.replay.kept_frames, 1).frames.transpose(0, 1)
+        self.kept_frames = torch.cat([self.kept_frames, frames.to(self.device)])
+
+    def batches(self, buffer: EpisodeBuffer, step: int) -> Iterable[Batch]:
+        real = self.sample(buffer, self.settings.batch_size)
+        due = (step + 1) % self.replay.every == 0
+        if due and self.earlier_tasks:
+            yield self.rehearsal(torch.randint(self.earlier_tasks, (len(real),)))
+        yield WithGenerator(*real.tensors()) if due and self.generates else real
+
+    def rehearsal(self, task: Tensor) -> Rehearsal:
+        kept = self.replay.kept_frames
+        places = torch.randint(max(kept, 1), (len(task), self.frames_each if kept else 0))
+        return Rehearsal(self.kept_frames[task[:, None], places], task)
+
+    def forward(self, batch: Batch) -> Losses:
+        if isinstance(batch, Rehearsal):
+            return self.replay_losses(batch)
+        losses = super().forward(batch)
+        if isinstance(batch, WithGenerator):
+            spread = batch.frames[:, :: max(1, self.settings.length // self.frames_each)][
+                :, : self.frames_each
+            ]
+            losses["generator"] = self.generator(to_unit(spread), batch.task, noise_for(batch.task))
+        return losses
+
+    def replay_losses(self, batch: Rehearsal) -> Losses:
+        first = self.first_frames(batch)
+        dream, frozen_states = self.dream(first, batch.task)
+        terms, states = self.world(dream)
+        if self.replay.augmentation:
+            terms["shuffled_reward"] = self.augmentation_loss(dream, states, frozen_states)
+        cap = self.frozen_critic if self.replay.conservative else None
+        losses = {"world": terms} | self.behaviour_losses(states.detach(), batch.task, cap)
+        if self.generates:
+            frames = torch.cat([first[:, None], to_unit(batch.frames)], dim=1)
+            losses["generator"] = self.generator(frames, batch.task, noise_for(batch.task))
+            losses["generator"].pop("backdrop", None)  # no other task disturbs it
+        return losses
+
+    @torch.no_grad()
+    def first_frames(self, batch: Rehearsal) -> Tensor:
+        if isinstance(generator := self.frozen_generator.network, FrameGenerator):
+            return generator.sample(batch.task, noise_for(batch.task))
+        return to_unit(batch.frames[:, 0])
+
+    @torch.no_grad()
+    def dream(self, first: Tensor, task: Tensor) -> tuple[Trajectory, Tensor]:
+        """Roll the frozen model and actor out from a frame. Return what they decode, and their states."""
+        world, actions = self.frozen_world.network, [self.no_action(task)]
+        path = list(world.observe(world.encode(first[None]), actions[0][None], task)[0])
+        for _ in range(self.settings.length - 1):
+            chosen = self.frozen_actor(path[-1], task).sample()
+            explores = torch.rand_like(chosen[:, :1]) < self.replay.exploration
+            actions.append(torch.where(explores, 2 * torch.rand_like(chosen) - 1, chosen))
+            path.append(world.predict(path[-1], actions[-1], task))
+        states = torch.stack(path)
+        frames = world.decode(states, task).clamp(0, 1)
+        return Trajectory(frames, torch.stack(actions), world.reward(states, task), task), states
+
+    def augmentation_loss(self, dream: Trajectory, states: Tensor, frozen_states: Tensor) -> Tensor:
+        """Equation 11's added term: from each replayed state, take another step's action."""
+        frozen, steps = self.frozen_world.network, len(states) - 1
+        with torch.no_grad():
+            order = torch.rand_like(dream.rewards[1:]).argsort(0)[..., None]
+            actions, task = dream.actions[1:].take_along_dim(order, 0).flatten(0, 1), dream.task.repeat(steps)
+            rewards = frozen.reward(frozen.predict(frozen_states[:-1].flatten(0, 1), actions, task), task)
+            reached = self.world.predict(states[:-1].flatten(0, 1), actions, task)
+        reached, rewards = (part.unflatten(0, (steps, -1)) for part in (reached, rewards))
+        return self.replay.augmentation * self.world.reward_loss(reached, rewards, dream.task)
+
+
+def noise_for(task: Tensor) -> Noise:
+    return Noise(torch.randint(2**31, task.shape, device=task.device))

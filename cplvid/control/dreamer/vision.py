@@ -1,0 +1,100 @@
+"""Encoders from (N, 3, H, W) frames to codes, and decoders back: as published, and a cheap pair."""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+from torch import Tensor, nn
+
+from cplvid.config.control import DreamerSettings
+from cplvid.errors import UserError
+
+DECODER_KERNELS = (5, 5, 6, 6)
+CONTRAST_GAIN = 4.0
+
+
+class Vision(NamedTuple):
+    encoder: nn.Module
+    decoder: nn.Module
+    code_size: int  # of the encoder's output and the decoder's input
+
+
+def build_vision(size: int, settings: DreamerSettings) -> Vision:
+    if settings.vision == "convolutions":
+        if size != 64:
+            raise UserError("Dreamer's convolutions take a frame_size of 64. Set dreamer.vision to patches.")
+        return convolutions(settings.depth)
+    if size % 8:
+        raise UserError(f"The frame size, {size}, must be a multiple of 8 for Dreamer's patches.")
+    return patches(size, settings.depth)
+
+
+def convolutions(depth: int) -> Vision:
+    down, up = [3, depth, 2 * depth, 4 * depth, 8 * depth], [32 * depth, 4 * depth, 2 * depth, depth, 3]
+    encoder = [layer for pair in pairwise(down) for layer in (nn.Conv2d(*pair, 4, stride=2), nn.ELU())]
+    decoder = [
+        layer
+        for pair, kernel in zip(pairwise(up), DECODER_KERNELS, strict=True)
+        for layer in (nn.ConvTranspose2d(*pair, kernel, stride=2), nn.ELU())
+    ]
+    return Vision(
+        nn.Sequential(*encoder, nn.Flatten()),
+        nn.Sequential(nn.Unflatten(1, (-1, 1, 1)), *decoder[:-1]),
+        up[0],
+    )
+
+
+class Contrast(nn.Module):
+    """Magnify what departs from a frame's mean colour, so that small objects are not lost in it."""
+
+    def forward(self, frames: Tensor) -> Tensor:
+        return CONTRAST_GAIN * (frames - frames.mean((2, 3), keepdim=True))
+
+
+class Regroup(nn.Module):
+    """View each sample in a shape, reorder its axes, and view it in another."""
+
+    def __init__(self, split: tuple[int, ...], order: tuple[int, ...], joined: tuple[int, ...]) -> None:
+        super().__init__()
+        self.split, self.order, self.joined = split, order, joined
+
+    def forward(self, samples: Tensor) -> Tensor:
+        return samples.reshape(-1, *self.split).permute(0, *self.order).reshape(-1, *self.joined)
+
+
+def patches(size: int, depth: int) -> Vision:
+    """Convolutions whose windows do not overlap are matrix products, which a CPU does twice as fast.
+
+    The first layer reads 4x4 pixels, the second 2x2 of those, and the third the whole frame.
+    """
+    side, code_size = size // 8, 4 * depth
+    encoder = nn.Sequential(
+        Contrast(),
+        Regroup((3, side, 2, 4, side, 2, 4), (2, 5, 3, 6, 1, 4, 7), (side**2, 4, 48)),
+        nn.Linear(48, depth),
+        nn.SiLU(),
+        nn.Flatten(2),
+        nn.Linear(4 * depth, 2 * depth),
+        nn.SiLU(),
+        nn.Flatten(),
+        nn.Linear(side**2 * 2 * depth, code_size),
+        nn.LayerNorm(code_size),
+        nn.SiLU(),
+    )
+    decoder = nn.Sequential(
+        nn.LayerNorm(code_size),
+        nn.SiLU(),
+        nn.Linear(code_size, side**2 * 2 * depth),
+        nn.SiLU(),
+        nn.Unflatten(1, (side**2, 2 * depth)),
+        nn.Linear(2 * depth, 4 * depth),
+        nn.SiLU(),
+        nn.Unflatten(2, (4, depth)),
+        nn.Linear(depth, 48),
+        Regroup((side, side, 2, 2, 3, 4, 4), (5, 1, 3, 6, 2, 4, 7), (3, size, size)),
+    )
+    # torch's default shrinks a signal at each layer, and it takes a short run's updates to grow it back.
+    for layer in (*encoder, *decoder[:-2]):
+        if isinstance(layer, nn.Linear):
+            nn.init.kaiming_normal_(layer.weight)
+    nn.init.normal_(decoder[-2].get_parameter("weight"), std=0.01)
+    return Vision(encoder, decoder, code_size)

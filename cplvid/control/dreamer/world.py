@@ -1,0 +1,107 @@
+"""The recurrent state-space model. Told the task, it is the mixture world model of Equation 6.
+
+Sequences here have time first: (T, B, ...). A state is the GRU's memory and the latent z, side by side.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from cplvid.config.control import DreamerSettings
+from cplvid.control.dreamer.layers import Dense, Head, TaskShift
+from cplvid.control.dreamer.vision import build_vision
+from cplvid.models.gaussian import Gaussian, kl_divergence
+
+
+class Trajectory(NamedTuple):
+    frames: Tensor  # (T, B, C, H, W) in [0, 1]
+    actions: Tensor  # (T, B, A), each leading to its frame
+    rewards: Tensor  # (T, B)
+    task: Tensor  # (B,)
+
+
+class WorldModel(nn.Module):
+    def __init__(self, size: int, action_size: int, settings: DreamerSettings, uses_task: bool) -> None:
+        super().__init__()
+        self.settings, self.sizes = settings, (settings.memory_size, settings.latent_size)
+        (memory, latent), hidden, norm = self.sizes, settings.hidden, settings.layer_norm
+        self.state_size = memory + latent
+        self.encoder, self.decoder, code_size = build_vision(size, settings)
+        self.to_memory = Dense(latent + action_size, hidden, norm, uses_task)
+        self.gru = nn.GRUCell(hidden, memory)
+        self.prior = Head(memory, hidden, 1, 2 * latent, norm, uses_task)
+        self.posterior = Head(memory + code_size, hidden, 1, 2 * latent, norm, uses_task)
+        self.to_code, self.code_shift = nn.Linear(self.state_size, code_size), TaskShift(code_size, uses_task)
+        self.reward_head = Head(self.state_size, settings.units, settings.reward_layers, 1, norm, uses_task)
+
+    def encode(self, frames: Tensor) -> Tensor:
+        return self.encoder(frames.flatten(0, -4) - 0.5).unflatten(0, frames.shape[:-3])
+
+    def decode(self, states: Tensor, task: Tensor) -> Tensor:
+        codes = self.code_shift(self.to_code(states), task)
+        return self.decoder(codes.flatten(0, -2)).unflatten(0, states.shape[:-1]) + 0.5
+
+    def reward(self, states: Tensor, task: Tensor) -> Tensor:
+        return self.reward_head(states, task).squeeze(-1)
+
+    def blank(self, task: Tensor) -> Tensor:
+        return self.to_code.weight.new_zeros(len(task), self.state_size)
+
+    def remember(self, state: Tensor, action: Tensor, task: Tensor) -> Tensor:
+        memory, latent = state.split(self.sizes, dim=-1)
+        return self.gru(self.to_memory(torch.cat([latent, action], dim=-1), task), memory)
+
+    def spread(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        mean, raw = outputs.chunk(2, dim=-1)
+        return mean, F.softplus(raw) + self.settings.min_std
+
+    def draw(self, memory: Tensor, outputs: Tensor, sample: bool) -> Tensor:
+        mean, std = self.spread(outputs)
+        return torch.cat(
+            [memory, torch.addcmul(mean, std, torch.randn_like(std)) if sample else mean], dim=-1
+        )
+
+    def predict(self, state: Tensor, action: Tensor, task: Tensor, sample: bool = True) -> Tensor:
+        """Take a step with no frame."""
+        memory = self.remember(state, action, task)
+        return self.draw(memory, self.prior(memory, task), sample)
+
+    def observe(
+        self, codes: Tensor, actions: Tensor, task: Tensor, state: Tensor | None = None, sample: bool = True
+    ) -> tuple[Tensor, Tensor]:
+        """Follow encoded frames. Return the states, and the posterior's outputs."""
+        state, states, posteriors = self.blank(task) if state is None else state, [], []
+        for code, action in zip(codes, actions, strict=True):
+            memory = self.remember(state, action, task)
+            posteriors.append(self.posterior(torch.cat([memory, code], dim=-1), task))
+            states.append(state := self.draw(memory, posteriors[-1], sample))
+        return torch.stack(states), torch.stack(posteriors)
+
+    def forward(self, seen: Trajectory) -> tuple[dict[str, Tensor], Tensor]:
+        """Return the terms of Equation 7 for each sequence, and the states."""
+        settings, task = self.settings, seen.task
+        states, posteriors = self.observe(self.encode(seen.frames), seen.actions, task)
+        priors = self.prior(states[..., : settings.memory_size], task)
+        errors = F.mse_loss(self.decode(states, task), seen.frames, reduction="none").sum((-3, -2, -1))
+        terms = {
+            "frame": settings.frame_weight * errors.mean(0) / 2,
+            "reward": self.reward_loss(states, seen.rewards, task),
+            "kl": settings.kl_weight * self.balanced_kl(posteriors, priors),
+        }
+        return terms, states
+
+    def reward_loss(self, states: Tensor, rewards: Tensor, task: Tensor) -> Tensor:
+        return self.settings.reward_weight * (self.reward(states, task) - rewards).square().mean(0) / 2
+
+    def balanced_kl(self, posteriors: Tensor, priors: Tensor) -> Tensor:
+        """The free nats apply to the batch's mean, as in DreamerV2."""
+        balance, free = self.settings.kl_balance, self.settings.free_nats
+        to_prior, to_posterior = self.kl(posteriors.detach(), priors), self.kl(posteriors, priors.detach())
+        kl = balance * to_prior + (1 - balance) * to_posterior
+        return torch.where(kl.mean() > free, kl, free)
+
+    def kl(self, posteriors: Tensor, priors: Tensor) -> Tensor:
+        q, p = (Gaussian(mean, 2 * std.log()) for mean, std in map(self.spread, (posteriors, priors)))
+        return kl_divergence(q, p).mean(0)

@@ -1,0 +1,59 @@
+"""Elastic weight consolidation for any agent: each network is held by the Fisher of its own loss."""
+
+import torch
+from torch import Tensor, nn
+
+from cplvid.config.control import ControlSettings
+from cplvid.control.agent import Agent, Losses
+from cplvid.control.buffer import EpisodeBuffer
+from cplvid.control.curl.agent import CURL
+from cplvid.control.dreamer.agent import Dreamer
+from cplvid.control.episodes import Batch
+from cplvid.strategies.ewc import Spring
+
+
+class Consolidating(Agent):
+    """Put it before an agent's class, and name the networks to hold."""
+
+    held: tuple[str, ...]
+    fisher_batch: int  # the fewest samples on which the losses mean what they do in training
+
+    def __init__(self, action_size: int, settings: ControlSettings) -> None:
+        super().__init__(action_size, settings)
+        self.springs = nn.ModuleDict({name: Spring() for name in self.held})
+
+    def flat_weights(self, name: str) -> Tensor:
+        return nn.utils.parameters_to_vector(self.networks()[name].weights())
+
+    def forward(self, batch: Batch) -> Losses:
+        losses = super().forward(batch)
+        for name in losses.keys() & self.held:
+            pull = self.springs[name](self.flat_weights(name))
+            losses[name][f"{name}_ewc"] = self.schedule.ewc_weight / 2 * pull
+        return losses
+
+    def end_task(self, task: int, buffer: EpisodeBuffer) -> None:
+        count = -(-self.schedule.ewc_samples // self.fisher_batch)
+        fishers = self.fishers([self.sample(buffer, self.fisher_batch) for _ in range(count)])
+        for name, spring in self.springs.items():
+            assert isinstance(spring, Spring)
+            spring.add(fishers[name], self.flat_weights(name).detach())
+
+    def fishers(self, batches: list[Batch]) -> dict[str, Tensor]:
+        """Return the mean square of each sample's own gradient. The square of their mean would cancel."""
+        totals = {name: torch.zeros_like(self.flat_weights(name)) for name in self.held}
+        for batch in batches:
+            losses = super().forward(batch.to(self.device))
+            for name in self.held:
+                for loss in torch.stack(list(losses[name].values())).sum(0):
+                    gradients = torch.autograd.grad(loss, self.networks()[name].weights(), retain_graph=True)
+                    totals[name] += torch.cat([part.flatten() for part in gradients]).square()
+        return {name: total / sum(map(len, batches)) for name, total in totals.items()}
+
+
+class DreamerEWC(Consolidating, Dreamer):
+    held, fisher_batch = ("world", "actor", "critic"), 1
+
+
+class CURLEWC(Consolidating, CURL):
+    held, fisher_batch = ("critic", "actor"), 16  # the contrastive loss needs other stacks

@@ -1,0 +1,151 @@
+"""Control as the runner sees it: one method, one stream, one seed."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from cplvid.config.control import ControlSettings
+from cplvid.control.agent import Agent
+from cplvid.control.arena import Arena
+from cplvid.control.buffer import EpisodeBuffer
+from cplvid.control.episodes import Episodes
+from cplvid.control.loop import ControlLoop, Timetable
+from cplvid.control.methods import ControlMethod
+from cplvid.noise import stable_seed
+from cplvid.records.scores import EpisodeCell
+
+CURVE_POINTS = 40
+
+
+class FallsShort(Exception):
+    """The first task ended below `restart.below`. The argument is its return."""
+
+
+class ControlState(nn.Module):
+    """All that a checkpoint holds. The buffer is empty between periods."""
+
+    history: Tensor  # a row for each training episode: its task and its return
+
+    def __init__(self, agents: list[Agent], buffer: EpisodeBuffer) -> None:
+        super().__init__()
+        self.agents, self.buffer = nn.ModuleList(agents), buffer
+        self.register_buffer("history", torch.zeros(0, 2, dtype=torch.float64))
+
+
+class ControlLearner:
+    def __init__(
+        self,
+        method: ControlMethod,
+        arena: Arena,
+        settings: ControlSettings,
+        seed: int,
+        device: torch.device,
+        restarts: int = 0,
+    ) -> None:
+        self.method, self.arena, self.settings, self.tasks = method, arena, settings, arena.tasks
+        self.scoring_seed, self.seed = seed, stable_seed(seed, "restart", restarts)
+        self.may_restart = settings.restart.below is not None and restarts < settings.restart.limit
+        everything = range(len(self.tasks))
+        self.seed_for("build")
+        self.agents = [
+            method.build(arena.action_size, settings).to(device)
+            for _ in (everything if method.training == "single" else range(1))
+        ]
+        length = settings.environment.agent_steps + 1
+        self.state = ControlState(self.agents, EpisodeBuffer(length, settings.frame_size, arena.action_size))
+        self.periods = [everything] if method.training == "joint" else [range(k, k + 1) for k in everything]
+        self.rows = [k + 1 for k in everything] if method.training == "continual" else [len(self.tasks)]
+        self.timetable = Timetable(settings, self.agents[0].schedule)
+        self.total_steps = self.timetable.updates * len(self.tasks) if self.agents[0].trainable() else 0
+        self.clips_per_row = settings.evaluation.episodes * len(self.tasks)
+
+    def seed_for(self, *occasion: object) -> None:
+        torch.manual_seed(stable_seed(self.seed, *occasion))
+
+    def agent_for(self, task: int) -> Agent:
+        return self.agents[task if self.method.training == "single" else 0]
+
+    def begin(self, period: range) -> None:
+        for task in period:
+            self.agent_for(task).begin_task(task)
+        if self.total_steps:
+            room = self.timetable.schedule.buffer_frames // self.state.buffer.frames.shape[1]
+            self.state.buffer.clear(len(period) * max(1, min(room, self.timetable.episodes)))
+
+    def loop(self, period: range) -> ControlLoop | None:
+        if not self.total_steps:
+            return None
+        return ControlLoop(
+            self.agent_for(period.start),
+            self.state.buffer,
+            partial(self.play_what_is_due, period),
+            self.timetable.updates * len(period),
+            stable_seed(self.seed, period.start),
+            self.settings.speed.cuda_graphs,
+        )
+
+    def play_what_is_due(self, period: range, step: int) -> dict[str, float]:
+        """Joint training gives each of its tasks the episodes that one task would have by now."""
+        played, due = int(self.state.buffer.added) // len(period), self.timetable.due(step // len(period))
+        for task in period if played < due else ():
+            agent, random = self.agent_for(task), self.timetable.random_episodes
+            self.seed_for("explore", task, played)
+            for policy, numbers in (
+                (agent.act_at_random, range(played, min(random, due))),
+                (agent.policy(task, explore=True), range(max(played, random), due)),
+            ):
+                seeds = [stable_seed(self.seed, "train", self.tasks[task], number) for number in numbers]
+                for episodes in self.arena.play(task, seeds, policy):
+                    self.state.buffer.add(episodes)
+                    rows = torch.stack([episodes.task.double(), episodes.returns], dim=1)
+                    self.state.history = torch.cat([self.state.history, rows])
+        return {"return": float(self.state.history[-self.settings.environment.together :, 1].mean())}
+
+    def end(self, period: range) -> None:
+        if (
+            self.may_restart
+            and self.total_steps
+            and period == range(1)
+            and self.method.training == "continual"
+        ):
+            reached = float(torch.cat([one.returns for one in self.trial(0, 1, "restart")]).mean())
+            if reached < (self.settings.restart.below or 0):
+                raise FallsShort(reached)
+        for task in period:
+            self.seed_for("end", task)
+            self.agent_for(task).end_task(task, self.state.buffer)
+        self.state.buffer.clear()
+
+    def trial(self, task: int, seen: int, occasion: str, count: int | None = None) -> Iterator[Episodes]:
+        """Play with no exploration, from starts that depend on the seed and the task's name alone.
+
+        A task that is still to come has the last label, from which its own would start.
+        """
+        numbers = range(count or self.settings.evaluation.episodes)
+        seeds = [stable_seed(self.scoring_seed, occasion, self.tasks[task], number) for number in numbers]
+        torch.manual_seed(seeds[0])
+        return self.arena.play(task, seeds, self.agent_for(task).policy(min(task, seen - 1), explore=False))
+
+    def score(self, seen: int, advance: Callable[[int], None]) -> Mapping[str, EpisodeCell]:
+        cells = {}
+        for task, name in enumerate(self.tasks):
+            returns, success = [], []
+            for episodes in self.trial(task, seen, self.settings.split):
+                returns += episodes.returns.tolist()
+                success += episodes.success.tolist()
+                advance(len(episodes))
+            cells[name] = EpisodeCell(returns, success)
+        return cells
+
+    def learning_curve(self) -> pd.DataFrame:
+        """Return the mean return of the training episodes, in up to `CURVE_POINTS` stretches of each task."""
+        episodes = pd.DataFrame(self.state.history.numpy(), columns=["task", "return"])
+        number = episodes.groupby("task").cumcount()
+        episodes["steps"] = (number + 1) * self.settings.environment.agent_steps
+        stretch = (number // math.ceil(self.timetable.episodes / CURVE_POINTS)).rename("stretch")
+        curve = episodes.groupby(["task", stretch]).agg({"steps": "max", "return": "mean"}).reset_index(0)
+        return curve.assign(task=[self.tasks[int(task)] for task in curve["task"]])

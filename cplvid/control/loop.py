@@ -1,0 +1,114 @@
+"""The control loop: play episodes as they fall due, and update the agent. It knows no agent by name."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from cplvid.config.control import ControlSettings, Schedule
+from cplvid.control.agent import Agent, total
+from cplvid.control.buffer import EpisodeBuffer
+from cplvid.control.episodes import Batch
+from cplvid.control.optimiser import AgentOptimiser
+from cplvid.errors import UserError
+from cplvid.noise import stable_seed
+from cplvid.training.graphs import GraphedGradients
+
+
+@dataclass(frozen=True)
+class Timetable:
+    """One task's episodes and updates. Steps are rounded up to whole episodes."""
+
+    settings: ControlSettings
+    schedule: Schedule
+
+    @property
+    def episodes(self) -> int:
+        return math.ceil(self.settings.experience.steps / self.settings.environment.agent_steps)
+
+    @property
+    def random_episodes(self) -> int:
+        return min(
+            math.ceil(self.schedule.random_steps / self.settings.environment.agent_steps), self.episodes
+        )
+
+    @property
+    def updates_per_episode(self) -> float:
+        return self.settings.environment.agent_steps / self.schedule.steps_per_update
+
+    @property
+    def updates(self) -> int:
+        later = math.ceil((self.episodes - self.random_episodes) * self.updates_per_episode)
+        return max(1, self.schedule.first_updates + later)
+
+    def due(self, update: int) -> int:
+        """Return how many episodes are played before this update, counted from 0."""
+        if update == self.updates - 1:
+            return self.episodes
+        together = self.settings.environment.together
+        rounds = math.floor((update - self.schedule.first_updates) / self.updates_per_episode / together) + 1
+        return min(self.random_episodes + max(rounds, 0) * together, self.episodes)
+
+
+class NetworkGradients:
+    """Gives each of an agent's networks the gradient of its own losses."""
+
+    def __init__(self, agent: Agent) -> None:
+        self.strategy = agent
+        self.weights = {name: network.weights() for name, network in agent.networks().items()}
+
+    def __call__(self, batch: Batch, progress: float | Tensor) -> dict[str, Tensor]:
+        self.strategy.zero_grad()
+        losses = self.strategy(batch)
+        for name, terms in losses.items():
+            total(terms).backward(inputs=self.weights[name])
+        return {name: term.detach().mean() for terms in losses.values() for name, term in terms.items()}
+
+
+class ControlLoop:
+    """One period. Episodes are played whole between updates, so no simulator's state need be saved.
+
+    A step depends only on the seed, its number, the agent, the buffer and the optimiser.
+    """
+
+    def __init__(
+        self,
+        agent: Agent,
+        buffer: EpisodeBuffer,
+        play: Callable[[int], dict[str, float]],
+        steps: int,
+        seed: int,
+        cuda_graphs: bool = False,
+    ) -> None:
+        """`play` adds to the buffer what is due before a step, and returns figures for the log."""
+        self.agent, self.buffer, self.play, self.steps, self.seed = agent, buffer, play, steps, seed
+        eager = NetworkGradients(agent)
+        self.networks = list(eager.weights.values())
+        self.optimiser: torch.optim.Optimizer = AgentOptimiser(
+            agent.networks().values(), agent.schedule.adam_epsilon
+        )
+        self.gradients = GraphedGradients(eager) if cuda_graphs and agent.device.type == "cuda" else eager
+
+    def step(self, step: int) -> list[dict[str, float]]:
+        figures, history = self.play(step), []
+        torch.manual_seed(stable_seed(self.seed, "update", step))
+        for batch in self.agent.batches(self.buffer, step):
+            losses = self.gradients(batch.to(self.agent.device), 0.0)
+            *numbers, norm = torch.stack([*losses.values(), self.clip_gradients()]).tolist()
+            if not all(map(math.isfinite, [*numbers, norm])):
+                raise UserError(
+                    f"Training diverged at update {step + 1} of this task: a loss or its gradient is not a "
+                    "number. The last good checkpoint is kept. Lower the agent's learning rates."
+                )
+            self.optimiser.step()
+            history.append(figures | dict(zip(losses, numbers, strict=True)))
+        self.agent.follow(step)
+        return history
+
+    def clip_gradients(self) -> Tensor:
+        """Clip each network alone. Return the sum of the norms."""
+        limit = self.agent.schedule.max_grad_norm or math.inf
+        learning = [weights for weights in self.networks if weights[0].grad is not None]
+        return torch.stack([torch.nn.utils.clip_grad_norm_(weights, limit) for weights in learning]).sum()

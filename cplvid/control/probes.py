@@ -1,0 +1,120 @@
+"""Looking inside a finished run: what its world model and critic still know of the earlier tasks."""
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from cplvid.control.dreamer.agent import Dreamer
+from cplvid.control.dreamer.cpl import CPL
+from cplvid.control.episodes import Episodes
+from cplvid.control.learner import ControlLearner
+from cplvid.data.clips import to_uint8
+from cplvid.records.examples import Showcase
+from cplvid.records.run import RunFolder
+from cplvid.training.checkpoint import Checkpoint
+
+CONTEXT, CLIP_FRAMES = 5, 50  # of the paper's Figures 8 and 9
+EPISODE_FRAMES = 100  # shown of an episode
+DRIFT_EPISODES = 10
+REPLAY_EXAMPLES = 4
+
+
+class Probes:
+    """It loads the run's checkpoints into the learner, which is not trained again."""
+
+    def __init__(self, learner: ControlLearner, folder: RunFolder) -> None:
+        self.learner, self.folder, self.last = learner, folder, len(learner.tasks)
+
+    def go_to(self, seen: int) -> None:
+        Checkpoint.read(self.folder.checkpoint_after(seen)).restore_strategy(self.learner.state)
+
+    @torch.no_grad()
+    def drift(self) -> pd.DataFrame | None:
+        """Figure 6: the reward and the value that each period's model gives the same first-task episodes."""
+        learner, rows = self.learner, []
+        if not isinstance(agent := learner.agent_for(0), Dreamer) or learner.method.training != "continual":
+            return None
+        self.go_to(1)
+        count = min(DRIFT_EPISODES, learner.settings.evaluation.episodes)
+        seen = agent.trajectory(Episodes.joined(list(learner.trial(0, 1, "drift", count))).to(agent.device))
+        for done, name in enumerate(learner.tasks, start=1):
+            self.go_to(done)
+            codes = torch.stack([agent.world.encode(frames) for frames in seen.frames])
+            states = agent.world.observe(codes, seen.actions, seen.task, sample=False)[0][1:]
+            predicted, true = agent.world.reward(states, seen.task), seen.rewards[1:]
+            figures = {
+                "reward": true,
+                "predicted_reward": predicted,
+                "reward_error": (predicted - true).abs(),
+                "value": agent.critic(states, seen.task),
+            }
+            means = {key: float(figure.mean()) / agent.reward_scale for key, figure in figures.items()}
+            rows.append({"after_task": name, **means})
+        return pd.DataFrame(rows)
+
+    @torch.no_grad()
+    def showcase(self) -> Showcase:
+        learner, tasks = self.learner, range(self.last)
+        self.go_to(self.last)
+        played = [self.episode(task, self.last) for task in tasks]
+        episodes = pictures([one.frames[0, :: -(-one.frames.shape[1] // EPISODE_FRAMES)] for one in played])
+        if not isinstance(agent := learner.agent_for(0), Dreamer):
+            return Showcase(learner.tasks, episodes)
+        then = []
+        for task in tasks:
+            if (seen := min(row for row in learner.rows if row > task)) < self.last:
+                self.go_to(seen)
+                played[task] = self.episode(task, seen)
+            else:
+                self.go_to(self.last)
+            then.append(self.imagination(played[task]))
+        return Showcase(
+            learner.tasks,
+            episodes,
+            pictures([one.frames[0, :CLIP_FRAMES] for one in played]),
+            pictures([self.forecast(one) for one in played]),
+            pictures(then),
+            pictures([self.imagination(one) for one in played]),
+            replayed(agent, self.last - 1) if isinstance(agent, CPL) and self.last > 1 else None,
+        )
+
+    def episode(self, task: int, seen: int) -> Episodes:
+        return next(self.learner.trial(task, seen, "showcase", 1))
+
+    def forecast(self, episode: Episodes) -> Tensor:
+        """Figure 8: see a few frames, and go on with the true actions alone."""
+        agent = self.learner.agent_for(int(episode.task))
+        assert isinstance(agent, Dreamer)
+        frames, actions, _, task = agent.trajectory(episode.to(agent.device))
+        world, context = agent.world, frames[:CONTEXT]
+        path = list(world.observe(world.encode(context), actions[:CONTEXT], task, sample=False)[0])
+        for action in actions[CONTEXT:CLIP_FRAMES]:
+            path.append(world.predict(path[-1], action, task, sample=False))
+        return to_uint8(torch.cat([context, world.decode(torch.stack(path), task)[CONTEXT:]])[:, 0])
+
+    def imagination(self, episode: Episodes) -> Tensor:
+        """Figure 9: see one frame, and let the actor act in the model."""
+        agent = self.learner.agent_for(int(episode.task))
+        assert isinstance(agent, Dreamer)
+        frames, actions, _, task = agent.trajectory(episode.to(agent.device))
+        self.learner.seed_for("imagine")
+        [state], _ = agent.world.observe(agent.world.encode(frames[:1]), actions[:1], task, sample=False)
+        path, _ = agent.imagine(state, task, len(frames[:CLIP_FRAMES]) - 1)
+        return to_uint8(agent.world.decode(path, task)[:, 0])
+
+
+def replayed(agent: CPL, earlier_tasks: int) -> NDArray[np.uint8]:
+    clips = []
+    for task in range(earlier_tasks):
+        batch = agent.rehearsal(torch.full((REPLAY_EXAMPLES,), task)).to(agent.device)
+        first = agent.first_frames(batch)
+        clips.append(
+            to_uint8(torch.cat([first[None], agent.dream(first, batch.task)[0].frames]).transpose(0, 1))
+        )
+    return pictures(clips)
+
+
+def pictures(clips: list[Tensor]) -> NDArray[np.uint8]:
+    return torch.stack(clips).movedim(-3, -1).cpu().numpy()

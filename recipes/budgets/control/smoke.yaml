@@ -1,0 +1,34 @@
+# Checks the plumbing in a minute or two. Its scores say nothing about the methods.
+extends: fast
+environment:
+  episode_steps: 8
+experience:
+  steps: 24
+dreamer:
+  random_steps: 8
+  first_updates: 2
+  steps_per_update: 4
+  batch_size: 2
+  length: 4
+  depth: 4
+  memory_size: 16
+  latent_size: 4
+  hidden: 16
+  units: 16
+  horizon: 3
+  target_every: 2
+  ewc_samples: 2
+cpl:
+  kept_frames: 4
+generator:
+  widths: [8]
+curl:
+  random_steps: 8
+  first_updates: 2
+  steps_per_update: 4
+  batch_size: 4
+  channels: 4
+  units: 16
+  ewc_samples: 4
+evaluation:
+  episodes: 2

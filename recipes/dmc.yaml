@@ -1,0 +1,12 @@
+# The paper's Table 1: a walker on the flat, uphill, downhill, and with no right foot.
+kind: control
+data: dmc
+tasks: [walk, uphill, downhill, nofoot]
+methods: [dreamer, curl, dreamer-ewc, curl-ewc, cpl-full, joint, single]
+experience:
+  reward_scale: 2
+budgets:
+  fast:
+    environment.action_repeat: 4
+    environment.together: 2
+    experience.reward_scale: 0.5

@@ -1,0 +1,17 @@
+# The paper's Table 2: one arm opens a window, presses a button, hammers a nail and puts a ring on a peg.
+kind: control
+data: metaworld
+tasks: [window-open, button-press, hammer, assembly]
+methods: [dreamer, curl, dreamer-ewc, curl-ewc, cpl-full, joint, single]
+environment:
+  action_repeat: 2
+  episode_steps: 500
+budgets:
+  paper:
+    experience.steps: 500000
+    dreamer.random_steps: 5000
+  fast:
+    environment.together: 2
+    experience.reward_scale: 0.1  # a step earns up to 10, and the fast agents suit the walker's 1
+  smoke:
+    environment.episode_steps: 8
