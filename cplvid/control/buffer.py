@@ -16,6 +16,7 @@ class EpisodeBuffer(nn.Module):
     actions: Tensor
     rewards: Tensor
     added: Tensor
+    capacity: Tensor
 
     def __init__(self, length: int, size: int, action_size: int) -> None:
         super().__init__()
@@ -24,19 +25,27 @@ class EpisodeBuffer(nn.Module):
         self.register_buffer("actions", torch.zeros(0, length, action_size))
         self.register_buffer("rewards", torch.zeros(0, length))
         self.register_buffer("added", torch.tensor(0))
+        self.register_buffer("capacity", torch.tensor(0))
 
     def __len__(self) -> int:
         return min(int(self.added), len(self.task))
 
     def clear(self, capacity: int = 0) -> None:
-        """Forget every episode, and make room for `capacity`."""
-        for name in PARTS:
-            part = getattr(self, name)
-            setattr(self, name, part.new_zeros(capacity, *part.shape[1:]))
+        """Forget every episode. From now on, hold at most `capacity`."""
         self.added.zero_()
+        self.capacity.fill_(capacity)
+        self.make_room(0)
+
+    def make_room(self, episodes: int) -> None:
+        for name in PARTS:
+            old = getattr(self, name)
+            setattr(self, name, new := old.new_zeros(episodes, *old.shape[1:]))
+            new[: len(old)] = old[:episodes]
 
     def add(self, episodes: Sequences) -> None:
         for episode in range(len(episodes)):
+            if self.added == len(self.task) < self.capacity:  # room is made late, to keep checkpoints small
+                self.make_room(min(int(self.capacity), len(self.task) * 3 // 2 + 1))
             for name in PARTS:
                 getattr(self, name)[int(self.added) % len(self.task)] = getattr(episodes, name)[episode]
             self.added += 1
