@@ -19,7 +19,7 @@ budgets:
       steps_per_update: 6
       batch_size: 32
       length: 5
-      depth: 24
+      depth: 32
       memory_size: 64
       latent_size: 12
       hidden: 96
@@ -27,7 +27,8 @@ budgets:
       horizon: 3
       start_every: 1
       value_unit: 2
-      world_learning_rate: 0.01
+      cool_down: 0.5
+      world_learning_rate: 0.008
       reward_weight: 60
       frame_weight: 48
       entropy_weight: 0.03

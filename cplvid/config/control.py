@@ -32,6 +32,7 @@ class Schedule(Section):
     buffer_frames: PositiveInt = 500_000  # beyond this many, the oldest episodes are dropped
     max_grad_norm: PositiveFloat | None = 100.0  # of each network
     adam_epsilon: PositiveFloat = 1e-5
+    cool_down: Share = 0.0  # the last share of a task's updates, over which learning rates fall to 0
     ewc_weight: NonNegativeFloat = 1000.0
     ewc_samples: PositiveInt = 256  # from which a task's Fisher is estimated
 

@@ -89,11 +89,13 @@ class ControlLoop:
         self.optimiser: torch.optim.Optimizer = AgentOptimiser(
             agent.networks().values(), agent.schedule.adam_epsilon
         )
+        self.learning_rates = [group["lr"] for group in self.optimiser.param_groups]
         self.gradients = GraphedGradients(eager) if cuda_graphs and agent.device.type == "cuda" else eager
 
     def step(self, step: int) -> list[dict[str, float]]:
         figures, history = self.play(step), []
         torch.manual_seed(stable_seed(self.seed, "update", step))
+        self.cool_down(step)
         for batch in self.agent.batches(self.buffer, step):
             losses = self.gradients(batch.to(self.agent.device), 0.0)
             *numbers, norm = torch.stack([*losses.values(), self.clip_gradients()]).tolist()
@@ -106,6 +108,11 @@ class ControlLoop:
             history.append(figures | dict(zip(losses, numbers, strict=True)))
         self.agent.follow(step)
         return history
+
+    def cool_down(self, step: int) -> None:
+        if share := self.agent.schedule.cool_down:
+            for group, rate in zip(self.optimiser.param_groups, self.learning_rates, strict=True):
+                group["lr"] = rate * min(1, (1 - step / self.steps) / share)
 
     def clip_gradients(self) -> Tensor:
         """Clip each network alone. Return the sum of the norms."""

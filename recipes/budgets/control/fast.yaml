@@ -3,7 +3,7 @@ frame_size: 32
 environment:
   effects: false
 experience:
-  steps: 80000
+  steps: 48000
   discount: 0.96
 dreamer:
   random_steps: 2000
