@@ -180,15 +180,18 @@ def test_only_the_mixture_is_told_the_task_and_in_every_module(method, told):
     learn(learner, 1)
     agent = learner.agents[0]
     world, state = agent.world, torch.randn(1, agent.world.state_size)
-    memory, code = state[:, :16], world.encode(torch.rand(1, 3, 16, 16))
+    memory, code = state[:, :16], torch.randn(1, 16)
+    frames = torch.rand(1, 1, 3, 16, 16)
     modules = [
         lambda task: world.remember(state, torch.ones(1, 2), task),
         lambda task: world.prior(memory, task),
         lambda task: world.posterior(torch.cat([memory, code], dim=1), task),
         lambda task: agent.actor(state, task).centre,
-        *(lambda task, one=one: one(state, task) for one in (world.decode, world.reward, agent.critic)),
+        *(lambda task, one=one: one(state, task) for one in (world.reward, agent.critic)),
+        lambda task: world.encode(frames, task),
+        lambda task: world.decode(state[None], task),
     ]
-    assert [not torch.equal(one(torch.tensor([0])), one(torch.tensor([1]))) for one in modules] == [told] * 7
+    assert [not torch.equal(one(torch.tensor([0])), one(torch.tensor([1]))) for one in modules] == [told] * 8
 
 
 def test_the_fisher_is_the_mean_of_each_samples_squared_gradient(monkeypatch):
@@ -270,7 +273,7 @@ def test_the_paper_networks_have_the_published_shapes():
     kinds = nn.Conv2d | nn.ConvTranspose2d
     layers = [(one.out_channels, one.kernel_size[0]) for one in agent.modules() if isinstance(one, kinds)]
     assert layers == [(32, 4), (64, 4), (128, 4), (256, 4), (128, 5), (64, 5), (32, 6), (3, 6)]
-    assert agent.world.decode(torch.zeros(1, 250), torch.tensor([0])).shape == (1, 3, 64, 64)
+    assert agent.world.decode(torch.zeros(1, 1, 250), torch.tensor([0])).shape == (1, 1, 3, 64, 64)
     assert [len(one.hidden) for one in (agent.world.reward_head, agent.critic.head, agent.actor.head)] == [
         2,
         3,

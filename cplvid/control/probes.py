@@ -41,7 +41,9 @@ class Probes:
         seen = agent.trajectory(Episodes.joined(list(learner.trial(0, 1, "drift", count))).to(agent.device))
         for done, name in enumerate(learner.tasks, start=1):
             self.go_to(done)
-            codes = torch.stack([agent.world.encode(frames) for frames in seen.frames])
+            codes = torch.cat(
+                [agent.world.encode(frames, seen.task) for frames in seen.frames.split(CLIP_FRAMES)]
+            )
             states = agent.world.observe(codes, seen.actions, seen.task, sample=False)[0][1:]
             predicted, true = agent.world.reward(states, seen.task), seen.rewards[1:]
             figures = {
@@ -89,7 +91,7 @@ class Probes:
         assert isinstance(agent, Dreamer)
         frames, actions, _, task = agent.trajectory(episode.to(agent.device))
         world, context = agent.world, frames[:CONTEXT]
-        path = list(world.observe(world.encode(context), actions[:CONTEXT], task, sample=False)[0])
+        path = list(world.observe(world.encode(context, task), actions[:CONTEXT], task, sample=False)[0])
         for action in actions[CONTEXT:CLIP_FRAMES]:
             path.append(world.predict(path[-1], action, task, sample=False))
         return to_uint8(torch.cat([context, world.decode(torch.stack(path), task)[CONTEXT:]])[:, 0])
@@ -100,7 +102,9 @@ class Probes:
         assert isinstance(agent, Dreamer)
         frames, actions, _, task = agent.trajectory(episode.to(agent.device))
         self.learner.seed_for("imagine")
-        [state], _ = agent.world.observe(agent.world.encode(frames[:1]), actions[:1], task, sample=False)
+        [state], _ = agent.world.observe(
+            agent.world.encode(frames[:1], task), actions[:1], task, sample=False
+        )
         path, _ = agent.imagine(state, task, len(frames[:CLIP_FRAMES]) - 1)
         return to_uint8(agent.world.decode(path, task)[:, 0])
 

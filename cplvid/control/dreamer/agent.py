@@ -47,8 +47,8 @@ class Dreamer(Agent):
         def act(frames: Tensor, memory: Memory | None) -> tuple[Tensor, Memory]:
             label = torch.full((len(frames),), task, device=self.device)
             state, action = memory or (self.world.blank(label), self.no_action(label))
-            code = self.world.encode(to_unit(frames.to(self.device)))
-            [state], _ = self.world.observe(code[None], action[None], label, state, sample=explore)
+            code = self.world.encode(to_unit(frames.to(self.device))[None], label)
+            [state], _ = self.world.observe(code, action[None], label, state, sample=explore)
             choice = self.actor(state, label)
             action = choice.sample() if explore else choice.centre
             return action, (state, action)

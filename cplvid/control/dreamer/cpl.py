@@ -107,7 +107,7 @@ class CPL(MixtureDreamer):
     def dream(self, first: Tensor, task: Tensor) -> tuple[Trajectory, Tensor]:
         """Roll the frozen model and actor out from a frame. Return what they decode, and their states."""
         world, actions = self.frozen_world.network, [self.no_action(task)]
-        path = list(world.observe(world.encode(first[None]), actions[0][None], task)[0])
+        path = list(world.observe(world.encode(first[None], task), actions[0][None], task)[0])
         for _ in range(self.settings.length - 1):
             chosen = self.frozen_actor(path[-1], task).sample()
             explores = torch.rand_like(chosen[:, :1]) < self.replay.exploration

@@ -4,29 +4,42 @@ from torch import Tensor, nn
 
 from cplvid.models.task_table import TaskTable
 
-TASK_GAIN = 10.0
+TASK_GAIN = 3.0
 
 
-class TaskShift(nn.Module):
-    """What a one-hot label adds to a linear layer's output. With no label it adds nothing."""
+class TaskFilm(nn.Module):
+    """Scales and shifts each channel by the task. With no label it changes nothing."""
 
-    def __init__(self, size: int, uses_task: bool) -> None:
+    def __init__(self, *shape: int, uses_task: bool) -> None:
+        """The shape must broadcast over one sample's features."""
         super().__init__()
-        self.table = TaskTable(size, std=0.0, gain=TASK_GAIN) if uses_task else None
+        self.table = TaskTable(2, *shape, std=0.0, gain=TASK_GAIN) if uses_task else None
 
     def forward(self, features: Tensor, task: Tensor) -> Tensor:
-        """Features are (..., B, size) and the task is (B,)."""
-        return features if self.table is None else features + self.table(task)
+        """Features are (..., B, *shape) and the task is (B,)."""
+        if self.table is None:
+            return features
+        scale, shift = self.table(task).unbind(1)
+        return shift.addcmul(features, 1 + scale)
+
+
+class Told(nn.Sequential):
+    """Layers in a row, of which some are told the task."""
+
+    def forward(self, features: Tensor, task: Tensor) -> Tensor:  # type: ignore[override]
+        for layer in self:
+            features = layer(features, task) if isinstance(layer, TaskFilm) else layer(features)
+        return features
 
 
 class Dense(nn.Module):
     def __init__(self, inputs: int, outputs: int, layer_norm: bool, uses_task: bool = False) -> None:
         super().__init__()
-        self.linear, self.shift = nn.Linear(inputs, outputs), TaskShift(outputs, uses_task)
+        self.linear, self.film = nn.Linear(inputs, outputs), TaskFilm(outputs, uses_task=uses_task)
         self.norm = nn.LayerNorm(outputs) if layer_norm else nn.Identity()
 
     def forward(self, inputs: Tensor, task: Tensor) -> Tensor:
-        return nn.functional.elu(self.norm(self.shift(self.linear(inputs), task)))
+        return nn.functional.elu(self.film(self.norm(self.linear(inputs)), task))
 
 
 class Head(nn.Module):

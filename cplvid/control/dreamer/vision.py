@@ -1,11 +1,13 @@
 """Encoders from (N, 3, H, W) frames to codes, and decoders back: as published, and a cheap pair."""
 
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
 from torch import Tensor, nn
 
 from cplvid.config.control import DreamerSettings
+from cplvid.control.dreamer.layers import TaskFilm, Told
 from cplvid.errors import UserError
 
 DECODER_KERNELS = (5, 5, 6, 6)
@@ -13,34 +15,32 @@ CONTRAST_GAIN = 4.0
 
 
 class Vision(NamedTuple):
-    encoder: nn.Module
-    decoder: nn.Module
+    encoder: Told
+    decoder: Told
     code_size: int  # of the encoder's output and the decoder's input
 
 
-def build_vision(size: int, settings: DreamerSettings) -> Vision:
+def build_vision(size: int, settings: DreamerSettings, uses_task: bool) -> Vision:
     if settings.vision == "convolutions":
         if size != 64:
             raise UserError("Dreamer's convolutions take a frame_size of 64. Set dreamer.vision to patches.")
-        return convolutions(settings.depth)
+        return convolutions(settings.depth, uses_task)
     if size % 8:
         raise UserError(f"The frame size, {size}, must be a multiple of 8 for Dreamer's patches.")
-    return patches(size, settings.depth)
+    return patches(size, settings.depth, uses_task)
 
 
-def convolutions(depth: int) -> Vision:
+def convolutions(depth: int, uses_task: bool) -> Vision:
     down, up = [3, depth, 2 * depth, 4 * depth, 8 * depth], [32 * depth, 4 * depth, 2 * depth, depth, 3]
-    encoder = [layer for pair in pairwise(down) for layer in (nn.Conv2d(*pair, 4, stride=2), nn.ELU())]
-    decoder = [
-        layer
-        for pair, kernel in zip(pairwise(up), DECODER_KERNELS, strict=True)
-        for layer in (nn.ConvTranspose2d(*pair, kernel, stride=2), nn.ELU())
-    ]
-    return Vision(
-        nn.Sequential(*encoder, nn.Flatten()),
-        nn.Sequential(nn.Unflatten(1, (-1, 1, 1)), *decoder[:-1]),
-        up[0],
-    )
+    encoder, decoder = Told(), Told(TaskFilm(up[0], uses_task=uses_task), nn.Unflatten(1, (-1, 1, 1)))
+    for inputs, outputs in pairwise(down):
+        film = TaskFilm(outputs, 1, 1, uses_task=uses_task)
+        encoder.extend([nn.Conv2d(inputs, outputs, 4, stride=2), film, nn.ELU()])
+    for (inputs, outputs), kernel in zip(pairwise(up), DECODER_KERNELS, strict=True):
+        film = TaskFilm(outputs, 1, 1, uses_task=uses_task)
+        decoder.extend([nn.ConvTranspose2d(inputs, outputs, kernel, stride=2), film, nn.ELU()])
+    del decoder[-1]
+    return Vision(encoder.append(nn.Flatten()), decoder, up[0])
 
 
 class Contrast(nn.Module):
@@ -61,40 +61,31 @@ class Regroup(nn.Module):
         return samples.reshape(-1, *self.split).permute(0, *self.order).reshape(-1, *self.joined)
 
 
-def patches(size: int, depth: int) -> Vision:
+def patches(size: int, depth: int, uses_task: bool) -> Vision:
     """Convolutions whose windows do not overlap are matrix products, which a CPU does twice as fast.
 
     The first layer reads 4x4 pixels, the second 2x2 of those, and the third the whole frame.
     """
     side, code_size = size // 8, 4 * depth
-    encoder = nn.Sequential(
+    film = partial(TaskFilm, uses_task=uses_task)
+    encoder = Told(
         Contrast(),
         Regroup((3, side, 2, 4, side, 2, 4), (2, 5, 3, 6, 1, 4, 7), (side**2, 4, 48)),
-        nn.Linear(48, depth),
-        nn.SiLU(),
-        nn.Flatten(2),
-        nn.Linear(4 * depth, 2 * depth),
-        nn.SiLU(),
-        nn.Flatten(),
-        nn.Linear(side**2 * 2 * depth, code_size),
-        nn.LayerNorm(code_size),
-        nn.SiLU(),
+        *(nn.Linear(48, depth), film(1, 1, depth), nn.SiLU(), nn.Flatten(2)),
+        *(nn.Linear(4 * depth, 2 * depth), film(1, 2 * depth), nn.SiLU(), nn.Flatten()),
+        *(nn.Linear(side**2 * 2 * depth, code_size), nn.LayerNorm(code_size), film(code_size), nn.SiLU()),
     )
-    decoder = nn.Sequential(
-        nn.LayerNorm(code_size),
-        nn.SiLU(),
-        nn.Linear(code_size, side**2 * 2 * depth),
-        nn.SiLU(),
-        nn.Unflatten(1, (side**2, 2 * depth)),
-        nn.Linear(2 * depth, 4 * depth),
-        nn.SiLU(),
-        nn.Unflatten(2, (4, depth)),
-        nn.Linear(depth, 48),
+    decoder = Told(
+        *(nn.LayerNorm(code_size), film(code_size), nn.SiLU()),
+        *(nn.Linear(code_size, side**2 * 2 * depth), nn.Unflatten(1, (side**2, 2 * depth))),
+        *(film(1, 2 * depth), nn.SiLU()),
+        *(nn.Linear(2 * depth, 4 * depth), nn.Unflatten(2, (4, depth)), film(1, 1, depth), nn.SiLU()),
+        *(to_pixels := nn.Linear(depth, 48), film(1, 1, 48)),
         Regroup((side, side, 2, 2, 3, 4, 4), (5, 1, 3, 6, 2, 4, 7), (3, size, size)),
     )
     # torch's default shrinks a signal at each layer, and it takes a short run's updates to grow it back.
-    for layer in (*encoder, *decoder[:-2]):
-        if isinstance(layer, nn.Linear):
+    for layer in (*encoder, *decoder):
+        if isinstance(layer, nn.Linear) and layer is not to_pixels:
             nn.init.kaiming_normal_(layer.weight)
-    nn.init.normal_(decoder[-2].get_parameter("weight"), std=0.01)
+    nn.init.normal_(to_pixels.weight, std=0.01)
     return Vision(encoder, decoder, code_size)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from cplvid.config.control import DreamerSettings
-from cplvid.control.dreamer.layers import Dense, Head, TaskShift
+from cplvid.control.dreamer.layers import Dense, Head
 from cplvid.control.dreamer.vision import build_vision
 from cplvid.models.gaussian import Gaussian, kl_divergence
 
@@ -28,20 +28,21 @@ class WorldModel(nn.Module):
         self.settings, self.sizes = settings, (settings.memory_size, settings.latent_size)
         (memory, latent), hidden, norm = self.sizes, settings.hidden, settings.layer_norm
         self.state_size = memory + latent
-        self.encoder, self.decoder, code_size = build_vision(size, settings)
+        self.encoder, self.decoder, code_size = build_vision(size, settings, uses_task)
         self.to_memory = Dense(latent + action_size, hidden, norm, uses_task)
         self.gru = nn.GRUCell(hidden, memory)
         self.prior = Head(memory, hidden, 1, 2 * latent, norm, uses_task)
         self.posterior = Head(memory + code_size, hidden, 1, 2 * latent, norm, uses_task)
-        self.to_code, self.code_shift = nn.Linear(self.state_size, code_size), TaskShift(code_size, uses_task)
+        self.to_code = nn.Linear(self.state_size, code_size)
         self.reward_head = Head(self.state_size, settings.units, settings.reward_layers, 1, norm, uses_task)
 
-    def encode(self, frames: Tensor) -> Tensor:
-        return self.encoder(frames.flatten(0, -4) - 0.5).unflatten(0, frames.shape[:-3])
+    def encode(self, frames: Tensor, task: Tensor) -> Tensor:
+        codes = self.encoder(frames.flatten(0, 1) - 0.5, task.repeat(len(frames)))
+        return codes.unflatten(0, frames.shape[:2])
 
     def decode(self, states: Tensor, task: Tensor) -> Tensor:
-        codes = self.code_shift(self.to_code(states), task)
-        return self.decoder(codes.flatten(0, -2)).unflatten(0, states.shape[:-1]) + 0.5
+        frames = self.decoder(self.to_code(states).flatten(0, 1), task.repeat(len(states)))
+        return frames.unflatten(0, states.shape[:2]) + 0.5
 
     def reward(self, states: Tensor, task: Tensor) -> Tensor:
         return self.reward_head(states, task).squeeze(-1)
@@ -82,7 +83,7 @@ class WorldModel(nn.Module):
     def forward(self, seen: Trajectory) -> tuple[dict[str, Tensor], Tensor]:
         """Return the terms of Equation 7 for each sequence, and the states."""
         settings, task = self.settings, seen.task
-        states, posteriors = self.observe(self.encode(seen.frames), seen.actions, task)
+        states, posteriors = self.observe(self.encode(seen.frames, task), seen.actions, task)
         priors = self.prior(states[..., : settings.memory_size], task)
         errors = F.mse_loss(self.decode(states, task), seen.frames, reduction="none").sum((-3, -2, -1))
         terms = {
