@@ -9,10 +9,12 @@ environment:
 experience:
   discount: 0.8
 budgets:
-  fast:
+  fast: &small
     frame_size: 16
     generator.latent_size: 6
-    experience.steps: 6000
+    experience.steps: 8400
+    cpl.every: 1
+    curl.steps_per_update: 4
     evaluation.episodes: 30
     dreamer:
       first_updates: 200
@@ -38,7 +40,7 @@ budgets:
     environment.episode_steps: 8
     environment.together: 2
   demo:
-    frame_size: 16
-    dreamer.length: 5
+    <<: *small
+    experience.steps: 3600
   paper:
     dreamer.length: 12

@@ -33,8 +33,6 @@ class Schedule(Section):
     max_grad_norm: PositiveFloat | None = 100.0  # of each network
     adam_epsilon: PositiveFloat = 1e-5
     cool_down: Share = 0.0  # the last share of a task's updates, over which learning rates fall to 0
-    ewc_weight: NonNegativeFloat = 1000.0
-    ewc_samples: PositiveInt = 256  # from which a task's Fisher is estimated
 
 
 class DreamerSettings(Schedule):
@@ -104,6 +102,12 @@ class CURLSettings(Schedule):
     encoder_target_rate: Share = 0.05
 
 
+class AgentEWCSettings(Section):
+    dreamer_weight: NonNegativeFloat = 1000.0
+    curl_weight: NonNegativeFloat = 1000.0
+    samples: PositiveInt = 256  # from which a task's Fisher is estimated
+
+
 class RestartSettings(Section):
     below: float | None = None  # start again if the first task's return ends under this
     limit: PositiveInt = 3
@@ -130,6 +134,7 @@ class ControlSettings(CommonSettings):
     cpl: CPLSettings = CPLSettings()
     generator: GeneratorSettings = GeneratorSettings()
     curl: CURLSettings = CURLSettings()
+    ewc: AgentEWCSettings = AgentEWCSettings()
     restart: RestartSettings = RestartSettings()
     evaluation: EpisodeEvaluationSettings = EpisodeEvaluationSettings()
     speed: GraphSettings = Field(default=GraphSettings(), exclude=True)

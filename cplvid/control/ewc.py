@@ -20,7 +20,12 @@ class Consolidating(Agent):
 
     def __init__(self, action_size: int, settings: ControlSettings) -> None:
         super().__init__(action_size, settings)
+        self.ewc = settings.ewc
         self.springs = nn.ModuleDict({name: Spring() for name in self.held})
+
+    @property
+    def stiffness(self) -> float:
+        return self.ewc.curl_weight if isinstance(self, CURL) else self.ewc.dreamer_weight
 
     def flat_weights(self, name: str) -> Tensor:
         return nn.utils.parameters_to_vector(self.networks()[name].weights())
@@ -29,11 +34,11 @@ class Consolidating(Agent):
         losses = super().forward(batch)
         for name in losses.keys() & self.held:
             pull = self.springs[name](self.flat_weights(name))
-            losses[name][f"{name}_ewc"] = self.schedule.ewc_weight / 2 * pull
+            losses[name][f"{name}_ewc"] = self.stiffness / 2 * pull
         return losses
 
     def end_task(self, task: int, buffer: EpisodeBuffer) -> None:
-        count = -(-self.schedule.ewc_samples // self.fisher_batch)
+        count = -(-self.ewc.samples // self.fisher_batch)
         fishers = self.fishers([self.sample(buffer, self.fisher_batch) for _ in range(count)])
         for name, spring in self.springs.items():
             assert isinstance(spring, Spring)

@@ -34,9 +34,9 @@ def cpl(**switches: object) -> ControlMethod:
 METHODS = {
     ControlSettings.baseline: ControlMethod(Agent, ()),
     "dreamer": ControlMethod(Dreamer),
-    "dreamer-ewc": ControlMethod(DreamerEWC),
+    "dreamer-ewc": ControlMethod(DreamerEWC, ("dreamer", "ewc")),
     "curl": ControlMethod(CURL, ("curl",)),
-    "curl-ewc": ControlMethod(CURLEWC, ("curl",)),
+    "curl-ewc": ControlMethod(CURLEWC, ("curl", "ewc")),
     # The rows of Table 4, each with one part more.
     "cpl-base": ControlMethod(MixtureDreamer),
     "cpl-replay": cpl(exploration=0, augmentation=0, conservative=False),

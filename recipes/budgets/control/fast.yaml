@@ -32,7 +32,6 @@ dreamer:
   world_learning_rate: 0.004
   actor_learning_rate: 0.0003
   critic_learning_rate: 0.0003
-  ewc_samples: 32
 cpl:
   every: 2
   generator_learning_rate: 0.015
@@ -53,4 +52,5 @@ curl:
   layers: 2
   channels: 16
   units: 128
-  ewc_samples: 64
+ewc:
+  samples: 64

@@ -17,7 +17,6 @@ dreamer:
   units: 16
   horizon: 3
   target_every: 2
-  ewc_samples: 2
 cpl:
   kept_frames: 4
 generator:
@@ -29,6 +28,7 @@ curl:
   batch_size: 4
   channels: 4
   units: 16
-  ewc_samples: 4
 evaluation:
   episodes: 2
+ewc:
+  samples: 2
