@@ -3,7 +3,6 @@ kind: control
 data: pushers
 methods: [dreamer, cpl-full, single]
 environment:
-  episode_steps: 24
   action_repeat: 2
   together: 10
 experience:
@@ -37,7 +36,6 @@ budgets:
       actor_learning_rate: 0.001
       critic_learning_rate: 0.001
   smoke:
-    environment.episode_steps: 8
     environment.together: 2
   demo:
     <<: *small

@@ -6,7 +6,8 @@ methods: [dreamer, curl, dreamer-ewc, curl-ewc, cpl-full, joint, single]
 experience:
   reward_scale: 2
 budgets:
-  fast:
+  fast: &small
     environment.action_repeat: 4
     environment.together: 2
     experience.reward_scale: 0.5
+  demo: *small

@@ -5,13 +5,11 @@ tasks: [window-open, button-press, hammer, assembly]
 methods: [dreamer, curl, dreamer-ewc, curl-ewc, cpl-full, joint, single]
 environment:
   action_repeat: 2
-  episode_steps: 500
 budgets:
   paper:
     experience.steps: 500000
     dreamer.random_steps: 5000
-  fast:
+  fast: &small
     environment.together: 2
     experience.reward_scale: 0.1  # a step earns up to 10, and the fast agents suit the walker's 1
-  smoke:
-    environment.episode_steps: 8
+  demo: *small

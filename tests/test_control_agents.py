@@ -312,3 +312,48 @@ def test_an_agent_learns_to_beat_a_random_policy(method, steps):
 def test_a_kept_start_needs_kept_frames():
     with pytest.raises(UserError, match="cannot be kept"):
         control_recipe({"cpl": {"first_frames": "kept", "kept_frames": 0}})
+
+
+@pytest.mark.parametrize(("method", "capped"), [("cpl-full", True), ("cpl-augment", False)])
+def test_the_frozen_critic_caps_replay_and_nothing_else(method, capped):
+    agent, loop = on_second_task(method, {"cpl.every": 1})
+    agent.frozen_critic.forward = lambda path, task: path[..., 0] * 0 - 1000
+    errors = [total(agent(batch)["critic"]) for batch in agent.batches(loop.buffer, 0)]
+    assert [bool(error > 1000) for error in errors] == [capped, False]
+
+
+def test_a_dreams_steps_line_up():
+    agent, _ = on_second_task("cpl-full")
+    world, task = agent.frozen_world.network, torch.zeros(3, dtype=torch.long)
+    dream, states = agent.dream(torch.rand(3, 3, 16, 16), task)
+    for t in range(1, len(states)):
+        torch.testing.assert_close(states[t, :, :16], world.remember(states[t - 1], dream.actions[t], task))
+        torch.testing.assert_close(dream.rewards[t], world.reward(states[t], task))
+        torch.testing.assert_close(dream.frames[t], world.decode(states[t][None], task)[0].clamp(0, 1))
+
+
+def test_replay_comes_when_it_is_due_and_from_every_earlier_task():
+    learner = learner_for("cpl-full", {"tasks": ["oak", "ice", "felt"], "cpl.every": 3})
+    learn(learner, 0)
+    assert "replay_frame" in learn(learner, 1)[2][-1]
+    learner.begin(range(2, 3))
+    learner.play_what_is_due(range(2, 3), 0)
+    steps = [list(learner.agents[0].batches(learner.state.buffer, step)) for step in range(30)]
+    assert list(map(len, steps)) == [1, 1, 2] * 10
+    assert {int(task) for batches in steps[2::3] for task in batches[0].task} == {0, 1}
+    assert {int(task) for batches in steps for task in batches[-1].task} == {2}
+
+
+def test_the_target_critic_is_copied_every_so_often():
+    agent, loop = on_second_task("dreamer", {"dreamer.target_every": 3})
+    copied = []
+    for step in range(6):
+        loop.step(step)
+        copied.append(same_state(agent.target_critic.network.state_dict(), agent.critic.state_dict()))
+    assert copied == [False, False, True] * 2
+
+
+def test_learning_rates_cool_down_at_the_end():
+    _, loop = on_second_task("dreamer", {"dreamer": {"cool_down": 0.5, "critic_learning_rate": 0.003}})
+    rates = [loop.step(step) and loop.optimiser.param_groups[-1]["lr"] for step in range(loop.steps)]
+    assert rates == pytest.approx([0.003] * 4 + [0.002, 0.001])

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from contextlib import closing
@@ -102,7 +103,7 @@ def test_a_repeat_adds_rewards_up_and_stops_at_the_time_limit():
 
 def test_an_episode_lines_actions_and_rewards_up_with_the_frames_that_they_led_to():
     settings = control_recipe({"environment": {"episode_steps": 4, "action_repeat": 1}}).settings
-    arena = Arena(Suite("counters", Counter, list, (), 4), ["3", "99"], settings)
+    arena = Arena(Suite("counters", Counter, list, ()), ["3", "99"], settings)
 
     def policy(frames, memory):
         return (frames[:, 0, 0, :2] + 1) / 8, ()
@@ -227,3 +228,10 @@ def test_episodes_sets_a_simulated_streams_size():
     assert sides == ["train"] * 6 + ["test"] * 2
     with pytest.raises(UserError, match="take --episodes"):
         plan_for("kth", episodes=6)
+
+
+@needs_simulators
+def test_a_machine_that_cannot_render_is_told_what_to_install(tmp_path):
+    command = [sys.executable, "-m", "cplvid.run", "dmc", "--out", tmp_path]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"MUJOCO_GL": "off"})
+    assert (done.returncode, "libegl1" in done.stderr, "Traceback" in done.stderr) == (1, True, False)

@@ -9,7 +9,7 @@ from control_builders import TINY_CONTROL, control_recipe, needs_simulators, run
 from PIL import Image
 
 from cplvid import api
-from cplvid.config.recipes import ControlRecipeKeys, dotted_keys, load_recipe
+from cplvid.config.recipes import ControlRecipeKeys, change_settings, dotted_keys, load_recipe
 from cplvid.control.loop import ControlLoop
 from cplvid.control.methods import METHODS, find_method
 from cplvid.errors import UserError
@@ -78,6 +78,8 @@ def test_the_figures_and_the_footage_are_written(played):
     shown = Showcase.read(RunFolder.of(played, "cpl-full", 0).showcase)
     assert (shown.imagined_then[0] != shown.imagined[0]).any()
     assert (shown.imagined_then[1] == shown.imagined[1]).all()  # the last task has only just been learned
+    assert (shown.forecasts[:, :2] == 255).all()
+    assert (shown.forecasts[:, 2:] != shown.truth[:, 2:]).any((2, 3, 4)).all()
     drift = read_table(RunFolder.of(played, "dreamer", 0).drift)
     assert (drift["reward"].nunique(), drift["predicted_reward"].nunique()) == (1, 2)
 
@@ -228,3 +230,24 @@ def test_the_docs_list_every_key_and_method():
     assert [
         name for name in METHODS if f"`{name}`" not in (docs / "control.md").read_text(encoding="utf-8")
     ] == []
+
+
+def test_a_recipes_keys_win_over_its_parents_budget_and_an_episode_has_its_suites_length(tmp_path):
+    (path := tmp_path / "mine.yaml").write_text("extends: dmc\nenvironment: {action_repeat: 3}")
+    environment = load_recipe(path).settings.environment
+    assert (environment.action_repeat, environment.together, environment.episode_steps) == (3, 2, 1000)
+    path.write_text("kind: control\ndata: metaworld\nmethods: [curl]")
+    assert load_recipe(path).settings.environment.episode_steps == 500
+    for rest in ("", "experience.steps: 5"):
+        path.write_text(f"data: dmc\nmethods: [curl]\n{rest}")
+        with pytest.raises(UserError, match="`kind: control`"):
+            load_recipe(path)
+
+
+def test_only_the_methods_that_read_a_section_must_agree_on_it(played):
+    for key, reader in (("generator.kl_weight", "cpl-full"), ("ewc.curl_weight", "curl-ewc")):
+        records = [RunFolder.of(played, method, 0).read() for method in ("dreamer", reader)]
+        others = [
+            one.model_copy(update={"settings": change_settings(one.settings, {key: 3})}) for one in records
+        ]
+        assert [len(one.differences(other)) for one, other in zip(records, others, strict=True)] == [0, 1]

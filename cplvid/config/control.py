@@ -6,6 +6,8 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 
 from cplvid.config.settings import CommonSettings, GeneratorSettings, Section, Share
 
+EPISODE_STEPS = {"pushers": 24, "dmc": 1000, "metaworld": 500}  # unless a recipe or its budget says otherwise
+
 
 class EnvironmentSettings(Section):
     action_repeat: PositiveInt = 1  # simulator steps to one step of the agent
@@ -125,6 +127,7 @@ class ControlSettings(CommonSettings):
     """All that decides a return, but for the suite, the method and the seed."""
 
     baseline: ClassVar[str] = "random"
+    own_sections: ClassVar[tuple[str, ...]] = ("dreamer", "cpl", "generator", "curl", "ewc")
 
     kind: Literal["control"]
     frame_size: Annotated[int, Field(ge=8, le=256)] = 64

@@ -10,7 +10,7 @@ import yaml
 from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
 from pydantic_core import ErrorDetails
 
-from cplvid.config.control import ControlSettings
+from cplvid.config.control import EPISODE_STEPS, ControlSettings
 from cplvid.config.settings import CommonSettings, Section, Settings
 from cplvid.errors import UserError
 from cplvid.files import bundled
@@ -73,6 +73,8 @@ def load_recipe(recipe: str | Path, overrides: Mapping[str, Any] | None = None) 
         validate(schema, stack(budget_keys(name, kind), own, keys), origin)
     budget = validate(schema, stack(own, changes), COMMAND_LINE).budget
     stacked = stack(budget_keys(budget, kind), own, budgets.get(budget, {}), changes)
+    if kind == "control" and (steps := EPISODE_STEPS.get(str(stacked["data"]))):
+        stacked = stack({"environment.episode_steps": steps}, stacked)
     whole = validate(schema, stacked, COMMAND_LINE)
     if any(":" in method for method in whole.methods):
         look_in(path.parent)
@@ -121,7 +123,10 @@ def recipe_keys(path: Path) -> Keys:
     shipped = bundled_recipes()
     if (base := str(keys.pop("extends"))) not in shipped:
         raise UserError(f"{path.name} extends '{base}', which is none of {', '.join(shipped)}.")
-    return stack(recipe_keys(shipped[base]), keys)
+    inherited = recipe_keys(shipped[base])
+    # What a recipe says wins over all that it inherits, keys under a budget included.
+    own = {key: value for key, value in stack(keys).items() if key not in ("budget", "budgets")}
+    return stack(inherited, {"budgets": dict.fromkeys(inherited.get("budgets", {}), own)}, keys)
 
 
 def budget_keys(name: str, kind: str = "forecasting") -> Keys:
@@ -191,12 +196,15 @@ def validate(schema: type[Schema], keys: Keys, origin: str) -> Schema:
 def explain(problem: ErrorDetails, schema: type[BaseModel] = RecipeKeys) -> str:
     key = ".".join(map(str, problem["loc"]))
     if problem["type"] == "missing":
-        return f"the key '{key}' is missing."
+        hint = " A control recipe says `kind: control` instead." if key == "context" else ""
+        return f"the key '{key}' is missing.{hint}"
     if problem["type"] == "value_error":
         return str(problem["ctx"]["error"])
     if problem["type"] != "extra_forbidden":
         example = ", written as [a, b]" if problem["type"] == "list_type" else ""
         return f"{key} cannot be {problem['input']!r}. {problem['msg']}{example}."
+    if schema is RecipeKeys and key in ControlSettings.model_fields:
+        return f"'{key}' is a key of control, whose recipes say `kind: control`."
     known = dotted_keys(schema)
     misplaced = [name for name in known if name.endswith(f".{problem['loc'][-1]}")]
     as_deep = [name for name in known if name.count(".") == key.count(".")]

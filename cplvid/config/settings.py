@@ -16,7 +16,7 @@ from pydantic import (
 
 Share = Annotated[float, Field(ge=0, le=1)]
 # Sections that only some methods read. Runs of other methods may differ in them and still be ranked together.
-OWN_SECTIONS = ("predrnn", "svg", "phydnet", "ewc", "lwf", "rehearsal", "options", "dreamer", "cpl", "curl")
+OWN_SECTIONS = ("predrnn", "svg", "phydnet", "ewc", "lwf", "rehearsal", "options")
 
 
 class Section(BaseModel):
@@ -151,6 +151,7 @@ class Settings(CommonSettings):
     """All that decides a forecasting score, but for the data, the method and the seed."""
 
     baseline: ClassVar[str] = "persistence"
+    own_sections: ClassVar[tuple[str, ...]] = OWN_SECTIONS
 
     context: int = Field(ge=2)  # task inference needs two halves
     horizon: PositiveInt

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Self
+from typing import ClassVar, Self
 
 import torch
 from torch import Tensor
@@ -13,6 +13,8 @@ from cplvid.transfer import sent
 @dataclass(frozen=True)
 class Batch:
     """What one update learns from. Its type says what kind of update that is."""
+
+    log_prefix: ClassVar[str] = ""  # of its losses' names
 
     frames: Tensor  # uint8
     task: Tensor  # (B,)

@@ -105,7 +105,8 @@ class ControlLoop:
                     "number. The last good checkpoint is kept. Lower the agent's learning rates."
                 )
             self.optimiser.step()
-            history.append(figures | dict(zip(losses, numbers, strict=True)))
+            named = {batch.log_prefix + name: number for name, number in zip(losses, numbers, strict=True)}
+            history.append(figures := figures | named)  # the log takes the last
         self.agent.follow(step)
         return history
 

@@ -18,7 +18,7 @@ from cplvid.errors import UserError
 @dataclass(frozen=True)
 class ControlMethod:
     agent: type[Agent]
-    sections: tuple[str, ...] = ("dreamer",)  # those of the `OWN_SECTIONS` that it reads
+    sections: tuple[str, ...] = ("dreamer",)  # those of the settings' `own_sections` that it reads
     # One agent meets the tasks in turn or all at once; or each task has a new agent.
     training: Literal["continual", "joint", "single"] = "continual"
     switches: Mapping[str, object] = field(default_factory=dict)  # settings in place of the recipe's
@@ -28,7 +28,7 @@ class ControlMethod:
 
 
 def cpl(**switches: object) -> ControlMethod:
-    return ControlMethod(CPL, ("dreamer", "cpl"), switches={"cpl": switches})
+    return ControlMethod(CPL, ("dreamer", "cpl", "generator"), switches={"cpl": switches})
 
 
 METHODS = {

@@ -90,11 +90,15 @@ class Probes:
         agent = self.learner.agent_for(int(episode.task))
         assert isinstance(agent, Dreamer)
         frames, actions, _, task = agent.trajectory(episode.to(agent.device))
-        world, context = agent.world, frames[:CONTEXT]
-        path = list(world.observe(world.encode(context, task), actions[:CONTEXT], task, sample=False)[0])
-        for action in actions[CONTEXT:CLIP_FRAMES]:
+        world, context = agent.world, min(CONTEXT, len(frames) // 2)
+        path = list(
+            world.observe(world.encode(frames[:context], task), actions[:context], task, sample=False)[0]
+        )
+        for action in actions[context:CLIP_FRAMES]:
             path.append(world.predict(path[-1], action, task, sample=False))
-        return to_uint8(torch.cat([context, world.decode(torch.stack(path), task)[CONTEXT:]])[:, 0])
+        forecast = world.decode(torch.stack(path), task)[:, 0]
+        forecast[:context] = 1  # what it was shown is left white
+        return to_uint8(forecast)
 
     def imagination(self, episode: Episodes) -> Tensor:
         """Figure 9: see one frame, and let the actor act in the model."""

@@ -26,7 +26,7 @@ class Showcase(Arrays):
 
     episodes: NDArray[np.uint8]  # played after the last task
     truth: NDArray[np.uint8] | None = None  # played when the task had just been learned
-    forecasts: NDArray[np.uint8] | None = None  # of that, after the last task; the context comes first
+    forecasts: NDArray[np.uint8] | None = None  # of that, after the last task; white over the context
     imagined_then: NDArray[np.uint8] | None = None  # from its first frame, at that time
     imagined: NDArray[np.uint8] | None = None  # and after the last task
     replay: NDArray[np.uint8] | None = None  # (earlier tasks, clips, T, H, W, C)

@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from cplvid.config.control import ControlSettings
-from cplvid.config.settings import OWN_SECTIONS, Settings
+from cplvid.config.settings import Settings
 from cplvid.data.clips import ClipShape
 from cplvid.data.manifest import PathPart
 from cplvid.errors import REDO, UserError
@@ -48,7 +48,7 @@ class RunRecord(BaseModel):
     method: PathPart
     seed: int
     settings: Settings | ControlSettings
-    sections: list[str] = []  # which of the `OWN_SECTIONS` the method may read
+    sections: list[str] = []  # which of the settings' `own_sections` the method may read
     data: DataRecord
     hardware: str
     versions: dict[str, str] = Field(default_factory=installed_versions)
@@ -88,7 +88,7 @@ class RunRecord(BaseModel):
         settings = self.settings.model_dump(exclude={"evaluation": {"batch_size", "lpips_weights"}})
         tasks = sorted(self.data.tasks) if self.settings.shuffle_tasks else self.data.tasks
         for name, value in (settings | {"tasks": tasks}).items():
-            if name in OWN_SECTIONS and not (own_sections and name in self.sections):
+            if name in self.settings.own_sections and not (own_sections and name in self.sections):
                 continue
             if isinstance(value, dict) and name != "options":
                 yield from ((f"{name}.{key}", inner) for key, inner in value.items())

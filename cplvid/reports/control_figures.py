@@ -13,7 +13,11 @@ from cplvid.records.scores import read_table
 from cplvid.reports.curves import add_legend, styles
 from cplvid.reports.results import Results, baselines, task_means
 
-DRIFTS = {"predicted_reward": "predicted reward", "reward_error": "its mean absolute error", "value": "value"}
+DRIFTS = {
+    "predicted_reward": "predicted reward (dotted: true)",
+    "reward_error": "its mean absolute error",
+    "value": "value",
+}
 HATCHES = ("", "//")  # for when the colours run out
 
 
@@ -88,7 +92,7 @@ def learning_curves(results: Results) -> Figure | None:
 
 def drift(results: Results) -> Figure | None:
     """Figure 6: what each period's model says of the same episodes of the first task."""
-    tables, style = tables_of(results, lambda run: run.drift, tuple(DRIFTS)), styles(list(results))
+    tables, style = tables_of(results, lambda run: run.drift, ("reward", *DRIFTS)), styles(list(results))
     tasks = list(baselines(results)[0].matrix("return").columns)
     if not tables or len(tasks) < 2:
         return None
@@ -96,6 +100,10 @@ def drift(results: Results) -> Figure | None:
     for axes, (name, label) in zip(figure.subplots(1, len(DRIFTS)), DRIFTS.items(), strict=True):
         for method, table in tables.items():
             axes.plot(table[name].groupby(level=0).mean(), linewidth=1.2, markersize=4, **style[method])
+            if name == "predicted_reward":  # each method played episodes of its own
+                axes.axhline(
+                    table["reward"].mean(), color=style[method]["color"], linewidth=0.7, linestyle=":"
+                )
         axes.set_xticks(range(len(tasks)), tasks, rotation=35, ha="right", parse_math=False)
         axes.set(xlabel="after learning", title=label)
     figure.suptitle(f"On episodes of {tasks[0]}, played when it had just been learned", parse_math=False)

@@ -23,7 +23,7 @@ def write_showcases(runs: Mapping[str, Result], out: Path) -> dict[str, Showcase
     for method, one in shown.items():
         folder = runs[method].folder.path
         for name, clips in (
-            ("forecasts", {"truth": one.truth, "forecast at the end": one.forecasts}),  # Figure 8
+            ("forecasts", {"truth": one.truth, "forecast": one.forecasts}),  # Figure 8
             ("imagination", {"when just learned": one.imagined_then, "at the end": one.imagined}),  # Figure 9
         ):
             if rows := {label: clip for label, clip in clips.items() if clip is not None}:
@@ -41,9 +41,17 @@ def stills(clips: Mapping[str, NDArray[np.uint8]], tasks: Sequence[str], title: 
     sheet = (
         stacked[:, :, times].transpose(0, 1, 3, 2, 4, 5).reshape(len(labels) * size, len(times) * size, -1)
     )
-    figure = Figure(figsize=(0.8 * len(times) + 2.4, 0.8 * len(labels) + 0.9), dpi=90, layout="constrained")
+    margin = 0.6 + 0.1 * max(map(len, labels))
+    figure = Figure(
+        figsize=(0.8 * len(times) + margin, 0.8 * len(labels) + 0.9), dpi=90, layout="constrained"
+    )
     axes = figure.add_subplot()
-    axes.imshow(sheet, interpolation="nearest", extent=(-0.5, len(times) - 0.5, len(labels) - 0.5, -0.5))
+    axes.imshow(
+        sheet,
+        interpolation="nearest",
+        aspect="auto",
+        extent=(-0.5, len(times) - 0.5, len(labels) - 0.5, -0.5),
+    )
     axes.set_xticks(range(len(times)), map(str, times))
     axes.set_yticks(range(len(labels)), labels, parse_math=False)
     axes.set(xlabel="step", title=title)

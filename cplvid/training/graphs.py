@@ -65,8 +65,10 @@ class GraphedGradients:
         self.recordings.clear()
         # They can share it, because what one leaves is used up before another runs.
         self.pool = torch.cuda.graph_pool_handle()
+        device = clips.frames.device
         (aside := torch.cuda.Stream()).wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(aside):
+        # The step's own draws must not depend on whether it had to warm up.
+        with torch.cuda.stream(aside), torch.random.fork_rng([device] if device.type == "cuda" else []):
             for _ in range(WARM_UP_PASSES):
                 self.eager(clips, clips.frames.new_zeros(()))
         torch.cuda.current_stream().wait_stream(aside)

@@ -22,6 +22,8 @@ from cplvid.strategies.frozen import Frozen
 class Rehearsal(Batch):
     """The earlier tasks to dream of, each with (B, N, C, H, W) of its kept frames. N may be 0."""
 
+    log_prefix = "replay_"
+
 
 @dataclass(frozen=True)
 class WithGenerator(Sequences):

@@ -53,7 +53,11 @@ class Camera:
         self.flags = {"shadow": effects, "reflection": effects}
         # With no multisampling a limb of a small frame flickers, so that is drawn larger and averaged.
         self.zoom = 1 if effects else max(1, SMOOTH_SIZE // size)
-        self.camera = load("dm_control.mujoco").Camera(physics, size * self.zoom, size * self.zoom, name)
+        mujoco = load("dm_control.mujoco")
+        try:
+            self.camera = mujoco.Camera(physics, size * self.zoom, size * self.zoom, name)
+        except Exception as error:  # each back end fails in a way of its own, when the context is made
+            raise UserError(f"{NO_RENDERER} ({error})") from error
 
     def picture(self) -> Frame:
         return np.array(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from importlib.metadata import version
 
-from cplvid.config.control import EnvironmentSettings
+from cplvid.config.control import EPISODE_STEPS, EnvironmentSettings
 from cplvid.control.envs import dmc, metaworld, pushers
 from cplvid.control.envs.base import PixelEnv
 from cplvid.errors import UserError
@@ -19,7 +19,6 @@ class Suite:
     make: Callable[[str, int, EnvironmentSettings], PixelEnv]
     task_names: Callable[[], list[str]]
     stream: tuple[str, ...]  # the usual tasks, in order
-    episode_steps: int
     packages: tuple[str, ...] = ()
 
     def choose_tasks(self, names: Sequence[str] | None) -> list[str]:
@@ -43,14 +42,13 @@ class Suite:
 SUITES = {
     suite.name: suite
     for suite in (
-        Suite("pushers", pushers.PushersEnv, lambda: list(LABS), tuple(LABS), 24),
-        Suite("dmc", dmc.DMCEnv, dmc.task_names, tuple(dmc.WALKERS), 1000, ("mujoco", "dm-control")),
+        Suite("pushers", pushers.PushersEnv, lambda: list(LABS), tuple(LABS)),
+        Suite("dmc", dmc.DMCEnv, dmc.task_names, tuple(dmc.WALKERS), ("mujoco", "dm-control")),
         Suite(
             "metaworld",
             metaworld.MetaWorldEnv,
             metaworld.task_names,
             ("window-open", "button-press", "hammer", "assembly"),
-            500,
             ("mujoco", "dm-control", "metaworld"),
         ),
     )
@@ -67,4 +65,4 @@ def make_env(suite: str, task: str, size: int = 64, settings: EnvironmentSetting
     """Return a Gymnasium environment. Close it when done. By default an episode has the suite's length."""
     found = find_suite(suite)
     found.choose_tasks([task])
-    return found.make(task, size, settings or EnvironmentSettings(episode_steps=found.episode_steps))
+    return found.make(task, size, settings or EnvironmentSettings(episode_steps=EPISODE_STEPS[suite]))
