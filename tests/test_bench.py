@@ -8,10 +8,11 @@ import torch
 from builders import CPU, NARROW_PAPER, written
 
 from cplvid import bench as command
-from cplvid.benchmarks import growth, speed, timing
+from cplvid.benchmarks import control, growth, speed, timing
 from cplvid.benchmarks.cases import CASES, Bench, relative_error
 from cplvid.benchmarks.footage import grey_plan
 from cplvid.config.recipes import load_recipe
+from cplvid.control.envs import simulators
 from cplvid.data.shards import StoredArray
 from cplvid.errors import UserError
 from cplvid.evaluation import evaluator, metrics
@@ -40,13 +41,18 @@ def small_command(bench, monkeypatch):
         monkeypatch.setattr(module, "write_prepared", written)
 
 
-def test_the_command_writes_every_case(small_command, tmp_path, capsys):
+def test_the_command_writes_every_case(small_command, tmp_path, capsys, monkeypatch):
+    smoke = {"budget": "smoke"}
+    monkeypatch.setattr(control, "load_recipe", lambda name, overrides: load_recipe(name, smoke))
     command.bench(tmp_path / "new" / "speeds.csv", rounds=1, device="cpu")
     table = pd.read_csv(tmp_path / "new" / "speeds.csv", index_col="case")
-    assert list(table.index) == ["train_paper", "train_fast", "evaluate", "adapt", "ssim", "loader"]
+    assert list(table.index[:6]) == ["train_paper", "train_fast", "evaluate", "adapt", "ssim", "loader"]
+    assert table["unit"].tolist()[6:9] == ["updates/s", "updates/s", "steps/s"]
+    assert ("control_walker" in table.index) == simulators.installed()
+    assert (table["tuned"] > 0).all()
     assert table["agrees"].all()
     pd.testing.assert_series_equal(table["ratio"], table["tuned"] / table["plain"], check_names=False)
-    assert table["plain"].isna().tolist() == [False] * 5 + [True]
+    assert table["plain"].isna().tolist() == [False] * 5 + [True] * (len(table) - 5)
     assert table["peak_memory_mb"].between(100, 100_000).all()
     assert "train_paper" in capsys.readouterr().out
 

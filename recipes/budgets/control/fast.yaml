@@ -54,3 +54,5 @@ curl:
   units: 128
 ewc:
   samples: 64
+  dreamer_weight: 10  # both chosen on the built-in stream
+  curl_weight: 100
