@@ -212,7 +212,7 @@ def test_a_damaged_checkpoint_and_a_newer_format_are_named(tiny_data, finished, 
     folder.checkpoint_after(3).write_bytes(folder.checkpoint_after(3).read_bytes()[:-9])
     with pytest.raises(UserError, match=r"after-3\.safetensors is missing or damaged"):
         Checkpoint.read(folder.checkpoint_after(3))
-    (folder.path / "run.json").write_text(json.dumps({"format_version": 3}))
+    (folder.path / "run.json").write_text(json.dumps({"format_version": 99}))
     with pytest.raises(UserError, match="Upgrade"):
         folder.read()
 

@@ -31,7 +31,7 @@ class Board:
         write_table(table, folder / "leaderboard.csv")
         write_table(compared, folder / "comparisons.csv")
         figures: dict[str, Figure | None] = {
-            **{f"heatmaps_{metric.name}": heatmaps(results, metric) for metric in reference.metrics},
+            **{f"heatmaps_{metric.name}": heatmaps(results, metric.name) for metric in reference.metrics},
             "curves": forgetting_curves(results),
             "costs": quality_against_cost(table, reference.kind),
         }

@@ -13,17 +13,17 @@ from matplotlib.patches import Rectangle
 
 from cplvid.evaluation.matrices import final
 from cplvid.files import atomic
-from cplvid.reports.kinds import Metric
 from cplvid.reports.results import Results, baselines, mean_gain, mean_matrix
 
 COLUMNS = 4
 
 
-def heatmaps(results: Results, metric: Metric) -> Figure:
+def heatmaps(results: Results, name: str) -> Figure:
     """Cells show the score. Their colour is the gain over the baseline, as tasks differ in difficulty."""
     run = (baseline := baselines(results))[0]
-    matrices = {method: mean_matrix(runs, metric.name) for method, runs in results.items()}
-    gains = {method: mean_gain(runs, baseline, metric.name) for method, runs in results.items()}
+    [metric] = [one for one in run.kind.metrics if one.name == name]
+    matrices = {method: mean_matrix(runs, name) for method, runs in results.items()}
+    gains = {method: mean_gain(runs, baseline, name) for method, runs in results.items()}
     reach = max(gain.abs().max().max() for gain in gains.values()) or 1.0
     scale = Normalize(-reach, reach)
 
