@@ -70,7 +70,8 @@ def explaining_lack_of_memory() -> Iterator[None]:
             raise
         raise UserError(
             "Out of memory. While scoring, lower evaluation.batch_size with --set; while training, "
-            "speed.clips_per_pass. The run then resumes."
+            "speed.clips_per_pass. The run then resumes. In a control recipe, lower the agent's "
+            "buffer_frames or batch_size, and start again with --overwrite."
         ) from error
 
 

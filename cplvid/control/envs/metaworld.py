@@ -36,8 +36,7 @@ class MetaWorldEnv(PixelEnv):
     def begin(self, seed: int) -> None:
         self.inner.seed(seed)
         self.state, _ = self.inner.reset()
-        # A reset moves objects in the model, and leaves some of them undrawn there until the first step.
-        self.camera.physics.forward()
+        self.camera.physics.forward()  # so that the picture follows what the reset moved in the model
 
     def advance(self, action: Action) -> Outcome:
         self.state, reward, _, _, info = self.inner.step(action)
