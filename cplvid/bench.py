@@ -45,7 +45,7 @@ def bench(
     shown = table.drop(columns=["hardware", "torch"], errors="ignore")
     say(shown.to_string(index=False, na_rep="-", float_format=in_few_digits))
     say(f"Measured on {rows[0]['hardware']}. The table is in {out}")
-    if wrong := [str(row["case"]) for row in rows if not row.get("agrees", True)]:
+    if wrong := [str(row["case"]) for row in rows if row.get("agrees") is False]:
         raise UserError(f"The tuned way disagrees with the plain way in {', '.join(wrong)}.")
 
 

@@ -50,7 +50,7 @@ def test_the_command_writes_every_case(small_command, tmp_path, capsys, monkeypa
     assert table["unit"].tolist()[6:9] == ["updates/s", "updates/s", "steps/s"]
     assert ("control_walker" in table.index) == simulators.installed()
     assert (table["tuned"] > 0).all()
-    assert table["agrees"].all()
+    assert table["agrees"].dropna().tolist() == [True] * 6  # control has no plain way to agree with
     pd.testing.assert_series_equal(table["ratio"], table["tuned"] / table["plain"], check_names=False)
     assert table["plain"].isna().tolist() == [False] * 5 + [True] * (len(table) - 5)
     assert table["peak_memory_mb"].between(100, 100_000).all()

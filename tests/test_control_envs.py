@@ -148,9 +148,9 @@ def test_our_walk_is_the_suites_own():
 @needs_simulators
 def test_a_stream_may_mix_bodies():
     settings = control_recipe().settings
-    with Arena(SUITES["dmc"], ["cartpole-swingup", "cheetah-run"], settings) as arena:
+    with Arena(SUITES["dmc"], ["cartpole-swingup", "quadruped-walk"], settings) as arena:
         [played] = arena.play(0, [0], Agent(arena.action_size, settings).act_at_random)
-    assert played.actions.shape == (1, 5, 6)
+    assert played.actions.shape == (1, 5, 12)
     assert played.frames.float().std() > 10
 
 

@@ -41,7 +41,7 @@ def measure(name: str, rounds: int, bench: Bench) -> dict[str, object]:
         "case": name,
         **figures,
         "unit": f"{entry.unit}/s",
-        "agrees": not case.error or figures["error"] <= entry.tolerance,
+        "agrees": figures["error"] <= entry.tolerance if case.error else None,
         "target": entry.target,
         "met": figures["ratio" if case.plain else "tuned"] >= entry.target if entry.target else None,
         "hardware": describe(bench.device),

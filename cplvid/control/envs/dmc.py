@@ -18,7 +18,7 @@ WALKERS: dict[str, dict[str, dict[str, str]]] = {
     "nofoot": LONG_FLOOR | {".//geom[@name='right_foot']": {"size": "0.001 0.001"}},
 }
 WALK_SPEED, WALKER_TIMESTEP = 1, 0.025
-CAMERAS = {"quadruped": 2}  # its first does not follow it
+CAMERAS: dict[str, int | str] = {"quadruped": 2, "dog": "y-axis"}  # their first does not always show them
 
 
 def task_names() -> list[str]:
@@ -47,6 +47,8 @@ class DMCEnv(PixelEnv):
         # Ours is the only time limit. Some tasks draw their model at random, hence the seed.
         options = {"time_limit": math.inf, "random": 0}
         self.inner = walker(task) if task in WALKERS else load("dm_control.suite").load(domain, name, options)
+        # No agent reads the state, and the quadruped's fails under a recent NumPy.
+        self.inner.task.get_observation = lambda physics: {}
         self.bounds = self.inner.action_spec()
         super().__init__(size, self.bounds.shape[0], settings)
         self.camera = Camera(self.inner.physics, CAMERAS.get(domain, 0), size, settings.effects)
