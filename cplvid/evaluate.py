@@ -38,7 +38,7 @@ def evaluate(
     scores = read_scores(out)
     last = scores[scores["after_task"] == scores["after_task"].iloc[-1]]
     kind = kind_of(RunFolder(run).read())
-    metrics = [metric for metric in kind.metrics if last[metric.name].notna().any()]
+    metrics = kind.metrics_in(last)
     shown = last[["task", kind.count, *(metric.name for metric in metrics)]]
     say(shown.to_string(index=False, na_rep="-", float_format="{:.4f}".format))
     finals = [f"{metric.label} {last[metric.name].mean():.{metric.digits + 1}f}" for metric in metrics]

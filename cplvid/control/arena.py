@@ -6,10 +6,9 @@ from typing import Self
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from cplvid.config.control import ControlSettings
-from cplvid.control.agent import Policy
+from cplvid.control.agent import Memory, Policy
 from cplvid.control.envs.base import PixelEnv
 from cplvid.control.envs.suites import Suite
 from cplvid.control.episodes import Episodes
@@ -53,7 +52,7 @@ class Arena:
         success = np.full(len(seeds), math.nan, np.float32)
         for place, (env, seed) in enumerate(zip(envs, seeds, strict=True)):
             frames[place, 0] = env.reset(seed=seed)[0].transpose(2, 0, 1)
-        memory: tuple[Tensor, ...] | None = None
+        memory: Memory | None = None
         for t in range(1, shape[1]):
             chosen, memory = policy(torch.from_numpy(frames[:, t - 1]), memory)
             actions[:, t] = chosen.cpu().numpy()

@@ -25,7 +25,7 @@ class Consolidating(Agent):
 
     @property
     def stiffness(self) -> float:
-        return self.ewc.curl_weight if isinstance(self, CURL) else self.ewc.dreamer_weight
+        raise NotImplementedError
 
     def flat_weights(self, name: str) -> Tensor:
         return nn.utils.parameters_to_vector(self.networks()[name].weights())
@@ -59,6 +59,14 @@ class Consolidating(Agent):
 class DreamerEWC(Consolidating, Dreamer):
     held, fisher_batch = ("world", "actor", "critic"), 1
 
+    @property
+    def stiffness(self) -> float:
+        return self.ewc.dreamer_weight
+
 
 class CURLEWC(Consolidating, CURL):
     held, fisher_batch = ("critic", "actor"), 16  # the contrastive loss needs other stacks
+
+    @property
+    def stiffness(self) -> float:
+        return self.ewc.curl_weight

@@ -31,6 +31,11 @@ def doubling(inputs: int, outputs: int) -> nn.Module:
     return activated(nn.ConvTranspose2d(inputs, outputs, 3, stride=2, padding=1, output_padding=1))
 
 
+def spread_over(frames: Tensor, count: int) -> Tensor:
+    """Take `count` of each clip's (B, T, C, H, W) frames, evenly spaced from the first."""
+    return frames[:, :: max(1, frames.shape[1] // count)][:, :count]
+
+
 class FrameGenerator(nn.Module):
     """The encoder is told the task by a learned map.
 

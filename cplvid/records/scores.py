@@ -61,9 +61,13 @@ def read_table(path: Path, required: Collection[str] = ()) -> pd.DataFrame:
         table = pd.read_csv(path, dtype=types, keep_default_na=False, na_values=[""])
     except (ValueError, FileNotFoundError) as error:
         raise UserError(f"{path} is missing or damaged. {REDO}") from error
+    require_columns(table, required, path)
+    return in_text(table, f"^'({FORMULA})", r"\1")
+
+
+def require_columns(table: pd.DataFrame, required: Collection[str], path: Path) -> None:
     if not set(required) <= set(table):
         raise UserError(f"{path} has lost its columns, perhaps to a spreadsheet. {REDO}")
-    return in_text(table, f"^'({FORMULA})", r"\1")
 
 
 def in_text(table: pd.DataFrame, pattern: str, replacement: str) -> pd.DataFrame:
@@ -74,8 +78,9 @@ def in_text(table: pd.DataFrame, pattern: str, replacement: str) -> pd.DataFrame
 
 
 def read_scores(folder: Path) -> pd.DataFrame:
-    control = CONTROL_SUMMARY[0] in read_table(folder / SCORES)
-    return read_table(folder / SCORES, (*CELL, *(CONTROL_SUMMARY if control else SUMMARY)))
+    scores = read_table(folder / SCORES, CELL)
+    require_columns(scores, CONTROL_SUMMARY if "episodes" in scores else SUMMARY, folder / SCORES)
+    return scores
 
 
 def write_table(table: pd.DataFrame, path: Path) -> None:

@@ -30,8 +30,9 @@ class Board:
         table = leaderboard(results, compared := comparisons(results))
         write_table(table, folder / "leaderboard.csv")
         write_table(compared, folder / "comparisons.csv")
+        metrics = reference.kind.metrics_in(reference.scores)
         figures: dict[str, Figure | None] = {
-            **{f"heatmaps_{metric.name}": heatmaps(results, metric.name) for metric in reference.metrics},
+            **{f"heatmaps_{metric.name}": heatmaps(results, metric.name) for metric in metrics},
             "curves": forgetting_curves(results),
             "costs": quality_against_cost(table, reference.kind),
         }

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import pandas as pd
+
 from cplvid.config.control import ControlSettings
 from cplvid.records.run import RunRecord
 
@@ -37,6 +39,10 @@ class Kind:
     @property
     def headline(self) -> Metric:
         return self.metrics[0]
+
+    def metrics_in(self, scores: pd.DataFrame) -> list[Metric]:
+        """Not every control task has a success rate."""
+        return [metric for metric in self.metrics if scores[metric.name].notna().any()]
 
 
 FORECASTING = Kind(

@@ -11,7 +11,7 @@ from cplvid.errors import REDO, UserError
 from cplvid.evaluation.matrices import score_matrix
 from cplvid.records.run import RunFolder, RunRecord
 from cplvid.records.scores import SCORES, read_scores
-from cplvid.reports.kinds import Kind, Metric, kind_of
+from cplvid.reports.kinds import Kind, kind_of
 
 
 @dataclass(frozen=True)
@@ -25,11 +25,6 @@ class Result:
     @property
     def kind(self) -> Kind:
         return kind_of(self.record)
-
-    @property
-    def metrics(self) -> list[Metric]:
-        """Not every control task has a success rate."""
-        return [metric for metric in self.kind.metrics if self.scores[metric.name].notna().any()]
 
     def matrix(self, metric: str) -> pd.DataFrame:
         r = score_matrix(self.scores, self.record.data.tasks, metric)

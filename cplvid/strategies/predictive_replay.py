@@ -11,7 +11,7 @@ from cplvid.config.settings import Settings
 from cplvid.data.clips import Clips, ClipShape
 from cplvid.data.streams import TrainingTask
 from cplvid.models.base import Forecaster, Progress
-from cplvid.models.generator import FrameGenerator
+from cplvid.models.generator import FrameGenerator, spread_over
 from cplvid.models.task_table import grow_task_tables
 from cplvid.noise import Noise
 from cplvid.strategies.base import Strategy
@@ -52,8 +52,7 @@ class PredictiveReplay(Strategy):
             terms.pop("backdrop", None)  # no other task disturbs it, so rehearsal could only make it drift
         else:
             # A real clip may start at any frame, so its later frames are examples of first frames too.
-            count = self.generator.settings.frames_per_clip
-            spread = clips.frames[:, :: max(1, self.shape.length // count)][:, :count]
+            spread = spread_over(clips.frames, self.generator.settings.frames_per_clip)
             terms = self.generator(spread, clips.task, clips.noise)
         return super().forward(clips, progress) | {name: term.mean() for name, term in terms.items()}
 

@@ -13,7 +13,7 @@ from cplvid.control.dreamer.agent import MixtureDreamer
 from cplvid.control.dreamer.world import Trajectory
 from cplvid.control.episodes import Batch, Sequences, to_unit
 from cplvid.data.clips import ClipShape
-from cplvid.models.generator import FrameGenerator
+from cplvid.models.generator import FrameGenerator, spread_over
 from cplvid.noise import Noise
 from cplvid.strategies.frozen import Frozen
 
@@ -79,9 +79,7 @@ class CPL(MixtureDreamer):
             return self.replay_losses(batch)
         losses = super().forward(batch)
         if isinstance(batch, WithGenerator):
-            spread = batch.frames[:, :: max(1, self.settings.length // self.frames_each)][
-                :, : self.frames_each
-            ]
+            spread = spread_over(batch.frames, self.frames_each)
             losses["generator"] = self.generator(to_unit(spread), batch.task, noise_for(batch.task))
         return losses
 
