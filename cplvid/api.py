@@ -11,19 +11,19 @@ from cplvid.config.settings import Settings
 from cplvid.data.clips import Clips, ClipShape, Context, to_uint8
 from cplvid.data.sources.catalogue import default_folder
 from cplvid.data.streams import Stream, TrainingTask, sample_clips
-from cplvid.errors import UserError
-from cplvid.evaluation.metrics import psnr, ssim
-from cplvid.models.base import Forecaster, Rollout
-from cplvid.noise import Noise
-from cplvid.prediction.forecast import Forecast
-from cplvid.prediction.trained import TrainedModel
+from cplvid.core.errors import UserError
+from cplvid.forecasting.metrics.pixels import psnr, ssim
+from cplvid.forecasting.models.base import Forecaster, Rollout
+from cplvid.core.noise import Noise
+from cplvid.forecasting.prediction.forecast import Forecast
+from cplvid.forecasting.prediction.trained import TrainedModel
 from cplvid.reports.summary import write_summary
-from cplvid.strategies.base import Strategy
-from cplvid.strategies.frozen import Frozen
-from cplvid.training.contract import Contract
-from cplvid.training.device import set_up_device
-from cplvid.training.experiment import run_recipe
-from cplvid.training.inputs import check_trainable, open_for
+from cplvid.forecasting.strategies.base import Strategy
+from cplvid.nn.frozen import Frozen
+from cplvid.forecasting.contract import Contract
+from cplvid.core.device import set_up_device
+from cplvid.experiment import run_recipe
+from cplvid.forecasting.inputs import check_trainable, open_for
 
 __all__ = [
     "ClipShape",

@@ -6,9 +6,9 @@ from typing import Annotated
 
 from typer import Option
 
-from cplvid.command import Device, launch_alone, names
-from cplvid.console import say
-from cplvid.errors import UserError
+from cplvid.core.command import Device, launch_alone, names
+from cplvid.core.console import say
+from cplvid.core.errors import UserError
 
 
 def bench(
@@ -29,11 +29,11 @@ def bench(
 
     import pandas as pd
 
-    from cplvid.benchmarks.cases import usual_cases
-    from cplvid.benchmarks.growth import measure_growth
-    from cplvid.benchmarks.speed import measure_speeds
+    from cplvid.speed.cases import usual_cases
+    from cplvid.speed.growth import measure_growth
+    from cplvid.speed.table import measure_speeds
     from cplvid.records.scores import write_table
-    from cplvid.training.device import set_up_device
+    from cplvid.core.device import set_up_device
 
     kind, chosen = set_up_device(device).type, usual_cases() if cases is None else names("--cases", cases)
     rows = []

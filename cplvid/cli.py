@@ -1,7 +1,7 @@
 """`cplvid <command>`. The commands import torch only when they run, so that help comes at once."""
 
 from cplvid.bench import bench
-from cplvid.command import launch, new_app
+from cplvid.core.command import launch, new_app
 from cplvid.evaluate import evaluate
 from cplvid.predict import predict
 from cplvid.prepare import prepare

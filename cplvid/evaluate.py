@@ -6,8 +6,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from cplvid.command import Device, launch_alone
-from cplvid.console import say
+from cplvid.core.command import Device, launch_alone
+from cplvid.core.console import say
 
 
 def evaluate(
@@ -24,14 +24,14 @@ def evaluate(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace other scores in --out.")] = False,
 ) -> None:
     """Score a finished run again, on its own or other prepared data."""
-    from cplvid import ranks
+    from cplvid.core import ranks
     from cplvid.config.recipes import parse_assignments
-    from cplvid.evaluation.matrices import forgetting, score_matrix
+    from cplvid.reports.matrices import forgetting, score_matrix
     from cplvid.records.run import RunFolder
     from cplvid.records.scores import SCORES, read_scores
     from cplvid.reports.kinds import FORECASTING, kind_of
-    from cplvid.training.device import set_up_device
-    from cplvid.training.rescoring import rescore
+    from cplvid.core.device import set_up_device
+    from cplvid.records.rescoring import rescore
 
     with ranks.joined(chosen := set_up_device(device)):
         out = rescore(RunFolder(run), chosen, data, out, parse_assignments(assignments or []), overwrite)

@@ -5,9 +5,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from cplvid.command import Device, launch_alone
-from cplvid.console import say
-from cplvid.errors import UserError
+from cplvid.core.command import Device, launch_alone
+from cplvid.core.console import say
+from cplvid.core.errors import UserError
 
 
 def predict(
@@ -27,8 +27,8 @@ def predict(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the file in --out.")] = False,
 ) -> None:
     """Forecast how a video goes on, with a trained model."""
-    from cplvid.prediction.forecast import check_suffix
-    from cplvid.prediction.trained import TrainedModel
+    from cplvid.forecasting.prediction.forecast import check_suffix
+    from cplvid.forecasting.prediction.trained import TrainedModel
 
     check_suffix(out)
     if out.exists() and not overwrite:

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from cplvid.command import launch_alone, names, numbers
-from cplvid.console import say
-from cplvid.errors import UserError
+from cplvid.core.command import launch_alone, names, numbers
+from cplvid.core.console import say
+from cplvid.core.errors import UserError
 
 if TYPE_CHECKING:
     from cplvid.data.manifest import Manifest

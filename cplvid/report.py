@@ -5,8 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from cplvid.command import launch_alone
-from cplvid.console import say, stdout
+from cplvid.core.command import launch_alone
+from cplvid.core.console import say, stdout
 
 
 def report(

@@ -6,9 +6,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from cplvid.command import Device, launch_alone, names, numbers
-from cplvid.console import say, stdout
-from cplvid.errors import UserError
+from cplvid.core.command import Device, launch_alone, names, numbers
+from cplvid.core.console import say, stdout
+from cplvid.core.errors import UserError
 
 
 def run(
@@ -50,14 +50,14 @@ def run(
         raise UserError("Name a recipe, as in `cplvid run quickstart`.")
     resolved = load_recipe(recipe, {} if earlier else overrides) if recipe else None
 
-    from cplvid import ranks
+    from cplvid.core import ranks
     from cplvid.records.run import RunFolder
     from cplvid.reports.leaderboard import ranking
     from cplvid.reports.summary import write_summary
-    from cplvid.training.continuing import Continuation
-    from cplvid.training.device import set_up_device
-    from cplvid.training.experiment import run_recipe
-    from cplvid.training.termination import Terminated, raising_terminated
+    from cplvid.forecasting.continuing import Continuation
+    from cplvid.core.device import set_up_device
+    from cplvid.experiment import run_recipe
+    from cplvid.runner.termination import Terminated, raising_terminated
 
     def summarise(folder: Path, runs: list[RunFolder]) -> None:
         stdout.print(ranking(write_summary(runs, folder)))

@@ -15,13 +15,13 @@ from cplvid.data import preparation
 from cplvid.data.clips import Clips
 from cplvid.data.plan import Plan, Recording, Stretch
 from cplvid.data.sources.pushers import record_episode
-from cplvid.errors import UnusableFile
-from cplvid.methods import find_method
-from cplvid.models.base import Forecaster, Rollout
-from cplvid.models.task_table import grow_task_tables
-from cplvid.noise import Noise
+from cplvid.core.errors import UnusableFile
+from cplvid.forecasting.methods import find_method
+from cplvid.forecasting.models.base import Forecaster, Rollout
+from cplvid.nn.task_table import grow_task_tables
+from cplvid.core.noise import Noise
 from cplvid.reports.summary import write_summary
-from cplvid.training.experiment import run_recipe
+from cplvid.experiment import run_recipe
 
 CPU = torch.device("cpu")
 TINY = {

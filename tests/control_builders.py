@@ -7,12 +7,12 @@ from builders import CPU
 
 from cplvid.config.recipes import load_recipe
 from cplvid.control.arena import Arena
-from cplvid.control.envs import simulators
-from cplvid.control.envs.suites import SUITES
+from cplvid.envs import simulators
+from cplvid.envs.suites import SUITES
 from cplvid.control.learner import ControlLearner
 from cplvid.control.methods import find_method
 from cplvid.records.run import RunFolder
-from cplvid.training.experiment import run_recipe
+from cplvid.experiment import run_recipe
 
 TINY_CONTROL = {"budget": "smoke", "frame_size": 16, "tasks": ["oak", "ice"]}
 # The published layers, but narrow.

@@ -10,15 +10,15 @@ from pathlib import Path
 import torch
 from builders import CPU, UNEVEN, tiny_recipe
 
-from cplvid import ranks
-from cplvid.errors import UserError
-from cplvid.evaluation.evaluator import Evaluator
-from cplvid.methods import METHODS, Method, single_prior
-from cplvid.strategies.base import Strategy
-from cplvid.training.experiment import run_recipe
-from cplvid.training.loop import TrainingLoop
-from cplvid.training.runner import Runner
-from cplvid.training.termination import Terminated, raising_terminated
+from cplvid.core import ranks
+from cplvid.core.errors import UserError
+from cplvid.forecasting.evaluator import Evaluator
+from cplvid.forecasting.methods import METHODS, Method, single_prior
+from cplvid.forecasting.strategies.base import Strategy
+from cplvid.experiment import run_recipe
+from cplvid.forecasting.training.loop import TrainingLoop
+from cplvid.runner.runner import Runner
+from cplvid.runner.termination import Terminated, raising_terminated
 
 
 class Hoarding(Strategy):

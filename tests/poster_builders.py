@@ -9,7 +9,7 @@ from PIL import Image
 from cplvid.config.recipes import load_recipe
 from cplvid.data.cards import read_card
 from cplvid.reports.summary import write_summary
-from cplvid.training.experiment import run_recipe
+from cplvid.experiment import run_recipe
 
 CLASSES = list(read_card("cifar10").tasks)
 SMALL_IMAGES = {
@@ -37,7 +37,7 @@ def class_folders(root):
     return root
 
 
-def run_poster(recipe, out, overrides=None, data=None):
+def run_supervised(recipe, out, overrides=None, data=None):
     resolved = load_recipe(recipe, {"budget": "smoke"} | (overrides or {}))
     run_recipe(resolved, data, out, CPU, summarise=partial(write_summary, out=out))
     return out

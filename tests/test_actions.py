@@ -9,7 +9,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 
 from cplvid.data import limits
 from cplvid.data.actions import parse_table, read_actions
-from cplvid.errors import UnusableFile
+from cplvid.core.errors import UnusableFile
 
 ACTIONS = np.array([[0.5, -1], [1e-4, 2], [0, 1]], np.float32)
 

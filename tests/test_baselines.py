@@ -8,10 +8,10 @@ from builders import CPU, counting_plan, random_clips, same_state, scrambled, ti
 
 from cplvid.data.clips import ClipShape, to_uint8
 from cplvid.data.streams import sample_clips
-from cplvid.models.base import Forecaster, Rollout
-from cplvid.strategies.ewc import EWC, Spring
-from cplvid.training.inputs import open_for
-from cplvid.training.loop import TrainingLoop
+from cplvid.forecasting.models.base import Forecaster, Rollout
+from cplvid.forecasting.strategies.ewc import EWC, FisherPenalty
+from cplvid.forecasting.inputs import open_for
+from cplvid.forecasting.training.loop import TrainingLoop
 
 SHAPE = ClipShape(context=4, horizon=3, channels=1, size=16, action_size=0)
 
@@ -56,7 +56,7 @@ def test_the_fisher_of_a_batch_is_that_of_its_clips_and_moves_no_statistics():
 
 
 def test_one_spring_pulls_as_each_tasks_own_would():
-    spring, weight = Spring(), torch.randn(4, requires_grad=True)
+    spring, weight = FisherPenalty(), torch.randn(4, requires_grad=True)
     tasks = [(torch.tensor([0.0, 1, 2]), torch.randn(3)), (torch.tensor([0.0, 3, 0, 1]), torch.randn(4))]
     for fisher, old in tasks:
         spring.add(fisher, old)

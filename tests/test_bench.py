@@ -8,15 +8,15 @@ import torch
 from builders import CPU, NARROW_PAPER, written
 
 from cplvid import bench as command
-from cplvid.benchmarks import control, growth, speed, timing
-from cplvid.benchmarks.cases import CASES, Bench, relative_error
-from cplvid.benchmarks.footage import grey_plan
+from cplvid.speed import control, growth, speed, timing
+from cplvid.speed.cases import CASES, Bench, relative_error
+from cplvid.speed.footage import grey_plan
 from cplvid.config.recipes import load_recipe
-from cplvid.control.envs import simulators
+from cplvid.envs import simulators
 from cplvid.data.shards import StoredArray
-from cplvid.errors import UserError
+from cplvid.core.errors import UserError
 from cplvid.evaluation import evaluator, metrics
-from cplvid.kernels import cells
+from cplvid.nn import cells
 
 SHORT = {"frame_size": 16, "context": 4, "horizon": 3, "evaluation.batch_size": 3}
 
@@ -82,7 +82,7 @@ ROWS = StoredArray.rows
         ("train_paper", cells, "FORGET_BIAS", 0.99),
         ("train_fast", cells, "FORGET_BIAS", 0.99),
         ("evaluate", evaluator, "infer_task", lambda strategy, context, seen, noise: noise.keys % seen),
-        ("adapt", evaluator, "Students", lambda strategy, *rest: strategy),
+        ("adapt", evaluator, "AdaptedCopies", lambda strategy, *rest: strategy),
         ("loader", StoredArray, "rows", lambda array, start, number: ROWS(array, start - 1, number)),
     ],
 )
@@ -98,7 +98,7 @@ def test_a_nan_is_no_agreement():
 
 def test_the_ways_take_turns():
     order = []
-    plain, tuned = (timing.Way(lambda name=name: order.append(name), 1) for name in "pt")
+    plain, tuned = (timing.Workload(lambda name=name: order.append(name), 1) for name in "pt")
     timing.race(timing.Case(plain, tuned, lambda: 0.0), rounds=3, device=CPU)
     assert "".join(order) == "tp" + "pt" * 3  # after one of each to warm up
 

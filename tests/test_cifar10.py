@@ -17,8 +17,8 @@ from cplvid.data.downloads import cache_folder
 from cplvid.data.manifest import read_manifest
 from cplvid.data.sources.catalogue import plan_for
 from cplvid.data.sources.cifar10 import unpacked
-from cplvid.errors import UserError
-from cplvid.posterior.experiments.problems import open_problem
+from cplvid.core.errors import UserError
+from cplvid.supervised.problems import open_problem
 
 
 def prepared(source, out, tasks=None):

@@ -11,13 +11,13 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from builders import CPU, TINY, run_tiny, set_options, tiny_recipe
 
-from cplvid.errors import UserError
-from cplvid.locks import taking_turns
+from cplvid.core.errors import UserError
+from cplvid.core.locks import taking_turns
 from cplvid.records.run import RunFolder
 from cplvid.records.scores import read_table
-from cplvid.training.checkpoint import Checkpoint
-from cplvid.training.experiment import run_recipe
-from cplvid.training.loop import TrainingLoop
+from cplvid.runner.checkpoint import Checkpoint
+from cplvid.experiment import run_recipe
+from cplvid.forecasting.training.loop import TrainingLoop
 
 
 def started(data, out, *options):
@@ -78,8 +78,8 @@ def test_a_baseline_that_another_command_deleted_is_made_again(tiny_data, tmp_pa
 
 def test_a_command_waits_its_turn_and_says_so(tiny_data, finished, tmp_path, monkeypatch):
     out, said = shutil.copytree(finished, tmp_path / "out"), []
-    monkeypatch.setattr("cplvid.locks.PATIENCE_SECONDS", 0)
-    monkeypatch.setattr("cplvid.locks.say", said.append)
+    monkeypatch.setattr("cplvid.core.locks.PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("cplvid.core.locks.say", said.append)
     with ThreadPoolExecutor() as pool:
         with taking_turns([RunFolder.of(out, "persistence", 0).lock]):
             command = pool.submit(run_recipe, tiny_recipe({"methods": ["joint"]}), tiny_data, out, CPU, True)
@@ -96,7 +96,7 @@ def test_sigterm_saves_the_step_and_ends_with_its_status(tiny_data, tmp_path):
     script = """
 import os, signal
 from cplvid.cli import main
-from cplvid.training.loop import TrainingLoop
+from cplvid.forecasting.training.loop import TrainingLoop
 step = TrainingLoop.step
 def signalled(loop, number):
     if number == 3:

@@ -19,7 +19,7 @@ from cplvid.control.episodes import Batch, Sequences
 from cplvid.control.loop import NetworkGradients, Timetable
 from cplvid.control.methods import METHODS, find_method
 from cplvid.control.optimiser import AgentOptimiser, orthogonalised
-from cplvid.errors import UserError
+from cplvid.core.errors import UserError
 
 LEARNERS = [name for name, method in METHODS.items() if name not in ("random", "joint")]
 

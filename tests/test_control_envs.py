@@ -16,12 +16,12 @@ from cplvid import api
 from cplvid.config.control import EnvironmentSettings
 from cplvid.control.agent import Agent
 from cplvid.control.arena import Arena
-from cplvid.control.envs import simulators
-from cplvid.control.envs.base import Outcome, PixelEnv
-from cplvid.control.envs.suites import SUITES, Suite, make_env
+from cplvid.envs import simulators
+from cplvid.envs.base import Outcome, PixelEnv
+from cplvid.envs.suites import SUITES, Suite, make_env
 from cplvid.data.sources import simulated
 from cplvid.data.sources.catalogue import plan_for
-from cplvid.errors import UserError
+from cplvid.core.errors import UserError
 
 PLAIN = EnvironmentSettings(episode_steps=6, action_repeat=2, effects=False)
 every_suite = pytest.mark.parametrize(
@@ -179,7 +179,7 @@ def test_effects_change_the_pixels():
 @needs_simulators
 def test_an_optimiser_can_be_made_after_a_simulator_and_the_process_ends_quietly():
     code = (
-        "from cplvid.control.envs.suites import make_env; env = make_env('dmc', 'walk'); env.reset();"
+        "from cplvid.envs.suites import make_env; env = make_env('dmc', 'walk'); env.reset();"
         "import torch; torch.optim.Adam([torch.zeros(1, requires_grad=True)]); env.close()"
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)

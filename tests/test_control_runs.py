@@ -12,7 +12,7 @@ from cplvid import api
 from cplvid.config.recipes import ControlRecipeKeys, change_settings, dotted_keys, load_recipe
 from cplvid.control.loop import ControlLoop
 from cplvid.control.methods import METHODS, find_method
-from cplvid.errors import UserError
+from cplvid.core.errors import UserError
 from cplvid.evaluate import evaluate
 from cplvid.records.examples import Showcase
 from cplvid.records.run import RunFolder
@@ -21,8 +21,8 @@ from cplvid.reports.leaderboard import scaled_return
 from cplvid.reports.merging import write_report
 from cplvid.reports.results import read_results
 from cplvid.training import runner
-from cplvid.training.checkpoint import Checkpoint
-from cplvid.training.experiment import run_recipe
+from cplvid.runner.checkpoint import Checkpoint
+from cplvid.experiment import run_recipe
 
 TABLE = load_recipe("dmc").methods
 

@@ -18,7 +18,7 @@ from video_builders import counting
 from cplvid.data import downloads
 from cplvid.data.cards import Download, read_card
 from cplvid.data.manifest import read_manifest
-from cplvid.errors import UserError
+from cplvid.core.errors import UserError
 
 BIG = np.random.default_rng(0).bytes(2_000_000)
 PAGE = b"\n<!DOCTYPE html><title>Quota exceeded</title>"

@@ -10,13 +10,13 @@ from builders import CPU, Brightening, counting_plan, same_state, scrambled, tin
 from cplvid.config.recipes import change_settings, load_recipe
 from cplvid.config.settings import Settings
 from cplvid.data.clips import ClipShape
-from cplvid.evaluation.adaptation import adapted
-from cplvid.evaluation.batched_adaptation import clips_at_once
-from cplvid.evaluation.evaluator import Evaluator
-from cplvid.evaluation.inference import infer_task
-from cplvid.methods import METHODS
-from cplvid.strategies.base import Strategy
-from cplvid.training.inputs import open_for
+from cplvid.forecasting.prediction.adaptation import adapted
+from cplvid.forecasting.prediction.batched_adaptation import clips_at_once
+from cplvid.forecasting.evaluator import Evaluator
+from cplvid.forecasting.prediction.inference import infer_task
+from cplvid.forecasting.methods import METHODS
+from cplvid.forecasting.strategies.base import Strategy
+from cplvid.forecasting.inputs import open_for
 
 TASKS = ["oak", "ice", "felt"]
 every_kind = pytest.mark.parametrize(

@@ -23,19 +23,19 @@ from cplvid import api
 from cplvid.config.recipes import load_recipe
 from cplvid.data.clips import ClipShape, Context
 from cplvid.data.streams import TrainingTask
-from cplvid.errors import UserError
-from cplvid.evaluation.evaluator import Evaluator
-from cplvid.evaluation.inference import backtest_cuts, task_weights, weighted_forecast
-from cplvid.methods import MODELS, Method, find_method
-from cplvid.noise import Noise
+from cplvid.core.errors import UserError
+from cplvid.forecasting.evaluator import Evaluator
+from cplvid.forecasting.prediction.inference import backtest_cuts, task_weights, weighted_forecast
+from cplvid.forecasting.methods import MODELS, Method, find_method
+from cplvid.core.noise import Noise
 from cplvid.records.run import RunFolder
 from cplvid.records.scores import read_scores, read_table
-from cplvid.strategies.experts import Experts
-from cplvid.strategies.packed import PackedWeights
-from cplvid.training.checkpoint import Checkpoint
-from cplvid.training.experiment import sizes
-from cplvid.training.inputs import open_for
-from cplvid.training.rescoring import rescore
+from cplvid.forecasting.strategies.experts import Experts
+from cplvid.nn.packed import PackedWeights
+from cplvid.runner.checkpoint import Checkpoint
+from cplvid.experiment import sizes
+from cplvid.forecasting.inputs import open_for
+from cplvid.records.rescoring import rescore
 
 SHAPE = ClipShape(context=4, horizon=3, channels=3, size=16, action_size=2)
 

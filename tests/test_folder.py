@@ -15,7 +15,7 @@ from cplvid.data.manifest import read_manifest
 from cplvid.data.sources import folder
 from cplvid.data.sources.folder import FolderOptions
 from cplvid.data.streams import index_side, open_stream
-from cplvid.errors import UserError
+from cplvid.core.errors import UserError
 from cplvid.records.run import RunFolder
 
 pytestmark = pytest.mark.usefixtures("no_workers")

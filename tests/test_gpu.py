@@ -6,14 +6,14 @@ from builders import CPU, SIZES, tiny_recipe
 from control_builders import NARROW_PAPER, on_second_task, run_control
 
 from cplvid import api
-from cplvid.methods import METHODS
+from cplvid.forecasting.methods import METHODS
 from cplvid.records.run import RunFolder
 from cplvid.records.scores import read_scores
 from cplvid.training import runner
-from cplvid.training.device import set_up_device
-from cplvid.training.experiment import run_recipe
-from cplvid.training.loop import TrainingLoop
-from cplvid.training.rescoring import rescore
+from cplvid.core.device import set_up_device
+from cplvid.experiment import run_recipe
+from cplvid.forecasting.training.loop import TrainingLoop
+from cplvid.records.rescoring import rescore
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 both_sizes = pytest.mark.parametrize("size", ["fast", "paper"])

@@ -10,8 +10,8 @@ import torch
 from builders import NARROW_PAPER, TINY, run_tiny, set_options
 
 from cplvid import api
-from cplvid.errors import UserError
-from cplvid.methods import METHODS, find_method
+from cplvid.core.errors import UserError
+from cplvid.forecasting.methods import METHODS, find_method
 from cplvid.records.run import RunFolder
 from cplvid.records.scores import read_table
 

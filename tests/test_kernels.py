@@ -3,12 +3,12 @@ import torch
 from builders import random_clips, scrambled, tiny_recipe
 from torch.nn import functional as F
 
-from cplvid.benchmarks.cases import relative_error
-from cplvid.benchmarks.plain_model import plain_twin
+from cplvid.speed.cases import relative_error
+from cplvid.speed.reference import plain_twin
 from cplvid.data.clips import ClipShape
-from cplvid.kernels import winograd
-from cplvid.kernels.convolution import DirectConvolution, convolution
-from cplvid.models.st_lstm import SlimSTLSTMCell
+from cplvid.nn import winograd
+from cplvid.nn.convolution import DirectConvolution, convolution
+from cplvid.nn.st_lstm import SlimSTLSTMCell
 
 COLOUR = ClipShape(context=4, horizon=3, channels=3, size=16, action_size=2)
 GREY = ClipShape(context=4, horizon=3, channels=1, size=32, action_size=0)

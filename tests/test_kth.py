@@ -9,7 +9,7 @@ from cplvid.data.manifest import read_manifest
 from cplvid.data.sources import kth
 from cplvid.data.streams import open_stream, scored_starts
 from cplvid.data.video import resize
-from cplvid.errors import UnusableFile, UserError
+from cplvid.core.errors import UnusableFile, UserError
 
 RANGES = (
     "Some prose, with person11, 12 and 2004-2005 in it.\r\n\r\n"

@@ -9,8 +9,8 @@ import torch
 import torchvision
 from builders import CPU, run_tiny
 
-from cplvid.errors import UserError
-from cplvid.evaluation.perceptual import lpips_metric
+from cplvid.core.errors import UserError
+from cplvid.forecasting.metrics.perceptual import lpips_metric
 from cplvid.records.scores import read_table
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*deprecated")

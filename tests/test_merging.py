@@ -9,7 +9,7 @@ import pytest
 from builders import counting_plan, run_tiny, written
 from scipy.stats import ttest_rel
 
-from cplvid.errors import UserError
+from cplvid.core.errors import UserError
 from cplvid.records.examples import Examples
 from cplvid.records.run import RunFolder
 from cplvid.records.scores import read_table, write_table

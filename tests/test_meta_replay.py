@@ -8,18 +8,18 @@ from PIL import Image
 
 from cplvid.data.clips import ClipShape
 from cplvid.data.streams import sample_clips
-from cplvid.errors import UserError
-from cplvid.evaluation.inference import forecast_variance, least_uncertain_task
-from cplvid.methods import MODELS, find_method
+from cplvid.core.errors import UserError
+from cplvid.forecasting.prediction.inference import forecast_variance, least_uncertain_task
+from cplvid.forecasting.methods import MODELS, find_method
 from cplvid.records.examples import Examples
 from cplvid.records.run import RunFolder
 from cplvid.records.scores import read_scores, read_table
-from cplvid.training.checkpoint import Checkpoint, Position, save_checkpoint
-from cplvid.training.contract import Contract
-from cplvid.training.forecasting import ForecastingLearner
-from cplvid.training.gradients import Gradients
-from cplvid.training.inputs import open_for
-from cplvid.training.rescoring import rescore
+from cplvid.runner.checkpoint import Checkpoint, Position, save_checkpoint
+from cplvid.forecasting.contract import Contract
+from cplvid.forecasting.learner import ForecastingLearner
+from cplvid.forecasting.training.gradients import Gradients
+from cplvid.forecasting.inputs import open_for
+from cplvid.records.rescoring import rescore
 
 SHAPE = ClipShape(context=4, horizon=3, channels=1, size=16, action_size=0)
 

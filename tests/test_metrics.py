@@ -7,8 +7,8 @@ import torch
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 from cplvid.data.clips import to_uint8
-from cplvid.evaluation.matrices import backward_transfer, final, forgetting, forward_transfer
-from cplvid.evaluation.metrics import psnr, ssim
+from cplvid.reports.matrices import backward_transfer, final, forgetting, forward_transfer
+from cplvid.forecasting.metrics.pixels import psnr, ssim
 
 
 def frames(low, high, channels):

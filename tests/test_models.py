@@ -5,15 +5,15 @@ from torch.distributions import Normal, kl_divergence
 from torch.nn import functional as F
 from torch.utils.flop_counter import FlopCounterMode
 
-from cplvid.benchmarks.plain_model import plain_twin
+from cplvid.speed.reference import plain_twin
 from cplvid.config.recipes import load_recipe
 from cplvid.config.settings import MixtureSettings
 from cplvid.data.clips import ClipShape
-from cplvid.methods import METHODS
+from cplvid.forecasting.methods import METHODS
 from cplvid.models import gaussian
-from cplvid.models.conditioning import TiledConditioning
-from cplvid.models.st_lstm import CellState, SlimSTLSTMCell, STLSTMCell
-from cplvid.models.task_table import grow_task_tables
+from cplvid.forecasting.models.conditioning import TiledConditioning
+from cplvid.nn.st_lstm import CellState, SlimSTLSTMCell, STLSTMCell
+from cplvid.nn.task_table import grow_task_tables
 
 COLOUR = ClipShape(context=4, horizon=3, channels=3, size=16, action_size=2)
 GREY = ClipShape(context=4, horizon=3, channels=1, size=16, action_size=0)

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from cplvid.noise import Noise
+from cplvid.core.noise import Noise
 
 
 def test_draws_are_standard_normal_and_uncorrelated_across_clips_and_names():

@@ -8,24 +8,24 @@ import pandas as pd
 import pytest
 import torch
 from builders import CPU, written
-from poster_builders import SMALL_IMAGES, class_folders, run_poster
+from poster_builders import SMALL_IMAGES, class_folders, run_supervised
 from torch.nn import functional as F
 
 from cplvid.config.recipes import PosterRecipeKeys, dotted_keys, load_recipe
 from cplvid.data.sources.catalogue import plan_for
-from cplvid.errors import UserError
-from cplvid.files import bundled
-from cplvid.posterior.experiments.learner import PosterLearner
-from cplvid.posterior.experiments.loop import TaskLoop
-from cplvid.posterior.experiments.networks import augmented, main_network
-from cplvid.posterior.experiments.problems import Points, open_problem
-from cplvid.posterior.experiments.scoring import task_scores
-from cplvid.posterior.experiments.solver import Solver
+from cplvid.core.errors import UserError
+from cplvid.core.files import bundled
+from cplvid.supervised.learner import SupervisedLearner
+from cplvid.supervised.loop import TaskLoop
+from cplvid.supervised.networks import augmented, main_network
+from cplvid.supervised.problems import Points, open_problem
+from cplvid.supervised.scoring import task_scores
+from cplvid.supervised.solver import Solver
 from cplvid.records.run import RunFolder
 from cplvid.records.scores import read_scores, read_table
 from cplvid.reports.merging import write_report
 from cplvid.training import runner
-from cplvid.training.rescoring import rescore
+from cplvid.records.rescoring import rescore
 
 RECIPES = ["posterior_regression", "posterior_modes", "split_cifar10"]
 
@@ -39,7 +39,7 @@ def images(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def table_1(images, tmp_path_factory):
-    return run_poster("split_cifar10", tmp_path_factory.mktemp("table"), SMALL_IMAGES, images)
+    return run_supervised("split_cifar10", tmp_path_factory.mktemp("table"), SMALL_IMAGES, images)
 
 
 def board(out):
@@ -49,7 +49,7 @@ def board(out):
 def learner_for(recipe, method, overrides=None, data=None):
     resolved = load_recipe(recipe, overrides)
     problem = open_problem(resolved.data, data, resolved.settings, 0)
-    return PosterLearner(method, problem, resolved.settings, 0, CPU)
+    return SupervisedLearner(method, problem, resolved.settings, 0, CPU)
 
 
 @pytest.mark.parametrize("budget", ["smoke", "demo", "fast", "paper"])
@@ -186,10 +186,10 @@ def test_a_stopped_run_resumes_to_the_same_weights(table_1, images, tmp_path, mo
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(runner, "CHECKPOINT_SECONDS", 0)
         patch.setattr(TaskLoop, "step", stopping)
-        run_poster("split_cifar10", tmp_path, overrides, images)
+        run_supervised("split_cifar10", tmp_path, overrides, images)
     resumed, whole = (RunFolder.of(out, method, 0) for out in (tmp_path, table_1))
     assert resumed.checkpoint_in_progress.exists()
-    run_poster("split_cifar10", tmp_path, overrides, images)
+    run_supervised("split_cifar10", tmp_path, overrides, images)
     saved = [runner.Checkpoint.read(run.checkpoint_after(3)).tensors for run in (resumed, whole)]
     torch.testing.assert_close(*saved, rtol=0, atol=0)
     assert read_scores(resumed.path).equals(read_scores(whole.path))
@@ -205,14 +205,14 @@ def test_evaluate_repeats_the_scores_or_takes_another_criterion(table_1, tmp_pat
 def test_regression_is_ranked_lowest_first_and_meta_replay_fits_both_curves(tmp_path):
     brief = {"epochs": 400}
     overrides = {"budget": "fast", "tasks": ["left", "right"], "explicit": brief, "prior_focused": brief}
-    ours = board(run_poster("posterior_regression", tmp_path, overrides))
+    ours = board(run_supervised("posterior_regression", tmp_path, overrides))
     assert ours.index[0] == "pr-explicit" and ours["tinfer_final"].is_monotonic_increasing
     assert ours.loc["pr-explicit", "tgiven_final"] < ours.loc["chance", "tgiven_final"] / 2
     assert (tmp_path / "fits.png").exists()
 
 
 def test_a_report_keeps_what_rebuilds_its_figures(table_1, finished, tmp_path):
-    modes, out = run_poster("posterior_modes", tmp_path / "modes"), tmp_path / "report"
+    modes, out = run_supervised("posterior_modes", tmp_path / "modes"), tmp_path / "report"
     boards = write_report([modes, table_1, finished], out)
     assert [one.reference.kind.name for one in boards] == ["posterior", "posterior", "forecasting"]
     shutil.rmtree(modes)
@@ -241,12 +241,12 @@ def test_a_report_keeps_what_rebuilds_its_figures(table_1, finished, tmp_path):
 )
 def test_what_cannot_work_is_refused_before_training(tmp_path, recipe, overrides, message):
     with pytest.raises(UserError, match=message):
-        run_poster(recipe, tmp_path, overrides)
+        run_supervised(recipe, tmp_path, overrides)
     assert not any(tmp_path.iterdir())
 
 
 def test_data_of_another_kind_is_refused(tiny_data, tmp_path):
     with pytest.raises(UserError, match="holds pushers"):
-        run_poster("split_cifar10", tmp_path, data=tiny_data)
+        run_supervised("split_cifar10", tmp_path, data=tiny_data)
     with pytest.raises(UserError, match="takes no --data"):
-        run_poster("posterior_modes", tmp_path, data=tiny_data)
+        run_supervised("posterior_modes", tmp_path, data=tiny_data)

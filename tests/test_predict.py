@@ -12,13 +12,13 @@ from cplvid import api
 from cplvid.data.sources import folder
 from cplvid.data.sources.pushers import record_episode
 from cplvid.data.video import read_video
-from cplvid.errors import UserError
+from cplvid.core.errors import UserError
 from cplvid.records.examples import Examples
 from cplvid.records.run import RunFolder
 from cplvid.records.scores import read_scores, read_table
 from cplvid.reports.merging import write_report
-from cplvid.training.checkpoint import Checkpoint
-from cplvid.training.rescoring import rescore
+from cplvid.runner.checkpoint import Checkpoint
+from cplvid.records.rescoring import rescore
 
 METHODS = ["cpl-full", "cpl-plus", "predrnn", "meta-replay", "rehearsal", "cpl-base-ewc"]
 [EPISODE] = record_episode("ice", "test", 1)

@@ -18,7 +18,7 @@ from cplvid.data.plan import Recording
 from cplvid.data.preparation import write_prepared
 from cplvid.data.streams import open_stream
 from cplvid.data.workers import read_all
-from cplvid.errors import UserError
+from cplvid.core.errors import UserError
 
 
 def with_recording(plan, read, side="train"):

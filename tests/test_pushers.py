@@ -6,7 +6,7 @@ import pytest
 
 from cplvid.data.cards import read_card
 from cplvid.data.sources.pushers import plan, record_episode
-from cplvid.worlds.pushers import HAND_RADIUS, LABS, PUCK_RADIUS, VERSION, Pushers
+from cplvid.envs.pushers_world import HAND_RADIUS, LABS, PUCK_RADIUS, VERSION, Pushers
 
 
 def test_the_stream_is_frozen():

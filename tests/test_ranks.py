@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from builders import TINY, UNEVEN, run_tiny, set_options
 
-from cplvid import ranks
+from cplvid.core import ranks
 from cplvid.records.run import RunFolder
 from cplvid.records.scores import read_table
 

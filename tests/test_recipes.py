@@ -6,9 +6,9 @@ import pytest
 
 from cplvid.config.recipes import RecipeKeys, dotted_keys, load_recipe, parse_assignments
 from cplvid.config.settings import ModelSettings, PosteriorSettings
-from cplvid.errors import UserError
-from cplvid.files import bundled
-from cplvid.methods import METHODS
+from cplvid.core.errors import UserError
+from cplvid.core.files import bundled
+from cplvid.forecasting.methods import METHODS
 
 RECIPE = "data: kth\ncontext: 4\nhorizon: 3\nmethods: [joint]\n"
 

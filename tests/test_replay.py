@@ -5,11 +5,11 @@ import torch
 from builders import CPU, counting_plan, same_state, tiny_recipe, written
 
 from cplvid.data.streams import open_stream, sample_clips
-from cplvid.methods import METHODS
-from cplvid.strategies.kept_actions import KeptActions
-from cplvid.strategies.predictive_replay import GeneratedClips
-from cplvid.training.forecasting import ForecastingLearner
-from cplvid.training.inputs import open_for
+from cplvid.forecasting.methods import METHODS
+from cplvid.forecasting.strategies.kept_actions import KeptActions
+from cplvid.forecasting.strategies.predictive_replay import GeneratedClips
+from cplvid.forecasting.learner import ForecastingLearner
+from cplvid.forecasting.inputs import open_for
 
 
 def learner_in_task(data, task, overrides=None, size="fast"):

@@ -5,7 +5,7 @@ import pytest
 from builders import counting_plan, pushers_plan, run_tiny, written
 from PIL import Image
 
-from cplvid.errors import UserError
+from cplvid.core.errors import UserError
 from cplvid.records.examples import Examples
 from cplvid.records.run import RunFolder
 from cplvid.records.scores import read_table

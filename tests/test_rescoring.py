@@ -4,10 +4,10 @@ from dataclasses import replace
 import pytest
 from builders import CPU, counting_plan, pushers_plan, written
 
-from cplvid.errors import UserError
+from cplvid.core.errors import UserError
 from cplvid.records.run import RunFolder
 from cplvid.records.scores import read_table
-from cplvid.training.rescoring import rescore
+from cplvid.records.rescoring import rescore
 
 
 @pytest.mark.parametrize("method", ["persistence", "cpl-full", "cpl-full-adapt", "joint"])

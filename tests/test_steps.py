@@ -11,20 +11,20 @@ from builders import CPU, random_clips, run_tiny, same_state, scrambled, tiny_re
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from cplvid.benchmarks.cases import relative_error
+from cplvid.speed.cases import relative_error
 from cplvid.config.settings import SpeedSettings
 from cplvid.data.clips import Clips, ClipShape
 from cplvid.data.streams import sample_clips
-from cplvid.errors import UserError
-from cplvid.methods import METHODS
-from cplvid.noise import stable_seed
+from cplvid.core.errors import UserError
+from cplvid.forecasting.methods import METHODS
+from cplvid.core.noise import stable_seed
 from cplvid.records.run import RunFolder
-from cplvid.strategies.base import Strategy
-from cplvid.training.device import speed_for
-from cplvid.training.feed import Feed
-from cplvid.training.gradients import Gradients
-from cplvid.training.inputs import open_for
-from cplvid.training.loop import TrainingLoop
+from cplvid.forecasting.strategies.base import Strategy
+from cplvid.core.device import speed_for
+from cplvid.forecasting.training.feed import Feed
+from cplvid.forecasting.training.gradients import Gradients
+from cplvid.forecasting.inputs import open_for
+from cplvid.forecasting.training.loop import TrainingLoop
 
 both_sizes = pytest.mark.parametrize("size", ["fast", "paper"])
 SHAPE = ClipShape(context=4, horizon=3, channels=3, size=16, action_size=2)

@@ -7,7 +7,7 @@ from builders import counting_plan, written
 
 from cplvid.data.clips import to_uint8
 from cplvid.data.streams import open_stream, sample_clips
-from cplvid.errors import UserError
+from cplvid.core.errors import UserError
 
 
 @pytest.fixture

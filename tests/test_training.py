@@ -11,17 +11,17 @@ import torch
 from builders import CPU, TINY, pushers_plan, run_tiny, set_options, tiny_recipe, written
 
 from cplvid.config.settings import TrainingSettings
-from cplvid.errors import UserError
-from cplvid.files import atomic
+from cplvid.core.errors import UserError
+from cplvid.core.files import atomic
 from cplvid.records.run import RunFolder
 from cplvid.records.scores import read_table
-from cplvid.strategies.base import Strategy
+from cplvid.forecasting.strategies.base import Strategy
 from cplvid.training import runner
-from cplvid.training.checkpoint import Checkpoint
-from cplvid.training.device import set_up_device
-from cplvid.training.experiment import run_recipe
-from cplvid.training.loop import TrainingLoop, learning_rate
-from cplvid.training.rescoring import rescore
+from cplvid.runner.checkpoint import Checkpoint
+from cplvid.core.device import set_up_device
+from cplvid.experiment import run_recipe
+from cplvid.forecasting.training.loop import TrainingLoop, learning_rate
+from cplvid.records.rescoring import rescore
 
 TABLES = ("scores.csv", "clip_scores.csv", "step_scores.csv", "log.csv")
 
@@ -119,7 +119,7 @@ def test_nan_stops_the_run_and_the_last_good_checkpoint_stays(tiny_data, tmp_pat
 )
 def test_only_joint_training_sees_other_tasks(tiny_data, tmp_path, monkeypatch, method, tasks_seen):
     seen = []
-    monkeypatch.setattr("cplvid.training.experiment.training_flops", lambda *_: 0.0)  # it takes batches too
+    monkeypatch.setattr("cplvid.experiment.training_flops", lambda *_: 0.0)  # it takes batches too
     monkeypatch.setattr(Strategy, "batches", lambda _, real, step: seen.extend(real.task.tolist()) or [real])
     run_tiny(tiny_data, tmp_path, {"methods": [method], "training.batch_size": 4})
     assert [set(seen[start : start + 24]) for start in range(0, len(seen), 24)] == tasks_seen

@@ -16,7 +16,7 @@ from cplvid.data.footage import each_frame
 from cplvid.data.images import frame_numbers, natural_order
 from cplvid.data.manifest import Framing
 from cplvid.data.video import read_header, scan
-from cplvid.errors import UnusableFile
+from cplvid.core.errors import UnusableFile
 
 
 def read(path, **framing):

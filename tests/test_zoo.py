@@ -9,11 +9,11 @@ from cplvid.config.recipes import load_recipe
 from cplvid.data.clips import ClipShape
 from cplvid.data.streams import sample_clips
 from cplvid.kernels.cells import tuned_cell
-from cplvid.methods import METHODS
-from cplvid.models.phydnet import PhyCell
-from cplvid.models.st_lstm import CellState, STLSTMCell
-from cplvid.training.inputs import open_for
-from cplvid.training.loop import TrainingLoop
+from cplvid.forecasting.methods import METHODS
+from cplvid.forecasting.models.phydnet import PhyCell
+from cplvid.nn.st_lstm import CellState, STLSTMCell
+from cplvid.forecasting.inputs import open_for
+from cplvid.forecasting.training.loop import TrainingLoop
 
 COLOUR = ClipShape(context=4, horizon=3, channels=3, size=16, action_size=2)
 GREY = ClipShape(context=4, horizon=3, channels=1, size=16, action_size=0)

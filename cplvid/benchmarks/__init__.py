@@ -1,1 +1,1 @@
-"""What `cplvid bench` measures, and the plain ways that it measures against."""
+"""Keeps a released import working. The code is in `cplvid.speed`."""

@@ -12,11 +12,11 @@ from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
 from pydantic_core import ErrorDetails
 
 from cplvid.config.control import EPISODE_STEPS, ControlSettings
-from cplvid.config.posterior import PosterSettings
+from cplvid.config.supervised import SupervisedSettings
 from cplvid.config.settings import CommonSettings, Section, Settings
-from cplvid.errors import UserError
-from cplvid.files import bundled
-from cplvid.plugins import look_in
+from cplvid.core.errors import UserError
+from cplvid.core.files import bundled
+from cplvid.core.plugins import look_in
 
 Keys = dict[str, Any]
 Schema = TypeVar("Schema", bound=CommonSettings)
@@ -38,13 +38,13 @@ class ControlRecipeKeys(Lineup, ControlSettings):
     pass
 
 
-class PosterRecipeKeys(Lineup, PosterSettings):
+class PosterRecipeKeys(Lineup, SupervisedSettings):
     pass
 
 
 class RecipeKind(NamedTuple):
     keys: type[RecipeKeys | ControlRecipeKeys | PosterRecipeKeys]
-    settings: type[Settings | ControlSettings | PosterSettings]
+    settings: type[Settings | ControlSettings | SupervisedSettings]
     budgets: str  # their folder
     page: str  # that lists the keys
 
@@ -52,7 +52,7 @@ class RecipeKind(NamedTuple):
 KINDS = {
     "forecasting": RecipeKind(RecipeKeys, Settings, "budgets", "recipes"),
     "control": RecipeKind(ControlRecipeKeys, ControlSettings, "budgets/control", "control-recipes"),
-    "posterior": RecipeKind(PosterRecipeKeys, PosterSettings, "budgets/posterior", "posterior-recipes"),
+    "posterior": RecipeKind(PosterRecipeKeys, SupervisedSettings, "budgets/posterior", "posterior-recipes"),
 }
 
 
@@ -62,7 +62,7 @@ class Recipe:
     data: str
     methods: list[str]
     seeds: list[int]
-    settings: Settings | ControlSettings | PosterSettings
+    settings: Settings | ControlSettings | SupervisedSettings
 
     @property
     def forecasting(self) -> Settings:

@@ -68,7 +68,7 @@ class Agent(nn.Module):
         """It must change no state and read no value back, as a CUDA graph records it."""
         raise NotImplementedError
 
-    def follow(self, step: int) -> None:
+    def update_targets(self, step: int) -> None:
         """Move the target networks, after a step."""
 
     def end_task(self, task: int, buffer: EpisodeBuffer) -> None:

@@ -9,8 +9,8 @@ import torch
 
 from cplvid.config.control import ControlSettings
 from cplvid.control.agent import Memory, Policy
-from cplvid.control.envs.base import PixelEnv
-from cplvid.control.envs.suites import Suite
+from cplvid.envs.base import PixelEnv
+from cplvid.envs.suites import Suite
 from cplvid.control.episodes import Episodes
 
 

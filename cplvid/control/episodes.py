@@ -7,7 +7,7 @@ from typing import ClassVar, Self
 import torch
 from torch import Tensor
 
-from cplvid.transfer import sent
+from cplvid.core.device import to_device
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Batch:
         return [getattr(self, field.name) for field in fields(self)]
 
     def to(self, device: torch.device) -> Self:
-        return type(self)(*(sent(tensor, device) for tensor in self.tensors()))
+        return type(self)(*(to_device(tensor, device) for tensor in self.tensors()))
 
     @classmethod
     def joined(cls, batches: Sequence[Self]) -> Self:

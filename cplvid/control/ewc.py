@@ -9,7 +9,7 @@ from cplvid.control.buffer import EpisodeBuffer
 from cplvid.control.curl.agent import CURL
 from cplvid.control.dreamer.agent import Dreamer
 from cplvid.control.episodes import Batch
-from cplvid.strategies.ewc import Spring
+from cplvid.forecasting.strategies.ewc import FisherPenalty
 
 
 class Consolidating(Agent):
@@ -21,7 +21,7 @@ class Consolidating(Agent):
     def __init__(self, action_size: int, settings: ControlSettings) -> None:
         super().__init__(action_size, settings)
         self.ewc = settings.ewc
-        self.springs = nn.ModuleDict({name: Spring() for name in self.held})
+        self.springs = nn.ModuleDict({name: FisherPenalty() for name in self.held})
 
     @property
     def stiffness(self) -> float:
@@ -41,7 +41,7 @@ class Consolidating(Agent):
         count = -(-self.ewc.samples // self.fisher_batch)
         fishers = self.fishers([self.sample(buffer, self.fisher_batch) for _ in range(count)])
         for name, spring in self.springs.items():
-            assert isinstance(spring, Spring)
+            assert isinstance(spring, FisherPenalty)
             spring.add(fishers[name], self.flat_weights(name).detach())
 
     def fishers(self, batches: list[Batch]) -> dict[str, Tensor]:

@@ -15,7 +15,7 @@ from cplvid.control.buffer import EpisodeBuffer
 from cplvid.control.episodes import Episodes
 from cplvid.control.loop import ControlLoop, Timetable
 from cplvid.control.methods import ControlMethod
-from cplvid.noise import stable_seed
+from cplvid.core.noise import stable_seed
 from cplvid.records.scores import EpisodeCell
 
 CURVE_POINTS = 40

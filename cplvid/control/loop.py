@@ -12,9 +12,9 @@ from cplvid.control.agent import Agent, total
 from cplvid.control.buffer import EpisodeBuffer
 from cplvid.control.episodes import Batch
 from cplvid.control.optimiser import AgentOptimiser
-from cplvid.errors import UserError
-from cplvid.noise import stable_seed
-from cplvid.training.graphs import GraphedGradients
+from cplvid.core.errors import UserError
+from cplvid.core.noise import stable_seed
+from cplvid.nn.graphs import GraphedGradients
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ class ControlLoop:
             self.optimiser.step()
             named = {batch.log_prefix + name: number for name, number in zip(losses, numbers, strict=True)}
             history.append(figures := figures | named)  # the log takes the last
-        self.agent.follow(step)
+        self.agent.update_targets(step)
         return history
 
     def cool_down(self, step: int) -> None:

@@ -12,7 +12,7 @@ from cplvid.control.curl.agent import CURL
 from cplvid.control.dreamer.agent import Dreamer, MixtureDreamer
 from cplvid.control.dreamer.cpl import CPL
 from cplvid.control.ewc import CURLEWC, DreamerEWC
-from cplvid.errors import UserError
+from cplvid.core.errors import UserError
 
 
 @dataclass(frozen=True)

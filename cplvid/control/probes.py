@@ -13,7 +13,7 @@ from cplvid.control.learner import ControlLearner
 from cplvid.data.clips import to_uint8
 from cplvid.records.examples import Showcase
 from cplvid.records.run import RunFolder
-from cplvid.training.checkpoint import Checkpoint
+from cplvid.runner.checkpoint import Checkpoint
 
 CONTEXT, CLIP_FRAMES = 5, 50  # of the paper's Figures 8 and 9
 EPISODE_FRAMES = 100  # shown of an episode

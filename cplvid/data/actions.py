@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from cplvid.data import limits
-from cplvid.errors import UnusableFile
+from cplvid.core.errors import UnusableFile
 
 ACTION_SUFFIXES = (".npy", ".csv")
 # Names of leading columns that are no part of an action.

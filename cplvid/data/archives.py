@@ -12,9 +12,9 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 from zipfile import BadZipFile, ZipFile
 
-from cplvid.console import Meter
+from cplvid.core.console import Meter
 from cplvid.data import limits
-from cplvid.errors import UnusableFile, UserError
+from cplvid.core.errors import UnusableFile, UserError
 
 BLOCK = 2**20
 

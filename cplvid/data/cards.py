@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import yaml
 from pydantic import BaseModel
 
-from cplvid.errors import UserError
-from cplvid.files import bundled
+from cplvid.core.errors import UserError
+from cplvid.core.files import bundled
 
 
 class Download(BaseModel, extra="forbid", frozen=True):

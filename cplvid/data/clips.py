@@ -7,8 +7,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from cplvid.noise import Noise
-from cplvid.transfer import sent
+from cplvid.core.noise import Noise
+from cplvid.core.device import to_device
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Clips:
         return len(self.frames)
 
     def to(self, device: torch.device) -> Self:
-        return self.changed(lambda tensor: sent(tensor, device))
+        return self.changed(lambda tensor: to_device(tensor, device))
 
     def part(self, clips: range) -> Self:
         return self.changed(lambda tensor: tensor[clips.start : clips.stop])

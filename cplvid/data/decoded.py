@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cplvid.data.plan import Plan, Recording, Stretch
 from cplvid.data.shards import encode, index_shard, writing_tar
-from cplvid.files import atomic
+from cplvid.core.files import atomic
 
 
 @dataclass(frozen=True)

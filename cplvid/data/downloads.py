@@ -12,10 +12,10 @@ from platformdirs import user_cache_path
 from requests import HTTPError, RequestException
 from rich.filesize import decimal
 
-from cplvid.console import Meter, say
+from cplvid.core.console import Meter, say
 from cplvid.data.cards import Card, Download
-from cplvid.errors import UserError
-from cplvid.locks import taking_turns
+from cplvid.core.errors import UserError
+from cplvid.core.locks import taking_turns
 
 SECONDS_TO_CONNECT, SECONDS_BETWEEN_BYTES = 5, 60
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from cplvid.data.video import check_length, check_side
-from cplvid.errors import UnusableFile
+from cplvid.core.errors import UnusableFile
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp")
 

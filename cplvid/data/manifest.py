@@ -7,9 +7,9 @@ from typing import Annotated
 from pydantic import BaseModel, Field, JsonValue, PositiveInt
 
 from cplvid.data.plan import Side
-from cplvid.errors import UserError
-from cplvid.files import atomic
-from cplvid.formats import read_versioned
+from cplvid.core.errors import UserError
+from cplvid.core.files import atomic
+from cplvid.core.formats import read_versioned
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"

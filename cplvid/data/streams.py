@@ -14,8 +14,8 @@ from cplvid.data.manifest import Manifest, TaskEntry, checksum, read_manifest
 from cplvid.data.plan import Side
 from cplvid.data.shards import StoredStretch, index_shard
 from cplvid.data.video import resize
-from cplvid.errors import UserError
-from cplvid.noise import Noise, stable_seed
+from cplvid.core.errors import UserError
+from cplvid.core.noise import Noise, stable_seed
 
 Split = Literal["test", "val"]
 

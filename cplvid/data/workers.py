@@ -19,7 +19,7 @@ from typing import TypeVar
 import torch
 
 from cplvid.data.plan import Recording, Stretch
-from cplvid.errors import UnusableFile
+from cplvid.core.errors import UnusableFile
 
 MAX_WORKERS = 8
 Outcome = Iterable[Stretch] | UnusableFile

@@ -7,8 +7,8 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from cplvid.errors import REDO, UserError
-from cplvid.files import atomic
+from cplvid.core.errors import REDO, UserError
+from cplvid.core.files import atomic
 
 
 @dataclass(frozen=True)

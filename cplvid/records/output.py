@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from cplvid.console import say, warn
-from cplvid.errors import UserError
+from cplvid.core.console import say, warn
+from cplvid.core.errors import UserError
 from cplvid.records.run import RunFolder, RunRecord
 
 DIFFERENCES_SHOWN = 4

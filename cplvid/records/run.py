@@ -11,13 +11,13 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from cplvid.config.control import ControlSettings
-from cplvid.config.posterior import PosterSettings
+from cplvid.config.supervised import SupervisedSettings
 from cplvid.config.settings import Settings
 from cplvid.data.clips import ClipShape
 from cplvid.data.manifest import Framing, PathPart
-from cplvid.errors import REDO, UserError
-from cplvid.files import atomic
-from cplvid.formats import read_versioned
+from cplvid.core.errors import REDO, UserError
+from cplvid.core.files import atomic
+from cplvid.core.formats import read_versioned
 
 FORMAT_VERSION = 4  # earlier ones hold fewer kinds of run, and lack only fields that have defaults
 RUN_FILE = "run.json"
@@ -51,7 +51,7 @@ class RunRecord(BaseModel):
     recipe: str
     method: PathPart
     seed: int
-    settings: Settings | ControlSettings | PosterSettings
+    settings: Settings | ControlSettings | SupervisedSettings
     sections: list[str] = []  # which of the settings' `own_sections` the method may read
     data: DataRecord
     hardware: str

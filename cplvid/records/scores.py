@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from cplvid.errors import REDO, UserError
-from cplvid.files import atomic
+from cplvid.core.errors import REDO, UserError
+from cplvid.core.files import atomic
 
 SCORES, CLIP_SCORES, STEP_SCORES = "scores.csv", "clip_scores.csv", "step_scores.csv"
 EPISODE_SCORES = "episode_scores.csv"

@@ -12,7 +12,7 @@ from cplvid.reports.curves import forgetting_curves, quality_against_cost
 from cplvid.reports.heatmaps import heatmaps, save_figure
 from cplvid.reports.kinds import CONTROL
 from cplvid.reports.leaderboard import leaderboard, ranked
-from cplvid.reports.posterior_figures import toy_figures
+from cplvid.reports.supervised_figures import toy_figures
 from cplvid.reports.results import Result, Results, baselines
 from cplvid.reports.statistics import comparisons
 

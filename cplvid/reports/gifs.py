@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from cplvid.files import atomic
+from cplvid.core.files import atomic
 from cplvid.records.examples import Examples
 
 CELL, GAP, LEFT, TOP = 128, 4, 104, 24

@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from matplotlib.patches import Rectangle
 
-from cplvid.evaluation.matrices import final
-from cplvid.files import atomic
+from cplvid.reports.matrices import final
+from cplvid.core.files import atomic
 from cplvid.reports.results import Results, baselines, mean_gain, mean_matrix
 
 COLUMNS = 4

@@ -10,7 +10,7 @@ from rich.table import Column, Table
 from cplvid.config.control import ControlSettings
 from cplvid.config.recipes import budget_keys, load_recipe, stack
 from cplvid.config.settings import Settings
-from cplvid.evaluation.matrices import backward_transfer, final, forgetting, forward_transfer
+from cplvid.reports.matrices import backward_transfer, final, forgetting, forward_transfer
 from cplvid.records.run import RunRecord
 from cplvid.reports.kinds import CONTROL, kind_of_table
 from cplvid.reports.results import Result, Results, baselines, task_means

@@ -8,9 +8,9 @@ from itertools import chain, count, product
 from pathlib import Path
 
 from cplvid.config.recipes import change_settings
-from cplvid.console import warn
-from cplvid.errors import UserError
-from cplvid.files import atomic
+from cplvid.core.console import warn
+from cplvid.core.errors import UserError
+from cplvid.core.files import atomic
 from cplvid.records.examples import Examples, Showcase
 from cplvid.records.run import RUN_FILE, RunFolder
 from cplvid.records.scores import SCORES

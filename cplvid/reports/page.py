@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from cplvid.files import atomic, bundled
+from cplvid.core.files import atomic, bundled
 from cplvid.records.examples import Examples, Showcase
 from cplvid.reports.boards import Board
 from cplvid.reports.footage import Footage, inline_png, strip

@@ -7,8 +7,8 @@ from itertools import product
 
 import pandas as pd
 
-from cplvid.errors import REDO, UserError
-from cplvid.evaluation.matrices import score_matrix
+from cplvid.core.errors import REDO, UserError
+from cplvid.reports.matrices import score_matrix
 from cplvid.records.run import RunFolder, RunRecord
 from cplvid.records.scores import SCORES, read_scores
 from cplvid.reports.kinds import Kind, kind_of

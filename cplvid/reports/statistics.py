@@ -6,7 +6,7 @@ from itertools import combinations
 import pandas as pd
 from scipy.stats import t
 
-from cplvid.evaluation.matrices import final
+from cplvid.reports.matrices import final
 from cplvid.reports.results import Results
 
 AHEAD, BEHIND, TIED, TOO_FEW = "ahead", "behind", "cannot be told apart", "too few seeds"

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from cplvid.console import warn
-from cplvid.errors import UserError
+from cplvid.core.console import warn
+from cplvid.core.errors import UserError
 from cplvid.records.examples import Examples
 from cplvid.records.run import RunFolder
 from cplvid.reports.boards import Board

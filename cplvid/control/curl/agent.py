@@ -13,7 +13,7 @@ from cplvid.control.agent import Agent, Losses, Memory, Network, Policy
 from cplvid.control.buffer import EpisodeBuffer
 from cplvid.control.curl.networks import Encoder, TanhActor, TwinQ, initialise, random_crop
 from cplvid.control.episodes import Batch, Sequences, to_unit
-from cplvid.strategies.frozen import Frozen
+from cplvid.nn.frozen import Frozen
 
 ACTOR_EVERY = 2  # and the targets
 
@@ -89,7 +89,7 @@ class CURL(Agent):
         return F.cross_entropy(logits, torch.arange(len(logits), device=logits.device), reduction="none")
 
     @torch.no_grad()
-    def follow(self, step: int) -> None:
+    def update_targets(self, step: int) -> None:
         if step % ACTOR_EVERY == ACTOR_EVERY - 1:
             for target, network, rate in (
                 (self.target_encoder, self.encoder, self.settings.encoder_target_rate),

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from cplvid.config.control import CURLSettings
-from cplvid.errors import UserError
+from cplvid.core.errors import UserError
 
 LOG_STD_RANGE = (-10.0, 2.0)
 

@@ -10,9 +10,9 @@ from cplvid.control.dreamer.behaviour import Actor, Critic, TruncatedNormal
 from cplvid.control.dreamer.returns import conservative_returns, lambda_returns
 from cplvid.control.dreamer.world import Trajectory, WorldModel
 from cplvid.control.episodes import Batch, Sequences, to_unit
-from cplvid.errors import UserError
-from cplvid.models.task_table import grow_task_tables
-from cplvid.strategies.frozen import Frozen
+from cplvid.core.errors import UserError
+from cplvid.nn.task_table import grow_task_tables
+from cplvid.nn.frozen import Frozen
 
 
 class Dreamer(Agent):
@@ -106,7 +106,7 @@ class Dreamer(Agent):
             path.append(self.world.predict(path[-1], choices[-1].sample(), task))
         return torch.stack(path), TruncatedNormal(*map(torch.stack, zip(*choices, strict=True)))
 
-    def follow(self, step: int) -> None:
+    def update_targets(self, step: int) -> None:
         if (step + 1) % self.settings.target_every == 0:
             self.target_critic.network.load_state_dict(self.critic.state_dict())
 

@@ -13,9 +13,9 @@ from cplvid.control.dreamer.agent import MixtureDreamer
 from cplvid.control.dreamer.world import Trajectory
 from cplvid.control.episodes import Batch, Sequences, to_unit
 from cplvid.data.clips import ClipShape
-from cplvid.models.generator import FrameGenerator, spread_over
-from cplvid.noise import Noise
-from cplvid.strategies.frozen import Frozen
+from cplvid.nn.generator import FrameGenerator, spread_over
+from cplvid.core.noise import Noise
+from cplvid.nn.frozen import Frozen
 
 
 @dataclass(frozen=True)

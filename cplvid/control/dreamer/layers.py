@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from cplvid.models.task_table import TaskTable
+from cplvid.nn.task_table import TaskTable
 
 TASK_GAIN = 3.0
 
@@ -23,7 +23,7 @@ class TaskFilm(nn.Module):
         return shift.addcmul(features, 1 + scale)
 
 
-class Told(nn.Sequential):
+class TaskSequential(nn.Sequential):
     """Layers in a row, of which some are told the task."""
 
     def forward(self, features: Tensor, task: Tensor) -> Tensor:  # type: ignore[override]

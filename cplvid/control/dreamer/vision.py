@@ -7,16 +7,16 @@ from typing import NamedTuple
 from torch import Tensor, nn
 
 from cplvid.config.control import DreamerSettings
-from cplvid.control.dreamer.layers import TaskFilm, Told
-from cplvid.errors import UserError
+from cplvid.control.dreamer.layers import TaskFilm, TaskSequential
+from cplvid.core.errors import UserError
 
 DECODER_KERNELS = (5, 5, 6, 6)
 CONTRAST_GAIN = 4.0
 
 
 class Vision(NamedTuple):
-    encoder: Told
-    decoder: Told
+    encoder: TaskSequential
+    decoder: TaskSequential
     code_size: int  # of the encoder's output and the decoder's input
 
 
@@ -32,7 +32,7 @@ def build_vision(size: int, settings: DreamerSettings, uses_task: bool) -> Visio
 
 def convolutions(depth: int, uses_task: bool) -> Vision:
     down, up = [3, depth, 2 * depth, 4 * depth, 8 * depth], [32 * depth, 4 * depth, 2 * depth, depth, 3]
-    encoder, decoder = Told(), Told(TaskFilm(up[0], uses_task=uses_task), nn.Unflatten(1, (-1, 1, 1)))
+    encoder, decoder = TaskSequential(), TaskSequential(TaskFilm(up[0], uses_task=uses_task), nn.Unflatten(1, (-1, 1, 1)))
     for inputs, outputs in pairwise(down):
         film = TaskFilm(outputs, 1, 1, uses_task=uses_task)
         encoder.extend([nn.Conv2d(inputs, outputs, 4, stride=2), film, nn.ELU()])
@@ -68,14 +68,14 @@ def patches(size: int, depth: int, uses_task: bool) -> Vision:
     """
     side, code_size = size // 8, 4 * depth
     film = partial(TaskFilm, uses_task=uses_task)
-    encoder = Told(
+    encoder = TaskSequential(
         Contrast(),
         Regroup((3, side, 2, 4, side, 2, 4), (2, 5, 3, 6, 1, 4, 7), (side**2, 4, 48)),
         *(nn.Linear(48, depth), film(1, 1, depth), nn.SiLU(), nn.Flatten(2)),
         *(nn.Linear(4 * depth, 2 * depth), film(1, 2 * depth), nn.SiLU(), nn.Flatten()),
         *(nn.Linear(side**2 * 2 * depth, code_size), nn.LayerNorm(code_size), film(code_size), nn.SiLU()),
     )
-    decoder = Told(
+    decoder = TaskSequential(
         *(nn.LayerNorm(code_size), film(code_size), nn.SiLU()),
         *(nn.Linear(code_size, side**2 * 2 * depth), nn.Unflatten(1, (side**2, 2 * depth))),
         *(film(1, 2 * depth), nn.SiLU()),

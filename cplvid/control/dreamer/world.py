@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from cplvid.config.control import DreamerSettings
 from cplvid.control.dreamer.layers import Dense, Head
 from cplvid.control.dreamer.vision import build_vision
-from cplvid.models.gaussian import Gaussian, kl_divergence
+from cplvid.nn.gaussian import Gaussian, kl_divergence
 
 
 class Trajectory(NamedTuple):

@@ -1,1 +1,1 @@
-"""Tasks as Gymnasium environments that show pictures."""
+"""Keeps a released import working. The code is in `cplvid.envs`."""

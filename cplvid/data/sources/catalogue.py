@@ -9,8 +9,8 @@ from cplvid.data.plan import FRAME_SIZE, Plan
 from cplvid.data.preparation import write_prepared
 from cplvid.data.sources import cifar10, folder, kth, pushers, robonet, simulated, tfds
 from cplvid.data.sources.folder import FolderOptions
-from cplvid.errors import UserError
-from cplvid.locks import taking_turns
+from cplvid.core.errors import UserError
+from cplvid.core.locks import taking_turns
 
 DOWNLOADED, SIMULATED = ("kth", "robonet", "cifar10"), ("pushers", *simulated.RECORDED)
 SIZE_STEP = 16  # every model takes a multiple of this

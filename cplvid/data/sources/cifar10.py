@@ -15,7 +15,7 @@ from cplvid.data.downloads import download
 from cplvid.data.images import IMAGE_SUFFIXES, read_image
 from cplvid.data.plan import Plan, Recording, Side, Stretch, is_validation
 from cplvid.data.sources.listing import find_all
-from cplvid.errors import UnusableFile, UserError
+from cplvid.core.errors import UnusableFile, UserError
 
 SIZE = 32
 SIDES: tuple[Side, ...] = ("train", "test")

@@ -17,7 +17,7 @@ from cplvid.data.images import IMAGE_SUFFIXES, frame_numbers, read_image
 from cplvid.data.plan import FRAME_SIZE, Plan, Recording, Side, Stretch, size_option, stamp_of
 from cplvid.data.sources.listing import entries_under
 from cplvid.data.video import VIDEO_SUFFIXES, Video, fitted, read_header, read_video
-from cplvid.errors import UnusableFile, UserError
+from cplvid.core.errors import UnusableFile, UserError
 
 PERSONS = range(1, 26)
 TEST_PERSONS = range(17, 26)

@@ -5,7 +5,7 @@ from pathlib import Path, PurePosixPath
 
 from cplvid.data.archives import Entry, zip_entries
 from cplvid.data.cards import Card
-from cplvid.errors import UserError
+from cplvid.core.errors import UserError
 
 
 def find_all(source: Path, pattern: str) -> list[Path]:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from cplvid.data.cards import read_card
 from cplvid.data.plan import FRAME_SIZE, Plan, Recording, Side, Stretch, episodes_by_side, is_validation
-from cplvid.worlds.pushers import ACTION_SIZE, LABS, VERSION, Pushers
+from cplvid.envs.pushers_world import ACTION_SIZE, LABS, VERSION, Pushers
 
 EPISODES = episodes_by_side(160)
 EPISODE_FRAMES = 24

@@ -17,7 +17,7 @@ from cplvid.data.plan import FRAME_SIZE, Plan, Recording, Stretch, stamp_of
 from cplvid.data.sources import robonet
 from cplvid.data.sources.listing import find_all
 from cplvid.data.video import resize
-from cplvid.errors import UserError
+from cplvid.core.errors import UserError
 
 INFO = "dataset_info.json"
 BGR = ("google_", "stanford_fetch")

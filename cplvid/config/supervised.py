@@ -1,0 +1,103 @@
+"""Every setting of the poster's experiments. Their recipes hold the published values, under `paper`."""
+
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from cplvid.config.settings import CommonSettings, PosteriorSettings, Section, Spread
+
+Criterion = Literal["entropy", "confidence", "agreement", "spread"]
+
+
+class NetworkSettings(Section):
+    """An MLP for points, and a ResNet for images."""
+
+    widths: list[PositiveInt] = Field(default=[10, 10], min_length=1)  # of hidden layers, or of stages
+    blocks: PositiveInt = 5  # in a stage
+    stride: Literal[1, 2] = 1  # of the first convolution
+
+
+class SharedTrainingSettings(Section):
+    max_steps: PositiveInt | None = None  # on a task, whatever a method's epochs come to
+    augment: bool = False  # flip images, and shift them by up to 4 pixels
+    likelihood_std: PositiveFloat = 0.05  # of a regression's Gaussian
+
+
+class Schedule(Section):
+    epochs: PositiveInt = 40
+    batch_size: PositiveInt = 32
+    learning_rate: PositiveFloat = 1e-3  # of Adam, which starts afresh on each task
+    schedule: Literal["constant", "one_cycle"] = "constant"
+    max_grad_norm: PositiveFloat | None = None
+
+
+class SampledSchedule(Schedule):
+    samples: PositiveInt = 10  # of the weights, in a training step
+
+
+class FamilySettings(PosteriorSettings, SampledSchedule):
+    pass
+
+
+class DiracSettings(FamilySettings):
+    family: Literal["dirac"] = "dirac"
+
+
+class ExplicitSettings(FamilySettings):
+    family: Literal["explicit"] = "explicit"
+
+
+class ImplicitSettings(FamilySettings):
+    family: Literal["implicit"] = "implicit"
+
+
+class CoresetSettings(SampledSchedule):
+    examples: PositiveInt = 100  # held out of each task
+
+
+class PriorFocusedSettings(SampledSchedule):
+    kl_scale: NonNegativeFloat = 1.0
+    initial_std: Spread = PosteriorSettings().initial_std
+
+
+class GrowingEWCSettings(Schedule):
+    weight: NonNegativeFloat = 0.01
+    examples: PositiveInt = 1000  # from which a task's Fisher is estimated
+
+
+class ExperienceReplaySettings(Schedule):
+    examples: PositiveInt = 100  # kept of each task
+    replayed: PositiveInt = 32  # of each earlier task, in a step
+    temperature: PositiveFloat = 2.0
+    weight: NonNegativeFloat = 100.0
+
+
+class InferenceSettings(Section):
+    criterion: Criterion = "entropy"
+    samples: Annotated[int, Field(ge=2)] = 100  # of the weights
+    together: PositiveInt = 100  # examples that share one task, in a batch-wise method
+    max_examples: PositiveInt | None = None  # score only this many of a task
+
+
+class SupervisedSettings(CommonSettings):
+    """All that decides a score in the poster's experiments, but for the data, the method and the seed."""
+
+    baseline: ClassVar[str] = "chance"
+    own_sections: ClassVar[tuple[str, ...]] = (
+        *("dirac", "explicit", "implicit", "coreset"),
+        *("prior_focused", "ewc", "replay"),
+    )
+
+    kind: Literal["posterior"]
+    # Of a toy problem's training points. With none, each run's seed draws its own.
+    data_seed: Annotated[int, Field(ge=0, lt=2**32)] | None = None
+    network: NetworkSettings = NetworkSettings()
+    training: SharedTrainingSettings = SharedTrainingSettings()
+    dirac: DiracSettings = DiracSettings()
+    explicit: ExplicitSettings = ExplicitSettings()
+    implicit: ImplicitSettings = ImplicitSettings()
+    coreset: CoresetSettings = CoresetSettings()
+    prior_focused: PriorFocusedSettings = PriorFocusedSettings()
+    ewc: GrowingEWCSettings = GrowingEWCSettings()
+    replay: ExperienceReplaySettings = ExperienceReplaySettings()
+    evaluation: InferenceSettings = InferenceSettings()

@@ -1,0 +1,47 @@
+"""What the commands share: comma-separated options, and ending a user's mistake with one message."""
+
+import errno
+import re
+from collections.abc import Callable
+from typing import Annotated
+
+import typer
+
+from cplvid.core.console import stderr
+from cplvid.core.errors import UserError
+
+Device = Annotated[str | None, typer.Option(help="cuda, mps or cpu. By default, the best at hand.")]
+
+
+def new_app() -> typer.Typer:
+    return typer.Typer(add_completion=False, pretty_exceptions_enable=False, no_args_is_help=True)
+
+
+def launch(app: typer.Typer) -> None:
+    try:
+        app()
+    except (UserError, OSError) as error:
+        full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+        mend = ". Make room, and repeat the command: what was finished is kept." if full else ""
+        stderr.print(f"Error: {error}{mend}", style="red")
+        raise SystemExit(1) from None
+
+
+def launch_alone(command: Callable[..., None]) -> None:
+    app = new_app()
+    app.command()(command)
+    launch(app)
+
+
+def names(option: str, text: str, spaced: bool = False) -> list[str]:
+    """With `spaced`, a name may hold spaces."""
+    if listed := [name.strip() for name in re.split("," if spaced else r"[,\s]", text) if name.strip()]:
+        return list(dict.fromkeys(listed))
+    raise UserError(f"{option} is empty. Give it values with commas between them.")
+
+
+def numbers(option: str, text: str) -> list[int]:
+    try:
+        return [int(name) for name in names(option, text)]
+    except ValueError:
+        raise UserError(f"{option} takes whole numbers with commas between them, not '{text}'.") from None

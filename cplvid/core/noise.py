@@ -1,0 +1,54 @@
+"""Random numbers keyed by clip, so that a forecast depends on neither its batch nor any generator."""
+
+import hashlib
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from cplvid.core.device import to_device
+
+WORD = 2**32 - 1
+
+
+def stable_seed(*parts: object) -> int:
+    """Return a 32-bit number that depends on the parts alone, in every process."""
+    return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:4])
+
+
+def scramble(words: Tensor) -> Tensor:
+    """Hash 32-bit words that are held as int64, which the products cannot overflow."""
+    for _ in range(2):
+        words = ((words >> 16) ^ words) * 0x45D9F3B & WORD
+    return (words >> 16) ^ words
+
+
+@dataclass(frozen=True)
+class Noise:
+    """Draws are named. One key and name always give the same numbers; a longer draw extends a shorter."""
+
+    keys: Tensor  # (B,) int64
+
+    @classmethod
+    def fresh(cls, clips: int) -> "Noise":
+        """Draw keys from torch's global generator, which the training loop seeds at every step."""
+        return cls(torch.randint(WORD, (clips,)))
+
+    def __getitem__(self, clips: slice | Tensor) -> "Noise":
+        return Noise(self.keys[clips])
+
+    def to(self, device: torch.device) -> "Noise":
+        return Noise(to_device(self.keys, device))
+
+    def fork(self, name: str) -> "Noise":
+        """Return noise for the same clips that is independent of this."""
+        return Noise(scramble(self.keys ^ stable_seed(name)))
+
+    def uniform(self, name: str, *shape: int) -> Tensor:
+        """Return numbers strictly between 0 and 1. Shape (B, *shape)."""
+        places = torch.arange(torch.Size(shape).numel(), device=self.keys.device)
+        words = scramble(self.fork(name).keys[:, None] ^ scramble(places))
+        return (((words >> 9) + 0.5) / 2**23).reshape(len(self.keys), *shape)
+
+    def normal(self, name: str, *shape: int) -> Tensor:
+        return 2**0.5 * torch.erfinv(2 * self.uniform(name, *shape) - 1)

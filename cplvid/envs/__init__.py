@@ -1,0 +1,1 @@
+"""Tasks as Gymnasium environments that show pictures."""

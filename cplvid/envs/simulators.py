@@ -1,0 +1,68 @@
+"""Loading MuJoCo's suites safely, and taking pictures of their physics."""
+
+import os
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from cplvid.envs.base import Frame
+from cplvid.core.errors import UserError
+
+SMOOTH_SIZE = 64
+NO_RENDERER = (
+    "MuJoCo cannot render here. On Debian or Ubuntu, install libegl1, libegl-mesa0 and libgl1-mesa-dri; "
+    "or set MUJOCO_GL to a back end that this machine has (egl, osmesa or glfw)."
+)
+
+
+def installed() -> bool:
+    return all(map(find_spec, ("mujoco", "dm_control", "metaworld")))
+
+
+def load(module: str) -> ModuleType:
+    """Import a part of MuJoCo, dm_control or Meta-World. Nothing else here may import them."""
+    if not installed():
+        raise UserError(
+            "This needs the simulators. In a clone of cplvid, on Python 3.11 or 3.12, "
+            'run `pip install ".[control]"`. The pushers stream needs none.'
+        )
+    if sys.platform == "linux":
+        os.environ.setdefault("MUJOCO_GL", "egl")
+    # An optimiser imports Triton on first use, which crashes if Mesa's LLVM has been loaded before it.
+    import_module("torch._dynamo")
+    try:
+        import_module("dm_control.mujoco")
+    except (AttributeError, ImportError, OSError, RuntimeError) as error:
+        raise UserError(f"{NO_RENDERER} ({error})") from error
+    return import_module(module)
+
+
+class Camera:
+    """It owns the physics' graphics context. Make it before anything else is rendered from that physics."""
+
+    def __init__(self, physics: Any, name: int | str, size: int, effects: bool) -> None:
+        self.physics = physics
+        if not effects:
+            physics.model.vis.quality.offsamples = 0
+            physics.model.vis.quality.shadowsize = 0
+        self.flags = {"shadow": effects, "reflection": effects}
+        # With no multisampling a limb of a small frame flickers, so that is drawn larger and averaged.
+        self.zoom = 1 if effects else max(1, SMOOTH_SIZE // size)
+        mujoco = load("dm_control.mujoco")
+        try:
+            self.camera = mujoco.Camera(physics, size * self.zoom, size * self.zoom, name)
+        except Exception as error:  # each back end fails in a way of its own, when the context is made
+            raise UserError(f"{NO_RENDERER} ({error})") from error
+
+    def picture(self) -> Frame:
+        return np.array(
+            Image.fromarray(self.camera.render(render_flag_overrides=self.flags)).reduce(self.zoom)
+        )
+
+    def close(self) -> None:
+        self.physics.free()

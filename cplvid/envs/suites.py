@@ -1,0 +1,68 @@
+"""The suites that a control recipe names under `data`, and their tasks by name."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from importlib.metadata import version
+
+from cplvid.config.control import EPISODE_STEPS, EnvironmentSettings
+from cplvid.envs import dmc, metaworld, pushers
+from cplvid.envs.base import PixelEnv
+from cplvid.core.errors import UserError
+from cplvid.envs.pushers_world import LABS, VERSION
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str
+    make: Callable[[str, int, EnvironmentSettings], PixelEnv]
+    task_names: Callable[[], list[str]]
+    stream: tuple[str, ...]  # the usual tasks, in order
+    packages: tuple[str, ...] = ()
+
+    def choose_tasks(self, names: Sequence[str] | None) -> list[str]:
+        known = self.task_names()
+        for name in names or ():
+            if name not in known:
+                guesses = get_close_matches(name, known, n=1)
+                mend = f"Did you mean '{guesses[0]}'?" if guesses else f"Choose from {', '.join(known)}."
+                raise UserError(f"{self.name} has no task '{name}'. {mend}")
+        return list(names or self.stream)
+
+    def versions(self) -> dict[str, str]:
+        """Return the versions of all that decides its pictures and rewards."""
+        installed = {name: version(name) for name in self.packages}
+        return installed or {"pushers": f"{VERSION}.{pushers.VERSION}"}
+
+    def fingerprint(self) -> str:
+        return hashlib.sha256(repr((self.name, self.versions())).encode()).hexdigest()
+
+
+SUITES = {
+    suite.name: suite
+    for suite in (
+        Suite("pushers", pushers.PushersEnv, lambda: list(LABS), tuple(LABS)),
+        Suite("dmc", dmc.DMCEnv, dmc.task_names, tuple(dmc.WALKERS), ("mujoco", "dm-control")),
+        Suite(
+            "metaworld",
+            metaworld.MetaWorldEnv,
+            metaworld.task_names,
+            ("window-open", "button-press", "hammer", "assembly"),
+            ("mujoco", "dm-control", "metaworld"),
+        ),
+    )
+}
+
+
+def find_suite(name: str) -> Suite:
+    if name not in SUITES:
+        raise UserError(f"There is no control suite '{name}'. Set data to one of {', '.join(SUITES)}.")
+    return SUITES[name]
+
+
+def make_env(suite: str, task: str, size: int = 64, settings: EnvironmentSettings | None = None) -> PixelEnv:
+    """Return a Gymnasium environment. Close it when done. By default an episode has the suite's length."""
+    found = find_suite(suite)
+    found.choose_tasks([task])
+    return found.make(task, size, settings or EnvironmentSettings(episode_steps=EPISODE_STEPS[suite]))

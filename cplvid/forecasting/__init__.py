@@ -1,0 +1,1 @@
+"""Continual video forecasting: its models, strategies, metrics, training loop and scoring."""

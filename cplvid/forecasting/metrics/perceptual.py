@@ -1,0 +1,60 @@
+"""LPIPS (Zhang et al., 2018), through the `lpips` package. Lower is better."""
+
+import pickle
+import warnings
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from cplvid.core.errors import UserError
+
+SMALLEST_FRAME = {"alex": 31, "vgg": 16}  # or the trunk pools it to nothing
+
+
+@cache
+def lpips_metric(trunk: str, weights: str | None, device: torch.device) -> Callable[[Tensor, Tensor], Tensor]:
+    """Return a metric of uint8 frames (..., C, H, W). With no real weights there is none, only an error."""
+    try:
+        from lpips import LPIPS
+    except ImportError as error:
+        raise UserError("LPIPS needs an extra: run `pip install '.[lpips]'` in cplvid's folder.") from error
+    try:
+        with warnings.catch_warnings(action="ignore"):  # lpips calls torchvision by deprecated arguments
+            network = LPIPS(net=trunk, pnet_rand=weights is not None, verbose=False)
+    except OSError as error:
+        raise UserError(
+            f"torchvision could not download the {trunk} weights for LPIPS ({error}). "
+            "Fetch its file elsewhere, and name it in evaluation.lpips_weights."
+        ) from error
+    if weights is not None:
+        load_trunk(network.net, Path(weights).expanduser(), trunk)
+    network.to(device)
+
+    @torch.no_grad()
+    def lpips(a: Tensor, b: Tensor) -> Tensor:
+        pair = [(one.flatten(0, -4).to(device) / 127.5 - 1).expand(-1, 3, -1, -1) for one in (a, b)]
+        return network(*pair).view(a.shape[:-3]).cpu().double()
+
+    return lpips
+
+
+def load_trunk(network: nn.Module, path: Path, trunk: str) -> None:
+    try:
+        saved = (
+            load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
+        )
+        # lpips cuts torchvision's `features` into slices, whose layers keep their numbers.
+        network.load_state_dict(
+            {key: saved[f"features.{key.partition('.')[2]}"] for key in network.state_dict()}
+        )
+    except FileNotFoundError as error:
+        raise UserError(f"There is no file {path}. Correct evaluation.lpips_weights.") from error
+    except (KeyError, RuntimeError, EOFError, SafetensorError, pickle.UnpicklingError) as error:
+        raise UserError(
+            f"{path} does not hold torchvision's {trunk} weights, so there is no LPIPS."
+        ) from error

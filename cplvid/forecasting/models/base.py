@@ -1,0 +1,38 @@
+"""What every forecasting network offers."""
+
+from dataclasses import dataclass, field
+
+from torch import Tensor, nn
+
+from cplvid.core.noise import Noise
+
+Progress = float | Tensor  # a tensor only for a `pure` method, in a CUDA graph
+
+
+@dataclass(frozen=True)
+class Rollout:
+    frames: Tensor  # (B, horizon, C, H, W), not yet clamped to [0, 1]
+    losses: dict[str, Tensor] = field(default_factory=dict)  # given targets: weighted terms, each (B,)
+    memories: list[Tensor] = field(default_factory=list)  # the recurrent memory after each step
+
+
+class Forecaster(nn.Module):
+    uses_task = False  # whether the task label changes the forecast
+    stochastic = False  # whether the noise does
+
+    def forward(
+        self,
+        frames: Tensor,
+        actions: Tensor | None,
+        task: Tensor,
+        horizon: int,
+        noise: Noise,
+        targets: Tensor | None = None,
+        progress: Progress = 1.0,
+    ) -> Rollout:
+        """Forecast the `horizon` frames after `frames` (B, T, C, H, W), for any T.
+
+        `actions` is (B, T + horizon - 1, A) and `task` is (B,). Training passes the true future as `targets`,
+        and the share of the task's steps that is done as `progress`.
+        """
+        raise NotImplementedError

@@ -1,0 +1,64 @@
+"""Two ways to tell every layer the code (the latent z, then the action) and the task."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from cplvid.config.settings import MixtureSettings
+from cplvid.nn.task_table import TaskTable
+
+
+class TiledConditioning(nn.Module):
+    """As published: [code, one-hot task] is tiled, convolved, normalised and joined to each layer's input."""
+
+    taps: Tensor
+
+    def __init__(self, code_size: int, grid: int, settings: MixtureSettings) -> None:
+        super().__init__()
+        hidden, kernel = settings.hidden, settings.kernel
+        self.grid, self.extra_channels = grid, hidden
+        self.convolution = nn.Conv2d(code_size, hidden, kernel, padding=kernel // 2)
+        like_its_weights = (3 * code_size * kernel**2) ** -0.5
+        self.task_kernels = TaskTable(hidden, kernel**2, std=like_its_weights, gain=settings.task_gain)
+        self.norm = nn.LayerNorm([hidden, grid, grid])
+        # A tiled one-hot label is a plane of ones, so the task adds its kernel's taps that fall on the grid.
+        taps = F.unfold(torch.ones(1, grid, grid), kernel, padding=kernel // 2)
+        self.register_buffer("taps", taps, persistent=False)
+
+    def forward(self, code: Tensor, task: Tensor) -> Tensor:
+        from_code = self.convolution(code[..., None, None].expand(-1, -1, self.grid, self.grid))
+        return self.norm(from_code + (self.task_kernels(task) @ self.taps).view_as(from_code))
+
+    def join(self, x: Tensor, condition: Tensor, layer: int) -> Tensor:
+        return torch.cat([x, condition], dim=1)
+
+
+class FilmConditioning(nn.Module):
+    """The code and the task scale and shift each layer's input, at almost no cost."""
+
+    WIDTH = 64
+    # Early on z is noise, and at full strength it drowns the action.
+    LATENT_GAIN, ACTION_GAIN = 0.2, 3.0
+    extra_channels = 0
+    gains: Tensor
+
+    def __init__(self, code_size: int, grid: int, settings: MixtureSettings) -> None:
+        super().__init__()
+        self.layers = settings.layers
+        gains = torch.where(
+            torch.arange(code_size) < settings.latent_size, self.LATENT_GAIN, self.ACTION_GAIN
+        )
+        self.register_buffer("gains", gains, persistent=False)
+        self.from_code = nn.Linear(code_size, self.WIDTH)
+        self.task_films = TaskTable(2, self.WIDTH, std=0.3, gain=settings.task_gain)
+        self.to_layers = nn.Linear(self.WIDTH, settings.layers * 2 * settings.hidden)
+
+    def forward(self, code: Tensor, task: Tensor) -> Tensor:
+        # The task scales the code too, so that one action can mean another motion in another lab.
+        scale, shift = self.task_films(task).unbind(1)
+        films = self.to_layers(F.silu(self.from_code(self.gains * code) * (1 + scale) + shift))
+        return films.view(len(code), self.layers, 2, -1, 1, 1)
+
+    def join(self, x: Tensor, condition: Tensor, layer: int) -> Tensor:
+        scale, shift = condition[:, layer].unbind(1)
+        return torch.addcmul(shift, x, 1 + scale)

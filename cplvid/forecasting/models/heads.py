@@ -1,0 +1,73 @@
+"""Two ways into and out of the recurrent layers: frames to features, and features to the next frame."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from cplvid.config.settings import ModelSettings
+from cplvid.data.clips import ClipShape
+from cplvid.core.errors import UserError
+from cplvid.nn.pointwise import Pointwise
+
+
+class PixelHead(nn.Module):
+    """As published: the layers read the patched frame, and draw the next one from nothing."""
+
+    def __init__(self, shape: ClipShape, settings: ModelSettings) -> None:
+        super().__init__()
+        self.patch = settings.patch
+        self.features = shape.channels * settings.patch**2
+        self.output = nn.Conv2d(settings.hidden, self.features, 1, bias=False)
+
+    def encode(self, frame: Tensor, previous: Tensor) -> Tensor:
+        return F.pixel_unshuffle(frame, self.patch)
+
+    def forward(self, h: Tensor, frame: Tensor) -> Tensor:
+        return F.pixel_shuffle(self.output(h), self.patch)
+
+
+class FlowHead(nn.Module):
+    """The layers also read the last change, and give a flow that warps the frame, plus a correction.
+
+    The output starts at zero, so an untrained model is `persistence` and need not learn to copy a scene.
+    """
+
+    # These bring a change, a flow in pixels and a correction to about the size of a hidden unit.
+    CHANGE_GAIN, FLOW_GAIN, CORRECTION_GAIN = 4.0, 4.0, 0.25
+    no_flow: Tensor  # (H, W, 2): each pixel's own place, from -1 to 1
+
+    def __init__(self, shape: ClipShape, settings: ModelSettings) -> None:
+        super().__init__()
+        self.patch, self.features = settings.patch, settings.hidden
+        self.input = nn.Sequential(
+            nn.PixelUnshuffle(settings.patch),
+            Pointwise(2 * shape.channels * settings.patch**2, settings.hidden),
+            nn.GroupNorm(1, settings.hidden),
+        )
+        self.output = Pointwise(settings.hidden, (2 + shape.channels) * settings.patch**2, bias=False)
+        nn.init.zeros_(self.output.weight)
+        places = torch.linspace(-1, 1, shape.size)
+        self.pixel_width = 2 / (shape.size - 1)
+        no_flow = torch.stack(torch.meshgrid(places, places, indexing="xy"), dim=-1)
+        self.register_buffer("no_flow", no_flow, persistent=False)
+
+    def encode(self, frame: Tensor, previous: Tensor) -> Tensor:
+        return self.input(torch.cat([2 * frame - 1, self.CHANGE_GAIN * (frame - previous)], dim=1))
+
+    def forward(self, h: Tensor, frame: Tensor) -> Tensor:
+        maps = F.pixel_shuffle(self.output(h).contiguous(), self.patch)
+        flow, correction = maps.split([2, frame.shape[1]], dim=1)
+        sources = self.no_flow + self.FLOW_GAIN * self.pixel_width * flow.movedim(1, -1)
+        # On a CPU, the gradient of a sample at NaN crashes the process, before divergence can be reported.
+        warped = F.grid_sample(frame, sources.nan_to_num(), padding_mode="border", align_corners=True)
+        return warped + self.CORRECTION_GAIN * correction
+
+
+def head_for(shape: ClipShape, settings: ModelSettings) -> PixelHead | FlowHead:
+    return (PixelHead if settings.head == "pixels" else FlowHead)(shape, settings)
+
+
+def grid_size(shape: ClipShape, shrinks_by: int) -> int:
+    if shape.size % shrinks_by:
+        raise UserError(f"The frame size, {shape.size}, must be a multiple of {shrinks_by} for this model.")
+    return shape.size // shrinks_by

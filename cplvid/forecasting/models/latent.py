@@ -1,0 +1,60 @@
+"""The recurrent network behind both the posterior and the per-task prior over z."""
+
+import torch
+from torch import Tensor, nn
+
+from cplvid.config.settings import MixtureSettings
+from cplvid.data.clips import ClipShape
+from cplvid.nn.lstm import lstm_over_time
+from cplvid.nn.gaussian import Gaussian
+
+LatentState = tuple[Tensor, Tensor] | None
+THUMBNAIL = 8
+
+
+def task_map_shape(shape: ClipShape, settings: MixtureSettings) -> tuple[int, int, int]:
+    """Return the shape of the learned map that tells a `LatentEncoder` the task."""
+    grid = shape.size // settings.patch
+    return (
+        (settings.patch**2, grid, grid) if settings.latent_input == "patches" else (1, THUMBNAIL, THUMBNAIL)
+    )
+
+
+class LatentEncoder(nn.Module):
+    def __init__(self, shape: ClipShape, settings: MixtureSettings) -> None:
+        super().__init__()
+        width, (planes, side, _) = settings.latent_width, task_map_shape(shape, settings)
+        self.shrink: nn.Module
+        if settings.latent_input == "patches":
+            self.shrink = nn.PixelUnshuffle(settings.patch)
+            self.encode = nn.Sequential(
+                nn.Conv2d((shape.channels + 1) * planes, width, 5, stride=2, padding=2),
+                nn.ReLU(),
+                nn.Conv2d(width, width, 4, stride=2, padding=1),
+                nn.ReLU(),
+                nn.Flatten(),
+            )
+            features = width * (side // 4) ** 2
+        else:
+            self.shrink = nn.AvgPool2d(shape.size // THUMBNAIL)
+            self.encode = nn.Sequential(
+                nn.Flatten(), nn.Linear((shape.channels + 1) * side**2, width), nn.ReLU()
+            )
+            features = width
+        self.lstm = nn.LSTMCell(features, settings.latent_hidden)
+        self.head = nn.Sequential(nn.Linear(settings.latent_hidden, 2 * settings.latent_size), nn.Tanh())
+
+    def forward(self, frame: Tensor, task_map: Tensor, state: LatentState) -> tuple[Gaussian, LatentState]:
+        """Read one more frame (B, C, H, W), and return the distribution of z."""
+        h, c = self.lstm(self.encode(torch.cat([self.shrink(frame), task_map], dim=1)), state)
+        return Gaussian.from_halves(self.head(h)), (h, c)
+
+    def over_time(
+        self, frames: Tensor, task_map: Tensor, state: LatentState = None
+    ) -> tuple[Gaussian, LatentState]:
+        """Do as `forward` does for each of `frames` (B, T, C, H, W). Only the LSTM needs them one by one."""
+        shrunk = self.shrink(frames.flatten(0, 1)).unflatten(0, frames.shape[:2])
+        inputs = torch.cat([shrunk, task_map[:, None].expand(-1, frames.shape[1], -1, -1, -1)], dim=2)
+        features = self.encode(inputs.flatten(0, 1)).unflatten(0, frames.shape[:2])
+        outputs, state = lstm_over_time(self.lstm, features, state)
+        return Gaussian.from_halves(self.head(outputs)), state

@@ -1,0 +1,121 @@
+"""The mixture world model (Zhang et al., appendix A): PredRNN driven by a latent with a prior per task."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from cplvid.config.settings import MixtureSettings
+from cplvid.data.clips import ClipShape
+from cplvid.kernels.tiled import tuned_conditioning
+from cplvid.forecasting.models.base import Forecaster, Progress, Rollout
+from cplvid.nn.gaussian import Gaussian, kl_divergence
+from cplvid.forecasting.models.heads import grid_size, head_for
+from cplvid.forecasting.models.latent import THUMBNAIL, LatentEncoder, task_map_shape
+from cplvid.forecasting.models.losses import MSE_FLOOR as MSE_FLOOR
+from cplvid.forecasting.models.losses import forcing_chance, frame_loss
+from cplvid.nn.task_table import TaskTable
+from cplvid.forecasting.models.transition import Transition
+from cplvid.core.noise import Noise
+
+
+class MixtureWorldModel(Forecaster):
+    """With `uses_task=False` it is CPL-base: the same network with one prior and no task input."""
+
+    stochastic = True
+
+    def __init__(self, shape: ClipShape, settings: MixtureSettings, uses_task: bool = True) -> None:
+        super().__init__()
+        grid_size(shape, math.lcm(4 * settings.patch, THUMBNAIL))
+        self.settings, self.uses_task = settings, uses_task
+        grid = shape.size // settings.patch
+        self.task_maps = TaskTable(*task_map_shape(shape, settings), std=0.3, gain=settings.task_gain)
+        self.posterior = LatentEncoder(shape, settings)
+        self.prior = LatentEncoder(shape, settings)
+        self.head = head_for(shape, settings)
+        self.transition = Transition(
+            self.head.features, settings.latent_size + shape.action_size, grid, settings
+        )
+
+    def forward(
+        self,
+        frames: Tensor,
+        actions: Tensor | None,
+        task: Tensor,
+        horizon: int,
+        noise: Noise,
+        targets: Tensor | None = None,
+        progress: Progress = 1.0,
+    ) -> Rollout:
+        """Only the recurrence goes step by step. `ReferenceMixture` computes the same, as it is defined."""
+        context = frames.shape[1]
+        steps = context + horizon - 1
+        task = task if self.uses_task else torch.zeros_like(task)
+        task_map = self.task_maps(task)
+        known = frames if targets is None else torch.cat([frames, targets], dim=1)
+        forced = None
+        if targets is not None and self.settings.teacher_forcing:
+            forced = noise.uniform("teacher", steps, 1, 1, 1) < self.teacher_forcing(progress)
+        standard_normal = noise.normal("latent", steps, self.settings.latent_size)
+
+        def conditions_from(first: int, beliefs: Gaussian) -> list[Tensor]:
+            span = slice(first, first + beliefs.mean.shape[1])
+            z = beliefs.sample(standard_normal[:, span])
+            codes = z if actions is None else torch.cat([z, actions[:, span]], dim=2)
+            tasks = task[:, None].expand(codes.shape[:2])
+            return list(each_step(tuned_conditioning(self.transition.conditioning), codes, tasks).unbind(1))
+
+        # In training z comes from true frames, so it is known for every step at the start.
+        encoder, read = (self.prior, frames) if targets is None else (self.posterior, known[:, 1:])
+        beliefs, prior_state = encoder.over_time(read, task_map)
+        conditions = conditions_from(0, beliefs)
+        earlier = torch.cat([frames[:, :1], frames[:, :-1]], dim=1)
+        features = list(each_step(self.head.encode, frames, earlier).unbind(1))
+
+        step, state = self.transition.tuned(), self.transition.initial_state(frames)
+        fed, tops, memories = list(frames.unbind(1)), [], []
+        forecasts: list[Tensor] = []
+        for t in range(steps):
+            if t >= context:
+                frame = forecasts[-1]
+                fed.append(frame if forced is None else torch.where(forced[:, t], known[:, t], frame))
+                features.append(self.head.encode(fed[t], fed[t - 1]))
+            if t >= len(conditions):
+                belief, prior_state = self.prior.over_time(fed[t][:, None], task_map, prior_state)
+                conditions += conditions_from(t, belief)
+            state = step(features[t], conditions[t], state)
+            memories.append(state.memory)
+            if t >= context - 1:
+                forecasts.append(self.head(state.top, fed[t]))
+            elif targets is not None:
+                tops.append(state.top.movedim(1, -1))
+
+        forecast = torch.stack(forecasts, dim=1)
+        if targets is None:
+            return Rollout(forecast, {}, memories)
+        predicted = forecast
+        if tops:
+            in_context = each_step(self.head, torch.stack(tops, dim=1).movedim(-1, 2), frames[:, :-1])
+            predicted = torch.cat([in_context, forecast], dim=1)
+        priors, _ = self.prior.over_time(torch.stack(fed, dim=1), task_map)
+        return Rollout(
+            forecast, self.losses(predicted, known, kl_divergence(beliefs, priors), context), memories
+        )
+
+    def teacher_forcing(self, progress: Progress) -> Progress:
+        """Return the chance that a forecast step is fed the true frame."""
+        return forcing_chance(progress, self.settings.teacher_forcing)
+
+    def losses(self, predicted: Tensor, known: Tensor, kl: Tensor, context: int) -> dict[str, Tensor]:
+        """Return each clip's terms, summed over steps. `predicted` and `kl` start at the second frame."""
+        settings, kl = self.settings, kl.sum(1)
+        return {
+            "frames": frame_loss(predicted, known, context, settings),
+            "kl": settings.kl_weight * torch.where(kl > settings.free_nats, kl, 0),
+        }
+
+
+def each_step(layer: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
+    """Apply `layer` to all steps of `inputs` (B, T, ...) in one batch."""
+    return layer(*(one.flatten(0, 1) for one in inputs)).unflatten(0, inputs[0].shape[:2])

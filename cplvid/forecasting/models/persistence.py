@@ -1,0 +1,20 @@
+"""The baseline that repeats the last context frame."""
+
+from torch import Tensor
+
+from cplvid.forecasting.models.base import Forecaster, Progress, Rollout
+from cplvid.core.noise import Noise
+
+
+class Persistence(Forecaster):
+    def forward(
+        self,
+        frames: Tensor,
+        actions: Tensor | None,
+        task: Tensor,
+        horizon: int,
+        noise: Noise,
+        targets: Tensor | None = None,
+        progress: Progress = 1.0,
+    ) -> Rollout:
+        return Rollout(frames[:, -1:].expand(-1, horizon, -1, -1, -1))

@@ -1,0 +1,132 @@
+"""SVG-LP (Denton and Fergus, 2018): an LSTM on frame codes, driven by a latent with a learned prior."""
+
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from cplvid.config.settings import Settings, SVGSettings
+from cplvid.data.clips import ClipShape
+from cplvid.forecasting.models.base import Forecaster, Progress, Rollout
+from cplvid.forecasting.models.conditioning import FilmConditioning
+from cplvid.nn.gaussian import Gaussian, kl_divergence
+from cplvid.forecasting.models.heads import FlowHead, grid_size
+from cplvid.forecasting.models.losses import forcing_chance, frame_loss
+from cplvid.core.noise import Noise
+
+LstmStates = list[tuple[Tensor, Tensor] | None]
+
+
+class Coder(nn.Module):
+    """DCGAN's encoder and its mirror. With a flow head they start and end at that head's features."""
+
+    def __init__(self, shape: ClipShape, settings: SVGSettings) -> None:
+        super().__init__()
+        self.flow = FlowHead(shape, settings) if settings.head == "flow" else None
+        patch, inputs = (settings.patch, settings.hidden) if self.flow else (1, shape.channels)
+        widths, side = settings.widths, grid_size(shape, patch * 2 ** len(settings.widths))
+
+        def block(layer: nn.Conv2d | nn.ConvTranspose2d, activation: nn.Module | None = None) -> nn.Module:
+            channels = layer.out_channels
+            norm = nn.BatchNorm2d(channels) if settings.norm == "batch" else nn.GroupNorm(1, channels)
+            return nn.Sequential(layer, norm, activation or nn.LeakyReLU(0.2))
+
+        self.down = nn.ModuleList(block(nn.Conv2d(*pair, 4, 2, 1)) for pair in pairwise([inputs, *widths]))
+        self.to_code = block(nn.Conv2d(widths[-1], settings.code_size, side), nn.Tanh())
+        self.from_code = block(nn.ConvTranspose2d(settings.code_size, widths[-1], side))
+        *inner, last = (
+            nn.ConvTranspose2d(2 * a, b, 4, 2, 1) for a, b in pairwise([*reversed(widths), inputs])
+        )
+        self.up = nn.ModuleList([*map(block, inner), block(last) if self.flow else last])
+        self.merge = block(nn.Conv2d(2 * inputs, inputs, 3, padding=1)) if self.flow else None
+
+    def encode(self, frame: Tensor, previous: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """Return the code (B, code_size), and the maps on the way to it, from fine to coarse."""
+        maps = [self.flow.encode(frame, previous) if self.flow else frame]
+        for layer in self.down:
+            maps.append(layer(maps[-1]))
+        return self.to_code(maps[-1]).flatten(1), maps
+
+    def forward(self, code: Tensor, skips: list[Tensor], frame: Tensor) -> Tensor:
+        maps = self.from_code(code[..., None, None])
+        for layer, skip in zip(self.up, reversed(skips[1:]), strict=True):
+            maps = layer(torch.cat([maps, skip], dim=1))
+        if self.flow and self.merge:
+            return self.flow(self.merge(torch.cat([maps, skips[0]], dim=1)), frame)
+        return maps.sigmoid()
+
+
+class Recurrent(nn.Module):
+    """Linear, LSTM cells, linear."""
+
+    def __init__(self, inputs: int, hidden: int, layers: int, outputs: int) -> None:
+        super().__init__()
+        self.input, self.output = nn.Linear(inputs, hidden), nn.Linear(hidden, outputs)
+        self.cells = nn.ModuleList(nn.LSTMCell(hidden, hidden) for _ in range(layers))
+
+    def forward(self, parts: list[Tensor], states: LstmStates) -> Tensor:
+        """Take a step, and move `states` on."""
+        x = self.input(torch.cat(parts, dim=1))
+        for layer, cell in enumerate(self.cells):
+            states[layer] = state = cell(x, states[layer])
+            x = state[0]
+        return self.output(x)
+
+
+class SVG(Forecaster):
+    stochastic = True
+
+    def __init__(self, shape: ClipShape, settings: Settings) -> None:
+        super().__init__()
+        self.settings = own = settings.svg
+        self.coder = Coder(shape, own)
+        code, width, action = own.code_size, own.lstm_size, shape.action_size
+        self.predictor = Recurrent(code + own.latent_size + action, width, 2, code)
+        self.prior = Recurrent(code + action, width, 1, 2 * own.latent_size)
+        self.posterior = Recurrent(code, width, 1, 2 * own.latent_size)
+
+    def forward(
+        self,
+        frames: Tensor,
+        actions: Tensor | None,
+        task: Tensor,
+        horizon: int,
+        noise: Noise,
+        targets: Tensor | None = None,
+        progress: Progress = 1.0,
+    ) -> Rollout:
+        settings, context = self.settings, frames.shape[1]
+        steps, span = context + horizon - 1, settings.teacher_forcing
+        known = frames if targets is None else torch.cat([frames, targets], dim=1)
+        true = [self.coder.encode(known[:, t], known[:, max(t - 1, 0)]) for t in range(known.shape[1])]
+        taught = known.shape[1] if settings.always_forced else context  # steps that read only true frames
+        forced = noise.uniform("teacher", steps, 1, 1, 1) < forcing_chance(progress, span)
+        standard_normal = noise.normal("latent", steps, settings.latent_size)
+
+        of_predictor: LstmStates = [None, None]
+        of_prior: LstmStates = [None]
+        of_posterior: LstmStates = [None]
+        predictions: list[Tensor] = []
+        divergences, frame = [], frames[:, 0]
+        for t in range(steps):
+            previous, frame = frame, known[:, t] if t < taught else predictions[-1]
+            if t >= taught and targets is not None and span:
+                frame = torch.where(forced[:, t], known[:, t], frame)
+            code, skips = true[t] if t < taught else self.coder.encode(frame, previous)
+            if t >= context and settings.skips == "context":
+                skips = true[context - 1][1]
+            action = [] if actions is None else [FilmConditioning.ACTION_GAIN * actions[:, t]]
+            belief = prior = Gaussian.from_halves(self.prior([code, *action], of_prior))
+            if t + 1 < len(true):  # in training, and within the context
+                belief = Gaussian.from_halves(self.posterior([true[t + 1][0]], of_posterior))
+                divergences.append(kl_divergence(belief, prior))
+            z = belief.sample(standard_normal[:, t])
+            predictions.append(
+                self.coder(self.predictor([code, z, *action], of_predictor).tanh(), skips, frame)
+            )
+
+        predicted, losses = torch.stack(predictions, dim=1), {}
+        if targets is not None:
+            kl = settings.kl_weight * torch.stack(divergences).sum(0)
+            losses = {"frames": frame_loss(predicted, known, context, settings), "kl": kl}
+        return Rollout(predicted[:, context - 1 :], losses)

@@ -1,0 +1,60 @@
+"""The world model's transition: stacked ST-LSTM cells, with the memory M zigzagging through them."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from cplvid.config.settings import MixtureSettings
+from cplvid.kernels.cells import Cell, tuned_cell
+from cplvid.forecasting.models.conditioning import FilmConditioning, TiledConditioning
+from cplvid.nn.st_lstm import CellState, SlimSTLSTMCell, STLSTMCell
+
+
+class TransitionState(NamedTuple):
+    layers: list[CellState]
+    memory: Tensor
+
+    @property
+    def top(self) -> Tensor:
+        return self.layers[-1].h
+
+
+class Transition(nn.Module):
+    def __init__(self, features: int, code_size: int, grid: int, settings: MixtureSettings) -> None:
+        super().__init__()
+        self.state_shape = (settings.hidden, grid, grid)
+        self.conditioning: TiledConditioning | FilmConditioning = (
+            TiledConditioning if settings.conditioning == "tiled" else FilmConditioning
+        )(code_size, grid, settings)
+        self.memory_format = torch.contiguous_format if settings.cell == "full" else torch.channels_last
+        cell = STLSTMCell if settings.cell == "full" else SlimSTLSTMCell
+        self.cells = nn.ModuleList(
+            cell(inputs + self.conditioning.extra_channels, settings.hidden, settings.kernel, grid)
+            for inputs in [features, *[settings.hidden] * (settings.layers - 1)]
+        )
+
+    def initial_state(self, frames: Tensor) -> TransitionState:
+        zeros = torch.zeros(len(frames), *self.state_shape, dtype=frames.dtype, device=frames.device)
+        zeros = zeros.contiguous(memory_format=self.memory_format)
+        return TransitionState([CellState(zeros, zeros)] * len(self.cells), zeros)
+
+    def forward(self, x: Tensor, code: Tensor, task: Tensor, state: TransitionState) -> TransitionState:
+        """Take one step on features `x` (B, *, grid, grid), under `code` (B, *): z and the action."""
+        return self.step(self.cells, x, self.conditioning(code, task), state)
+
+    def tuned(self) -> Callable[[Tensor, Tensor, TransitionState], TransitionState]:
+        """Return a faster `step` for one rollout, which takes `x`, the condition and the state."""
+        return partial(self.step, [tuned_cell(cell, self.state_shape[-1]) for cell in self.cells])
+
+    def step(
+        self, cells: Iterable[Cell], x: Tensor, condition: Tensor, state: TransitionState
+    ) -> TransitionState:
+        layers, memory = [], state.memory
+        for layer, (cell, before) in enumerate(zip(cells, state.layers, strict=True)):
+            after, memory = cell(self.conditioning.join(x, condition, layer), before, memory)
+            layers.append(after)
+            x = after.h
+        return TransitionState(layers, memory)

@@ -1,0 +1,1 @@
+"""From a context to a forecast: task inference, weighting and adaptation."""

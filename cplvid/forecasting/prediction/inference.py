@@ -1,0 +1,76 @@
+"""Choosing the task label under which a clip is forecast, or a weight for each task."""
+
+import torch
+from torch import Tensor
+
+from cplvid.data.clips import Context
+from cplvid.forecasting.models.losses import log_error
+from cplvid.core.noise import Noise
+from cplvid.forecasting.strategies.base import Strategy
+
+
+def infer_task(strategy: Strategy, context: Context, seen: int, noise: Noise) -> Tensor:
+    """Return, for each clip, the task that best predicts the context's second half. Shape (B,)."""
+    if seen == 1:
+        return torch.zeros(len(context), dtype=torch.long, device=context.frames.device)
+    first, second = context.halves()
+    forecasts = forecast_under_each_task(strategy, first, second.shape[1], seen, noise.fork("inference"))
+    return (forecasts - second).square().flatten(2).sum(2).argmin(0)
+
+
+def forecast_under_each_task(
+    strategy: Strategy, context: Context, horizon: int, seen: int, noise: Noise
+) -> Tensor:
+    """Shape (seen, B, horizon, C, H, W)."""
+    return strategy.predict_under_each_task(context, horizon, seen, noise)
+
+
+def task_weights(
+    strategy: Strategy, context: Context, seen: int, noise: Noise, backtests: int, sharpness: float
+) -> Tensor:
+    """Weigh each task by how well it forecasts the context's end from earlier parts. Shape (seen, B)."""
+    if seen == 1:
+        return context.frames.new_ones(1, len(context))
+    errors = []
+    for at in backtest_cuts(context.frames.shape[1], backtests):
+        start, rest = context.cut(at)
+        forecasts = forecast_under_each_task(strategy, start, rest.shape[1], seen, noise.fork("inference"))
+        errors.append(log_error((forecasts.clamp(0, 1) - rest).square().flatten(3).mean(3)).mean(2))
+    return (-sharpness * torch.stack(errors).mean(0)).softmax(0)
+
+
+def backtest_cuts(frames: int, backtests: int) -> list[int]:
+    """Return evenly spaced cuts with a frame or more on either side. A short context has room for fewer."""
+    cuts = (round(frames * part / (backtests + 1)) for part in range(1, backtests + 1))
+    return sorted({min(max(cut, 1), frames - 1) for cut in cuts})
+
+
+def weighted_forecast(
+    strategy: Strategy, context: Context, horizon: int, weights: Tensor, noise: Noise
+) -> Tensor:
+    """Average the tasks' forecasts by `weights` (seen, B). Shape (B, horizon, C, H, W)."""
+    forecasts = forecast_under_each_task(strategy, context, horizon, len(weights), noise)
+    return (weights[..., None, None, None, None] * forecasts.clamp(0, 1)).sum(0)
+
+
+def least_uncertain_task(
+    strategy: Strategy, context: Context, horizon: int, seen: int, noise: Noise, samples: int
+) -> Tensor:
+    """Return, for each clip, the task whose weight samples agree best on the forecast. Shape (B,)."""
+    labels = [torch.full_like(noise.keys, task) for task in range(seen)]
+    if seen == 1:
+        return labels[0]
+    variances = [forecast_variance(strategy, context, horizon, task, noise, samples) for task in labels]
+    return torch.stack(variances).flatten(2).mean(2).argmin(0)
+
+
+def forecast_variance(
+    strategy: Strategy, context: Context, horizon: int, task: Tensor, noise: Noise, samples: int
+) -> Tensor:
+    """Return each pixel's variance across weight samples, as a mean over channels. (B, horizon, H, W)."""
+    forecasts = strategy.predict_with_samples(context, horizon, task, noise.fork("inference"), samples)
+    return forecasts.clamp(0, 1).var(0).mean(2)
+
+
+def random_task(seen: int, noise: Noise) -> Tensor:
+    return (noise.uniform("random task") * seen).long()

@@ -1,0 +1,82 @@
+"""The strategy that all others extend: plain fine-tuning."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+
+from cplvid.config.settings import Settings
+from cplvid.data.clips import Clips, ClipShape, Context
+from cplvid.data.streams import TrainingTask
+from cplvid.forecasting.models.base import Forecaster, Progress, Rollout
+from cplvid.nn.task_table import grow_task_tables
+from cplvid.core.noise import Noise
+
+
+class Strategy(nn.Module):
+    """Owns the model. Whatever it keeps must be a parameter or a buffer, which checkpoints then hold.
+
+    Random choices may use torch's global generator: it is seeded before every step and every hook.
+    Under `torchrun`, `forward` gets a process's share of each batch, and the hooks run alike in all.
+    """
+
+    takes_all_tasks = False
+    weights_by_task = False  # whether `predict` reads the task label, even if the model does not
+
+    def __init__(self, model: Forecaster, shape: ClipShape, settings: Settings) -> None:
+        super().__init__()
+        self.model, self.shape = model, shape
+
+    @property
+    def tells_tasks_apart(self) -> bool:
+        return self.weights_by_task or self.model.uses_task
+
+    @property
+    def samples_weights(self) -> bool:
+        """Whether it has `predict_with_samples`."""
+        return False
+
+    def trainable(self) -> list[nn.Parameter]:
+        return [parameter for parameter in self.parameters() if parameter.requires_grad]
+
+    def begin_task(self, task: TrainingTask) -> None:
+        if self.model.uses_task:
+            grow_task_tables(self.model, task.index + 1)
+
+    def batches(self, real: Clips, step: int) -> Iterable[Clips]:
+        """Yield the batches of this step, which counts from 0. Each gets an optimiser step."""
+        yield real
+
+    def forward(self, clips: Clips, progress: Progress) -> dict[str, Tensor]:
+        """Return named losses, whose sum is minimised."""
+        rollout = self.training_rollout(self.model, clips, progress)
+        return {name: term.mean() for name, term in rollout.losses.items()}
+
+    def training_rollout(self, model: Forecaster, clips: Clips, progress: Progress) -> Rollout:
+        context, future = clips.split(self.shape.context)
+        return model(
+            context.frames, context.actions, clips.task, future.shape[1], clips.noise, future, progress
+        )
+
+    def end_task(self, task: TrainingTask) -> None:
+        """Take what is to be kept. The task's data is not seen again."""
+
+    def predict(self, context: Context, horizon: int, task: Tensor, noise: Noise) -> Rollout:
+        return self.model(context.frames, context.actions, task, horizon, noise)
+
+    def predict_under_each_task(self, context: Context, horizon: int, seen: int, noise: Noise) -> Tensor:
+        """Forecast all candidates in one batch, each with the same noise. (seen, B, horizon, C, H, W)."""
+        device = context.frames.device
+        clips = torch.arange(len(context), device=device).repeat(seen)
+        tasks = torch.arange(seen, device=device).repeat_interleave(len(context))
+        return self.predict(context[clips], horizon, tasks, noise[clips]).frames.unflatten(0, (seen, -1))
+
+    def predict_with_samples(
+        self, context: Context, horizon: int, task: Tensor, noise: Noise, samples: int
+    ) -> Tensor:
+        """Forecast under samples of the weights, with one `noise`. Shape (samples, B, horizon, C, H, W)."""
+        raise NotImplementedError
+
+    def rehearsal_examples(self, clips_per_task: int) -> Tensor | None:
+        """Return examples of what stands in for earlier tasks. Shape (tasks, clips, T, C, H, W)."""
+        return None

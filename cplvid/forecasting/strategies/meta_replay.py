@@ -1,0 +1,92 @@
+"""Posterior meta-replay for forecasting: a hypernetwork holds a posterior over weights for each task."""
+
+import torch
+from torch import Tensor
+
+from cplvid.config.settings import Settings
+from cplvid.data.clips import Clips, ClipShape, Context
+from cplvid.data.streams import TrainingTask
+from cplvid.forecasting.models.base import Forecaster, Progress, Rollout
+from cplvid.core.noise import Noise, stable_seed
+from cplvid.posterior.meta import MetaPosterior
+from cplvid.posterior.target import LowRankTarget, Target
+from cplvid.forecasting.strategies.base import Strategy
+
+
+class MetaReplay(Strategy):
+    """The model's own weights stay as they were made, or with `rank` as the first task left them.
+
+    Every task has all the weights to itself, so a model that reads a task label is always given the first.
+    """
+
+    weights_by_task = True
+    seed: Tensor
+
+    def __init__(self, model: Forecaster, shape: ClipShape, settings: Settings) -> None:
+        super().__init__(model, shape, settings)
+        self.settings = own = settings.meta_replay
+        self.target = LowRankTarget(model, own.rank) if own.rank else Target(model)
+        self.posterior = MetaPosterior(self.target.origin(model), own)
+        self.register_buffer("seed", torch.randint(2**31, ()))
+        self.free_the_model()
+        self.register_load_state_dict_post_hook(lambda strategy, _: strategy.free_the_model())
+
+    @property
+    def samples_weights(self) -> bool:
+        return self.posterior.family.stochastic
+
+    def free_the_model(self) -> None:
+        """Low-rank changes need weights that are worth changing, which the first task trains."""
+        for name in self.target.shapes:
+            self.model.get_parameter(name).requires_grad = (
+                bool(self.settings.rank) and self.posterior.tasks < 2
+            )
+
+    def begin_task(self, task: TrainingTask) -> None:
+        self.posterior.begin_task()
+        self.target.add_task(self.model)
+        self.free_the_model()
+
+    def end_task(self, task: TrainingTask) -> None:
+        self.posterior.end_task()
+
+    def generator(self, *occasion: object) -> torch.Generator:
+        """Weights are drawn alike for every clip, pass and process, so that no batch changes a result."""
+        return torch.Generator().manual_seed(stable_seed(int(self.seed), *occasion))
+
+    def forward(self, clips: Clips, progress: Progress) -> dict[str, Tensor]:
+        generator = self.generator(self.posterior.tasks, float(progress))
+        samples, penalties = self.posterior.training_terms(self.settings.samples, generator)
+        context, future = clips.split(self.shape.context)
+        losses = [
+            self.rollout(weights, -1, context, future.shape[1], clips.noise, future, progress).losses
+            for weights in samples
+        ]
+        return {name: torch.stack([one[name] for one in losses]).mean() for name in losses[0]} | penalties
+
+    def rollout(
+        self, weights: Tensor, task: int, context: Context, horizon: int, noise: Noise, *training: Progress
+    ) -> Rollout:
+        inputs = (context.frames, context.actions, torch.zeros_like(noise.keys), horizon, noise, *training)
+        return self.target(self.model, weights, task, *inputs)
+
+    def predict(self, context: Context, horizon: int, task: Tensor, noise: Noise) -> Rollout:
+        """Forecast with the centre of each clip's posterior."""
+        return Rollout(self.predict_with_samples(context, horizon, task, noise, 0)[0])
+
+    def predict_with_samples(
+        self, context: Context, horizon: int, task: Tensor, noise: Noise, samples: int
+    ) -> Tensor:
+        """With no samples, the centre stands in for one."""
+        family = self.posterior.family
+        forecasts = context.frames.new_empty(samples or 1, len(context), horizon, *context.frames.shape[2:])
+        for one in task.unique().tolist():
+            raw, clips = self.posterior.raw(one), task == one
+            drawn = family.sample(raw, samples, self.generator()) if samples else family.centre(raw)[None]
+            forecasts[:, clips] = torch.stack(
+                [
+                    self.rollout(weights, one, context[clips], horizon, noise[clips]).frames
+                    for weights in drawn
+                ]
+            )
+        return forecasts

@@ -1,0 +1,46 @@
+"""Rehearsal: keep a few real clips of each task, and replay them on predictive replay's schedule."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+from cplvid.config.settings import Settings
+from cplvid.data.clips import Clips, ClipShape, to_uint8
+from cplvid.data.streams import TrainingTask, sample_clips
+from cplvid.forecasting.models.base import Forecaster
+from cplvid.core.noise import Noise
+from cplvid.forecasting.strategies.base import Strategy
+from cplvid.core.device import to_device
+
+
+class Rehearsal(Strategy):
+    frames: Tensor  # (tasks, clips, T, C, H, W) uint8
+    actions: Tensor  # (tasks, clips, T - 1, A)
+
+    def __init__(self, model: Forecaster, shape: ClipShape, settings: Settings) -> None:
+        super().__init__(model, shape, settings)
+        self.every, self.mirror = settings.replay.every, settings.training.mirror
+        self.clips = settings.rehearsal.clips
+        clip = (shape.length, shape.channels, shape.size, shape.size)
+        self.register_buffer("frames", torch.empty(0, self.clips, *clip, dtype=torch.uint8))
+        self.register_buffer("actions", torch.empty(0, self.clips, shape.length - 1, shape.action_size))
+
+    def batches(self, real: Clips, step: int) -> Iterable[Clips]:
+        if len(self.frames) and (step + 1) % self.every == 0:
+            yield self.recall(int(torch.randint(len(self.frames), ())), len(real))
+        yield real
+
+    def recall(self, task: int, clips: int) -> Clips:
+        device = self.frames.device
+        drawn = to_device(torch.randint(self.clips, (clips,)), device)
+        actions = self.actions[task][drawn] if self.shape.action_size else None
+        label, noise = torch.full_like(drawn, task), Noise.fresh(clips).to(device)
+        recalled = Clips(self.frames[task][drawn] / 255, actions, label, noise)
+        return recalled.randomly_mirrored() if self.mirror else recalled
+
+    def end_task(self, task: TrainingTask) -> None:
+        kept = sample_clips([task], self.clips).to(self.frames.device)
+        self.frames = torch.cat([self.frames, to_uint8(kept.frames)[None]])
+        if kept.actions is not None:
+            self.actions = torch.cat([self.actions, kept.actions[None]])

@@ -1,0 +1,1 @@
+"""The loop that trains a strategy on one segment of the schedule."""

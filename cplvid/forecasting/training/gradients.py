@@ -1,0 +1,57 @@
+"""The gradient of one batch's loss, however many passes and processes share the work."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
+import torch
+from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
+
+from cplvid.core import ranks
+from cplvid.data.clips import Clips
+from cplvid.forecasting.models.base import Progress
+from cplvid.core.noise import stable_seed
+from cplvid.forecasting.strategies.base import Strategy
+
+
+class Gradients:
+    """Build it anew when the strategy's parameters are replaced, as they are when a task begins."""
+
+    def __init__(self, strategy: Strategy, clips_per_pass: int | None = None, bf16: bool = False) -> None:
+        self.strategy, self.clips_per_pass, self.bf16 = strategy, clips_per_pass, bf16
+        # A batch may leave parameters out, as replay does the backdrop.
+        self.shared = (
+            DistributedDataParallel(strategy, find_unused_parameters=True) if ranks.count > 1 else None
+        )
+
+    def __call__(self, clips: Clips, progress: Progress) -> dict[str, Tensor]:
+        """Set `.grad` for the whole batch. Return this process's part of each loss."""
+        self.strategy.zero_grad()
+        mine, size = ranks.share(len(clips)), self.clips_per_pass or len(clips)
+        totals: dict[str, Tensor] = {}
+        # A process with no clip must still take part, so it takes some that count for nothing.
+        passes = [mine[start : start + size] for start in range(0, len(mine), size)] or [
+            range(min(2, len(clips)))
+        ]
+        with own_randomness(clips.frames.device):
+            for part in passes:
+                weight = len(part) / len(clips) if mine else 0.0
+                with self.shared.no_sync() if self.shared and part is not passes[-1] else nullcontext():
+                    losses = self.losses(clips if len(part) == len(clips) else clips.part(part), progress)
+                    # DDP divides by the number of processes.
+                    (weight * ranks.count * torch.stack(list(losses.values())).sum()).backward()
+                totals = {name: totals.get(name, 0) + weight * loss.detach() for name, loss in losses.items()}
+        return totals
+
+    def losses(self, clips: Clips, progress: Progress) -> dict[str, Tensor]:
+        with torch.autocast(clips.frames.device.type, torch.bfloat16) if self.bf16 else nullcontext():
+            return (self.shared or self.strategy)(clips, progress)
+
+
+@contextmanager
+def own_randomness(device: torch.device) -> Iterator[None]:
+    """Let dropout differ between processes, and what they draw afterwards stay alike."""
+    with torch.random.fork_rng([device] if device.type == "cuda" else [], enabled=ranks.count > 1):
+        if ranks.count > 1:
+            torch.manual_seed(stable_seed(int(torch.randint(2**31, ())), ranks.rank))
+        yield

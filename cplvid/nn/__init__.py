@@ -1,0 +1,1 @@
+"""Layers and training machinery that more than one kind of experiment can use."""

@@ -1,0 +1,117 @@
+"""The first-frame generator: a VAE conditioned on the task, with a learned Gaussian prior per task."""
+
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from cplvid.config.settings import GeneratorSettings
+from cplvid.data.clips import ClipShape
+from cplvid.core.errors import UserError
+from cplvid.nn.gaussian import Gaussian, kl_divergence
+from cplvid.nn.task_table import TaskTable
+from cplvid.core.noise import Noise
+
+# With a backdrop, the encoder reads a frame's small departure from it, magnified.
+DEPARTURE_GAIN = 4.0
+# A posterior that starts narrow lets the decoder use the latent from the first steps.
+FIRST_LOG_VARIANCE = -3.0
+
+
+def activated(convolution: nn.Conv2d | nn.ConvTranspose2d) -> nn.Module:
+    # Not BatchNorm: its statistics would follow the newest task, and spoil the frames of the others.
+    return nn.Sequential(convolution, nn.GroupNorm(1, convolution.out_channels), nn.LeakyReLU(0.2))
+
+
+def halving(inputs: int, outputs: int) -> nn.Module:
+    return activated(nn.Conv2d(inputs, outputs, 3, stride=2, padding=1))
+
+
+def doubling(inputs: int, outputs: int) -> nn.Module:
+    return activated(nn.ConvTranspose2d(inputs, outputs, 3, stride=2, padding=1, output_padding=1))
+
+
+def spread_over(frames: Tensor, count: int) -> Tensor:
+    """Take `count` of each clip's (B, T, C, H, W) frames, evenly spaced from the first."""
+    return frames[:, :: max(1, frames.shape[1] // count)][:, :count]
+
+
+class FrameGenerator(nn.Module):
+    """The encoder is told the task by a learned map.
+
+    As published, the map is one more input channel. As a `backdrop`, it learns the task's average frame, and
+    the VAE draws only what departs from it: a budget of a few hundred steps has no time for more.
+    """
+
+    def __init__(self, shape: ClipShape, settings: GeneratorSettings) -> None:
+        super().__init__()
+        self.settings = settings
+        widths, latent, patch, gain = (
+            settings.widths,
+            settings.latent_size,
+            settings.patch,
+            settings.task_gain,
+        )
+        side, rest = divmod(shape.size, shrinks_by := patch * 2 ** len(widths))
+        if rest:
+            raise UserError(
+                f"The frame size, {shape.size}, must be a multiple of {shrinks_by} for this generator."
+            )
+        features = widths[-1] * side**2
+        map_channels, inputs = (
+            (shape.channels, shape.channels) if settings.backdrop else (1, shape.channels + 1)
+        )
+        self.task_maps = TaskTable(map_channels, shape.size, shape.size, std=0.0, gain=gain)
+        self.task_priors = TaskTable(2 * latent, std=0.0, gain=gain)
+        self.task_features = TaskTable(features, std=0.3)
+        self.encoder = nn.Sequential(
+            nn.PixelUnshuffle(patch),
+            *(halving(*pair) for pair in pairwise([inputs * patch**2, *widths])),
+            nn.Flatten(),
+        )
+        self.to_latent = nn.Linear(features, 2 * latent)
+        nn.init.constant_(self.to_latent.bias[latent:], FIRST_LOG_VARIANCE)
+        self.from_latent = nn.Linear(latent, features)
+        to_pixels = nn.Conv2d(widths[0], shape.channels * patch**2, 3, padding=1)
+        if settings.backdrop:
+            nn.init.zeros_(to_pixels.weight)
+        self.decoder = nn.Sequential(
+            nn.Unflatten(1, (widths[-1], side, side)),
+            *(doubling(*pair) for pair in pairwise([*reversed(widths), widths[0]])),
+            to_pixels,
+            nn.PixelShuffle(patch),
+        )
+
+    def forward(self, frames: Tensor, task: Tensor, noise: Noise) -> dict[str, Tensor]:
+        """Return each clip's loss terms (B,), averaged over its `frames` (B, N, C, H, W)."""
+        settings, (clips, each) = self.settings, frames.shape[:2]
+        frames, task = frames.flatten(0, 1), task.repeat_interleave(each)
+        posterior = self.posterior(frames, task)
+        latent = posterior.sample(noise.normal("generator", each, settings.latent_size).flatten(0, 1))
+        terms = {
+            "generator_frame": settings.mse_weight * (self.decode(latent, task) - frames).square(),
+            "generator_kl": settings.kl_weight * kl_divergence(posterior, self.prior(task)),
+        }
+        if settings.backdrop:
+            terms["backdrop"] = settings.mse_weight * (self.task_maps(task).sigmoid() - frames).square()
+        return {name: term.reshape(clips, -1).mean(1) for name, term in terms.items()}
+
+    def sample(self, task: Tensor, noise: Noise) -> Tensor:
+        """Draw one frame from each task's prior. Shape (B, C, H, W)."""
+        return self.decode(
+            self.prior(task).sample(noise.normal("first frame", self.settings.latent_size)), task
+        )
+
+    def prior(self, task: Tensor) -> Gaussian:
+        return Gaussian.from_halves(self.task_priors(task))
+
+    def posterior(self, frames: Tensor, task: Tensor) -> Gaussian:
+        if self.settings.backdrop:
+            inputs = DEPARTURE_GAIN * (frames - self.task_maps(task).detach().sigmoid())
+        else:
+            inputs = torch.cat([frames, self.task_maps(task)], dim=1)
+        return Gaussian.from_halves(self.to_latent(self.encoder(inputs)))
+
+    def decode(self, latent: Tensor, task: Tensor) -> Tensor:
+        logits = self.decoder(self.from_latent(latent) + self.task_features(task))
+        return (logits + self.task_maps(task).detach() if self.settings.backdrop else logits).sigmoid()

@@ -1,1 +1,0 @@
-"""Using a finished run on any video."""

@@ -1,0 +1,1 @@
+"""What all kinds of experiment share: task order, checkpoints, resuming and sharing a folder."""

@@ -1,0 +1,73 @@
+"""Checkpoints: the strategy, the optimiser and how far training has come, in one safetensors file."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from pydantic import BaseModel
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor, nn
+
+from cplvid.core.errors import REDO, UserError
+from cplvid.core.files import atomic
+from cplvid.core.formats import parse_versioned
+from cplvid.records.run import Costs
+
+FORMAT_VERSION = 1
+
+
+class Position(BaseModel):
+    format_version: int = FORMAT_VERSION
+    tasks_done: int = 0
+    step: int = 0  # real steps done in the period after those tasks
+    costs: Costs = Costs()
+    log: list[dict[str, int | float | str]] = []
+
+
+def save_checkpoint(
+    path: Path, position: Position, strategy: nn.Module, optimiser: torch.optim.Optimizer | None = None
+) -> None:
+    tensors = {f"strategy/{name}": tensor for name, tensor in strategy.state_dict().items()}
+    for number, state in optimiser.state_dict()["state"].items() if optimiser else ():
+        tensors |= {f"optimiser/{number}/{name}": tensor for name, tensor in state.items()}
+    # Copied, because safetensors refuses tied weights.
+    plain = {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
+    with atomic(path) as partial:
+        partial.write_bytes(save(plain, {"position": position.model_dump_json()}))
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    position: Position
+    tensors: dict[str, Tensor]
+
+    @classmethod
+    def read(cls, path: Path, mend: str = REDO) -> "Checkpoint":
+        try:
+            with safe_open(path, "pt") as file:
+                position = parse_versioned(file.metadata()["position"], path, Position, FORMAT_VERSION, mend)
+                return cls(position, {name: file.get_tensor(name) for name in file.keys()})  # noqa: SIM118
+        except (SafetensorError, FileNotFoundError) as error:
+            raise UserError(f"The checkpoint {path} is missing or damaged. {mend}") from error
+
+    def section(self, prefix: str) -> dict[str, Tensor]:
+        return {
+            name.removeprefix(prefix): self.tensors[name] for name in self.tensors if name.startswith(prefix)
+        }
+
+    def restore_strategy(self, strategy: nn.Module) -> None:
+        """Load the state. Tensors that grow with the tasks take their saved number of rows."""
+        saved = self.section("strategy/")
+        for name, tensor in strategy.state_dict(keep_vars=True).items():
+            if name in saved and tensor.shape[:1] != saved[name].shape[:1]:
+                tensor.data = tensor.new_empty(len(saved[name]), *tensor.shape[1:])
+        strategy.load_state_dict(saved)
+
+    def restore_optimiser(self, optimiser: torch.optim.Optimizer) -> None:
+        state: dict[int, dict[str, Tensor]] = defaultdict(dict)
+        for name, tensor in self.section("optimiser/").items():
+            number, key = name.split("/")
+            state[int(number)][key] = tensor.clone()
+        optimiser.load_state_dict(optimiser.state_dict() | {"state": state})

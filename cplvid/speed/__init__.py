@@ -1,0 +1,1 @@
+"""What `cplvid bench` measures, and the reference implementations that it measures against."""

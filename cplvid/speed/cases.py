@@ -1,0 +1,218 @@
+"""The cases of `cplvid bench`. Each tuned way is the code that `run` calls."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from cplvid.speed import control, plain
+from cplvid.speed.footage import grey_episode
+from cplvid.speed.reference import plain_twin
+from cplvid.speed.timing import Case, Workload
+from cplvid.config.recipes import change_settings, load_recipe
+from cplvid.config.settings import Settings
+from cplvid.envs import simulators
+from cplvid.data.clips import Clips, to_uint8
+from cplvid.data.streams import Stream, read_clips, sample_clips
+from cplvid.evaluation import metrics
+from cplvid.forecasting.evaluator import Evaluator
+from cplvid.forecasting.methods import METHODS
+from cplvid.nn.task_table import grow_task_tables
+from cplvid.core.noise import Noise
+from cplvid.forecasting.strategies.base import Strategy
+from cplvid.core.device import CPU_CLIPS_PER_PASS, speed_for
+from cplvid.forecasting.inputs import open_for
+from cplvid.forecasting.training.loop import TrainingLoop
+
+METHOD = METHODS["cpl-full"]
+TASKS = [f"task {number}" for number in range(6)]  # as many as KTH has
+PLAIN_CLIPS = 16
+NUDGE = 0.3
+PROGRESS = 0.3  # early enough for scheduled sampling to mix true and forecast frames
+
+
+@dataclass(frozen=True)
+class Bench:
+    data: Path  # from `grey_plan`
+    device: torch.device
+    fast: Settings
+    paper: Settings
+
+    @classmethod
+    def on(cls, data: Path, device: torch.device) -> "Bench":
+        fast, paper = (load_recipe("kth", {"budget": budget}).forecasting for budget in ("fast", "paper"))
+        if device.type != "cuda":  # a step of 32 clips is four such passes, and slower the plain way
+            paper = change_settings(paper, {"training.batch_size": CPU_CLIPS_PER_PASS})
+        return cls(data, device, fast, paper)
+
+    def stream(self, settings: Settings) -> Stream:
+        return open_for(settings, self.data)
+
+    def strategy(self, settings: Settings, tasks: int = 1) -> Strategy:
+        """Build the method with nudged weights: a new `fast` model repeats its input, whatever is wrong."""
+        torch.manual_seed(0)
+        strategy = METHOD.build(self.stream(settings).shape, settings)
+        grow_task_tables(strategy.model, tasks)
+        with torch.no_grad():
+            for weight in strategy.trainable():
+                weight.add_(torch.randn_like(weight), alpha=NUDGE / weight[0].numel() ** 0.5)
+        return strategy.to(self.device)
+
+    def clips(self, settings: Settings, clips: int) -> Clips:
+        torch.manual_seed(1)
+        return sample_clips(self.stream(settings).training, clips).to(self.device)
+
+    def loop(self, settings: Settings, bf16: bool = True) -> TrainingLoop:
+        speed = speed_for(settings.speed.model_copy(update={"bf16": bf16}), self.device, METHOD.pure)
+        tasks = self.stream(settings).training
+        return TrainingLoop(self.strategy(settings), tasks, settings.training, 0, self.device, speed)
+
+
+def train_paper(bench: Bench) -> Case:
+    return training_case(bench, bench.paper)
+
+
+def train_fast(bench: Bench) -> Case:
+    return training_case(bench, bench.fast)
+
+
+def training_case(bench: Bench, settings: Settings) -> Case:
+    loop, steps = bench.loop(settings), count()
+    tuned = Workload(lambda: loop.step(next(steps) % loop.steps), settings.training.batch_size)
+    return Case(plain_training(bench), tuned, lambda: training_error(bench, settings))
+
+
+def plain_training(bench: Bench) -> Workload:
+    settings, tasks = bench.paper.training, bench.stream(bench.paper).training
+    strategy = plain_twin(bench.strategy(bench.paper))
+    optimiser = torch.optim.Adam(strategy.trainable(), settings.learning_rate)
+
+    def step() -> float:
+        plain.backpropagate(strategy, sample_clips(tasks, settings.batch_size).to(bench.device), PROGRESS)
+        optimiser.step()
+        return strategy.trainable()[-1].sum().item()  # waits for the device
+
+    return Workload(step, settings.batch_size)
+
+
+def training_error(bench: Bench, settings: Settings) -> float:
+    """Compare the forecasts and each parameter's gradient with the same model's, run plainly, in fp32."""
+    loop, clips = bench.loop(settings, bf16=False), bench.clips(settings, 2)
+    strategies = loop.strategy, plain_twin(loop.strategy)
+    loop.gradients(clips.changed(torch.zeros_like), 0.0)  # what a graph records is not compared
+    loop.gradients(clips, PROGRESS)
+    plain.backpropagate(strategies[1], clips, PROGRESS)
+    context, future = clips.split(settings.context)
+    inputs = context.frames, context.actions, clips.task, settings.horizon, clips.noise, future, PROGRESS
+    with torch.no_grad():
+        results = [
+            [one.model(*inputs).frames, *(weight.grad for weight in one.trainable())] for one in strategies
+        ]
+    return relative_error(zip(*results, strict=True))
+
+
+def evaluate(bench: Bench) -> Case:
+    strategy = bench.strategy(bench.fast, len(TASKS))
+    evaluator, twin = Evaluator(strategy, TASKS, bench.fast, 0, bench.device, pure=True), plain_twin(strategy)
+    return forecasting_case(bench, evaluator, lambda clips: plain.infer_and_forecast(twin, clips, len(TASKS)))
+
+
+def adapt(bench: Bench) -> Case:
+    settings = bench.fast.model_copy(
+        update={"evaluation": bench.fast.evaluation.model_copy(update={"task_label": "given"})}
+    )
+    strategy = bench.strategy(settings, len(TASKS))
+    evaluator = Evaluator(strategy, TASKS, settings, 0, bench.device, adapts=True, pure=True)
+    # The model alone, so that the plain way does not copy the generator with it.
+    twin = Strategy(plain_twin(strategy).model, strategy.shape, settings)
+    return forecasting_case(
+        bench, evaluator, lambda clips: plain.adapt_and_forecast(twin, clips, settings.adaptation)
+    )
+
+
+def forecasting_case(bench: Bench, evaluator: Evaluator, plainly: Callable[[Clips], Tensor]) -> Case:
+    clips = bench.clips(bench.fast, evaluator.batch_size)
+    few = clips.part(range(PLAIN_CLIPS))
+
+    def tuned() -> Tensor:
+        return evaluator.forecast(clips, TASKS[0])[0][0]
+
+    return Case(
+        Workload(lambda: plainly(few), len(few)),
+        Workload(tuned, len(clips)),
+        lambda: relative_error(zip(tuned()[: len(few)], plainly(few), strict=True)),
+    )
+
+
+def ssim(bench: Bench) -> Case:
+    """Score one batch of forecasts, here each clip's context against its future."""
+    frames = to_uint8(bench.clips(bench.fast, bench.fast.evaluation.batch_size).frames)
+    half = frames.shape[1] // 2
+    a, b = frames[:, :half].flatten(0, 1), frames[:, -half:].flatten(0, 1)
+    on_host = a[:, 0].cpu(), b[:, 0].cpu()
+    if bench.device.type != "cuda":
+        a, b = a.cpu(), b.cpu()
+    return Case(
+        Workload(lambda: plain.ssim(*on_host), len(a)),
+        Workload(lambda: metrics.ssim(a, b).cpu(), len(a)),
+        lambda: float((metrics.ssim(a, b).cpu() - plain.ssim(*on_host)).abs().max()),
+    )
+
+
+def loader(bench: Bench) -> Case:
+    settings = bench.fast.model_copy(update={"frame_size": None})
+    stream = bench.stream(settings)
+    [task], clips = stream.training, settings.training.batch_size
+
+    def error() -> float:
+        last = read_clips([task.window(len(task) - 1)], stream.shape, Noise.fresh(1))
+        [recorded] = grey_episode("train", len(task.stretches) - 1)
+        expected = torch.from_numpy(recorded.frames[-stream.shape.length :]).movedim(-1, 1)
+        return relative_error([(to_uint8(last.frames[0]), expected)])
+
+    return Case(None, Workload(lambda: sample_clips([task], clips), clips), error)
+
+
+@torch.no_grad()
+def relative_error(pairs: Iterable[tuple[Tensor, Tensor]]) -> float:
+    """Return the largest |tuned - plain| / |plain| of any pair, or NaN if there is one."""
+    errors = [
+        (tuned.float() - plain.float()).norm() / plain.float().norm().clamp(min=1e-30)
+        for tuned, plain in pairs
+    ]
+    return float(torch.stack([error.cpu() for error in errors]).max())
+
+
+class Entry(NamedTuple):
+    build: Callable[[Bench], Case]
+    unit: str
+    target: float | None = None  # on 2 cores: the ratio, or with no plain way the speed
+    tolerance: float = 0
+    needs_simulators: bool = False
+
+
+CASES = {
+    "train_paper": Entry(train_paper, "clips", 2, 1e-3),
+    "train_fast": Entry(train_fast, "clips", 40, 1e-3),
+    "evaluate": Entry(evaluate, "clips", 5, 1e-3),
+    "adapt": Entry(adapt, "clips", 2, 1e-3),
+    "ssim": Entry(ssim, "frames", 3, 1e-5),
+    "loader": Entry(loader, "clips", 1500, 0),
+    "control_update": Entry(lambda bench: control.updates("fast", bench.device), "updates"),
+    "control_update_paper": Entry(lambda bench: control.updates("paper", bench.device), "updates"),
+    "control_pushers": Entry(lambda bench: control.acting("control_quickstart", bench.device), "steps"),
+    "control_walker": Entry(
+        lambda bench: control.acting("dmc", bench.device), "steps", needs_simulators=True
+    ),
+    "control_metaworld": Entry(
+        lambda bench: control.acting("metaworld", bench.device), "steps", needs_simulators=True
+    ),
+}
+
+
+def usual_cases() -> list[str]:
+    return [name for name, entry in CASES.items() if simulators.installed() or not entry.needs_simulators]

@@ -1,0 +1,45 @@
+"""The control cases of `cplvid bench`: Dreamer's updates, and an agent's steps in an environment."""
+
+from itertools import count
+
+import torch
+
+from cplvid.speed.timing import Case, Workload
+from cplvid.config.control import ControlSettings
+from cplvid.config.recipes import load_recipe
+from cplvid.control.arena import Arena
+from cplvid.envs.suites import SUITES
+from cplvid.control.learner import ControlLearner
+from cplvid.control.methods import METHODS
+
+
+def dreamer_on(recipe: str, budget: str, device: torch.device, suite: str | None = None) -> ControlLearner:
+    """Return a learner on the stream's first task, with episodes short enough to be timed several times."""
+    resolved = load_recipe(recipe, {"budget": budget})
+    settings = resolved.settings
+    assert isinstance(settings, ControlSettings)
+    short = settings.environment.model_copy(
+        update={"episode_steps": min(settings.environment.episode_steps, 100)}
+    )
+    settings, chosen = settings.model_copy(update={"environment": short}), SUITES[suite or resolved.data]
+    arena = Arena(chosen, list(chosen.stream[:1]), settings)
+    return ControlLearner(METHODS["dreamer"], arena, settings, 0, device)
+
+
+def updates(budget: str, device: torch.device) -> Case:
+    """The walker's agent, on frames that need no simulator. Its first updates wait for no episode."""
+    learner = dreamer_on("dmc", budget, device, "pushers")
+    learner.begin(range(1))
+    loop = learner.loop(range(1))
+    assert loop
+    steps, first = count(), learner.timetable.schedule.first_updates
+    return Case(None, Workload(lambda: loop.step(next(steps) % first), 1), None)
+
+
+def acting(recipe: str, device: torch.device) -> Case:
+    """Simulator steps, with the rendering and the `fast` agent's choices."""
+    learner = dreamer_on(recipe, "fast", device)
+    settings, policy = learner.settings.environment, learner.agent_for(0).policy(0, explore=True)
+    seeds = range(settings.together)
+    steps = len(seeds) * settings.episode_steps
+    return Case(None, Workload(lambda: learner.arena.play_together(0, seeds, policy), steps), None)

@@ -1,0 +1,49 @@
+"""The table of speeds."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from cplvid.speed.cases import CASES, Bench
+from cplvid.speed.footage import grey_plan
+from cplvid.speed.timing import in_new_process, race
+from cplvid.core.console import say
+from cplvid.data.preparation import write_prepared
+from cplvid.core.errors import UserError
+from cplvid.core.device import describe, explaining_lack_of_memory, set_up_device
+
+EPISODES = 256
+
+
+def measure_speeds(
+    names: Sequence[str], rounds: int, device: str, scratch: Path
+) -> Iterator[dict[str, object]]:
+    if unknown := [name for name in names if name not in CASES]:
+        raise UserError(f"There is no case '{unknown[0]}'. Choose from {', '.join(CASES)}.")
+    write_prepared(grey_plan(train=EPISODES, test=1), scratch)
+    for name in names:
+        say(f"Timing {name}")
+        yield in_new_process(partial(measure_alone, name, rounds, device, scratch))
+
+
+@explaining_lack_of_memory()
+def measure_alone(name: str, rounds: int, device: str, data: Path) -> dict[str, object]:
+    return measure(name, rounds, Bench.on(data, set_up_device(device)))
+
+
+def measure(name: str, rounds: int, bench: Bench) -> dict[str, object]:
+    entry = CASES[name]
+    case = entry.build(bench)
+    figures = race(case, rounds, bench.device)
+    return {
+        "case": name,
+        **figures,
+        "unit": f"{entry.unit}/s",
+        "agrees": figures["error"] <= entry.tolerance if case.error else None,
+        "target": entry.target,
+        "met": figures["ratio" if case.plain else "tuned"] >= entry.target if entry.target else None,
+        "hardware": describe(bench.device),
+        "torch": str(torch.__version__),
+    }

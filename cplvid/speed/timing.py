@@ -1,0 +1,66 @@
+"""Timing two ways of doing a job in turns, so that a machine's moods touch both alike."""
+
+import multiprocessing
+import resource
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from statistics import median
+from typing import TypeVar
+
+import torch
+
+TURN_SECONDS = 2.0
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Workload:
+    work: Callable[[], object]  # returns only when the device has finished
+    items: int
+
+    def speed(self) -> float:
+        """Work for one turn. Return the items a second."""
+        started, done = time.perf_counter(), 0
+        while not done or time.perf_counter() - started < TURN_SECONDS:
+            self.work()
+            done += self.items
+        return done / (time.perf_counter() - started)
+
+
+@dataclass(frozen=True)
+class Case:
+    plain: Workload | None
+    tuned: Workload
+    error: Callable[[], float] | None  # how far the tuned way's results are from the plain way's
+
+
+def race(case: Case, rounds: int, device: torch.device) -> dict[str, float]:
+    """Return the median speeds, their ratio, the tuned way's peak memory and its error."""
+    case.tuned.work()
+    peak = peak_megabytes(device)  # before the plain way can raise it
+    # By default cuDNN keeps 10 bits of an fp32 number. Both ways may when timed, but not when compared.
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        error = case.error() if case.error else float("nan")
+    ways = {"plain": case.plain, "tuned": case.tuned} if case.plain else {"tuned": case.tuned}
+    if case.plain:
+        case.plain.work()
+    turns = [{name: way.speed() for name, way in ways.items()} for _ in range(rounds)]
+    speeds = {"plain": float("nan")} | {name: median(turn[name] for turn in turns) for name in ways}
+    return speeds | {"ratio": speeds["tuned"] / speeds["plain"], "peak_memory_mb": peak, "error": error}
+
+
+def peak_megabytes(device: torch.device) -> float:
+    """Return the most that this process or one of its workers has held, on a GPU if that is the device."""
+    if device.type == "cuda":
+        return torch.cuda.max_memory_reserved(device) / 1e6
+    most = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    return most * (1 if sys.platform == "darwin" else 1024) / 1e6
+
+
+def in_new_process(work: Callable[[], Result]) -> Result:
+    """A process's peak memory cannot be reset, so each measurement gets its own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(work).result()

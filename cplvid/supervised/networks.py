@@ -1,0 +1,79 @@
+"""The main networks: an MLP for points, and the CIFAR ResNet (He et al., 2016) for images."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from cplvid.config.supervised import NetworkSettings
+
+SHIFT = 4
+REACH = 3.6  # with 10 units, each kink has a tenth of the inputs from -4 to 4
+
+
+def main_network(input_shape: Sequence[int], outputs: int, settings: NetworkSettings) -> nn.Module:
+    if len(input_shape) > 1:
+        return ResNet(input_shape[0], outputs, settings)
+    hidden = [nn.Linear(reads, writes) for reads, writes in pairwise([input_shape[0], *settings.widths])]
+    if input_shape[0] == 1:
+        spread_kinks(hidden[0])
+    layers = [module for layer in hidden for module in (layer, nn.ReLU())]
+    return nn.Sequential(*layers, nn.Linear(settings.widths[-1], outputs))
+
+
+@torch.no_grad()
+def spread_kinks(layer: nn.Linear) -> None:
+    """Spread them evenly, facing outwards. torch puts most near 0, where they cannot bend a far curve."""
+    kinks = torch.linspace(-REACH, REACH, layer.out_features)
+    layer.weight[:, 0] = torch.where(kinks < 0, -1.0, 1.0)
+    layer.bias.copy_(-kinks.abs())
+
+
+def normalised_convolution(reads: int, writes: int, stride: int = 1) -> nn.Module:
+    convolution = nn.Conv2d(reads, writes, 3, stride, padding=1, bias=False)
+    nn.init.kaiming_normal_(convolution.weight)
+    return nn.Sequential(convolution, nn.BatchNorm2d(writes))
+
+
+class Block(nn.Module):
+    """Its shortcut has no weights: it skips pixels, and pads channels with zeros."""
+
+    def __init__(self, reads: int, writes: int, stride: int) -> None:
+        super().__init__()
+        self.stride, self.added = stride, writes - reads
+        self.first = normalised_convolution(reads, writes, stride)
+        self.second = normalised_convolution(writes, writes)
+
+    def forward(self, x: Tensor) -> Tensor:
+        shortcut = F.pad(x[..., :: self.stride, :: self.stride], (0, 0, 0, 0, 0, self.added))
+        return (self.second(self.first(x).relu()) + shortcut).relu()
+
+
+class ResNet(nn.Module):
+    """Widths of 16, 32 and 64 with 5 blocks each make ResNet-32."""
+
+    def __init__(self, channels: int, outputs: int, settings: NetworkSettings) -> None:
+        super().__init__()
+        width = settings.widths[0]
+        self.body = nn.Sequential(normalised_convolution(channels, width, settings.stride), nn.ReLU())
+        for stage, wider in enumerate(settings.widths):
+            for block in range(settings.blocks):
+                self.body.append(Block(width, wider, 2 if stage and not block else 1))
+                width = wider
+        self.head = nn.Linear(width, outputs)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.head(self.body((images - 128.0) / 64).mean((2, 3)))
+
+
+def augmented(images: Tensor) -> Tensor:
+    """Shift each of `images` (B, C, H, W) at random, and flip half of them."""
+    count, _, height, width = images.shape
+    rows, columns = (
+        torch.randint(2 * SHIFT + 1, (count, 1)) + torch.arange(size) for size in (height, width)
+    )
+    columns = torch.where(torch.rand(count, 1) < 0.5, columns.flip(1), columns)
+    padded = F.pad(images, (SHIFT,) * 4).movedim(1, -1)
+    return padded[torch.arange(count)[:, None, None], rows[:, :, None], columns[:, None]].movedim(-1, 1)

@@ -1,1 +1,0 @@
-"""The runner, the forecasting loop, and what they store."""
