@@ -6,34 +6,45 @@ from typing import Any
 
 import pandas as pd
 
-from cplvid.config.recipes import Recipe, load_recipe
-from cplvid.config.settings import Settings
-from cplvid.data.clips import Clips, ClipShape, Context, to_uint8
-from cplvid.data.sources.catalogue import default_folder
-from cplvid.data.streams import Stream, TrainingTask, sample_clips
+from cplvid.config.keys import stack
+from cplvid.config.recipes import Recipe
+from cplvid.core.device import set_up_device
 from cplvid.core.errors import UserError
+from cplvid.core.noise import Noise
+from cplvid.data.clips import Clips, ClipShape, Context, to_uint8
+from cplvid.data.sources.planning import default_folder
+from cplvid.data.streams import ScoredTask, Stream, TrainingTask, sample_clips
+from cplvid.experiment import Experiment, load_recipe, read_result
+from cplvid.forecasting.benchmark import forecasting_settings
+from cplvid.forecasting.contract import Contract
+from cplvid.forecasting.inputs import check_trainable, open_for
+from cplvid.forecasting.metrics.base import Metric, SetMetric
 from cplvid.forecasting.metrics.pixels import psnr, ssim
 from cplvid.forecasting.models.base import Forecaster, Rollout
-from cplvid.core.noise import Noise
+from cplvid.forecasting.models.fixed_window import FixedWindow
 from cplvid.forecasting.prediction.forecast import Forecast
 from cplvid.forecasting.prediction.trained import TrainedModel
-from cplvid.reports.summary import write_summary
+from cplvid.forecasting.settings import Settings
 from cplvid.forecasting.strategies.base import Strategy
 from cplvid.nn.frozen import Frozen
-from cplvid.forecasting.contract import Contract
-from cplvid.core.device import set_up_device
-from cplvid.experiment import run_recipe
-from cplvid.forecasting.inputs import check_trainable, open_for
+from cplvid.reports.boards import Board
+from cplvid.reports.tables import Runs, load_runs
+from cplvid.speed.reference import plain_twin
 
 __all__ = [
     "ClipShape",
     "Clips",
     "Context",
+    "FixedWindow",
     "Forecast",
     "Forecaster",
     "Frozen",
+    "Metric",
     "Noise",
     "Rollout",
+    "Runs",
+    "ScoredTask",
+    "SetMetric",
     "Settings",
     "Strategy",
     "Stream",
@@ -41,6 +52,8 @@ __all__ = [
     "TrainingTask",
     "UserError",
     "check",
+    "load",
+    "plain_twin",
     "psnr",
     "run",
     "sample_clips",
@@ -49,12 +62,13 @@ __all__ = [
     "to_uint8",
 ]
 
-Named = str | type | tuple[str | type, str | type]  # a pair is a model and a strategy
+Named = str | type | tuple[str | type, ...]  # a tuple is a model and its strategies
+Listed = Named | Mapping[str, Any]  # a mapping is an entry, with "name" and optionally "as" and "set"
 
 
 def run(
     recipe: str | Path,
-    methods: Sequence[Named] | str | type | None = None,
+    methods: Sequence[Listed] | str | type | Mapping[str, Any] | None = None,
     *,
     data: str | Path | None = None,
     out: str | Path | None = None,
@@ -63,31 +77,28 @@ def run(
     overwrite: bool = False,
 ) -> pd.DataFrame:
     """Do as `cplvid run` does, and return the leaderboard. `overrides` has the keys that `--set` takes."""
-    methods = [methods] if isinstance(methods, str | type) else methods
-    chosen = {} if methods is None else {"methods": [name_of(method) for method in methods]}
-    resolved, boards = load_recipe(recipe, {**(overrides or {}), **chosen}), []
-    folder = Path(out) if out else resolved.default_out
-    run_recipe(
-        resolved,
-        Path(data) if data else None,
-        folder,
-        set_up_device(device),
-        overwrite,
-        lambda runs: boards.append(write_summary(runs, folder)),
-    )
-    return boards[0]
+    methods = [methods] if isinstance(methods, str | type | Mapping) else methods
+    resolved, boards = recipe_with(recipe, overrides, methods), list[Board]()
+    experiment = Experiment.of(resolved, Path(data) if data else None, set_up_device(device))
+    experiment.run(Path(out) if out else resolved.default_out, overwrite, boards.append)
+    return boards[0].table
+
+
+def load(folder: str | Path) -> Runs:
+    """Return the finished runs under a folder, with each seed's scores and matrices as DataFrames."""
+    return load_runs(Path(folder), read_result)
 
 
 def stream(
     recipe: str | Path, *, data: str | Path | None = None, overrides: Mapping[str, Any] | None = None
 ) -> Stream:
     """Return the recipe's tasks, cut into clips as `run` cuts them."""
-    resolved = load_recipe(recipe, overrides)
-    return open_for(resolved.forecasting, folder_of(resolved, data), resolved.seeds[0])
+    resolved = recipe_with(recipe, overrides)
+    return open_for(forecasting_settings(resolved), folder_of(resolved, data), resolved.seeds[0])
 
 
 def check(
-    method: Named,
+    method: Listed,
     recipe: str | Path = "quickstart",
     *,
     data: str | Path | None = None,
@@ -95,16 +106,32 @@ def check(
     device: str | None = None,
 ) -> None:
     """Raise a `UserError` if the method breaks the contract on the recipe's data."""
-    resolved = load_recipe(recipe, {**(overrides or {}), "methods": [name := name_of(method)]})
-    tasks = open_for(resolved.forecasting, folder := folder_of(resolved, data))
-    check_trainable(tasks, [name], resolved.forecasting, folder)
-    Contract(name, resolved.forecasting, tasks, set_up_device(device)).check()
+    resolved = recipe_with(recipe, overrides, [method])
+    tasks, [entry] = (
+        open_for(forecasting_settings(resolved), folder := folder_of(resolved, data)),
+        resolved.entries,
+    )
+    check_trainable(tasks, folder)
+    Contract(entry.name, entry.settings, tasks, set_up_device(device)).check()
 
 
-def name_of(method: Named) -> str:
-    if isinstance(method, tuple):
-        return "+".join(map(name_of, method))
-    return method if isinstance(method, str) else f"{method.__module__}:{method.__name__}"
+def recipe_with(
+    recipe: str | Path, overrides: Mapping[str, Any] | None, methods: Sequence[Listed] | None = None
+) -> Recipe:
+    """Read the recipe, with each class among the methods and the metrics written as a recipe names it."""
+    keys = stack(overrides or {}, {} if methods is None else {"methods": list(methods)})
+    for section, key in ((keys, "methods"), (keys.get("evaluation"), "metrics")):
+        if isinstance(section, dict) and isinstance(section.get(key), list | tuple):
+            section[key] = [name_of(one) for one in section[key]]
+    return load_recipe(recipe, keys)
+
+
+def name_of(given: Any) -> Any:
+    if isinstance(given, Mapping):
+        return {key: name_of(value) if key == "name" else value for key, value in given.items()}
+    if isinstance(given, tuple):
+        return "+".join(map(name_of, given))
+    return f"{given.__module__}:{given.__name__}" if isinstance(given, type) else given
 
 
 def folder_of(recipe: Recipe, data: str | Path | None) -> Path:

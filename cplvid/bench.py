@@ -14,13 +14,13 @@ from cplvid.core.errors import UserError
 def bench(
     out: Annotated[Path, Option(help="The CSV file to write.")] = Path("runs", "bench.csv"),
     cases: Annotated[str | None, Option(help="As in train_fast,ssim. By default, all that can run.")] = None,
-    rounds: Annotated[int, Option(min=1, help="How often each way is timed.")] = 3,
+    rounds: Annotated[int, Option(min=1, help="How often each case is timed.")] = 3,
     growth: Annotated[
         bool, Option("--growth", help="Instead, measure time and memory on ten times the clips.")
     ] = False,
     device: Device = None,
 ) -> None:
-    """Time the tuned code against the plain way, and check that they agree. Leave the machine idle."""
+    """Time the code against the reference implementation, and check that they agree. Keep the machine idle."""
     if growth and cases is not None:
         raise UserError("--growth has no --cases. Leave one of them out.")
     if out.is_dir():
@@ -29,11 +29,11 @@ def bench(
 
     import pandas as pd
 
+    from cplvid.core.device import set_up_device
+    from cplvid.records.scores import write_table
     from cplvid.speed.cases import usual_cases
     from cplvid.speed.growth import measure_growth
     from cplvid.speed.table import measure_speeds
-    from cplvid.records.scores import write_table
-    from cplvid.core.device import set_up_device
 
     kind, chosen = set_up_device(device).type, usual_cases() if cases is None else names("--cases", cases)
     rows = []
@@ -46,7 +46,7 @@ def bench(
     say(shown.to_string(index=False, na_rep="-", float_format=in_few_digits))
     say(f"Measured on {rows[0]['hardware']}. The table is in {out}")
     if wrong := [str(row["case"]) for row in rows if row.get("agrees") is False]:
-        raise UserError(f"The tuned way disagrees with the plain way in {', '.join(wrong)}.")
+        raise UserError(f"The tuned code disagrees with the reference implementation in {', '.join(wrong)}.")
 
 
 def in_few_digits(number: float) -> str:

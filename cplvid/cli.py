@@ -1,17 +1,39 @@
 """`cplvid <command>`. The commands import torch only when they run, so that help comes at once."""
 
+from importlib.metadata import version
+from typing import Annotated
+
+from typer import Exit, Option
+
 from cplvid.bench import bench
 from cplvid.core.command import launch, new_app
+from cplvid.core.console import say
 from cplvid.evaluate import evaluate
+from cplvid.list import list_names
 from cplvid.predict import predict
 from cplvid.prepare import prepare
 from cplvid.report import report
 from cplvid.run import run
 
 
+def show_version(asked: bool) -> None:
+    if asked:
+        say(f"cplvid {version('cplvid')}")
+        raise Exit
+
+
+def options(
+    _: Annotated[
+        bool, Option("--version", callback=show_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """A benchmark suite for continual video forecasting and visual control."""
+
+
 def main() -> None:
     app = new_app()
-    app.info.help = "A benchmark suite for continual video forecasting."
+    app.callback()(options)
     for command in (prepare, run, evaluate, predict, report, bench):
         app.command()(command)
+    app.command("list")(list_names)
     launch(app)

@@ -1,132 +1,209 @@
-"""Running a recipe: every method with every seed, after all that can be checked has been."""
+"""The table of kinds, and the one driver. Nothing else asks which kind of experiment it has."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, NamedTuple, Self
 
-import pandas as pd
 import torch
 
-from cplvid.core import ranks
 from cplvid.config.control import ControlSettings
-from cplvid.config.recipes import Recipe
-from cplvid.config.settings import Settings
-from cplvid.core.console import Meter
-from cplvid.control import experiment as control
-from cplvid.data.sources.catalogue import default_folder
-from cplvid.data.streams import Stream
+from cplvid.config.entries import Entry
+from cplvid.config.keys import stack
+from cplvid.config.recipes import Recipe, read_recipe
+from cplvid.config.settings import TEST_TIME_SECTIONS, CommonSettings, section_of
+from cplvid.config.supervised import SupervisedSettings
+from cplvid.config.validation import change_settings
+from cplvid.control.benchmark import ControlBenchmark
+from cplvid.core import ranks
+from cplvid.core.console import Meter, say, warn
+from cplvid.core.device import explaining_lack_of_memory
 from cplvid.core.errors import UserError
-from cplvid.forecasting.methods import BASELINE, find_method
-from cplvid.posterior.experiments import runs as poster
-from cplvid.records.examples import Examples
+from cplvid.forecasting.benchmark import ForecastingBenchmark
+from cplvid.forecasting.settings import Settings
 from cplvid.records.output import start_run
-from cplvid.records.run import DataRecord, RunFolder, RunRecord
-from cplvid.records.scores import read_table, write_table
-from cplvid.forecasting.strategies.base import Strategy
-from cplvid.forecasting.contract import Contract
-from cplvid.core.device import describe, explaining_lack_of_memory
-from cplvid.forecasting.training.flops import training_flops
-from cplvid.forecasting.learner import ForecastingLearner
-from cplvid.forecasting.inputs import check_scorable, check_trainable, open_for_seeds
-from cplvid.runner.reuse import reuse_training
-from cplvid.runner.runner import Runner
+from cplvid.records.rescoring import Rescoring
+from cplvid.records.run import RunFolder, RunRecord
+from cplvid.records.scores import read_scores
+from cplvid.reports.boards import Board
+from cplvid.reports.control import ControlResult
+from cplvid.reports.forecasting import ForecastingResult
+from cplvid.reports.results import Result
+from cplvid.reports.summary import write_summary
+from cplvid.reports.supervised import SupervisedResult
+from cplvid.runner.benchmark import Benchmark, Outline, StartAgain
+from cplvid.runner.planning import entries_of, records_of
+from cplvid.runner.reuse import hand_over, reuse_training
+from cplvid.runner.runner import Runner, score_checkpoints
 from cplvid.runner.sharing import SharedOutput
+from cplvid.supervised.benchmark import SupervisedBenchmark
+
+
+class Kind(NamedTuple):
+    settings: type[CommonSettings]
+    benchmark: type[Benchmark]  # its methods, its data and its learner
+    result: type[Result]  # its columns and figures
+
+
+KINDS = {
+    "forecasting": Kind(Settings, ForecastingBenchmark, ForecastingResult),
+    "control": Kind(ControlSettings, ControlBenchmark, ControlResult),
+    "posterior": Kind(SupervisedSettings, SupervisedBenchmark, SupervisedResult),
+}
+SCHEMAS = [kind.settings for kind in KINDS.values()]
+
+
+def load_recipe(recipe: str | Path, overrides: Mapping[str, Any] | None = None) -> Recipe:
+    return read_recipe(recipe, overrides, SCHEMAS)
+
+
+def read_result(folder: RunFolder) -> Result:
+    record = folder.read(*SCHEMAS)
+    return KINDS[record.kind].result.read(folder, record)
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """Every method with every seed, after all that can be checked has been."""
+
+    recipe: Recipe
+    by_seed: dict[int, Benchmark]
+    records: list[RunRecord]
+    device: torch.device
+    earlier: RunFolder | None = None  # the finished run that it goes on from
+
+    @classmethod
+    @explaining_lack_of_memory()
+    def of(cls, recipe: Recipe, data: Path | None, device: torch.device) -> Self:
+        benchmark = KINDS[recipe.settings.kind].benchmark
+        entries, by_seed = entries_of(recipe, benchmark), benchmark.open(recipe, data)
+        return cls(recipe, by_seed, records_of(recipe.name, entries, by_seed, device), device)
+
+    @classmethod
+    @explaining_lack_of_memory()
+    def after(
+        cls,
+        run: RunFolder,
+        recipe: Recipe | None,
+        data: Path | None,
+        keys: Mapping[str, Any],
+        device: torch.device,
+    ) -> Self:
+        """Go on from a finished run with new tasks. The method, the seed and the settings are that run's."""
+        record = ranks.on_leader(lambda: run.read_finished(*SCHEMAS))
+        benchmark = KINDS[record.kind].benchmark.extend(run, record, recipe, data, keys)
+        settings, name, by_seed = (
+            benchmark.settings,
+            recipe.name if recipe else record.recipe,
+            {record.seed: benchmark},
+        )
+        names = {settings.baseline: settings.baseline, record.method: record.name}
+        entries = [Entry(label, method, settings, record.method_keys) for label, method in names.items()]
+        resolved = Recipe(name, benchmark.data.name, entries[1:], [record.seed], settings)
+        return cls(resolved, by_seed, records_of(name, entries, by_seed, device), device, run)
+
+    @property
+    def default_out(self) -> Path:
+        tasks = f"-{len(self.records[0].data.tasks)}-tasks" if self.earlier else ""
+        return Path(f"{self.recipe.default_out}{tasks}")
+
+    def outlines(self) -> dict[str, Outline]:
+        """Say what each method would do with the first seed."""
+        outlines = {}
+        for record in (record for record in self.records if record.seed == self.records[0].seed):
+            with closing(self.by_seed[record.seed].learner(record, self.device)) as learner:
+                new = [segment for segment in learner.schedule if segment.seen > record.data.inherited]
+                outlines[record.method] = learner.tasks, new
+        return outlines
+
+    @explaining_lack_of_memory()
+    def run(
+        self, out: Path, overwrite: bool = False, show: Callable[[Board], None] = lambda board: None
+    ) -> None:
+        """Run or resume. The leader then ranks the comparable runs in `out`, and hands that to `show`."""
+        if self.earlier:
+            if (
+                RunFolder.of(out, self.records[-1].method, self.records[-1].seed).path.resolve()
+                == self.earlier.path.resolve()
+            ):
+                raise UserError(f"{self.earlier.path} stays as it is. Choose another --out.")
+            say(f"Going on from {self.earlier.path}, with its method, seed and settings.")
+        SharedOutput(out, self.records).run_all(
+            lambda record: self.run_one(record, out),
+            overwrite,
+            lambda runs: show(write_summary(map(read_result, runs), out)),
+        )
+
+    def run_one(self, record: RunRecord, out: Path) -> None:
+        if not ranks.on_leader(lambda: start_run(record, out)):
+            return None
+        folder = RunFolder.of(out, record.method, record.seed)
+        if (earlier := self.earlier) and not record.is_baseline:
+            ranks.on_leader(lambda: hand_over(earlier, folder, record.data.inherited))
+        while True:
+            restarts = ranks.on_leader(folder.read).restarts
+            try:
+                return self.train_and_score(record.model_copy(update={"restarts": restarts}), folder, out)
+            except StartAgain as cause:
+                say(f"{record.title}: {cause}. Starting again.")
+                folder.checkpoint_in_progress.unlink(missing_ok=True)
+                folder.update(restarts=restarts + 1)
+
+    def train_and_score(self, record: RunRecord, folder: RunFolder, out: Path) -> None:
+        benchmark = self.by_seed[record.seed]
+        with closing(benchmark.learner(record, self.device)) as learner:
+            if (name := benchmark.find_method(record.name).trains_as) and not self.earlier:
+                donor = RunFolder.of(out, name, record.seed)
+                ranks.on_leader(lambda: reuse_training(donor, folder, record, learner.schedule))
+            with Meter(record.title) as meter:
+                (runner := Runner(learner, folder, meter)).run()
+            totals = learner.finish(folder, runner.position.costs)
+        ranks.on_leader(lambda: folder.update(**totals, finished=True))
+
+
+def outline(recipe: Recipe, data: Path | None, device: torch.device) -> dict[str, Outline]:
+    """Say what each method would do. Where the data is at hand, also check all that a run would."""
+    benchmark = KINDS[recipe.settings.kind].benchmark
+    early = {
+        entry.label: benchmark.outline_without_data(recipe, entry) for entry in entries_of(recipe, benchmark)
+    }
+    if data or not all(early.values()):
+        return Experiment.of(recipe, data, device).outlines()
+    warn(f"The {recipe.data} data is not prepared yet, so the methods are not checked against it.")
+    return {label: one for label, one in early.items() if one}
 
 
 @explaining_lack_of_memory()
-def run_recipe(
-    recipe: Recipe,
-    data: Path | None,
-    out: Path,
+def rescore(
+    run: RunFolder,
     device: torch.device,
+    data: Path | None = None,
+    out: Path | None = None,
+    overrides: Mapping[str, Any] | None = None,
     overwrite: bool = False,
-    summarise: Callable[[list[RunFolder]], None] = lambda runs: None,
-) -> list[RunFolder]:
-    """Run or resume the recipe. Return the finished runs in `out` that can be ranked with it.
-
-    The leader hands them to `summarise` too, while no other command can change them or the summary.
-    """
-    if not isinstance(settings := recipe.settings, Settings):
-        kind = control if isinstance(settings, ControlSettings) else poster
-        return SharedOutput(out, kind.plan_runs(recipe, data, device)).run_all(
-            lambda record: kind.run_one(record, out, device), overwrite, summarise
-        )
-    # A method that can reuse another's training goes after it.
-    methods = sorted(
-        dict.fromkeys([BASELINE, *recipe.methods]), key=lambda name: bool(find_method(name).trains_as)
+) -> Result:
+    """Score a finished run's checkpoints again, on its own data or on `data`, and write the whole matrix."""
+    record, overrides = ranks.on_leader(lambda: run.read_finished(*SCHEMAS)), overrides or {}
+    if any(section_of(key) not in TEST_TIME_SECTIONS for key in overrides):
+        raise UserError("After training, --set can change only keys under evaluation and adaptation.")
+    kind, out = KINDS[record.kind], out or run.path / "rescored"
+    record.settings = change_settings(record.settings, overrides)
+    for key, fixed in kind.benchmark.find_method(record.name).fixed.items():
+        section, _, inner = key.partition(".")
+        if (asked := stack(overrides).get(section, {}).get(inner, fixed)) != fixed:
+            warn(f"{record.method} always has {key}={fixed}, so {asked} is ignored.")
+    benchmark = kind.benchmark.reopen(run, record, data)
+    record = record.model_copy(update=benchmark.facts(record.name, record.settings))
+    origin = Rescoring(
+        method=record.method,
+        seed=record.seed,
+        trained_on=record.data.fingerprint,
+        scored_on=benchmark.data.fingerprint,
+        settings=record.settings,
     )
-    data = data or ranks.on_leader(lambda: default_folder(recipe.data))
-    streams = open_for_seeds(settings, data, recipe.seeds)
-    stream = streams[recipe.seeds[0]]
-    if len(set(ranks.on_each(lambda: stream.manifest.fingerprint))) > 1:
-        raise UserError(
-            f"{data} holds different data on different machines. Copy one machine's to the others."
-        )
-    check_trainable(stream, methods, settings, data)
-    check_scorable(stream, settings, data)
-    for method in methods:
-        if ":" in method:
-            Contract(method, settings, stream, device).check()
-    records = [
-        RunRecord(
-            recipe=recipe.name,
-            method=method,
-            seed=seed,
-            settings=settings,
-            sections=list(find_method(method).sections),
-            data=DataRecord(
-                name=stream.manifest.name,
-                folder=str(data.resolve()),
-                fingerprint=stream.manifest.fingerprint,
-                tasks=streams[seed].task_names,
-                shape=stream.shape,
-                framing=stream.manifest.framing,
-            ),
-            hardware=describe(device),
-        )
-        for seed in recipe.seeds
-        for method in methods
-    ]
-    return SharedOutput(out, records).run_all(
-        lambda record: run_one(record, streams[record.seed], out, device), overwrite, summarise
-    )
-
-
-def run_one(record: RunRecord, stream: Stream, out: Path, device: torch.device) -> None:
-    folder, method = RunFolder.of(out, record.method, record.seed), find_method(record.method)
-    if not ranks.on_leader(lambda: start_run(record, out)):
-        return
-    if donor := method.trains_as:
-        ranks.on_leader(lambda: reuse_training(RunFolder.of(out, donor, record.seed), folder, record))
-    train_and_score(record, stream, folder, device)
-
-
-def train_and_score(record: RunRecord, stream: Stream, folder: RunFolder, device: torch.device) -> None:
-    assert isinstance(record.settings, Settings)
-    method, inherited = find_method(record.method), record.data.inherited
-    learner = ForecastingLearner(method, stream, record.settings, record.seed, device, inherited)
-    with Meter(record.title) as meter:
-        (runner := Runner(learner, folder, meter)).run()
-    examples, totals = learner.examples(), sizes(learner.state)
-    # A run that needed passes of one clip has no room for the count, and finishes without it.
-    with suppress(UserError), explaining_lack_of_memory():
-        if not inherited:  # the count needs the first task's data
-            totals["train_flops"] = training_flops(learner, runner.position.costs)
-    ranks.on_leader(lambda: finish(folder, stream, examples, totals))
-
-
-def sizes(strategy: Strategy) -> dict[str, float]:
-    whole, model = (
-        sum(one.nbytes for one in part.state_dict().values()) for part in (strategy, strategy.model)
-    )
-    parameters = sum(parameter.numel() for parameter in strategy.model.parameters())
-    return {"parameters": parameters, "state_bytes": whole, "kept_bytes": whole - model}
-
-
-def finish(folder: RunFolder, stream: Stream, examples: Examples, totals: dict[str, float]) -> None:
-    examples.write(folder.examples)
-    sources = [(task.name, stretch.source) for task in stream.training for stretch in task.stretches]
-    if folder.training_sources.exists():  # those of the run that this one went on from
-        sources = [*read_table(folder.training_sources, ["task", "source"]).itertuples(index=False), *sources]
-    write_table(pd.DataFrame(sources, columns=["task", "source"]).drop_duplicates(), folder.training_sources)
-    folder.write(folder.read().model_copy(update={**totals, "finished": True}))
+    ranks.on_leader(lambda: origin.claim(out, overwrite))
+    with closing(benchmark.learner(record, device)) as learner, Meter(record.title) as meter:
+        matrix = score_checkpoints(learner, run, meter)
+    ranks.on_leader(lambda: origin.write(matrix, out))
+    return kind.result(RunFolder(out), record, ranks.on_leader(lambda: read_scores(out)))

@@ -11,7 +11,9 @@ from cplvid.core.errors import UserError
 
 
 def predict(
-    run: Annotated[Path, Argument(help="A finished forecasting run: OUT/METHOD/seedN.")],
+    run: Annotated[
+        Path, Argument(help="A finished forecasting run, OUT/METHOD/seedN, or one of its checkpoints.")
+    ],
     video: Annotated[Path, Argument(help="A video, or a folder of numbered images.")],
     out: Annotated[Path, Option(help="A .gif, .mp4 or .npy file for the forecast frames.")],
     horizon: Annotated[int | None, Option(help="Frames to forecast. By default, as in training.")] = None,

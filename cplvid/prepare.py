@@ -57,8 +57,8 @@ def prepare(
 ) -> None:
     """Turn a data set, or your own videos, into shards. Running it again goes on from where it stopped."""
     from cplvid.data.preparation import write_prepared
-    from cplvid.data.sources.catalogue import plan_for
     from cplvid.data.sources.folder import FolderOptions
+    from cplvid.data.sources.planning import plan_for
 
     if source and path:
         raise UserError(f"The source is both {source} and {path}. Put a path that has spaces in quotes.")

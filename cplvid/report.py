@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from cplvid.core.command import launch_alone
-from cplvid.core.console import say, stdout
+from cplvid.core.console import say
 
 
 def report(
@@ -17,12 +17,13 @@ def report(
     ] = False,
 ) -> None:
     """Merge runs from any machines into tables, figures and one page. No model is loaded."""
-    from cplvid.reports.leaderboard import ranking
+    from cplvid.experiment import read_result
     from cplvid.reports.merging import write_report
+    from cplvid.reports.terminal import show_ranking
 
-    for board in write_report(folders, out, real_footage):
+    for board in write_report(folders, out, read_result, real_footage):
         say(str(board.folder))
-        stdout.print(ranking(board.table))
+        show_ranking(board)
     say(f"The page is {out / 'index.html'}")
 
 

@@ -1,13 +1,12 @@
 """`cplvid run`."""
 
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from cplvid.core.command import Device, launch_alone, names, numbers
-from cplvid.core.console import say, stdout
+from cplvid.core.console import say
 from cplvid.core.errors import UserError
 
 
@@ -34,9 +33,12 @@ def run(
         Path | None,
         Option("--from", metavar="RUN", help="Go on from this finished run, with the data's new tasks."),
     ] = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Print the resolved settings and the steps, and train nothing.")
+    ] = False,
 ) -> None:
     """Train each method on task after task, score it, and rank the methods. Running it again resumes."""
-    from cplvid.config.recipes import load_recipe, parse_assignments
+    from cplvid.config.keys import parse_assignments
 
     flags = {
         "budget": budget,
@@ -48,30 +50,32 @@ def run(
     overrides = parse_assignments(assignments or []) | given
     if not (recipe or earlier):
         raise UserError("Name a recipe, as in `cplvid run quickstart`.")
-    resolved = load_recipe(recipe, {} if earlier else overrides) if recipe else None
 
     from cplvid.core import ranks
-    from cplvid.records.run import RunFolder
-    from cplvid.reports.leaderboard import ranking
-    from cplvid.reports.summary import write_summary
-    from cplvid.forecasting.continuing import Continuation
     from cplvid.core.device import set_up_device
-    from cplvid.experiment import run_recipe
+    from cplvid.experiment import Experiment, load_recipe, outline
+    from cplvid.records.run import RunFolder
+    from cplvid.reports.boards import Board
+    from cplvid.reports.terminal import show_ranking
+    from cplvid.runner.dry_run import show_plan
     from cplvid.runner.termination import Terminated, raising_terminated
 
-    def summarise(folder: Path, runs: list[RunFolder]) -> None:
-        stdout.print(ranking(write_summary(runs, folder)))
-        say(f"The leaderboard, its figures and index.html are in {folder}")
+    def show(board: Board) -> None:
+        show_ranking(board)
+        say(f"The leaderboard, its figures and index.html are in {board.folder}")
 
+    resolved = load_recipe(recipe, {} if earlier else overrides) if recipe else None
     with ranks.joined(chosen := set_up_device(device)), raising_terminated():
         try:
             if earlier:
-                continuation = Continuation(earlier, resolved, data, overrides)
-                out = out or continuation.default_out
-                continuation.run(out, chosen, overwrite, partial(summarise, out))
+                experiment = Experiment.after(RunFolder(earlier), resolved, data, overrides, chosen)
+            elif resolved and dry_run:  # it needs no data
+                return show_plan(resolved, outline(resolved, data, chosen), out or resolved.default_out)
             elif resolved:
-                out = out or resolved.default_out
-                run_recipe(resolved, data, out, chosen, overwrite, partial(summarise, out))
+                experiment = Experiment.of(resolved, data, chosen)
+            if dry_run:
+                return show_plan(experiment.recipe, experiment.outlines(), out or experiment.default_out)
+            experiment.run(out or experiment.default_out, overwrite, show)
         except (KeyboardInterrupt, Terminated):
             say("Stopped. Repeat the command, without --overwrite, to resume.")
             raise

@@ -1,7 +1,7 @@
 title: Pushers
 credit: cplvid
 terms: Simulated on your machine.
-source: cplvid.worlds.pushers
+source: cplvid.envs.pushers_world
 files: {}
 # In training order, each with the frames between the starts of its test clips.
 tasks:

@@ -1,4 +1,4 @@
-# The poster's Figure 4: six Gaussians on a circle, two to a task.
+# Henning et al.'s Figure 4: six Gaussians on a circle, two to a task.
 kind: posterior
 data: modes
 methods: [pr-dirac, pr-explicit, pr-implicit]
@@ -24,7 +24,7 @@ implicit:
   stein_samples: 100
   epochs: 1000
   max_grad_norm: 1
-# Not in the poster's figure, and untuned.
+# Not in their figure, and untuned.
 coreset: {examples: 4, epochs: 300}
 ewc: {epochs: 1000, weight: 1}
 replay: {epochs: 1000, examples: 4, weight: 20}

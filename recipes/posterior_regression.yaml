@@ -1,4 +1,4 @@
-# The poster's Figure 3: three curves, with 20 noisy points of each.
+# Henning et al.'s Figure 3: three curves, with 20 noisy points of each.
 kind: posterior
 data: regression
 data_seed: 42  # the official code's points

@@ -1,4 +1,4 @@
-# The poster's Table 1: CIFAR-10 as five tasks of two classes.
+# Henning et al.'s Table 1: CIFAR-10 as five tasks of two classes.
 kind: posterior
 data: cifar10
 methods: [ewc-growing, pr-dirac, pr-explicit, pr-implicit, pr-explicit-bw, pr-explicit-cs, exp-replay]

@@ -1,6 +1,6 @@
 """Every setting of a control experiment. The defaults are the published ones for the walker."""
 
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
@@ -123,13 +123,15 @@ class GraphSettings(Section):
     cuda_graphs: bool = True
 
 
-class ControlSettings(CommonSettings):
+class ControlSettings(CommonSettings, extra="forbid"):
     """All that decides a return, but for the suite, the method and the seed."""
 
-    baseline: ClassVar[str] = "random"
-    own_sections: ClassVar[tuple[str, ...]] = ("dreamer", "cpl", "generator", "curl", "ewc")
+    baseline = "random"
+    budgets_folder, keys_page = "budgets/control", "control-recipes"
+    own_sections = ("dreamer", "cpl", "generator", "curl", "ewc")
+    protocol = ("frame_size", "environment", "experience.steps", "restart", "evaluation")
 
-    kind: Literal["control"]
+    kind: Literal["control"] = "control"
     frame_size: Annotated[int, Field(ge=8, le=256)] = 64
     environment: EnvironmentSettings = EnvironmentSettings()
     experience: ExperienceSettings = ExperienceSettings()
@@ -141,3 +143,11 @@ class ControlSettings(CommonSettings):
     restart: RestartSettings = RestartSettings()
     evaluation: EpisodeEvaluationSettings = EpisodeEvaluationSettings()
     speed: GraphSettings = Field(default=GraphSettings(), exclude=True)
+
+    @classmethod
+    def usual_recipe(cls, data: str) -> str:
+        return "control_quickstart" if data == "pushers" else data
+
+    @classmethod
+    def defaults_for(cls, data: str) -> dict[str, Any]:
+        return {"environment.episode_steps": EPISODE_STEPS[data]} if data in EPISODE_STEPS else {}

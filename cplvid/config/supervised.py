@@ -1,10 +1,11 @@
-"""Every setting of the poster's experiments. Their recipes hold the published values, under `paper`."""
+"""Every setting of the supervised problems. Their recipes hold the published values, under `paper`."""
 
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from cplvid.config.settings import CommonSettings, PosteriorSettings, Section, Spread
+from cplvid.config.posterior import PosteriorSettings, Spread
+from cplvid.config.settings import CommonSettings, Section
 
 Criterion = Literal["entropy", "confidence", "agreement", "spread"]
 
@@ -79,16 +80,15 @@ class InferenceSettings(Section):
     max_examples: PositiveInt | None = None  # score only this many of a task
 
 
-class SupervisedSettings(CommonSettings):
-    """All that decides a score in the poster's experiments, but for the data, the method and the seed."""
+class SupervisedSettings(CommonSettings, extra="forbid"):
+    """All that decides a score on a supervised problem, but for the data, the method and the seed."""
 
-    baseline: ClassVar[str] = "chance"
-    own_sections: ClassVar[tuple[str, ...]] = (
-        *("dirac", "explicit", "implicit", "coreset"),
-        *("prior_focused", "ewc", "replay"),
-    )
+    baseline = "chance"
+    budgets_folder, keys_page = "budgets/posterior", "posterior-recipes"
+    own_sections = ("dirac", "explicit", "implicit", "coreset", "prior_focused", "ewc", "replay")
+    protocol = ("data_seed", "training.max_steps", "evaluation.together", "evaluation.max_examples")
 
-    kind: Literal["posterior"]
+    kind: Literal["posterior"] = "posterior"
     # Of a toy problem's training points. With none, each run's seed draws its own.
     data_seed: Annotated[int, Field(ge=0, lt=2**32)] | None = None
     network: NetworkSettings = NetworkSettings()
@@ -101,3 +101,7 @@ class SupervisedSettings(CommonSettings):
     ewc: GrowingEWCSettings = GrowingEWCSettings()
     replay: ExperienceReplaySettings = ExperienceReplaySettings()
     evaluation: InferenceSettings = InferenceSettings()
+
+    @classmethod
+    def usual_recipe(cls, data: str) -> str:
+        return "split_cifar10" if data == "cifar10" else f"posterior_{data}"

@@ -9,9 +9,9 @@ import torch
 
 from cplvid.config.control import ControlSettings
 from cplvid.control.agent import Memory, Policy
+from cplvid.control.episodes import Episodes
 from cplvid.envs.base import PixelEnv
 from cplvid.envs.suites import Suite
-from cplvid.control.episodes import Episodes
 
 
 class Arena:
@@ -26,6 +26,9 @@ class Arena:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         for pool in self.pools.values():
             while pool:
                 pool.pop().close()

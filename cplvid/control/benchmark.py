@@ -1,61 +1,75 @@
-"""The runs of a control recipe."""
+"""Control as the driver sees it."""
 
-from collections.abc import Mapping
 from pathlib import Path
+from typing import Any, Self
 
 import torch
 
-from cplvid.core import ranks
 from cplvid.config.control import ControlSettings
+from cplvid.config.entries import Entry
 from cplvid.config.recipes import Recipe
-from cplvid.core.console import Meter, say, warn
 from cplvid.control.arena import Arena
-from cplvid.envs.suites import find_suite
-from cplvid.control.learner import ControlLearner, FallsShort
-from cplvid.control.methods import find_method
-from cplvid.control.probes import Probes
-from cplvid.data.clips import ClipShape
+from cplvid.control.methods import METHODS, find_method
+from cplvid.control.probes import ProbedLearner
+from cplvid.core import ranks
+from cplvid.core.console import warn
 from cplvid.core.errors import UserError
-from cplvid.records.output import start_run
+from cplvid.data.clips import ClipShape
+from cplvid.data.schedule import random_order
+from cplvid.envs.suites import Suite, find_suite
 from cplvid.records.run import DataRecord, RunFolder, RunRecord, installed_versions
-from cplvid.records.scores import Row, write_table
-from cplvid.core.device import describe
-from cplvid.forecasting.inputs import random_order
-from cplvid.runner.runner import Runner, score_checkpoints
+from cplvid.runner.benchmark import Benchmark
 
 
-def plan_runs(recipe: Recipe, data: Path | None, device: torch.device) -> list[RunRecord]:
-    """Return a record for every method and seed, having checked all that can be checked."""
-    settings = recipe.settings
-    assert isinstance(settings, ControlSettings)
-    refuse_data_and_ranks(data)
-    methods = {name: find_method(name) for name in (settings.baseline, *recipe.methods)}
-    suite = find_suite(recipe.data)
-    tasks, versions = suite.choose_tasks(settings.tasks), suite.versions()
-    with Arena(suite, tasks, settings) as arena:
-        shape = ClipShape(1, settings.environment.agent_steps, 3, settings.frame_size, arena.action_size)
-    for method in methods.values():
-        method.build(shape.action_size, settings)
-    return [
-        RunRecord(
-            recipe=recipe.name,
-            method=name,
-            seed=seed,
-            settings=settings,
-            sections=list(method.sections),
-            data=DataRecord(
-                name=suite.name,
-                folder="",
-                fingerprint=suite.fingerprint(),
-                tasks=random_order(tasks, seed) if settings.shuffle_tasks else tasks,
-                shape=shape,
-            ),
-            hardware=describe(device),
-            versions=installed_versions() | versions,
+class ControlBenchmark(Benchmark):
+    methods, find_method = METHODS, staticmethod(find_method)
+
+    def __init__(self, suite: Suite, tasks: list[str], settings: ControlSettings, action_size: int) -> None:
+        self.suite, self.settings, self.action_size = suite, settings, action_size
+        shape = ClipShape(1, settings.environment.agent_steps, 3, settings.frame_size, action_size)
+        self.data = DataRecord(
+            name=suite.name, folder="", fingerprint=suite.fingerprint(), tasks=tasks, shape=shape
         )
-        for seed in recipe.seeds
-        for name, method in methods.items()
-    ]
+
+    @classmethod
+    def open(cls, recipe: Recipe, folder: Path | None) -> dict[int, Self]:
+        refuse_data_and_ranks(folder)
+        suite, settings = find_suite(recipe.data), recipe.settings
+        with Arena(suite, tasks := suite.choose_tasks(settings.tasks), settings) as arena:
+            return {
+                seed: cls(
+                    suite,
+                    random_order(tasks, seed) if settings.shuffle_tasks else tasks,
+                    settings,
+                    arena.action_size,
+                )
+                for seed in recipe.seeds
+            }
+
+    @classmethod
+    def reopen(cls, run: RunFolder, record: RunRecord, folder: Path | None) -> Self:
+        refuse_data_and_ranks(folder)
+        assert isinstance(record.settings, ControlSettings) and record.data.shape
+        suite = find_suite(record.data.name)
+        opened = cls(
+            suite, suite.choose_tasks(record.data.tasks), record.settings, record.data.shape.action_size
+        )
+        if opened.data.fingerprint != record.data.fingerprint:
+            warn("The run was trained in other versions of the simulators. Its run.json names them.")
+        return opened
+
+    def vet(self, entry: Entry, device: torch.device) -> None:
+        find_method(entry.name).build(self.action_size, entry.settings)
+
+    def facts(self, name: str, settings: ControlSettings) -> dict[str, Any]:
+        return {"versions": installed_versions() | self.suite.versions()}
+
+    def learner(self, record: RunRecord, device: torch.device) -> ProbedLearner:
+        assert isinstance(record.settings, ControlSettings)
+        arena = Arena(self.suite, self.data.tasks, record.settings)
+        return ProbedLearner(
+            find_method(record.name), arena, record.settings, record.seed, device, record.restarts
+        )
 
 
 def refuse_data_and_ranks(data: Path | None) -> None:
@@ -63,58 +77,3 @@ def refuse_data_and_ranks(data: Path | None) -> None:
         raise UserError("A control run plays in simulators, so it takes no --data.")
     if ranks.count > 1:
         raise UserError("A control run is one process. In place of torchrun, start a command for each seed.")
-
-
-def run_one(record: RunRecord, out: Path, device: torch.device) -> None:
-    if not start_run(record, out):
-        return
-    settings = record.settings
-    assert isinstance(settings, ControlSettings)
-    folder = RunFolder.of(out, record.method, record.seed)
-    with Arena(find_suite(record.data.name), record.data.tasks, settings) as arena:
-        finish(train(folder, arena, settings, device), folder)
-
-
-def train(folder: RunFolder, arena: Arena, settings: ControlSettings, device: torch.device) -> ControlLearner:
-    while True:
-        record = folder.read()
-        learner = ControlLearner(
-            find_method(record.method), arena, settings, record.seed, device, record.restarts
-        )
-        try:
-            with Meter(record.title) as meter:
-                Runner(learner, folder, meter).run()
-        except FallsShort as short:
-            say(f"{record.title}: the first task ended at a return of {short.args[0]:.1f}. Starting again.")
-            folder.checkpoint_in_progress.unlink(missing_ok=True)
-            folder.write(record.model_copy(update={"restarts": record.restarts + 1}))
-        else:
-            return learner
-
-
-def finish(learner: ControlLearner, folder: RunFolder) -> None:
-    if learner.total_steps:
-        write_table(learner.learning_curve(), folder.learning_curve)
-    probes = Probes(learner, folder)
-    if (drift := probes.drift()) is not None:
-        write_table(drift, folder.drift)
-    probes.showcase().write(folder.showcase)
-    weights = [weight for agent in learner.agents for weight in agent.trainable()]
-    whole = sum(tensor.nbytes for tensor in learner.state.agents.state_dict().values())
-    totals = {
-        "parameters": sum(weight.numel() for weight in weights),
-        "state_bytes": whole,
-        "kept_bytes": whole - sum(weight.nbytes for weight in weights),
-    }
-    folder.write(folder.read().model_copy(update={**totals, "finished": True}))
-
-
-def score_again(run: RunFolder, settings: ControlSettings, device: torch.device) -> Mapping[str, Row]:
-    """Play the matrix's episodes with the run's checkpoints."""
-    record = run.read()
-    suite, tasks = find_suite(record.data.name), record.data.tasks
-    with Arena(suite, suite.choose_tasks(tasks), settings) as arena:
-        if suite.fingerprint() != record.data.fingerprint:
-            warn("The run was trained in other versions of the simulators. Its run.json names them.")
-        learner = ControlLearner(find_method(record.method), arena, settings, record.seed, device)
-        return score_checkpoints(learner, run)

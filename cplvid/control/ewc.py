@@ -9,7 +9,7 @@ from cplvid.control.buffer import EpisodeBuffer
 from cplvid.control.curl.agent import CURL
 from cplvid.control.dreamer.agent import Dreamer
 from cplvid.control.episodes import Batch
-from cplvid.forecasting.strategies.ewc import FisherPenalty
+from cplvid.nn.fisher import FisherPenalty
 
 
 class Consolidating(Agent):

@@ -1,7 +1,7 @@
 """Control as the runner sees it: one method, one stream, one seed."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import pandas as pd
@@ -16,17 +16,16 @@ from cplvid.control.episodes import Episodes
 from cplvid.control.loop import ControlLoop, Timetable
 from cplvid.control.methods import ControlMethod
 from cplvid.core.noise import stable_seed
-from cplvid.records.scores import EpisodeCell
+from cplvid.data.schedule import Segment, in_turn
+from cplvid.records.run import Costs, RunFolder
+from cplvid.records.scores import EPISODE_SCORES, Cell, Row, write_table
+from cplvid.runner.benchmark import Learner, StartAgain, sizes
 
 CURVE_POINTS = 40
 
 
-class FallsShort(Exception):
-    """The first task ended below `restart.below`. The argument is its return."""
-
-
 class ControlState(nn.Module):
-    """All that a checkpoint holds. The buffer is empty between periods."""
+    """All that a checkpoint holds. The buffer is empty between segments."""
 
     history: Tensor  # a row for each training episode: its task and its return
 
@@ -36,7 +35,9 @@ class ControlState(nn.Module):
         self.register_buffer("history", torch.zeros(0, 2, dtype=torch.float64))
 
 
-class ControlLearner:
+class ControlLearner(Learner):
+    state: ControlState
+
     def __init__(
         self,
         method: ControlMethod,
@@ -49,49 +50,45 @@ class ControlLearner:
         self.method, self.arena, self.settings, self.tasks = method, arena, settings, arena.tasks
         self.scoring_seed, self.seed = seed, stable_seed(seed, "restart", restarts)
         self.may_restart = settings.restart.below is not None and restarts < settings.restart.limit
-        everything = range(len(self.tasks))
         self.seed_for("build")
         self.agents = [
             method.build(arena.action_size, settings).to(device)
-            for _ in (everything if method.training == "single" else range(1))
+            for _ in range(len(self.tasks) if method.role == "single" else 1)
         ]
         length = settings.environment.agent_steps + 1
         self.state = ControlState(self.agents, EpisodeBuffer(length, settings.frame_size, arena.action_size))
-        self.periods = [everything] if method.training == "joint" else [range(k, k + 1) for k in everything]
-        self.rows = [k + 1 for k in everything] if method.training == "continual" else [len(self.tasks)]
         self.timetable = Timetable(settings, self.agents[0].schedule)
-        self.total_steps = self.timetable.updates * len(self.tasks) if self.agents[0].trainable() else 0
-        self.clips_per_row = settings.evaluation.episodes * len(self.tasks)
+        steps = [self.timetable.updates if self.agents[0].trainable() else 0] * len(self.tasks)
+        self.schedule = in_turn(steps, len(steps) if method.role == "joint" else 1, method.role != "single")
+        self.scored_per_row = settings.evaluation.episodes * len(self.tasks)
 
     def seed_for(self, *occasion: object) -> None:
         torch.manual_seed(stable_seed(self.seed, *occasion))
 
     def agent_for(self, task: int) -> Agent:
-        return self.agents[task if self.method.training == "single" else 0]
+        return self.agents[task if self.method.role == "single" else 0]
 
-    def begin(self, period: range) -> None:
-        for task in period:
+    def begin(self, segment: Segment) -> None:
+        for task in segment.tasks:
             self.agent_for(task).begin_task(task)
-        if self.total_steps:
+        if segment.steps:
             room = self.timetable.schedule.buffer_frames // self.state.buffer.frames.shape[1]
-            self.state.buffer.clear(len(period) * max(1, min(room, self.timetable.episodes)))
+            self.state.buffer.clear(len(segment.tasks) * max(1, min(room, self.timetable.episodes)))
 
-    def loop(self, period: range) -> ControlLoop | None:
-        if not self.total_steps:
-            return None
+    def loop(self, segment: Segment) -> ControlLoop:
         return ControlLoop(
-            self.agent_for(period.start),
+            self.agent_for(segment.tasks.start),
             self.state.buffer,
-            partial(self.play_what_is_due, period),
-            self.timetable.updates * len(period),
-            stable_seed(self.seed, period.start),
+            partial(self.play_what_is_due, segment.tasks),
+            segment.steps,
+            stable_seed(self.seed, segment.tasks.start),
             self.settings.speed.cuda_graphs,
         )
 
-    def play_what_is_due(self, period: range, step: int) -> dict[str, float]:
+    def play_what_is_due(self, tasks: range, step: int) -> dict[str, float]:
         """Joint training gives each of its tasks the episodes that one task would have by now."""
-        played, due = int(self.state.buffer.added) // len(period), self.timetable.due(step // len(period))
-        for task in period if played < due else ():
+        played, due = int(self.state.buffer.added) // len(tasks), self.timetable.due(step // len(tasks))
+        for task in tasks if played < due else ():
             agent, random = self.agent_for(task), self.timetable.random_episodes
             self.seed_for("explore", task, played)
             for policy, numbers in (
@@ -105,17 +102,12 @@ class ControlLearner:
                     self.state.history = torch.cat([self.state.history, rows])
         return {"return": float(self.state.history[-self.settings.environment.together :, 1].mean())}
 
-    def end(self, period: range) -> None:
-        if (
-            self.may_restart
-            and self.total_steps
-            and period == range(1)
-            and self.method.training == "continual"
-        ):
+    def end(self, segment: Segment) -> None:
+        if self.may_restart and segment.tasks == range(1) and not self.method.role:
             reached = float(torch.cat([one.returns for one in self.trial(0, 1, "restart")]).mean())
             if reached < (self.settings.restart.below or 0):
-                raise FallsShort(reached)
-        for task in period:
+                raise StartAgain(f"the first task ended at a return of {reached:.1f}")
+        for task in segment.tasks:
             self.seed_for("end", task)
             self.agent_for(task).end_task(task, self.state.buffer)
         self.state.buffer.clear()
@@ -130,7 +122,7 @@ class ControlLearner:
         torch.manual_seed(seeds[0])
         return self.arena.play(task, seeds, self.agent_for(task).policy(min(task, seen - 1), explore=False))
 
-    def score(self, seen: int, advance: Callable[[int], None]) -> Mapping[str, EpisodeCell]:
+    def score(self, seen: int, advance: Callable[[int], None]) -> Row:
         cells = {}
         for task, name in enumerate(self.tasks):
             returns, success = [], []
@@ -138,8 +130,16 @@ class ControlLearner:
                 returns += episodes.returns.tolist()
                 success += episodes.success.tolist()
                 advance(len(episodes))
-            cells[name] = EpisodeCell(returns, success)
+            cells[name] = cell_of(returns, success)
         return cells
+
+    def finish(self, folder: RunFolder, costs: Costs) -> dict[str, float]:
+        if costs.real_steps:
+            write_table(self.learning_curve(), folder.learning_curve)
+        return sizes(self.state.agents, [weight for agent in self.agents for weight in agent.trainable()])
+
+    def close(self) -> None:
+        self.arena.close()
 
     def learning_curve(self) -> pd.DataFrame:
         """Return the mean return of the training episodes, in up to `CURVE_POINTS` stretches of each task."""
@@ -149,3 +149,10 @@ class ControlLearner:
         stretch = (number // math.ceil(self.timetable.episodes / CURVE_POINTS)).rename("stretch")
         curve = episodes.groupby(["task", stretch]).agg({"steps": "max", "return": "mean"}).reset_index(0)
         return curve.assign(task=[self.tasks[int(task)] for task in curve["task"]])
+
+
+def cell_of(returns: list[float], success: list[float]) -> Cell:
+    """Success is NaN on a task that does not define it."""
+    each = pd.DataFrame({"episode": range(len(returns)), "return": returns, "success": success})
+    summary = {"episodes": len(each), "return": each["return"].mean(), "return_std": each["return"].std()}
+    return Cell(summary | {"success": each["success"].mean()}, {EPISODE_SCORES: each})

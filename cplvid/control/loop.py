@@ -68,7 +68,7 @@ class NetworkGradients:
 
 
 class ControlLoop:
-    """One period. Episodes are played whole between updates, so no simulator's state need be saved.
+    """One segment. Episodes are played whole between updates, so no simulator's state need be saved.
 
     A step depends only on the seed, its number, the agent, the buffer and the optimiser.
     """

@@ -1,50 +1,58 @@
-"""The control methods that `--methods` names."""
+"""The control methods that `--methods` names. An agent is imported only when it is used."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING
 
 from cplvid.config.control import ControlSettings
-from cplvid.config.recipes import change_settings
-from cplvid.control.agent import Agent
-from cplvid.control.curl.agent import CURL
-from cplvid.control.dreamer.agent import Dreamer, MixtureDreamer
-from cplvid.control.dreamer.cpl import CPL
-from cplvid.control.ewc import CURLEWC, DreamerEWC
+from cplvid.config.validation import change_settings
 from cplvid.core.errors import UserError
+from cplvid.runner.method import BaseMethod
+
+if TYPE_CHECKING:
+    from cplvid.control.agent import Agent
+
+DREAMER, MIXTURE = "dreamer.agent:Dreamer", "dreamer.agent:MixtureDreamer"
 
 
 @dataclass(frozen=True)
-class ControlMethod:
-    agent: type[Agent]
-    sections: tuple[str, ...] = ("dreamer",)  # those of the settings' `own_sections` that it reads
-    # One agent meets the tasks in turn or all at once; or each task has a new agent.
-    training: Literal["continual", "joint", "single"] = "continual"
-    switches: Mapping[str, object] = field(default_factory=dict)  # settings in place of the recipe's
+class ControlMethod(BaseMethod):
+    agent: str  # module:Class in this package
 
-    def build(self, action_size: int, settings: ControlSettings) -> Agent:
-        return self.agent(action_size, change_settings(settings, self.switches))
+    def build(self, action_size: int, settings: ControlSettings) -> "Agent":
+        return resolve_name(f"{__package__}.{self.agent}")(action_size, change_settings(settings, self.fixed))
 
 
-def cpl(**switches: object) -> ControlMethod:
-    return ControlMethod(CPL, ("dreamer", "cpl", "generator"), switches={"cpl": switches})
+def cpl(about: str, **switches: object) -> ControlMethod:
+    fixed = {f"cpl.{key}": value for key, value in switches.items()}
+    return ControlMethod(
+        "dreamer.cpl:CPL", sections=("dreamer", "cpl", "generator"), fixed=fixed, about=about
+    )
 
 
 METHODS = {
-    ControlSettings.baseline: ControlMethod(Agent, ()),
-    "dreamer": ControlMethod(Dreamer),
-    "dreamer-ewc": ControlMethod(DreamerEWC, ("dreamer", "ewc")),
-    "curl": ControlMethod(CURL, ("curl",)),
-    "curl-ewc": ControlMethod(CURLEWC, ("curl", "ewc")),
+    ControlSettings.baseline: ControlMethod(
+        "agent:Agent", role="baseline", about="Acts at random; the baseline"
+    ),
+    "dreamer": ControlMethod(
+        DREAMER, sections=("dreamer",), about="Dreamer, fine-tuned on each task in turn"
+    ),
+    "dreamer-ewc": ControlMethod("ewc:DreamerEWC", sections=("dreamer", "ewc"), about="Dreamer with EWC"),
+    "curl": ControlMethod("curl.agent:CURL", sections=("curl",), about="CURL, which has no world model"),
+    "curl-ewc": ControlMethod("ewc:CURLEWC", sections=("curl", "ewc"), about="CURL with EWC"),
     # The rows of Table 4, each with one part more.
-    "cpl-base": ControlMethod(MixtureDreamer),
-    "cpl-replay": cpl(exploration=0, augmentation=0, conservative=False),
-    "cpl-explore": cpl(augmentation=0, conservative=False),
-    "cpl-augment": cpl(conservative=False),
-    "cpl-full": cpl(),
-    "joint": ControlMethod(MixtureDreamer, training="joint"),
-    "single": ControlMethod(Dreamer, training="single"),
+    "cpl-base": ControlMethod(MIXTURE, sections=("dreamer",), about="Dreamer with a mixture world model"),
+    "cpl-replay": cpl("cpl-base with predictive replay", exploration=0, augmentation=0, conservative=False),
+    "cpl-explore": cpl("cpl-replay with some uniform actions in replay", augmentation=0, conservative=False),
+    "cpl-augment": cpl("cpl-explore with a reward loss on shuffled actions", conservative=False),
+    "cpl-full": cpl("The paper's method: cpl-augment with a conservative critic"),
+    "joint": ControlMethod(
+        MIXTURE, sections=("dreamer",), role="joint", about="cpl-base on all tasks at once"
+    ),
+    "single": ControlMethod(
+        DREAMER, sections=("dreamer",), role="single", about="A new Dreamer for each task"
+    ),
 }
 
 
@@ -53,7 +61,7 @@ def find_method(name: str) -> ControlMethod:
     if name in METHODS:
         return METHODS[name]
     if found := re.fullmatch(r"cpl-epsilon-(0|1|0\.[0-9]+)", name):
-        return cpl(exploration=float(found[1]))
+        return cpl("", exploration=float(found[1]))
     raise UserError(
         f"There is no control method '{name}'. Choose from {', '.join(METHODS)}; or write cpl-epsilon-0.3."
     )

@@ -12,13 +12,23 @@ from cplvid.control.episodes import Episodes
 from cplvid.control.learner import ControlLearner
 from cplvid.data.clips import to_uint8
 from cplvid.records.examples import Showcase
-from cplvid.records.run import RunFolder
+from cplvid.records.run import Costs, RunFolder
+from cplvid.records.scores import write_table
 from cplvid.runner.checkpoint import Checkpoint
 
 CONTEXT, CLIP_FRAMES = 5, 50  # of the paper's Figures 8 and 9
 EPISODE_FRAMES = 100  # shown of an episode
 DRIFT_EPISODES = 10
 REPLAY_EXAMPLES = 4
+
+
+class ProbedLearner(ControlLearner):
+    def finish(self, folder: RunFolder, costs: Costs) -> dict[str, float]:
+        totals, probes = super().finish(folder, costs), Probes(self, folder)
+        if (drift := probes.drift()) is not None:
+            write_table(drift, folder.drift)
+        probes.showcase().write(folder.showcase)
+        return totals
 
 
 class Probes:
@@ -32,9 +42,9 @@ class Probes:
 
     @torch.no_grad()
     def drift(self) -> pd.DataFrame | None:
-        """Figure 6: the reward and the value that each period's model gives the same first-task episodes."""
+        """Figure 6: the reward and the value that each checkpoint gives the same first-task episodes."""
         learner, rows = self.learner, []
-        if not isinstance(agent := learner.agent_for(0), Dreamer) or learner.method.training != "continual":
+        if not isinstance(agent := learner.agent_for(0), Dreamer) or learner.method.role:
             return None
         self.go_to(1)
         count = min(DRIFT_EPISODES, learner.settings.evaluation.episodes)
@@ -66,7 +76,9 @@ class Probes:
             return Showcase(learner.tasks, episodes)
         then = []
         for task in tasks:
-            if (seen := min(row for row in learner.rows if row > task)) < self.last:
+            if (
+                seen := min(one.seen for one in learner.schedule if one.scored and one.seen > task)
+            ) < self.last:
                 self.go_to(seen)
                 played[task] = self.episode(task, seen)
             else:

@@ -8,13 +8,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
+from torch import Tensor
 
 from cplvid.core import ranks
-from cplvid.config.settings import SpeedSettings
 from cplvid.core.errors import UserError
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h
-CPU_CLIPS_PER_PASS = 8  # more are no faster, as they fall out of the cache
 
 
 def set_up_device(name: str | None = None) -> torch.device:
@@ -40,14 +39,11 @@ def own_gpu(local_rank: int) -> torch.device:
     return torch.device("cuda", local_rank)
 
 
-def speed_for(asked: SpeedSettings, device: torch.device, pure: bool) -> SpeedSettings:
-    """Return what is asked for, as far as the device and the method allow it."""
-    cuda = pure and device.type == "cuda"
-    return SpeedSettings(
-        clips_per_pass=asked.clips_per_pass or (CPU_CLIPS_PER_PASS if pure and not cuda else None),
-        bf16=asked.bf16 and cuda and torch.cuda.is_bf16_supported(including_emulation=False),
-        cuda_graphs=asked.cuda_graphs and cuda and ranks.count == 1,  # DDP's hooks run on the host
-    )
+def to_device(tensor: Tensor, device: torch.device) -> Tensor:
+    """Do as `tensor.to(device)` does, but without waiting for a GPU to finish its work."""
+    if tensor.is_cpu and torch.device(device).type == "cuda":
+        return tensor.contiguous().pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
 
 
 def keep_freed_memory() -> None:

@@ -1,4 +1,4 @@
-"""Random numbers keyed by clip, so that a forecast depends on neither its batch nor any generator."""
+"""Random draws that are seeded for each clip, so that a forecast does not depend on its batch."""
 
 import hashlib
 from dataclasses import dataclass

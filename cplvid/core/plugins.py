@@ -1,10 +1,19 @@
-"""Finding a user's own class from its `module:Class` name."""
+"""Finding a user's own class from its `module:Class` name, and explaining an error in it."""
 
 import importlib
+import os
 import sys
+import sysconfig
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
 
 from cplvid.core.errors import UserError
+
+Base = TypeVar("Base")
+NOT_THE_USERS = (str(Path(__file__).parents[1]) + os.sep, *map(sysconfig.get_path, ("stdlib", "purelib")))
 
 
 def look_in(folder: Path) -> None:
@@ -31,3 +40,24 @@ def load_class(name: str) -> type:
     if not isinstance(found := getattr(module, class_name, None), type):
         raise UserError(f"{getattr(module, '__file__', module_name)} has no class {class_name}.")
     return found
+
+
+def load_subclass(name: str, base: type[Base]) -> type[Base]:
+    if not issubclass(found := load_class(name), base):
+        raise UserError(f"{name} must be a subclass of cplvid.api.{base.__name__}.")
+    return found
+
+
+@contextmanager
+def explaining(failure: str, mend: Callable[[], str] = str) -> Iterator[None]:
+    """Turn an error in a user's class into one message, which names the line of theirs that it came from."""
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        theirs = [frame for frame in frames if not frame.filename.startswith(NOT_THE_USERS)]
+        where = f" ({Path(theirs[-1].filename).name}, line {theirs[-1].lineno})" if theirs else ""
+        cause = f"{type(error).__name__}: {error}".strip().splitlines()[0].rstrip(".:")
+        raise UserError(f"{failure}: {cause}{where}. {mend()}".strip()) from error

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from cplvid.data import limits
 from cplvid.core.errors import UnusableFile
+from cplvid.data import limits
 
 ACTION_SUFFIXES = (".npy", ".csv")
 # Names of leading columns that are no part of an action.

@@ -13,8 +13,8 @@ from typing import IO
 from zipfile import BadZipFile, ZipFile
 
 from cplvid.core.console import Meter
-from cplvid.data import limits
 from cplvid.core.errors import UnusableFile, UserError
+from cplvid.data import limits
 
 BLOCK = 2**20
 

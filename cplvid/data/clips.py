@@ -7,8 +7,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from cplvid.core.noise import Noise
 from cplvid.core.device import to_device
+from cplvid.core.noise import Noise
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from cplvid.core.files import atomic
 from cplvid.data.plan import Plan, Recording, Stretch
 from cplvid.data.shards import encode, index_shard, writing_tar
-from cplvid.core.files import atomic
 
 
 @dataclass(frozen=True)

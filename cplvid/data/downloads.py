@@ -13,9 +13,9 @@ from requests import HTTPError, RequestException
 from rich.filesize import decimal
 
 from cplvid.core.console import Meter, say
-from cplvid.data.cards import Card, Download
 from cplvid.core.errors import UserError
 from cplvid.core.locks import taking_turns
+from cplvid.data.cards import Card, Download
 
 SECONDS_TO_CONNECT, SECONDS_BETWEEN_BYTES = 5, 60
 

@@ -6,10 +6,10 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field, JsonValue, PositiveInt
 
-from cplvid.data.plan import Side
 from cplvid.core.errors import UserError
 from cplvid.core.files import atomic
 from cplvid.core.formats import read_versioned
+from cplvid.data.plan import Side
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"

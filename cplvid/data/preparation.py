@@ -11,12 +11,12 @@ from itertools import chain, groupby
 from pathlib import Path
 
 from cplvid.core.console import Meter, warn
+from cplvid.core.errors import UnusableFile, UserError
 from cplvid.data.decoded import Decoded, store
 from cplvid.data.manifest import MANIFEST, Manifest, Skipped, TaskEntry, read_manifest
 from cplvid.data.plan import Plan, Recording, Stretch
 from cplvid.data.shards import write_shards
 from cplvid.data.workers import Outcome, default_workers, read_all
-from cplvid.core.errors import UnusableFile, UserError
 
 STAGING = ".partial"
 

@@ -8,14 +8,15 @@ from typing import Literal, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.data import Dataset
 
+from cplvid.core.errors import UserError
+from cplvid.core.noise import Noise, stable_seed
 from cplvid.data.clips import Clips, ClipShape
 from cplvid.data.manifest import Manifest, TaskEntry, checksum, read_manifest
 from cplvid.data.plan import Side
 from cplvid.data.shards import StoredStretch, index_shard
 from cplvid.data.video import resize
-from cplvid.core.errors import UserError
-from cplvid.core.noise import Noise, stable_seed
 
 Split = Literal["test", "val"]
 
@@ -45,7 +46,13 @@ def read_clips(windows: Sequence[Window], shape: ClipShape, noise: Noise) -> Cli
     return Clips(pixels, actions, torch.tensor([window.task for window in windows]), noise)
 
 
-class TrainingTask:
+def read_item(window: Window, shape: ClipShape) -> dict[str, Tensor]:
+    """Return one clip as torch's `DataLoader` can batch it: its frames, its task and any actions."""
+    clip = read_clips([window], shape, Noise(torch.zeros(1, dtype=torch.long)))
+    return {name: tensor[0] for name, tensor in clip.named_tensors().items()}
+
+
+class TrainingTask(Dataset):
     """One task's training side. This is all of the data that a strategy is handed."""
 
     def __init__(self, name: str, index: int, stretches: Sequence[StoredStretch], shape: ClipShape) -> None:
@@ -58,6 +65,9 @@ class TrainingTask:
     def __len__(self) -> int:
         """The number of different clips."""
         return int(self._offsets[-1])
+
+    def __getitem__(self, number: int) -> dict[str, Tensor]:
+        return read_item(self.window(range(len(self))[number]), self.shape)
 
     def window(self, number: int) -> Window:
         which = int(np.searchsorted(self._offsets, number, side="right")) - 1
@@ -78,12 +88,18 @@ def sample_clips(tasks: Sequence[TrainingTask], clips: int) -> Clips:
 
 
 @dataclass(frozen=True)
-class ScoredTask:
+class ScoredTask(Dataset):
     """One task's test or validation clips."""
 
     name: str
     windows: list[Window]
     shape: ClipShape
+
+    def __len__(self) -> int:
+        return len(self.windows)
+
+    def __getitem__(self, number: int) -> dict[str, Tensor]:
+        return read_item(self.windows[number], self.shape)
 
     def read(self, windows: Sequence[Window], seed: int) -> Clips:
         keys = [stable_seed(seed, self.name, window.stretch.source, window.first_frame) for window in windows]

@@ -12,9 +12,9 @@ from av.container import InputContainer
 from numpy.typing import NDArray
 from torch.nn import functional as F
 
+from cplvid.core.errors import UnusableFile
 from cplvid.data import limits
 from cplvid.data.plan import FRAME_SIZE
-from cplvid.core.errors import UnusableFile
 
 LUMA = (0.299, 0.587, 0.114)
 VIDEO_SUFFIXES = (".avi", ".mp4", ".mov", ".m4v", ".webm", ".mkv", ".gif")

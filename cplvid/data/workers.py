@@ -18,8 +18,8 @@ from typing import TypeVar
 
 import torch
 
-from cplvid.data.plan import Recording, Stretch
 from cplvid.core.errors import UnusableFile
+from cplvid.data.plan import Recording, Stretch
 
 MAX_WORKERS = 8
 Outcome = Iterable[Stretch] | UnusableFile

@@ -5,9 +5,9 @@ import warnings
 import numpy as np
 
 from cplvid.config.control import EnvironmentSettings
+from cplvid.core.errors import UserError
 from cplvid.envs.base import Action, Frame, Outcome, PixelEnv
 from cplvid.envs.simulators import Camera, load
-from cplvid.core.errors import UserError
 
 SUFFIX = "-v3"
 ACTION_SIZE = 4

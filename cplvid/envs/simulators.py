@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from cplvid.envs.base import Frame
 from cplvid.core.errors import UserError
+from cplvid.envs.base import Frame
 
 SMOOTH_SIZE = 64
 NO_RENDERER = (

@@ -7,9 +7,9 @@ from difflib import get_close_matches
 from importlib.metadata import version
 
 from cplvid.config.control import EPISODE_STEPS, EnvironmentSettings
+from cplvid.core.errors import UserError
 from cplvid.envs import dmc, metaworld, pushers
 from cplvid.envs.base import PixelEnv
-from cplvid.core.errors import UserError
 from cplvid.envs.pushers_world import LABS, VERSION
 
 

@@ -1,55 +1,116 @@
 """What every method must do for its scores to be trusted, checked on a few steps and clips."""
 
 from collections import deque
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import torch
+from pydantic import BaseModel
 from torch import Tensor
 
-from cplvid.config.settings import Settings
+from cplvid.config.forecasting import ForecastingSettings
+from cplvid.core.errors import UserError
+from cplvid.core.plugins import explaining
 from cplvid.data.clips import Clips
 from cplvid.data.streams import Stream, TrainingTask, sample_clips
-from cplvid.core.errors import UserError
-from cplvid.forecasting.prediction.inference import infer_task
 from cplvid.forecasting.methods import find_method
-from cplvid.forecasting.models.base import Rollout
+from cplvid.forecasting.models.base import Progress, Rollout
+from cplvid.forecasting.prediction.predictor import Predictor
 from cplvid.forecasting.strategies.base import Strategy
-from cplvid.runner.checkpoint import Checkpoint, Position, save_checkpoint
+from cplvid.forecasting.strategies.stack import Stack, stacked
+from cplvid.forecasting.strategies.task_modules import ADDED, add_modules_for
 from cplvid.forecasting.training.loop import TrainingLoop
+from cplvid.runner.checkpoint import Checkpoint, Position, save_checkpoint
 
 CLIPS, STEPS = 2, 3
 TOLERANCE = 1e-3  # a quarter of a grey level
+FORECASTING = "while it forecasts outside training, in eval mode and with autograd off"
+PROBING = "when the check calls the strategy's `forward` outside training, in eval mode and with autograd off"
+
+
+class Marking(Strategy):
+    def forward(self, clips: Clips, progress: Progress) -> dict[str, Tensor]:
+        return super().forward(clips, progress) | {"mark": torch.zeros(())}
 
 
 class Contract:
-    def __init__(self, name: str, settings: Settings, stream: Stream, device: torch.device) -> None:
+    def __init__(
+        self, name: str, settings: ForecastingSettings, stream: Stream, device: torch.device
+    ) -> None:
         self.name, self.method, self.settings, self.device = name, find_method(name), settings, device
         self.shape, self.tasks = stream.shape, stream.training[:2]
+        self.asked: tuple[int, int] | None = None  # the context and horizon of the model's call in progress
 
     def check(self) -> None:
         """Raise a `UserError` that names the first thing that the method gets wrong."""
+        if issubclass(self.method.strategy, Stack):
+            with self.stage("while its strategies are tried apart"):
+                self.check_stack(self.method.strategy.parts)
         strategy = self.build(seed=0)
         clips = sample_clips(self.tasks[:1], CLIPS).to(self.device)
         for task in self.tasks:
-            strategy.begin_task(task)
+            with self.stage(f"while it begins task {task.index + 1}"):
+                self.begin(strategy, task)
             if task is self.tasks[0]:
                 self.check_shapes(strategy, clips)
-            self.train(strategy, task.index)
+            with self.stage(f"while it trains on task {task.index + 1}"):
+                self.train(strategy, task.index)
             if task is not self.tasks[-1]:
-                strategy.end_task(task)
+                with self.stage(f"while it ends task {task.index + 1}"):
+                    strategy.end_task(task)
         # Two tasks' clips differ enough to show one in the other's forecast.
         clips = replace(clips, frames=torch.cat([clips.frames[:1], 1 - clips.frames[1:]]))
         clips.task[1:] = self.tasks[-1].index
-        self.check_forecasts(strategy, clips)
-        self.check_declarations(strategy, clips)
-        self.check_round_trip(strategy, clips)
+        with self.stage(FORECASTING):
+            self.check_forecasts(strategy, clips)
+            self.check_declarations(strategy, clips)
+        with self.stage("after its checkpoint is loaded"):
+            self.check_round_trip(strategy, clips)
 
-    def build(self, seed: int) -> Strategy:
+    def stage(self, when: str) -> AbstractContextManager[None]:
+        return explaining(f"{self.name} fails the contract check {when}", self.window_hint)
+
+    def window_hint(self) -> str:
+        if self.asked in (None, (self.shape.context, self.shape.horizon)):
+            return ""
+        return (
+            "Its model was asked to go from {} frames to {}, since replay and task inference use other "
+            "lengths than the recipe's. If it needs a fixed number, subclass cplvid.api.FixedWindow."
+        ).format(*self.asked or ())
+
+    def build(self, seed: int, strategy: type[Strategy] | None = None) -> Strategy:
         torch.manual_seed(seed)
-        return self.method.build(self.shape, self.settings).to(self.device)
+        with self.stage("while it is built"):
+            method = replace(self.method, strategy=strategy or self.method.strategy)
+            built = method.build(self.shape, self.settings).to(self.device)
+        # Functions, unlike bound methods, are shared by the model's frozen copies.
+        built.model.register_forward_pre_hook(lambda _, inputs: self.note_call(*inputs))
+        built.model.register_forward_hook(lambda _, inputs, rollout: self.check_rollout(rollout, *inputs))
+        return built
+
+    def begin(self, strategy: Strategy, task: TrainingTask) -> None:
+        add_modules_for(strategy, task.index + 1, self.device)
+        strategy.begin_task(task)
+
+    def note_call(self, *inputs: Any) -> None:
+        self.asked = (inputs[0].shape[1], inputs[3]) if len(inputs) > 3 else None
+
+    def check_rollout(self, rollout: object, *inputs: Any) -> None:
+        if not isinstance(rollout, Rollout):
+            raise UserError(f"{self.name} fails the contract check: its model must return a `Rollout`.")
+        if self.asked:
+            self.require_shape(rollout.frames, inputs[0], self.asked[1])
+        self.asked = None
+
+    def require_shape(self, forecast: Tensor, frames: Tensor, horizon: int) -> None:
+        given, wanted = tuple(forecast.shape), (len(frames), horizon, *frames.shape[2:])
+        fault = f"its forecast has shape {given}, and (B, horizon, C, H, W) is {wanted}. {self.window_hint()}"
+        self.require(given == wanted, fault.strip())
 
     def train(self, strategy: Strategy, task: int) -> list[float]:
         if not strategy.trainable():
@@ -62,23 +123,42 @@ class Contract:
     def forecast(self, strategy: Strategy, clips: Clips) -> Tensor:
         context = clips.split(self.shape.context)[0]
         rollout = strategy.eval().predict(context, self.shape.horizon, clips.task, clips.noise)
-        self.require(isinstance(rollout, Rollout), "its model must return a `Rollout`.")
+        self.require(isinstance(rollout, Rollout), "`predict` must return a `Rollout`.")
         return rollout.frames
 
     def require(self, holds: bool, fault: str) -> None:
         if not holds:
             raise UserError(f"{self.name} fails the contract check: {fault}")
 
+    def check_stack(self, parts: Sequence[type[Strategy]]) -> None:
+        """The parts of a stack share one `self`, and each must let the next add its losses."""
+        names: dict[str, tuple[type, object]] = {}
+        plain = set(dir(self.build(0, Strategy)))
+        for part in parts:
+            alone = self.build(0, part)
+            self.begin(alone, self.tasks[0])
+            for name in set(dir(alone)) - plain - {ADDED}:
+                owner, value = names.setdefault(name, (part, getattr(alone, name)))
+                self.require(
+                    owner is part or name.startswith("__") or is_same_setting(value, getattr(alone, name)),
+                    f"{owner.__name__} and {part.__name__} both have `{name}`, and stacked strategies share "
+                    "one `self`. Rename yours.",
+                )
+        for part in parts[:-1]:
+            self.begin(probe := self.build(0, stacked([part, Marking])), self.tasks[0])
+            self.require(
+                "mark" in probe(sample_clips(self.tasks[:1], CLIPS).to(self.device), 0.0),
+                f"{part.__name__}.forward drops the losses of the strategies after it. "
+                "Add yours to `super().forward(clips, progress)`, or name it last.",
+            )
+
     def check_shapes(self, strategy: Strategy, clips: Clips) -> None:
-        wanted, given = (
-            tuple(clips.split(self.shape.context)[1].shape),
-            tuple(self.forecast(strategy, clips).shape),
-        )
-        self.require(
-            given == wanted, f"its forecast has shape {given}, and (B, horizon, C, H, W) is {wanted}."
-        )
+        with self.stage(FORECASTING):
+            self.require_shape(self.forecast(strategy, clips), clips.frames, self.shape.horizon)
         if strategy.trainable():
-            losses = strategy.train()(clips, 0.0)
+            with self.stage("while it computes its losses"):
+                losses = strategy.train()(clips, 0.0)
+            self.require(isinstance(losses, dict), "the strategy's `forward` must return a dict of losses.")
             self.require(bool(losses), "given `targets`, it returns no losses to learn from.")
             for name, loss in losses.items():
                 self.require(
@@ -96,7 +176,7 @@ class Contract:
         self.require(alike(alone, expected), "a clip's forecast depends on the others in its batch.")
         if strategy.trainable():
             context, future = clips.split(self.shape.context)
-            with torch.no_grad():
+            with torch.no_grad(), self.stage(PROBING):
                 strategy.eval()(
                     replace(clips, frames=torch.cat([context.frames, torch.rand_like(future)], 1)), 1.0
                 )
@@ -108,8 +188,8 @@ class Contract:
     def check_declarations(self, strategy: Strategy, clips: Clips) -> None:
         model, expected = strategy.model, self.forecast(strategy, clips)
         if strategy.tells_tasks_apart:
-            with torch.no_grad():
-                infer_task(strategy, clips.split(self.shape.context)[0], len(self.tasks), clips.noise)
+            predictor = Predictor(strategy, len(self.tasks), self.method.at_test_time(self.settings))
+            predictor(clips.split(self.shape.context)[0], clips.noise)
         else:
             unlabelled = self.forecast(strategy, replace(clips, task=torch.zeros_like(clips.task)))
             self.require(
@@ -127,16 +207,19 @@ class Contract:
             )
 
     def check_round_trip(self, strategy: Strategy, clips: Clips) -> None:
-        restored, mend = (
-            self.build(seed=1),
-            "Keep all state in parameters and buffers that __init__ registers. Only a first axis may grow.",
+        add_modules_for(restored := self.build(seed=1), len(self.tasks), self.device, seed=1)
+        mend = (
+            "Keep all state in parameters and buffers that __init__ registers, of which only a first axis "
+            "may grow. Make a task's modules in `add_task_modules`."
         )
         with TemporaryDirectory() as folder:
             save_checkpoint(path := Path(folder, "checkpoint"), Position(), strategy)
             try:
                 Checkpoint.read(path).restore_strategy(restored)
             except RuntimeError as error:
-                self.require(False, f"its checkpoint does not load. {mend} {error}")
+                self.require(
+                    False, f"its checkpoint does not load. {mend} {' '.join(str(error).split())[:300]}"
+                )
         same = alike(self.forecast(restored, clips), self.forecast(strategy, clips))
         self.require(same, f"it forecasts differently after loading its checkpoint. {mend}")
         again, before = [torch.tensor(self.train(one, len(self.tasks) - 1)) for one in (restored, strategy)]
@@ -153,3 +236,7 @@ def holds_data(value: object, saved: set[int]) -> bool:
     if isinstance(value, dict | list | tuple | set | deque):
         return any(holds_data(one, saved) for one in (value.values() if isinstance(value, dict) else value))
     return isinstance(value, Tensor | np.ndarray | Clips | TrainingTask) and id(value) not in saved
+
+
+def is_same_setting(a: object, b: object) -> bool:
+    return isinstance(a, int | float | str | BaseModel) and type(a) is type(b) and a == b

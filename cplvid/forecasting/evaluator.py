@@ -1,7 +1,9 @@
-"""Forecasting a task's clips, and scoring the forecasts."""
+"""Scoring a predictor's forecasts of each task's clips."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -10,169 +12,120 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from cplvid.core import ranks
-from cplvid.config.settings import Settings
-from cplvid.data.clips import Clips, Context, to_uint8
-from cplvid.data.streams import ScoredTask
 from cplvid.core.errors import UserError
-from cplvid.forecasting.prediction.adaptation import adapted
-from cplvid.forecasting.prediction.batched_adaptation import AdaptedCopies, clips_at_once
-from cplvid.forecasting.prediction.inference import (
-    forecast_variance,
-    infer_task,
-    least_uncertain_task,
-    random_task,
-    task_weights,
-    weighted_forecast,
-)
-from cplvid.forecasting.metrics.pixels import METRICS
-from cplvid.forecasting.metrics.perceptual import lpips_metric
-from cplvid.core.noise import Noise
-from cplvid.records.scores import Cell
-from cplvid.forecasting.strategies.base import Strategy
+from cplvid.data.clips import Clips, to_uint8
+from cplvid.data.streams import ScoredTask
+from cplvid.forecasting.metrics.base import Metric, SetMetric
+from cplvid.forecasting.metrics.choice import chosen_metrics
+from cplvid.forecasting.prediction.predictor import Prediction, Predictor
+from cplvid.records.scores import CLIP_SCORES, STEP_SCORES, Cell
 
 GPU_BATCH_SIZE = 128  # a GPU takes as long to be told of a small batch as of a large one
+SUMMARY = ("clips", "psnr", "ssim", "psnr_best", "ssim_best", "task_accuracy")  # other metrics follow these
+Scores = dict[str, NDArray[np.float64]]  # by metric: (samples, clips), and then any steps or features
 
 
 @dataclass(frozen=True)
 class Evaluator:
-    strategy: Strategy
+    predictor: Predictor
     seen: list[str]  # the tasks learned so far, in order
-    settings: Settings
     seed: int
     device: torch.device
-    adapts: bool = False
-    pure: bool = False  # see `Method`
 
     @property
     def batch_size(self) -> int:
-        options = self.settings.evaluation
-        chosen = "batch_size" in options.model_fields_set
-        return (
-            GPU_BATCH_SIZE if self.pure and self.device.type == "cuda" and not chosen else options.batch_size
-        )
+        options = self.predictor.settings.evaluation
+        free = self.predictor.pure and "batch_size" not in options.model_fields_set
+        return GPU_BATCH_SIZE if free and self.device.type == "cuda" else options.batch_size
 
-    @property
-    def samples(self) -> int:
-        return self.settings.evaluation.samples if self.strategy.model.stochastic else 1
-
-    @property
-    def metrics(self) -> dict[str, Callable[[Tensor, Tensor], Tensor]]:
-        trunk, weights = self.settings.evaluation.lpips, self.settings.evaluation.lpips_weights
-        return {**METRICS, **({"lpips": lpips_metric(trunk, weights, self.device)} if trunk else {})}
+    @cached_property
+    def metrics(self) -> dict[str, Metric]:
+        return chosen_metrics(self.predictor.settings.evaluation)
 
     def score_row(self, tasks: list[ScoredTask], advance: Callable[[int], None]) -> dict[str, Cell]:
         return {task.name: self.score(task, advance) for task in tasks}
 
     def score(self, task: ScoredTask, advance: Callable[[int], None] = lambda clips: None) -> Cell:
         """Score every clip once. A task with none gives a blank cell."""
+        summary = dict.fromkeys([*SUMMARY, *self.metrics], math.nan) | {"clips": len(task)}
         if not task.windows:
-            return Cell.blank()
-        mine = ranks.share(len(task.windows))
-        shares = ranks.on_each(lambda: self.score_clips(task, mine, advance))
-        advance(len(task.windows) - len(mine))
-        batches = [batch for share in shares for batch in share]
-        labels = [label for _, of_batch in batches for label in of_batch]
-        joined = np.concatenate([values for values, _ in batches], axis=2)
-        scores = dict(zip(self.metrics, joined, strict=True))  # (samples, clips, steps)
-
+            return Cell(summary, dict.fromkeys((CLIP_SCORES, STEP_SCORES), pd.DataFrame()))
+        scores, labels = self.score_all(task, advance)
         per_clip = pd.DataFrame(
-            {"source": window.stretch.source, "first_frame": window.first_frame} for window in task.windows
-        ).assign(**{name: values.mean((0, 2)) for name, values in scores.items()})
-        per_clip = per_clip.assign(**{f"{name}_best": scores[name].mean(2).max(0) for name in METRICS})
-        per_clip["label"] = [self.seen[label] for label in labels] if self.strategy.tells_tasks_apart else ""
+            {"source": one.stretch.source, "first_frame": one.first_frame} for one in task.windows
+        )
         per_step = pd.DataFrame({"step": range(1, task.shape.horizon + 1)})
-        per_step = per_step.assign(**{name: values.mean((0, 1)) for name, values in scores.items()})
-        summary = {name: float(per_clip[name].mean()) for name in (*scores, "psnr_best", "ssim_best")}
-        if self.strategy.tells_tasks_apart and task.name in self.seen:
+        for name, values in scores.items():
+            if isinstance(metric := self.metrics[name], SetMetric):
+                summary[name] = float(
+                    np.mean([float(metric.summarise(torch.from_numpy(one))) for one in values])
+                )
+                require_numbers(name, np.array(summary[name]))
+            elif values.ndim == 2:
+                per_clip[name] = values.mean(0)
+            else:
+                per_clip[name], per_step[name] = values.mean((0, 2)), values.mean((0, 1))
+        for name in ("psnr", "ssim"):
+            per_clip[f"{name}_best"] = scores[name].mean(2).max(0)
+        summary |= {name: float(per_clip[name].mean()) for name in summary if name in per_clip}
+        tells_apart = self.predictor.strategy.tells_tasks_apart
+        per_clip["label"] = [self.seen[label] for label in labels] if tells_apart else ""
+        if tells_apart and task.name in self.seen:
             summary["task_accuracy"] = float((per_clip["label"] == task.name).mean())
-        return Cell({"clips": len(per_clip), **summary}, per_clip, per_step)
+        return Cell(summary, {CLIP_SCORES: per_clip, STEP_SCORES: per_step})
 
-    def score_clips(
-        self, task: ScoredTask, only: range, advance: Callable[[int], None]
-    ) -> list[tuple[NDArray[np.float64], list[int]]]:
-        """Return each batch's scores (metrics, samples, B, horizon), and its labels."""
-        batches: list[tuple[NDArray[np.float64], list[int]]] = []
-        scorer = self.device if self.device.type == "cuda" else torch.device("cpu")  # MPS has no float64
-        for clips in task.batches(self.batch_size, self.seed, self.settings.evaluation.shuffle_actions, only):
-            forecasts, label = self.forecast(clips, task.name)
-            forecasts, truth = forecasts.to(scorer), to_uint8(clips.split(task.shape.context)[1].to(scorer))
-            scores = [
-                [metric(sample, truth).cpu() for sample in forecasts] for metric in self.metrics.values()
-            ]
-            batches.append((np.array(scores), label.tolist()))
-            advance(len(clips))
-        return batches
+    def score_all(self, task: ScoredTask, advance: Callable[[int], None]) -> tuple[Scores, list[int]]:
+        """Share the clips among the processes. Return all of their scores, and their labels."""
+        mine, shuffled = ranks.share(len(task)), self.predictor.settings.evaluation.shuffle_actions
 
-    @torch.no_grad()
-    def forecast(self, clips: Clips, true_task: str) -> tuple[Tensor, Tensor]:
-        """Return uint8 forecasts (samples, B, horizon, C, H, W) on the CPU, and the labels used (B,)."""
-        self.strategy.eval()
-        clips = clips.to(self.device)
-        context, noise = clips.split(self.settings.context)[0], clips.noise
-        weights = self.weights(context, noise, true_task)
-        label = self.label(context, noise, true_task) if weights is None else weights.argmax(0)
-        if self.adapts:
-            size = clips_at_once(self.strategy) if self.pure else 1
-            groups = [slice(start, start + size) for start in range(0, len(context), size)]
-            forecasts = torch.cat(
-                [self.adapt_and_sample(context[group], label[group], noise[group]) for group in groups], 1
+        def score_mine() -> list[tuple[Scores, list[int]]]:
+            batches = []
+            for clips in task.batches(self.batch_size, self.seed, shuffled, mine):
+                forecasts, label = self.forecast(clips, task.name)
+                batches.append((measure(self.metrics, forecasts, clips), label.tolist()))
+                advance(len(clips))
+            return batches
+
+        batches = [batch for share in ranks.on_each(score_mine) for batch in share]
+        advance(len(task) - len(mine))
+        scores = {
+            name: np.concatenate([scores[name] for scores, _ in batches], axis=1) for name in self.metrics
+        }
+        return scores, [label for _, labels in batches for label in labels]
+
+    def forecast(self, clips: Clips, true_task: str) -> Prediction:
+        """The predictor sees the context alone, and the true task only if the protocol gives it."""
+        settings, clips = self.predictor.settings, clips.to(self.device)
+        told = settings.evaluation.task_label == "given" and true_task in self.seen
+        context = clips.split(settings.context)[0]
+        return self.predictor(context, clips.noise, self.seen.index(true_task) if told else None)
+
+
+@torch.no_grad()
+def measure(metrics: Mapping[str, Metric], forecasts: Tensor, clips: Clips) -> Scores:
+    """Score uint8 `forecasts` (samples, B, horizon, C, H, W) of the clips' last frames."""
+    forecasts = forecasts if forecasts.is_cuda else forecasts.cpu()  # MPS has no float64
+    batch, horizon = forecasts.shape[1:3]
+    context, future = clips.to(forecasts.device).split(clips.frames.shape[1] - horizon)
+    truth, scores = to_uint8(future), Scores()
+    for name, metric in metrics.items():
+        # Each call gets new frames, so that no metric can change what another scores.
+        each = [torch.as_tensor(metric(sample / 255, truth / 255, context)) for sample in forecasts]
+        shape = tuple(each[0].shape)
+        if isinstance(metric, SetMetric) and (len(shape), *shape[:1]) != (2, batch):
+            raise UserError(f"The metric {name} returns shape {shape}, and (B, features) is ({batch}, any).")
+        if not isinstance(metric, SetMetric) and shape not in ((batch, horizon), (batch,)):
+            raise UserError(
+                f"The metric {name} returns shape {shape}. It must be (B, horizon) or (B,): "
+                f"here {(batch, horizon)} or {(batch,)}."
             )
-        elif weights is not None:
-            horizon = self.settings.horizon
-            forecasts = torch.stack(
-                [
-                    weighted_forecast(self.strategy, context, horizon, weights, one)
-                    for one in self.draws(noise)
-                ]
-            )
-        else:
-            forecasts = self.sample(self.strategy, context, label, noise)
-        if not forecasts.isfinite().all():
-            raise UserError(f"Some forecasts of {true_task} are not numbers. Lower the learning rates.")
-        return to_uint8(forecasts).cpu(), label
+        require_numbers(name, scores.setdefault(name, torch.stack(each).cpu().double().numpy()))
+    return scores
 
-    @torch.no_grad()
-    def uncertainty(self, clips: Clips, label: Tensor) -> Tensor:
-        """Return each pixel's standard deviation over weight samples, in grey levels. (B, horizon, H, W)."""
-        clips, samples = clips.to(self.device), self.settings.evaluation.weight_samples
-        context, horizon = clips.split(self.settings.context)[0], self.settings.horizon
-        variance = forecast_variance(self.strategy.eval(), context, horizon, label, clips.noise, samples)
-        return 255 * variance.sqrt().cpu()
 
-    def is_told(self, true_task: str) -> bool:
-        return self.settings.evaluation.task_label == "given" and true_task in self.seen
-
-    def weights(self, context: Context, noise: Noise, true_task: str) -> Tensor | None:
-        """Return each task's share of the forecasts (seen, B), or None where one task answers."""
-        options, strategy = self.settings.evaluation, self.strategy
-        infers = strategy.tells_tasks_apart and options.task_label != "random" and not self.is_told(true_task)
-        if not (infers and options.inference == "weighted"):
-            return None
-        return task_weights(strategy, context, len(self.seen), noise, options.backtests, options.sharpness)
-
-    def label(self, context: Context, noise: Noise, true_task: str) -> Tensor:
-        options = self.settings.evaluation
-        if not self.strategy.tells_tasks_apart:
-            return torch.zeros_like(noise.keys)
-        if self.is_told(true_task):
-            return torch.full_like(noise.keys, self.seen.index(true_task))
-        if options.task_label == "random":
-            return random_task(len(self.seen), noise)
-        if options.inference == "uncertainty" and self.strategy.samples_weights:
-            horizon, seen = self.settings.horizon, len(self.seen)
-            return least_uncertain_task(self.strategy, context, horizon, seen, noise, options.weight_samples)
-        return infer_task(self.strategy, context, len(self.seen), noise)
-
-    def adapt_and_sample(self, clip: Context, label: Tensor, noise: Noise) -> Tensor:
-        adapt = adapted if len(clip) == 1 else AdaptedCopies
-        return self.sample(
-            adapt(self.strategy, clip, label, noise, self.settings.adaptation), clip, label, noise
+def require_numbers(name: str, values: NDArray[np.float64]) -> None:
+    if not np.isfinite(values).all():
+        raise UserError(
+            f"The metric {name} gave NaN or infinity. Make it finite for every clip, a perfect forecast and "
+            "a still clip included. The run then resumes."
         )
-
-    def sample(self, strategy: Strategy | AdaptedCopies, context: Context, label: Tensor, noise: Noise) -> Tensor:
-        return torch.stack(
-            [strategy.predict(context, self.settings.horizon, label, one).frames for one in self.draws(noise)]
-        )
-
-    def draws(self, noise: Noise) -> list[Noise]:
-        return [noise.fork(f"sample {number}") for number in range(self.samples)]

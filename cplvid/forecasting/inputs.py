@@ -2,20 +2,19 @@
 
 from pathlib import Path
 
-import torch
-
-from cplvid.config.settings import Settings
+from cplvid.config.forecasting import ForecastingSettings
 from cplvid.core.console import warn
-from cplvid.data.clips import ClipShape
-from cplvid.data.manifest import read_manifest
-from cplvid.data.streams import Stream, open_stream
 from cplvid.core.errors import UserError
-from cplvid.forecasting.metrics.perceptual import SMALLEST_FRAME, lpips_metric
-from cplvid.forecasting.methods import find_method
-from cplvid.core.noise import stable_seed
+from cplvid.core.plugins import explaining
+from cplvid.data.clips import ClipShape, to_uint8
+from cplvid.data.manifest import read_manifest
+from cplvid.data.schedule import random_order
+from cplvid.data.streams import Stream, open_stream
+from cplvid.forecasting.evaluator import measure
+from cplvid.forecasting.metrics.choice import chosen_metrics
 
 
-def open_for(settings: Settings, data: Path, seed: int | None = None) -> Stream:
+def open_for(settings: ForecastingSettings, data: Path, seed: int | None = None) -> Stream:
     """With `shuffle_tasks`, `seed` draws the order."""
     tasks = settings.tasks
     if settings.shuffle_tasks and seed is not None:
@@ -33,7 +32,7 @@ def open_for(settings: Settings, data: Path, seed: int | None = None) -> Stream:
     )
 
 
-def open_as(shape: ClipShape, settings: Settings, data: Path, tasks: list[str]) -> Stream:
+def open_as(shape: ClipShape, settings: ForecastingSettings, data: Path, tasks: list[str]) -> Stream:
     """Open these tasks for a model that was trained on clips of `shape`."""
     stream = open_for(settings.model_copy(update={"tasks": tasks, "frame_size": shape.size}), data)
     if stream.shape != shape:
@@ -45,29 +44,15 @@ def open_as(shape: ClipShape, settings: Settings, data: Path, tasks: list[str]) 
     return stream
 
 
-def random_order(names: list[str], seed: int) -> list[str]:
-    """The first tasks take turns, so that a few seeds give different orders. The rest are drawn afresh."""
-    first = sorted(names, key=lambda name: stable_seed("first", name))[seed % len(names)]
-    return sorted(names, key=lambda name: (name != first, stable_seed("order", seed, name)))
-
-
-def open_for_seeds(settings: Settings, data: Path, seeds: list[int]) -> dict[int, Stream]:
-    if settings.shuffle_tasks:
-        return {seed: open_for(settings, data, seed) for seed in seeds}
-    return dict.fromkeys(seeds, open_for(settings, data))
-
-
-def check_trainable(stream: Stream, methods: list[str], settings: Settings, data: Path) -> None:
-    # Building each method also refuses a frame size that it cannot take.
-    trains = [bool(find_method(name).build(stream.shape, settings).trainable()) for name in methods]
-    if any(trains) and (empty := [task.name for task in stream.training if not len(task)]):
+def check_trainable(stream: Stream, data: Path, first: int = 0) -> None:
+    if empty := [task.name for task in stream.training[first:] if not len(task)]:
         raise UserError(
             f"{data} has no training clip of {stream.shape.length} frames for {', '.join(empty)}. "
             "Prepare more videos, shorten the clips, or leave that out of `tasks`."
         )
 
 
-def check_scorable(stream: Stream, settings: Settings, data: Path) -> None:
+def check_scorable(stream: Stream, settings: ForecastingSettings, data: Path) -> None:
     blank = [task.name for task in stream.scored if not task.windows]
     if len(blank) == len(stream.scored):
         origin = " Validation takes only every tenth training trajectory." if settings.split == "val" else ""
@@ -80,7 +65,10 @@ def check_scorable(stream: Stream, settings: Settings, data: Path) -> None:
     alone = [task.name for task in stream.scored if len(task.windows) == 1]
     if alone and settings.evaluation.shuffle_actions:
         warn(f"The actions of {', '.join(alone)} are not shuffled: that takes two clips, and each has one.")
-    if trunk := settings.evaluation.lpips:
-        if stream.shape.size < SMALLEST_FRAME[trunk]:
-            raise UserError(f"LPIPS with {trunk} needs frames of {SMALLEST_FRAME[trunk]} pixels or more.")
-        lpips_metric(trunk, settings.evaluation.lpips_weights, torch.device("cpu"))
+    # A metric that cannot work fails here, on a forecast that repeats the last frame, and not after training.
+    task = next(task for task in stream.scored if task.windows)
+    clips, metrics = task.read(task.windows[:2], seed=0), chosen_metrics(settings.evaluation)
+    last = to_uint8(clips.frames[None, :, stream.shape.context - 1, None])
+    for name, metric in metrics.items():
+        with explaining(f"The metric {name} fails on a trial batch"):
+            measure({name: metric}, last.expand(-1, -1, stream.shape.horizon, -1, -1, -1), clips)

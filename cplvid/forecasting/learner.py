@@ -1,110 +1,132 @@
 """Forecasting as the runner sees it: one method, one stream, one seed."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections.abc import Callable
+from contextlib import suppress
 
-import numpy as np
+import pandas as pd
 import torch
-from numpy.typing import NDArray
 
-from cplvid.config.settings import Settings
-from cplvid.data.clips import Clips, to_uint8
-from cplvid.data.streams import ScoredTask, Stream
-from cplvid.forecasting.evaluator import Evaluator
-from cplvid.forecasting.methods import Method
+from cplvid.config.forecasting import ForecastingSettings
+from cplvid.core import ranks
+from cplvid.core.device import explaining_lack_of_memory
+from cplvid.core.errors import UserError
 from cplvid.core.noise import stable_seed
+from cplvid.data.schedule import Segment
+from cplvid.data.streams import Stream
+from cplvid.forecasting.evaluator import Evaluator
+from cplvid.forecasting.examples import examples_of
+from cplvid.forecasting.methods import Method
+from cplvid.forecasting.prediction.predictor import Predictor
+from cplvid.forecasting.strategies.base import Strategy
+from cplvid.forecasting.strategies.task_modules import add_modules_for
+from cplvid.forecasting.training.flops import step_flops
+from cplvid.forecasting.training.loop import TrainingLoop, speed_for
 from cplvid.records.examples import Examples
-from cplvid.records.scores import Cell
-from cplvid.core.device import speed_for
-from cplvid.forecasting.training.loop import TrainingLoop
+from cplvid.records.run import Costs, RunFolder
+from cplvid.records.scores import Row, read_table, write_table
+from cplvid.runner.benchmark import Learner
+from cplvid.runner.checkpoint import Checkpoint
 
-REPLAY_EXAMPLES = 4
 
+class ForecastingLearner(Learner):
+    state: Strategy
 
-class ForecastingLearner:
     def __init__(
         self,
         method: Method,
         stream: Stream,
-        settings: Settings,
+        settings: ForecastingSettings,
         seed: int,
         device: torch.device,
         inherited: int = 0,
+        tasks: list[str] | None = None,
     ) -> None:
-        """The first `inherited` tasks were learned by an earlier run, and make one period here."""
-        self.method = method
-        self.stream = stream
-        self.settings = settings
-        self.seed = seed
-        self.device = device
+        """An earlier run learned the first `inherited` tasks. In rescoring, `tasks` are the run's own."""
+        self.method, self.stream, self.settings, self.seed, self.device = (
+            method,
+            stream,
+            settings,
+            seed,
+            device,
+        )
+        self.tasks, self.inherited, self.scored_per_row = (
+            tasks or stream.task_names,
+            inherited,
+            stream.scored_clips,
+        )
         self.seed_for("build")
         self.state = method.build(stream.shape, settings).to(device)
-        self.tasks = stream.task_names
-        everything = range(len(self.tasks))
-        self.periods = [everything] if self.state.takes_all_tasks else [range(k, k + 1) for k in everything]
-        if inherited:
-            self.periods[:inherited] = [range(inherited)]
-        self.rows = method.rows(len(self.tasks), inherited)
-        self.total_steps = settings.training.steps * len(self.tasks) if self.state.trainable() else 0
-        self.clips_per_row = stream.scored_clips
+        steps = settings.training.steps if self.state.trainable() else 0
+        self.schedule = method.schedule(len(self.tasks), steps, inherited)
 
     def seed_for(self, *occasion: object) -> None:
         torch.manual_seed(stable_seed(self.seed, *occasion))
 
-    def begin(self, period: range) -> None:
-        for task in period:
+    def begin(self, segment: Segment) -> None:
+        for task in segment.tasks:
+            add_modules_for(self.state, task + 1, self.device, self.seed)
             self.seed_for("begin", task)
             self.state.begin_task(self.stream.training[task])
 
-    def loop(self, period: range) -> TrainingLoop | None:
-        tasks = [self.stream.training[task] for task in period]
-        if not self.total_steps:
-            return None
+    def loop(self, segment: Segment) -> TrainingLoop:
+        tasks = [self.stream.training[task] for task in segment.tasks]
         speed = speed_for(self.settings.speed, self.device, self.method.pure)
         return TrainingLoop(self.state, tasks, self.settings.training, self.seed, self.device, speed)
 
-    def end(self, period: range) -> None:
-        for task in period:
+    def end(self, segment: Segment) -> None:
+        for task in segment.tasks:
             self.seed_for("end", task)
             self.state.end_task(self.stream.training[task])
 
-    def evaluator(self, seen: int) -> Evaluator:
-        adapts, pure = self.method.adapts, self.method.pure
-        settings = self.method.at_test_time(self.settings)
-        return Evaluator(self.state, self.tasks[:seen], settings, self.seed, self.device, adapts, pure)
+    def restore(self, checkpoint: Checkpoint, segment: Segment) -> None:
+        add_modules_for(self.state, segment.seen, self.device, self.seed)
+        super().restore(checkpoint, segment)
 
-    def score(self, seen: int, advance: Callable[[int], None]) -> Mapping[str, Cell]:
+    def evaluator(self, seen: int) -> Evaluator:
+        predictor = Predictor.of(self.method, self.state, seen, self.settings)
+        return Evaluator(predictor, self.tasks[:seen], self.seed, self.device)
+
+    def score(self, seen: int, advance: Callable[[int], None]) -> Row:
         return self.evaluator(seen).score_row(self.stream.scored, advance)
 
-    def examples(self) -> Examples:
-        """Forecast each task's middle clip with the final model."""
-        tasks = [task for task in self.stream.scored if task.windows]
-        evaluator, truth, forecasts, spreads = self.evaluator(len(self.tasks)), [], [], []
-        for task in tasks:
-            clip = self.middle_clip(task)
-            truth.append(to_uint8(clip.frames[0]))
-            forecast, label = evaluator.forecast(clip, task.name)
-            forecasts.append(forecast[0, 0])
-            if self.state.samples_weights:
-                spreads.append(evaluator.uncertainty(clip, label)[0])
-        self.seed_for("examples")
-        replay = self.state.rehearsal_examples(REPLAY_EXAMPLES)
-        return Examples(
-            [task.name for task in tasks],
-            torch.stack(truth).movedim(-3, -1).numpy(),
-            torch.stack(forecasts).movedim(-3, -1).numpy(),
-            None if replay is None else to_uint8(replay).movedim(-3, -1).cpu().numpy(),
-            self.under_wrong_label(tasks[0]),
-            torch.stack(spreads).half().numpy() if spreads else None,
+    def finish(self, folder: RunFolder, costs: Costs) -> dict[str, float]:
+        # A variant at test time would show the same forecast under a wrong label as its original does.
+        examples = examples_of(self.evaluator(len(self.tasks)), self.stream, not self.method.trains_as)
+        whole, model = (
+            sum(one.nbytes for one in part.state_dict().values()) for part in (self.state, self.state.model)
         )
+        parameters = sum(parameter.numel() for parameter in self.state.model.parameters())
+        totals: dict[str, float] = {
+            "parameters": parameters,
+            "state_bytes": whole,
+            "kept_bytes": whole - model,
+        }
+        # A run that needed passes of one clip has no room for the count, and finishes without it.
+        with suppress(UserError), explaining_lack_of_memory():
+            if not self.inherited:  # the count needs the first task's data
+                totals["train_flops"] = self.training_flops(costs.real_steps)
+        ranks.on_leader(lambda: self.write_files(folder, examples))
+        return totals
 
-    def under_wrong_label(self, task: ScoredTask) -> NDArray[np.uint8] | None:
-        """Forecast the task's middle clip as if it were of the last task."""
-        if not self.state.tells_tasks_apart or task.name == self.tasks[-1] or self.method.trains_as:
-            return None
-        told = replace(self.method, task_label="given").at_test_time(self.settings)
-        evaluator = Evaluator(self.state, self.tasks, told, self.seed, self.device)
-        return evaluator.forecast(self.middle_clip(task), self.tasks[-1])[0][0, 0].movedim(-3, -1).numpy()
+    def training_flops(self, steps: int) -> float:
+        """Estimate the cost of all steps. What `end_task` computes is left out."""
+        if not steps:
+            return 0.0
+        training, tasks, first = self.settings.training, self.stream.training, self.schedule[0].steps
+        # On the first task a strategy has nothing to protect, which can make its steps cheaper.
+        new = self.method.build(self.stream.shape, self.settings).to(self.device)
+        add_modules_for(new, 1, self.device)
+        new.begin_task(tasks[0])
+        total = first * step_flops(new, tasks[0], first, self.device)
+        if steps > first:
+            total += (steps - first) * step_flops(self.state, tasks[-1], training.steps, self.device)
+        return total * training.batch_size
 
-    def middle_clip(self, task: ScoredTask) -> Clips:
-        return task.read([task.windows[len(task.windows) // 2]], self.seed)
+    def write_files(self, folder: RunFolder, examples: Examples) -> None:
+        examples.write(folder.examples)
+        sources = [(task.name, stretch.source) for task in self.stream.training for stretch in task.stretches]
+        if folder.training_sources.exists():  # those of the run that this one went on from
+            sources[:0] = read_table(folder.training_sources, ["task", "source"]).itertuples(index=False)
+        write_table(
+            pd.DataFrame(sources, columns=["task", "source"]).drop_duplicates(), folder.training_sources
+        )

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from cplvid.config.settings import GeneratorSettings
-from cplvid.data.clips import ClipShape
 from cplvid.core.errors import UserError
+from cplvid.core.noise import Noise
+from cplvid.data.clips import ClipShape
 from cplvid.nn.gaussian import Gaussian, kl_divergence
 from cplvid.nn.task_table import TaskTable
-from cplvid.core.noise import Noise
 
 # With a backdrop, the encoder reads a frame's small departure from it, magnified.
 DEPARTURE_GAIN = 4.0

@@ -1,6 +1,6 @@
 """Posterior meta-replay (Henning, Cervera et al., 2021), for any network."""
 
-from cplvid.config.settings import PosteriorSettings
+from cplvid.config.posterior import PosteriorSettings
 from cplvid.posterior.coresets import Coreset, coreset_losses
 from cplvid.posterior.meta import MetaPosterior
 from cplvid.posterior.network import PosteriorNetwork

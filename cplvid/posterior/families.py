@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from cplvid.config.settings import PosteriorSettings
+from cplvid.config.posterior import PosteriorSettings
 from cplvid.posterior.divergences import DIVERGENCES, Normal, forward_kl
 from cplvid.posterior.hypernetwork import ChunkedMLP
 from cplvid.posterior.stein import stein_score

@@ -7,7 +7,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from cplvid.config.settings import PosteriorSettings
+from cplvid.config.posterior import PosteriorSettings
 
 ACTIVATIONS = {"relu": nn.ReLU, "sigmoid": nn.Sigmoid, "tanh": nn.Tanh}
 RIDGE = 1e-6  # of the features' mean square

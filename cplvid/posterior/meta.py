@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from cplvid.config.settings import PosteriorSettings
+from cplvid.config.posterior import PosteriorSettings
 from cplvid.posterior.families import FAMILIES
 from cplvid.posterior.hypernetwork import Hypernetwork
 

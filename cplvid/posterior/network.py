@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.func import vmap
 
-from cplvid.config.settings import PosteriorSettings
+from cplvid.config.posterior import PosteriorSettings
 from cplvid.posterior.meta import MetaPosterior
 from cplvid.posterior.target import Target
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from cplvid.config.settings import TEST_TIME_SECTIONS
 from cplvid.core.console import say, warn
 from cplvid.core.errors import UserError
 from cplvid.records.run import RunFolder, RunRecord
 
 DIFFERENCES_SHOWN = 4
-TEST_TIME_SECTIONS = ("evaluation", "adaptation")
 
 
 def claim_folders(out: Path, records: list[RunRecord], overwrite: bool) -> None:
@@ -39,7 +39,7 @@ def start_run(record: RunRecord, out: Path) -> bool:
 
 
 def require_same_experiment(folder: RunFolder, record: RunRecord) -> None:
-    differences = folder.read().differences(record)
+    differences = folder.read(type(record.settings)).differences(record)
     if not differences:
         return
     shown = "; ".join(differences[:DIFFERENCES_SHOWN]) + (
@@ -56,7 +56,7 @@ def comparable_runs(out: Path, reference: RunRecord, others: Iterable[RunRecord]
     runs, references = [], [reference, *others]
     for folder in RunFolder.all_in(out):
         try:
-            record = folder.read()
+            record = folder.read(type(reference.settings))
         except UserError as problem:
             warn(f"One run is not ranked. {problem}")
             continue

@@ -8,19 +8,22 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, JsonValue, SerializeAsAny, ValidationError, model_validator
 
-from cplvid.config.control import ControlSettings
-from cplvid.config.supervised import SupervisedSettings
-from cplvid.config.settings import Settings
-from cplvid.data.clips import ClipShape
-from cplvid.data.manifest import Framing, PathPart
+from cplvid.config.entries import folder_name
+from cplvid.config.settings import CommonSettings, section_of
 from cplvid.core.errors import REDO, UserError
 from cplvid.core.files import atomic
 from cplvid.core.formats import read_versioned
+from cplvid.data.clips import ClipShape
+from cplvid.data.manifest import Framing, PathPart
+from cplvid.records.migration import upgraded
+from cplvid.records.scores import MetricRecord
 
-FORMAT_VERSION = 4  # earlier ones hold fewer kinds of run, and lack only fields that have defaults
+FORMAT_VERSION = 5
 RUN_FILE = "run.json"
+# Neither changes a score: one may be lowered after running out of memory, and one is where a file lies.
+UNCOMPARED = ("evaluation.batch_size", "evaluation.lpips_weights")
 
 
 class DataRecord(BaseModel):
@@ -28,7 +31,7 @@ class DataRecord(BaseModel):
     folder: str  # where `evaluate` looks by default; a run resumes on the same data anywhere
     fingerprint: str
     tasks: list[str]  # in training order
-    shape: ClipShape | None = None  # the poster's experiments have no clips
+    shape: ClipShape | None = None  # the supervised problems have no clips
     framing: Framing | None = None
     inherited: int = 0  # how many of the tasks were learned by the run that this one went on from
     earlier_fingerprints: list[str] = []  # of their data
@@ -49,10 +52,15 @@ def installed_versions() -> dict[str, str]:
 class RunRecord(BaseModel):
     format_version: int = FORMAT_VERSION
     recipe: str
-    method: PathPart
+    method: PathPart  # the label of its row
+    implementation: str = ""  # the method's name, where that is not its label
+    role: str = ""  # baseline, joint or single, for a run that others are measured against
     seed: int
-    settings: Settings | ControlSettings | SupervisedSettings
+    settings: SerializeAsAny[CommonSettings]
     sections: list[str] = []  # which of the settings' `own_sections` the method may read
+    own_settings: dict[str, JsonValue] = {}  # the values in those that are not the bundled ones
+    method_keys: list[str] = []  # the keys that its entry in the recipe changed
+    metrics: list[MetricRecord] = []  # beside those that its kind always has
     data: DataRecord
     hardware: str
     versions: dict[str, str] = Field(default_factory=installed_versions)
@@ -72,39 +80,56 @@ class RunRecord(BaseModel):
         return f"{self.method}, seed {self.seed}"
 
     @property
+    def name(self) -> str:
+        return self.implementation or self.method
+
+    @property
     def kind(self) -> str:
-        return getattr(self.settings, "kind", "forecasting")
+        return self.settings.kind
 
     @property
     def is_baseline(self) -> bool:
-        return self.method == self.settings.baseline
+        return self.role == "baseline"
 
-    def differences(self, other: "RunRecord") -> list[str]:
-        """Name what would make the two runs' scores unfit to be joined or ranked together."""
-        if type(self.settings) is not type(other.settings):
+    @model_validator(mode="before")
+    @classmethod
+    def migrate(cls, stored: Any) -> Any:
+        return upgraded(stored) if isinstance(stored, dict) else stored
+
+    def entry_settings(self) -> dict[str, Any]:
+        """Return what the method's entry changed. A baseline may carry such keys, but reads none."""
+        values = {} if self.is_baseline else self.settings.flat()
+        return {key: value for key, value in values.items() if key in self.method_keys}
+
+    def differences(self, other: "RunRecord", exact: bool = False) -> list[str]:
+        """Name what would make the two runs' scores unfit to be joined or ranked together.
+
+        Two methods may differ in the keys of their own entries, unless the comparison is `exact`.
+        """
+        if self.kind != other.kind:
             return [f"one is a {self.kind} run and the other a {other.kind} run"]
         # A user's method may read any section, but what it read says nothing of another method's run.
         same_method = self.method == other.method
         mine, theirs = (
             dict(one.conditions(same_method or "options" not in one.sections)) for one in (self, other)
         )
-        changed = [key for key in mine if key in theirs and mine[key] != theirs[key]]
+        if same_method:
+            mine["the method"], theirs["the method"] = self.name, other.name
+        free = [] if exact or (same_method and not self.is_baseline) else self.method_keys + other.method_keys
+        changed = [key for key in mine if key in theirs and key not in free and mine[key] != theirs[key]]
         return [f"{key} was {mine[key]} and is now {theirs[key]}" for key in changed]
 
     def conditions(self, own_sections: bool = True) -> Iterator[tuple[str, Any]]:
         yield "the data's fingerprint", self.data.fingerprint[:12]
         yield "the data learned before", [one[:12] for one in self.data.earlier_fingerprints]
-        # The evaluation's batch size changes no score, and may be lowered after running out of memory.
-        # Nor does the place where a file lies.
-        settings = self.settings.model_dump(exclude={"evaluation": {"batch_size", "lpips_weights"}})
         tasks = sorted(self.data.tasks) if self.settings.shuffle_tasks else self.data.tasks
-        for name, value in (settings | {"tasks": tasks}).items():
-            if name in self.settings.own_sections and not (own_sections and name in self.sections):
-                continue
-            if isinstance(value, dict) and name != "options":
-                yield from ((f"{name}.{key}", inner) for key, inner in value.items())
-            else:
-                yield name, value
+        unread = set(self.settings.own_sections) - set(self.sections if own_sections else ())
+        for key, value in (self.settings.flat() | {"tasks": tasks}).items():
+            if key not in UNCOMPARED and section_of(key) not in (*unread, "options"):
+                yield key, value
+        if own_sections and "options" in self.sections:  # as a whole, so that a new key counts
+            yield "options", self.settings.model_dump()["options"]
+        yield from self.settings.spending().items()
 
 
 @dataclass(frozen=True)
@@ -113,7 +138,7 @@ class RunFolder:
 
     @classmethod
     def of(cls, out: Path, method: str, seed: int) -> "RunFolder":
-        return cls(out / method.replace(":", ".") / f"seed{seed}")
+        return cls(out / folder_name(method) / f"seed{seed}")
 
     @classmethod
     def all_in(cls, out: Path) -> list["RunFolder"]:
@@ -122,23 +147,30 @@ class RunFolder:
     def exists(self) -> bool:
         return (self.path / RUN_FILE).is_file()
 
-    def read(self) -> RunRecord:
+    def read(self, *schemas: type[CommonSettings]) -> RunRecord:
+        """If one of `schemas` is of the run's kind, the settings take its type and its newer defaults."""
         if not self.exists():
             raise UserError(f"{self.path} is not a run. Name a folder such as runs/kth-fast/cpl-full/seed0.")
-        return read_versioned(self.path / RUN_FILE, RunRecord, FORMAT_VERSION, REDO)
+        record = read_versioned(self.path / RUN_FILE, RunRecord, FORMAT_VERSION, REDO)
+        for schema in (schema for schema in schemas if schema.kind_name() == record.kind):
+            try:
+                record.settings = schema.model_validate(record.settings.model_dump())
+            except ValidationError as error:
+                raise UserError(f"{self.path / RUN_FILE} is damaged. {REDO}") from error
+        return record
 
-    def read_finished_forecaster(self) -> tuple[RunRecord, Settings, ClipShape]:
-        record = self.read()
-        if not (isinstance(record.settings, Settings) and record.data.shape):
-            raise UserError(f"{self.path} is a {record.kind} run, and this takes a forecasting one.")
-        if not record.finished:
+    def read_finished(self, *schemas: type[CommonSettings]) -> RunRecord:
+        if not (record := self.read(*schemas)).finished:
             raise UserError(f"{self.path} is not finished. Repeat its `run` command first.")
-        return record, record.settings, record.data.shape
+        return record
 
     def write(self, record: RunRecord) -> None:
         with atomic(self.path / RUN_FILE) as partial:
             current = record.model_copy(update={"format_version": FORMAT_VERSION})
             partial.write_text(current.model_dump_json(indent=1) + "\n", encoding="utf-8")
+
+    def update(self, **fields: object) -> None:
+        self.write(self.read().model_copy(update=fields))
 
     def discard(self) -> None:
         """Delete the run. It is renamed first, so that a kill leaves no half of it to resume."""

@@ -1,10 +1,12 @@
 """The score tables of a run: per cell of the matrix, per clip and per forecast step."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 import pandas as pd
+from pydantic import BaseModel, Field, NonNegativeInt
 
 from cplvid.core.errors import REDO, UserError
 from cplvid.core.files import atomic
@@ -13,74 +15,54 @@ SCORES, CLIP_SCORES, STEP_SCORES = "scores.csv", "clip_scores.csv", "step_scores
 EPISODE_SCORES = "episode_scores.csv"
 CELL = ("after_task", "task")
 NAMES = (*CELL, "source", "label")
-SUMMARY = ("clips", "psnr", "ssim", "psnr_best", "ssim_best", "task_accuracy")
-CONTROL_SUMMARY = ("episodes", "return", "return_std", "success")
-POINT_SUMMARY = ("examples", "tinfer", "tgiven", "tgiven_during", "task_accuracy")
+METRIC_NAME = r"^[a-z][a-z0-9_]*$"
 # A spreadsheet runs text that starts so as a formula, unless an apostrophe comes first.
 FORMULA = r"'*[=+\-@\t\r]"
 
 
+class MetricRecord(BaseModel, frozen=True):
+    """What a report needs to know of a metric, so that it need not load one."""
+
+    name: str = Field(pattern=METRIC_NAME)  # of its column, and part of its heatmap's file name
+    label: str
+    digits: NonNegativeInt  # in a heatmap's cell
+    unit: str = ""
+    sign: Literal[1, -1] = 1  # -1 where lower is better
+    suffix: str = ""  # of the leaderboard's column for its final value
+
+    @property
+    def final(self) -> str:
+        return self.name + self.suffix
+
+    @property
+    def axis(self) -> str:
+        return f"{self.label}, {self.unit}" if self.unit else self.label
+
+
 @dataclass(frozen=True)
 class Cell:
-    """One task's scores after one period of training."""
+    """One task's scores after one segment of training."""
 
-    summary: dict[str, float]
-    per_clip: pd.DataFrame
-    per_step: pd.DataFrame
-
-    @classmethod
-    def blank(cls) -> "Cell":
-        return cls({"clips": 0}, pd.DataFrame(), pd.DataFrame())
+    summary: dict[str, float]  # its line of `scores.csv`
+    details: dict[str, pd.DataFrame] = field(default_factory=dict)  # its lines of the other tables, by file
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        summary = pd.DataFrame([self.summary], columns=list(dict.fromkeys([*SUMMARY, *self.summary])))
-        return {CLIP_SCORES: self.per_clip, STEP_SCORES: self.per_step, SCORES: summary}
+        return {**self.details, SCORES: pd.DataFrame([self.summary])}
 
 
-@dataclass(frozen=True)
-class EpisodeCell:
-    """The same for control. Success is NaN on a task that does not define it."""
-
-    returns: list[float]
-    success: list[float]
-
-    def tables(self) -> dict[str, pd.DataFrame]:
-        each = pd.DataFrame(
-            {"episode": range(len(self.returns)), "return": self.returns, "success": self.success}
-        )
-        summary = [len(each), each["return"].mean(), each["return"].std(), each["success"].mean()]
-        return {EPISODE_SCORES: each, SCORES: pd.DataFrame([summary], columns=list(CONTROL_SUMMARY))}
-
-
-@dataclass(frozen=True)
-class PointCell:
-    """The same for the poster's experiments."""
-
-    summary: dict[str, float]
-
-    def tables(self) -> dict[str, pd.DataFrame]:
-        columns = list(dict.fromkeys([*POINT_SUMMARY, *self.summary]))
-        return {SCORES: pd.DataFrame([self.summary], columns=columns)}
-
-
-Row = Mapping[str, Cell | EpisodeCell | PointCell]  # by task
+Row = Mapping[str, Cell]  # by task
 
 
 def read_table(path: Path, required: Collection[str] = ()) -> pd.DataFrame:
     """Read numbers to the last digit, and names as text even where a task is called `007` or `NA`."""
-    numbers = [*SUMMARY[1:], *CONTROL_SUMMARY[1:], *POINT_SUMMARY[1:]]
-    types = dict.fromkeys(NAMES, "str") | dict.fromkeys(numbers, "float64")
+    types = dict.fromkeys(required, "float64") | dict.fromkeys(NAMES, "str")
     try:
         table = pd.read_csv(path, dtype=types, keep_default_na=False, na_values=[""])
     except (ValueError, FileNotFoundError) as error:
         raise UserError(f"{path} is missing or damaged. {REDO}") from error
-    require_columns(table, required, path)
-    return in_text(table, f"^'({FORMULA})", r"\1")
-
-
-def require_columns(table: pd.DataFrame, required: Collection[str], path: Path) -> None:
     if not set(required) <= set(table):
         raise UserError(f"{path} has lost its columns, perhaps to a spreadsheet. {REDO}")
+    return in_text(table, f"^'({FORMULA})", r"\1")
 
 
 def in_text(table: pd.DataFrame, pattern: str, replacement: str) -> pd.DataFrame:
@@ -90,10 +72,12 @@ def in_text(table: pd.DataFrame, pattern: str, replacement: str) -> pd.DataFrame
     )
 
 
-def read_scores(folder: Path) -> pd.DataFrame:
+def read_scores(folder: Path, required: Collection[str] = ()) -> pd.DataFrame:
     scores = read_table(folder / SCORES, CELL)
-    columns = next((one for one in (CONTROL_SUMMARY, POINT_SUMMARY) if one[0] in scores), SUMMARY)
-    require_columns(scores, columns, folder / SCORES)
+    if not set(required) <= set(scores):
+        raise UserError(f"{folder / SCORES} has lost its columns, perhaps to a spreadsheet. {REDO}")
+    if set(scores.select_dtypes("str")) != set(CELL):
+        raise UserError(f"{folder / SCORES} is missing or damaged. {REDO}")
     return scores
 
 

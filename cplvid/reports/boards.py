@@ -7,12 +7,9 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from cplvid.records.scores import write_table
-from cplvid.reports.control_figures import drift, final_returns, learning_curves, returns_by_task
 from cplvid.reports.curves import forgetting_curves, quality_against_cost
 from cplvid.reports.heatmaps import heatmaps, save_figure
-from cplvid.reports.kinds import CONTROL
 from cplvid.reports.leaderboard import leaderboard, ranked
-from cplvid.reports.supervised_figures import toy_figures
 from cplvid.reports.results import Result, Results, baselines
 from cplvid.reports.statistics import comparisons
 
@@ -31,17 +28,15 @@ class Board:
         table = leaderboard(results, compared := comparisons(results))
         write_table(table, folder / "leaderboard.csv")
         write_table(compared, folder / "comparisons.csv")
-        metrics = reference.kind.metrics_in(reference.scores)
         figures: dict[str, Figure | None] = {
-            **{f"heatmaps_{metric.name}": heatmaps(results, metric.name) for metric in metrics},
+            **{
+                f"heatmaps_{metric.name}": heatmaps(results, metric.name)
+                for metric in reference.scored_metrics
+            },
             "curves": forgetting_curves(results),
-            "costs": quality_against_cost(table, reference.kind),
-            **toy_figures(results),
+            "costs": quality_against_cost(table, results),
+            **reference.own_figures(results, folder),
         }
-        if reference.kind is CONTROL:
-            write_table(finals := final_returns(results), folder / "returns.csv")
-            figures |= {"returns": returns_by_task(finals), "learning": learning_curves(results)}
-            figures["drift"] = drift(results)
         drawn = {name: figure for name, figure in figures.items() if figure}
         for name, figure in drawn.items():
             save_figure(figure, folder / f"{name}.png")

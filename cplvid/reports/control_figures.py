@@ -32,9 +32,9 @@ def final_returns(results: Results) -> pd.DataFrame:
     return by_task.agg(**columns, success=("success", "mean")).reset_index()
 
 
-def returns_by_task(finals: pd.DataFrame) -> Figure:
+def returns_by_task(finals: pd.DataFrame, results: Results) -> Figure:
     """Figure 5, when the methods include `cpl-replay`, and Figure 12 for the sweep."""
-    style, tasks = styles(list(finals["method"].unique())), list(finals["task"].unique())
+    style, tasks = styles(results), list(finals["task"].unique())
     figure = Figure(figsize=(11, max(3.8, 0.25 * len(style))), dpi=110, layout="constrained")
     axes, width = figure.add_subplot(), 0.8 / len(style)
     for place, (method, look) in enumerate(style.items()):
@@ -71,14 +71,14 @@ def learning_curves(results: Results) -> Figure | None:
     """A panel per task: the return of the training episodes, which explore, as a mean over seeds."""
     if not (curves := tables_of(results, lambda run: run.learning_curve, ("task", "steps", "return"))):
         return None
-    random, style = task_means(baselines(results), "return"), styles(list(results))
+    random, style = task_means(baselines(results), "return"), styles(results)
     columns = min(4, len(random))
     rows = math.ceil(len(random) / columns)
     size = (max(2.6 * columns, 6) + 2, max(3.2 * rows, 0.25 * len(style)))
     figure = Figure(figsize=size, dpi=110, layout="constrained")
     for place, (task, level) in enumerate(random.items()):
         axes = figure.add_subplot(rows, columns, place + 1)
-        axes.axhline(level, **style["random"])
+        axes.axhline(level, **style[baselines(results)[0].record.method])
         for method, curve in curves.items():
             mean = curve[curve["task"] == task].groupby("steps")["return"].mean()
             axes.plot(mean, linewidth=1.2, markersize=4, markevery=0.25, **style[method])
@@ -91,8 +91,8 @@ def learning_curves(results: Results) -> Figure | None:
 
 
 def drift(results: Results) -> Figure | None:
-    """Figure 6: what each period's model says of the same episodes of the first task."""
-    tables, style = tables_of(results, lambda run: run.drift, ("reward", *DRIFTS)), styles(list(results))
+    """Figure 6: what the model after each task says of the same episodes of the first task."""
+    tables, style = tables_of(results, lambda run: run.drift, ("reward", *DRIFTS)), styles(results)
     tasks = list(baselines(results)[0].matrix("return").columns)
     if not tables or len(tasks) < 2:
         return None

@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from matplotlib.patches import Rectangle
 
-from cplvid.reports.matrices import final
 from cplvid.core.files import atomic
+from cplvid.reports.matrices import final
 from cplvid.reports.results import Results, baselines, mean_gain, mean_matrix
 
 COLUMNS = 4
@@ -21,7 +21,7 @@ COLUMNS = 4
 def heatmaps(results: Results, name: str) -> Figure:
     """Cells show the score. Their colour is the gain over the baseline, as tasks differ in difficulty."""
     run = (baseline := baselines(results))[0]
-    [metric] = [one for one in run.kind.metrics if one.name == name]
+    [metric] = [one for one in run.metrics if one.name == name]
     matrices = {method: mean_matrix(runs, name) for method, runs in results.items()}
     matrices = {method: r for method, r in matrices.items() if r.notna().any(axis=None)}
     gains = {method: metric.sign * mean_gain(results[method], baseline, name) for method in matrices}
@@ -37,7 +37,7 @@ def heatmaps(results: Results, name: str) -> Figure:
         axes.set_title(f"{method}: ends at {final(r):.{metric.digits + 1}f}", parse_math=False)
     label = f"{metric.label} {'above' if metric.sign > 0 else 'below'} {run.record.method}"
     figure.colorbar(image, ax=figure.axes, shrink=0.7, label=label)
-    settings, unit = run.record.settings, run.kind.count
+    settings, unit = run.record.settings, run.count
     scored = f"{run.matrix(unit).iloc[-1].sum():,.0f} {settings.split} {unit}"
     title = f"{metric.label} on {run.record.data.name}, {settings.budget} budget, {scored}"
     figure.suptitle(title, parse_math=False)

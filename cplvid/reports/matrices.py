@@ -26,6 +26,6 @@ def backward_transfer(r: pd.DataFrame) -> float:
     return float((r.iloc[-1] - np.diag(r)).iloc[:-1].mean())
 
 
-def forward_transfer(r: pd.DataFrame, persistence: pd.Series) -> float:
-    """Return how far each task scores above `persistence` just before it is learned."""
-    return float((np.diag(r, 1) - persistence.iloc[1:]).mean())
+def forward_transfer(r: pd.DataFrame, baseline: pd.Series) -> float:
+    """Return how far each task scores above the baseline just before it is learned."""
+    return float((np.diag(r, 1) - baseline.iloc[1:]).mean())

@@ -3,21 +3,19 @@
 import re
 import shutil
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import chain, count, product
 from pathlib import Path
 
-from cplvid.config.recipes import change_settings
 from cplvid.core.console import warn
 from cplvid.core.errors import UserError
 from cplvid.core.files import atomic
-from cplvid.records.examples import Examples, Showcase
+from cplvid.records.arrays import Arrays
 from cplvid.records.run import RUN_FILE, RunFolder
 from cplvid.records.scores import SCORES
 from cplvid.reports.boards import Board
-from cplvid.reports.kinds import CONTROL, FORECASTING
 from cplvid.reports.page import PAGE, foreign_page, write_page
-from cplvid.reports.results import Result, by_method, read_result
+from cplvid.reports.results import Reader, Result, by_method
 
 KEPT = "scores"  # OUT/<board>/scores/<method>/seed<N>
 FREE_FOOTAGE = ("pushers", "dmc", "walker", "metaworld")  # other data has terms, or shows people
@@ -38,15 +36,15 @@ class Group:
         first = self.runs.setdefault(key := (run.record.method, run.record.seed), run)
         if not first.scores.equals(run.scores):
             warn(f"{run.folder.path} is not ranked: {first.folder.path} is that run, with other scores.")
-        elif footage_file(run, run.folder).exists():
+        elif has_footage(run):
             self.runs[key] = run
 
 
-def write_report(sources: Sequence[Path], out: Path, real_footage: bool = False) -> list[Board]:
+def write_report(sources: Sequence[Path], out: Path, read: Reader, real_footage: bool = False) -> list[Board]:
     """Add the finished runs under `sources` to those that `out` has kept, and write all of their boards."""
     if refusal := foreign_page(out / PAGE, "report"):
         raise UserError(f"{refusal} Choose another --out.")
-    groups = grouped(sources, out)
+    groups = grouped(sources, out, read)
     for group in groups:
         if not any(run.record.is_baseline for run in group.runs.values()):
             lonely = next(iter(group.runs.values()))
@@ -58,12 +56,8 @@ def write_report(sources: Sequence[Path], out: Path, real_footage: bool = False)
     for group in groups:
         board = Board.write(by_method(group.runs.values()), group.folder)
         free = board.reference.record.data.name in FREE_FOOTAGE
-        with_footage = {
-            method: run
-            for method, run in board.shown_runs().items()
-            if footage_file(run, run.folder).exists()
-        }
-        examples = {method: read_footage(run) for method, run in with_footage.items()}
+        with_footage = {method: run for method, run in board.shown_runs().items() if has_footage(run)}
+        examples = {method: run.read_footage() for method, run in with_footage.items()}
         for run in group.runs.values():
             is_shown = free and with_footage.get(run.record.method) is run
             keep(run, group.folder / KEPT, examples[run.record.method] if is_shown else None)
@@ -72,27 +66,24 @@ def write_report(sources: Sequence[Path], out: Path, real_footage: bool = False)
     return [board for board, _ in shown]
 
 
-def footage_file(run: Result, folder: RunFolder) -> Path:
-    return folder.showcase if run.kind is CONTROL else folder.examples
+def has_footage(run: Result) -> bool:
+    return bool((path := run.footage_file(run.folder)) and path.exists())
 
 
-def read_footage(run: Result) -> Examples | Showcase:
-    """Return as much as the page shows."""
-    if run.kind is CONTROL:
-        whole = Showcase.read(run.folder.showcase)
-        return Showcase(whole.tasks, whole.episodes)
-    return replace(Examples.read(run.folder.examples), replay=None)
-
-
-def grouped(sources: Sequence[Path], out: Path) -> list[Group]:
-    groups: list[Group] = []
-    kept = {path.resolve(): path.parents[3] for path in sorted(out.glob(f"*/{KEPT}/*/seed*/{RUN_FILE}"))}
+def finished_runs(files: Iterable[Path], read: Reader) -> list[Result]:
     runs = []
-    for path in dict.fromkeys([*kept, *run_files(sources)]):
-        if (folder := RunFolder(path.parent)).read().finished:
-            runs.append(read_result(folder))
+    for folder in (RunFolder(path.parent) for path in dict.fromkeys(files)):
+        if folder.read().finished:
+            runs.append(read(folder))
         else:
             warn(f"{folder.path} is not ranked: it is not finished.")
+    return runs
+
+
+def grouped(sources: Sequence[Path], out: Path, read: Reader) -> list[Group]:
+    groups: list[Group] = []
+    kept = {path.resolve(): path.parents[3] for path in sorted(out.glob(f"*/{KEPT}/*/seed*/{RUN_FILE}"))}
+    runs = finished_runs([*kept, *run_files(sources)], read)
     for run in runs:
         if not (group := next((group for group in groups if group.admits(run)), None)):
             taken, home = {group.folder for group in groups}, kept.get(run.folder.path / RUN_FILE)
@@ -123,19 +114,15 @@ def new_home(run: Result, out: Path, taken: set[Path]) -> Path:
     return next(home for home in homes if home not in taken and not home.exists())
 
 
-def keep(run: Result, folder: Path, examples: Examples | Showcase | None) -> None:
+def keep(run: Result, folder: Path, examples: Arrays | None) -> None:
     """Copy the run's record, less the paths on its machine, and its scores."""
-    record, copy = run.record, RunFolder.of(folder, run.record.method, run.record.seed)
+    copy = RunFolder.of(folder, run.record.method, run.record.seed)
     if copy.path.resolve() == run.folder.path.resolve():
         return
     for table in (run.folder.path / SCORES, run.folder.learning_curve, run.folder.drift, run.folder.maps):
         if table.exists():
             with atomic(copy.path / table.name) as partial:
                 shutil.copyfile(table, partial)
-    if examples:
-        examples.write(footage_file(run, copy))
-    record = record.model_copy(deep=True)
-    record.data.folder = ""
-    if run.kind is FORECASTING:
-        record.settings = change_settings(record.settings, {"evaluation.lpips_weights": None})
-    copy.write(record)
+    if examples and (path := run.footage_file(copy)):
+        examples.write(path)
+    copy.write(run.without_paths())

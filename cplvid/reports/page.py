@@ -7,12 +7,12 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from cplvid.core.files import atomic, bundled
-from cplvid.records.examples import Examples, Showcase
+from cplvid.records.arrays import Arrays
 from cplvid.reports.boards import Board
-from cplvid.reports.footage import Footage, inline_png, strip
+from cplvid.reports.footage import inline_png
 
 PAGE = "index.html"
-Shown = Mapping[str, Examples | Showcase]  # by method
+Shown = Mapping[str, Arrays]  # by method
 
 
 def foreign_page(path: Path, command: str) -> str | None:
@@ -32,14 +32,11 @@ def write_page(boards: Sequence[tuple[Board, Shown]], path: Path, command: str) 
         lstrip_blocks=True,
     )
     environment.filters["number"] = lambda value, style: "" if pd.isna(value) else format(value, style)
-    kinds = {board.reference.kind.name for board, _ in boards}
+    kinds = sorted({type(board.reference) for board, _ in boards}, key=lambda kind: kind.published)
     page = environment.get_template("page.html").render(
         command=command,
-        kinds=kinds,
         sections=[section(board, examples) for board, examples in boards],
-        published=published("published.csv") if "forecasting" in kinds else [],
-        published_control=published("published_control.csv") if "control" in kinds else [],
-        published_posterior=published("published_posterior.csv") if "posterior" in kinds else [],
+        published={kind.template: published(kind.published) for kind in kinds},
     )
     with atomic(path) as partial:
         partial.write_text(page, encoding="utf-8")
@@ -51,22 +48,18 @@ def published(name: str) -> list[tuple[object, ...]]:
 
 
 def section(board: Board, shown: Shown) -> dict[str, object]:
-    table, kind = board.table, board.reference.kind
-    forecasts = {method: one for method, one in shown.items() if isinstance(one, Examples)}
+    table, reference = board.table, board.reference
     return {
         "name": board.folder.resolve().name,
-        "kind": kind,
-        "record": board.reference.record,
-        "scored": int(board.reference.matrix(kind.count).iloc[-1].sum()),
+        "reference": reference,
+        "record": reference.record,
+        "scored": int(reference.matrix(reference.count).iloc[-1].sum()),
         "hardware": sorted(set(table["hardware"])),
-        "columns": [one for one in kind.on_page if one.name in table and table[one.name].notna().any()],
+        "columns": [
+            one for one in reference.on_page() if one.name in table and table[one.name].notna().any()
+        ],
         "rows": table.to_dict("records"),
         "comparisons": board.comparisons[board.comparisons["seeds"] > 1].to_dict("records"),
         "figures": {name: inline_png((board.folder / f"{name}.png").read_bytes()) for name in board.figures},
-        "footage": Footage.of(forecasts) if forecasts else None,
-        "episodes": {
-            method: [(strip(episode), len(episode)) for episode in one.episodes]
-            for method, one in shown.items()
-            if isinstance(one, Showcase)
-        },
+        "footage": reference.footage_on_page(shown) if shown else None,
     }

@@ -1,30 +1,76 @@
-"""A method's finished runs, as the reports read them."""
+"""A finished run as the reports read it. Each kind of experiment adds its columns and figures."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import product
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, Self
 
 import pandas as pd
+from matplotlib.figure import Figure
 
 from cplvid.core.errors import REDO, UserError
-from cplvid.reports.matrices import score_matrix
 from cplvid.records.run import RunFolder, RunRecord
-from cplvid.records.scores import SCORES, read_scores
-from cplvid.reports.kinds import Kind, kind_of
+from cplvid.records.scores import SCORES, MetricRecord, read_scores
+from cplvid.reports.matrices import backward_transfer, final, forgetting, forward_transfer, score_matrix
+
+Results = dict[str, list["Result"]]  # by method, each in order of seed
+Reader = Callable[[RunFolder], "Result"]
+
+
+class Column(NamedTuple):
+    name: str
+    heading: str
+    style: str
+    unit: float = 1
 
 
 @dataclass(frozen=True)
 class Result:
     """One method with one seed."""
 
+    template: ClassVar[str]  # its parts of the page
+    published: ClassVar[str]  # the file of the paper's figures
+    count: ClassVar[str]  # the column that says how much was scored
+    summary: ClassVar[tuple[str, ...]]  # the other columns of `scores.csv`
+    costs: ClassVar[tuple[Column, ...]]  # that quality is drawn against
+
     folder: RunFolder
     record: RunRecord
     scores: pd.DataFrame
 
+    @classmethod
+    def read(cls, folder: RunFolder, record: RunRecord) -> Self:
+        required = [cls.count, *cls.summary, *(metric.name for metric in record.metrics)]
+        run = cls(folder, record, scores := read_scores(folder.path, required))
+        tasks, cells = record.data.tasks, list(zip(scores["after_task"], scores["task"], strict=True))
+        rows = tasks[max(0, record.data.inherited - 1) :]
+        whole = cells in (list(product(rows, tasks)), list(product(tasks[-1:], tasks)))
+        if not whole or (scores[run.headline.name].isna() & (scores[cls.count] != 0)).any():
+            raise UserError(f"{folder.path / SCORES} does not hold the run's whole matrix. {REDO}")
+        return run
+
     @property
-    def kind(self) -> Kind:
-        return kind_of(self.record)
+    def metrics(self) -> list[MetricRecord]:
+        raise NotImplementedError
+
+    @property
+    def headline(self) -> MetricRecord:
+        """The metric by which methods are ranked."""
+        return self.metrics[0]
+
+    @property
+    def scored_metrics(self) -> list[MetricRecord]:
+        """Not every control task has a success rate."""
+        return [metric for metric in self.metrics if self.scores[metric.name].notna().any()]
+
+    def on_screen(self) -> list[Column]:
+        raise NotImplementedError
+
+    def on_page(self) -> list[Column]:
+        raise NotImplementedError
 
     def matrix(self, metric: str) -> pd.DataFrame:
         r = score_matrix(self.scores, self.record.data.tasks, metric)
@@ -33,24 +79,58 @@ class Result:
             return r.set_axis(places, axis=0).set_axis(places, axis=1)
         return r
 
+    def measures(self, results: Results) -> dict[str, float]:
+        """Return this seed's part of its row. A measure that needs another method finds it in `results`."""
+        return {metric.final: final(self.matrix(metric.name)) for metric in self.metrics}
 
-Results = dict[str, list[Result]]  # by method, each in order of seed
+    def transfers(self, results: Results) -> dict[str, float]:
+        """Forgetting is positive where a score got worse, and a transfer where it got better."""
+        row, baseline = {}, baselines(results)
+        for name, sign in ((metric.name, metric.sign) for metric in self.metrics):
+            r = sign * self.matrix(name)
+            level = (
+                sign * task_means(baseline, name)[self.record.data.tasks]
+                if baseline
+                else r.iloc[0] * math.nan
+            )
+            row[f"forgetting_{name}"] = forgetting(r)
+            row[f"backward_transfer_{name}"] = backward_transfer(r)
+            row[f"forward_transfer_{name}"] = forward_transfer(r, level)
+        return row
 
+    def with_spread(self) -> list[str]:
+        """Name the measures whose deviation and interval over seeds are reported."""
+        return [metric.final for metric in self.metrics]
 
-def read_results(folders: Iterable[RunFolder]) -> Results:
-    return by_method(map(read_result, folders))
+    def row_facts(self, runs: list["Result"]) -> dict[str, object]:
+        """Return the columns of the method's row that are not means over its `runs`."""
+        return {}
 
+    def remarks(self) -> list[str]:
+        """Return what `evaluate` says beside the final scores."""
+        return []
 
-def read_result(folder: RunFolder) -> Result:
-    record, scores = folder.read(), read_scores(folder.path)
-    tasks, cells = record.data.tasks, list(zip(scores["after_task"], scores["task"], strict=True))
-    rows = tasks[max(0, record.data.inherited - 1) :]
-    whole = cells in (list(product(rows, tasks)), list(product(tasks[-1:], tasks)))
-    run = Result(folder, record, scores)
-    headline, count = run.kind.headline.name, run.kind.count
-    if not whole or count not in scores or (scores[headline].isna() & (scores[count] != 0)).any():
-        raise UserError(f"{folder.path / SCORES} does not hold the run's whole matrix. {REDO}")
-    return run
+    def own_figures(self, results: Results, folder: Path) -> Mapping[str, Figure | None]:
+        """Return the figures that only this kind has, and write any tables that go with them."""
+        return {}
+
+    def footage_file(self, folder: RunFolder) -> Path | None:
+        return None
+
+    def read_footage(self) -> Any:
+        """Return as much footage as the page shows."""
+        raise NotImplementedError
+
+    def write_footage(self, runs: Mapping[str, "Result"], out: Path) -> None:
+        """Write the moving pictures of a run of each method."""
+
+    def footage_on_page(self, shown: Mapping[str, Any]) -> object:
+        return None
+
+    def without_paths(self) -> RunRecord:
+        record = self.record.model_copy(deep=True)
+        record.data.folder = ""
+        return record
 
 
 def by_method(runs: Iterable[Result]) -> Results:
@@ -60,9 +140,17 @@ def by_method(runs: Iterable[Result]) -> Results:
     return {method: sorted(runs, key=lambda run: run.record.seed) for method, runs in results.items()}
 
 
+def with_role(results: Results, role: str) -> list[Result]:
+    return next((runs for runs in results.values() if runs[0].record.role == role), [])
+
+
 def baselines(results: Results) -> list[Result]:
-    """Return the runs of `persistence`, `random` or `chance`."""
-    return next(runs for runs in results.values() if runs[0].record.is_baseline)
+    return with_role(results, "baseline")
+
+
+def or_nan(value: float | None) -> float:
+    """A run of format 1 has not recorded every cost."""
+    return math.nan if value is None else value
 
 
 def task_means(runs: list[Result], metric: str) -> pd.Series:

@@ -21,7 +21,7 @@ def half_interval(values: pd.Series) -> float:
 
 def comparisons(results: Results) -> pd.DataFrame:
     """Compare every two methods' final score, seed by seed: a seed gives both the same clips or starts."""
-    headline = next(iter(results.values()))[0].kind.headline
+    headline = next(iter(results.values()))[0].headline
     metric = headline.name
     finals = {
         method: pd.Series({run.record.seed: final(run.matrix(metric)) for run in runs})

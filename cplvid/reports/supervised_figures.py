@@ -1,4 +1,4 @@
-"""The poster's Figures 3 and 4, from each method's first seed."""
+"""Henning et al.'s Figures 3 and 4, from each method's first seed."""
 
 import math
 from collections.abc import Mapping

@@ -21,7 +21,7 @@ FORMAT_VERSION = 1
 class Position(BaseModel):
     format_version: int = FORMAT_VERSION
     tasks_done: int = 0
-    step: int = 0  # real steps done in the period after those tasks
+    step: int = 0  # real steps done in the segment after those tasks
     costs: Costs = Costs()
     log: list[dict[str, int | float | str]] = []
 

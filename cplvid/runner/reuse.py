@@ -1,18 +1,40 @@
-"""Taking over the checkpoints of a method that trains alike, and differs only at test time."""
+"""Taking over another run's checkpoints, in place of training."""
 
+import filecmp
 import shutil
-from collections.abc import Sequence
+from pathlib import Path
 
+from cplvid.config.settings import TEST_TIME_SECTIONS
+from cplvid.core.errors import UserError
 from cplvid.core.files import atomic
+from cplvid.data.schedule import Schedule
 from cplvid.records.run import RunFolder, RunRecord
 from cplvid.runner.checkpoint import Checkpoint
 
 
-def reuse_training(donor: RunFolder, folder: RunFolder, record: RunRecord, rows: Sequence[int] = ()) -> None:
-    """Copy the checkpoint of each row that is to be scored; by default, the last."""
-    rows = rows or [len(record.data.tasks)]
-    whole = donor.exists() and all(donor.checkpoint_after(tasks).exists() for tasks in rows)
-    for tasks in rows if whole and not donor.read().differences(record) else ():
-        Checkpoint.read(donor.checkpoint_after(tasks))  # so that damage is reported where it lies
-        with atomic(folder.checkpoint_after(tasks)) as partial:
-            shutil.copyfile(donor.checkpoint_after(tasks), partial)
+def reuse_training(donor: RunFolder, folder: RunFolder, record: RunRecord, schedule: Schedule) -> None:
+    """Copy the checkpoint of each row that is to be scored, if the donor was trained in the same way."""
+    rows = [segment.seen for segment in schedule if segment.scored]
+    if not (donor.exists() and all(donor.checkpoint_after(seen).exists() for seen in rows)):
+        return
+    differences = donor.read(type(record.settings)).differences(record, exact=True)
+    for seen in rows if all(one.startswith(TEST_TIME_SECTIONS) for one in differences) else ():
+        Checkpoint.read(donor.checkpoint_after(seen))  # so that damage is reported where it lies
+        copy(donor.checkpoint_after(seen), folder.checkpoint_after(seen))
+
+
+def hand_over(earlier: RunFolder, folder: RunFolder, tasks: int) -> None:
+    """Let a run go on from where an earlier one ended."""
+    theirs, ours = earlier.checkpoint_after(tasks), folder.checkpoint_after(tasks)
+    Checkpoint.read(theirs)
+    if ours.exists() and not filecmp.cmp(theirs, ours, shallow=False):
+        raise UserError(
+            f"{folder.path} was begun from another run. Choose another --out, or add --overwrite."
+        )
+    copy(earlier.training_sources, folder.training_sources)
+    copy(theirs, ours)
+
+
+def copy(source: Path, target: Path) -> None:
+    with atomic(target) as partial:
+        shutil.copyfile(source, partial)

@@ -25,7 +25,8 @@ class SharedOutput:
         run_one: Callable[[RunRecord], None],
         overwrite: bool,
         summarise: Callable[[list[RunFolder]], None],
-    ) -> list[RunFolder]:
+    ) -> None:
+        """The leader hands `summarise` the comparable runs, while no other command can change them."""
         first, baselines = self.records[0], [record for record in self.records if record.is_baseline]
         with self.owning_runs():
             with self.turn_at_baselines():
@@ -39,7 +40,8 @@ class SharedOutput:
             with self.turn_at_baselines():
                 for record in self.undone(baselines):  # by another command's --overwrite
                     run_one(record)
-                return self.summary(summarise)
+                with self.turn_at_folder():
+                    ranks.on_leader(lambda: summarise(comparable_runs(self.out, first, self.records)))
 
     def owning_runs(self) -> AbstractContextManager[object]:
         refusals = {
@@ -68,12 +70,6 @@ class SharedOutput:
             return [record for record, folder in folders if not (folder.exists() and folder.read().finished)]
 
         return ranks.on_leader(look)
-
-    def summary(self, summarise: Callable[[list[RunFolder]], None]) -> list[RunFolder]:
-        with self.turn_at_folder():
-            runs = ranks.on_leader(lambda: comparable_runs(self.out, self.records[0], self.records))
-            ranks.on_leader(lambda: summarise(runs))
-        return runs
 
     def folders(self, baselines: bool) -> list[RunFolder]:
         chosen = [record for record in self.records if record.is_baseline == baselines]

@@ -9,26 +9,28 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from cplvid.config.forecasting import ForecastingSettings
+from cplvid.config.recipes import read_recipe
+from cplvid.config.validation import change_settings
+from cplvid.core.noise import Noise
+from cplvid.data.clips import Clips, to_uint8
+from cplvid.data.streams import Stream, read_clips, sample_clips
+from cplvid.envs import simulators
+from cplvid.forecasting.evaluator import Evaluator
+from cplvid.forecasting.inputs import open_for
+from cplvid.forecasting.methods import find_method
+from cplvid.forecasting.metrics import pixels
+from cplvid.forecasting.prediction.predictor import Predictor
+from cplvid.forecasting.settings import Settings
+from cplvid.forecasting.strategies.base import Strategy
+from cplvid.forecasting.training.loop import CPU_CLIPS_PER_PASS, TrainingLoop, speed_for
+from cplvid.nn.task_table import grow_task_tables
 from cplvid.speed import control, plain
 from cplvid.speed.footage import grey_episode
 from cplvid.speed.reference import plain_twin
 from cplvid.speed.timing import Case, Workload
-from cplvid.config.recipes import change_settings, load_recipe
-from cplvid.config.settings import Settings
-from cplvid.envs import simulators
-from cplvid.data.clips import Clips, to_uint8
-from cplvid.data.streams import Stream, read_clips, sample_clips
-from cplvid.evaluation import metrics
-from cplvid.forecasting.evaluator import Evaluator
-from cplvid.forecasting.methods import METHODS
-from cplvid.nn.task_table import grow_task_tables
-from cplvid.core.noise import Noise
-from cplvid.forecasting.strategies.base import Strategy
-from cplvid.core.device import CPU_CLIPS_PER_PASS, speed_for
-from cplvid.forecasting.inputs import open_for
-from cplvid.forecasting.training.loop import TrainingLoop
 
-METHOD = METHODS["cpl-full"]
+METHOD = find_method("cpl-full")
 TASKS = [f"task {number}" for number in range(6)]  # as many as KTH has
 PLAIN_CLIPS = 16
 NUDGE = 0.3
@@ -39,20 +41,22 @@ PROGRESS = 0.3  # early enough for scheduled sampling to mix true and forecast f
 class Bench:
     data: Path  # from `grey_plan`
     device: torch.device
-    fast: Settings
-    paper: Settings
+    fast: ForecastingSettings
+    paper: ForecastingSettings
 
     @classmethod
     def on(cls, data: Path, device: torch.device) -> "Bench":
-        fast, paper = (load_recipe("kth", {"budget": budget}).forecasting for budget in ("fast", "paper"))
+        fast, paper = (
+            read_recipe("kth", {"budget": budget}, [Settings]).settings for budget in ("fast", "paper")
+        )
         if device.type != "cuda":  # a step of 32 clips is four such passes, and slower the plain way
             paper = change_settings(paper, {"training.batch_size": CPU_CLIPS_PER_PASS})
         return cls(data, device, fast, paper)
 
-    def stream(self, settings: Settings) -> Stream:
+    def stream(self, settings: ForecastingSettings) -> Stream:
         return open_for(settings, self.data)
 
-    def strategy(self, settings: Settings, tasks: int = 1) -> Strategy:
+    def strategy(self, settings: ForecastingSettings, tasks: int = 1) -> Strategy:
         """Build the method with nudged weights: a new `fast` model repeats its input, whatever is wrong."""
         torch.manual_seed(0)
         strategy = METHOD.build(self.stream(settings).shape, settings)
@@ -62,11 +66,16 @@ class Bench:
                 weight.add_(torch.randn_like(weight), alpha=NUDGE / weight[0].numel() ** 0.5)
         return strategy.to(self.device)
 
-    def clips(self, settings: Settings, clips: int) -> Clips:
+    def clips(self, settings: ForecastingSettings, clips: int) -> Clips:
         torch.manual_seed(1)
         return sample_clips(self.stream(settings).training, clips).to(self.device)
 
-    def loop(self, settings: Settings, bf16: bool = True) -> TrainingLoop:
+    def evaluator(
+        self, strategy: Strategy, settings: ForecastingSettings, adapts: bool = False, seen: list[str] = TASKS
+    ) -> Evaluator:
+        return Evaluator(Predictor(strategy, len(seen), settings, adapts, pure=True), seen, 0, self.device)
+
+    def loop(self, settings: ForecastingSettings, bf16: bool = True) -> TrainingLoop:
         speed = speed_for(settings.speed.model_copy(update={"bf16": bf16}), self.device, METHOD.pure)
         tasks = self.stream(settings).training
         return TrainingLoop(self.strategy(settings), tasks, settings.training, 0, self.device, speed)
@@ -80,7 +89,7 @@ def train_fast(bench: Bench) -> Case:
     return training_case(bench, bench.fast)
 
 
-def training_case(bench: Bench, settings: Settings) -> Case:
+def training_case(bench: Bench, settings: ForecastingSettings) -> Case:
     loop, steps = bench.loop(settings), count()
     tuned = Workload(lambda: loop.step(next(steps) % loop.steps), settings.training.batch_size)
     return Case(plain_training(bench), tuned, lambda: training_error(bench, settings))
@@ -99,7 +108,7 @@ def plain_training(bench: Bench) -> Workload:
     return Workload(step, settings.batch_size)
 
 
-def training_error(bench: Bench, settings: Settings) -> float:
+def training_error(bench: Bench, settings: ForecastingSettings) -> float:
     """Compare the forecasts and each parameter's gradient with the same model's, run plainly, in fp32."""
     loop, clips = bench.loop(settings, bf16=False), bench.clips(settings, 2)
     strategies = loop.strategy, plain_twin(loop.strategy)
@@ -117,7 +126,7 @@ def training_error(bench: Bench, settings: Settings) -> float:
 
 def evaluate(bench: Bench) -> Case:
     strategy = bench.strategy(bench.fast, len(TASKS))
-    evaluator, twin = Evaluator(strategy, TASKS, bench.fast, 0, bench.device, pure=True), plain_twin(strategy)
+    evaluator, twin = bench.evaluator(strategy, bench.fast), plain_twin(strategy)
     return forecasting_case(bench, evaluator, lambda clips: plain.infer_and_forecast(twin, clips, len(TASKS)))
 
 
@@ -126,7 +135,7 @@ def adapt(bench: Bench) -> Case:
         update={"evaluation": bench.fast.evaluation.model_copy(update={"task_label": "given"})}
     )
     strategy = bench.strategy(settings, len(TASKS))
-    evaluator = Evaluator(strategy, TASKS, settings, 0, bench.device, adapts=True, pure=True)
+    evaluator = bench.evaluator(strategy, settings, adapts=True)
     # The model alone, so that the plain way does not copy the generator with it.
     twin = Strategy(plain_twin(strategy).model, strategy.shape, settings)
     return forecasting_case(
@@ -139,7 +148,7 @@ def forecasting_case(bench: Bench, evaluator: Evaluator, plainly: Callable[[Clip
     few = clips.part(range(PLAIN_CLIPS))
 
     def tuned() -> Tensor:
-        return evaluator.forecast(clips, TASKS[0])[0][0]
+        return evaluator.forecast(clips, TASKS[0]).frames[0].cpu()
 
     return Case(
         Workload(lambda: plainly(few), len(few)),
@@ -158,8 +167,8 @@ def ssim(bench: Bench) -> Case:
         a, b = a.cpu(), b.cpu()
     return Case(
         Workload(lambda: plain.ssim(*on_host), len(a)),
-        Workload(lambda: metrics.ssim(a, b).cpu(), len(a)),
-        lambda: float((metrics.ssim(a, b).cpu() - plain.ssim(*on_host)).abs().max()),
+        Workload(lambda: pixels.ssim(a, b).cpu(), len(a)),
+        lambda: float((pixels.ssim(a, b).cpu() - plain.ssim(*on_host)).abs().max()),
     )
 
 

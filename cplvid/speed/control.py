@@ -4,20 +4,19 @@ from itertools import count
 
 import torch
 
-from cplvid.speed.timing import Case, Workload
 from cplvid.config.control import ControlSettings
-from cplvid.config.recipes import load_recipe
+from cplvid.config.recipes import read_recipe
 from cplvid.control.arena import Arena
-from cplvid.envs.suites import SUITES
 from cplvid.control.learner import ControlLearner
 from cplvid.control.methods import METHODS
+from cplvid.envs.suites import SUITES
+from cplvid.speed.timing import Case, Workload
 
 
 def dreamer_on(recipe: str, budget: str, device: torch.device, suite: str | None = None) -> ControlLearner:
     """Return a learner on the stream's first task, with episodes short enough to be timed several times."""
-    resolved = load_recipe(recipe, {"budget": budget})
+    resolved = read_recipe(recipe, {"budget": budget}, [ControlSettings])
     settings = resolved.settings
-    assert isinstance(settings, ControlSettings)
     short = settings.environment.model_copy(
         update={"episode_steps": min(settings.environment.episode_steps, 100)}
     )
@@ -29,9 +28,8 @@ def dreamer_on(recipe: str, budget: str, device: torch.device, suite: str | None
 def updates(budget: str, device: torch.device) -> Case:
     """The walker's agent, on frames that need no simulator. Its first updates wait for no episode."""
     learner = dreamer_on("dmc", budget, device, "pushers")
-    learner.begin(range(1))
-    loop = learner.loop(range(1))
-    assert loop
+    learner.begin(learner.schedule[0])
+    loop = learner.loop(learner.schedule[0])
     steps, first = count(), learner.timetable.schedule.first_updates
     return Case(None, Workload(lambda: loop.step(next(steps) % first), 1), None)
 

@@ -7,14 +7,13 @@ from pathlib import Path
 
 import torch
 
+from cplvid.core.console import say, stdout
+from cplvid.core.device import describe, explaining_lack_of_memory, set_up_device
+from cplvid.data.preparation import write_prepared
+from cplvid.records.scores import append_row
 from cplvid.speed.cases import Bench
 from cplvid.speed.footage import grey_plan
 from cplvid.speed.timing import in_new_process, peak_megabytes
-from cplvid.core.console import say, stdout
-from cplvid.data.preparation import write_prepared
-from cplvid.forecasting.evaluator import Evaluator
-from cplvid.records.scores import append_row
-from cplvid.core.device import describe, explaining_lack_of_memory, set_up_device
 
 SCALES = (1, 10)
 TRAIN_EPISODES, TEST_EPISODES = 2000, 500
@@ -33,9 +32,7 @@ def train(bench: Bench, scale: int) -> None:
 
 def evaluate(bench: Bench, scale: int) -> None:
     stream = bench.stream(bench.fast)
-    evaluator = Evaluator(
-        bench.strategy(bench.fast), stream.task_names, bench.fast, 0, bench.device, pure=True
-    )
+    evaluator = bench.evaluator(bench.strategy(bench.fast), bench.fast, seen=stream.task_names)
     append_row(bench.data, stream.task_names[0], evaluator.score_row(stream.scored, lambda clips: None))
 
 

@@ -5,10 +5,10 @@ from skimage.metrics import structural_similarity
 from torch import Tensor
 from torch.nn import functional as F
 
-from cplvid.config.settings import AdaptationSettings
+from cplvid.config.forecasting import AdaptationSettings
+from cplvid.core.noise import Noise
 from cplvid.data.clips import Clips, Context, to_uint8
 from cplvid.forecasting.prediction.adaptation import adapted
-from cplvid.core.noise import Noise
 from cplvid.forecasting.strategies.base import Strategy
 
 
@@ -37,8 +37,8 @@ def adapt_and_forecast(strategy: Strategy, clips: Clips, settings: AdaptationSet
     """Return uint8 forecasts (B, horizon, C, H, W), each from a copy that has adapted to its clip."""
     forecasts = []
     for (context, noise), task in zip(one_by_one(clips, strategy.shape.context), clips.task, strict=True):
-        student = adapted(strategy, context, task[None], noise, settings)
-        forecasts.append(forecast(student, context, task[None], noise))
+        copy = adapted(strategy, context, task[None], noise, settings)
+        forecasts.append(forecast(copy, context, task[None], noise))
     return torch.cat(forecasts)
 
 

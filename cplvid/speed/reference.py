@@ -1,19 +1,75 @@
-"""The world model as it is defined, which `bench` and the tests hold the tuned one to."""
+"""The reference implementation: the textbook equations that the tests and `bench` hold the models to."""
 
 from copy import deepcopy
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from cplvid.forecasting.models.base import Progress, Rollout
-from cplvid.nn.gaussian import Gaussian, kl_divergence
-from cplvid.forecasting.models.mixture import MixtureWorldModel
 from cplvid.core.noise import Noise
+from cplvid.forecasting.models.base import Progress, Rollout
+from cplvid.forecasting.models.conditioning import TiledConditioning
+from cplvid.forecasting.models.latent import LatentEncoder, LatentState
+from cplvid.forecasting.models.mixture import MixtureWorldModel, SinglePrior
 from cplvid.forecasting.strategies.base import Strategy
+from cplvid.nn.gaussian import Gaussian, kl_divergence
+from cplvid.nn.st_lstm import FORGET_BIAS, CellState, Prepared, SlimSTLSTMCell, STLSTMCell
+
+
+class ReferenceCell(STLSTMCell):
+    def prepare(self) -> Prepared:
+        return ()
+
+    def forward(
+        self, x: Tensor, state: CellState, m: Tensor, layers: Prepared, h_gains: Tensor | None = None
+    ) -> tuple[CellState, Tensor]:
+        from_h = self.from_h(state.h) if h_gains is None else h_gains * self.from_h(state.h)
+        x_for_c, x_for_m = self.from_x(x).split([4 * self.hidden, 3 * self.hidden], dim=1)
+        i, f, g, o = (x_for_c + from_h).chunk(4, dim=1)
+        c = remember(state.c, i, f, g)
+        m = remember(m, *(x_for_m + self.from_m(m)).chunk(3, dim=1))
+        memories = torch.cat([c, m], dim=1)
+        return CellState((o + self.from_memories(memories)).sigmoid() * self.fuse(memories).tanh(), c), m
+
+
+class ReferenceSlimCell(SlimSTLSTMCell):
+    def prepare(self) -> Prepared:
+        return ()
+
+    def forward(self, x: Tensor, state: CellState, m: Tensor, layers: Prepared) -> tuple[CellState, Tensor]:
+        i, f, g, o = self.from_x_and_h(torch.cat([x, state.h], dim=1)).chunk(4, dim=1)
+        c = remember(state.c, i, f, g)
+        m = remember(m, *self.from_x_and_m(torch.cat([x, m], dim=1)).chunk(3, dim=1))
+        o_from_memories, fused = self.from_memories(torch.cat([c, m], dim=1)).chunk(2, dim=1)
+        return CellState((o + o_from_memories).sigmoid() * tanh(fused), c), m
+
+
+def remember(memory: Tensor, i: Tensor, f: Tensor, g: Tensor) -> Tensor:
+    return torch.addcmul((f + FORGET_BIAS).sigmoid() * memory, i.sigmoid(), tanh(g))
+
+
+def tanh(x: Tensor) -> Tensor:
+    # On a CPU, the tanh of a slice of channels is several times slower than a copy and its tanh.
+    return x.clone().tanh_()
+
+
+class ReferenceConditioning(TiledConditioning):
+    def forward(self, code: Tensor, task: Tensor) -> Tensor:
+        from_code = self.convolution(code[..., None, None].expand(-1, -1, self.grid, self.grid))
+        # A tiled one-hot label is a plane of ones, so the task adds its kernel's taps that fall on the grid.
+        return self.norm(from_code + (self.task_kernels(task) @ self.taps).view_as(from_code))
+
+
+class ReferenceEncoder(LatentEncoder):
+    def forward(
+        self, frames: Tensor, task_map: Tensor, state: LatentState = None
+    ) -> tuple[Gaussian, LatentState]:
+        """Read one frame of each clip (B, C, H, W)."""
+        h, c = self.lstm(self.encode(torch.cat([self.shrink(frames), task_map], dim=1)), state)
+        return Gaussian.from_halves(self.head(h)), (h, c)
 
 
 class ReferenceMixture(MixtureWorldModel):
-    """Each step calls each layer's own `forward`."""
+    """Each step calls each layer."""
 
     def forward(
         self,
@@ -49,7 +105,10 @@ class ReferenceMixture(MixtureWorldModel):
                 posteriors.append(belief)
             z = belief.sample(standard_normal[:, t])
             code = z if actions is None else torch.cat([z, actions[:, t]], dim=1)
-            state = self.transition(self.head.encode(frame, previous), code, task, state)
+            condition = self.transition.conditioning(code, task)
+            state = self.transition(
+                self.head.encode(frame, previous), condition, state, self.transition.cells.prepare()
+            )
             predictions.append(self.head(state.top, frame))
             memories.append(state.memory)
 
@@ -61,8 +120,23 @@ class ReferenceMixture(MixtureWorldModel):
         return Rollout(predicted[:, context - 1 :], losses, memories)
 
 
+class ReferenceSinglePrior(ReferenceMixture):
+    uses_task = False
+
+
+REFERENCES: dict[type, type[nn.Module]] = {
+    STLSTMCell: ReferenceCell,
+    SlimSTLSTMCell: ReferenceSlimCell,
+    TiledConditioning: ReferenceConditioning,
+    LatentEncoder: ReferenceEncoder,
+    MixtureWorldModel: ReferenceMixture,
+    SinglePrior: ReferenceSinglePrior,
+}
+
+
 def plain_twin(strategy: Strategy) -> Strategy:
-    """Return a copy with the same weights, whose world model runs the plain way."""
+    """Return a copy whose model is the reference implementation. Hooks on its layers see every call."""
     twin = deepcopy(strategy)
-    twin.model.__class__ = ReferenceMixture
+    for module in twin.model.modules():
+        module.__class__ = REFERENCES.get(type(module), type(module))
     return twin

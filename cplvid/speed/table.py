@@ -6,13 +6,13 @@ from pathlib import Path
 
 import torch
 
+from cplvid.core.console import say
+from cplvid.core.device import describe, explaining_lack_of_memory, set_up_device
+from cplvid.core.errors import UserError
+from cplvid.data.preparation import write_prepared
 from cplvid.speed.cases import CASES, Bench
 from cplvid.speed.footage import grey_plan
 from cplvid.speed.timing import in_new_process, race
-from cplvid.core.console import say
-from cplvid.data.preparation import write_prepared
-from cplvid.core.errors import UserError
-from cplvid.core.device import describe, explaining_lack_of_memory, set_up_device
 
 EPISODES = 256
 

@@ -6,11 +6,11 @@ from torch.nn import functional as F
 from torch.nn.utils import parameters_to_vector
 
 from cplvid.config.supervised import ExperienceReplaySettings, GrowingEWCSettings, SupervisedSettings
+from cplvid.nn.fisher import FisherPenalty
 from cplvid.posterior.coresets import Coreset
 from cplvid.supervised.networks import main_network
 from cplvid.supervised.problems import Points, Problem
 from cplvid.supervised.solver import Solver
-from cplvid.forecasting.strategies.ewc import FisherPenalty
 
 
 class Growing(Solver):

@@ -1,59 +1,76 @@
-"""One of the poster's experiments as the runner sees it: one method, one problem, one seed."""
+"""A supervised problem as the runner sees it: one method, one problem, one seed."""
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable
 
 import torch
 
 from cplvid.config.supervised import SupervisedSettings
 from cplvid.core.noise import stable_seed
+from cplvid.data.schedule import Segment, in_turn
+from cplvid.records.run import Costs, RunFolder
+from cplvid.records.scores import Cell, Row
+from cplvid.runner.benchmark import Learner, sizes
 from cplvid.supervised.loop import TaskLoop
-from cplvid.supervised.methods import find_method
-from cplvid.supervised.problems import Points, Problem
-from cplvid.supervised.scoring import task_scores
+from cplvid.supervised.methods import SupervisedMethod
+from cplvid.supervised.problems import TOYS, Points, Problem
+from cplvid.supervised.scoring import maps, task_scores
 from cplvid.supervised.solver import Solver
-from cplvid.records.scores import PointCell
+
+BLANK = {"examples": 0, **dict.fromkeys(("tinfer", "tgiven", "tgiven_during", "task_accuracy"), math.nan)}
 
 
-class SupervisedLearner:
+class SupervisedLearner(Learner):
+    state: Solver
+
     def __init__(
-        self, method: str, problem: Problem, settings: SupervisedSettings, seed: int, device: torch.device
+        self,
+        method: SupervisedMethod,
+        problem: Problem,
+        settings: SupervisedSettings,
+        seed: int,
+        device: torch.device,
     ) -> None:
         self.problem, self.tasks, self.seed, self.device = problem, problem.tasks, seed, device
         torch.manual_seed(stable_seed(seed, "build"))
-        self.state = find_method(method, problem).solver(problem, settings).to(device)
-        self.periods = [range(task, task + 1) for task in range(len(self.tasks))]
-        self.rows = [period.stop for period in self.periods]
-        self.total_steps = sum(loop.steps for loop in map(self.loop, self.periods) if loop)
-        self.clips_per_row = sum(map(len, problem.scored))
+        self.state = method.build(problem, settings).to(device)
+        unsized = in_turn([0] * len(self.tasks))
+        self.schedule = in_turn([self.loop(one).steps for one in unsized]) if self.state.schedule else unsized
+        self.scored_per_row = sum(map(len, problem.scored))
 
-    def points(self, period: range) -> Points:
-        return self.problem.training[period.start].to(self.device)
+    def points(self, segment: Segment) -> Points:
+        return self.problem.training[segment.tasks.start].to(self.device)
 
-    def begin(self, period: range) -> None:
-        torch.manual_seed(stable_seed(self.seed, "begin", period.start))
-        self.state.begin_task(period.start, self.points(period))
+    def begin(self, segment: Segment) -> None:
+        torch.manual_seed(stable_seed(self.seed, "begin", segment.tasks.start))
+        self.state.begin_task(segment.tasks.start, self.points(segment))
 
-    def loop(self, period: range) -> TaskLoop | None:
-        if not self.state.schedule:
-            return None
-        return TaskLoop(self.state, period.start, self.state.trained_on(self.points(period)), self.seed)
+    def loop(self, segment: Segment) -> TaskLoop:
+        return TaskLoop(
+            self.state, segment.tasks.start, self.state.trained_on(self.points(segment)), self.seed
+        )
 
-    def end(self, period: range) -> None:
-        self.state.end_task(period.start, self.points(period))
+    def end(self, segment: Segment) -> None:
+        self.state.end_task(segment.tasks.start, self.points(segment))
 
     def final_solver(self) -> Solver:
         torch.manual_seed(stable_seed(self.seed, "after the last task"))
         return self.state.after_last_task()
 
-    def score(self, seen: int, advance: Callable[[int], None]) -> Mapping[str, PointCell]:
+    def score(self, seen: int, advance: Callable[[int], None]) -> Row:
         """A task that is still to come has no classes or posterior yet, so its cell is blank."""
         solver, cells = self.final_solver() if seen == len(self.tasks) else self.state, {}
         for task, (name, points) in enumerate(zip(self.tasks, self.problem.scored, strict=True)):
             case = (points.to(self.device), task, seen, self.seed)
-            scores = task_scores(solver, *case) if task < seen else dict[str, float](examples=0)
+            scores = task_scores(solver, *case) if task < seen else {}
             if task == seen - 1:
                 just_learned = scores if solver is self.state else task_scores(self.state, *case)
                 scores["tgiven_during"] = just_learned["tgiven"]
-            cells[name] = PointCell(scores)
+            cells[name] = Cell(BLANK | scores)
             advance(len(points))
         return cells
+
+    def finish(self, folder: RunFolder, costs: Costs) -> dict[str, float]:
+        if self.problem.name in TOYS and self.state.schedule:
+            maps(self.final_solver(), self.problem, self.seed, self.device).write(folder.maps)
+        return sizes(self.state, self.state.trainable())

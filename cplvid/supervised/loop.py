@@ -1,4 +1,4 @@
-"""The inner loop of the poster's experiments."""
+"""The inner loop of the supervised problems."""
 
 import math
 
@@ -8,10 +8,10 @@ from torch import Tensor, nn
 from cplvid.config.supervised import Schedule
 from cplvid.core.errors import UserError
 from cplvid.core.noise import stable_seed
+from cplvid.nn.learning_rate import learning_rate
 from cplvid.supervised.networks import augmented
 from cplvid.supervised.problems import Points
 from cplvid.supervised.solver import Solver
-from cplvid.forecasting.training.loop import learning_rate
 
 
 class Descent:

@@ -1,53 +1,72 @@
-"""The methods that `--methods` names in the poster's experiments."""
+"""The methods for the supervised problems. A solver is imported only when it is used."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
-from typing import Literal
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Literal
 
 from cplvid.config.supervised import SupervisedSettings
 from cplvid.core.errors import UserError
-from cplvid.supervised.growing import ExperienceReplay, GrowingEWC
-from cplvid.supervised.prior_focused import PriorFocused
-from cplvid.supervised.problems import Problem
-from cplvid.supervised.replayed import BatchWise, Replayed, WithCoresets
-from cplvid.supervised.solver import Solver
-from cplvid.posterior.families import FAMILIES
+from cplvid.runner.method import BaseMethod
+
+if TYPE_CHECKING:
+    from cplvid.supervised.problems import Problem
+    from cplvid.supervised.solver import Solver
 
 
 @dataclass(frozen=True)
-class SupervisedMethod:
-    solver: Callable[[Problem, SupervisedSettings], Solver]
-    sections: tuple[str, ...] = ()  # those of the settings' `own_sections` that it reads
+class SupervisedMethod(BaseMethod):
+    solver: str  # module:Class in this package
     only_for: Literal["classification", "regression"] | None = None
-    trains_as: str | None = None  # a method that differs only at test time
+    family: str | None = None  # of its posteriors
+
+    def build(self, problem: "Problem", settings: SupervisedSettings) -> "Solver":
+        family = [self.family] if self.family else []
+        return resolve_name(f"{__package__}.{self.solver}")(problem, settings, *family)
 
 
 METHODS = {
-    SupervisedSettings.baseline: SupervisedMethod(Solver),
-    "prior-focused": SupervisedMethod(PriorFocused, ("prior_focused",), "regression"),
-    "ewc-growing": SupervisedMethod(GrowingEWC, ("ewc",), "classification"),
-    "exp-replay": SupervisedMethod(ExperienceReplay, ("replay",), "classification"),
+    SupervisedSettings.baseline: SupervisedMethod(
+        "solver:Solver", role="baseline", about="Learns nothing; the baseline"
+    ),
+    "prior-focused": SupervisedMethod(
+        "prior_focused:PriorFocused",
+        "regression",
+        sections=("prior_focused",),
+        about="One posterior is the next's prior",
+    ),
+    "ewc-growing": SupervisedMethod(
+        "growing:GrowingEWC", "classification", sections=("ewc",), about="EWC with an output layer that grows"
+    ),
+    "exp-replay": SupervisedMethod(
+        "growing:ExperienceReplay",
+        "classification",
+        sections=("replay",),
+        about="Replays a few kept examples",
+    ),
 }
-for family in FAMILIES:
+for family in ("dirac", "explicit", "implicit"):
+    name, about = f"pr-{family}", f"Posterior meta-replay with {family} posteriors"
     METHODS |= {
-        f"pr-{family}": SupervisedMethod(partial(Replayed, family=family), (family,)),
-        f"pr-{family}-bw": SupervisedMethod(
-            partial(BatchWise, family=family), (family,), trains_as=f"pr-{family}"
+        name: SupervisedMethod("replayed:Replayed", None, family, sections=(family,), about=about),
+        f"{name}-bw": SupervisedMethod(
+            "replayed:BatchWise",
+            None,
+            family,
+            sections=(family,),
+            trains_as=name,
+            about=f"{name}, one task a batch",
         ),
-        f"pr-{family}-cs": SupervisedMethod(
-            partial(WithCoresets, family=family), (family, "coreset"), "classification"
+        f"{name}-cs": SupervisedMethod(
+            "replayed:WithCoresets",
+            "classification",
+            family,
+            sections=(family, "coreset"),
+            about=f"{name} with coresets",
         ),
     }
 
 
-def find_method(name: str, problem: Problem) -> SupervisedMethod:
+def find_method(name: str) -> SupervisedMethod:
     if name not in METHODS:
-        raise UserError(
-            f"The poster's experiments have no method '{name}'. Choose from {', '.join(METHODS)}."
-        )
-    if METHODS[name].only_for == ("regression" if problem.classifies else "classification"):
-        raise UserError(
-            f"{name} is a method for {METHODS[name].only_for}, so it cannot learn {problem.name}."
-        )
+        raise UserError(f"The supervised problems have no method '{name}'. Choose from {', '.join(METHODS)}.")
     return METHODS[name]

@@ -4,13 +4,13 @@ import torch
 from torch import Tensor, nn
 from torch.func import vmap
 
-from cplvid.config.supervised import SupervisedSettings, PriorFocusedSettings
-from cplvid.config.settings import PosteriorSettings
+from cplvid.config.posterior import PosteriorSettings
+from cplvid.config.supervised import PriorFocusedSettings, SupervisedSettings
+from cplvid.posterior.families import Explicit
+from cplvid.posterior.target import Target
 from cplvid.supervised.networks import main_network
 from cplvid.supervised.problems import Points, Problem
 from cplvid.supervised.solver import Solver
-from cplvid.posterior.families import Explicit
-from cplvid.posterior.target import Target
 
 
 class PriorFocused(Solver):

@@ -9,12 +9,12 @@ from torch import Tensor
 from cplvid.config.supervised import FamilySettings, SupervisedSettings
 from cplvid.core.errors import UserError
 from cplvid.posterior.coresets import Coreset, coreset_losses
+from cplvid.posterior.network import PosteriorNetwork
+from cplvid.posterior.uncertainty import least_uncertain
 from cplvid.supervised.loop import Descent
 from cplvid.supervised.networks import main_network
 from cplvid.supervised.problems import Points, Problem
 from cplvid.supervised.solver import Solver
-from cplvid.posterior.network import PosteriorNetwork
-from cplvid.posterior.uncertainty import least_uncertain
 
 
 class Replayed(Solver):

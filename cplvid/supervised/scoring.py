@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from cplvid.core.errors import UserError
-from cplvid.supervised.problems import Points, Problem
-from cplvid.supervised.solver import Solver
 from cplvid.posterior.uncertainty import entropy, mean_softmax
 from cplvid.records.examples import Maps
+from cplvid.supervised.problems import Points, Problem
+from cplvid.supervised.solver import Solver
 
 EXAMPLES_AT_ONCE = 500
 LINE, PLANE = torch.linspace(-5, 5, 201), torch.linspace(-8, 8, 65)

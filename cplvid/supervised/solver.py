@@ -1,11 +1,11 @@
-"""What every method of the poster's experiments offers. The base class is `chance`, which learns nothing."""
+"""What every method of the supervised problems offers. The base class is `chance`, which learns nothing."""
 
 from typing import Self
 
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from cplvid.config.supervised import SupervisedSettings, Schedule
+from cplvid.config.supervised import Schedule, SupervisedSettings
 from cplvid.supervised.problems import Points, Problem
 
 

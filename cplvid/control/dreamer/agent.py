@@ -11,8 +11,8 @@ from cplvid.control.dreamer.returns import conservative_returns, lambda_returns
 from cplvid.control.dreamer.world import Trajectory, WorldModel
 from cplvid.control.episodes import Batch, Sequences, to_unit
 from cplvid.core.errors import UserError
-from cplvid.nn.task_table import grow_task_tables
 from cplvid.nn.frozen import Frozen
+from cplvid.nn.task_table import grow_task_tables
 
 
 class Dreamer(Agent):

@@ -12,10 +12,10 @@ from cplvid.control.buffer import EpisodeBuffer
 from cplvid.control.dreamer.agent import MixtureDreamer
 from cplvid.control.dreamer.world import Trajectory
 from cplvid.control.episodes import Batch, Sequences, to_unit
-from cplvid.data.clips import ClipShape
-from cplvid.nn.generator import FrameGenerator, spread_over
 from cplvid.core.noise import Noise
+from cplvid.data.clips import ClipShape
 from cplvid.nn.frozen import Frozen
+from cplvid.nn.generator import FrameGenerator, spread_over
 
 
 @dataclass(frozen=True)

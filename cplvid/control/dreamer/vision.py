@@ -32,7 +32,10 @@ def build_vision(size: int, settings: DreamerSettings, uses_task: bool) -> Visio
 
 def convolutions(depth: int, uses_task: bool) -> Vision:
     down, up = [3, depth, 2 * depth, 4 * depth, 8 * depth], [32 * depth, 4 * depth, 2 * depth, depth, 3]
-    encoder, decoder = TaskSequential(), TaskSequential(TaskFilm(up[0], uses_task=uses_task), nn.Unflatten(1, (-1, 1, 1)))
+    encoder, decoder = (
+        TaskSequential(),
+        TaskSequential(TaskFilm(up[0], uses_task=uses_task), nn.Unflatten(1, (-1, 1, 1))),
+    )
     for inputs, outputs in pairwise(down):
         film = TaskFilm(outputs, 1, 1, uses_task=uses_task)
         encoder.extend([nn.Conv2d(inputs, outputs, 4, stride=2), film, nn.ELU()])

@@ -9,13 +9,13 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from numpy.typing import NDArray
 
+from cplvid.core.errors import UnusableFile, UserError
 from cplvid.data.archives import tar_members
 from cplvid.data.cards import read_card
 from cplvid.data.downloads import download
 from cplvid.data.images import IMAGE_SUFFIXES, read_image
 from cplvid.data.plan import Plan, Recording, Side, Stretch, is_validation
 from cplvid.data.sources.listing import find_all
-from cplvid.core.errors import UnusableFile, UserError
 
 SIZE = 32
 SIDES: tuple[Side, ...] = ("train", "test")

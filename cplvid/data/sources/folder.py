@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cplvid.core.console import say
+from cplvid.core.errors import UnusableFile, UserError
 from cplvid.data.actions import between, read_actions
 from cplvid.data.footage import SAME_RATE, each_frame, header_for
 from cplvid.data.images import natural_order
@@ -18,7 +19,6 @@ from cplvid.data.plan import FRAME_SIZE, Plan, Recording, Side, Stretch, stamp_o
 from cplvid.data.sources.folder_layout import Found, find_videos
 from cplvid.data.video import Header
 from cplvid.data.workers import default_workers, outcomes
-from cplvid.core.errors import UnusableFile, UserError
 
 CLIP_LENGTH = 10  # as in recipes/folder.yaml
 STRETCH_BYTES = 32 * 2**20

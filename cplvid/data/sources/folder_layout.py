@@ -5,12 +5,12 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from cplvid.core.errors import UserError
 from cplvid.data.actions import ACTION_SUFFIXES
 from cplvid.data.archives import is_stray
 from cplvid.data.images import IMAGE_SUFFIXES, natural_order, numbers_in
 from cplvid.data.sources.listing import find_all
 from cplvid.data.video import VIDEO_SUFFIXES
-from cplvid.core.errors import UserError
 
 SIDES = ("train", "val", "test")
 OTHER_VIDEOS = (".mpg", ".mpeg", ".wmv", ".flv", ".mts", ".ts", ".3gp", ".ogv")

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cplvid.core.errors import UnusableFile, UserError
 from cplvid.data.archives import Entry
 from cplvid.data.cards import read_card
 from cplvid.data.downloads import download
@@ -17,7 +18,6 @@ from cplvid.data.images import IMAGE_SUFFIXES, frame_numbers, read_image
 from cplvid.data.plan import FRAME_SIZE, Plan, Recording, Side, Stretch, size_option, stamp_of
 from cplvid.data.sources.listing import entries_under
 from cplvid.data.video import VIDEO_SUFFIXES, Video, fitted, read_header, read_video
-from cplvid.core.errors import UnusableFile, UserError
 
 PERSONS = range(1, 26)
 TEST_PERSONS = range(17, 26)

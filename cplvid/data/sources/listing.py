@@ -3,9 +3,9 @@
 from glob import iglob
 from pathlib import Path, PurePosixPath
 
+from cplvid.core.errors import UserError
 from cplvid.data.archives import Entry, zip_entries
 from cplvid.data.cards import Card
-from cplvid.core.errors import UserError
 
 
 def find_all(source: Path, pattern: str) -> list[Path]:

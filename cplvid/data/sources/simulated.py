@@ -6,13 +6,13 @@ from functools import lru_cache, partial
 import numpy as np
 
 from cplvid.config.control import EnvironmentSettings
-from cplvid.envs.base import PixelEnv
-from cplvid.envs.metaworld import MetaWorldEnv
-from cplvid.envs.suites import SUITES
+from cplvid.core.noise import stable_seed
 from cplvid.data.cards import read_card
 from cplvid.data.plan import FRAME_SIZE, Plan, Recording, Side, Stretch, episodes_by_side, is_validation
 from cplvid.data.sources.pushers import wander
-from cplvid.core.noise import stable_seed
+from cplvid.envs.base import PixelEnv
+from cplvid.envs.metaworld import MetaWorldEnv
+from cplvid.envs.suites import SUITES
 
 RECORDED = {"walker": SUITES["dmc"], "metaworld": SUITES["metaworld"]}
 EPISODES = 80

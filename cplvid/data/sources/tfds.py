@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cplvid.core.errors import UserError
 from cplvid.data.cards import read_card
 from cplvid.data.images import read_image
 from cplvid.data.plan import FRAME_SIZE, Plan, Recording, Stretch, stamp_of
 from cplvid.data.sources import robonet
 from cplvid.data.sources.listing import find_all
 from cplvid.data.video import resize
-from cplvid.core.errors import UserError
 
 INFO = "dataset_info.json"
 BGR = ("google_", "stanford_fetch")
@@ -26,6 +26,22 @@ NOTES = [
     "TFDS has no gripper bounds, so where a robot grasps automatically the fifth action is 0, not 1 or -1.",
     f"TFDS does not say which files are BGR. Those whose names start with {' or '.join(BGR)} were swapped.",
 ]
+
+
+def plan_either_form(
+    source: Path | None,
+    tasks: Sequence[str] | None = None,
+    size: int = FRAME_SIZE,
+    all_cameras: bool = False,
+    sample: bool = False,
+    from_tfds: bool = False,
+) -> Plan:
+    """Plan RoboNet from its own files, or from a tensorflow-datasets folder."""
+    if sample and (source or from_tfds):
+        raise UserError("--sample chooses what is downloaded, so it takes no --source.")
+    if from_tfds and all_cameras:
+        raise UserError("TFDS holds only the first camera. Leave out --all-cameras.")
+    return plan(source, tasks, size) if from_tfds else robonet.plan(source, tasks, size, all_cameras, sample)
 
 
 def plan(source: Path | None, tasks: Sequence[str] | None = None, size: int = FRAME_SIZE) -> Plan:

@@ -12,20 +12,33 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from cplvid.core.errors import UserError
+from cplvid.data.clips import Context, to_uint8
+from cplvid.forecasting.metrics.base import Metric
 
 SMALLEST_FRAME = {"alex": 31, "vgg": 16}  # or the trunk pools it to nothing
+
+
+class LPIPS(Metric):
+    higher_is_better = False
+
+    def __call__(self, forecast: Tensor, truth: Tensor, context: Context) -> Tensor:
+        trunk = self.settings.lpips or "alex"
+        if forecast.shape[-1] < SMALLEST_FRAME[trunk]:
+            raise UserError(f"LPIPS with {trunk} needs frames of {SMALLEST_FRAME[trunk]} pixels or more.")
+        distance = lpips_metric(trunk, self.settings.lpips_weights, forecast.device)
+        return distance(to_uint8(forecast), to_uint8(truth))
 
 
 @cache
 def lpips_metric(trunk: str, weights: str | None, device: torch.device) -> Callable[[Tensor, Tensor], Tensor]:
     """Return a metric of uint8 frames (..., C, H, W). With no real weights there is none, only an error."""
     try:
-        from lpips import LPIPS
+        from lpips import LPIPS as Network
     except ImportError as error:
         raise UserError("LPIPS needs an extra: run `pip install '.[lpips]'` in cplvid's folder.") from error
     try:
         with warnings.catch_warnings(action="ignore"):  # lpips calls torchvision by deprecated arguments
-            network = LPIPS(net=trunk, pnet_rand=weights is not None, verbose=False)
+            network = Network(net=trunk, pnet_rand=weights is not None, verbose=False)
     except OSError as error:
         raise UserError(
             f"torchvision could not download the {trunk} weights for LPIPS ({error}). "

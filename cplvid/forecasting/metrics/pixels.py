@@ -1,7 +1,10 @@
-"""PSNR and SSIM of uint8 frames (..., C, H, W), one score per frame."""
+"""Metrics that compare pixels. The functions take uint8 frames (..., C, H, W), and score each frame."""
 
 import torch
 from torch import Tensor
+
+from cplvid.data.clips import Context, to_uint8
+from cplvid.forecasting.metrics.base import Metric
 
 PEAK = 255
 PSNR_CAP = 60.0
@@ -37,4 +40,29 @@ def window_sums(image: Tensor) -> Tensor:
     return image
 
 
-METRICS = {"psnr": psnr, "ssim": ssim}
+class PSNR(Metric):
+    higher_is_better, unit, digits = True, "dB", 1
+
+    def __call__(self, forecast: Tensor, truth: Tensor, context: Context) -> Tensor:
+        return psnr(to_uint8(forecast), to_uint8(truth))
+
+
+class SSIM(Metric):
+    higher_is_better = True
+
+    def __call__(self, forecast: Tensor, truth: Tensor, context: Context) -> Tensor:
+        return ssim(to_uint8(forecast), to_uint8(truth))
+
+
+class MSE(Metric):
+    higher_is_better, digits = False, 4
+
+    def __call__(self, forecast: Tensor, truth: Tensor, context: Context) -> Tensor:
+        return (forecast - truth).double().square().mean(dim=(2, 3, 4))
+
+
+class MAE(Metric):
+    higher_is_better = False
+
+    def __call__(self, forecast: Tensor, truth: Tensor, context: Context) -> Tensor:
+        return (forecast - truth).double().abs().mean(dim=(2, 3, 4))

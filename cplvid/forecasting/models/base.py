@@ -1,9 +1,11 @@
 """What every forecasting network offers."""
 
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 from torch import Tensor, nn
 
+from cplvid.config.settings import Section
 from cplvid.core.noise import Noise
 
 Progress = float | Tensor  # a tensor only for a `pure` method, in a CUDA graph
@@ -19,6 +21,10 @@ class Rollout:
 class Forecaster(nn.Module):
     uses_task = False  # whether the task label changes the forecast
     stochastic = False  # whether the noise does
+    # Whether `forward` is tensor operations alone: it changes no state, draws only from `noise`, reads no
+    # value back and treats each clip apart. That lets in CUDA graphs, bf16 and vmap. It is not inherited.
+    pure = False
+    section: ClassVar[type[Section] | None] = None  # a built-in model's own settings
 
     def forward(
         self,

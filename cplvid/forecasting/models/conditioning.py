@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from cplvid.config.settings import MixtureSettings
+from cplvid.config.forecasting import MixtureSettings
 from cplvid.nn.task_table import TaskTable
 
 
@@ -21,13 +21,16 @@ class TiledConditioning(nn.Module):
         like_its_weights = (3 * code_size * kernel**2) ** -0.5
         self.task_kernels = TaskTable(hidden, kernel**2, std=like_its_weights, gain=settings.task_gain)
         self.norm = nn.LayerNorm([hidden, grid, grid])
-        # A tiled one-hot label is a plane of ones, so the task adds its kernel's taps that fall on the grid.
         taps = F.unfold(torch.ones(1, grid, grid), kernel, padding=kernel // 2)
         self.register_buffer("taps", taps, persistent=False)
 
     def forward(self, code: Tensor, task: Tensor) -> Tensor:
-        from_code = self.convolution(code[..., None, None].expand(-1, -1, self.grid, self.grid))
-        return self.norm(from_code + (self.task_kernels(task) @ self.taps).view_as(from_code))
+        """A code that is constant in space makes one kernel. Each place sums the taps on the grid."""
+        weight, bias = self.convolution.weight, self.convolution.bias
+        assert bias is not None
+        kernels = torch.einsum("bc,hct->bht", code, weight.flatten(2)) + self.task_kernels(task)
+        maps = self.norm((kernels @ self.taps + bias[:, None]).unflatten(2, (self.grid, self.grid)))
+        return maps.movedim(1, -1).contiguous().movedim(-1, 1)  # channels last, as the cells take them
 
     def join(self, x: Tensor, condition: Tensor, layer: int) -> Tensor:
         return torch.cat([x, condition], dim=1)

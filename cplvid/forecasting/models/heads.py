@@ -4,9 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from cplvid.config.settings import ModelSettings
-from cplvid.data.clips import ClipShape
+from cplvid.config.forecasting import ModelSettings
 from cplvid.core.errors import UserError
+from cplvid.data.clips import ClipShape
 from cplvid.nn.pointwise import Pointwise
 
 

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-from cplvid.config.settings import MixtureSettings
+from cplvid.config.forecasting import MixtureSettings
 from cplvid.data.clips import ClipShape
-from cplvid.nn.lstm import lstm_over_time
 from cplvid.nn.gaussian import Gaussian
+from cplvid.nn.lstm import lstm_over_time
 
 LatentState = tuple[Tensor, Tensor] | None
 THUMBNAIL = 8
@@ -44,15 +44,10 @@ class LatentEncoder(nn.Module):
         self.lstm = nn.LSTMCell(features, settings.latent_hidden)
         self.head = nn.Sequential(nn.Linear(settings.latent_hidden, 2 * settings.latent_size), nn.Tanh())
 
-    def forward(self, frame: Tensor, task_map: Tensor, state: LatentState) -> tuple[Gaussian, LatentState]:
-        """Read one more frame (B, C, H, W), and return the distribution of z."""
-        h, c = self.lstm(self.encode(torch.cat([self.shrink(frame), task_map], dim=1)), state)
-        return Gaussian.from_halves(self.head(h)), (h, c)
-
-    def over_time(
+    def forward(
         self, frames: Tensor, task_map: Tensor, state: LatentState = None
     ) -> tuple[Gaussian, LatentState]:
-        """Do as `forward` does for each of `frames` (B, T, C, H, W). Only the LSTM needs them one by one."""
+        """Read `frames` (B, T, C, H, W), and return the distribution of z after each. Shape (B, T, D)."""
         shrunk = self.shrink(frames.flatten(0, 1)).unflatten(0, frames.shape[:2])
         inputs = torch.cat([shrunk, task_map[:, None].expand(-1, frames.shape[1], -1, -1, -1)], dim=2)
         features = self.encode(inputs.flatten(0, 1)).unflatten(0, frames.shape[:2])

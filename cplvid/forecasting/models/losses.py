@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from cplvid.config.settings import ModelSettings
+from cplvid.config.forecasting import ModelSettings
 from cplvid.forecasting.models.base import Progress
 
 MSE_FLOOR = 1e-4  # errors below 40 dB count for little, or a still clip would outweigh its batch

@@ -6,37 +6,31 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from cplvid.config.settings import MixtureSettings
+from cplvid.config.forecasting import ForecastingSettings
+from cplvid.core.noise import Noise
 from cplvid.data.clips import ClipShape
-from cplvid.kernels.tiled import tuned_conditioning
 from cplvid.forecasting.models.base import Forecaster, Progress, Rollout
-from cplvid.nn.gaussian import Gaussian, kl_divergence
 from cplvid.forecasting.models.heads import grid_size, head_for
 from cplvid.forecasting.models.latent import THUMBNAIL, LatentEncoder, task_map_shape
-from cplvid.forecasting.models.losses import MSE_FLOOR as MSE_FLOOR
 from cplvid.forecasting.models.losses import forcing_chance, frame_loss
-from cplvid.nn.task_table import TaskTable
 from cplvid.forecasting.models.transition import Transition
-from cplvid.core.noise import Noise
+from cplvid.nn.gaussian import Gaussian, kl_divergence
+from cplvid.nn.task_table import TaskTable
 
 
 class MixtureWorldModel(Forecaster):
-    """With `uses_task=False` it is CPL-base: the same network with one prior and no task input."""
+    stochastic = uses_task = pure = True
 
-    stochastic = True
-
-    def __init__(self, shape: ClipShape, settings: MixtureSettings, uses_task: bool = True) -> None:
+    def __init__(self, shape: ClipShape, settings: ForecastingSettings) -> None:
         super().__init__()
-        grid_size(shape, math.lcm(4 * settings.patch, THUMBNAIL))
-        self.settings, self.uses_task = settings, uses_task
-        grid = shape.size // settings.patch
-        self.task_maps = TaskTable(*task_map_shape(shape, settings), std=0.3, gain=settings.task_gain)
-        self.posterior = LatentEncoder(shape, settings)
-        self.prior = LatentEncoder(shape, settings)
-        self.head = head_for(shape, settings)
-        self.transition = Transition(
-            self.head.features, settings.latent_size + shape.action_size, grid, settings
-        )
+        self.settings = own = settings.mixture
+        grid_size(shape, math.lcm(4 * own.patch, THUMBNAIL))
+        grid = shape.size // own.patch
+        self.task_maps = TaskTable(*task_map_shape(shape, own), std=0.3, gain=own.task_gain)
+        self.posterior = LatentEncoder(shape, own)
+        self.prior = LatentEncoder(shape, own)
+        self.head = head_for(shape, own)
+        self.transition = Transition(self.head.features, own.latent_size + shape.action_size, grid, own)
 
     def forward(
         self,
@@ -48,7 +42,7 @@ class MixtureWorldModel(Forecaster):
         targets: Tensor | None = None,
         progress: Progress = 1.0,
     ) -> Rollout:
-        """Only the recurrence goes step by step. `ReferenceMixture` computes the same, as it is defined."""
+        """Only the recurrence goes step by step. What true frames decide is computed in one batch."""
         context = frames.shape[1]
         steps = context + horizon - 1
         task = task if self.uses_task else torch.zeros_like(task)
@@ -64,16 +58,16 @@ class MixtureWorldModel(Forecaster):
             z = beliefs.sample(standard_normal[:, span])
             codes = z if actions is None else torch.cat([z, actions[:, span]], dim=2)
             tasks = task[:, None].expand(codes.shape[:2])
-            return list(each_step(tuned_conditioning(self.transition.conditioning), codes, tasks).unbind(1))
+            return list(each_step(self.transition.conditioning, codes, tasks).unbind(1))
 
         # In training z comes from true frames, so it is known for every step at the start.
         encoder, read = (self.prior, frames) if targets is None else (self.posterior, known[:, 1:])
-        beliefs, prior_state = encoder.over_time(read, task_map)
+        beliefs, prior_state = encoder(read, task_map)
         conditions = conditions_from(0, beliefs)
         earlier = torch.cat([frames[:, :1], frames[:, :-1]], dim=1)
         features = list(each_step(self.head.encode, frames, earlier).unbind(1))
 
-        step, state = self.transition.tuned(), self.transition.initial_state(frames)
+        prepared, state = self.transition.cells.prepare(), self.transition.initial_state(frames)
         fed, tops, memories = list(frames.unbind(1)), [], []
         forecasts: list[Tensor] = []
         for t in range(steps):
@@ -82,9 +76,9 @@ class MixtureWorldModel(Forecaster):
                 fed.append(frame if forced is None else torch.where(forced[:, t], known[:, t], frame))
                 features.append(self.head.encode(fed[t], fed[t - 1]))
             if t >= len(conditions):
-                belief, prior_state = self.prior.over_time(fed[t][:, None], task_map, prior_state)
+                belief, prior_state = self.prior(fed[t][:, None], task_map, prior_state)
                 conditions += conditions_from(t, belief)
-            state = step(features[t], conditions[t], state)
+            state = self.transition(features[t], conditions[t], state, prepared)
             memories.append(state.memory)
             if t >= context - 1:
                 forecasts.append(self.head(state.top, fed[t]))
@@ -98,7 +92,7 @@ class MixtureWorldModel(Forecaster):
         if tops:
             in_context = each_step(self.head, torch.stack(tops, dim=1).movedim(-1, 2), frames[:, :-1])
             predicted = torch.cat([in_context, forecast], dim=1)
-        priors, _ = self.prior.over_time(torch.stack(fed, dim=1), task_map)
+        priors, _ = self.prior(torch.stack(fed, dim=1), task_map)
         return Rollout(
             forecast, self.losses(predicted, known, kl_divergence(beliefs, priors), context), memories
         )
@@ -114,6 +108,12 @@ class MixtureWorldModel(Forecaster):
             "frames": frame_loss(predicted, known, context, settings),
             "kl": settings.kl_weight * torch.where(kl > settings.free_nats, kl, 0),
         }
+
+
+class SinglePrior(MixtureWorldModel):
+    """CPL-base: the same network with one prior and no task input."""
+
+    uses_task, pure = False, True
 
 
 def each_step(layer: Callable[..., Tensor], *inputs: Tensor) -> Tensor:

@@ -2,11 +2,16 @@
 
 from torch import Tensor
 
-from cplvid.forecasting.models.base import Forecaster, Progress, Rollout
+from cplvid.config.forecasting import ForecastingSettings
 from cplvid.core.noise import Noise
+from cplvid.data.clips import ClipShape
+from cplvid.forecasting.models.base import Forecaster, Progress, Rollout
 
 
 class Persistence(Forecaster):
+    def __init__(self, shape: ClipShape, settings: ForecastingSettings) -> None:
+        super().__init__()
+
     def forward(
         self,
         frames: Tensor,

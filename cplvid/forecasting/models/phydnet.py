@@ -2,18 +2,30 @@
 
 import math
 from itertools import pairwise
+from typing import Literal
 
 import torch
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
-from cplvid.config.settings import PhyDNetSettings, Settings
+from cplvid.config.forecasting import ForecastingSettings, ModelSettings
 from cplvid.data.clips import ClipShape
-from cplvid.nn.convolution import Convolution, convolution
 from cplvid.forecasting.models.conditioning import FilmConditioning
 from cplvid.forecasting.models.heads import FlowHead, grid_size
 from cplvid.forecasting.models.stepwise import Step, Stepwise
+from cplvid.nn.convolution import Convolution, convolution
 
 GROUPS = 16
+
+
+class PhyDNetSettings(ModelSettings):
+    key = "phydnet"
+
+    branch_units: NonNegativeInt = 2  # on the way into each branch, and as many on the way out
+    branch_kernel: Literal[1, 3] = 3
+    order: Literal[3, 5, 7] = 7  # the PhyCell has order^2 filters of order x order
+    lstm_widths: list[PositiveInt] = Field(default=[128, 128])  # before a last ConvLSTM of `hidden`
+    moment_weight: NonNegativeFloat = 1.0
 
 
 def unit(layer: nn.Conv2d | nn.ConvTranspose2d) -> nn.Module:
@@ -74,10 +86,11 @@ class PhyCell(nn.Module):
 
 
 class PhyDNet(Stepwise):
+    pure, section = True, PhyDNetSettings
     settings: PhyDNetSettings
 
-    def __init__(self, shape: ClipShape, settings: Settings) -> None:
-        super().__init__(own := settings.phydnet)
+    def __init__(self, shape: ClipShape, settings: ForecastingSettings) -> None:
+        super().__init__(own := PhyDNetSettings.of(settings))
         self.grid = grid_size(shape, own.patch if own.head == "flow" else 4)
         self.head = FlowHead(shape, own) if own.head == "flow" else SharedCoder(shape, own.hidden)
 

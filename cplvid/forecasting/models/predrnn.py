@@ -3,13 +3,16 @@
 import torch
 from torch import Tensor, nn
 
-from cplvid.config.settings import Settings
+from cplvid.config.forecasting import ForecastingSettings, RecurrentSettings
 from cplvid.data.clips import ClipShape
-from cplvid.kernels.cells import tuned_cell
 from cplvid.forecasting.models.conditioning import FilmConditioning
 from cplvid.forecasting.models.heads import grid_size, head_for
-from cplvid.nn.st_lstm import CellState, SlimSTLSTMCell, STLSTMCell
 from cplvid.forecasting.models.stepwise import Step, Stepwise
+from cplvid.nn.st_lstm import Cells, CellState, SlimSTLSTMCell, STLSTMCell
+
+
+class PredRNNSettings(RecurrentSettings):
+    key = "predrnn"
 
 
 class PredRNN(Stepwise):
@@ -18,13 +21,15 @@ class PredRNN(Stepwise):
     A slim cell has no such maps, so there it scales and shifts the input, as it does in the mixture model.
     """
 
-    def __init__(self, shape: ClipShape, settings: Settings) -> None:
-        super().__init__(own := settings.predrnn)
+    pure, section = True, PredRNNSettings
+
+    def __init__(self, shape: ClipShape, settings: ForecastingSettings) -> None:
+        super().__init__(own := PredRNNSettings.of(settings))
         self.grid, self.full = grid_size(shape, own.patch), own.cell == "full"
         self.head = head_for(shape, own)
         widths = [self.head.features, *[own.hidden] * (own.layers - 1)]
         cell = STLSTMCell if self.full else SlimSTLSTMCell
-        self.cells = nn.ModuleList(cell(width, own.hidden, own.kernel, self.grid) for width in widths)
+        self.cells = Cells(cell(width, own.hidden, own.kernel, self.grid) for width in widths)
         self.from_action = nn.ModuleList(
             self.action_layer(shape.action_size, width) for width in widths if shape.action_size
         )
@@ -36,14 +41,14 @@ class PredRNN(Stepwise):
         return nn.Sequential(nn.Linear(action_size, inner), nn.SiLU(), nn.Linear(inner, 2 * width))
 
     def start(self, frames: Tensor) -> Step:
-        cells = [tuned_cell(cell, self.grid) for cell in self.cells]
+        prepared = self.cells.prepare()
         memory = frames.new_zeros(len(frames), self.grid, self.grid, self.settings.hidden).movedim(-1, 1)
-        states = [CellState(memory, memory)] * len(cells)
+        states = [CellState(memory, memory)] * len(self.cells)
 
         def step(frame: Tensor, previous: Tensor, action: Tensor | None) -> tuple[Tensor, Tensor]:
             nonlocal memory
             x = self.head.encode(frame, previous)
-            for layer, cell in enumerate(cells):
+            for layer, cell in enumerate(self.cells):
                 gains = []
                 if action is not None and self.full:
                     gains = [1 + self.from_action[layer](action)[..., None, None]]
@@ -51,7 +56,7 @@ class PredRNN(Stepwise):
                     film = self.from_action[layer](FilmConditioning.ACTION_GAIN * action)
                     scale, shift = film[..., None, None].chunk(2, dim=1)
                     x = torch.addcmul(shift, x, 1 + scale)
-                states[layer], memory = cell(x, states[layer], memory, *gains)
+                states[layer], memory = cell(x, states[layer], memory, prepared[layer], *gains)
                 x = states[layer].h
             return self.head(x, frame), memory
 

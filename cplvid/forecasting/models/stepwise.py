@@ -5,10 +5,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from cplvid.config.settings import ModelSettings
+from cplvid.config.forecasting import ModelSettings
+from cplvid.core.noise import Noise
 from cplvid.forecasting.models.base import Forecaster, Progress, Rollout
 from cplvid.forecasting.models.losses import forcing_chance, frame_loss
-from cplvid.core.noise import Noise
 
 # (frame, the frame before it, action) -> (next frame, recurrent memory if the model has one)
 Step = Callable[[Tensor, Tensor, Tensor | None], tuple[Tensor, Tensor | None]]

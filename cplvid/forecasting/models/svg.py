@@ -1,20 +1,35 @@
 """SVG-LP (Denton and Fergus, 2018): an LSTM on frame codes, driven by a latent with a learned prior."""
 
 from itertools import pairwise
+from typing import Annotated, Literal
 
 import torch
+from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 
-from cplvid.config.settings import Settings, SVGSettings
+from cplvid.config.forecasting import ForecastingSettings, ModelSettings
+from cplvid.core.noise import Noise
 from cplvid.data.clips import ClipShape
 from cplvid.forecasting.models.base import Forecaster, Progress, Rollout
 from cplvid.forecasting.models.conditioning import FilmConditioning
-from cplvid.nn.gaussian import Gaussian, kl_divergence
 from cplvid.forecasting.models.heads import FlowHead, grid_size
 from cplvid.forecasting.models.losses import forcing_chance, frame_loss
-from cplvid.core.noise import Noise
+from cplvid.nn.gaussian import Gaussian, kl_divergence
 
 LstmStates = list[tuple[Tensor, Tensor] | None]
+
+
+class SVGSettings(ModelSettings):
+    key = "svg"
+
+    widths: list[PositiveInt] = Field(default=[64, 128, 256, 512], min_length=1)  # a stride-2 block each
+    norm: Literal["batch", "group"] = "batch"
+    code_size: Annotated[int, Field(ge=2)] = 128
+    lstm_size: PositiveInt = 256
+    latent_size: PositiveInt = 64
+    kl_weight: NonNegativeFloat = 1e-4
+    skips: Literal["context", "latest"] = "context"  # the frame whose maps the decoder gets in a forecast
+    always_forced: bool = True  # train on true frames alone, whatever `teacher_forcing` is
 
 
 class Coder(nn.Module):
@@ -74,11 +89,13 @@ class Recurrent(nn.Module):
 
 
 class SVG(Forecaster):
-    stochastic = True
+    """BatchNorm joins the clips of a batch, so it is not `pure`."""
 
-    def __init__(self, shape: ClipShape, settings: Settings) -> None:
+    stochastic, section = True, SVGSettings
+
+    def __init__(self, shape: ClipShape, settings: ForecastingSettings) -> None:
         super().__init__()
-        self.settings = own = settings.svg
+        self.settings = own = SVGSettings.of(settings)
         self.coder = Coder(shape, own)
         code, width, action = own.code_size, own.lstm_size, shape.action_size
         self.predictor = Recurrent(code + own.latent_size + action, width, 2, code)

@@ -1,16 +1,13 @@
 """The world model's transition: stacked ST-LSTM cells, with the memory M zigzagging through them."""
 
-from collections.abc import Callable, Iterable
-from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from cplvid.config.settings import MixtureSettings
-from cplvid.kernels.cells import Cell, tuned_cell
+from cplvid.config.forecasting import MixtureSettings
 from cplvid.forecasting.models.conditioning import FilmConditioning, TiledConditioning
-from cplvid.nn.st_lstm import CellState, SlimSTLSTMCell, STLSTMCell
+from cplvid.nn.st_lstm import Cells, CellState, Prepared, SlimSTLSTMCell, STLSTMCell
 
 
 class TransitionState(NamedTuple):
@@ -31,7 +28,7 @@ class Transition(nn.Module):
         )(code_size, grid, settings)
         self.memory_format = torch.contiguous_format if settings.cell == "full" else torch.channels_last
         cell = STLSTMCell if settings.cell == "full" else SlimSTLSTMCell
-        self.cells = nn.ModuleList(
+        self.cells = Cells(
             cell(inputs + self.conditioning.extra_channels, settings.hidden, settings.kernel, grid)
             for inputs in [features, *[settings.hidden] * (settings.layers - 1)]
         )
@@ -41,20 +38,13 @@ class Transition(nn.Module):
         zeros = zeros.contiguous(memory_format=self.memory_format)
         return TransitionState([CellState(zeros, zeros)] * len(self.cells), zeros)
 
-    def forward(self, x: Tensor, code: Tensor, task: Tensor, state: TransitionState) -> TransitionState:
-        """Take one step on features `x` (B, *, grid, grid), under `code` (B, *): z and the action."""
-        return self.step(self.cells, x, self.conditioning(code, task), state)
-
-    def tuned(self) -> Callable[[Tensor, Tensor, TransitionState], TransitionState]:
-        """Return a faster `step` for one rollout, which takes `x`, the condition and the state."""
-        return partial(self.step, [tuned_cell(cell, self.state_shape[-1]) for cell in self.cells])
-
-    def step(
-        self, cells: Iterable[Cell], x: Tensor, condition: Tensor, state: TransitionState
+    def forward(
+        self, x: Tensor, condition: Tensor, state: TransitionState, prepared: list[Prepared]
     ) -> TransitionState:
+        """Take one step on features `x` (B, *, grid, grid), under the step's output of `conditioning`."""
         layers, memory = [], state.memory
-        for layer, (cell, before) in enumerate(zip(cells, state.layers, strict=True)):
-            after, memory = cell(self.conditioning.join(x, condition, layer), before, memory)
+        for layer, (cell, before) in enumerate(zip(self.cells, state.layers, strict=True)):
+            after, memory = cell(self.conditioning.join(x, condition, layer), before, memory, prepared[layer])
             layers.append(after)
             x = after.h
         return TransitionState(layers, memory)

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from cplvid.config.settings import AdaptationSettings
-from cplvid.data.clips import Context
+from cplvid.config.forecasting import AdaptationSettings
 from cplvid.core.noise import Noise
+from cplvid.data.clips import Context
 from cplvid.forecasting.strategies.base import Strategy
 
 
@@ -17,12 +17,12 @@ def adapted(
     strategy: Strategy, clip: Context, task: Tensor, noise: Noise, settings: AdaptationSettings
 ) -> Strategy:
     """Return a copy that has learned to forecast the second half of this one context from its first."""
-    student = deepcopy(strategy)
-    optimiser = torch.optim.Adam(student.trainable(), settings.learning_rate)
+    copy = deepcopy(strategy)
+    optimiser = torch.optim.Adam(copy.trainable(), settings.learning_rate)
     first, second = clip.halves()
     for step in range(settings.steps):
-        forecast = student.predict(first, second.shape[1], task, noise.fork(f"adaptation {step}")).frames
+        forecast = copy.predict(first, second.shape[1], task, noise.fork(f"adaptation {step}")).frames
         optimiser.zero_grad()
         F.mse_loss(forecast, second).backward()
         optimiser.step()
-    return student
+    return copy

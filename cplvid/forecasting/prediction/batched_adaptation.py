@@ -1,18 +1,19 @@
 """Test-time adaptation of many clips at once: each has weights of its own, and `vmap` runs them together."""
 
+from contextlib import ExitStack
 from functools import partial
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call, vmap
 
-from cplvid.config.settings import AdaptationSettings
+from cplvid.config.forecasting import AdaptationSettings
+from cplvid.core.noise import Noise
 from cplvid.data.clips import Context
 from cplvid.forecasting.models.base import Rollout
-from cplvid.core.noise import Noise
 from cplvid.forecasting.strategies.base import Strategy
 
-WEIGHT_BYTES = 32 * 2**20  # for all students together; a large model gains nothing from company
+WEIGHT_BYTES = 32 * 2**20  # for all copies together; a large model gains nothing from company
 MOST_CLIPS = 16  # their activations are kept for the gradient
 
 
@@ -27,10 +28,10 @@ class AdaptedCopies:
     def __init__(
         self, strategy: Strategy, context: Context, task: Tensor, noise: Noise, settings: AdaptationSettings
     ) -> None:
-        self.predictor = Predictor(strategy)
+        self.predicting = Predicting(strategy)
         self.weights = {
             name: torch.stack([weight.detach()] * len(context)).requires_grad_()
-            for name, weight in self.predictor.named_parameters()
+            for name, weight in self.predicting.named_parameters()
             if weight.requires_grad
         }
         # Adam treats each number alone, so one optimiser is one for each clip.
@@ -45,14 +46,18 @@ class AdaptedCopies:
     def predict(self, context: Context, horizon: int, task: Tensor, noise: Noise) -> Rollout:
         inputs = {"frames": context.frames, "actions": context.actions, "task": task, "keys": noise.keys}
         alone = {name: tensor[:, None] for name, tensor in inputs.items() if tensor is not None}
-        return Rollout(vmap(partial(self.predict_one, horizon))(self.weights, alone)[:, 0])
+        with ExitStack() as hooks:
+            # Before torch 2.14, GroupNorm fails on channels-last maps under vmap.
+            for norm in (one for one in self.predicting.modules() if isinstance(one, nn.GroupNorm)):
+                hooks.enter_context(norm.register_forward_pre_hook(lambda _, maps: maps[0].contiguous()))
+            return Rollout(vmap(partial(self.predict_one, horizon))(self.weights, alone)[:, 0])
 
     def predict_one(self, horizon: int, weights: dict[str, Tensor], inputs: dict[str, Tensor]) -> Tensor:
         context, noise = Context(inputs["frames"], inputs.get("actions")), Noise(inputs["keys"])
-        return functional_call(self.predictor, weights, (context, horizon, inputs["task"], noise))
+        return functional_call(self.predicting, weights, (context, horizon, inputs["task"], noise))
 
 
-class Predictor(nn.Module):
+class Predicting(nn.Module):
     """`functional_call` reaches only a `forward`."""
 
     def __init__(self, strategy: Strategy) -> None:

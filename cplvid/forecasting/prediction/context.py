@@ -1,19 +1,23 @@
 """Choosing the frames of a video that a forecast starts from, and the actions that go with them."""
 
 from collections import deque
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike, NDArray
 
+from cplvid.core.errors import UnusableFile, UserError
 from cplvid.data.actions import as_actions, between, read_actions
 from cplvid.data.clips import ClipShape
-from cplvid.data.footage import each_frame, header_for, stride_for
+from cplvid.data.footage import each_frame, framed, header_for, stride_for
 from cplvid.data.manifest import Framing
-from cplvid.core.errors import UnusableFile, UserError
+from cplvid.data.video import Header, resize
 
 RATE_OF_IMAGES = 10.0  # only for playing a forecast
+Video = str | Path | ArrayLike
 Actions = str | Path | ArrayLike | None
 
 
@@ -25,17 +29,16 @@ class VideoContext(NamedTuple):
 
 
 def read_context(
-    video: Path, framing: Framing, shape: ClipShape, given: Actions, start: int | None
+    video: Video, framing: Framing, shape: ClipShape, given: Actions, start: int | None
 ) -> VideoContext:
     """With no `start`, take the last frames for which the actions, if any, reach to the horizon."""
-    if not video.exists():
-        raise UserError(f"There is no {video}. Name a video, or a folder of numbered images.")
+    name = video if isinstance(video, str | Path) else "this array"
     actions = actions_for(shape, given)
     latest: deque[tuple[int, NDArray[np.uint8]]] = deque(maxlen=shape.context)
     try:
-        header = header_for(video)
+        header, each = open_frames(video, framing, shape)
         ahead = [round(step * stride_for(header, framing.fps)) for step in range(1, shape.horizon + 1)]
-        for number, frame in enumerate(each_frame(video, framing)):
+        for number, frame in enumerate(each):
             if frame is None or number < (start or 0):
                 continue
             in_reach = actions is None or number + ahead[-1] <= len(actions)
@@ -43,13 +46,15 @@ def read_context(
                 break
             latest.append((number, frame))
     except UnusableFile as problem:
-        raise UserError(f"{video} cannot be used: {problem}.") from problem
+        raise UserError(f"{name} cannot be used: {problem}.") from problem
     if len(latest) < shape.context:
         where = f" from frame {start} on" if start else ""
         raise UserError(
-            f"The model starts from {shape.context} frames, and {video} gives {len(latest)}{where}."
+            f"The model starts from {shape.context} frames, and {name} gives {len(latest)}{where}."
         )
     numbers, frames = [number for number, _ in latest], np.stack([frame for _, frame in latest])
+    if frames.shape[1] != shape.size:
+        frames = resize(frames, antialias=True, size=shape.size)
     if actions is not None:
         if len(actions) < (needed := numbers[-1] + ahead[-1]):
             raise UserError(
@@ -59,6 +64,46 @@ def read_context(
         actions = between(actions, [*numbers, *(numbers[-1] + step for step in ahead)])
     fps = header.rate / stride_for(header, framing.fps) or framing.fps or RATE_OF_IMAGES
     return VideoContext(numbers, frames, actions, fps)
+
+
+def open_frames(
+    video: Video, framing: Framing, shape: ClipShape
+) -> tuple[Header, Iterator[NDArray[np.uint8] | None]]:
+    """An array has no rate, so all of its frames count. They are cropped and resized as a video's are."""
+    if isinstance(video, str | Path):
+        if not (path := Path(video)).exists():
+            raise UserError(f"There is no {path}. Name a video, or a folder of numbered images.")
+        return header_for(path), each_frame(path, framing)
+    frames = as_frames(video)
+    if frames.shape[1:3] == (shape.size, shape.size):  # already as the model takes them
+        framing = framing.model_copy(update={"size": shape.size})
+    return Header(len(frames), 0), (framed(frame.repeat(3 // frame.shape[2], 2), framing) for frame in frames)
+
+
+def as_frames(given: ArrayLike) -> NDArray[np.uint8]:
+    """Return (T, H, W, C) uint8 frames of one channel or three."""
+    frames = as_array(given)
+    if frames.ndim == 4 and frames.shape[1] in (1, 3) and frames.shape[3] > 4:
+        frames = np.moveaxis(frames, 1, -1)
+    elif frames.ndim == 3 and frames.shape[2] > 4:
+        frames = frames[..., None]
+    if frames.ndim != 4 or frames.shape[3] not in (1, 3) or not frames.size:
+        raise UserError(
+            f"The frames have shape {frames.shape}. Give one clip as (T, H, W, C), (T, C, H, W) or "
+            "(T, H, W), with 1 channel or 3."
+        )
+    if frames.dtype.kind == "f" and ((frames >= 0) & (frames <= 1)).all():
+        return (frames.astype(np.float32) * 255).round().astype(np.uint8)
+    if frames.dtype != np.uint8:
+        span = f" from {frames.min():g} to {frames.max():g}" if frames.dtype.kind in "fiu" else ""
+        raise UserError(f"The frames are {frames.dtype}{span}. Give uint8, or floats from 0 to 1.")
+    return frames
+
+
+def as_array(given: ArrayLike) -> NDArray:
+    if isinstance(given, torch.Tensor):
+        return (given.float() if given.is_floating_point() else given).numpy(force=True)
+    return np.asarray(given)
 
 
 def actions_for(shape: ClipShape, given: Actions) -> NDArray[np.float32] | None:
@@ -71,7 +116,7 @@ def actions_for(shape: ClipShape, given: Actions) -> NDArray[np.float32] | None:
     if not shape.action_size:
         raise UserError("This model was trained without actions, so it takes none.")
     try:
-        actions = read_actions(Path(given)) if isinstance(given, str | Path) else as_actions(given)
+        actions = read_actions(Path(given)) if isinstance(given, str | Path) else as_actions(as_array(given))
     except (UnusableFile, ValueError) as problem:
         raise UserError(f"The actions cannot be used: {problem}.") from problem
     if actions.shape[1] != shape.action_size:

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
+from cplvid.core.noise import Noise
 from cplvid.data.clips import Context
 from cplvid.forecasting.models.losses import log_error
-from cplvid.core.noise import Noise
 from cplvid.forecasting.strategies.base import Strategy
 
 
@@ -14,15 +14,8 @@ def infer_task(strategy: Strategy, context: Context, seen: int, noise: Noise) ->
     if seen == 1:
         return torch.zeros(len(context), dtype=torch.long, device=context.frames.device)
     first, second = context.halves()
-    forecasts = forecast_under_each_task(strategy, first, second.shape[1], seen, noise.fork("inference"))
+    forecasts = strategy.predict_under_each_task(first, second.shape[1], seen, noise.fork("inference"))
     return (forecasts - second).square().flatten(2).sum(2).argmin(0)
-
-
-def forecast_under_each_task(
-    strategy: Strategy, context: Context, horizon: int, seen: int, noise: Noise
-) -> Tensor:
-    """Shape (seen, B, horizon, C, H, W)."""
-    return strategy.predict_under_each_task(context, horizon, seen, noise)
 
 
 def task_weights(
@@ -34,7 +27,7 @@ def task_weights(
     errors = []
     for at in backtest_cuts(context.frames.shape[1], backtests):
         start, rest = context.cut(at)
-        forecasts = forecast_under_each_task(strategy, start, rest.shape[1], seen, noise.fork("inference"))
+        forecasts = strategy.predict_under_each_task(start, rest.shape[1], seen, noise.fork("inference"))
         errors.append(log_error((forecasts.clamp(0, 1) - rest).square().flatten(3).mean(3)).mean(2))
     return (-sharpness * torch.stack(errors).mean(0)).softmax(0)
 
@@ -49,7 +42,7 @@ def weighted_forecast(
     strategy: Strategy, context: Context, horizon: int, weights: Tensor, noise: Noise
 ) -> Tensor:
     """Average the tasks' forecasts by `weights` (seen, B). Shape (B, horizon, C, H, W)."""
-    forecasts = forecast_under_each_task(strategy, context, horizon, len(weights), noise)
+    forecasts = strategy.predict_under_each_task(context, horizon, len(weights), noise)
     return (weights[..., None, None, None, None] * forecasts.clamp(0, 1)).sum(0)
 
 

@@ -1,36 +1,50 @@
-"""The model that a finished run ended with."""
+"""The model that a run had after one of its tasks."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
 import torch
 
-from cplvid.config.recipes import change_settings
+from cplvid.config.validation import change_settings
+from cplvid.core.device import set_up_device
+from cplvid.core.errors import UserError
+from cplvid.core.noise import Noise, stable_seed
 from cplvid.data import limits
-from cplvid.data.clips import Clips
+from cplvid.data.clips import Context
 from cplvid.data.manifest import Framing
 from cplvid.data.plan import FRAME_SIZE
-from cplvid.data.video import resize
-from cplvid.core.errors import UserError
-from cplvid.forecasting.evaluator import Evaluator
 from cplvid.forecasting.methods import find_method
-from cplvid.core.noise import Noise, stable_seed
-from cplvid.forecasting.prediction.context import Actions, read_context
+from cplvid.forecasting.prediction.context import Actions, Video, read_context
 from cplvid.forecasting.prediction.forecast import Forecast
+from cplvid.forecasting.prediction.predictor import Predictor
+from cplvid.forecasting.settings import Settings
+from cplvid.forecasting.strategies.task_modules import add_modules_for
 from cplvid.records.run import RunFolder
 from cplvid.runner.checkpoint import Checkpoint
-from cplvid.core.device import set_up_device
 
 
 class TrainedModel:
     """It needs only the run's folder, and no data."""
 
-    def __init__(self, run: str | Path, device: str | None = None) -> None:
-        folder = RunFolder(Path(run))
-        self.record, self.settings, self.shape = folder.read_finished_forecaster()
-        self.method, self.device = find_method(self.record.method), set_up_device(device)
-        self.tasks = self.record.data.tasks
+    def __init__(self, run: str | Path, device: str | None = None, *, after: int | str | None = None) -> None:
+        """`run` is a run's folder, or one of its checkpoints. `after` is a task's name or number."""
+        path = Path(run)
+        if path.suffix == ".safetensors":
+            if after is not None or not (named := re.fullmatch(r"after-(\d+)", path.stem)):
+                raise UserError(
+                    "Name a checkpoint such as RUN/checkpoints/after-1.safetensors, with no `after`."
+                )
+            path, after = path.absolute().parent.parent, int(named[1])
+        folder = RunFolder(path)
+        self.record = folder.read_finished(Settings) if after is None else folder.read(Settings)
+        if not (isinstance(self.record.settings, Settings) and self.record.data.shape):
+            raise UserError(f"{path} is a {self.record.kind} run, and this takes a forecasting one.")
+        self.settings, self.shape = self.record.settings, self.record.data.shape
+        self.tasks = tasks_learned(folder, self.record.data.tasks, after)
+        self.method, self.device = find_method(self.record.name), set_up_device(device)
         self.strategy = self.method.build(self.shape, self.settings).to(self.device)
+        add_modules_for(self.strategy, len(self.tasks), self.device)
         Checkpoint.read(folder.checkpoint_after(len(self.tasks))).restore_strategy(self.strategy)
         # A run of format 3 or less does not say, but all data was then prepared in one way.
         framing = self.record.data.framing or Framing.of(self.record.data.name, FRAME_SIZE, {})
@@ -38,47 +52,47 @@ class TrainedModel:
 
     def forecast(
         self,
-        video: str | Path,
+        video: Video,
         horizon: int | None = None,
         actions: Actions = None,
         *,
         start: int | None = None,
         task: str | None = None,
     ) -> Forecast:
-        """Forecast how a video, or a folder of numbered images, goes on. `actions` is a file or an array."""
+        """Forecast how a video, a folder of numbered images, an array or a tensor goes on."""
         horizon = self.shape.horizon if horizon is None else horizon
         if not 1 <= horizon <= limits.HORIZON:
             raise UserError(f"The horizon is from 1 to {limits.HORIZON:,} frames, not {horizon}.")
         if task is not None and task not in self.tasks:
             raise UserError(f"The run has no task '{task}'. Choose from {', '.join(self.tasks)}.")
-        context = read_context(
-            Path(video), self.framing, replace(self.shape, horizon=horizon), actions, start
+        given = read_context(video, self.framing, replace(self.shape, horizon=horizon), actions, start)
+        context = Context(
+            (torch.from_numpy(given.frames).movedim(-1, 1)[None].contiguous() / 255).to(self.device),
+            None if given.actions is None else torch.from_numpy(given.actions)[None].to(self.device),
         )
-        frames = context.frames
-        if self.framing.size != self.shape.size:
-            frames = resize(frames, antialias=True, size=self.shape.size)
-        clip = Clips(
-            torch.from_numpy(frames).movedim(-1, 1)[None].contiguous() / 255,
-            None if context.actions is None else torch.from_numpy(context.actions)[None],
-            torch.zeros(1, dtype=torch.long),
-            Noise(torch.tensor([stable_seed(self.record.seed, "predict")])),
-        )
-        evaluator = self.evaluator(horizon, told=task is not None)
-        forecast, label = evaluator.forecast(clip, task or str(video))
+        noise = Noise(torch.tensor([stable_seed(self.record.seed, "predict")])).to(self.device)
+        keys = {"horizon": horizon, "evaluation.samples": 1, "evaluation.task_label": "inferred"}
+        settings = change_settings(self.method.at_test_time(self.settings), keys)
+        predictor = Predictor(self.strategy, len(self.tasks), settings, self.method.adapts)
+        frames, label = predictor(context, noise, None if task is None else self.tasks.index(task))
         return Forecast(
-            forecast[0, 0].movedim(1, -1).contiguous().numpy(),
-            frames,
-            context.numbers,
+            frames[0, 0].movedim(1, -1).contiguous().cpu().numpy(),
+            given.frames,
+            given.numbers,
             self.tasks[int(label)] if self.strategy.tells_tasks_apart else None,
-            context.fps,
-            evaluator.uncertainty(clip, label)[0].numpy() if self.strategy.samples_weights else None,
+            given.fps,
+            predictor.uncertainty(context, noise, label)[0].cpu().numpy()
+            if self.strategy.samples_weights
+            else None,
         )
 
-    def evaluator(self, horizon: int, told: bool) -> Evaluator:
-        options = {"samples": 1, "task_label": "given" if told else "inferred"}
-        settings = change_settings(
-            self.method.at_test_time(self.settings), {"horizon": horizon, "evaluation": options}
-        )
-        return Evaluator(
-            self.strategy, self.tasks, settings, self.record.seed, self.device, self.method.adapts
-        )
+
+def tasks_learned(folder: RunFolder, tasks: list[str], after: int | str | None) -> list[str]:
+    if after is None:
+        return tasks
+    saved = {seen: task for seen, task in enumerate(tasks, 1) if folder.checkpoint_after(seen).exists()}
+    for seen, task in saved.items():
+        if after in (seen, task):
+            return tasks[:seen]
+    choices = ", ".join(f"{seen} ({task})" for seen, task in saved.items()) or "no task yet"
+    raise UserError(f"{folder.path} has no checkpoint after {after!r}. It has one after {choices}.")

@@ -1,16 +1,19 @@
 """The strategy that all others extend: plain fine-tuning."""
 
 from collections.abc import Iterable
+from dataclasses import replace
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 
-from cplvid.config.settings import Settings
+from cplvid.config.forecasting import ForecastingSettings
+from cplvid.config.settings import Section
+from cplvid.core.noise import Noise
 from cplvid.data.clips import Clips, ClipShape, Context
 from cplvid.data.streams import TrainingTask
 from cplvid.forecasting.models.base import Forecaster, Progress, Rollout
 from cplvid.nn.task_table import grow_task_tables
-from cplvid.core.noise import Noise
 
 
 class Strategy(nn.Module):
@@ -22,8 +25,14 @@ class Strategy(nn.Module):
 
     takes_all_tasks = False
     weights_by_task = False  # whether `predict` reads the task label, even if the model does not
+    one_label = (
+        False  # whether the model is always given the first task's label, as each task has its weights
+    )
+    stacks = True  # whether it can train one model together with other strategies
+    pure = False  # as for a `Forecaster`, of `forward` and `predict`
+    section: ClassVar[type[Section] | None] = None  # a built-in strategy's own settings
 
-    def __init__(self, model: Forecaster, shape: ClipShape, settings: Settings) -> None:
+    def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:
         super().__init__()
         self.model, self.shape = model, shape
 
@@ -39,8 +48,14 @@ class Strategy(nn.Module):
     def trainable(self) -> list[nn.Parameter]:
         return [parameter for parameter in self.parameters() if parameter.requires_grad]
 
+    def add_task_modules(self, task: int) -> None:
+        """Make the modules or parameters of a task, which counts from 0, before `begin_task`.
+
+        It is called again before a checkpoint is loaded, so that the saved weights have somewhere to go.
+        """
+
     def begin_task(self, task: TrainingTask) -> None:
-        if self.model.uses_task:
+        if self.model.uses_task and not self.one_label:
             grow_task_tables(self.model, task.index + 1)
 
     def batches(self, real: Clips, step: int) -> Iterable[Clips]:
@@ -53,10 +68,23 @@ class Strategy(nn.Module):
         return {name: term.mean() for name, term in rollout.losses.items()}
 
     def training_rollout(self, model: Forecaster, clips: Clips, progress: Progress) -> Rollout:
+        if self.one_label:
+            clips = replace(clips, task=torch.zeros_like(clips.task))
         context, future = clips.split(self.shape.context)
         return model(
             context.frames, context.actions, clips.task, future.shape[1], clips.noise, future, progress
         )
+
+    def after_backward(self, clips: Clips, progress: float) -> None:
+        """Read or change `.grad`, which now holds the whole batch's gradient and is not yet clipped."""
+
+    def after_step(self, clips: Clips, progress: float) -> None:
+        """Read or change the weights that the optimiser has just moved. Autograd is off."""
+
+    def gradient_on(self, clips: Clips, progress: float) -> list[Tensor]:
+        """Return the losses' gradient on other clips, for each of `trainable()`. It leaves `.grad` alone."""
+        loss = torch.stack(list(self(clips, progress).values())).sum()
+        return list(torch.autograd.grad(loss, self.trainable(), materialize_grads=True))
 
     def end_task(self, task: TrainingTask) -> None:
         """Take what is to be kept. The task's data is not seen again."""

@@ -1,30 +1,27 @@
 """An expert for each task: the weights that fine-tuning had reached when that task ended."""
 
-from dataclasses import replace
-
 import torch
 from torch import Tensor
 
-from cplvid.config.settings import Settings
-from cplvid.data.clips import Clips, ClipShape, Context
-from cplvid.data.streams import TrainingTask
-from cplvid.forecasting.models.base import Forecaster, Progress, Rollout
+from cplvid.config.forecasting import ForecastingSettings
+from cplvid.core.errors import UserError
 from cplvid.core.noise import Noise
-from cplvid.posterior.target import Target
+from cplvid.data.clips import ClipShape, Context
+from cplvid.data.streams import TrainingTask
+from cplvid.forecasting.models.base import Forecaster, Rollout
 from cplvid.forecasting.strategies.base import Strategy
 from cplvid.nn.packed import PackedWeights
+from cplvid.posterior.target import Target
 
 
 class Experts(Strategy):
-    """The model is the newest task's expert, and learns as under plain fine-tuning. The others are packed.
+    """The model is the newest task's expert, and learns as under plain fine-tuning. The others are packed."""
 
-    Every task has all the weights to itself, so a model that reads a task label is always given the first.
-    """
+    weights_by_task = one_label = pure = True
 
-    weights_by_task = True
-
-    def __init__(self, model: Forecaster, shape: ClipShape, settings: Settings) -> None:
+    def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:
         super().__init__(model, shape, settings)
+        require_real_weights(model)
         self.target = Target(model)
         self.earlier = PackedWeights(self.target.shapes.values())
 
@@ -32,9 +29,6 @@ class Experts(Strategy):
         if task.index:
             self.earlier.append(self.target.origin(self.model))
             self.target.add_task(self.model)
-
-    def training_rollout(self, model: Forecaster, clips: Clips, progress: Progress) -> Rollout:
-        return super().training_rollout(model, replace(clips, task=torch.zeros_like(clips.task)), progress)
 
     def predict(self, context: Context, horizon: int, task: Tensor, noise: Noise) -> Rollout:
         # Sorting the clips by task would cost less, but would read the labels back, which `pure` forbids.
@@ -50,3 +44,12 @@ class Experts(Strategy):
             for task in range(seen)
         )
         return torch.stack([rollout.frames for rollout in rollouts])
+
+
+def require_real_weights(model: Forecaster) -> None:
+    weights = [weight for weight in model.parameters() if weight.requires_grad]
+    if not weights or any(weight.is_complex() for weight in weights):
+        raise UserError(
+            f"experts and meta-replay keep real weights for each task, and {type(model).__name__} has "
+            f"{'complex ones' if weights else 'none that learn'}. Choose another strategy."
+        )

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
+from cplvid.core.device import to_device
 from cplvid.data.clips import ClipShape
 from cplvid.data.streams import TrainingTask
-from cplvid.core.device import to_device
 
 
 class KeptActions(nn.Module):

@@ -1,9 +1,13 @@
 """Learning without forgetting (Li and Hoiem, 2017), on a forecaster's recurrent memory."""
 
+from dataclasses import replace
+
 import torch
+from pydantic import NonNegativeFloat
 from torch import Tensor
 
-from cplvid.config.settings import Settings
+from cplvid.config.forecasting import ForecastingSettings
+from cplvid.config.settings import Section
 from cplvid.data.clips import Clips, ClipShape
 from cplvid.data.streams import TrainingTask
 from cplvid.forecasting.models.base import Forecaster, Progress, Rollout
@@ -11,29 +15,34 @@ from cplvid.forecasting.strategies.base import Strategy
 from cplvid.nn.frozen import Frozen
 
 
+class LwFSettings(Section):
+    key = "lwf"
+
+    weight: NonNegativeFloat = 0.01
+
+
 class LwF(Strategy):
+    pure, section = True, LwFSettings
     learned: Tensor  # the tasks so far: a buffer, so that a resumed run knows of them
 
-    def __init__(self, model: Forecaster, shape: ClipShape, settings: Settings) -> None:
+    def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:
         super().__init__(model, shape, settings)
-        self.weight, self.teacher = settings.lwf.weight, Frozen(model)
+        self.lwf, self.teacher = LwFSettings.of(settings), Frozen(model)
         self.register_buffer("learned", torch.empty(0, dtype=torch.long))
 
     def begin_task(self, task: TrainingTask) -> None:
         super().begin_task(task)
         self.teacher = Frozen(self.model)
 
-    def forward(self, clips: Clips, progress: Progress) -> dict[str, Tensor]:
-        live = self.training_rollout(self.model, clips, progress)
-        losses = {name: term.mean() for name, term in live.losses.items()}
-        if len(self.learned):
-            with torch.no_grad():
-                old = self.training_rollout(self.teacher.network, clips, progress)
-            distances = [
-                (a - b).square().mean() for a, b in zip(distilled(live), distilled(old), strict=True)
-            ]
-            losses["lwf"] = self.weight * torch.stack(distances).sum()
-        return losses
+    def training_rollout(self, model: Forecaster, clips: Clips, progress: Progress) -> Rollout:
+        """The term joins the rollout's own, so that the model is rolled out once, even in a stack."""
+        live = super().training_rollout(model, clips, progress)
+        if not (self.training and model is self.model and len(self.learned)):
+            return live
+        with torch.no_grad():
+            old = super().training_rollout(self.teacher.network, clips, progress)
+        distances = [(a - b).square().mean() for a, b in zip(distilled(live), distilled(old), strict=True)]
+        return replace(live, losses=live.losses | {"lwf": self.lwf.weight * torch.stack(distances).sum()})
 
     def end_task(self, task: TrainingTask) -> None:
         self.learned = torch.arange(task.index + 1, device=self.learned.device)

@@ -1,30 +1,51 @@
 """Posterior meta-replay for forecasting: a hypernetwork holds a posterior over weights for each task."""
 
 import torch
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from cplvid.config.settings import Settings
+from cplvid.config.forecasting import ForecastingSettings
+from cplvid.config.posterior import Activation, PosteriorSettings, Spread
+from cplvid.core.noise import Noise, stable_seed
 from cplvid.data.clips import Clips, ClipShape, Context
 from cplvid.data.streams import TrainingTask
 from cplvid.forecasting.models.base import Forecaster, Progress, Rollout
-from cplvid.core.noise import Noise, stable_seed
+from cplvid.forecasting.strategies.base import Strategy
+from cplvid.forecasting.strategies.experts import require_real_weights
 from cplvid.posterior.meta import MetaPosterior
 from cplvid.posterior.target import LowRankTarget, Target
-from cplvid.forecasting.strategies.base import Strategy
+
+
+class MetaReplaySettings(PosteriorSettings):
+    key = "meta_replay"
+
+    rank: PositiveInt | None = 8  # of the changes to the model's weights; with none, it emits the weights
+    samples: PositiveInt = 1  # of the weights, in a training step
+    chunk: PositiveInt | None = 4096
+    hidden: list[PositiveInt] = Field(default=[240])
+    activation: Activation = "tanh"
+    gain: PositiveFloat = 0.04
+    kl_scale: NonNegativeFloat = 1e-5
+    initial_std: Spread = 0.002
+    warm_start: bool = True
+    settle: bool = True
 
 
 class MetaReplay(Strategy):
     """The model's own weights stay as they were made, or with `rank` as the first task left them.
 
-    Every task has all the weights to itself, so a model that reads a task label is always given the first.
+    It sorts clips by task on the host, so it is not `pure`. It runs other weights than the model's own,
+    which another strategy could not protect, so it does not stack.
     """
 
-    weights_by_task = True
+    weights_by_task = one_label = True
+    stacks, section = False, MetaReplaySettings
     seed: Tensor
 
-    def __init__(self, model: Forecaster, shape: ClipShape, settings: Settings) -> None:
+    def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:
         super().__init__(model, shape, settings)
-        self.settings = own = settings.meta_replay
+        require_real_weights(model)
+        self.settings = own = MetaReplaySettings.of(settings)
         self.target = LowRankTarget(model, own.rank) if own.rank else Target(model)
         self.posterior = MetaPosterior(self.target.origin(model), own)
         self.register_buffer("seed", torch.randint(2**31, ()))

@@ -6,17 +6,17 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from cplvid.config.forecasting import ForecastingSettings
 from cplvid.core import ranks
-from cplvid.config.settings import Settings
+from cplvid.core.noise import Noise
 from cplvid.data.clips import Clips, ClipShape
 from cplvid.data.streams import TrainingTask
 from cplvid.forecasting.models.base import Forecaster, Progress
+from cplvid.forecasting.strategies.base import Strategy
+from cplvid.forecasting.strategies.kept_actions import KeptActions
+from cplvid.nn.frozen import Frozen
 from cplvid.nn.generator import FrameGenerator, spread_over
 from cplvid.nn.task_table import grow_task_tables
-from cplvid.core.noise import Noise
-from cplvid.forecasting.strategies.base import Strategy
-from cplvid.nn.frozen import Frozen
-from cplvid.forecasting.strategies.kept_actions import KeptActions
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,9 @@ class GeneratedClips(Clips):
 
 
 class PredictiveReplay(Strategy):
-    def __init__(self, model: Forecaster, shape: ClipShape, settings: Settings) -> None:
+    pure = True
+
+    def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:
         super().__init__(model, shape, settings)
         self.every = settings.replay.every
         self.generator = FrameGenerator(shape, settings.generator)
@@ -76,6 +78,7 @@ class PredictiveReplay(Strategy):
 
     def dream(self, label: Tensor, actions: Tensor | None, noise: Noise) -> Tensor:
         first = self.frozen_generator.network.sample(label, noise)[:, None]
+        label = torch.zeros_like(label) if self.one_label else label
         rest = self.frozen_model.network(first, actions, label, self.shape.length - 1, noise).frames
         return torch.cat([first, rest.clamp(0, 1)], dim=1)
 

@@ -3,25 +3,34 @@
 from collections.abc import Iterable
 
 import torch
+from pydantic import PositiveInt
 from torch import Tensor
 
-from cplvid.config.settings import Settings
+from cplvid.config.forecasting import ForecastingSettings
+from cplvid.config.settings import Section
+from cplvid.core.device import to_device
+from cplvid.core.noise import Noise
 from cplvid.data.clips import Clips, ClipShape, to_uint8
 from cplvid.data.streams import TrainingTask, sample_clips
 from cplvid.forecasting.models.base import Forecaster
-from cplvid.core.noise import Noise
 from cplvid.forecasting.strategies.base import Strategy
-from cplvid.core.device import to_device
+
+
+class RehearsalSettings(Section):
+    key = "rehearsal"
+
+    clips: PositiveInt = 256  # kept of each task
 
 
 class Rehearsal(Strategy):
+    pure, section = True, RehearsalSettings
     frames: Tensor  # (tasks, clips, T, C, H, W) uint8
     actions: Tensor  # (tasks, clips, T - 1, A)
 
-    def __init__(self, model: Forecaster, shape: ClipShape, settings: Settings) -> None:
+    def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:
         super().__init__(model, shape, settings)
         self.every, self.mirror = settings.replay.every, settings.training.mirror
-        self.clips = settings.rehearsal.clips
+        self.clips = RehearsalSettings.of(settings).clips
         clip = (shape.length, shape.channels, shape.size, shape.size)
         self.register_buffer("frames", torch.empty(0, self.clips, *clip, dtype=torch.uint8))
         self.register_buffer("actions", torch.empty(0, self.clips, shape.length - 1, shape.action_size))

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from cplvid.core.noise import stable_seed
 from cplvid.data.clips import Clips
 from cplvid.data.streams import TrainingTask, sample_clips
-from cplvid.core.noise import stable_seed
 
 
 class Fetched(NamedTuple):

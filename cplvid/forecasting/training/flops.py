@@ -7,32 +7,15 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from cplvid.data.clips import Clips
 from cplvid.data.streams import TrainingTask, sample_clips
-from cplvid.nn.convolution import direct_convolutions
-from cplvid.records.run import Costs
 from cplvid.forecasting.strategies.base import Strategy
-from cplvid.forecasting.learner import ForecastingLearner
+from cplvid.nn.convolution import direct_convolutions
 
 CLIPS = 2  # BatchNorm can train on no fewer
 STEPS = 12  # a whole number of turns for what a strategy does every 2, 3, 4 or 6 steps
 
 
-def training_flops(learner: ForecastingLearner, costs: Costs) -> float:
-    """Take a learner that has finished, and is not used again. What `end_task` computes is left out."""
-    if not costs.real_steps:
-        return 0.0
-    training, tasks, device = learner.settings.training, learner.stream.training, learner.device
-    # On the first task a strategy has nothing to protect, which can make its steps cheaper.
-    new = learner.method.build(learner.stream.shape, learner.settings).to(device)
-    new.begin_task(tasks[0])
-    first = training.steps * len(learner.periods[0])
-    total = first * step_flops(new, tasks[0], first, device)
-    if later := costs.real_steps - first:
-        total += later * step_flops(learner.state, tasks[-1], training.steps, device)
-    return total * training.batch_size / CLIPS
-
-
 def step_flops(strategy: Strategy, task: TrainingTask, steps: int, device: torch.device) -> float:
-    """Return the mean cost of a step on CLIPS real clips, with all that the strategy adds to it."""
+    """Return the mean cost of a step for each real clip, with all that the strategy adds to it."""
     real, total = sample_clips([task], CLIPS).to(device), 0.0
     passes: dict[tuple[type, torch.Size], float] = {}
     # The figure must not depend on the device, and the counter cannot see into oneDNN's and cuDNN's LSTMs.
@@ -50,10 +33,11 @@ def step_flops(strategy: Strategy, task: TrainingTask, steps: int, device: torch
                 if (kind := (type(batch), batch.frames.shape)) not in passes:
                     passes[kind] = pass_flops(strategy, batch)
                 total += passes[kind]
-    return total / counted
+    return total / counted / CLIPS
 
 
 def pass_flops(strategy: Strategy, clips: Clips) -> float:
     with FlopCounterMode(display=False) as counter:
         torch.stack(list(strategy(clips, 0.5).values())).sum().backward()
+        strategy.after_backward(clips, 0.5)
     return counter.get_total_flops()

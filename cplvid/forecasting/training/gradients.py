@@ -8,9 +8,9 @@ from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
 from cplvid.core import ranks
+from cplvid.core.noise import stable_seed
 from cplvid.data.clips import Clips
 from cplvid.forecasting.models.base import Progress
-from cplvid.core.noise import stable_seed
 from cplvid.forecasting.strategies.base import Strategy
 
 

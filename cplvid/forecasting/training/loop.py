@@ -2,39 +2,41 @@
 
 import math
 from collections.abc import Sequence
-from typing import Protocol
 
 import torch
 
+from cplvid.config.forecasting import SpeedSettings, TrainingSettings
 from cplvid.core import ranks
-from cplvid.config.settings import SpeedSettings, TrainingSettings
-from cplvid.data.streams import TrainingTask
 from cplvid.core.errors import UserError
+from cplvid.data.streams import TrainingTask
 from cplvid.forecasting.strategies.base import Strategy
 from cplvid.forecasting.training.feed import Feed
 from cplvid.forecasting.training.gradients import Gradients
 from cplvid.nn.graphs import GraphedGradients
+from cplvid.nn.learning_rate import learning_rate
 
-WARM_UP = 0.1
-
-
-class Scheduled(Protocol):
-    @property
-    def learning_rate(self) -> float: ...
-    @property
-    def schedule(self) -> str: ...
+CPU_CLIPS_PER_PASS = 8  # more are no faster, as they fall out of the cache
 
 
-def learning_rate(settings: Scheduled, progress: float) -> float:
-    if settings.schedule == "constant":
-        return settings.learning_rate
-    if progress < WARM_UP:
-        return settings.learning_rate * progress / WARM_UP
-    return settings.learning_rate * (1 + math.cos(math.pi * (progress - WARM_UP) / (1 - WARM_UP))) / 2
+def speed_for(asked: SpeedSettings, device: torch.device, pure: bool) -> SpeedSettings:
+    """Return what is asked for, as far as the device and the method allow it."""
+    cuda = pure and device.type == "cuda"
+    return SpeedSettings(
+        clips_per_pass=asked.clips_per_pass or (CPU_CLIPS_PER_PASS if pure and not cuda else None),
+        bf16=asked.bf16 and cuda and torch.cuda.is_bf16_supported(including_emulation=False),
+        cuda_graphs=asked.cuda_graphs and cuda and ranks.count == 1,  # DDP's hooks run on the host
+    )
+
+
+def optimiser_for(weights: list[torch.nn.Parameter], settings: TrainingSettings) -> torch.optim.Optimizer:
+    if settings.optimiser == "sgd":
+        return torch.optim.SGD(weights, momentum=settings.momentum, weight_decay=settings.weight_decay)
+    adam = torch.optim.AdamW if settings.optimiser == "adamw" else torch.optim.Adam
+    return adam(weights, betas=(0.9, settings.adam_beta2), weight_decay=settings.weight_decay, fused=True)
 
 
 class TrainingLoop:
-    """One period of training: on one task, or for joint training on all of them.
+    """One segment of training: on one task, or for joint training on all of them.
 
     A step depends only on the seed, its number, the strategy and the optimiser, so any step can be resumed.
     """
@@ -55,9 +57,7 @@ class TrainingLoop:
         self.seed = seed
         self.device = device
         self.steps = settings.steps * len(tasks)
-        self.optimiser: torch.optim.Optimizer = torch.optim.Adam(
-            strategy.trainable(), betas=(0.9, settings.adam_beta2), fused=True
-        )
+        self.optimiser = optimiser_for(strategy.trainable(), settings)
         self.feed = Feed(tasks, settings.batch_size, seed, device)
         eager = Gradients(strategy, speed.clips_per_pass, speed.bf16) if speed else Gradients(strategy)
         self.gradients = GraphedGradients(eager) if speed and speed.cuda_graphs else eager
@@ -91,9 +91,12 @@ class TrainingLoop:
             real = real.randomly_mirrored()
         history, norms = [], torch.zeros((), device=self.device)
         for clips in self.strategy.batches(real, step):
-            history.append(self.gradients(clips, step / self.steps))
+            history.append(self.gradients(clips, progress := step / self.steps))
+            self.strategy.after_backward(clips, progress)
             norms += self.clip_gradients()
             self.optimiser.step()
+            with torch.no_grad():
+                self.strategy.after_step(clips, progress)
         return history, norms
 
     def clip_gradients(self) -> torch.Tensor:

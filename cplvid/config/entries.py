@@ -1,0 +1,84 @@
+"""The entries of a recipe's `methods`: each is a row of the leaderboard, and may have settings of its own."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Generic, Self
+
+from pydantic import Field, model_validator
+
+from cplvid.config.keys import Keys, stack
+from cplvid.config.settings import CommonSettings, Section, section_of
+from cplvid.config.validation import Schema, validate
+from cplvid.core.errors import UserError
+
+# A label names a folder, which lies beside the leaderboard's files.
+LABEL = re.compile(r"(?!.*\.(csv|html|png|gif)$)[^\W_]([\w.+-]{0,62}[\w+-])?", re.IGNORECASE)
+
+
+class EntryKeys(Section):
+    """An entry as a recipe has it: a name alone, or `{name: ..., as: ..., set: {...}}`."""
+
+    name: str = Field(min_length=1)
+    alias: str | None = Field(default=None, alias="as")
+    set: Keys = Field(default={})
+
+    @property
+    def label(self) -> str:
+        return self.alias or self.name
+
+    @model_validator(mode="before")
+    @classmethod
+    def from_name(cls, given: object) -> object:
+        return given if isinstance(given, dict) else {"name": given}
+
+    @model_validator(mode="after")
+    def check_alias(self) -> Self:
+        if self.alias is not None and not LABEL.fullmatch(self.alias):
+            raise ValueError(
+                f"'{self.alias}' cannot name a row and its folder. After `as`, write up to 64 letters, "
+                "digits and . _ + -, as in si-0.1, with no file's suffix."
+            )
+        return self
+
+
+@dataclass(frozen=True)
+class Entry(Generic[Schema]):
+    label: str  # of its row and its folder
+    name: str  # of the method
+    settings: Schema
+    keys: list[str] = field(default_factory=list)  # those in which its settings differ from the recipe's
+
+
+def resolve(entry: EntryKeys, recipe_keys: Keys, shared: Schema) -> Entry[Schema]:
+    """Lay the entry's keys over the recipe's, unless that would make its row unfit to be ranked."""
+    origin = f"the entry of {entry.label}"
+    if shared.baseline in (entry.name, entry.label) and (entry.set or entry.label != entry.name):
+        raise UserError(f"In {origin}: {shared.baseline} is every row's baseline, so it takes no set or as.")
+    settings = validate(type(shared), stack(recipe_keys, entry.set), origin)
+    keys, protocol = list(settings.departures_from(shared)), {*CommonSettings.model_fields, *shared.protocol}
+    for key in keys:
+        if protocol & {key, section_of(key)}:
+            raise UserError(
+                f"In {origin}: all rows of a leaderboard share {key}. Set it for the whole recipe."
+            )
+    for name, amount in shared.spending().items():
+        if (own := settings.spending()[name]) != amount:
+            raise UserError(
+                f"In {origin}: {name} is {own}, and the recipe's is {amount}. "
+                "All rows of a leaderboard learn from as much data, so keep that product."
+            )
+    return Entry(entry.label, entry.name, settings, keys)
+
+
+def distinct(entries: Iterable[EntryKeys]) -> list[EntryKeys]:
+    """Drop repeats. Some file systems ignore case, so two labels must differ in more."""
+    by_folder: dict[str, EntryKeys] = {}
+    for entry in entries:
+        if by_folder.setdefault(folder_name(entry.label).casefold(), entry) != entry:
+            raise UserError(f"Two methods are called {entry.label}. Give one another name with `as`.")
+    return list(by_folder.values())
+
+
+def folder_name(label: str) -> str:
+    return label.replace(":", ".")

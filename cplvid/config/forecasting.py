@@ -1,0 +1,136 @@
+"""The forecasting settings that methods share. The defaults are the published ones.
+
+A model or a strategy with settings of its own declares that section in its own file.
+"""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    Field,
+    JsonValue,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from cplvid.config.settings import CommonSettings, GeneratorSettings, Section, Share
+
+
+class ModelSettings(Section):
+    patch: PositiveInt = 4  # frames are folded space-to-depth by this
+    hidden: PositiveInt = 64  # channels of the maps that the head reads
+    head: Literal["pixels", "flow"] = "pixels"  # draw the next frame, or warp and correct the last
+    loss: Literal["mse", "log_mse"] = "mse"  # of each frame
+    context_weight: NonNegativeFloat = 1.0  # of the loss on context frames, beside 1 for forecast frames
+    teacher_forcing: Share = 2 / 3  # the share of a task over which it falls from 1 to 0
+
+
+class RecurrentSettings(ModelSettings):
+    layers: PositiveInt = 4
+    kernel: Literal[1, 3, 5, 7] = 5
+    cell: Literal["full", "slim"] = "full"  # slim has no LayerNorm, and 1x1 kernels on the memories
+
+
+class MixtureSettings(RecurrentSettings):
+    latent_size: PositiveInt = 128  # dimensions of z
+    latent_input: Literal["patches", "thumbnail"] = "patches"  # what the prior and the posterior read
+    latent_width: PositiveInt = 256  # channels of their encoders
+    latent_hidden: PositiveInt = 256  # units of their LSTMs
+    conditioning: Literal["tiled", "film"] = "tiled"  # how z, the action and the task reach the layers
+    kl_weight: NonNegativeFloat = 1e-4
+    free_nats: NonNegativeFloat = 10.0  # a clip's KL is dropped while it is this or less
+    task_gain: PositiveFloat = 1.0  # how much faster per-task values learn than shared weights
+
+
+class ReplaySettings(Section):
+    every: PositiveInt = 3  # real steps between extra steps on generated clips
+    kept_actions: Share = 0.07  # the share of a task's action sequences that is kept; at least one is
+
+
+class TrainingSettings(Section):
+    steps: PositiveInt = 30_000  # on real clips, for each task
+    batch_size: PositiveInt = 32
+    optimiser: Literal["adam", "adamw", "sgd"] = "adam"  # it starts afresh on each task
+    learning_rate: PositiveFloat = 5e-4
+    weight_decay: NonNegativeFloat = 0.0  # decoupled under AdamW, and otherwise added to the gradient
+    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9  # of SGD
+    adam_beta2: Annotated[float, Field(ge=0, lt=1)] = 0.999
+    schedule: Literal["constant", "one_cycle"] = "constant"  # one cycle spans one task
+    max_grad_norm: PositiveFloat | None = None
+    mirror: bool = False  # flip half of the training clips left to right
+
+
+class EvaluationSettings(Section):
+    task_label: Literal["inferred", "given", "random"] = "inferred"
+    # The task that best explains the context, all by how well they do, or the least uncertain one.
+    inference: Literal["context", "weighted", "uncertainty"] = "context"
+    backtests: Annotated[int, Field(ge=1, le=100)] = 3  # forecasts within the context, that weigh the tasks
+    sharpness: Annotated[float, Field(ge=0, le=1e6)] = 10.0  # a weight falls as the error to this power
+    weight_samples: Annotated[int, Field(ge=2)] = 4  # whose spread is a forecast's uncertainty
+    samples: PositiveInt = 10  # forecasts scored for each clip
+    batch_size: PositiveInt = 16  # changes speed and memory, not scores
+    max_clips: PositiveInt | None = None  # score only this many clips of a task, evenly spaced
+    shuffle_actions: bool = False  # give each clip another's actions, to see whether a model uses them
+    metrics: list[str] = Field(default=[])  # beside PSNR and SSIM: built-in names, or module:Class
+    lpips: Literal["alex", "vgg"] | None = None  # also score LPIPS, with this trunk
+    lpips_weights: str | None = None  # a file of the trunk's weights, in place of torchvision's download
+
+
+class AdaptationSettings(Section):
+    steps: NonNegativeInt = 5
+    learning_rate: PositiveFloat = 5e-4
+
+
+class SpeedSettings(Section):
+    clips_per_pass: PositiveInt | None = None  # a larger batch takes several passes, whose gradients add up
+    bf16: bool = True  # in training, on a GPU that has it
+    cuda_graphs: bool = True
+
+
+class ForecastingSettings(CommonSettings, extra="forbid"):
+    """All that decides a forecasting score, but for the data, the method and the seed."""
+
+    baseline = "persistence"
+    budgets_folder, keys_page = "budgets", "recipes"
+    protocol = (
+        *("context", "horizon", "actions", "frame_size"),
+        *(
+            "evaluation.task_label",
+            "evaluation.samples",
+            "evaluation.max_clips",
+            "evaluation.shuffle_actions",
+        ),
+        *("evaluation.metrics", "evaluation.lpips", "evaluation.lpips_weights"),
+    )
+
+    kind: Literal["forecasting"] = "forecasting"
+    context: int = Field(ge=2)  # task inference needs two halves
+    horizon: PositiveInt
+    actions: bool = False
+    frame_size: Annotated[int, Field(ge=8)] | None = None  # resize frames as they are read
+    mixture: MixtureSettings = MixtureSettings()
+    options: dict[str, JsonValue] = Field(default={})  # for a user's own model or strategy
+    generator: GeneratorSettings = GeneratorSettings()
+    replay: ReplaySettings = ReplaySettings()
+    training: TrainingSettings = TrainingSettings()
+    evaluation: EvaluationSettings = EvaluationSettings()
+    adaptation: AdaptationSettings = AdaptationSettings()
+    # These suit a run to its machine and change only rounding, so they are neither stored nor compared.
+    speed: SpeedSettings = Field(default=SpeedSettings(), exclude=True)
+
+    @classmethod
+    def usual_recipe(cls, data: str) -> str:
+        return "folder"  # it leaves the methods as the budget has them
+
+    def spending(self) -> dict[str, int]:
+        return {"training.steps x training.batch_size": self.training.steps * self.training.batch_size}
+
+    @model_validator(mode="after")
+    def check_agreement(self) -> Self:
+        if self.actions and self.training.mirror:
+            raise ValueError("training.mirror would flip frames but not their actions. Set it to false.")
+        if self.evaluation.shuffle_actions and not self.actions:
+            raise ValueError("evaluation.shuffle_actions needs a recipe with actions.")
+        return self

@@ -1,0 +1,42 @@
+"""The settings of posterior meta-replay, for any network."""
+
+import math
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+
+from cplvid.config.settings import Section
+
+Spread = Annotated[float, Field(gt=0, le=10)]
+Activation = Literal["relu", "sigmoid", "tanh"]
+
+
+class PosteriorSettings(Section):
+    family: Literal["dirac", "explicit", "implicit"] = "explicit"
+    chunk: PositiveInt | None = None  # outputs that the hypernetwork makes at a time; by default, all
+    hidden: list[PositiveInt] = Field(default=[100, 100])
+    activation: Activation = "relu"
+    task_embedding: PositiveInt = 16
+    chunk_embedding: PositiveInt = 16
+    embedding_std: PositiveFloat = 1.0
+    gain: PositiveFloat = 1.0  # of the outputs, and so of the pace at which Adam moves them
+    divergence: Literal["l2", "forward_kl", "reverse_kl", "wasserstein"] = "l2"
+    beta: NonNegativeFloat = 1.0  # of the meta-regulariser
+    kl_scale: NonNegativeFloat = 1.0  # of the KL from the prior
+    initial_std: Spread = math.log1p(math.exp(-2.5))  # of each weight
+    warm_start: bool = False  # a new task starts from the last one's posterior
+    settle: bool = False  # after a task, take back by least squares what the earlier posteriors moved
+    # The implicit posterior's second network, and its Stein estimator.
+    generator_chunk: PositiveInt | None = None
+    generator_hidden: list[PositiveInt] = Field(default=[10, 10])
+    latent_size: PositiveInt = 8
+    output_noise: PositiveFloat = 2e-4
+    stein_samples: Annotated[int, Field(ge=2)] = 5
+    stein_width: PositiveFloat | None = None  # by default, the median distance between samples
+    stein_share: Annotated[float, Field(gt=0, le=1)] = 0.99
+
+    @model_validator(mode="after")
+    def check_divergence(self) -> Self:
+        if self.divergence != "l2" and self.family != "explicit":
+            raise ValueError(f"{self.divergence} compares Gaussians. Set the {self.family} divergence to l2.")
+        return self

@@ -1,0 +1,68 @@
+"""From a data set's name and `prepare`'s options to its plan, and to its usual folder."""
+
+from collections.abc import Sequence
+from inspect import signature
+from pathlib import Path
+from pkgutil import resolve_name
+
+from cplvid.core.errors import UserError
+from cplvid.core.locks import taking_turns
+from cplvid.data import limits
+from cplvid.data.manifest import MANIFEST
+from cplvid.data.plan import Plan
+from cplvid.data.preparation import write_prepared
+from cplvid.data.sources.catalogue import SOURCES
+from cplvid.data.sources.folder import FolderOptions
+
+SIZE_STEP = 16  # every model takes a multiple of this
+FLAGS = {
+    "size": "--frame-size",
+    "options": "--fps, --grey, --stretch, --clip-length and --no-actions",
+    **dict.fromkeys(("sample", "all_cameras", "from_tfds"), "--sample, --all-cameras and --from-tfds"),
+}
+
+
+def plan_for(
+    name: str,
+    source: Path | None = None,
+    tasks: Sequence[str] | None = None,
+    test_persons: Sequence[int] | None = None,
+    episodes: int | None = None,
+    *,
+    frame_size: int | None = None,
+    own: FolderOptions | None = None,
+    workers: int | None = None,
+    **switches: bool,
+) -> Plan:
+    """A source takes the options that its plan function has parameters for."""
+    if name not in SOURCES:
+        raise UserError(f"There is no data set '{name}'. Choose from {', '.join(SOURCES)}.")
+    takes = {known: signature(resolve_name(one.plan)).parameters for known, one in SOURCES.items()}
+    options = {"test_persons": test_persons, "episodes": episodes, "size": frame_size, **switches}
+    given = {key: value for key, value in options.items() if value}
+    for key in [*given, *(["options"] if own and own != FolderOptions() else [])]:
+        if name not in (takers := [known for known in SOURCES if key in takes[known]]):
+            flags = FLAGS.get(key, f"--{key.replace('_', '-')}")
+            raise UserError(f"Only {', '.join(takers)} take{'s' * (len(takers) == 1)} {flags}.")
+    if frame_size and frame_size not in range(SIZE_STEP, limits.FRAME_SIZE + 1, SIZE_STEP):
+        raise UserError(f"--frame-size takes a multiple of {SIZE_STEP}, up to {limits.FRAME_SIZE}.")
+    if source and SOURCES[name].simulated:
+        raise UserError(f"{name} is simulated here, so it takes no --source.")
+    offered = {"name": name, "source": source, "tasks": tasks, "options": own, "workers": workers, **given}
+    return resolve_name(SOURCES[name].plan)(**{key: offered[key] for key in offered if key in takes[name]})
+
+
+def default_folder(name: str) -> Path:
+    """Return where `prepare NAME` writes, having built the data there if that needs no download."""
+    path, source = Path("data", name), SOURCES.get(name)
+    if not (path / MANIFEST).exists():
+        if not (source and source.simulated):
+            download = " With no --source, `prepare` downloads it." if source and source.downloaded else ""
+            raise UserError(
+                f"There is no prepared data in {path}. Run `cplvid prepare {name} --source FOLDER` first, "
+                f"or name a prepared folder in --data.{download}"
+            )
+        with taking_turns([path.with_name(f".{name}.lock")]):
+            if not (path / MANIFEST).exists():  # another job of an array may have built it meanwhile
+                write_prepared(plan_for(name), path)
+    return path

@@ -1,0 +1,151 @@
+"""Forecasting as the driver sees it."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+
+from cplvid.config.entries import Entry
+from cplvid.config.forecasting import ForecastingSettings
+from cplvid.config.recipes import Recipe
+from cplvid.config.validation import change_settings
+from cplvid.core import ranks
+from cplvid.core.console import say, warn
+from cplvid.core.errors import UserError
+from cplvid.data.cards import read_card
+from cplvid.data.manifest import MANIFEST, read_manifest
+from cplvid.data.sources.catalogue import SOURCES
+from cplvid.data.sources.planning import default_folder
+from cplvid.data.streams import Stream
+from cplvid.forecasting.catalogue import METHODS
+from cplvid.forecasting.continuing import allowed_changes, open_after
+from cplvid.forecasting.contract import Contract
+from cplvid.forecasting.inputs import check_scorable, check_trainable, open_as, open_for
+from cplvid.forecasting.learner import ForecastingLearner
+from cplvid.forecasting.methods import find_method
+from cplvid.forecasting.metrics.choice import ALWAYS, chosen_metrics
+from cplvid.records.run import DataRecord, RunFolder, RunRecord
+from cplvid.records.scores import read_table
+from cplvid.runner.benchmark import Benchmark, Outline
+
+
+class ForecastingBenchmark(Benchmark):
+    methods, find_method = METHODS, staticmethod(find_method)
+
+    def __init__(self, stream: Stream, settings: ForecastingSettings, folder: Path) -> None:
+        self.stream, self.settings, self.folder = stream, settings, folder
+        self.data = DataRecord(
+            name=stream.manifest.name,
+            folder=str(folder.resolve()),
+            fingerprint=stream.manifest.fingerprint,
+            tasks=stream.task_names,
+            shape=stream.shape,
+            framing=stream.manifest.framing,
+        )
+
+    @classmethod
+    def open(cls, recipe: Recipe, folder: Path | None) -> dict[int, Self]:
+        settings, data = recipe.settings, folder or ranks.on_leader(lambda: default_folder(recipe.data))
+        first = open_for(settings, data, recipe.seeds[0])
+        if len(set(ranks.on_each(lambda: first.manifest.fingerprint))) > 1:
+            raise UserError(
+                f"{data} holds different data on different machines. Copy one machine's to the others."
+            )
+        check_scorable(first, settings, data)
+        streams = {
+            seed: open_for(settings, data, seed) for seed in recipe.seeds[1:] if settings.shuffle_tasks
+        }
+        return {seed: cls(streams.get(seed, first), settings, data) for seed in recipe.seeds}
+
+    @classmethod
+    def reopen(cls, run: RunFolder, record: RunRecord, folder: Path | None) -> Self:
+        """The run's tasks come first, and then any that are new to it."""
+        settings, data = record.settings, folder or Path(record.data.folder)
+        assert isinstance(settings, ForecastingSettings) and record.data.shape
+        manifest = read_manifest(data)
+        names, other = [task.name for task in manifest.tasks], manifest.fingerprint != record.data.fingerprint
+        order = [name for name in record.data.tasks if name in names]
+        stream = open_as(
+            record.data.shape, settings, data, list(dict.fromkeys(order + names)) if other else order
+        )
+        check_scorable(stream, settings, data)
+        if other:
+            ranks.on_leader(lambda: warn_of_training_videos(run, stream))
+        return cls(stream, settings, data)
+
+    @classmethod
+    def extend(
+        cls,
+        run: RunFolder,
+        record: RunRecord,
+        recipe: Recipe | None,
+        folder: Path | None,
+        keys: Mapping[str, Any],
+    ) -> Self:
+        """The settings are the earlier run's. A recipe gives only its data and tasks."""
+        assert isinstance(record.settings, ForecastingSettings)
+        if find_method(record.name).strategy.takes_all_tasks:
+            raise UserError(f"{record.method} needs every task's data at once, so it cannot go on.")
+        if not (recipe or folder):
+            raise UserError("--from needs the new tasks: name prepared data in --data.")
+        tasks = forecasting_settings(recipe).tasks if recipe else None
+        data = folder or ranks.on_leader(lambda: default_folder(recipe.data if recipe else ""))
+        settings = change_settings(
+            record.settings, {"tasks": tasks, "shuffle_tasks": False} | allowed_changes(record, keys)
+        )
+        extended = cls(open_after(run, record, settings, data), settings, data)
+        extended.data.inherited = len(record.data.tasks)
+        extended.data.earlier_fingerprints = [*record.data.earlier_fingerprints, record.data.fingerprint]
+        return extended
+
+    @classmethod
+    def outline_without_data(cls, recipe: Recipe, entry: Entry) -> Outline | None:
+        if (
+            recipe.data not in SOURCES
+            or recipe.data == "folder"
+            or Path("data", recipe.data, MANIFEST).exists()
+        ):
+            return None
+        tasks, method = recipe.settings.tasks or list(read_card(recipe.data).tasks), find_method(entry.name)
+        return tasks, method.schedule(
+            len(tasks), 0 if method.role == "baseline" else entry.settings.training.steps
+        )
+
+    def vet(self, entry: Entry, device: torch.device) -> None:
+        contract, users = Contract(entry.name, entry.settings, self.stream, device), ":" in entry.name
+        # Building the method also refuses a frame size that it cannot take.
+        built = contract.build(seed=0) if users else contract.method.build(self.stream.shape, entry.settings)
+        if built.trainable():
+            check_trainable(self.stream, self.folder, self.data.inherited)
+        if users and not self.data.inherited:
+            say(f"Checking a copy of {entry.label}: it takes a few steps, and is called outside training.")
+            contract.check()
+
+    def facts(self, name: str, settings: ForecastingSettings) -> dict[str, Any]:
+        metrics = chosen_metrics(settings.evaluation)
+        return {"metrics": [metric.record() for key, metric in metrics.items() if key not in ALWAYS]}
+
+    def learner(self, record: RunRecord, device: torch.device) -> ForecastingLearner:
+        assert isinstance(record.settings, ForecastingSettings)
+        method, data = find_method(record.name), record.data
+        return ForecastingLearner(
+            method, self.stream, record.settings, record.seed, device, data.inherited, data.tasks
+        )
+
+
+def forecasting_settings(recipe: Recipe) -> ForecastingSettings:
+    if not isinstance(recipe.settings, ForecastingSettings):
+        raise UserError(
+            f"{recipe.name} is a {recipe.settings.kind} recipe, and this takes a forecasting one."
+        )
+    return recipe.settings
+
+
+def warn_of_training_videos(run: RunFolder, stream: Stream) -> None:
+    scored = {window.stretch.source for task in stream.scored for window in task.windows}
+    if leaked := sorted(scored & set(read_table(run.training_sources, ["source"])["source"])):
+        warn(
+            f"The run was trained on {len(leaked)} of the {len(scored)} videos scored here, such as "
+            f"{leaked[0]}, so these are not held-out scores."
+        )

@@ -1,0 +1,92 @@
+"""The built-in models, strategies, metrics and methods. A class is imported only when it is used."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pkgutil import resolve_name
+from typing import Any, NamedTuple
+
+from cplvid.runner.method import BaseMethod
+
+
+class Listed(NamedTuple):
+    place: str  # module:Class in this package
+    about: str
+
+    def load(self) -> Any:
+        return resolve_name(f"{__package__}.{self.place}")
+
+
+MODELS: Mapping[str, Listed] = {
+    "cpl-base": Listed(
+        "models.mixture:SinglePrior", "The paper's world model with one prior and no task input"
+    ),
+    "mixture": Listed(
+        "models.mixture:MixtureWorldModel", "The paper's world model with a prior for each task"
+    ),
+    "predrnn": Listed("models.predrnn:PredRNN", "Stacked spatiotemporal LSTMs"),
+    "svg": Listed("models.svg:SVG", "Stochastic video generation with a learned prior"),
+    "phydnet": Listed("models.phydnet:PhyDNet", "A PDE-like cell beside a ConvLSTM"),
+}
+STRATEGIES: Mapping[str, Listed] = {
+    "ewc": Listed("strategies.ewc:EWC", "Elastic weight consolidation: holds the weights that mattered"),
+    "lwf": Listed("strategies.lwf:LwF", "Learning without forgetting: distils the previous model"),
+    "rehearsal": Listed("strategies.rehearsal:Rehearsal", "Replays a few real clips of each task"),
+    "replay": Listed("strategies.predictive_replay:PredictiveReplay", "Predictive replay of generated clips"),
+    "meta-replay": Listed("strategies.meta_replay:MetaReplay", "A hypernetwork holds each task's posterior"),
+    "experts": Listed("strategies.experts:Experts", "Keeps the weights that each task ended with"),
+    "joint": Listed("strategies.joint:Joint", "Trains on all tasks at once"),
+}
+METRICS: Mapping[str, Listed] = {
+    "psnr": Listed("metrics.pixels:PSNR", "Peak signal-to-noise ratio in dB; always scored"),
+    "ssim": Listed("metrics.pixels:SSIM", "Structural similarity; always scored"),
+    "mse": Listed("metrics.pixels:MSE", "Mean squared error of pixels in 0..1"),
+    "mae": Listed("metrics.pixels:MAE", "Mean absolute error of pixels in 0..1"),
+    "lpips": Listed("metrics.perceptual:LPIPS", "Distance between deep features; needs the lpips extra"),
+}
+
+
+@dataclass(frozen=True)
+class Named(BaseMethod):
+    parts: str  # MODEL+STRATEGY
+    adapts: bool = False  # to each test clip
+
+
+METHODS: Mapping[str, Named] = {
+    "persistence": Named("", role="baseline", about="Repeats the last frame; the baseline of every table"),
+    "svg": Named("svg", about="SVG, fine-tuned on each task in turn"),
+    "predrnn": Named("predrnn", about="PredRNN, fine-tuned"),
+    "phydnet": Named("phydnet", about="PhyDNet, fine-tuned"),
+    "cpl-base": Named("cpl-base", about="The paper's world model, fine-tuned"),
+    "predrnn-lwf": Named("predrnn+lwf", about="PredRNN with learning without forgetting"),
+    "predrnn-ewc": Named("predrnn+ewc", about="PredRNN with elastic weight consolidation"),
+    "cpl-base-ewc": Named("cpl-base+ewc", about="cpl-base with elastic weight consolidation"),
+    "cpl-base-replay": Named("cpl-base+replay", about="cpl-base with predictive replay"),
+    "cpl-full": Named(
+        "mixture+replay", about="The paper's method: a mixture, predictive replay and task inference"
+    ),
+    "cpl-full-random": Named(
+        "mixture+replay",
+        fixed={"evaluation.task_label": "random"},
+        trains_as="cpl-full",
+        about="cpl-full under a random task label",
+    ),
+    "cpl-full-adapt": Named(
+        "mixture+replay", adapts=True, trains_as="cpl-full", about="cpl-full, adapted to each test clip"
+    ),
+    "cpl-plus": Named(
+        "cpl-base+experts",
+        fixed={"evaluation.inference": "weighted"},
+        about="Ours: an expert for each task, weighted by how well it explains the context",
+    ),
+    "meta-replay": Named("cpl-base+meta-replay", about="cpl-base with posterior meta-replay"),
+    "meta-replay-uncertainty": Named(
+        "cpl-base+meta-replay",
+        fixed={"evaluation.inference": "uncertainty"},
+        trains_as="meta-replay",
+        about="meta-replay, where the least uncertain posterior answers",
+    ),
+    "rehearsal": Named("cpl-base+rehearsal", about="cpl-base with a few real clips of each task"),
+    "joint": Named(
+        "cpl-base+joint", role="joint", about="cpl-base on all tasks at once; the usual upper bound"
+    ),
+}

@@ -1,0 +1,44 @@
+"""What every metric offers."""
+
+import re
+
+from torch import Tensor
+
+from cplvid.config.forecasting import EvaluationSettings
+from cplvid.data.clips import Context
+from cplvid.records.scores import MetricRecord
+
+
+class Metric:
+    """A score for each frame or each clip. Its columns, forgetting and heatmap follow from the attributes."""
+
+    higher_is_better: bool
+    name = ""  # of its columns; by default, the class's name in snake case
+    label = ""  # in figures; by default, the class's name
+    unit = ""
+    digits = 3  # after the point, in a heatmap
+
+    def __init__(self, settings: EvaluationSettings) -> None:
+        self.settings = settings
+
+    def __call__(self, forecast: Tensor, truth: Tensor, context: Context) -> Tensor:
+        """Score frames (B, horizon, C, H, W) in [0, 1], rounded to 8 bits. Return (B, horizon) or (B,)."""
+        raise NotImplementedError
+
+    def record(self) -> MetricRecord:
+        own = type(self).__name__
+        return MetricRecord(
+            name=self.name or re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", own).lower(),
+            label=self.label or own,
+            digits=self.digits,
+            unit=self.unit,
+            sign=1 if self.higher_is_better else -1,
+        )
+
+
+class SetMetric(Metric):
+    """One score for all of a task's clips. `__call__` returns each clip's features, as (B, features)."""
+
+    def summarise(self, features: Tensor) -> float:
+        """Return the score of all clips' features (clips, features)."""
+        raise NotImplementedError

@@ -1,0 +1,46 @@
+"""The metrics that a recipe asks for, and the checks that a user's own must pass."""
+
+import re
+
+from cplvid.config.forecasting import EvaluationSettings
+from cplvid.core.errors import UserError
+from cplvid.core.plugins import load_subclass
+from cplvid.forecasting.catalogue import METRICS
+from cplvid.forecasting.metrics.base import Metric
+
+ALWAYS = ("psnr", "ssim")
+# The other columns of the score tables and the leaderboard.
+TAKEN = re.compile(
+    r"after_task|task|clips|source|label|first_frame|step|task_accuracy|method|budget|seeds?|partial|data|split"
+    r"|fingerprint|hardware|parameters|tied_with|(own_)?settings|(real|optimiser)_steps|train_flops"
+    r"|(train|score)_seconds|(state|kept)_bytes|(forgetting|backward_transfer|forward_transfer)_.*"
+    r"|.*_(best|best_of_\d+|std|ci95)"
+)
+
+
+def chosen_metrics(settings: EvaluationSettings) -> dict[str, Metric]:
+    """Return the metrics by the names of their columns."""
+    chosen: dict[str, Metric] = {}
+    for given in dict.fromkeys([*ALWAYS, *settings.metrics, *(["lpips"] if settings.lpips else [])]):
+        metric = find_metric(given)(settings)
+        if not isinstance(getattr(metric, "higher_is_better", None), bool):
+            raise UserError(f"{given} must say which way is better. Set `higher_is_better` to True or False.")
+        try:
+            name = metric.record().name
+        except ValueError as error:
+            raise UserError(
+                f"{given} needs a `name` of small letters, digits and _, text as its `label` and `unit`, "
+                "and a whole number as its `digits`."
+            ) from error
+        if name in chosen or TAKEN.fullmatch(name):
+            raise UserError(
+                f"The name '{name}' of {given} is another column's. Give the class another `name`."
+            )
+        chosen[name] = metric
+    return chosen
+
+
+def find_metric(name: str) -> type[Metric]:
+    if name not in METRICS and ":" not in name:
+        raise UserError(f"There is no metric '{name}'. Choose from {', '.join(METRICS)}, or module:Class.")
+    return METRICS[name].load() if name in METRICS else load_subclass(name, Metric)

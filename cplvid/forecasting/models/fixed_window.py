@@ -1,0 +1,62 @@
+"""The base of a model that reads a fixed number of frames, as a convolutional forecaster does."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from cplvid.config.forecasting import ForecastingSettings
+from cplvid.core.errors import UserError
+from cplvid.core.noise import Noise
+from cplvid.data.clips import ClipShape
+from cplvid.forecasting.models.base import Forecaster, Progress, Rollout
+
+
+class FixedWindow(Forecaster):
+    """Replay and task inference forecast from shorter contexts, and to other horizons, than the recipe's.
+
+    A short context is padded with copies of its first frame, and a long horizon is reached by feeding the
+    forecasts back. Actions that do not exist are zeros.
+    """
+
+    def __init__(self, shape: ClipShape, settings: ForecastingSettings, window: int | None = None) -> None:
+        super().__init__()
+        self.window = window or shape.context
+        self.action_rows = self.window + shape.horizon - 1
+
+    def predict_window(self, frames: Tensor, actions: Tensor | None, task: Tensor, noise: Noise) -> Tensor:
+        """Return one or more frames (B, *, C, H, W) that follow `frames` (B, window, C, H, W).
+
+        `actions` is (B, window + the recipe's horizon - 1, A), from the window's first frame on.
+        """
+        raise NotImplementedError
+
+    def losses(self, forecast: Tensor, targets: Tensor) -> dict[str, Tensor]:
+        """Return named terms, each (B,)."""
+        return {"frames": (forecast - targets).square().flatten(1).mean(1)}
+
+    def forward(
+        self,
+        frames: Tensor,
+        actions: Tensor | None,
+        task: Tensor,
+        horizon: int,
+        noise: Noise,
+        targets: Tensor | None = None,
+        progress: Progress = 1.0,
+    ) -> Rollout:
+        missing = max(0, self.window - frames.shape[1])
+        known = torch.cat([*[frames[:, :1]] * missing, frames], dim=1)
+        padded = None if actions is None else F.pad(actions, (0, 0, missing, self.action_rows))
+        context = known.shape[1]
+        while known.shape[1] < context + horizon:
+            start = known.shape[1] - self.window
+            rows = None if padded is None else padded[:, start : start + self.action_rows]
+            made = self.predict_window(known[:, start:], rows, task, noise.fork(f"window {start}"))
+            if not made.numel() or made[:, :1].shape != frames[:, :1].shape:
+                raise UserError(
+                    f"{type(self).__name__}.predict_window returns shape {tuple(made.shape)}. It must be "
+                    f"(B, frames, C, H, W) with one frame or more, as in {tuple(frames[:, :1].shape)}."
+                )
+            known = torch.cat([known, made], dim=1)
+        forecast = known[:, context : context + horizon]
+        return Rollout(forecast, {} if targets is None else self.losses(forecast, targets))

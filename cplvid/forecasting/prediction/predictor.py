@@ -1,0 +1,111 @@
+"""From a context to forecasts. The evaluator, `predict` and the pictures all come through here."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from cplvid.config.forecasting import ForecastingSettings
+from cplvid.core.errors import UserError
+from cplvid.core.noise import Noise
+from cplvid.data.clips import Context, to_uint8
+from cplvid.forecasting.methods import Method
+from cplvid.forecasting.prediction.adaptation import adapted
+from cplvid.forecasting.prediction.batched_adaptation import AdaptedCopies, clips_at_once
+from cplvid.forecasting.prediction.inference import (
+    forecast_variance,
+    infer_task,
+    least_uncertain_task,
+    random_task,
+    task_weights,
+    weighted_forecast,
+)
+from cplvid.forecasting.strategies.base import Strategy
+
+
+class Prediction(NamedTuple):
+    frames: Tensor  # (samples, B, horizon, C, H, W) uint8
+    task: Tensor  # (B,) the label under which each clip was forecast, or the one that weighed most
+
+
+@dataclass(frozen=True)
+class Predictor:
+    strategy: Strategy
+    seen: int  # how many tasks it has learned
+    settings: ForecastingSettings
+    adapts: bool = False
+    pure: bool = False
+
+    @classmethod
+    def of(cls, method: Method, strategy: Strategy, seen: int, settings: ForecastingSettings) -> "Predictor":
+        return cls(strategy, seen, method.at_test_time(settings), method.adapts, method.pure)
+
+    @torch.no_grad()
+    def __call__(self, context: Context, noise: Noise, task: int | None = None) -> Prediction:
+        """Forecast under `task` if it is given, and otherwise as the settings say."""
+        self.strategy.eval()
+        weights = self.weights(context, noise) if task is None else None
+        label = self.label(context, noise, task) if weights is None else weights.argmax(0)
+        if self.adapts:
+            forecasts = self.adapt_and_sample(context, label, noise)
+        elif weights is not None:
+            horizon, draws = self.settings.horizon, self.draws(noise)
+            forecasts = torch.stack(
+                [weighted_forecast(self.strategy, context, horizon, weights, one) for one in draws]
+            )
+        else:
+            forecasts = self.sample(self.strategy, context, label, noise)
+        if not forecasts.isfinite().all():
+            raise UserError("Some forecasts are not numbers. Lower the learning rates.")
+        return Prediction(to_uint8(forecasts), label)
+
+    @torch.no_grad()
+    def uncertainty(self, context: Context, noise: Noise, label: Tensor) -> Tensor:
+        """Return each pixel's standard deviation over weight samples, in grey levels. (B, horizon, H, W)."""
+        horizon, samples = self.settings.horizon, self.settings.evaluation.weight_samples
+        return 255 * forecast_variance(self.strategy.eval(), context, horizon, label, noise, samples).sqrt()
+
+    def weights(self, context: Context, noise: Noise) -> Tensor | None:
+        """Return each task's share of the forecasts (seen, B), or None where one task answers."""
+        options = self.settings.evaluation
+        if (
+            not self.strategy.tells_tasks_apart
+            or options.task_label == "random"
+            or options.inference != "weighted"
+        ):
+            return None
+        return task_weights(self.strategy, context, self.seen, noise, options.backtests, options.sharpness)
+
+    def label(self, context: Context, noise: Noise, task: int | None) -> Tensor:
+        options = self.settings.evaluation
+        if not self.strategy.tells_tasks_apart:
+            return torch.zeros_like(noise.keys)
+        if task is not None:
+            return torch.full_like(noise.keys, task)
+        if options.task_label == "random":
+            return random_task(self.seen, noise)
+        if options.inference == "uncertainty" and self.strategy.samples_weights:
+            horizon, samples = self.settings.horizon, options.weight_samples
+            return least_uncertain_task(self.strategy, context, horizon, self.seen, noise, samples)
+        return infer_task(self.strategy, context, self.seen, noise)
+
+    def adapt_and_sample(self, context: Context, label: Tensor, noise: Noise) -> Tensor:
+        size, forecasts = clips_at_once(self.strategy) if self.pure else 1, []
+        for group in (slice(start, start + size) for start in range(0, len(context), size)):
+            inputs = context[group], label[group], noise[group]
+            adapt = adapted if len(inputs[0]) == 1 else AdaptedCopies
+            forecasts.append(self.sample(adapt(self.strategy, *inputs, self.settings.adaptation), *inputs))
+        return torch.cat(forecasts, dim=1)
+
+    def sample(
+        self, strategy: Strategy | AdaptedCopies, context: Context, label: Tensor, noise: Noise
+    ) -> Tensor:
+        horizon = self.settings.horizon
+        return torch.stack(
+            [strategy.predict(context, horizon, label, one).frames for one in self.draws(noise)]
+        )
+
+    def draws(self, noise: Noise) -> list[Noise]:
+        samples = self.settings.evaluation.samples if self.strategy.model.stochastic else 1
+        return [noise.fork(f"sample {number}") for number in range(samples)]

@@ -1,0 +1,47 @@
+"""Bringing a `run.json` of format 1 to 4 up to format 5. Formats 1 to 3 lack only fields with defaults."""
+
+import json
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from cplvid.config.keys import stack
+
+ROLES = dict.fromkeys(("persistence", "random", "chance"), "baseline") | {
+    "joint": "joint",
+    "single": "single",
+}
+LPIPS = {"name": "lpips", "label": "LPIPS", "digits": 3, "sign": -1}
+
+
+def upgraded(stored: dict[str, Any]) -> dict[str, Any]:
+    try:
+        if stored.get("format_version", 5) >= 5:
+            return stored
+        return stored | {
+            "role": ROLES.get(stored["method"], ""),
+            "own_settings": own_settings(stored),
+            "metrics": [LPIPS] if stored["settings"].get("evaluation", {}).get("lpips") else [],
+        }
+    except (KeyError, TypeError, AttributeError) as error:
+        raise ValueError("This is not the record of a run.") from error
+
+
+def own_settings(stored: dict[str, Any]) -> dict[str, Any]:
+    settings, layers = stored["settings"], usual_at_format_4()
+    kind, budget = settings.get("kind", "forecasting"), settings["budget"]
+    names = kind, f"{kind}/{budget}", f"{kind}/{stored['data']['name']}/{budget}"
+    usual = stack(*(layers.get(name, {}) for name in names))
+    return {
+        f"{section}.{key}": value
+        for section in settings
+        if section in stored.get("sections", ())
+        for key, value in settings[section].items()
+        if key not in usual[section] or usual[section][key] != value
+    }
+
+
+@cache
+def usual_at_format_4() -> dict[str, Any]:
+    """Return the methods' own sections as the recipes then had them. Today's recipes may have moved on."""
+    return json.loads(Path(__file__).with_name("usual_at_format_4.json").read_bytes())

@@ -1,0 +1,101 @@
+"""A control run in the reports: its columns, its measures, its figures and its footage."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from cplvid.records.examples import Showcase
+from cplvid.records.run import RunFolder
+from cplvid.records.scores import MetricRecord, write_table
+from cplvid.reports.control_figures import drift, final_returns, learning_curves, returns_by_task
+from cplvid.reports.footage import strip
+from cplvid.reports.results import Column, Result, Results, baselines, task_means, with_role
+from cplvid.reports.showcases import write_showcases
+
+
+class ControlResult(Result):
+    template, published, count = "control.html", "published_control.csv", "episodes"
+    summary = ("return", "return_std", "success")
+    costs = (
+        Column("train_seconds", "training seconds", ""),
+        Column("kept_bytes", "MB kept beside the networks that learn", "", 1e6),
+    )
+
+    @property
+    def metrics(self) -> list[MetricRecord]:
+        return [
+            MetricRecord(name="return", label="Return", digits=0),
+            MetricRecord(name="success", label="Success rate", digits=2),
+        ]
+
+    def on_screen(self) -> list[Column]:
+        return [
+            Column("return", "return", ".1f"),
+            Column("return_ci95", "95% ±", ".1f"),
+            Column("scaled_return", "scaled", "z.2f"),
+            Column("forgetting_return", "forgot", "z.1f"),
+            Column("success", "solved", ".0%"),
+            Column("train_seconds", "train s", ".0f"),
+            Column("seeds", "seeds", "d"),
+        ]
+
+    def on_page(self) -> list[Column]:
+        return [
+            Column("seeds", "Seeds", ".0f"),
+            Column("return", "Return", ".1f"),
+            Column("return_std", "Std", ".1f"),
+            Column("return_ci95", "95% ±", ".1f"),
+            Column("scaled_return", "Scaled", "z.2f"),
+            Column("success", "Success", ".0%"),
+            Column("forgetting_return", "Forgot", "z.1f"),
+            Column("restarts", "Restarts", ".0f"),
+            Column("parameters", "Weights, M", ".3f", 1e6),
+            Column("train_seconds", "Train, s", ",.0f"),
+            Column("kept_bytes", "Kept, MB", ".2f", 1e6),
+        ]
+
+    def measures(self, results: Results) -> dict[str, float]:
+        return (
+            super().measures(results)
+            | self.transfers(results)
+            | {"scaled_return": self.scaled_return(results)}
+        )
+
+    def scaled_return(self, results: Results) -> float:
+        """Average over the tasks, on each of which `random` is 0 and `single` is 1, if `single` beat it."""
+        if not all(ends := (baselines(results), results.get("single") or with_role(results, "single"))):
+            return math.nan
+        zero, one, own = (task_means(runs, "return") for runs in (*ends, list[Result]([self])))
+        return float(((own - zero) / (one - zero).where(one > zero)).mean(skipna=False))
+
+    def with_spread(self) -> list[str]:
+        return [*super().with_spread(), "scaled_return"]
+
+    def row_facts(self, runs: list[Result]) -> dict[str, object]:
+        return {"restarts": sum(run.record.restarts for run in runs)}
+
+    def own_figures(self, results: Results, folder: Path) -> Mapping[str, Figure | None]:
+        write_table(finals := final_returns(results), folder / "returns.csv")
+        return {
+            "returns": returns_by_task(finals, results),
+            "learning": learning_curves(results),
+            "drift": drift(results),
+        }
+
+    def footage_file(self, folder: RunFolder) -> Path:
+        return folder.showcase
+
+    def read_footage(self) -> Showcase:
+        whole = Showcase.read(self.folder.showcase)
+        return Showcase(whole.tasks, whole.episodes)
+
+    def write_footage(self, runs: Mapping[str, Result], out: Path) -> None:
+        write_showcases(runs, out)
+
+    def footage_on_page(self, shown: Mapping[str, Showcase]) -> dict[str, list[tuple[str, int]]]:
+        return {
+            method: [(strip(episode), len(episode)) for episode in one.episodes]
+            for method, one in shown.items()
+        }

@@ -1,0 +1,109 @@
+"""A forecasting run in the reports: its columns, its measures and its footage."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from cplvid.config.forecasting import ForecastingSettings
+from cplvid.config.validation import change_settings
+from cplvid.records.examples import Examples
+from cplvid.records.run import RunFolder, RunRecord
+from cplvid.records.scores import MetricRecord
+from cplvid.reports.footage import Footage
+from cplvid.reports.gifs import write_forecasts, write_replay
+from cplvid.reports.matrices import final, forgetting
+from cplvid.reports.results import Column, Result, Results, or_nan
+
+ALWAYS = (
+    MetricRecord(name="psnr", label="PSNR", digits=1, unit="dB"),
+    MetricRecord(name="ssim", label="SSIM", digits=3),
+)
+
+
+class ForecastingResult(Result):
+    template, published, count = "forecasting.html", "published.csv", "clips"
+    summary = ("psnr", "ssim", "psnr_best", "ssim_best", "task_accuracy")
+    costs = (
+        Column("train_flops", "training TFLOP", "", 1e12),
+        Column("kept_bytes", "MB kept beside the forecaster", "", 1e6),
+    )
+
+    @property
+    def metrics(self) -> list[MetricRecord]:
+        return [*ALWAYS, *self.record.metrics]
+
+    def on_screen(self) -> list[Column]:
+        return [
+            Column("psnr", "PSNR", ".2f"),
+            Column("psnr_ci95", "95% ±", ".2f"),
+            Column("ssim", "SSIM", ".4f"),
+            *(columns_of(metric)[0] for metric in self.record.metrics),
+            Column("forgetting_psnr", "forgot dB", "z.2f"),
+            Column("task_accuracy", "task found", ".0%"),
+            Column("train_seconds", "train s", ".0f"),
+            Column("seeds", "seeds", "d"),
+        ]
+
+    def on_page(self) -> list[Column]:
+        return [
+            Column("seeds", "Seeds", ".0f"),
+            Column("psnr", "PSNR, dB", ".2f"),
+            Column("psnr_std", "Std", ".2f"),
+            Column("psnr_ci95", "95% ±", ".2f"),
+            Column("ssim", "SSIM", ".4f"),
+            Column("ssim_ci95", "95% ±", ".4f"),
+            *(column for metric in self.record.metrics for column in columns_of(metric)),
+            Column("forgetting_psnr", "Forgot, dB", "z.2f"),
+            Column("task_accuracy", "Task found", ".0%"),
+            Column("parameters", "Weights, M", ".3f", 1e6),
+            Column("train_flops", "Train TFLOP", ",.1f", 1e12),
+            Column("train_seconds", "Train, s", ",.0f"),
+            Column("kept_bytes", "Kept, MB", ".2f", 1e6),
+        ]
+
+    def measures(self, results: Results) -> dict[str, float]:
+        assert isinstance(self.record.settings, ForecastingSettings)
+        row, samples = (
+            super().measures(results) | self.transfers(results),
+            self.record.settings.evaluation.samples,
+        )
+        for metric in ALWAYS if samples > 1 else ():
+            row[f"{metric.name}_best_of_{samples}"] = final(self.matrix(f"{metric.name}_best"))
+        return row | {
+            "task_accuracy": final(self.matrix("task_accuracy")),
+            "train_flops": or_nan(self.record.train_flops),
+        }
+
+    def remarks(self) -> list[str]:
+        forgot = forgetting(self.matrix("psnr"))
+        return [f"It forgets {forgot:.2f} dB."] if math.isfinite(forgot) else []
+
+    def footage_file(self, folder: RunFolder) -> Path:
+        return folder.examples
+
+    def read_footage(self) -> Examples:
+        return replace(Examples.read(self.folder.examples), replay=None)
+
+    def write_footage(self, runs: Mapping[str, Result], out: Path) -> None:
+        examples = {method: Examples.read(run.folder.examples) for method, run in runs.items()}
+        write_forecasts(examples, out / "forecasts.gif")
+        for method, run in runs.items():
+            if (replay := examples[method].replay) is not None:
+                write_replay(replay, run.record.data.tasks, run.folder.path / "replay.gif")
+
+    def footage_on_page(self, shown: Mapping[str, Examples]) -> Footage:
+        return Footage.of(shown)
+
+    def without_paths(self) -> RunRecord:
+        record = super().without_paths()
+        record.settings = change_settings(record.settings, {"evaluation.lpips_weights": None})
+        return record
+
+
+def columns_of(metric: MetricRecord) -> list[Column]:
+    style = f"z.{metric.digits + 1}f"
+    return [
+        Column(metric.name, metric.axis, style),
+        Column(f"forgetting_{metric.name}", f"Forgot, {metric.label}", style),
+    ]

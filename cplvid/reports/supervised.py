@@ -1,0 +1,76 @@
+"""A run on a supervised problem in the reports: its columns, its measures and its figures."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from cplvid.records.scores import MetricRecord
+from cplvid.reports.matrices import final
+from cplvid.reports.results import Column, Result, Results
+from cplvid.reports.supervised_figures import toy_figures
+
+ACCURACY = MetricRecord(name="tinfer", label="TInfer", digits=0, unit="accuracy in %", suffix="_final")
+RMSE = ACCURACY.model_copy(update={"digits": 2, "unit": "RMSE", "sign": -1})
+
+
+class SupervisedResult(Result):
+    template, published, count = "supervised.html", "published_posterior.csv", "examples"
+    summary = ("tinfer", "tgiven", "tgiven_during", "task_accuracy")
+    costs = (
+        Column("train_seconds", "training seconds", ""),
+        Column("state_bytes", "MB held after the last task", "", 1e6),
+    )
+
+    @property
+    def metrics(self) -> list[MetricRecord]:
+        inferred = RMSE if self.record.data.name == "regression" else ACCURACY
+        return [inferred, inferred.model_copy(update={"name": "tgiven", "label": "TGiven"})]
+
+    @property
+    def style(self) -> str:
+        return ".3f" if self.headline == RMSE else ".2f"
+
+    def score_columns(self, joint: str) -> list[Column]:
+        return [
+            Column("tgiven_during", f"TGiven{joint}During", self.style),
+            Column("tgiven_final", f"TGiven{joint}Final", self.style),
+            Column("tinfer_final", f"TInfer{joint}Final", self.style),
+            Column("tinfer_final_ci95", "95% ±", self.style),
+        ]
+
+    def on_screen(self) -> list[Column]:
+        return [
+            *self.score_columns(" "),
+            Column("task_accuracy", "task found", ".0%"),
+            Column("train_seconds", "train s", ".0f"),
+            Column("seeds", "seeds", "d"),
+        ]
+
+    def on_page(self) -> list[Column]:
+        return [
+            Column("seeds", "Seeds", ".0f"),
+            *self.score_columns("-"),
+            Column("task_accuracy", "Task found", ".0%"),
+            *(Column(f"tinfer_by_{name}", f"By {name}", self.style) for name in ("entropy", "agreement")),
+            Column("parameters", "Weights that learn", ",.0f"),
+            Column("train_seconds", "Train, s", ",.0f"),
+        ]
+
+    def measures(self, results: Results) -> dict[str, float]:
+        names = ["task_accuracy", *(str(name) for name in self.scores if str(name).startswith("tinfer_by_"))]
+        during = {"tgiven_during": float(self.scores["tgiven_during"].mean())}
+        return during | super().measures(results) | {name: final(self.matrix(name)) for name in names}
+
+    def with_spread(self) -> list[str]:
+        return [*super().with_spread(), "tgiven_during"]
+
+    def row_facts(self, runs: list[Result]) -> dict[str, object]:
+        return {
+            "unit": self.headline.unit,
+            "inference": self.record.inference,
+            "batch_wise": self.record.batch_wise,
+        }
+
+    def own_figures(self, results: Results, folder: Path) -> Mapping[str, Figure | None]:
+        return toy_figures(results)
