@@ -7,7 +7,7 @@ files:
   cifar-10-python.tar.gz: md5:c58f30108f718f92721af3b95e74349a
 downloads:
   cifar-10-python.tar.gz: {url: "https://www.cs.toronto.edu/~kriz/cifar-10-python.tar.gz", bytes: 170_000_000}
-# The classes. Every two in a row make a task of SplitCIFAR-10.
+# The classes. Each consecutive pair makes one task of SplitCIFAR-10.
 tasks:
   airplane: null
   automobile: null
@@ -19,4 +19,4 @@ tasks:
   horse: null
   ship: null
   truck: null
-split: The official one, or the folders train and test.
+split: The official split, or the one given by the folders train and test.

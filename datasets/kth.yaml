@@ -28,4 +28,4 @@ tasks:
   walking: 20
   jogging: 3
   running: 3
-split: Persons 1 to 16 train, and 17 to 25 test.
+split: Persons 1 to 16 are for training, and 17 to 25 for testing.

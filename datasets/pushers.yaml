@@ -1,7 +1,7 @@
 title: Pushers
 credit: cplvid
 terms: Simulated on your machine.
-source: cplvid.envs.pushers_world
+source: cplvid's built-in simulator
 files: {}
 # In training order, each with the frames between the starts of its test clips.
 tasks:
