@@ -10,15 +10,14 @@ import pytest
 from builders import written
 from PIL import Image
 from poster_builders import CLASSES, class_folders, pictures
-from torchvision.datasets import CIFAR10
 
 from cplvid.config.recipes import load_recipe
 from cplvid.data.downloads import cache_folder
 from cplvid.data.manifest import read_manifest
 from cplvid.data.sources.catalogue import plan_for
-from cplvid.data.sources.cifar10 import unpacked
-from cplvid.core.errors import UserError
-from cplvid.supervised.problems import open_problem
+from cplvid.data.sources.cifar10 import ARCHIVE, BATCHES, MD5, META, unpacked
+from cplvid.errors import UserError
+from cplvid.posterior.experiments.problems import open_problem
 
 
 def prepared(source, out, tasks=None):
@@ -34,21 +33,19 @@ def packed(folder, archive):
 @pytest.fixture
 def batches(tmp_path, monkeypatch):
     """The official layout, holding what `class_folders` does, with checksums to match."""
-    (folder := tmp_path / "official" / CIFAR10.base_folder).mkdir(parents=True)
+    (folder := tmp_path / "official" / BATCHES).mkdir(parents=True)
 
     def write(name, content):
         (folder / name).write_bytes(stored := pickle.dumps(content))
-        return [name, hashlib.md5(stored).hexdigest()]
+        monkeypatch.setitem(MD5, name, hashlib.md5(stored).hexdigest())
 
-    for side in ("train", "test"):
+    for side, names in {"train": [f"data_batch_{n}" for n in range(1, 6)], "test": ["test_batch"]}.items():
         images = np.stack([pictures(name, side) for name in CLASSES], axis=1)
-        labels = list(range(10)) * len(images)
+        labels = np.tile(range(10), len(images))
         rows = images.transpose(0, 1, 4, 2, 3).reshape(len(labels), -1)
-        monkeypatch.setattr(
-            CIFAR10, f"{side}_list", [write(f"{side}_batch", {"data": rows, "labels": labels})]
-        )
-    _, checksum = write("batches.meta", {"label_names": CLASSES})
-    monkeypatch.setitem(CIFAR10.meta, "md5", checksum)
+        for name, part in zip(names, np.array_split(range(len(rows)), len(names)), strict=True):
+            write(name, {"data": rows[part], "labels": labels[part].tolist()})
+    write(META, {"label_names": CLASSES})
     return folder
 
 
@@ -58,7 +55,7 @@ def test_every_form_of_the_same_images_gives_the_same_shards(tmp_path, batches):
     (folders / "train" / "cat" / "._00.png").write_text("stray")
     (folders / "test" / "dog").rename(folders / "test" / "Dog")
     (downloads := tmp_path / "downloads").mkdir()
-    archive = packed(batches, downloads / CIFAR10.filename)
+    archive = packed(batches, downloads / ARCHIVE)
     (cached := cache_folder("cifar10")).mkdir()
     shutil.copy(archive, cached)
     sources = [
@@ -75,11 +72,13 @@ def test_every_form_of_the_same_images_gives_the_same_shards(tmp_path, batches):
     assert all(other == first for other in others)
 
 
-def test_a_changed_batch_is_never_unpickled(batches, monkeypatch):
-    (batches / "test_batch").write_bytes(b"changed")
-    monkeypatch.setattr(pickle, "load", lambda *_, **__: pytest.fail("unpickled"))
-    with pytest.raises(UserError, match="missing or changed files"):
-        plan_for("cifar10", batches)
+@pytest.mark.parametrize("name", ["data_batch_5", "test_batch", META])
+def test_nothing_is_unpickled_if_a_file_is_changed_or_missing(batches, monkeypatch, name):
+    monkeypatch.setattr(pickle, "loads", lambda *_, **__: pytest.fail("unpickled"))
+    for damage in (lambda path: path.write_bytes(b"changed"), lambda path: path.unlink()):
+        damage(batches / name)
+        with pytest.raises(UserError, match=f"missing or changed files, such as {name}"):
+            plan_for("cifar10", batches)
 
 
 def test_unusable_images_are_named_and_left_out(tmp_path):

@@ -1,10 +1,13 @@
 """CIFAR-10, from its official archive or from class folders. Each class is stored as a task of stills."""
 
+import hashlib
+import pickle
 import re
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +23,16 @@ from cplvid.data.sources.listing import find_all
 SIZE = 32
 SIDES: tuple[Side, ...] = ("train", "test")
 ARCHIVE, BATCHES = "cifar-10-python.tar.gz", "cifar-10-batches-py"
+META = "batches.meta"
+MD5 = {  # of the official files, as torchvision lists them
+    "data_batch_1": "c99cafc152244af753f735de768cd75f",
+    "data_batch_2": "d4bba439e000b95fd0a9bffe97cbabec",
+    "data_batch_3": "54ebc095f3ab1f0389bbae665268c751",
+    "data_batch_4": "634d18415352ddfa80567beed471001a",
+    "data_batch_5": "482c414d41f54cd18b22e5b47cb7c3cb",
+    "test_batch": "40351d587109b95175f43aff81a1287e",
+    META: "5ff9c542aee3614f3951f8cda6e48888",
+}
 Images = dict[tuple[str, Side], list[NDArray[np.uint8]]]  # by class and side
 
 
@@ -35,7 +48,7 @@ def plan(source: Path | None, tasks: Sequence[str] | None = None) -> Plan:
     with TemporaryDirectory() as scratch:
         root = unpacked(source, Path(scratch))
         if found := [path for path in (root.resolve(), *find_all(root, BATCHES)) if path.name == BATCHES]:
-            images = official(found[0].parent)
+            images = official(found[0])
         else:
             images = class_folders(root, list(classes), skipped)
     for name in classes:
@@ -64,19 +77,26 @@ def unpacked(source: Path, scratch: Path) -> Path:
     return scratch
 
 
-def official(root: Path) -> Images:
-    """torchvision unpickles the batches, but only once they have the official checksums."""
-    from torchvision.datasets import CIFAR10
-
+def official(folder: Path) -> Images:
+    # Unpickling can run code, so it gets only the very bytes that were checked.
+    stored = {name: checked(folder / name) for name in MD5}
+    batches: dict[str, Any] = {name: pickle.loads(one, encoding="latin1") for name, one in stored.items()}
+    classes = batches.pop(META)["label_names"]
     images: Images = {}
-    for side in SIDES:
-        try:
-            dataset = CIFAR10(root, train=side == "train")
-        except RuntimeError as error:
-            raise UserError(f"CIFAR-10 has missing or changed files. Fetch {CIFAR10.url} again.") from error
-        for image, label in zip(dataset.data, dataset.targets, strict=True):
-            images.setdefault((dataset.classes[label], side), []).append(image)
+    for name, batch in batches.items():
+        side: Side = "test" if name == "test_batch" else "train"
+        pictures = batch["data"].reshape(-1, 3, SIZE, SIZE).transpose(0, 2, 3, 1)
+        for image, label in zip(pictures, batch["labels"], strict=True):
+            images.setdefault((classes[label], side), []).append(image)
     return images
+
+
+def checked(path: Path) -> bytes:
+    stored = path.read_bytes() if path.is_file() else b""
+    if hashlib.md5(stored, usedforsecurity=False).hexdigest() == MD5[path.name]:
+        return stored
+    url = read_card("cifar10").downloads[ARCHIVE].url
+    raise UserError(f"CIFAR-10 has missing or changed files, such as {path.name}. Fetch {url} again.")
 
 
 def class_folders(root: Path, classes: list[str], skipped: dict[str, str]) -> Images:
