@@ -1,24 +1,38 @@
 PYTHON ?= python3
 EXTRAS ?= control,dev
 BIN := .venv/bin
+CORE := .venv/.installed-core
+# Named after the extras, so that asking for others installs them.
+FULL := .venv/.installed-with-$(EXTRAS)
 
-.PHONY: demo setup test lint
+.PHONY: demo setup test test-all lint
 
-demo: setup
+demo: $(CORE)
 	$(BIN)/python -m cplvid.run recipes/quickstart.yaml
 
-setup: .venv/.installed
+setup: $(FULL)
 
-.venv/.installed: pyproject.toml
+$(CORE): pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --editable '.[$(EXTRAS)]'
-	sh scripts/install-rendering.sh
+	sh scripts/prefer-cpu-torch.sh $(BIN)/python
+	$(BIN)/python -m pip install --editable .
 	touch $@
 
+$(FULL): pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --editable '.[$(EXTRAS)]'
+	sh scripts/match-torchvision.sh $(BIN)/python
+	sh scripts/install-rendering.sh
+	touch $(CORE) $@
+
 test: setup
+	$(BIN)/python -m pytest -n 2 -m "not slow"
+
+test-all: setup
 	$(BIN)/python -m pytest
 
 lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
