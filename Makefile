@@ -5,7 +5,7 @@ CORE := .venv/.installed-core
 # Named after the extras, so that asking for others installs them.
 FULL := .venv/.installed-with-$(EXTRAS)
 
-.PHONY: demo setup test test-all lint
+.PHONY: demo setup test test-all lint leaderboard
 
 demo: $(CORE)
 	$(BIN)/python -m cplvid.run recipes/quickstart.yaml
@@ -36,3 +36,6 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+leaderboard: $(CORE)
+	$(BIN)/python -m cplvid.report leaderboard --out leaderboard
