@@ -20,7 +20,7 @@ def bench(
     ] = False,
     device: Device = None,
 ) -> None:
-    """Time the code against the reference implementation, and check that they agree. Keep the machine idle."""
+    """Time the code against the reference implementation, and check that they agree. Use an idle machine."""
     if growth and cases is not None:
         raise UserError("--growth has no --cases. Leave one of them out.")
     if out.is_dir():

@@ -2,18 +2,16 @@
 
 import pytest
 import torch
-from builders import CPU, SIZES, tiny_recipe
+from builders import CPU, SIZES, rescored, run_recipe, tiny_recipe
 from control_builders import NARROW_PAPER, on_second_task, run_control
 
 from cplvid import api
-from cplvid.forecasting.methods import METHODS
+from cplvid.core.device import set_up_device
+from cplvid.forecasting.catalogue import METHODS
+from cplvid.forecasting.training.loop import TrainingLoop
 from cplvid.records.run import RunFolder
 from cplvid.records.scores import read_scores
-from cplvid.training import runner
-from cplvid.core.device import set_up_device
-from cplvid.experiment import run_recipe
-from cplvid.forecasting.training.loop import TrainingLoop
-from cplvid.records.rescoring import rescore
+from cplvid.runner import runner
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 both_sizes = pytest.mark.parametrize("size", ["fast", "paper"])
@@ -40,7 +38,7 @@ def psnr(folder):
 def test_a_run_finishes_and_the_cpu_scores_it_alike(tiny_data, tmp_path, method, size):
     run = run_on("cuda", method, size, tiny_data, tmp_path / "run")
     assert run.read().finished
-    assert psnr(rescore(run, CPU, out=tmp_path / "cpu")) == pytest.approx(psnr(run.path), abs=0.05)
+    assert psnr(rescored(run, CPU, out=tmp_path / "cpu")) == pytest.approx(psnr(run.path), abs=0.05)
 
 
 @both_sizes
@@ -75,7 +73,7 @@ def test_a_run_stopped_within_a_task_resumes_on_either_device(
 @pytest.mark.parametrize("method", ["dreamer-ewc", "curl-ewc", "cpl-full", "joint", "single"])
 def test_a_control_run_finishes_and_the_cpu_scores_it_alike(tmp_path, method, overrides):
     run = run_control(tmp_path / "run", method, overrides, set_up_device("cuda"))
-    again = read_scores(rescore(run, CPU, out=tmp_path / "cpu"))
+    again = read_scores(rescored(run, CPU, out=tmp_path / "cpu"))
     assert again["return"].tolist() == pytest.approx(read_scores(run.path)["return"].tolist(), abs=0.02)
 
 

@@ -65,10 +65,8 @@ def find_method(name: str) -> Method:
 
 
 def composed(names: Sequence[str]) -> Method:
-    classes: list[type[Forecaster] | type[Strategy]] = [
-        model := find_model(names[0]),
-        *(strategies := [find_strategy(name) for name in names[1:]]),
-    ]
+    model, strategies = find_model(names[0]), [find_strategy(name) for name in names[1:]]
+    classes: list[type[Forecaster] | type[Strategy]] = [model, *strategies]
     sections = Settings.own_sections  # a user's class may read any
     if not any(":" in name for name in names):
         sections = tuple(one.section.key for one in classes if one.section)

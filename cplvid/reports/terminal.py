@@ -12,19 +12,23 @@ from cplvid.reports.results import Result
 
 
 def show_ranking(board: Board) -> None:
-    table = Table(Column("method", overflow="fold", min_width=12), box=box.SIMPLE_HEAD, collapse_padding=True)
-    columns = board.reference.on_screen()
-    for column in columns:
-        table.add_column(Text(column.heading), justify="right", min_width=6, max_width=9, overflow="fold")
-    for row in board.table.to_dict("records"):
-        cells = ["-" if pd.isna(row[one.name]) else format(row[one.name], one.style) for one in columns]
+    rows, columns = board.table.to_dict("records"), board.reference.on_screen()
+    texts = [
+        ["-" if pd.isna(row[one.name]) else format(row[one.name], one.style) for one in columns]
+        for row in rows
+    ]
+    table = Table(Column("method", overflow="fold", min_width=14), box=box.SIMPLE_HEAD, collapse_padding=True)
+    for column, *cells in zip(columns, *texts, strict=True):
+        width = max(6, *map(len, [*column.heading.split(), *cells]))
+        table.add_column(Text(column.heading), justify="right", width=width)
+    for row, cells in zip(rows, texts, strict=True):
         if row.get("batch_wise"):
             table.add_section()
             table.caption = "-bw: one task is inferred for a whole batch, which is an easier problem"
         table.add_row(row["method"] + (" *" if row["partial"] else ""), *cells)
     if board.table["partial"].any():
         table.caption = "* partial: some tasks have no clips to score"
-    stdout.print(table)
+    stdout.print(table, crop=False)
     for record in (runs[0].record for runs in board.results.values()):
         if (changed := as_text(record.entry_settings())) or record.implementation:
             say(f"{record.method} is {record.name}{f' with {changed}' if changed else ''}.")

@@ -1,0 +1,360 @@
+from copy import deepcopy
+from dataclasses import replace
+
+import pytest
+import torch
+from builders import same_state
+from control_builders import NARROW_PAPER, control_recipe, learn, learner_for, on_second_task
+from scipy.stats import truncnorm
+from torch import nn
+from torch.distributions import Normal, TanhTransform, TransformedDistribution, kl_divergence
+
+from cplvid.control.agent import Network, total
+from cplvid.control.buffer import EpisodeBuffer
+from cplvid.control.curl.networks import random_crop
+from cplvid.control.dreamer.agent import Dreamer
+from cplvid.control.dreamer.behaviour import TruncatedNormal
+from cplvid.control.dreamer.returns import conservative_returns, lambda_returns
+from cplvid.control.episodes import Batch, Sequences
+from cplvid.control.loop import NetworkGradients, Timetable
+from cplvid.control.methods import METHODS, find_method
+from cplvid.control.optimiser import AgentOptimiser, orthogonalised
+from cplvid.core.errors import UserError
+from cplvid.experiment import load_recipe
+
+LEARNERS = [name for name, method in METHODS.items() if name not in ("random", "joint")]
+
+
+def moved(agent):
+    return {
+        name for name, weight in agent.named_parameters() if weight.grad is not None and weight.grad.any()
+    }
+
+
+def test_lambda_returns_match_values_worked_by_hand():
+    rewards, values = torch.tensor([1.0, 2, 3]), torch.tensor([10.0, 20, 40])
+    # 3 + .5 * 40 = 23;  2 + .5 * (.25 * 20 + .75 * 23) = 13.125;  1 + .5 * (.25 * 10 + .75 * 13.125)
+    assert lambda_returns(rewards, values, 0.5, 0.75).tolist() == [7.171875, 13.125, 23]
+    assert lambda_returns(rewards, values, 0.5, 0).tolist() == [6, 12, 23]
+    assert lambda_returns(rewards, values, 0.5, 1).tolist() == [7.75, 13.5, 23]
+
+
+def test_the_conservative_target_is_the_lower_of_two_whole_returns():
+    rewards, values, frozen = torch.tensor([[1.0, 2, 3], [10, 20, 40], [2, 60, 16]])
+    # Under the frozen critic: 3 + 8 = 11;  2 + .5 * (15 + 8.25) = 13.625;  1 + .5 * (.5 + 10.21875)
+    assert conservative_returns(rewards, values, frozen, 0.5, 0.75).tolist() == [6.359375, 13.125, 11]
+
+
+def test_the_cap_lowers_only_the_critics_target():
+    agent, _ = on_second_task("cpl-full")
+    states, task = torch.randn(4, 2, agent.world.state_size), torch.zeros(2, dtype=torch.long)
+
+    def gradients(cap):
+        torch.manual_seed(0)
+        losses = agent.behaviour_losses(states, task, cap and (lambda path, _: path[..., 0] * 0 + cap))
+        [push] = torch.autograd.grad(total(losses["critic"]), agent.critic.head.out.bias)
+        return float(total(losses["actor"]).detach()), float(push)
+
+    free, high, low = map(gradients, (None, 1000, -1000))
+    assert high == free
+    assert low[0] == free[0]
+    assert low[1] > free[1] + 100
+
+
+def test_the_truncated_normal_is_scipys():
+    centre, std = torch.tensor([0.9, -0.3]), torch.tensor([0.4, 2.0])
+    expected = truncnorm((-1 - centre) / std, (1 - centre) / std, centre, std)
+    assert float(TruncatedNormal(centre, std).entropy()) == pytest.approx(expected.entropy().sum(), abs=1e-5)
+    drawn = TruncatedNormal(centre.expand(20_000, 2), std).sample()
+    assert drawn.mean(0).tolist() == pytest.approx(expected.mean(), abs=0.01)
+    assert drawn.std(0).tolist() == pytest.approx(expected.std(), abs=0.01)
+
+
+def test_the_kl_is_balanced_and_free_below_a_nat():
+    world = learner_for("dreamer").agents[0].world
+    q, p = (torch.randn(3, 2, 8, requires_grad=True) for _ in range(2))
+    plain = kl_divergence(Normal(*world.spread(q)), Normal(*world.spread(p))).sum(-1).mean()
+    ours = world.balanced_kl(q, p).mean()
+    torch.testing.assert_close(ours, plain)
+    (to_q, to_p), whole = torch.autograd.grad(ours, (q, p)), torch.autograd.grad(plain, (q, p))
+    torch.testing.assert_close((to_q / 0.2, to_p / 0.8), whole)
+    assert not torch.autograd.grad(world.balanced_kl(q, q.detach() + 0.01).mean(), q)[0].any()
+
+
+def test_the_augmentation_reaches_only_the_reward_head():
+    agent, _ = on_second_task("cpl-full")
+    agent.zero_grad()
+    agent(agent.rehearsal(torch.zeros(2, dtype=torch.long)))["world"]["shuffled_reward"].mean().backward()
+    assert moved(agent) == {name for name, _ in agent.world.reward_head.named_parameters("world.reward_head")}
+
+
+def test_the_augmentation_shuffles_a_dreams_own_actions(monkeypatch):
+    agent, _ = on_second_task("cpl-full", {"dreamer.length": 5})
+    dream, states = agent.dream(torch.rand(8, 3, 16, 16), torch.zeros(8, dtype=torch.long))
+    taken, frozen = [], agent.frozen_world.network
+    for world in (frozen, agent.world):
+        monkeypatch.setattr(world, "predict", lambda state, action, task: taken.append(action) or state)
+    agent.augmentation_loss(dream, states, states)
+    assert torch.equal(*taken)
+    shuffled = taken[0].view_as(dream.actions[1:])
+    assert not torch.equal(shuffled, dream.actions[1:])
+    assert torch.equal(shuffled.sort(0).values, dream.actions[1:].sort(0).values)
+
+
+@pytest.mark.parametrize(
+    ("method", "share"), [("cpl-replay", 0), ("cpl-full", 0.2), ("cpl-epsilon-0.7", 0.7)]
+)
+def test_a_dream_explores_as_often_as_it_is_told(method, share):
+    agent = learner_for(method).agents[0]
+    agent.frozen_actor.forward = lambda state, task: TruncatedNormal(
+        state[:, :2] * 0 + 0.5, torch.tensor(1e-6)
+    )
+    dream, _ = agent.dream(torch.rand(500, 3, 16, 16), torch.zeros(500, dtype=torch.long))
+    assert not dream.actions[0].any()
+    assert ((dream.actions[1:] - 0.5).abs().amax(-1) > 1e-3).float().mean() == pytest.approx(share, abs=0.04)
+
+
+def test_each_row_of_table_4_adds_one_part():
+    rows = [learner_for(name).agents[0].replay for name in load_recipe("table4").methods[2:]]
+    assert [(one.exploration, one.augmentation, one.conservative) for one in rows] == [
+        (0, 0, False),
+        (0.2, 0, False),
+        (0.2, 0.5, False),
+        (0.2, 0.5, True),
+    ]
+
+
+@pytest.mark.parametrize(
+    "overrides", [{}, NARROW_PAPER, {"cpl.first_frames": "kept"}, {"cpl.kept_frames": 0}]
+)
+def test_frozen_copies_are_the_last_tasks_networks_and_never_change(overrides):
+    learner = learner_for("cpl-full", overrides)
+    learn(learner, 0)
+    agent, names = learner.agents[0], ["world", "actor", "critic", "generator"]
+    before = {name: deepcopy(getattr(agent, name).state_dict()) for name in names}
+    assert max(map(len, learn(learner, 1))) == 2
+    for name, state in before.items():
+        assert same_state(getattr(agent, f"frozen_{name}").network.state_dict(), state)
+        assert not state or not same_state(getattr(agent, name).state_dict(), state)
+
+
+def test_kept_frames_reach_the_generator_alone():
+    agent, _ = on_second_task("cpl-full")
+    batch, results = agent.rehearsal(torch.zeros(2, dtype=torch.long)), []
+    for frames in (batch.frames, 255 - batch.frames):
+        torch.manual_seed(0)
+        results.append(
+            {
+                name: float(total(terms).detach())
+                for name, terms in agent(replace(batch, frames=frames)).items()
+            }
+        )
+    assert [name for name in results[0] if results[0][name] != results[1][name]] == ["generator"]
+
+
+@pytest.mark.parametrize("method", ["cpl-full", "curl"])
+@pytest.mark.parametrize("overrides", [{}, NARROW_PAPER])
+def test_every_weight_learns_and_from_its_own_loss_alone(method, overrides):
+    agent, loop = on_second_task(method, overrides | {"cpl.every": 1, "dreamer.free_nats": 0})
+    *_, batch = agent.batches(loop.buffer, 1)
+    torch.manual_seed(0)
+    NetworkGradients(agent)(batch, 0)
+    assert moved(agent) == {name for name, weight in agent.named_parameters() if weight.requires_grad}
+    for name, network in agent.networks().items():
+        torch.manual_seed(0)
+        own = torch.autograd.grad(total(agent(batch)[name]), network.weights())
+        torch.testing.assert_close([weight.grad for weight in network.weights()], list(own))
+
+
+@pytest.mark.parametrize("method", LEARNERS)
+def test_a_step_reads_nothing_back_from_the_device(method):
+    agent, loop = on_second_task(method, {"cpl.every": 1})
+    batches = [batch.to(torch.device("meta")) for batch in agent.batches(loop.buffer, 1)]
+    for batch in batches:
+        assert all(loss.is_meta for loss in NetworkGradients(agent.to("meta"))(batch, 0).values())
+
+
+@pytest.mark.parametrize(("method", "told"), [("dreamer", False), ("cpl-base", True)])
+def test_only_the_mixture_is_told_the_task_and_in_every_module(method, told):
+    learner = learner_for(method)
+    learn(learner, 0)
+    learn(learner, 1)
+    agent = learner.agents[0]
+    world, state = agent.world, torch.randn(1, agent.world.state_size)
+    memory, code = state[:, :16], torch.randn(1, 16)
+    frames = torch.rand(1, 1, 3, 16, 16)
+    modules = [
+        lambda task: world.remember(state, torch.ones(1, 2), task),
+        lambda task: world.prior(memory, task),
+        lambda task: world.posterior(torch.cat([memory, code], dim=1), task),
+        lambda task: agent.actor(state, task).centre,
+        *(lambda task, one=one: one(state, task) for one in (world.reward, agent.critic)),
+        lambda task: world.encode(frames, task),
+        lambda task: world.decode(state[None], task),
+    ]
+    assert [not torch.equal(one(torch.tensor([0])), one(torch.tensor([1]))) for one in modules] == [told] * 8
+
+
+def test_the_fisher_is_the_mean_of_each_samples_squared_gradient(monkeypatch):
+    agent, _ = on_second_task("dreamer-ewc")
+
+    def losses(self, batch):
+        return {name: {name: batch.frames * self.flat_weights(name).sum()} for name in self.held}
+
+    monkeypatch.setattr(Dreamer, "forward", losses)
+    pulls, task = torch.tensor([3.0, -3, 1, -1]), torch.zeros(4)
+    for batches in ([Batch(pulls, task)], [Batch(pull[None], task[:1]) for pull in pulls]):
+        assert [fisher.unique().tolist() for fisher in agent.fishers(batches).values()] == [[5]] * 3
+
+
+@pytest.mark.parametrize("method", ["dreamer-ewc", "curl-ewc"])
+def test_ewc_pulls_each_network_back_once_it_has_moved(method):
+    agent, loop = on_second_task(method)
+    batch = agent.sample(loop.buffer, 4)
+    assert [agent(batch)[name][f"{name}_ewc"] for name in agent.held] == [0] * len(agent.held)
+    with torch.no_grad():
+        for weight in agent.trainable():
+            weight += 0.1
+    for name in agent.held:
+        pull = torch.autograd.grad(agent(batch)[name][f"{name}_ewc"], agent.networks()[name].weights())
+        assert min(part.min() for part in pull) >= 0 < max(part.max() for part in pull)
+
+
+def test_curls_density_is_torchs():
+    agent = learner_for("curl").agents[0]
+    features = torch.randn(5, agent.encoder.features)
+    action, log_density = agent.actor(features)
+    mean, raw = agent.actor.layers(features).chunk(2, dim=-1)
+    expected = TransformedDistribution(Normal(mean, (-4 + 6 * raw.tanh()).exp()), TanhTransform())
+    torch.testing.assert_close(log_density, expected.log_prob(action).sum(-1), atol=0.02, rtol=0)
+
+
+def test_curls_actor_and_targets_move_every_second_step():
+    agent, loop = on_second_task("curl")
+    watched = nn.ModuleList([agent.actor, agent.target_q, agent.target_encoder])
+    before = deepcopy(watched)
+    loop.step(0)
+    assert same_state(watched.state_dict(), before.state_dict())
+    loop.step(1)
+    assert not same_state(agent.actor.state_dict(), before[0].state_dict())
+    for place, network, rate in ((1, agent.q, 0.01), (2, agent.encoder, 0.05)):
+        old, new, online = (next(one.parameters()) for one in (before[place], watched[place], network))
+        torch.testing.assert_close(new - old, rate * (online - old), atol=1e-7, rtol=0)
+
+
+def test_a_crop_shifts_a_whole_stack_alike_and_each_sample_its_own_way():
+    crops = random_crop(torch.arange(64).view(8, 8).expand(200, 9, 8, 8), 2)
+    assert torch.equal(crops, crops[:, :1].expand_as(crops))
+    assert set((crops[:, 0, 4, 4] - 36).tolist()) == {8 * y + x for y in range(-2, 3) for x in range(-2, 3)}
+
+
+def test_the_buffer_holds_bytes_drops_the_oldest_and_keeps_steps_in_line():
+    (buffer := EpisodeBuffer(5, 8, 1)).clear(3)
+    for episode in range(5):
+        steps = (10 * episode + torch.arange(5.0))[None]
+        frames = steps.byte()[..., None, None, None].expand(1, 5, 3, 8, 8)
+        buffer.add(Sequences(frames, torch.tensor([episode]), steps[..., None], steps))
+    batch = buffer.sample(300, 4, lead=2)
+    assert (len(buffer), buffer.frames.dtype, set(batch.task.tolist())) == (3, torch.uint8, {2, 3, 4})
+    assert torch.equal(batch.frames[:, :, 0, 0, 0], batch.rewards)
+    assert torch.equal(batch.actions[..., 0], batch.rewards)
+    windows = set(map(tuple, (batch.rewards - 10 * batch.task[:, None]).tolist()))
+    assert windows == {(0, 0, 0, 1), (0, 0, 1, 2), (0, 1, 2, 3), (1, 2, 3, 4)}
+
+
+def test_the_paper_timetable():
+    settings = load_recipe("dmc", {"budget": "paper"}).settings
+    table = Timetable(settings, settings.dreamer)
+    assert (table.episodes, table.updates) == (200, 100 + 197 * 200)
+    assert [table.due(update) for update in (0, 99, 100, 299, 300, 39_300)] == [3, 3, 4, 4, 5, 200]
+
+
+def test_the_paper_networks_have_the_published_shapes():
+    agent = find_method("dreamer").build(6, load_recipe("dmc", {"budget": "paper"}).settings)
+    kinds = nn.Conv2d | nn.ConvTranspose2d
+    layers = [(one.out_channels, one.kernel_size[0]) for one in agent.modules() if isinstance(one, kinds)]
+    assert layers == [(32, 4), (64, 4), (128, 4), (256, 4), (128, 5), (64, 5), (32, 6), (3, 6)]
+    assert agent.world.decode(torch.zeros(1, 1, 250), torch.tensor([0])).shape == (1, 1, 3, 64, 64)
+    assert [len(one.hidden) for one in (agent.world.reward_head, agent.critic.head, agent.actor.head)] == [
+        2,
+        3,
+        4,
+    ]
+
+
+def test_our_adam_is_torchs_and_muon_evens_out_singular_values():
+    ours, inputs = nn.Linear(16, 12), torch.randn(32, 16)
+    theirs = deepcopy(ours)
+    optimisers = (
+        AgentOptimiser([Network(ours, 0.1)], 1e-5),
+        torch.optim.Adam(theirs.parameters(), 0.1, eps=1e-5),
+    )
+    for layer, optimiser in [*zip((ours, theirs), optimisers, strict=True)] * 3:
+        optimiser.zero_grad()
+        layer(inputs).square().mean().backward()
+        optimiser.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+    even = orthogonalised(matrix := inputs * torch.logspace(0, 1.5, 16))
+    assert torch.linalg.svdvals(even).tolist() == pytest.approx([0.95] * 16, abs=0.3)
+    assert torch.linalg.eigvalsh(even.T @ matrix).min() > 0
+
+
+@pytest.mark.parametrize(("method", "steps"), [("dreamer", 2400), ("curl", 2400)])
+def test_an_agent_learns_to_beat_a_random_policy(method, steps):
+    fast = {"budget": "fast", "tasks": ["oak"], "experience.steps": steps, "evaluation.episodes": 20}
+    fast |= {f"{method}.random_steps": 1200}
+    learn(learner := learner_for(method, fast), 0)
+    ours, random = (
+        one.score(1, lambda n: None)["oak"].returns for one in (learner, learner_for("random", fast))
+    )
+    assert sum(ours) > 1.3 * sum(random)
+
+
+def test_a_kept_start_needs_kept_frames():
+    with pytest.raises(UserError, match="cannot be kept"):
+        control_recipe({"cpl": {"first_frames": "kept", "kept_frames": 0}})
+
+
+@pytest.mark.parametrize(("method", "capped"), [("cpl-full", True), ("cpl-augment", False)])
+def test_the_frozen_critic_caps_replay_and_nothing_else(method, capped):
+    agent, loop = on_second_task(method, {"cpl.every": 1})
+    agent.frozen_critic.forward = lambda path, task: path[..., 0] * 0 - 1000
+    errors = [total(agent(batch)["critic"]) for batch in agent.batches(loop.buffer, 0)]
+    assert [bool(error > 1000) for error in errors] == [capped, False]
+
+
+def test_a_dreams_steps_line_up():
+    agent, _ = on_second_task("cpl-full")
+    world, task = agent.frozen_world.network, torch.zeros(3, dtype=torch.long)
+    dream, states = agent.dream(torch.rand(3, 3, 16, 16), task)
+    for t in range(1, len(states)):
+        torch.testing.assert_close(states[t, :, :16], world.remember(states[t - 1], dream.actions[t], task))
+        torch.testing.assert_close(dream.rewards[t], world.reward(states[t], task))
+        torch.testing.assert_close(dream.frames[t], world.decode(states[t][None], task)[0].clamp(0, 1))
+
+
+def test_replay_comes_when_it_is_due_and_from_every_earlier_task():
+    learner = learner_for("cpl-full", {"tasks": ["oak", "ice", "felt"], "cpl.every": 3})
+    learn(learner, 0)
+    assert "replay_frame" in learn(learner, 1)[2][-1]
+    learner.begin(range(2, 3))
+    learner.play_what_is_due(range(2, 3), 0)
+    steps = [list(learner.agents[0].batches(learner.state.buffer, step)) for step in range(30)]
+    assert list(map(len, steps)) == [1, 1, 2] * 10
+    assert {int(task) for batches in steps[2::3] for task in batches[0].task} == {0, 1}
+    assert {int(task) for batches in steps for task in batches[-1].task} == {2}
+
+
+def test_the_target_critic_is_copied_every_so_often():
+    agent, loop = on_second_task("dreamer", {"dreamer.target_every": 3})
+    copied = []
+    for step in range(6):
+        loop.step(step)
+        copied.append(same_state(agent.target_critic.network.state_dict(), agent.critic.state_dict()))
+    assert copied == [False, False, True] * 2
+
+
+def test_learning_rates_cool_down_at_the_end():
+    _, loop = on_second_task("dreamer", {"dreamer": {"cool_down": 0.5, "critic_learning_rate": 0.003}})
+    rates = [loop.step(step) and loop.optimiser.param_groups[-1]["lr"] for step in range(loop.steps)]
+    assert rates == pytest.approx([0.003] * 4 + [0.002, 0.001])

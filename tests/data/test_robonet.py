@@ -1,0 +1,97 @@
+import hashlib
+
+import h5py
+import numpy as np
+import pytest
+from builders import write_trajectory
+
+from cplvid.core.errors import UnusableFile
+from cplvid.data.sources import robonet
+
+ORANGE = np.broadcast_to(np.array([220, 120, 20], np.uint8), (4, 24, 32, 3))
+
+
+def read(path):
+    [stretch] = robonet.read_trajectory(path, validation=False)
+    return stretch
+
+
+def test_the_split_takes_every_fifth_of_the_first_4800_by_hash():
+    names = [f"penn_traj{number}.hdf5" for number in range(5000)]
+    by_hash = sorted(names, key=lambda name: hashlib.sha256(name.encode()).hexdigest())
+    split = robonet.split_lab(names)
+    assert (len(split["train"]), len(split["test"])) == (3840, 960)
+    assert split["test"][:2] == [by_hash[1], by_hash[6]]
+    assert {*split["train"], *split["test"]} == set(by_hash[:4800])
+
+
+def test_every_tenth_training_trajectory_validates(tmp_path):
+    for number in range(26):
+        write_trajectory(tmp_path / f"penn_{number}.hdf5", ORANGE, np.zeros((3, 5)), encoding="jpg")
+    (tmp_path / "mit_0.hdf5").touch()
+    plan = robonet.plan(tmp_path)
+    held_out = [(place, one.side) for place, one in enumerate(plan.recordings) if one.read()[0].validation]
+    assert held_out == [(9, "train"), (19, "train")]
+    assert list(plan.skipped) == ["mit_0.hdf5"]
+
+
+@pytest.mark.parametrize("encoding", ["mp4", "jpg"])
+@pytest.mark.parametrize(("image_format", "colour"), [("RGB", [220, 120, 20]), ("BGR", [20, 120, 220])])
+def test_frames_come_out_as_rgb(tmp_path, encoding, image_format, colour):
+    frames = read(
+        write_trajectory(tmp_path / "a.hdf5", ORANGE, np.zeros((3, 5)), encoding, image_format)
+    ).frames
+    assert frames.shape == (4, 64, 64, 3)
+    np.testing.assert_allclose(frames[2, 30, 30], colour, atol=2)
+
+
+def test_an_action_after_the_last_frame_is_dropped(tmp_path):
+    actions = np.arange(20.0).reshape(4, 5)
+    assert (
+        read(write_trajectory(tmp_path / "a.hdf5", ORANGE, actions)).actions.tolist() == actions[:3].tolist()
+    )
+
+
+def test_two_columns_are_padded_with_zeros(tmp_path):
+    actions = read(write_trajectory(tmp_path / "a.hdf5", ORANGE, np.ones((3, 2)))).actions
+    assert actions.tolist() == [[1, 1, 0, 0, 0]] * 3
+
+
+@pytest.mark.parametrize("gripper", [(0, 100, [90, 10, 60, 40]), (-1, 1, [1, -1, 0.2, -0.2])])
+def test_autograsp_reads_the_next_gripper_state_against_its_bounds(tmp_path, gripper):
+    actions = read(write_trajectory(tmp_path / "a.hdf5", ORANGE, np.zeros((3, 4)), gripper=gripper)).actions
+    assert actions[:, 4].tolist() == [-1, 1, -1]
+
+
+@pytest.mark.parametrize(
+    ("actions", "reason"), [(np.full((3, 5), np.nan), "not numbers"), (np.zeros((2, 5)), "2 act")]
+)
+def test_bad_actions_are_refused(tmp_path, actions, reason):
+    with pytest.raises(UnusableFile, match=reason):
+        read(write_trajectory(tmp_path / "a.hdf5", ORANGE, actions))
+
+
+def test_a_gripper_state_that_is_no_number_is_refused(tmp_path):
+    with pytest.raises(UnusableFile, match="gripper states"):
+        read(
+            write_trajectory(tmp_path / "a.hdf5", ORANGE, np.zeros((3, 4)), gripper=(0, 1, [0, np.nan, 0, 0]))
+        )
+
+
+def test_a_missing_key_and_an_empty_file_are_refused(tmp_path):
+    with h5py.File(write_trajectory(tmp_path / "a.hdf5", ORANGE, np.zeros((3, 5))), "a") as file:
+        del file["policy"]
+    (tmp_path / "b.hdf5").touch()
+    for path in tmp_path.iterdir():
+        with pytest.raises(UnusableFile, match="not a whole RoboNet trajectory"):
+            read(path)
+
+
+def test_the_real_sample_reads_whole(samples):
+    stretches = {one.source: one.read()[0] for one in robonet.plan(samples / "robonet").recordings}
+    assert sorted(len(stretch.frames) for stretch in stretches.values()) == [15, 20, 31, 31, 31, 31, 31]
+    assert all(stretch.actions.shape == (len(stretch.frames) - 1, 5) for stretch in stretches.values())
+    red, _, blue = stretches["stanford_fetch_traj464.hdf5"].frames.mean((0, 1, 2))
+    with h5py.File(samples / "robonet" / "stanford_fetch_traj464.hdf5") as file:
+        assert file["env/cam0_video/frames"].attrs["image_format"] == "BGR"
+    assert red > blue  # its floor is brown

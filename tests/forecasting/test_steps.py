@@ -1,0 +1,201 @@
+"""One training step: in passes, with nothing read back, and as a recorded graph."""
+
+from contextlib import contextmanager, nullcontext
+from copy import deepcopy
+from dataclasses import make_dataclass
+from unittest.mock import Mock
+
+import pytest
+import torch
+from builders import CPU, random_clips, run_tiny, same_state, scrambled, tiny_recipe
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from cplvid.config.forecasting import SpeedSettings
+from cplvid.core.errors import UserError
+from cplvid.core.noise import stable_seed
+from cplvid.data.clips import Clips, ClipShape
+from cplvid.data.streams import sample_clips
+from cplvid.forecasting.catalogue import METHODS
+from cplvid.forecasting.inputs import open_for
+from cplvid.forecasting.methods import find_method
+from cplvid.forecasting.strategies.base import Strategy
+from cplvid.forecasting.training.feed import Feed
+from cplvid.forecasting.training.gradients import Gradients
+from cplvid.forecasting.training.loop import TrainingLoop, speed_for
+from cplvid.records.run import RunFolder
+from cplvid.speed.cases import relative_error
+
+both_sizes = pytest.mark.parametrize("size", ["fast", "paper"])
+SHAPE = ClipShape(context=4, horizon=3, channels=3, size=16, action_size=2)
+
+
+def on_second_task(data, size, device=CPU, method="cpl-full", **speed):
+    """Return a loop in which every other step has replay, if the method has any."""
+    settings = tiny_recipe({"replay.every": 2}, size).settings
+    stream = open_for(settings, data)
+    torch.manual_seed(0)
+    strategy = scrambled(method, stream.shape, settings, tasks=1)
+    strategy.end_task(stream.training[0])
+    strategy.begin_task(stream.training[1])
+    speed = SpeedSettings(**{"bf16": False, "cuda_graphs": False} | speed)
+    return TrainingLoop(strategy.to(device), stream.training[1:2], settings.training, 0, device, speed)
+
+
+@both_sizes
+@pytest.mark.parametrize("clips_per_pass", [1, 2])
+def test_passes_add_up_to_the_whole_batch(size, clips_per_pass):
+    strategy, clips = scrambled("cpl-full", SHAPE, tiny_recipe(size=size).settings), random_clips(SHAPE, 5)
+    sizes, results = [], []
+    strategy.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
+    for most in (clips_per_pass, None):
+        losses = Gradients(strategy, most)(clips, 0.3)
+        learners = [*strategy.model.parameters(), *strategy.generator.parameters()]
+        results.append([*losses.values(), *(parameter.grad for parameter in learners)])
+    assert sizes == {1: [1, 1, 1, 1, 1, 5], 2: [2, 2, 1, 5]}[clips_per_pass]
+    assert relative_error(zip(*results, strict=True)) < 1e-4
+
+
+def test_a_part_of_a_batch_keeps_its_kind_and_cuts_the_tensors_that_it_adds():
+    taught = make_dataclass("Taught", ["teacher"], bases=(Clips,), frozen=True)
+    part = taught(**vars(random_clips(SHAPE)), teacher=torch.arange(4)).part(range(1, 3)).to("cpu")
+    assert (type(part), part.teacher.tolist()) == (taught, [1, 2])
+    assert [len(tensor) for tensor in part.tensors()] == [2] * 5
+
+
+def test_after_running_out_of_memory_smaller_passes_resume(tiny_data, tmp_path, monkeypatch):
+    forward = Strategy.forward
+
+    def limited(strategy, clips, progress):
+        if len(clips) > 1:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return forward(strategy, clips, progress)
+
+    monkeypatch.setattr(Strategy, "forward", limited)
+    with pytest.raises(UserError, match=r"speed\.clips_per_pass"):
+        run_tiny(tiny_data, tmp_path, {"methods": ["joint"]})
+    run_tiny(tiny_data, tmp_path, {"methods": ["joint"], "speed.clips_per_pass": 1})
+    folder = RunFolder.of(tmp_path, "joint", 0)
+    assert folder.read().finished
+    assert "speed" not in (folder.path / "run.json").read_text().replace(str(tiny_data), "")
+
+
+@pytest.mark.parametrize(
+    ("device", "pure", "asked", "allowed"),
+    [
+        ("cpu", True, {}, (8, False, False)),
+        ("cpu", False, {}, (None, False, False)),
+        ("cuda", True, {}, (None, True, True)),
+        ("cuda", True, {"bf16": False, "cuda_graphs": False}, (None, False, False)),
+        ("cuda", False, {"clips_per_pass": 3}, (3, False, False)),
+    ],
+)
+def test_only_a_pure_method_is_sped_up_unasked(monkeypatch, device, pure, asked, allowed):
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: True)
+    assert (
+        tuple(speed_for(SpeedSettings(**asked), torch.device(device), pure).model_dump().values()) == allowed
+    )
+    impure = {name for name in METHODS if not find_method(name).pure}
+    assert impure == {"persistence", "svg", "meta-replay", "meta-replay-uncertainty"}
+
+
+def test_fetching_ahead_changes_no_draw(tiny_data):
+    tasks = open_for(tiny_recipe().settings, tiny_data).training
+    torch.manual_seed(stable_seed(7, 0, 5))
+    expected, afterwards = sample_clips(tasks, 3), torch.rand(4)
+    for ahead in (5, 4):
+        feed, before = Feed(tasks, 3, 7, CPU), torch.get_rng_state()
+        feed.fetch(ahead)
+        assert torch.equal(torch.get_rng_state(), before)
+        assert all(map(torch.equal, feed.take(5).tensors(), expected.tensors()))
+        assert torch.equal(torch.rand(4), afterwards)
+
+
+@both_sizes
+def test_a_step_with_replay_reads_nothing_back_from_the_device(tiny_data, size):
+    # The meta device holds no numbers, so reading one fails, as does mixing in a tensor left on the host.
+    loop = on_second_task(tiny_data, size, torch.device("meta"))
+    loop.optimiser = torch.optim.SGD(loop.strategy.trainable())  # fused Adam has no meta version
+    history, norms = loop.launch(1)
+    assert len(history) == 2
+    assert all(loss.is_meta for losses in history for loss in losses.values())
+    with pytest.raises(RuntimeError, match="meta"):
+        norms.item()
+
+
+class GraphOnTheCpu(TorchDispatchMode):
+    """Like a CUDA graph, it repeats operations on the same memory, and none of the Python around them."""
+
+    def __init__(self):
+        super().__init__()
+        self.operations = []
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        result = operation(*args, **kwargs or {})
+        assert operation is not torch.ops.aten._local_scalar_dense.default, "a graph cannot read a value"
+        assert torch.Tag.nondeterministic_seeded not in operation.tags, "a graph would repeat this draw"
+        self.operations.append((operation, args, kwargs or {}, result))
+        return result
+
+    @torch.no_grad()
+    def replay(self):
+        for operation, args, kwargs, result in self.operations:
+            for recorded, fresh in zip(
+                tree_leaves(result), tree_leaves(operation(*args, **kwargs)), strict=True
+            ):
+                if isinstance(fresh, torch.Tensor) and fresh.data_ptr() != recorded.data_ptr():
+                    recorded.data.copy_(fresh)
+
+
+@pytest.fixture
+def graphs(monkeypatch):
+    recorded = []
+
+    @contextmanager
+    def capture(graph, pool):
+        recorded.append(graph)
+        with graph:
+            yield
+
+    stand_ins = {"CUDAGraph": GraphOnTheCpu, "graph": capture, "stream": nullcontext}
+    for name, stand_in in (
+        dict.fromkeys(["Stream", "current_stream", "graph_pool_handle"], Mock) | stand_ins
+    ).items():
+        monkeypatch.setattr(torch.cuda, name, stand_in)
+    return recorded
+
+
+@both_sizes
+def test_replaying_graphs_trains_as_eager_steps_do(tiny_data, graphs, size):
+    eager, graphed = (on_second_task(tiny_data, size, cuda_graphs=choice) for choice in (False, True))
+    before = deepcopy(eager.strategy.state_dict())
+    for step in range(6):
+        assert graphed.step(step) == [pytest.approx(losses, rel=1e-4) for losses in eager.step(step)]
+    assert len(graphs) == 3  # real clips, generated ones, and real ones again
+    assert not same_state(eager.strategy.state_dict(), before)
+    torch.testing.assert_close(graphed.strategy.state_dict(), eager.strategy.state_dict(), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("method", ["predrnn-lwf", "phydnet+ewc", "predrnn+rehearsal"])
+def test_the_baselines_are_as_pure_as_they_claim(tiny_data, graphs, method):
+    eager, graphed = (
+        on_second_task(tiny_data, "paper", CPU, method, cuda_graphs=one) for one in (False, True)
+    )
+    for step in range(3):
+        assert graphed.step(step) == [pytest.approx(losses, rel=1e-4) for losses in eager.step(step)]
+    assert len(graphs) == 1
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+@both_sizes
+@pytest.mark.parametrize("bf16", [False, True])
+def test_on_a_gpu_graphs_follow_the_cpu_and_never_wait(tiny_data, size, bf16):
+    cpu = on_second_task(tiny_data, size)
+    gpu = on_second_task(tiny_data, size, torch.device("cuda"), cuda_graphs=True, bf16=bf16)
+    for step in range(3):
+        assert gpu.step(step) == [pytest.approx(losses, rel=0.1, abs=0.01) for losses in cpu.step(step)]
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        gpu.launch(3)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")

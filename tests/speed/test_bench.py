@@ -1,0 +1,118 @@
+"""That `bench` runs and that its checks can fail. No test here depends on a speed."""
+
+import math
+
+import pandas as pd
+import pytest
+import torch
+from builders import CPU, NARROW_PAPER, written
+
+from cplvid import bench as command
+from cplvid.core.errors import UserError
+from cplvid.data.shards import StoredArray
+from cplvid.envs import simulators
+from cplvid.experiment import load_recipe
+from cplvid.forecasting.metrics import pixels
+from cplvid.forecasting.prediction import predictor
+from cplvid.nn import st_lstm
+from cplvid.speed import control, growth, timing
+from cplvid.speed import table as speeds
+from cplvid.speed.cases import CASES, Bench, relative_error
+from cplvid.speed.footage import grey_plan
+
+SHORT = {"frame_size": 16, "context": 4, "horizon": 3, "evaluation.batch_size": 3}
+
+
+@pytest.fixture(autouse=True)
+def brief_turns(monkeypatch):
+    monkeypatch.setattr(timing, "TURN_SECONDS", 0)
+
+
+@pytest.fixture(scope="module")
+def bench(tmp_path_factory):
+    data = written(grey_plan(train=4, test=1), tmp_path_factory.mktemp("footage"))
+    return Bench(data, CPU, load_recipe("kth", SHORT).settings, load_recipe("kth", NARROW_PAPER).settings)
+
+
+@pytest.fixture
+def small_command(bench, monkeypatch):
+    monkeypatch.setattr(Bench, "on", lambda data, device: Bench(data, CPU, bench.fast, bench.paper))
+    monkeypatch.setattr(speeds, "EPISODES", 4)
+    for module in (speeds, growth):
+        monkeypatch.setattr(module, "in_new_process", lambda work: work())
+        monkeypatch.setattr(module, "write_prepared", written)
+
+
+def test_the_command_writes_every_case(small_command, tmp_path, capsys, monkeypatch):
+    smoke = {"budget": "smoke"}
+    monkeypatch.setattr(control, "read_recipe", lambda name, *_: load_recipe(name, smoke))
+    command.bench(tmp_path / "new" / "speeds.csv", rounds=1, device="cpu")
+    table = pd.read_csv(tmp_path / "new" / "speeds.csv", index_col="case")
+    assert list(table.index[:6]) == ["train_paper", "train_fast", "evaluate", "adapt", "ssim", "loader"]
+    assert table["unit"].tolist()[6:9] == ["updates/s", "updates/s", "steps/s"]
+    assert ("control_walker" in table.index) == simulators.installed()
+    assert (table["tuned"] > 0).all()
+    assert table["agrees"].dropna().tolist() == [True] * 6  # control has no plain way to agree with
+    pd.testing.assert_series_equal(table["ratio"], table["tuned"] / table["plain"], check_names=False)
+    assert table["plain"].isna().tolist() == [False] * 5 + [True] * (len(table) - 5)
+    assert table["peak_memory_mb"].between(100, 100_000).all()
+    assert "train_paper" in capsys.readouterr().out
+
+
+def test_a_disagreement_fails_the_command_and_is_written_down(small_command, tmp_path, monkeypatch):
+    monkeypatch.setattr(pixels, "PEAK", 250)
+    with pytest.raises(UserError, match="disagrees with the reference implementation in ssim"):
+        command.bench(tmp_path / "speeds.csv", cases="loader,ssim", rounds=1, device="cpu")
+    assert pd.read_csv(tmp_path / "speeds.csv")["agrees"].tolist() == [True, False]
+
+
+def test_growth_measures_each_stage_at_both_sizes(small_command, tmp_path, monkeypatch):
+    for name in ("TRAIN_EPISODES", "TEST_EPISODES", "STEPS"):
+        monkeypatch.setattr(growth, name, 1)
+    monkeypatch.setattr(growth.stdout, "quiet", False)  # so that it is put back
+    command.bench(tmp_path / "growth.csv", growth=True, device="cpu")
+    rows = pd.read_csv(tmp_path / "growth.csv")[["stage", "test_clips"]].to_numpy().tolist()
+    assert rows == [[stage, clips] for stage in ("prepare", "train", "evaluate") for clips in (1, 10)]
+
+
+ROWS = StoredArray.rows
+
+
+@pytest.mark.parametrize(
+    ("name", "owner", "attribute", "fault"),
+    [
+        ("train_paper", st_lstm, "FORGET_BIAS", 0.99),
+        ("train_fast", st_lstm, "FORGET_BIAS", 0.99),
+        ("evaluate", predictor, "infer_task", lambda strategy, context, seen, noise: noise.keys % seen),
+        ("adapt", predictor, "AdaptedCopies", lambda strategy, *rest: strategy),
+        ("loader", StoredArray, "rows", lambda array, start, number: ROWS(array, start - 1, number)),
+    ],
+)
+def test_each_check_notices_a_fault(bench, monkeypatch, name, owner, attribute, fault):
+    monkeypatch.setattr(owner, attribute, fault)
+    assert CASES[name].build(bench).error() > CASES[name].tolerance
+
+
+def test_a_nan_is_no_agreement():
+    ones = torch.ones(2)
+    assert math.isnan(relative_error([(ones, ones), (ones * math.nan, ones), (ones, ones)]))
+
+
+def test_the_ways_take_turns():
+    order = []
+    plain, tuned = (timing.Workload(lambda name=name: order.append(name), 1) for name in "pt")
+    timing.race(timing.Case(plain, tuned, lambda: 0.0), rounds=3, device=CPU)
+    assert "".join(order) == "tp" + "pt" * 3  # after one of each to warm up
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"cases": "sim"}, "no case 'sim'"),
+        ({"cases": "ssim", "growth": True}, "no --cases"),
+        ({}, "is a folder"),
+    ],
+)
+def test_a_mistake_is_named_before_anything_is_measured(tmp_path, options, message):
+    with pytest.raises(UserError, match=message):
+        command.bench(tmp_path / "speeds.csv" if options else tmp_path, **options)

@@ -1,0 +1,56 @@
+"""Tiny control experiments."""
+
+import os
+
+import pytest
+from builders import CPU, run_recipe
+
+from cplvid.control.arena import Arena
+from cplvid.control.learner import ControlLearner
+from cplvid.control.methods import find_method
+from cplvid.envs import simulators
+from cplvid.envs.suites import SUITES
+from cplvid.experiment import load_recipe
+from cplvid.records.run import RunFolder
+
+TINY_CONTROL = {"budget": "smoke", "frame_size": 16, "tasks": ["oak", "ice"]}
+# The published layers, but narrow.
+NARROW_PAPER = {
+    "frame_size": 64,
+    "dreamer": {"vision": "convolutions", "depth": 2, "layer_norm": False, "world_optimiser": "adam"},
+    "generator": {"patch": 1, "backdrop": False, "widths": [4, 4], "frames_per_clip": 1},
+}
+needs_simulators = pytest.mark.skipif(
+    not (simulators.installed() or "CPLVID_SIMULATORS" in os.environ), reason="needs the extra `control`"
+)
+
+
+def control_recipe(overrides=None):
+    return load_recipe("control_quickstart", TINY_CONTROL | (overrides or {}))
+
+
+def learner_for(method, overrides=None, device=CPU):
+    settings = control_recipe(overrides).settings
+    arena = Arena(SUITES["pushers"], settings.tasks, settings)
+    return ControlLearner(find_method(method), arena, settings, 0, device)
+
+
+def learn(learner, task):
+    learner.begin(segment := range(task, task + 1))
+    loop = learner.loop(segment)
+    history = [loop.step(step) for step in range(loop.steps)]
+    learner.end(segment)
+    return history
+
+
+def on_second_task(method, overrides=None, device=CPU):
+    """Return the agent and the loop, when the second task's first episodes have been played."""
+    learn(learner := learner_for(method, overrides, device), 0)
+    learner.begin(range(1, 2))
+    learner.play_what_is_due(range(1, 2), 0)
+    return learner.agent_for(1), learner.loop(range(1, 2))
+
+
+def run_control(out, method, overrides=None, device=CPU):
+    run_recipe(control_recipe({"methods": [method], **(overrides or {})}), None, out, device)
+    return RunFolder.of(out, method, 0)
