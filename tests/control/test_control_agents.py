@@ -337,7 +337,7 @@ def test_replay_comes_when_it_is_due_and_from_every_earlier_task():
     learner = learner_for("cpl-full", {"tasks": ["oak", "ice", "felt"], "cpl.every": 3})
     learn(learner, 0)
     assert "replay_frame" in learn(learner, 1)[2][-1]
-    learner.begin(range(2, 3))
+    learner.begin(learner.schedule[2])
     learner.play_what_is_due(range(2, 3), 0)
     steps = [list(learner.agents[0].batches(learner.state.buffer, step)) for step in range(30)]
     assert list(map(len, steps)) == [1, 1, 2] * 10

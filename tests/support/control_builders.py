@@ -36,9 +36,9 @@ def learner_for(method, overrides=None, device=CPU):
 
 
 def learn(learner, task):
-    learner.begin(segment := range(task, task + 1))
+    learner.begin(segment := learner.schedule[task])
     loop = learner.loop(segment)
-    history = [loop.step(step) for step in range(loop.steps)]
+    history = [loop.step(step) for step in range(segment.steps)]
     learner.end(segment)
     return history
 
@@ -46,9 +46,9 @@ def learn(learner, task):
 def on_second_task(method, overrides=None, device=CPU):
     """Return the agent and the loop, when the second task's first episodes have been played."""
     learn(learner := learner_for(method, overrides, device), 0)
-    learner.begin(range(1, 2))
+    learner.begin(learner.schedule[1])
     learner.play_what_is_due(range(1, 2), 0)
-    return learner.agent_for(1), learner.loop(range(1, 2))
+    return learner.agent_for(1), learner.loop(learner.schedule[1])
 
 
 def run_control(out, method, overrides=None, device=CPU):
