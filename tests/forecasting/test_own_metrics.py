@@ -1,0 +1,107 @@
+import numpy as np
+import pytest
+import torch
+from builders import CPU, TINY, Brightening, counting_plan, evaluator_for, tiny_recipe, written
+
+from cplvid import api
+from cplvid.core.errors import UserError
+from cplvid.experiment import read_result
+from cplvid.forecasting.inputs import open_for
+from cplvid.records.run import RunFolder
+
+
+class LastSeen(api.Metric):
+    higher_is_better = True
+
+    def __call__(self, forecast, truth, context):
+        forecast.zero_()  # which must reach no other metric
+        return 255 * context.frames[:, -1].mean((1, 2, 3))
+
+
+class Count(api.SetMetric):
+    higher_is_better = True
+
+    def __call__(self, forecast, truth, context):
+        return torch.ones(len(forecast), 2)
+
+    def summarise(self, features):
+        return features.sum()
+
+
+def test_metrics_of_frames_clips_and_sets_have_their_values(tmp_path):
+    metrics = ["test_own_metrics:LastSeen", "mse", "mae", "test_own_metrics:Count"]
+    settings = tiny_recipe({"evaluation": {"metrics": metrics, "batch_size": 3}}).settings
+    stream = open_for(settings, written(counting_plan(), tmp_path))
+    cell = evaluator_for(api.Strategy(Brightening(), stream.shape, settings), ["a"], settings).score(
+        stream.scored[0]
+    )
+    np.testing.assert_allclose(255 * cell.details["step_scores.csv"]["mae"], [1, 2, 3], rtol=1e-4)
+    np.testing.assert_allclose(cell.details["clip_scores.csv"]["last_seen"], [103, 108, 113, 118], rtol=1e-4)
+    assert 255**2 * cell.summary["mse"] == pytest.approx(14 / 3, rel=1e-4)
+    assert cell.summary["count"] == 8
+
+
+def test_forgetting_is_positive_where_an_error_grew(cplvid, finished, tmp_path):
+    status, printed, _ = cplvid(
+        "evaluate", finished / "cpl-base/seed0", "--out=again", "--set=evaluation.metrics=[mae]"
+    )
+    assert not status and "and MAE 0.0" in printed
+    run = read_result(RunFolder.of(finished, "cpl-base", 0))
+    run.record.metrics = [run.headline.model_copy(update={"name": "mae", "sign": -1})]
+    run.scores["mae"] = [1, 9, 9, 2, 1, 9, 4, 2, 1]
+    measures = run.measures({})
+    assert (measures["forgetting_mae"], measures["backward_transfer_mae"]) == (2, -2)
+
+
+class Undirected(api.Metric):
+    pass
+
+
+class Scalar(LastSeen):
+    def __call__(self, forecast, truth, context):
+        return forecast.mean()
+
+
+class Infinite(LastSeen):
+    def __call__(self, forecast, truth, context):
+        return 1 / (forecast - context.frames[:, -1:]).abs().sum((2, 3, 4))
+
+
+class Failing(LastSeen):
+    def __call__(self, forecast, truth, context):
+        return forecast.view(7)
+
+
+class Seeds(LastSeen):
+    pass
+
+
+class Escaping(LastSeen):
+    name = "../up"
+
+
+@pytest.mark.parametrize(
+    ("metric", "message"),
+    [
+        ("rmse", "no metric 'rmse'"),
+        (Brightening, "subclass of cplvid.api.Metric"),
+        (Undirected, "higher_is_better"),
+        (Scalar, r"returns shape \(\)"),
+        (Infinite, "NaN or infinity"),
+        (Failing, r"trial batch: RuntimeError.*test_own_metrics.py, line"),
+        (Seeds, "another column's"),
+        (Escaping, "small letters"),
+    ],
+)
+def test_a_metric_that_cannot_work_is_refused_before_training(tiny_data, tmp_path, metric, message):
+    overrides = TINY | {"evaluation.metrics": [metric]}
+    with pytest.raises(UserError, match=message):
+        api.run(
+            "quickstart",
+            "cpl-base",
+            data=tiny_data,
+            out=tmp_path / "out",
+            overrides=overrides,
+            device=CPU.type,
+        )
+    assert not (tmp_path / "out").exists()
