@@ -10,7 +10,7 @@ import torch
 
 from cplvid.config.control import ControlSettings
 from cplvid.config.entries import Entry
-from cplvid.config.keys import stack
+from cplvid.config.keys import Keys, stack
 from cplvid.config.recipes import Recipe, read_recipe
 from cplvid.config.settings import TEST_TIME_SECTIONS, CommonSettings, section_of
 from cplvid.config.supervised import SupervisedSettings
@@ -83,22 +83,16 @@ class Experiment:
     @classmethod
     @explaining_lack_of_memory()
     def after(
-        cls,
-        run: RunFolder,
-        recipe: Recipe | None,
-        data: Path | None,
-        keys: Mapping[str, Any],
-        device: torch.device,
+        cls, run: RunFolder, recipe: Recipe | None, data: Path | None, keys: Keys, device: torch.device
     ) -> Self:
         """Go on from a finished run with new tasks. The method, the seed and the settings are that run's."""
-        record = ranks.on_leader(lambda: run.read_finished(*SCHEMAS))
-        benchmark = KINDS[record.kind].benchmark.extend(run, record, recipe, data, keys)
-        settings, name, by_seed = (
-            benchmark.settings,
-            recipe.name if recipe else record.recipe,
+        record = ranks.on_leader(run.read_finished)
+        benchmark = KINDS[record.kind].benchmark.extend(run, recipe, data, keys)
+        settings, name = benchmark.settings, recipe.name if recipe else record.recipe
+        names, by_seed = (
+            {settings.baseline: settings.baseline, record.method: record.name},
             {record.seed: benchmark},
         )
-        names = {settings.baseline: settings.baseline, record.method: record.name}
         entries = [Entry(label, method, settings, record.method_keys) for label, method in names.items()]
         resolved = Recipe(name, benchmark.data.name, entries[1:], [record.seed], settings)
         return cls(resolved, by_seed, records_of(name, entries, by_seed, device), device, run)
@@ -123,10 +117,8 @@ class Experiment:
     ) -> None:
         """Run or resume. The leader then ranks the comparable runs in `out`, and hands that to `show`."""
         if self.earlier:
-            if (
-                RunFolder.of(out, self.records[-1].method, self.records[-1].seed).path.resolve()
-                == self.earlier.path.resolve()
-            ):
+            last = self.records[-1]
+            if RunFolder.of(out, last.method, last.seed).path.resolve() == self.earlier.path.resolve():
                 raise UserError(f"{self.earlier.path} stays as it is. Choose another --out.")
             say(f"Going on from {self.earlier.path}, with its method, seed and settings.")
         SharedOutput(out, self.records).run_all(

@@ -1,4 +1,4 @@
-"""The replay buffer: the newest episodes of the current period, as bytes."""
+"""The replay buffer: the newest episodes of the current task, as bytes."""
 
 import torch
 from torch import Tensor, nn

@@ -1,6 +1,5 @@
 """Forecasting as the driver sees it."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -8,6 +7,7 @@ import torch
 
 from cplvid.config.entries import Entry
 from cplvid.config.forecasting import ForecastingSettings
+from cplvid.config.keys import Keys
 from cplvid.config.recipes import Recipe
 from cplvid.config.validation import change_settings
 from cplvid.core import ranks
@@ -25,6 +25,7 @@ from cplvid.forecasting.inputs import check_scorable, check_trainable, open_as, 
 from cplvid.forecasting.learner import ForecastingLearner
 from cplvid.forecasting.methods import find_method
 from cplvid.forecasting.metrics.choice import ALWAYS, chosen_metrics
+from cplvid.forecasting.settings import Settings
 from cplvid.records.run import DataRecord, RunFolder, RunRecord
 from cplvid.records.scores import read_table
 from cplvid.runner.benchmark import Benchmark, Outline
@@ -66,24 +67,17 @@ class ForecastingBenchmark(Benchmark):
         manifest = read_manifest(data)
         names, other = [task.name for task in manifest.tasks], manifest.fingerprint != record.data.fingerprint
         order = [name for name in record.data.tasks if name in names]
-        stream = open_as(
-            record.data.shape, settings, data, list(dict.fromkeys(order + names)) if other else order
-        )
+        order += [name for name in names if other and name not in order]
+        stream = open_as(record.data.shape, settings, data, order)
         check_scorable(stream, settings, data)
         if other:
             ranks.on_leader(lambda: warn_of_training_videos(run, stream))
         return cls(stream, settings, data)
 
     @classmethod
-    def extend(
-        cls,
-        run: RunFolder,
-        record: RunRecord,
-        recipe: Recipe | None,
-        folder: Path | None,
-        keys: Mapping[str, Any],
-    ) -> Self:
+    def extend(cls, run: RunFolder, recipe: Recipe | None, folder: Path | None, keys: Keys) -> Self:
         """The settings are the earlier run's. A recipe gives only its data and tasks."""
+        record = ranks.on_leader(lambda: run.read(Settings))
         assert isinstance(record.settings, ForecastingSettings)
         if find_method(record.name).strategy.takes_all_tasks:
             raise UserError(f"{record.method} needs every task's data at once, so it cannot go on.")
@@ -91,9 +85,8 @@ class ForecastingBenchmark(Benchmark):
             raise UserError("--from needs the new tasks: name prepared data in --data.")
         tasks = forecasting_settings(recipe).tasks if recipe else None
         data = folder or ranks.on_leader(lambda: default_folder(recipe.data if recipe else ""))
-        settings = change_settings(
-            record.settings, {"tasks": tasks, "shuffle_tasks": False} | allowed_changes(record, keys)
-        )
+        changes = {"tasks": tasks, "shuffle_tasks": False} | allowed_changes(record, keys)
+        settings = change_settings(record.settings, changes)
         extended = cls(open_after(run, record, settings, data), settings, data)
         extended.data.inherited = len(record.data.tasks)
         extended.data.earlier_fingerprints = [*record.data.earlier_fingerprints, record.data.fingerprint]
@@ -101,16 +94,11 @@ class ForecastingBenchmark(Benchmark):
 
     @classmethod
     def outline_without_data(cls, recipe: Recipe, entry: Entry) -> Outline | None:
-        if (
-            recipe.data not in SOURCES
-            or recipe.data == "folder"
-            or Path("data", recipe.data, MANIFEST).exists()
-        ):
+        if recipe.data not in SOURCES.keys() - {"folder"} or Path("data", recipe.data, MANIFEST).exists():
             return None
         tasks, method = recipe.settings.tasks or list(read_card(recipe.data).tasks), find_method(entry.name)
-        return tasks, method.schedule(
-            len(tasks), 0 if method.role == "baseline" else entry.settings.training.steps
-        )
+        steps = 0 if method.role == "baseline" else entry.settings.training.steps
+        return tasks, method.schedule(len(tasks), steps)
 
     def vet(self, entry: Entry, device: torch.device) -> None:
         contract, users = Contract(entry.name, entry.settings, self.stream, device), ":" in entry.name

@@ -42,18 +42,9 @@ class ForecastingLearner(Learner):
         tasks: list[str] | None = None,
     ) -> None:
         """An earlier run learned the first `inherited` tasks. In rescoring, `tasks` are the run's own."""
-        self.method, self.stream, self.settings, self.seed, self.device = (
-            method,
-            stream,
-            settings,
-            seed,
-            device,
-        )
-        self.tasks, self.inherited, self.scored_per_row = (
-            tasks or stream.task_names,
-            inherited,
-            stream.scored_clips,
-        )
+        self.method, self.stream, self.settings = method, stream, settings
+        self.seed, self.device, self.inherited = seed, device, inherited
+        self.tasks, self.scored_per_row = tasks or stream.task_names, stream.scored_clips
         self.seed_for("build")
         self.state = method.build(stream.shape, settings).to(device)
         steps = settings.training.steps if self.state.trainable() else 0

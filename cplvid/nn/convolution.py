@@ -1,4 +1,4 @@
-"""Choosing how to convolve channels-last maps, by the device and the sizes."""
+"""Convolutions of channels-last maps, in the way that is fastest for the device and the sizes."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from typing import Protocol
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from cplvid.nn.winograd import POINTS, TILE, WinogradConvolution
@@ -46,3 +46,10 @@ class DirectConvolution:
     def __call__(self, *parts: Tensor) -> Tensor:
         maps = torch.cat(parts, dim=-1).movedim(-1, 1)
         return F.conv2d(maps, self.weight, self.bias, padding=self.weight.shape[-1] // 2).movedim(1, -1)
+
+
+class Pointwise(nn.Linear):
+    """A 1x1 convolution as a matrix product, which costs half as much for small maps on a CPU."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return super().forward(maps.movedim(1, -1)).movedim(-1, 1)

@@ -46,12 +46,7 @@ class FrameGenerator(nn.Module):
     def __init__(self, shape: ClipShape, settings: GeneratorSettings) -> None:
         super().__init__()
         self.settings = settings
-        widths, latent, patch, gain = (
-            settings.widths,
-            settings.latent_size,
-            settings.patch,
-            settings.task_gain,
-        )
+        widths, latent, patch = settings.widths, settings.latent_size, settings.patch
         side, rest = divmod(shape.size, shrinks_by := patch * 2 ** len(widths))
         if rest:
             raise UserError(
@@ -61,8 +56,8 @@ class FrameGenerator(nn.Module):
         map_channels, inputs = (
             (shape.channels, shape.channels) if settings.backdrop else (1, shape.channels + 1)
         )
-        self.task_maps = TaskTable(map_channels, shape.size, shape.size, std=0.0, gain=gain)
-        self.task_priors = TaskTable(2 * latent, std=0.0, gain=gain)
+        self.task_maps = TaskTable(map_channels, shape.size, shape.size, std=0.0, gain=settings.task_gain)
+        self.task_priors = TaskTable(2 * latent, std=0.0, gain=settings.task_gain)
         self.task_features = TaskTable(features, std=0.3)
         self.encoder = nn.Sequential(
             nn.PixelUnshuffle(patch),

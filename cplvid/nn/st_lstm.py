@@ -13,8 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from cplvid.nn.convolution import Convolution, convolution
-from cplvid.nn.pointwise import Pointwise
+from cplvid.nn.convolution import Convolution, Pointwise, convolution
 
 FORGET_BIAS = 1.0
 Prepared = Sequence[Callable[..., Tensor]]  # a cell's layers, good until its weights change

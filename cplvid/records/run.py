@@ -132,9 +132,18 @@ class RunRecord(BaseModel):
         yield from self.settings.spending().items()
 
 
+def within(name: str) -> Any:
+    return property(lambda folder: folder.path / name)
+
+
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
+
+    checkpoint_in_progress = within("checkpoints/in-progress.safetensors")
+    log, training_sources = within("log.csv"), within("training_sources.csv")
+    learning_curve, drift = within("learning.csv"), within("drift.csv")
+    examples, showcase, maps = within("examples.npz"), within("showcase.npz"), within("maps.npz")
 
     @classmethod
     def of(cls, out: Path, method: str, seed: int) -> "RunFolder":
@@ -187,38 +196,6 @@ class RunFolder:
         return self.path / "checkpoints" / f"after-{tasks}.safetensors"
 
     @property
-    def checkpoint_in_progress(self) -> Path:
-        return self.path / "checkpoints" / "in-progress.safetensors"
-
-    @property
     def lock(self) -> Path:
         """Beside the folder, which `discard` takes away."""
         return self.path.with_name(f".{self.path.name}.lock")
-
-    @property
-    def log(self) -> Path:
-        return self.path / "log.csv"
-
-    @property
-    def training_sources(self) -> Path:
-        return self.path / "training_sources.csv"
-
-    @property
-    def examples(self) -> Path:
-        return self.path / "examples.npz"
-
-    @property
-    def learning_curve(self) -> Path:
-        return self.path / "learning.csv"
-
-    @property
-    def drift(self) -> Path:
-        return self.path / "drift.csv"
-
-    @property
-    def showcase(self) -> Path:
-        return self.path / "showcase.npz"
-
-    @property
-    def maps(self) -> Path:
-        return self.path / "maps.npz"

@@ -11,7 +11,17 @@ from cplvid.records.run import RunFolder
 from cplvid.records.scores import MetricRecord, write_table
 from cplvid.reports.control_figures import drift, final_returns, learning_curves, returns_by_task
 from cplvid.reports.footage import strip
-from cplvid.reports.results import Column, Result, Results, baselines, task_means, with_role
+from cplvid.reports.results import (
+    KEPT,
+    TRAIN_SECONDS,
+    WEIGHTS,
+    Column,
+    Result,
+    Results,
+    baselines,
+    task_means,
+    with_role,
+)
 from cplvid.reports.showcases import write_showcases
 
 
@@ -19,8 +29,8 @@ class ControlResult(Result):
     template, published, count = "control.html", "published_control.csv", "episodes"
     summary = ("return", "return_std", "success")
     costs = (
-        Column("train_seconds", "training seconds", ""),
-        Column("kept_bytes", "MB kept beside the networks that learn", "", 1e6),
+        ("train_seconds", "training seconds", 1),
+        ("kept_bytes", "MB kept beside the networks that learn", 1e6),
     )
 
     @property
@@ -30,30 +40,15 @@ class ControlResult(Result):
             MetricRecord(name="success", label="Success rate", digits=2),
         ]
 
-    def on_screen(self) -> list[Column]:
+    def columns(self) -> list[Column]:
         return [
-            Column("return", "return", ".1f"),
-            Column("return_ci95", "95% ±", ".1f"),
-            Column("scaled_return", "scaled", "z.2f"),
-            Column("forgetting_return", "forgot", "z.1f"),
-            Column("success", "solved", ".0%"),
-            Column("train_seconds", "train s", ".0f"),
-            Column("seeds", "seeds", "d"),
-        ]
-
-    def on_page(self) -> list[Column]:
-        return [
-            Column("seeds", "Seeds", ".0f"),
-            Column("return", "Return", ".1f"),
+            Column("return", "Return", ".1f", "return"),
             Column("return_std", "Std", ".1f"),
-            Column("return_ci95", "95% ±", ".1f"),
-            Column("scaled_return", "Scaled", "z.2f"),
-            Column("success", "Success", ".0%"),
-            Column("forgetting_return", "Forgot", "z.1f"),
-            Column("restarts", "Restarts", ".0f"),
-            Column("parameters", "Weights, M", ".3f", 1e6),
-            Column("train_seconds", "Train, s", ",.0f"),
-            Column("kept_bytes", "Kept, MB", ".2f", 1e6),
+            Column("return_ci95", "95% ±", ".1f", "95% ±"),
+            Column("scaled_return", "Scaled", "z.2f", "scaled"),
+            Column("forgetting_return", "Forgot", "z.1f", "forgot"),
+            Column("success", "Success", ".0%", "solved"),
+            *(Column("restarts", "Restarts", ".0f"), WEIGHTS, TRAIN_SECONDS, KEPT),
         ]
 
     def measures(self, results: Results) -> dict[str, float]:

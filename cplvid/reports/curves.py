@@ -61,7 +61,7 @@ def quality_against_cost(board: pd.DataFrame, results: Results) -> Figure:
     baseline = baselines(results)[0]
     metric, style = baseline.headline, styles(results)
     figure = Figure(figsize=(11, max(3.8, 0.25 * len(style))), dpi=110, layout="constrained")
-    for place, (cost, label, _, unit) in enumerate(baseline.costs, start=1):
+    for place, (cost, label, unit) in enumerate(baseline.costs, start=1):
         axes = figure.add_subplot(1, len(baseline.costs), place)
         for row in board.to_dict("records"):
             look: dict = {"marker": "*"} | style[row["method"]]

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from cplvid.config.forecasting import ForecastingSettings
 from cplvid.config.validation import change_settings
 from cplvid.records.examples import Examples
 from cplvid.records.run import RunFolder, RunRecord
@@ -13,7 +12,7 @@ from cplvid.records.scores import MetricRecord
 from cplvid.reports.footage import Footage
 from cplvid.reports.gifs import write_forecasts, write_replay
 from cplvid.reports.matrices import final, forgetting
-from cplvid.reports.results import Column, Result, Results, or_nan
+from cplvid.reports.results import KEPT, TASK_FOUND, TRAIN_SECONDS, WEIGHTS, Column, Result, Results, or_nan
 
 ALWAYS = (
     MetricRecord(name="psnr", label="PSNR", digits=1, unit="dB"),
@@ -24,56 +23,37 @@ ALWAYS = (
 class ForecastingResult(Result):
     template, published, count = "forecasting.html", "published.csv", "clips"
     summary = ("psnr", "ssim", "psnr_best", "ssim_best", "task_accuracy")
-    costs = (
-        Column("train_flops", "training TFLOP", "", 1e12),
-        Column("kept_bytes", "MB kept beside the forecaster", "", 1e6),
-    )
+    costs = ("train_flops", "training TFLOP", 1e12), ("kept_bytes", "MB kept beside the forecaster", 1e6)
 
     @property
     def metrics(self) -> list[MetricRecord]:
         return [*ALWAYS, *self.record.metrics]
 
-    def on_screen(self) -> list[Column]:
+    def columns(self) -> list[Column]:
         return [
-            Column("psnr", "PSNR", ".2f"),
-            Column("psnr_ci95", "95% ±", ".2f"),
-            Column("ssim", "SSIM", ".4f"),
-            *(columns_of(metric)[0] for metric in self.record.metrics),
-            Column("forgetting_psnr", "forgot dB", "z.2f"),
-            Column("task_accuracy", "task found", ".0%"),
-            Column("train_seconds", "train s", ".0f"),
-            Column("seeds", "seeds", "d"),
-        ]
-
-    def on_page(self) -> list[Column]:
-        return [
-            Column("seeds", "Seeds", ".0f"),
-            Column("psnr", "PSNR, dB", ".2f"),
+            Column("psnr", "PSNR, dB", ".2f", "PSNR"),
             Column("psnr_std", "Std", ".2f"),
-            Column("psnr_ci95", "95% ±", ".2f"),
-            Column("ssim", "SSIM", ".4f"),
+            Column("psnr_ci95", "95% ±", ".2f", "95% ±"),
+            Column("ssim", "SSIM", ".4f", "SSIM"),
             Column("ssim_ci95", "95% ±", ".4f"),
+            Column("forgetting_psnr", "Forgot, dB", "z.2f", "forgot dB"),
             *(column for metric in self.record.metrics for column in columns_of(metric)),
-            Column("forgetting_psnr", "Forgot, dB", "z.2f"),
-            Column("task_accuracy", "Task found", ".0%"),
-            Column("parameters", "Weights, M", ".3f", 1e6),
-            Column("train_flops", "Train TFLOP", ",.1f", 1e12),
-            Column("train_seconds", "Train, s", ",.0f"),
-            Column("kept_bytes", "Kept, MB", ".2f", 1e6),
+            *(
+                TASK_FOUND,
+                WEIGHTS,
+                Column("train_flops", "Train TFLOP", ",.1f", "", 1e12),
+                TRAIN_SECONDS,
+                KEPT,
+            ),
         ]
 
     def measures(self, results: Results) -> dict[str, float]:
-        assert isinstance(self.record.settings, ForecastingSettings)
-        row, samples = (
-            super().measures(results) | self.transfers(results),
-            self.record.settings.evaluation.samples,
-        )
+        row, samples = super().measures(results), self.record.settings.flat()["evaluation.samples"]
+        row |= self.transfers(results)
         for metric in ALWAYS if samples > 1 else ():
             row[f"{metric.name}_best_of_{samples}"] = final(self.matrix(f"{metric.name}_best"))
-        return row | {
-            "task_accuracy": final(self.matrix("task_accuracy")),
-            "train_flops": or_nan(self.record.train_flops),
-        }
+        row["task_accuracy"] = final(self.matrix("task_accuracy"))
+        return row | {"train_flops": or_nan(self.record.train_flops)}
 
     def remarks(self) -> list[str]:
         forgot = forgetting(self.matrix("psnr"))
@@ -104,6 +84,6 @@ class ForecastingResult(Result):
 def columns_of(metric: MetricRecord) -> list[Column]:
     style = f"z.{metric.digits + 1}f"
     return [
-        Column(metric.name, metric.axis, style),
+        Column(metric.name, metric.axis, style, metric.label),
         Column(f"forgetting_{metric.name}", f"Forgot, {metric.label}", style),
     ]

@@ -10,7 +10,7 @@ from pathlib import Path
 from cplvid.core.console import warn
 from cplvid.core.errors import UserError
 from cplvid.core.files import atomic
-from cplvid.records.arrays import Arrays
+from cplvid.records.examples import Arrays
 from cplvid.records.run import RUN_FILE, RunFolder
 from cplvid.records.scores import SCORES
 from cplvid.reports.boards import Board

@@ -7,9 +7,10 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from cplvid.core.files import atomic, bundled
-from cplvid.records.arrays import Arrays
+from cplvid.records.examples import Arrays
 from cplvid.reports.boards import Board
 from cplvid.reports.footage import inline_png
+from cplvid.reports.results import SEEDS
 
 PAGE = "index.html"
 Shown = Mapping[str, Arrays]  # by method
@@ -49,15 +50,14 @@ def published(name: str) -> list[tuple[object, ...]]:
 
 def section(board: Board, shown: Shown) -> dict[str, object]:
     table, reference = board.table, board.reference
+    columns = [SEEDS, *reference.columns()]
     return {
         "name": board.folder.resolve().name,
         "reference": reference,
         "record": reference.record,
         "scored": int(reference.matrix(reference.count).iloc[-1].sum()),
         "hardware": sorted(set(table["hardware"])),
-        "columns": [
-            one for one in reference.on_page() if one.name in table and table[one.name].notna().any()
-        ],
+        "columns": [one for one in columns if one.name in table and table[one.name].notna().any()],
         "rows": table.to_dict("records"),
         "comparisons": board.comparisons[board.comparisons["seeds"] > 1].to_dict("records"),
         "figures": {name: inline_png((board.folder / f"{name}.png").read_bytes()) for name in board.figures},

@@ -24,7 +24,17 @@ class Column(NamedTuple):
     name: str
     heading: str
     style: str
+    short: str = ""  # its heading in a terminal, if it is shown there
     unit: float = 1
+
+
+SEEDS = Column("seeds", "Seeds", ".0f", "seeds")
+TRAIN_SECONDS = Column("train_seconds", "Train, s", ",.0f", "train s")
+TASK_FOUND = Column("task_accuracy", "Task found", ".0%", "task found")
+WEIGHTS, KEPT = (
+    Column("parameters", "Weights, M", ".3f", "", 1e6),
+    Column("kept_bytes", "Kept, MB", ".2f", "", 1e6),
+)
 
 
 @dataclass(frozen=True)
@@ -35,7 +45,7 @@ class Result:
     published: ClassVar[str]  # the file of the paper's figures
     count: ClassVar[str]  # the column that says how much was scored
     summary: ClassVar[tuple[str, ...]]  # the other columns of `scores.csv`
-    costs: ClassVar[tuple[Column, ...]]  # that quality is drawn against
+    costs: ClassVar[tuple[tuple[str, str, float], ...]]  # a column, label and unit to draw quality against
 
     folder: RunFolder
     record: RunRecord
@@ -66,10 +76,7 @@ class Result:
         """Not every control task has a success rate."""
         return [metric for metric in self.metrics if self.scores[metric.name].notna().any()]
 
-    def on_screen(self) -> list[Column]:
-        raise NotImplementedError
-
-    def on_page(self) -> list[Column]:
+    def columns(self) -> list[Column]:
         raise NotImplementedError
 
     def matrix(self, metric: str) -> pd.DataFrame:

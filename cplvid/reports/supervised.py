@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from cplvid.records.scores import MetricRecord
 from cplvid.reports.matrices import final
-from cplvid.reports.results import Column, Result, Results
+from cplvid.reports.results import TASK_FOUND, TRAIN_SECONDS, Column, Result, Results
 from cplvid.reports.supervised_figures import toy_figures
 
 ACCURACY = MetricRecord(name="tinfer", label="TInfer", digits=0, unit="accuracy in %", suffix="_final")
@@ -17,44 +17,22 @@ RMSE = ACCURACY.model_copy(update={"digits": 2, "unit": "RMSE", "sign": -1})
 class SupervisedResult(Result):
     template, published, count = "supervised.html", "published_posterior.csv", "examples"
     summary = ("tinfer", "tgiven", "tgiven_during", "task_accuracy")
-    costs = (
-        Column("train_seconds", "training seconds", ""),
-        Column("state_bytes", "MB held after the last task", "", 1e6),
-    )
+    costs = ("train_seconds", "training seconds", 1), ("state_bytes", "MB held after the last task", 1e6)
 
     @property
     def metrics(self) -> list[MetricRecord]:
         inferred = RMSE if self.record.data.name == "regression" else ACCURACY
         return [inferred, inferred.model_copy(update={"name": "tgiven", "label": "TGiven"})]
 
-    @property
-    def style(self) -> str:
-        return ".3f" if self.headline == RMSE else ".2f"
-
-    def score_columns(self, joint: str) -> list[Column]:
+    def columns(self) -> list[Column]:
+        style = ".3f" if self.headline == RMSE else ".2f"
         return [
-            Column("tgiven_during", f"TGiven{joint}During", self.style),
-            Column("tgiven_final", f"TGiven{joint}Final", self.style),
-            Column("tinfer_final", f"TInfer{joint}Final", self.style),
-            Column("tinfer_final_ci95", "95% ±", self.style),
-        ]
-
-    def on_screen(self) -> list[Column]:
-        return [
-            *self.score_columns(" "),
-            Column("task_accuracy", "task found", ".0%"),
-            Column("train_seconds", "train s", ".0f"),
-            Column("seeds", "seeds", "d"),
-        ]
-
-    def on_page(self) -> list[Column]:
-        return [
-            Column("seeds", "Seeds", ".0f"),
-            *self.score_columns("-"),
-            Column("task_accuracy", "Task found", ".0%"),
-            *(Column(f"tinfer_by_{name}", f"By {name}", self.style) for name in ("entropy", "agreement")),
-            Column("parameters", "Weights that learn", ",.0f"),
-            Column("train_seconds", "Train, s", ",.0f"),
+            Column("tgiven_during", "TGiven-During", style, "TGiven During"),
+            Column("tgiven_final", "TGiven-Final", style, "TGiven Final"),
+            Column("tinfer_final", "TInfer-Final", style, "TInfer Final"),
+            *(Column("tinfer_final_ci95", "95% ±", style, "95% ±"), TASK_FOUND),
+            *(Column(f"tinfer_by_{name}", f"By {name}", style) for name in ("entropy", "agreement")),
+            *(Column("parameters", "Weights that learn", ",.0f"), TRAIN_SECONDS),
         ]
 
     def measures(self, results: Results) -> dict[str, float]:

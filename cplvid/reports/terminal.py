@@ -8,19 +8,22 @@ from rich.text import Text
 from cplvid.core.console import say, stdout
 from cplvid.reports.boards import Board
 from cplvid.reports.leaderboard import as_text
-from cplvid.reports.results import Result
+from cplvid.reports.results import SEEDS, Result
 
 
 def show_ranking(board: Board) -> None:
-    rows, columns = board.table.to_dict("records"), board.reference.on_screen()
+    rows, columns = (
+        board.table.to_dict("records"),
+        [one for one in (*board.reference.columns(), SEEDS) if one.short],
+    )
     texts = [
         ["-" if pd.isna(row[one.name]) else format(row[one.name], one.style) for one in columns]
         for row in rows
     ]
     table = Table(Column("method", overflow="fold", min_width=14), box=box.SIMPLE_HEAD, collapse_padding=True)
     for column, *cells in zip(columns, *texts, strict=True):
-        width = max(6, *map(len, [*column.heading.split(), *cells]))
-        table.add_column(Text(column.heading), justify="right", width=width)
+        width = max(6, *map(len, [*column.short.split(), *cells]))
+        table.add_column(Text(column.short), justify="right", width=width)
     for row, cells in zip(rows, texts, strict=True):
         if row.get("batch_wise"):
             table.add_section()

@@ -1,6 +1,5 @@
 """What a kind of experiment gives the driver: a `Benchmark` for its data, and a `Learner` for each run."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, Self
@@ -9,6 +8,7 @@ import torch
 from torch import nn
 
 from cplvid.config.entries import Entry
+from cplvid.config.keys import Keys
 from cplvid.config.recipes import Recipe
 from cplvid.config.settings import CommonSettings
 from cplvid.core.errors import UserError
@@ -33,7 +33,7 @@ class Loop(Protocol):
     def step(self, step: int) -> list[dict[str, float]]: ...
 
 
-class Learner(ABC):
+class Learner(Protocol):
     """One method with one seed."""
 
     tasks: list[str]
@@ -41,20 +41,10 @@ class Learner(ABC):
     state: nn.Module  # all that a checkpoint holds
     scored_per_row: int  # clips, episodes or examples
 
-    @abstractmethod
     def begin(self, segment: Segment) -> None: ...
-
-    @abstractmethod
-    def loop(self, segment: Segment) -> Loop:
-        """Only a segment with steps has one."""
-
-    @abstractmethod
+    def loop(self, segment: Segment) -> Loop: ...  # only for a segment that has steps
     def end(self, segment: Segment) -> None: ...
-
-    @abstractmethod
     def score(self, seen: int, advance: Callable[[int], None]) -> Row: ...
-
-    @abstractmethod
     def finish(self, folder: RunFolder, costs: Costs) -> dict[str, float]:
         """Write what the pictures need, and return the totals for `run.json`. This is the last call."""
 
@@ -62,11 +52,11 @@ class Learner(ABC):
         """Load a checkpoint that was saved during the segment, or at its end."""
         checkpoint.restore_strategy(self.state)
 
-    def close(self) -> None:  # noqa: B027
-        """Free what the learner holds outside Python."""
+    def close(self) -> None:
+        return None
 
 
-class Benchmark(ABC):
+class Benchmark(Protocol):
     """The tasks of one seed, opened and checked."""
 
     methods: ClassVar[Mapping[str, object]]  # the built-in ones, by name
@@ -74,45 +64,32 @@ class Benchmark(ABC):
     data: DataRecord
 
     @staticmethod
-    @abstractmethod
     def find_method(name: str) -> BaseMethod: ...
 
     @classmethod
-    @abstractmethod
     def open(cls, recipe: Recipe, folder: Path | None) -> dict[int, Self]:
         """Return a benchmark for each of the recipe's seeds. `folder` is --data."""
 
     @classmethod
-    @abstractmethod
     def reopen(cls, run: RunFolder, record: RunRecord, folder: Path | None) -> Self:
         """Open a finished run's tasks to score it again, or in their place those in `folder`."""
 
     @classmethod
-    def extend(
-        cls,
-        run: RunFolder,
-        record: RunRecord,
-        recipe: Recipe | None,
-        folder: Path | None,
-        keys: Mapping[str, Any],
-    ) -> Self:
+    def extend(cls, run: RunFolder, recipe: Recipe | None, folder: Path | None, keys: Keys) -> Self:
         """Open a finished run's tasks and then new ones, for `run --from`."""
-        raise UserError(f"{run.path} is a {record.kind} run, and this takes a forecasting one.")
+        raise UserError(f"{run.path} is a {run.read().kind} run, and this takes a forecasting one.")
 
     @classmethod
     def outline_without_data(cls, recipe: Recipe, entry: Entry) -> Outline | None:
         """Say what a dry run can, if the recipe's data is not prepared yet."""
         return None
 
-    @abstractmethod
     def vet(self, entry: Entry, device: torch.device) -> None:
         """Refuse, before any training, a method that cannot work here."""
 
-    @abstractmethod
     def facts(self, name: str, settings: Any) -> dict[str, Any]:
         """Return the fields of `run.json` that only this kind can fill."""
 
-    @abstractmethod
     def learner(self, record: RunRecord, device: torch.device) -> Learner: ...
 
 

@@ -21,8 +21,7 @@ from cplvid.data.clips import ClipShape
 from cplvid.experiment import load_recipe
 from cplvid.forecasting.inputs import open_for
 from cplvid.forecasting.methods import find_method
-from cplvid.forecasting.prediction.adaptation import adapted
-from cplvid.forecasting.prediction.batched_adaptation import clips_at_once
+from cplvid.forecasting.prediction.adaptation import adapted, clips_at_once
 from cplvid.forecasting.prediction.inference import infer_task
 from cplvid.forecasting.settings import Settings
 from cplvid.forecasting.strategies.base import Strategy

@@ -17,7 +17,7 @@ from cplvid.data.downloads import download
 from cplvid.data.images import IMAGE_SUFFIXES, frame_numbers, read_image
 from cplvid.data.plan import FRAME_SIZE, Plan, Recording, Side, Stretch, size_option, stamp_of
 from cplvid.data.sources.listing import entries_under
-from cplvid.data.video import VIDEO_SUFFIXES, Video, fitted, read_header, read_video
+from cplvid.data.video import VIDEO_SUFFIXES, fitted, read_header, read_video
 
 PERSONS = range(1, 26)
 TEST_PERSONS = range(17, 26)
@@ -138,11 +138,7 @@ def read_copy(copy: Copy, ranges: list[range], side: Side, size: int) -> list[St
     # A new rate repeats or drops frames, unless it only relabels them.
     if round(header.rate) != RATE and header.frames != max(span.stop for span in ranges):
         raise UnusableFile(f"it has {header.rate:.4g} frames a second, and the ranges are for {RATE}")
-    return read_ranges(copy.entries[0].contents(), ranges, side, size)
-
-
-def read_ranges(path: Video, ranges: list[range], side: Side, size: int = FRAME_SIZE) -> list[Stretch]:
-    return cut(read_video(path, grey=True, antialias=False, size=size), ranges, side)
+    return cut(read_video(copy.entries[0].contents(), grey=True, antialias=False, size=size), ranges, side)
 
 
 def read_frame_folder(entries: list[Entry], size: int) -> NDArray[np.uint8]:
@@ -163,7 +159,3 @@ def cut(frames: NDArray[np.uint8], ranges: list[range], side: Side) -> list[Stre
         Stretch(frames[span.start : span.stop], None, span.start, side == "train" and span is ranges[-1])
         for span in ranges
     ]
-
-
-def frames_in_header(path: Path) -> int:
-    return read_header(path).frames

@@ -28,12 +28,8 @@ def entries_under(source: Path) -> list[Entry]:
     return entries
 
 
-def find_files(source: Path | None, suffix: str, card: Card) -> list[Path]:
+def find_files(source: Path, suffix: str, card: Card) -> list[Path]:
     """Return the files with this suffix at any depth of `source`."""
-    if source is None:
-        raise UserError(
-            f"Download {card.title} from {card.source}, unpack it, and name the folder in --source."
-        )
     if not source.is_dir():
         raise UserError(f"--source {source} is not a folder. Name the folder that holds the unpacked files.")
     files = [path for path in find_all(source, "*") if path.suffix.lower() == suffix]

@@ -7,7 +7,7 @@ from torch.nn import functional as F
 from cplvid.config.forecasting import ModelSettings
 from cplvid.core.errors import UserError
 from cplvid.data.clips import ClipShape
-from cplvid.nn.pointwise import Pointwise
+from cplvid.nn.convolution import Pointwise
 
 
 class PixelHead(nn.Module):

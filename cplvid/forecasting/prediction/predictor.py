@@ -11,8 +11,7 @@ from cplvid.core.errors import UserError
 from cplvid.core.noise import Noise
 from cplvid.data.clips import Context, to_uint8
 from cplvid.forecasting.methods import Method
-from cplvid.forecasting.prediction.adaptation import adapted
-from cplvid.forecasting.prediction.batched_adaptation import AdaptedCopies, clips_at_once
+from cplvid.forecasting.prediction.adaptation import AdaptedCopies, adapted, clips_at_once
 from cplvid.forecasting.prediction.inference import (
     forecast_variance,
     infer_task,
