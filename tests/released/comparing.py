@@ -1,0 +1,81 @@
+"""Comparisons that let later code add fields and columns, and let another CPU round otherwise."""
+
+import json
+import re
+
+import numpy as np
+import pandas as pd
+
+KEYS = ["method", "other", "after_task", "task", "source", "first_frame", "episode", "step", "steps"]
+OF_THE_MACHINE = {"train_seconds", "score_seconds", "train_flops", "hardware", "versions"}
+# Absolute, by column. A pixel may round to the next grey level, and one example of 40 may change sides.
+SLACK = {"psnr": 0.02, "ssim": 5e-4, "^(tinfer|tgiven)": 2.6, "task_accuracy": 0.026, "return": 5e-3}
+
+
+def tolerance(column, percent, looser):
+    for pattern, slack in SLACK.items():
+        if re.search(pattern, column) and (percent or "tinfer" not in pattern):
+            return {"rtol": 0, "atol": slack * looser}
+    return {"rtol": 2e-3 * looser, "atol": 1e-4 * looser}
+
+
+def assert_same_table(new, old, exact=False, looser=1):
+    """`exact` is for a table that is made of stored numbers, with no model run."""
+    found, wanted = pd.read_csv(new), pd.read_csv(old)
+    assert not set(wanted) - set(found), f"columns of {old} are gone"
+    assert len(found) == len(wanted), old
+    if "method" in wanted and not exact:  # near ties may change places
+        keys = [key for key in KEYS if key in wanted]
+        found, wanted = found.sort_values(keys), wanted.sort_values(keys)
+    percent = "regression" not in old.parts  # whose scores are RMSEs
+    for column in wanted if exact else wanted.columns.difference(list(OF_THE_MACHINE)):
+        where = f"{column} of {old}"
+        if wanted[column].dtype.kind == "f" and wanted[column].notna().any():
+            within = {"rtol": 1e-9, "atol": 1e-12} if exact else tolerance(column, percent, looser)
+            np.testing.assert_allclose(found[column].astype(float), wanted[column], err_msg=where, **within)
+        else:
+            assert texts(found[column]) == texts(wanted[column]), where
+
+
+def texts(column):
+    return ["" if pd.isna(value) else str(value) for value in column]
+
+
+def assert_holds(found, wanted, where, unless=frozenset()):
+    if not isinstance(wanted, dict):
+        assert found == wanted, where
+        return
+    for key, value in wanted.items():
+        assert key in found, f"{where}: {key} is gone"
+        if key not in unless:
+            assert_holds(found[key], value, f"{where}: {key}", unless)
+
+
+def assert_same_record(new, old, unless=OF_THE_MACHINE):
+    found, wanted = (json.loads(path.read_text()) for path in (new, old))
+    assert found["format_version"] >= wanted["format_version"]
+    assert_holds(found, wanted, old, {"format_version", "folder", *unless})
+
+
+def assert_same_frames(found, wanted):
+    assert (found.dtype, found.shape) == (wanted.dtype, wanted.shape)
+    difference = np.abs(found.astype(int) - wanted)
+    assert difference.max() <= 1
+    assert difference.mean() < 0.05
+
+
+def assert_same_tables(new, old, looser=1):
+    assert (old / "scores.csv").exists()
+    for table in old.glob("*.csv"):
+        assert_same_table(new / table.name, table, looser=looser)
+
+
+def assert_same_run(new, old):
+    """`log.csv` tells the most: its losses follow the optimiser's state and every frozen copy."""
+    # The gradient of a bias before BatchNorm is rounding error alone, which Adam turns into whole steps.
+    assert_same_tables(new, old, looser=10 if old.match("video_paper/svg/*") else 1)
+    assert_same_record(new / "run.json", old / "run.json")
+    for path in old.glob("*.npz"):
+        assert set(np.load(new / path.name)) >= set(np.load(path)), path
+    names = [sorted(path.name for path in run.glob("checkpoints/*.safetensors")) for run in (new, old)]
+    assert names[0] == names[1]
