@@ -1,5 +1,6 @@
 """The supervised problems, whose recipes say `kind: posterior`, as the driver sees them."""
 
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,7 +16,7 @@ from cplvid.records.run import DataRecord, RunFolder, RunRecord
 from cplvid.runner.benchmark import Benchmark
 from cplvid.supervised.learner import SupervisedLearner
 from cplvid.supervised.methods import METHODS, find_method
-from cplvid.supervised.problems import TOYS, Points, Problem, open_problem
+from cplvid.supervised.problems import TOYS, Problem, open_problem
 
 
 class SupervisedBenchmark(Benchmark):
@@ -23,14 +24,15 @@ class SupervisedBenchmark(Benchmark):
     settings: SupervisedSettings
 
     def __init__(self, name: str, folder: Path | None, settings: SupervisedSettings, seed: int) -> None:
-        self.folder, self.settings = None if name in TOYS else folder, settings
-        problem = open_problem(name, self.folder, settings, seed)
-        # Only the shapes stay in memory, as every seed of a recipe has a benchmark.
-        one = Points(problem.training[0].inputs[:1].clone(), problem.training[0].targets[:1].clone())
-        self.outline = Problem(name, problem.fingerprint, problem.tasks, [one], [])
-        self.data = DataRecord(
-            name=name, folder=str(self.folder or ""), fingerprint=problem.fingerprint, tasks=problem.tasks
-        )
+        folder, self.settings = None if name in TOYS else folder, settings
+        # Every seed has a benchmark, so it holds no examples until they are needed.
+        self.open_problem = partial(open_problem, name, folder, settings, seed)
+        fingerprint, tasks = (problem := self.open_problem()).fingerprint, problem.tasks
+        self.data = DataRecord(name=name, folder=str(folder or ""), fingerprint=fingerprint, tasks=tasks)
+
+    @cached_property
+    def problem(self) -> Problem:
+        return self.open_problem()
 
     @classmethod
     def open(cls, recipe: Recipe, folder: Path | None) -> dict[int, Self]:
@@ -48,17 +50,17 @@ class SupervisedBenchmark(Benchmark):
     def vet(self, entry: Entry, device: torch.device) -> None:
         check_request(self.data.name, None, entry.settings)
         only_for = find_method(entry.name).only_for
-        if only_for == ("regression" if self.outline.classifies else "classification"):
+        if only_for == ("regression" if self.problem.classifies else "classification"):
             raise UserError(f"{entry.name} is a method for {only_for}, so it cannot learn {self.data.name}.")
 
     def facts(self, name: str, settings: SupervisedSettings) -> dict[str, Any]:
-        solver = find_method(name).build(self.outline, settings)
+        solver = find_method(name).build(self.problem, settings)
         batches = f", over batches of {settings.evaluation.together}" if solver.batch_wise else ""
         return {"inference": solver.criteria[0] + batches, "batch_wise": solver.batch_wise}
 
     def learner(self, record: RunRecord, device: torch.device) -> SupervisedLearner:
         assert isinstance(record.settings, SupervisedSettings)
-        problem = open_problem(self.data.name, self.folder, self.settings, record.seed)
+        problem = self.open_problem()
         return SupervisedLearner(find_method(record.name), problem, record.settings, record.seed, device)
 
 

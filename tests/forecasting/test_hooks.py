@@ -160,7 +160,7 @@ def test_each_parts_hook_runs_once_from_left_to_right(tiny_data):
 
 
 @pytest.mark.parametrize(
-    "pair", combinations(["ewc", "lwf", "rehearsal", "replay", "experts", "joint"], 2), ids="+".join
+    "pair", list(combinations(["ewc", "lwf", "rehearsal", "replay", "experts", "joint"], 2)), ids="+".join
 )
 def test_every_two_built_in_strategies_stack(tiny_data, pair):
     assert api.check(("mixture", *pair), data=tiny_data, overrides=TINY, device="cpu") is None

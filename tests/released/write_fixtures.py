@@ -20,6 +20,7 @@ import numpy as np
 import torch
 import typer
 import yaml
+from cplvid.posterior.experiments import methods as posterior_methods
 from PIL import Image
 from pydantic import BaseModel
 from safetensors.torch import save_file
@@ -30,7 +31,6 @@ from cplvid import api, cli, methods, posterior
 from cplvid.config import recipes
 from cplvid.control import methods as control_methods
 from cplvid.control.envs.suites import make_env
-from cplvid.posterior.experiments import methods as posterior_methods
 
 from . import stored
 from .stored import cplvid, run_arguments
