@@ -4,6 +4,8 @@ BIN := .venv/bin
 CORE := .venv/.installed-core
 # Named after the extras, so that asking for others installs them.
 FULL := .venv/.installed-with-$(EXTRAS)
+# A thread for each of two workers. A file's tests stay together, as they share runs.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile
 
 .PHONY: demo setup test test-all lint leaderboard
 
@@ -26,10 +28,10 @@ $(FULL): pyproject.toml
 	touch $(CORE) $@
 
 test: setup
-	$(BIN)/python -m pytest -n 2 -m "not slow"
+	$(PYTEST) -m "not slow"
 
 test-all: setup
-	$(BIN)/python -m pytest
+	$(PYTEST)
 
 lint: setup
 	$(BIN)/ruff check .

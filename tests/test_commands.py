@@ -12,10 +12,12 @@ from cplvid.records.scores import read_table
 @pytest.mark.parametrize(
     "module", ["cplvid", "cplvid.prepare", "cplvid.run", "cplvid.evaluate", "cplvid.predict"]
 )
+@pytest.mark.slow
 def test_each_command_runs_as_a_module(module):
     assert "Usage" in subprocess.check_output([sys.executable, "-m", module, "--help"], text=True)
 
 
+@pytest.mark.slow
 def test_quickstart_builds_its_data_runs_ranks_and_rescores(cplvid, monkeypatch, tmp_path):
     monkeypatch.setattr(pushers, "EPISODES", {"train": 2, "test": 1})
     status, output, _ = cplvid("run", "quickstart", "--methods", "joint", "--seeds", "3", *set_options(TINY))
@@ -76,6 +78,7 @@ def test_a_mistake_ends_in_one_message_before_any_training(cplvid, tmp_path, arg
     assert not (tmp_path / "runs").exists()
 
 
+@pytest.mark.slow
 def test_persistence_on_the_kth_sample_matches_the_reference(cplvid, samples, tmp_path):
     assert cplvid("prepare", "kth", "--source", samples / "kth", "--test-persons", "10,20,25")[0] == 0
     assert cplvid("run", "recipes/kth.yaml", "--methods", "persistence")[0] == 0
@@ -89,6 +92,7 @@ def test_persistence_on_the_kth_sample_matches_the_reference(cplvid, samples, tm
     )
 
 
+@pytest.mark.slow
 def test_both_robonet_recipes_run_on_the_sample(cplvid, samples, tmp_path):
     assert cplvid("prepare", "robonet", "--source", samples / "robonet")[0] == 0
     for recipe in ("robonet_ac", "robonet_af"):

@@ -48,6 +48,7 @@ def test_the_guides_file_is_ranked_beside_the_built_in_methods(cplvid, tiny_data
     assert read_table(next(tmp_path.glob("report/*/leaderboard.csv"))).set_index("method").equals(board)
 
 
+@pytest.mark.slow
 def test_the_examples_of_the_reference_run_in_order(tiny_data, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("data").mkdir()

@@ -3,6 +3,7 @@ import sys
 import zipfile
 from pathlib import Path
 
+import pytest
 from hatchling.builders.wheel import WheelBuilder
 
 PROBE = """
@@ -13,6 +14,7 @@ print(cplvid.__file__, load_recipe("quickstart").settings.frame_size, *read_card
 """
 
 
+@pytest.mark.slow
 def test_the_wheel_finds_its_recipes_budgets_and_cards_away_from_the_checkout(tmp_path):
     [wheel] = WheelBuilder(str(Path(__file__).parents[1])).build(
         directory=str(tmp_path), versions=["standard"]

@@ -49,6 +49,7 @@ def test_an_entry_that_cannot_be_ranked_is_refused(tiny_data, entry, message):
         Experiment.of(tiny_recipe({"methods": ["joint", {"name": "cpl-base"} | entry]}), tiny_data, CPU)
 
 
+@pytest.mark.slow
 def test_rows_from_separate_commands_share_a_board_and_a_changed_entry_is_another_run(tiny_data, tmp_path):
     def run(method, out=tmp_path, **overrides):
         keys = TINY | {"tasks": ["oak"], **overrides}
@@ -88,6 +89,7 @@ def test_training_is_not_taken_over_from_a_method_with_other_settings(tiny_data,
     assert full.read_bytes() == same.read_bytes() != other.read_bytes()
 
 
+@pytest.mark.slow
 def test_a_row_keeps_its_label_and_settings_when_it_goes_on(cplvid, tiny_data, tmp_path):
     run_recipe(
         tiny_recipe({"methods": [SLOW, "svg"], "tasks": ["oak", "ice"]}), tiny_data, tmp_path / "a", CPU

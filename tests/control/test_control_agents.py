@@ -127,6 +127,7 @@ def test_each_row_of_table_4_adds_one_part():
 @pytest.mark.parametrize(
     "overrides", [{}, NARROW_PAPER, {"cpl.first_frames": "kept"}, {"cpl.kept_frames": 0}]
 )
+@pytest.mark.slow
 def test_frozen_copies_are_the_last_tasks_networks_and_never_change(overrides):
     learner = learner_for("cpl-full", overrides)
     learn(learner, 0)
@@ -167,6 +168,7 @@ def test_every_weight_learns_and_from_its_own_loss_alone(method, overrides):
 
 
 @pytest.mark.parametrize("method", LEARNERS)
+@pytest.mark.slow
 def test_a_step_reads_nothing_back_from_the_device(method):
     agent, loop = on_second_task(method, {"cpl.every": 1})
     batches = [batch.to(torch.device("meta")) for batch in agent.batches(loop.buffer, 1)]
@@ -300,14 +302,16 @@ def test_our_adam_is_torchs_and_muon_evens_out_singular_values():
 
 
 @pytest.mark.parametrize(("method", "steps"), [("dreamer", 2400), ("curl", 2400)])
+@pytest.mark.slow
 def test_an_agent_learns_to_beat_a_random_policy(method, steps):
     fast = {"budget": "fast", "tasks": ["oak"], "experience.steps": steps, "evaluation.episodes": 20}
     fast |= {f"{method}.random_steps": 1200}
     learn(learner := learner_for(method, fast), 0)
     ours, random = (
-        one.score(1, lambda n: None)["oak"].returns for one in (learner, learner_for("random", fast))
+        one.score(1, lambda n: None)["oak"].summary["return"]
+        for one in (learner, learner_for("random", fast))
     )
-    assert sum(ours) > 1.3 * sum(random)
+    assert ours > 1.3 * random
 
 
 def test_a_kept_start_needs_kept_frames():

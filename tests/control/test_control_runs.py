@@ -83,6 +83,7 @@ def test_the_figures_and_the_footage_are_written(played):
     assert (drift["reward"].nunique(), drift["predicted_reward"].nunique()) == (1, 2)
 
 
+@pytest.mark.slow
 def test_one_report_holds_both_kinds_and_is_rebuilt_from_what_it_keeps(played, finished, tmp_path):
     forecasting, control = report([finished, played], tmp_path)
     page = (tmp_path / "index.html").read_text(encoding="utf-8")
@@ -119,6 +120,7 @@ def stop_at(monkeypatch, count):
 
 
 @pytest.mark.parametrize("method", ["cpl-full", "dreamer-ewc", "curl", "joint", "single"])
+@pytest.mark.slow
 def test_a_stopped_run_resumes_with_its_buffer_to_the_same_end(played, tmp_path, monkeypatch, method):
     steps = stop_at(monkeypatch, 10)
     with pytest.raises(KeyboardInterrupt):
@@ -203,6 +205,7 @@ def test_a_damaged_matrix_is_refused(played, tmp_path):
 
 @needs_simulators
 @pytest.mark.parametrize("recipe", ["dmc", "metaworld"])
+@pytest.mark.slow
 def test_a_real_stream_runs_through_its_four_tasks(tmp_path, recipe):
     short = {"budget": "smoke", "experience.steps": 8, "evaluation.episodes": 1, "cpl.every": 1}
     board = api.run(recipe, "cpl-full", out=tmp_path, overrides=short)
@@ -215,6 +218,7 @@ def test_a_real_stream_runs_through_its_four_tasks(tmp_path, recipe):
 @pytest.mark.parametrize(
     "name", ["control_quickstart", "dmc", "metaworld", "table4", "dmc_epsilon", "dmc_orders"]
 )
+@pytest.mark.slow
 def test_every_recipe_builds_its_methods_at_every_budget(name, budget):
     recipe = load_recipe(name, {"budget": budget})
     with torch.device("meta"):
@@ -245,7 +249,7 @@ def test_a_recipes_keys_win_over_its_parents_budget_and_an_episode_has_its_suite
 
 def test_only_the_methods_that_read_a_section_must_agree_on_it(played):
     for key, reader in (("generator.kl_weight", "cpl-full"), ("ewc.curl_weight", "curl-ewc")):
-        records = [RunFolder.of(played, method, 0).read() for method in ("dreamer", reader)]
+        records = [RunFolder.of(played, method, 0).read(ControlSettings) for method in ("dreamer", reader)]
         others = [
             one.model_copy(update={"settings": change_settings(one.settings, {key: 3})}) for one in records
         ]

@@ -130,6 +130,7 @@ def test_two_classes_make_a_task_whose_scored_images_are_not_trained_on(tmp_path
     assert [training[pictures(name, "train")[0].tobytes()] for name in ("ship", "bird")] == [0, 1]
 
 
+@pytest.mark.slow
 def test_the_real_sample(samples, tmp_path):
     manifest = prepared(samples / "cifar10-sample.tar.gz", tmp_path)
     counts = {tuple(shards[0].samples for shards in task.shards.values()) for task in manifest.tasks}

@@ -176,6 +176,7 @@ def test_a_long_video_is_never_held_whole_and_gives_every_clip_once(tmp_path, mo
 @pytest.mark.parametrize(
     ("options", "actions", "size"), [([], 0, 64), (["--frame-size", 128, "--clip-length", 6], 2, 128)]
 )
+@pytest.mark.slow
 def test_the_printed_command_works_and_the_model_follows_the_frame_size(
     cplvid, tmp_path, options, actions, size
 ):

@@ -236,6 +236,7 @@ def test_all_cameras_of_a_trajectory_stay_on_one_side(tmp_path):
     assert read_manifest(both).frame_shape == (32, 32, 3)
 
 
+@pytest.mark.slow
 def test_the_real_samples_keep_their_fingerprints_from_archives(samples, tmp_path):
     with ZipFile(tmp_path / "kth.zip", "w") as archive:
         for path in [samples / "kth" / kth.RANGES_FILE, *samples.glob("kth/*/*.avi")]:

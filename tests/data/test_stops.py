@@ -53,6 +53,7 @@ def read(monkeypatch):
     return tasks
 
 
+@pytest.mark.slow
 def test_after_a_kill_only_the_unfinished_and_the_changed_are_decoded(tmp_path, read):
     source, out = own_videos(tmp_path / "source"), tmp_path / "out"
     killed = subprocess.run(
@@ -80,6 +81,7 @@ def test_prepare_goes_on_after_a_full_disk(cplvid, tmp_path, monkeypatch, read, 
     assert contents(tmp_path / "data/folder") == contents(tmp_path / "clean")
 
 
+@pytest.mark.slow
 def test_run_goes_on_after_a_full_disk(cplvid, tiny_data, finished, tmp_path, monkeypatch):
     arguments = [
         "run",

@@ -49,6 +49,7 @@ def test_gymnasium_accepts_the_environment(suite):
 
 
 @every_suite
+@pytest.mark.slow
 def test_each_task_shows_its_own_pictures_and_a_seed_fixes_its_episode(suite):
     seen = []
     for task in SUITES[suite].stream:
@@ -177,6 +178,7 @@ def test_effects_change_the_pixels():
 
 
 @needs_simulators
+@pytest.mark.slow
 def test_an_optimiser_can_be_made_after_a_simulator_and_the_process_ends_quietly():
     code = (
         "from cplvid.envs.suites import make_env; env = make_env('dmc', 'walk'); env.reset();"
@@ -210,6 +212,7 @@ def test_a_mistake_is_named(suite, task, steps, message):
 
 @needs_simulators
 @pytest.mark.parametrize(("name", "task", "actions"), [("walker", "uphill", 6), ("metaworld", "hammer", 4)])
+@pytest.mark.slow
 def test_recorded_episodes_are_a_forecasting_stream_whose_actions_lead_to_its_frames(
     tmp_path, name, task, actions
 ):
@@ -231,6 +234,7 @@ def test_episodes_sets_a_simulated_streams_size():
 
 
 @needs_simulators
+@pytest.mark.slow
 def test_a_machine_that_cannot_render_is_told_what_to_install(tmp_path):
     command = [sys.executable, "-m", "cplvid.run", "dmc", "--out", tmp_path]
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"MUJOCO_GL": "off"})

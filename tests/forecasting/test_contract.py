@@ -23,6 +23,7 @@ ROOT = Path(__file__).parents[2]
     "method", [*METHODS, "svg+replay", "phydnet+rehearsal", "mixture+ewc", "mixture+lwf"]
 )
 @pytest.mark.parametrize("size", [TINY, NARROW_PAPER], ids=["fast", "paper"])
+@pytest.mark.slow
 def test_every_built_in_method_keeps_the_contract(tiny_data, method, size):
     assert api.check(method, data=tiny_data, overrides=size, device="cpu") is None
 
@@ -194,6 +195,7 @@ def test_a_loop_of_ones_own_gets_the_same_clips_and_scores(tiny_data, finished):
     )
 
 
+@pytest.mark.slow
 def test_the_guides_example_runs_from_its_recipe_and_can_be_rescored(tiny_data, tmp_path):
     source = (ROOT / "examples" / "my_method.py").read_text(encoding="utf-8")
     assert len(source.splitlines()) < 40
@@ -230,6 +232,7 @@ def test_a_name_that_cannot_work_is_explained(name, message):
         find_method(name)
 
 
+@pytest.mark.slow
 def test_rows_that_differ_at_test_time_share_one_training(tiny_data, finished, tmp_path):
     out = run_tiny(tiny_data, shutil.copytree(finished, tmp_path / "out"), {"methods": ["cpl-full-random"]})
     random, full = (RunFolder.of(out, method, 0) for method in ("cpl-full-random", "cpl-full"))

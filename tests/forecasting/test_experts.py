@@ -90,6 +90,7 @@ def test_each_clip_is_forecast_by_its_tasks_weights_and_statistics(model, size):
 
 
 @pytest.mark.parametrize("model", ["mixture", "predrnn", "svg", "phydnet"])
+@pytest.mark.slow
 def test_it_keeps_the_contract_with_every_model(tiny_data, model):
     assert api.check(f"{model}+experts", data=tiny_data, overrides=SIZES["paper"], device="cpu") is None
 
@@ -131,7 +132,7 @@ def test_six_fast_tasks_fit_in_two_and_a_half_forecasters():
     strategy = find_method("cpl-plus").build(kth, load_recipe("kth").settings)
     for task in range(6):
         begin(strategy, task)
-    size = sizes(strategy)
+    size = sizes(strategy, list(strategy.model.parameters()))
     assert 2.25 < size["state_bytes"] / (4 * size["parameters"]) <= 2.5
 
 
@@ -198,6 +199,7 @@ def test_no_sharpness_averages_the_experts_that_answer_alone_when_told(tiny_data
     assert (evaluator.forecast(clips, "ice")[0] - each.mean(0)).abs().max() <= 1
 
 
+@pytest.mark.slow
 def test_it_keeps_a_lab_that_fine_tuning_forgets(tmp_path):
     data = written(pushers_plan(["oak", "felt"], test=range(4)), tmp_path / "data")
     learning = {"training": {"steps": 80, "batch_size": 6, "learning_rate": 0.01}, "context": 2}
@@ -217,6 +219,7 @@ def test_any_method_with_tasks_can_be_scored_by_weights(finished, tmp_path):
     assert changed.groupby(best["after_task"], sort=False).any().tolist() == [False, True, True]
 
 
+@pytest.mark.slow
 def test_it_is_the_experts_under_weighted_inference(tiny_data, finished, tmp_path):
     experts = RunFolder.of(
         run_tiny(tiny_data, tmp_path, {"methods": ["cpl-base+experts"]}), "cpl-base+experts", 0

@@ -93,6 +93,7 @@ class Adapters(api.Strategy):
 
 
 @pytest.mark.parametrize("optimiser", ["adamw", "sgd"])
+@pytest.mark.slow
 def test_a_stack_with_modules_for_each_task_resumes_exactly(tiny_data, tmp_path, monkeypatch, optimiser):
     method = "cpl-base+test_hooks:Adapters+ewc+rehearsal"
     recipe, step = tiny_recipe({"methods": [method], "training.optimiser": optimiser}), TrainingLoop.step

@@ -47,6 +47,7 @@ def trained(data, overrides, method="meta-replay"):
 
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize(("size", "rank"), [("fast", None), ("paper", 2)])
+@pytest.mark.slow
 def test_it_keeps_the_contract_with_every_model(tiny_data, model, size, rank):
     settings = tiny_recipe({"meta_replay": {"rank": rank, "hidden": [16]}}, size).settings
     Contract(f"{model}+meta-replay", settings, open_for(settings, tiny_data), CPU).check()
@@ -58,6 +59,7 @@ def test_it_keeps_the_contract_with_every_family(tiny_data, family):
     Contract("meta-replay", settings, open_for(settings, tiny_data), CPU).check()
 
 
+@pytest.mark.slow
 def test_the_regulariser_and_settling_each_keep_an_earlier_tasks_forecasts(tmp_path):
     data, moved = written(pushers_plan(["oak", "ice"]), tmp_path), []
     for own in ({"settle": False}, {"settle": False, "beta": 0}, {"hidden": [240], "chunk": 4096, "beta": 0}):
@@ -109,6 +111,7 @@ def test_the_task_with_the_narrowest_posterior_is_the_least_uncertain():
     torch.testing.assert_close(alone, together[2:3], rtol=0.01, atol=1e-9)
 
 
+@pytest.mark.slow
 def test_a_run_compares_both_inferences_on_one_training_and_maps_the_uncertainty(tiny_data, tmp_path):
     out = run_tiny(tiny_data, tmp_path, {"methods": ["meta-replay-uncertainty", "meta-replay"]})
     context, uncertainty = (RunFolder.of(out, name, 0) for name in ("meta-replay", "meta-replay-uncertainty"))

@@ -127,6 +127,7 @@ def all_at_one_go(tiny_data, tmp_path_factory):
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.slow
 def test_going_on_without_the_old_data_ends_where_one_run_would(
     cplvid, two_labs, third_lab, all_at_one_go, tmp_path, method
 ):
@@ -148,6 +149,7 @@ def test_going_on_without_the_old_data_ends_where_one_run_would(
     assert contents(earlier.path) == before
 
 
+@pytest.mark.slow
 def test_old_tasks_that_are_at_hand_are_scored_and_the_new_run_is_like_any_other(
     cplvid, two_labs, tiny_data, episode, tmp_path
 ):
@@ -199,6 +201,7 @@ def test_what_cannot_go_on_is_refused(cplvid, two_labs, third_lab, method, optio
     assert status == 1 and message in errors
 
 
+@pytest.mark.slow
 def test_going_on_scores_no_video_that_was_trained_on_and_warns_of_other_framing(
     cplvid, tmp_path, no_workers
 ):

@@ -59,6 +59,7 @@ def run_until_killed(monkeypatch, recipe, data, out, writes):
 
 
 @pytest.mark.parametrize(("method", "size"), [("cpl-full", "fast"), ("cpl-full", "paper"), ("joint", "fast")])
+@pytest.mark.slow
 def test_a_run_killed_again_and_again_ends_as_one_left_alone(tiny_data, tmp_path, monkeypatch, method, size):
     recipe = tiny_recipe({"methods": [method], "training.steps": 4}, size)
     run_recipe(recipe, tiny_data, tmp_path / "alone", CPU)
@@ -93,6 +94,7 @@ def test_resuming_repeats_no_step(tiny_data, tmp_path, monkeypatch):
         assert steps == [*range(6)] * 3
 
 
+@pytest.mark.slow
 def test_a_process_that_is_killed_resumes_to_the_same_scores(tiny_data, finished, tmp_path):
     options = ["--data", tiny_data, "--out", tmp_path, "--methods", "cpl-full", "--device", "cpu"]
     command = [sys.executable, "-m", "cplvid.run", "quickstart", *options, *set_options(TINY)]
@@ -126,6 +128,7 @@ def test_nan_stops_the_run_and_the_last_good_checkpoint_stays(tiny_data, tmp_pat
 @pytest.mark.parametrize(
     ("method", "tasks_seen"), [("cpl-base", [{0}, {1}, {2}]), ("joint", [{0, 1, 2}] * 3)]
 )
+@pytest.mark.slow
 def test_only_joint_training_sees_other_tasks(tiny_data, tmp_path, monkeypatch, method, tasks_seen):
     seen = []
     monkeypatch.setattr("cplvid.forecasting.learner.step_flops", lambda *_: 0.0)  # it takes batches too
@@ -147,11 +150,13 @@ def test_methods_get_equal_real_steps_and_replay_shows_in_the_costs(finished):
     assert costs["cpl-full-adapt"].train_seconds == costs["cpl-full"].train_seconds  # it trained once
 
 
+@pytest.mark.slow
 def test_adapting_alone_gives_what_sharing_the_training_does(tiny_data, finished, tmp_path):
     run_tiny(tiny_data, tmp_path, {"methods": ["cpl-full-adapt"]})
     assert tables(tmp_path, "cpl-full-adapt") == tables(finished, "cpl-full-adapt")
 
 
+@pytest.mark.slow
 def test_a_model_learns_its_lab_uses_the_actions_and_fails_in_another(tmp_path):
     data = written(pushers_plan(["oak", "felt"], train=range(40), test=range(6)), tmp_path / "data")
     learning = {

@@ -74,6 +74,7 @@ def one_lab(tmp_path_factory):
 
 @every_model
 @pytest.mark.parametrize(("size", "share"), [("fast", 0.9), ("paper", 0.5)])
+@pytest.mark.slow
 def test_it_learns(one_lab, method, size, share):
     """At `fast` a new model is persistence, so it must beat that."""
     brief = {"context": 2, "horizon": 2, "training.steps": 50, "training.batch_size": 8}

@@ -41,6 +41,7 @@ def test_every_checkpoint_scores_as_it_did(old, take, folder):
 
 
 @pytest.mark.parametrize("recipe", stored.STOPPED)
+@pytest.mark.slow
 def test_stopped_runs_end_as_if_left_alone(old, take, recipe):
     out = take(f"stopped/{recipe}")
     stopped = [run for run in runs_in(out) if (run / "checkpoints" / "in-progress.safetensors").exists()]
@@ -72,6 +73,7 @@ def marked(checkpoint):
         ("regression", ["pr-explicit", "prior-focused"]),
     ],
 )
+@pytest.mark.slow
 def test_training_afresh_gives_the_stored_runs(old, take, recipe, methods):
     board = api.run(stored.HERE / "recipes" / f"{recipe}.yaml", methods, out="new", device="cpu")
     assert len(board) == len(methods) + 1

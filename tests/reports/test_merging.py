@@ -67,6 +67,7 @@ def test_costs_count_replay_and_what_is_kept(finished):
     assert kept["cpl-full"] == board.loc["cpl-full", "state_bytes"] - 4 * board.loc["cpl-full", "parameters"]
 
 
+@pytest.mark.slow
 def test_runs_from_two_machines_merge_and_the_report_rebuilds_itself(finished, tmp_path):
     copied(finished, tmp_path / "other machine", "joint", 1, psnr=20.0)
     [board] = report([finished, tmp_path / "other machine", finished], out := tmp_path / "report")
@@ -137,7 +138,15 @@ def test_a_run_of_format_1_is_ranked_and_goes_on(tiny_data, finished, tmp_path):
     out = shutil.copytree(finished, tmp_path / "out")
     for folder in RunFolder.all_in(out):
         record = json.loads((folder.path / "run.json").read_text())
-        for key in ("sections", "kept_bytes", "train_flops"):
+        for key in (
+            "sections",
+            "kept_bytes",
+            "train_flops",
+            "role",
+            "own_settings",
+            "method_keys",
+            "metrics",
+        ):
             del record[key]
         for key in ("predrnn", "svg", "phydnet", "ewc", "lwf", "rehearsal", "options", "shuffle_tasks"):
             del record["settings"][key]
@@ -147,7 +156,7 @@ def test_a_run_of_format_1_is_ranked_and_goes_on(tiny_data, finished, tmp_path):
     board = read_table(run_tiny(tiny_data, out) / "leaderboard.csv")
     assert board["psnr"].tolist() == read_table(finished / "leaderboard.csv")["psnr"].tolist()
     assert board.loc[board["train_flops"].notna(), "method"].tolist() == ["joint"]
-    assert RunFolder.of(out, "joint", 0).read().format_version == 4
+    assert RunFolder.of(out, "joint", 0).read().format_version == 5
 
 
 def test_real_footage_is_shown_only_when_asked_for_and_never_kept(tmp_path):
@@ -169,6 +178,7 @@ def test_only_a_model_that_takes_the_task_is_shown_under_a_wrong_one(finished):
     assert base.wrong_label is None
 
 
+@pytest.mark.slow
 def test_random_orders_differ_by_seed_and_are_ranked_together(tiny_data, finished, tmp_path):
     run_tiny(tiny_data, tmp_path, {"methods": ["persistence"], "seeds": [0, 1, 2], "shuffle_tasks": True})
     orders = [tuple(folder.read().data.tasks) for folder in RunFolder.all_in(tmp_path)]

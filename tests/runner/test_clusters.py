@@ -40,6 +40,7 @@ def during_the_first_step(monkeypatch, act):
     monkeypatch.setattr(TrainingLoop, "step", acting)
 
 
+@pytest.mark.slow
 def test_jobs_that_start_together_end_in_one_leaderboard(tiny_data, tmp_path):
     array = [("joint", 0), ("cpl-base", 0), ("joint", 1)]
     jobs = [started(tiny_data, tmp_path, f"--methods={method}", f"--seeds={seed}") for method, seed in array]
@@ -55,6 +56,7 @@ def test_jobs_that_start_together_end_in_one_leaderboard(tiny_data, tmp_path):
 
 
 @pytest.mark.parametrize("overwrite", [False, True])
+@pytest.mark.slow
 def test_a_second_command_for_the_same_run_is_refused_and_another_is_not(
     tiny_data, tmp_path, monkeypatch, overwrite
 ):
@@ -86,9 +88,11 @@ def test_a_command_waits_its_turn_and_says_so(tiny_data, finished, tmp_path, mon
                 time.sleep(0.01)
             assert "Waiting" in said[0]
             assert RunFolder.of(out, "joint", 0).read().finished
-        assert len(command.result()) == 6
+        command.result()
+    assert len([run for run in RunFolder.all_in(out) if run.read().finished]) == 6
 
 
+@pytest.mark.slow
 def test_sigterm_saves_the_step_and_ends_with_its_status(tiny_data, tmp_path):
     folder = RunFolder.of(tmp_path, "cpl-base", 0)
     # The script's only change is the moment at which the signal comes.

@@ -15,6 +15,8 @@ from cplvid.records.scores import read_table
 
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "CUDA_VISIBLE_DEVICES": ""}
 
+pytestmark = pytest.mark.slow
+
 
 def torchrun(*arguments):
     options = [

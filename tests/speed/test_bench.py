@@ -43,6 +43,7 @@ def small_command(bench, monkeypatch):
         monkeypatch.setattr(module, "write_prepared", written)
 
 
+@pytest.mark.slow
 def test_the_command_writes_every_case(small_command, tmp_path, capsys, monkeypatch):
     smoke = {"budget": "smoke"}
     monkeypatch.setattr(control, "read_recipe", lambda name, *_: load_recipe(name, smoke))

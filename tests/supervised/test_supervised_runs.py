@@ -1,4 +1,4 @@
-"""The poster's experiments, from a recipe to a report."""
+"""The supervised problems, from a recipe to a report."""
 
 import re
 import shutil
@@ -123,7 +123,7 @@ def test_an_inferred_answer_is_right_only_with_the_right_task():
     assert scores == {"examples": 4, "tgiven": 75, "tinfer": 25, "task_accuracy": 0.5}
 
 
-def test_table_1_has_the_posters_rows_and_columns(table_1):
+def test_table_1_has_the_published_rows_and_columns(table_1):
     ours, theirs = board(table_1), pd.read_csv(bundled("leaderboard") / "published_posterior.csv")
     theirs = theirs.set_index(theirs["method"].str.lower())
     assert {*ours.index} == {*theirs.index, "chance"} and not ours["partial"].any()

@@ -1,4 +1,4 @@
-"""Small data and runs for the tests of the poster's experiments."""
+"""Small data and runs for the tests of the supervised problems."""
 
 import numpy as np
 from builders import CPU, run_recipe
