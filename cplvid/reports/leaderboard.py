@@ -21,13 +21,10 @@ def ranked(results: Results) -> Results:
 
 
 def leaderboard(results: Results, compared: pd.DataFrame) -> pd.DataFrame:
-    return pd.DataFrame(
-        method_row(runs, results) | {"tied_with": ", ".join(tied_with(method, compared))}
-        for method, runs in results.items()
-    )
+    return pd.DataFrame(method_row(runs, results, compared) for runs in results.values())
 
 
-def method_row(runs: list[Result], results: Results) -> dict[str, object]:
+def method_row(runs: list[Result], results: Results, compared: pd.DataFrame) -> dict[str, object]:
     first, record = runs[0], runs[0].record
     by_seed = pd.DataFrame([seed_row(run, results) for run in runs])
     return {
@@ -44,6 +41,7 @@ def method_row(runs: list[Result], results: Results) -> dict[str, object]:
         "split": record.settings.split,
         "fingerprint": record.data.fingerprint,
         "hardware": "; ".join(sorted({run.record.hardware for run in runs})),
+        "tied_with": ", ".join(tied_with(record.method, compared)),
         "implementation": record.name,
         "settings": as_text(record.entry_settings() | record.own_settings),
     }
