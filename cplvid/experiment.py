@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import torch
 
 from cplvid.config.control import ControlSettings
-from cplvid.config.entries import Entry
+from cplvid.config.entries import entry_of
 from cplvid.config.keys import Keys, stack
 from cplvid.config.recipes import Recipe, read_recipe
 from cplvid.config.settings import TEST_TIME_SECTIONS, CommonSettings, section_of
@@ -89,13 +89,19 @@ class Experiment:
         record = ranks.on_leader(run.read_finished)
         benchmark = KINDS[record.kind].benchmark.extend(run, recipe, data, keys)
         settings, name = benchmark.settings, recipe.name if recipe else record.recipe
-        names, by_seed = (
-            {settings.baseline: settings.baseline, record.method: record.name},
+        # What the method's entry had set stays its own, unless it is changed now.
+        changed = settings.departures_from(record.settings)
+        shared = change_settings(
+            settings, {key: old for key, old in record.method_keys.items() if key not in changed}
+        )
+        entry = entry_of(record.method, record.name, settings, shared)
+        whole, by_seed = (
+            Recipe(name, benchmark.data.name, [entry], [record.seed], shared),
             {record.seed: benchmark},
         )
-        entries = [Entry(label, method, settings, record.method_keys) for label, method in names.items()]
-        resolved = Recipe(name, benchmark.data.name, entries[1:], [record.seed], settings)
-        return cls(resolved, by_seed, records_of(name, entries, by_seed, device), device, run)
+        return cls(
+            whole, by_seed, records_of(name, entries_of(whole, type(benchmark)), by_seed, device), device, run
+        )
 
     @property
     def default_out(self) -> Path:

@@ -26,7 +26,7 @@ def test_the_guides_file_is_ranked_beside_the_built_in_methods(cplvid, tiny_data
     status, printed, errors = cplvid("run", folder / "mine.yaml", *options)
     assert not status, errors
     assert "si is mine:SI with options.strength=10, training.learning_rate=0.001." in printed
-    assert "is called outside training" in printed
+    assert "is called outside training" in errors
 
     out = tmp_path / "runs" / "mine-smoke"
     board = read_table(out / "leaderboard.csv").set_index("method")

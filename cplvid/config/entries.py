@@ -47,28 +47,35 @@ class Entry(Generic[Schema]):
     label: str  # of its row and its folder
     name: str  # of the method
     settings: Schema
-    keys: list[str] = field(default_factory=list)  # those in which its settings differ from the recipe's
+    keys: Keys = field(default_factory=dict)  # those that it changes, with the recipe's values
 
 
 def resolve(entry: EntryKeys, recipe_keys: Keys, shared: Schema) -> Entry[Schema]:
-    """Lay the entry's keys over the recipe's, unless that would make its row unfit to be ranked."""
+    """Lay the entry's keys over the recipe's."""
     origin = f"the entry of {entry.label}"
     if shared.baseline in (entry.name, entry.label) and (entry.set or entry.label != entry.name):
         raise UserError(f"In {origin}: {shared.baseline} is every row's baseline, so it takes no set or as.")
-    settings = validate(type(shared), stack(recipe_keys, entry.set), origin)
-    keys, protocol = list(settings.departures_from(shared)), {*CommonSettings.model_fields, *shared.protocol}
+    return entry_of(
+        entry.label, entry.name, validate(type(shared), stack(recipe_keys, entry.set), origin), shared
+    )
+
+
+def entry_of(label: str, name: str, settings: Schema, shared: Schema) -> Entry[Schema]:
+    """Refuse settings under which the row could not be ranked with those that have the `shared` ones."""
+    origin, protocol = f"the entry of {label}", {*CommonSettings.model_fields, *shared.protocol}
+    keys = {key: shared.flat().get(key) for key in settings.departures_from(shared)}
     for key in keys:
         if protocol & {key, section_of(key)}:
             raise UserError(
                 f"In {origin}: all rows of a leaderboard share {key}. Set it for the whole recipe."
             )
-    for name, amount in shared.spending().items():
-        if (own := settings.spending()[name]) != amount:
+    for what, amount in shared.spending().items():
+        if (own := settings.spending()[what]) != amount:
             raise UserError(
-                f"In {origin}: {name} is {own}, and the recipe's is {amount}. "
+                f"In {origin}: {what} is {own}, and the recipe's is {amount}. "
                 "All rows of a leaderboard learn from as much data, so keep that product."
             )
-    return Entry(entry.label, entry.name, settings, keys)
+    return Entry(label, name, settings, keys)
 
 
 def distinct(entries: Iterable[EntryKeys]) -> list[EntryKeys]:

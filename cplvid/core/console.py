@@ -20,9 +20,14 @@ def say(message: str) -> None:
     stdout.print(message)
 
 
-def warn(message: str) -> None:
+def note(message: str, style: str | None = None) -> None:
+    """Say what is no part of a command's output."""
     if not stdout.quiet:
-        stderr.print(f"Warning: {message}", style="yellow")
+        stderr.print(message, style=style)
+
+
+def warn(message: str) -> None:
+    note(f"Warning: {message}", "yellow")
 
 
 class Meter:

@@ -11,7 +11,7 @@ from cplvid.config.keys import Keys
 from cplvid.config.recipes import Recipe
 from cplvid.config.validation import change_settings
 from cplvid.core import ranks
-from cplvid.core.console import say, warn
+from cplvid.core.console import note, warn
 from cplvid.core.errors import UserError
 from cplvid.data.cards import read_card
 from cplvid.data.manifest import MANIFEST, read_manifest
@@ -107,7 +107,7 @@ class ForecastingBenchmark(Benchmark):
         if built.trainable():
             check_trainable(self.stream, self.folder, self.data.inherited)
         if users and not self.data.inherited:
-            say(f"Checking a copy of {entry.label}: it takes a few steps, and is called outside training.")
+            note(f"Checking a copy of {entry.label}: it takes a few steps, and is called outside training.")
             contract.check()
 
     def facts(self, name: str, settings: ForecastingSettings) -> dict[str, Any]:

@@ -21,9 +21,8 @@ from cplvid.data.streams import Stream, TrainingTask, sample_clips
 from cplvid.forecasting.methods import find_method
 from cplvid.forecasting.models.base import Progress, Rollout
 from cplvid.forecasting.prediction.predictor import Predictor
-from cplvid.forecasting.strategies.base import Strategy
+from cplvid.forecasting.strategies.base import ADDED, Strategy, add_modules_for
 from cplvid.forecasting.strategies.stack import Stack, stacked
-from cplvid.forecasting.strategies.task_modules import ADDED, add_modules_for
 from cplvid.forecasting.training.loop import TrainingLoop
 from cplvid.runner.checkpoint import Checkpoint, Position, save_checkpoint
 
@@ -133,11 +132,11 @@ class Contract:
     def check_stack(self, parts: Sequence[type[Strategy]]) -> None:
         """The parts of a stack share one `self`, and each must let the next add its losses."""
         names: dict[str, tuple[type, object]] = {}
-        plain = set(dir(self.build(0, Strategy)))
+        plain = {*dir(self.build(0, Strategy)), *Strategy.__annotations__, ADDED}
         for part in parts:
             alone = self.build(0, part)
             self.begin(alone, self.tasks[0])
-            for name in set(dir(alone)) - plain - {ADDED}:
+            for name in set(dir(alone)) - plain:
                 owner, value = names.setdefault(name, (part, getattr(alone, name)))
                 self.require(
                     owner is part or name.startswith("__") or is_same_setting(value, getattr(alone, name)),

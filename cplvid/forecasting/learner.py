@@ -1,24 +1,23 @@
 """Forecasting as the runner sees it: one method, one stream, one seed."""
 
 from collections.abc import Callable
-from contextlib import suppress
 
 import pandas as pd
 import torch
 
 from cplvid.config.forecasting import ForecastingSettings
 from cplvid.core import ranks
-from cplvid.core.device import explaining_lack_of_memory
+from cplvid.core.console import warn
 from cplvid.core.errors import UserError
 from cplvid.core.noise import stable_seed
+from cplvid.core.plugins import explaining
 from cplvid.data.schedule import Segment
 from cplvid.data.streams import Stream
 from cplvid.forecasting.evaluator import Evaluator
 from cplvid.forecasting.examples import examples_of
 from cplvid.forecasting.methods import Method
 from cplvid.forecasting.prediction.predictor import Predictor
-from cplvid.forecasting.strategies.base import Strategy
-from cplvid.forecasting.strategies.task_modules import add_modules_for
+from cplvid.forecasting.strategies.base import Strategy, add_modules_for
 from cplvid.forecasting.training.flops import step_flops
 from cplvid.forecasting.training.loop import TrainingLoop, speed_for
 from cplvid.records.examples import Examples
@@ -62,7 +61,9 @@ class ForecastingLearner(Learner):
     def loop(self, segment: Segment) -> TrainingLoop:
         tasks = [self.stream.training[task] for task in segment.tasks]
         speed = speed_for(self.settings.speed, self.device, self.method.pure)
-        return TrainingLoop(self.state, tasks, self.settings.training, self.seed, self.device, speed)
+        return TrainingLoop(
+            self.state, tasks, self.settings.training, self.seed, self.device, speed, segment.steps
+        )
 
     def end(self, segment: Segment) -> None:
         for task in segment.tasks:
@@ -92,10 +93,12 @@ class ForecastingLearner(Learner):
             "state_bytes": whole,
             "kept_bytes": whole - model,
         }
-        # A run that needed passes of one clip has no room for the count, and finishes without it.
-        with suppress(UserError), explaining_lack_of_memory():
-            if not self.inherited:  # the count needs the first task's data
-                totals["train_flops"] = self.training_flops(costs.real_steps)
+        try:
+            with explaining("The run's FLOPs could not be counted"):
+                if not self.inherited:  # the count needs the first task's data
+                    totals["train_flops"] = self.training_flops(costs.real_steps)
+        except UserError as problem:  # as when a run that needed passes of one clip has no room for the count
+            warn(str(problem))
         ranks.on_leader(lambda: self.write_files(folder, examples))
         return totals
 

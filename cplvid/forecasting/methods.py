@@ -69,7 +69,7 @@ def composed(names: Sequence[str]) -> Method:
     classes: list[type[Forecaster] | type[Strategy]] = [model, *strategies]
     sections = Settings.own_sections  # a user's class may read any
     if not any(":" in name for name in names):
-        sections = tuple(one.section.key for one in classes if one.section)
+        sections = tuple(one.section.key for one in classes if hasattr(one, "section"))
     pure = all(vars(one).get("pure") is True for one in classes)
     return Method(model, stacked(strategies), pure=pure, sections=sections)
 

@@ -10,7 +10,7 @@ from cplvid.forecasting.catalogue import MODELS, STRATEGIES
 SECTIONS: dict[str, Any] = {
     section.key: (section, section())
     for listed in (*MODELS.values(), *STRATEGIES.values())
-    if (section := listed.load().section)
+    if (section := getattr(listed.load(), "section", None))
 }
 Settings = create_model("Settings", __base__=ForecastingSettings, __module__=__name__, **SECTIONS)
 Settings.own_sections = (*SECTIONS, "options")

@@ -2,7 +2,7 @@
 
 import platform
 import shutil
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -59,7 +59,7 @@ class RunRecord(BaseModel):
     settings: SerializeAsAny[CommonSettings]
     sections: list[str] = []  # which of the settings' `own_sections` the method may read
     own_settings: dict[str, JsonValue] = {}  # the values in those that are not the bundled ones
-    method_keys: list[str] = []  # the keys that its entry in the recipe changed
+    method_keys: dict[str, JsonValue] = {}  # the keys that its entry changed, with the recipe's values
     metrics: list[MetricRecord] = []  # beside those that its kind always has
     data: DataRecord
     hardware: str
@@ -97,14 +97,13 @@ class RunRecord(BaseModel):
         return upgraded(stored) if isinstance(stored, dict) else stored
 
     def entry_settings(self) -> dict[str, Any]:
-        """Return what the method's entry changed. A baseline may carry such keys, but reads none."""
-        values = {} if self.is_baseline else self.settings.flat()
-        return {key: value for key, value in values.items() if key in self.method_keys}
+        return {key: value for key, value in self.settings.flat().items() if key in self.method_keys}
 
     def differences(self, other: "RunRecord", exact: bool = False) -> list[str]:
         """Name what would make the two runs' scores unfit to be joined or ranked together.
 
-        Two methods may differ in the keys of their own entries, unless the comparison is `exact`.
+        Two methods must come from like recipes, but their entries may differ. An `exact` comparison is of
+        the settings that each really had.
         """
         if self.kind != other.kind:
             return [f"one is a {self.kind} run and the other a {other.kind} run"]
@@ -113,11 +112,15 @@ class RunRecord(BaseModel):
         mine, theirs = (
             dict(one.conditions(same_method or "options" not in one.sections)) for one in (self, other)
         )
+        found = changes(mine, theirs) if exact or same_method else []
         if same_method:
-            mine["the method"], theirs["the method"] = self.name, other.name
-        free = [] if exact or (same_method and not self.is_baseline) else self.method_keys + other.method_keys
-        changed = [key for key in mine if key in theirs and key not in free and mine[key] != theirs[key]]
-        return [f"{key} was {mine[key]} and is now {theirs[key]}" for key in changed]
+            found += changes({"the method": self.name}, {"the method": other.name})
+        if found or exact:
+            return found
+        return changes(mine | self.recipe_values(mine), theirs | other.recipe_values(theirs))
+
+    def recipe_values(self, keys: Container[str]) -> dict[str, Any]:
+        return {key: value for key, value in self.method_keys.items() if key in keys}
 
     def conditions(self, own_sections: bool = True) -> Iterator[tuple[str, Any]]:
         yield "the data's fingerprint", self.data.fingerprint[:12]
@@ -130,6 +133,12 @@ class RunRecord(BaseModel):
         if own_sections and "options" in self.sections:  # as a whole, so that a new key counts
             yield "options", self.settings.model_dump()["options"]
         yield from self.settings.spending().items()
+
+
+def changes(was: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    return [
+        f"{key} was {was[key]} and is now {now[key]}" for key in was if key in now and was[key] != now[key]
+    ]
 
 
 def within(name: str) -> Any:

@@ -15,13 +15,13 @@ SLOW = {"name": "cpl-base", "as": "slow", "set": {"training.learning_rate": 0.00
 def test_an_entry_wins_over_the_recipe_and_set_for_its_row_alone():
     recipe = tiny_recipe({"methods": ["cpl-base", SLOW, SLOW], "training.learning_rate": 0.5})
     rates = {entry.label: (entry.settings.training.learning_rate, entry.keys) for entry in recipe.entries}
-    assert rates == {"cpl-base": (0.5, []), "slow": (0.001, ["training.learning_rate"])}
+    assert rates == {"cpl-base": (0.5, {}), "slow": (0.001, {"training.learning_rate": 0.5})}
 
 
 def test_methods_on_the_command_line_select_entries_by_label(tmp_path):
     (path := tmp_path / "r.yaml").write_text(f"extends: quickstart\nmethods: [joint, {SLOW}]")
     slow, other = load_recipe(path, {"methods": ["slow", "svg"]}).entries
-    assert (slow.name, slow.keys, other.name) == ("cpl-base", ["training.learning_rate"], "svg")
+    assert (slow.name, list(slow.keys), other.name) == ("cpl-base", ["training.learning_rate"], "svg")
 
 
 @pytest.mark.parametrize(
@@ -115,3 +115,13 @@ def test_every_kind_takes_entries(recipe, name, key, tmp_path):
     (folder := RunFolder(tmp_path)).write(record)
     stored = folder.read(*SCHEMAS)
     assert (stored.method, stored.name, stored.entry_settings()) == ("mine", name, {key: 0.125})
+
+
+def test_a_row_with_its_own_value_belongs_only_to_the_board_of_its_recipe(tiny_data):
+    def records(**keys):
+        return Experiment.of(tiny_recipe({"methods": ["cpl-base", SLOW], **keys}), tiny_data, CPU).records
+
+    here, elsewhere = records(), records(**{"training.learning_rate": 0.01})
+    assert not any(one.differences(other) for one in here for other in here)
+    for other in elsewhere:
+        assert here[2].differences(other) == ["training.learning_rate was 0.004 and is now 0.01"]

@@ -161,7 +161,7 @@ def test_each_parts_hook_runs_once_from_left_to_right(tiny_data):
 
 
 @pytest.mark.parametrize(
-    "pair", list(combinations(["ewc", "lwf", "rehearsal", "replay", "experts", "joint"], 2)), ids="+".join
+    "pair", list(combinations(["ewc", "lwf", "rehearsal", "replay", "experts"], 2)), ids="+".join
 )
 def test_every_two_built_in_strategies_stack(tiny_data, pair):
     assert api.check(("mixture", *pair), data=tiny_data, overrides=TINY, device="cpu") is None
@@ -178,6 +178,11 @@ class Selfish(api.Strategy):
         return {"own": self.training_rollout(self.model, clips, progress).losses["frames"].mean()}
 
 
+class Blind(api.Strategy):
+    def predict(self, *inputs):
+        return api.Rollout(0 * super().predict(*inputs).frames)
+
+
 class Late(Adapters):
     def add_task_modules(self, task):
         pass
@@ -190,6 +195,8 @@ class Late(Adapters):
     ("method", "message"),
     [
         ("ewc+meta-replay", "MetaReplay does not stack"),
+        ("joint+replay", "Joint does not stack"),
+        (("experts", Blind), "both change `predict`"),
         ("ewc+ewc", "cannot stack"),
         ((Clashing, "rehearsal"), "both have `frames`"),
         ((Selfish, "ewc"), "Selfish.forward drops the losses"),
@@ -199,3 +206,42 @@ class Late(Adapters):
 def test_what_cannot_work_is_explained(tiny_data, method, message):
     with pytest.raises(UserError, match=message):
         api.check(method, data=tiny_data, overrides=TINY, device="cpu")
+
+
+class RealFirst(api.Strategy):
+    def batches(self, real, step):
+        yield from [real, real.part(range(3))] if step else []
+
+
+def test_the_real_batch_is_handed_on_wherever_a_part_yields_it(tiny_data):
+    learner = learner_of("test_hooks:RealFirst+test_hooks:CountingToo", tiny_data)
+    real = random_clips(learner.stream.shape)
+    assert [[len(batch) for batch in learner.state.batches(real, step)] for step in (0, 1)] == [[], [1, 3]]
+
+
+class Scratch(api.Strategy):
+    """Its hook works only during a task, and its modules have the names of the base class's flags."""
+
+    def __init__(self, model, shape, settings):
+        super().__init__(model, shape, settings)
+        self.stacks = self.section = self.pure = self.one_label = torch.nn.Identity()
+
+    def begin_task(self, task):
+        self.scale = 1
+
+    def after_backward(self, clips, progress):
+        self.model.w.grad *= self.stacks(
+            self.section(self.pure(self.one_label(self.__dict__.get("scale", 1))))
+        )
+
+    def end_task(self, task):
+        self.scale = "gone"
+
+
+def test_a_run_finishes_when_its_flops_cannot_be_counted(tiny_data, tmp_path, capsys):
+    run_recipe(
+        tiny_recipe({"methods": [name := "test_hooks:Slope+test_hooks:Scratch"]}), tiny_data, tmp_path, CPU
+    )
+    record = RunFolder.of(tmp_path, name, 0).read()
+    assert (record.finished, record.train_flops) == (True, None)
+    assert "FLOPs could not be counted" in capsys.readouterr().err

@@ -72,6 +72,11 @@ class Failing(LastSeen):
         return forecast.view(7)
 
 
+class Argless(LastSeen):
+    def __init__(self):
+        pass
+
+
 class Seeds(LastSeen):
     pass
 
@@ -89,6 +94,7 @@ class Escaping(LastSeen):
         (Scalar, r"returns shape \(\)"),
         (Infinite, "NaN or infinity"),
         (Failing, r"trial batch: RuntimeError.*test_own_metrics.py, line"),
+        (Argless, "takes the evaluation settings"),
         (Seeds, "another column's"),
         (Escaping, "small letters"),
     ],

@@ -4,7 +4,7 @@ import re
 
 from cplvid.config.forecasting import EvaluationSettings
 from cplvid.core.errors import UserError
-from cplvid.core.plugins import load_subclass
+from cplvid.core.plugins import explaining, load_subclass
 from cplvid.forecasting.catalogue import METRICS
 from cplvid.forecasting.metrics.base import Metric
 
@@ -22,7 +22,11 @@ def chosen_metrics(settings: EvaluationSettings) -> dict[str, Metric]:
     """Return the metrics by the names of their columns."""
     chosen: dict[str, Metric] = {}
     for given in dict.fromkeys([*ALWAYS, *settings.metrics, *(["lpips"] if settings.lpips else [])]):
-        metric = find_metric(given)(settings)
+        kind = find_metric(given)
+        with explaining(
+            f"The metric {given} cannot be made", lambda: "Its __init__ takes the evaluation settings."
+        ):
+            metric = kind(settings)
         if not isinstance(getattr(metric, "higher_is_better", None), bool):
             raise UserError(f"{given} must say which way is better. Set `higher_is_better` to True or False.")
         try:

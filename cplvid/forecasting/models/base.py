@@ -23,8 +23,8 @@ class Forecaster(nn.Module):
     stochastic = False  # whether the noise does
     # Whether `forward` is tensor operations alone: it changes no state, draws only from `noise`, reads no
     # value back and treats each clip apart. That lets in CUDA graphs, bf16 and vmap. It is not inherited.
-    pure = False
-    section: ClassVar[type[Section] | None] = None  # a built-in model's own settings
+    pure: ClassVar[bool]
+    section: ClassVar[type[Section]]  # a built-in model's own settings
 
     def forward(
         self,

@@ -19,7 +19,7 @@ from cplvid.forecasting.prediction.context import Actions, Video, read_context
 from cplvid.forecasting.prediction.forecast import Forecast
 from cplvid.forecasting.prediction.predictor import Predictor
 from cplvid.forecasting.settings import Settings
-from cplvid.forecasting.strategies.task_modules import add_modules_for
+from cplvid.forecasting.strategies.base import add_modules_for
 from cplvid.records.run import RunFolder
 from cplvid.runner.checkpoint import Checkpoint
 

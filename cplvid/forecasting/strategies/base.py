@@ -9,11 +9,13 @@ from torch import Tensor, nn
 
 from cplvid.config.forecasting import ForecastingSettings
 from cplvid.config.settings import Section
-from cplvid.core.noise import Noise
+from cplvid.core.noise import Noise, stable_seed
 from cplvid.data.clips import Clips, ClipShape, Context
 from cplvid.data.streams import TrainingTask
 from cplvid.forecasting.models.base import Forecaster, Progress, Rollout
 from cplvid.nn.task_table import grow_task_tables
+
+ADDED = "_tasks_with_modules"
 
 
 class Strategy(nn.Module):
@@ -25,12 +27,13 @@ class Strategy(nn.Module):
 
     takes_all_tasks = False
     weights_by_task = False  # whether `predict` reads the task label, even if the model does not
-    one_label = (
-        False  # whether the model is always given the first task's label, as each task has its weights
-    )
-    stacks = True  # whether it can train one model together with other strategies
-    pure = False  # as for a `Forecaster`, of `forward` and `predict`
-    section: ClassVar[type[Section] | None] = None  # a built-in strategy's own settings
+    # These have no default, which would hide a user's submodule of that name.
+    one_label: ClassVar[
+        bool
+    ]  # true if each task has its own weights, and the model always gets the first label
+    stacks: ClassVar[bool]  # false if it cannot train one model together with other strategies
+    pure: ClassVar[bool]  # as for a `Forecaster`, of `forward` and `predict`
+    section: ClassVar[type[Section]]  # a built-in strategy's own settings
 
     def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:
         super().__init__()
@@ -55,7 +58,7 @@ class Strategy(nn.Module):
         """
 
     def begin_task(self, task: TrainingTask) -> None:
-        if self.model.uses_task and not self.one_label:
+        if self.model.uses_task and not has_one_label(self):
             grow_task_tables(self.model, task.index + 1)
 
     def batches(self, real: Clips, step: int) -> Iterable[Clips]:
@@ -68,7 +71,7 @@ class Strategy(nn.Module):
         return {name: term.mean() for name, term in rollout.losses.items()}
 
     def training_rollout(self, model: Forecaster, clips: Clips, progress: Progress) -> Rollout:
-        if self.one_label:
+        if has_one_label(self):
             clips = replace(clips, task=torch.zeros_like(clips.task))
         context, future = clips.split(self.shape.context)
         return model(
@@ -108,3 +111,15 @@ class Strategy(nn.Module):
     def rehearsal_examples(self, clips_per_task: int) -> Tensor | None:
         """Return examples of what stands in for earlier tasks. Shape (tasks, clips, T, C, H, W)."""
         return None
+
+
+def has_one_label(strategy: Strategy) -> bool:
+    return getattr(type(strategy), "one_label", False) is True
+
+
+def add_modules_for(strategy: Strategy, tasks: int, device: torch.device, seed: int = 0) -> None:
+    """Call `add_task_modules` for each of the first `tasks` that has not had it."""
+    for task in range(getattr(strategy, ADDED, 0), tasks):
+        torch.manual_seed(stable_seed(seed, "modules", task))
+        strategy.add_task_modules(task)
+        setattr(strategy.to(device), ADDED, task + 1)

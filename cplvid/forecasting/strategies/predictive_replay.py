@@ -12,7 +12,7 @@ from cplvid.core.noise import Noise
 from cplvid.data.clips import Clips, ClipShape
 from cplvid.data.streams import TrainingTask
 from cplvid.forecasting.models.base import Forecaster, Progress
-from cplvid.forecasting.strategies.base import Strategy
+from cplvid.forecasting.strategies.base import Strategy, has_one_label
 from cplvid.forecasting.strategies.kept_actions import KeptActions
 from cplvid.nn.frozen import Frozen
 from cplvid.nn.generator import FrameGenerator, spread_over
@@ -78,7 +78,7 @@ class PredictiveReplay(Strategy):
 
     def dream(self, label: Tensor, actions: Tensor | None, noise: Noise) -> Tensor:
         first = self.frozen_generator.network.sample(label, noise)[:, None]
-        label = torch.zeros_like(label) if self.one_label else label
+        label = torch.zeros_like(label) if has_one_label(self) else label
         rest = self.frozen_model.network(first, actions, label, self.shape.length - 1, noise).frames
         return torch.cat([first, rest.clamp(0, 1)], dim=1)
 

@@ -18,27 +18,42 @@ EVENTS = ("add_task_modules", "begin_task", "after_backward", "after_step", "end
 class Stack(Strategy):
     parts: ClassVar[Sequence[type[Strategy]]]
 
-    def batches(self, real: Clips, step: int) -> Iterable[Clips]:
-        """A part's last batch is the real one, which it may have changed. The next part is handed that."""
-        for part in self.parts:
-            *extra, real = part.batches(self, real, step)
-            yield from extra
-        yield real
+    def batches(self, real: Clips, step: int, first: int = 0) -> Iterable[Clips]:
+        """Hand the real batch from part to part. If one replaces it, that part's last batch stands for it."""
+        if first == len(self.parts):
+            yield real
+            return
+        made = list(self.parts[first].batches(self, real, step))
+        stand_ins = [batch for batch in made if batch is real] or made[-1:]
+        for batch in made:
+            yield from Stack.batches(self, batch, step, first + 1) if batch is stand_ins[0] else [batch]
 
 
 def stacked(parts: Sequence[type[Strategy]]) -> type[Strategy]:
     if len(parts) < 2:
         return parts[0] if parts else Strategy
-    if alone := [part.__name__ for part in parts if not part.stacks]:
+    if alone := [
+        part.__name__ for part in parts if part.takes_all_tasks or not getattr(part, "stacks", True)
+    ]:
         raise UserError(f"{alone[0]} does not stack with other strategies. Name it alone.")
     for one, other in combinations(parts, 2):
         if (set(one.__mro__) & set(other.__mro__)) - set(Strategy.__mro__):
             raise UserError(f"{one.__name__} and {other.__name__} share a class, so they cannot stack.")
+        if changes_prediction(one) and changes_prediction(other):
+            raise UserError(
+                f"{one.__name__} and {other.__name__} both change `predict`, so they cannot stack."
+            )
     # A fence follows each part, so that its `super()` hook does not run the next part's a second time.
     fence = {name: getattr(Strategy, name) for name in (*EVENTS, "batches")}
     bases = [base for part in parts for base in (part, type("Fence", (Strategy,), fence))]
     hooks = {name: for_each_part(name) for name in EVENTS}
     return type("+".join(part.__name__ for part in parts), (Stack, *bases), {"parts": parts, **hooks})
+
+
+def changes_prediction(part: type[Strategy]) -> bool:
+    return any(
+        getattr(part, name) is not getattr(Strategy, name) for name in ("predict", "predict_under_each_task")
+    )
 
 
 def for_each_part(event: str) -> Callable[..., None]:

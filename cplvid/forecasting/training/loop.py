@@ -49,6 +49,7 @@ class TrainingLoop:
         seed: int,
         device: torch.device,
         speed: SpeedSettings | None = None,
+        steps: int | None = None,
     ) -> None:
         """`speed` is what `speed_for` allows. Without it, a batch takes one eager pass in fp32."""
         self.strategy = strategy
@@ -56,7 +57,7 @@ class TrainingLoop:
         self.settings = settings
         self.seed = seed
         self.device = device
-        self.steps = settings.steps * len(tasks)
+        self.steps = steps or settings.steps * len(tasks)
         self.optimiser = optimiser_for(strategy.trainable(), settings)
         self.feed = Feed(tasks, settings.batch_size, seed, device)
         eager = Gradients(strategy, speed.clips_per_pass, speed.bf16) if speed else Gradients(strategy)
