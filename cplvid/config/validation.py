@@ -49,7 +49,9 @@ def explain(problem: ErrorDetails, schema: type[CommonSettings], others: Schemas
     known = dotted_keys(schema)
     misplaced = [name for name in known if name.endswith(f".{problem['loc'][-1]}")]
     as_deep = [name for name in known if name.count(".") == key.count(".")]
-    guesses = misplaced or get_close_matches(key, as_deep, n=1)
+    # A shared section's name alone must not make two keys alike.
+    alike = [name for name in as_deep if get_close_matches(key.split(".")[-1], name.split(".")[-1:])]
+    guesses = misplaced or get_close_matches(key, alike, n=1)
     mend = f"Did you mean '{guesses[0]}'?" if guesses else f"docs/{schema.keys_page}.md lists the keys."
     return f"there is no key '{key}'. {mend}"
 

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from difflib import get_close_matches
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -14,6 +15,7 @@ from pydantic import BaseModel
 from torch import Tensor
 
 from cplvid.config.forecasting import ForecastingSettings
+from cplvid.core.console import warn
 from cplvid.core.errors import UserError
 from cplvid.core.plugins import explaining
 from cplvid.data.clips import Clips
@@ -22,7 +24,7 @@ from cplvid.forecasting.methods import find_method
 from cplvid.forecasting.models.base import Progress, Rollout
 from cplvid.forecasting.prediction.predictor import Predictor
 from cplvid.forecasting.strategies.base import ADDED, Strategy, add_modules_for
-from cplvid.forecasting.strategies.stack import Stack, stacked
+from cplvid.forecasting.strategies.stack import EVENTS, Stack, stacked
 from cplvid.forecasting.training.loop import TrainingLoop
 from cplvid.runner.checkpoint import Checkpoint, Position, save_checkpoint
 
@@ -50,6 +52,7 @@ class Contract:
         if issubclass(self.method.strategy, Stack):
             with self.stage("while its strategies are tried apart"):
                 self.check_stack(self.method.strategy.parts)
+        warn_of_misspelt_hooks(self.method.strategy)
         strategy = self.build(seed=0)
         clips = sample_clips(self.tasks[:1], CLIPS).to(self.device)
         for task in self.tasks:
@@ -97,6 +100,10 @@ class Contract:
         strategy.begin_task(task)
 
     def note_call(self, *inputs: Any) -> None:
+        self.require(
+            all(frames.is_floating_point() for frames in inputs[:1]),
+            "its model was given frames of whole numbers. Divide stored uint8 frames by 255.",
+        )
         self.asked = (inputs[0].shape[1], inputs[3]) if len(inputs) > 3 else None
 
     def check_rollout(self, rollout: object, *inputs: Any) -> None:
@@ -225,6 +232,14 @@ class Contract:
         # A GPU sums gradients in no fixed order, and Adam magnifies that.
         same = again.shape == before.shape and torch.allclose(again, before, rtol=0.02, atol=1e-6)
         self.require(same, f"it learns differently after loading its checkpoint. {mend}")
+
+
+def warn_of_misspelt_hooks(strategy: type[Strategy]) -> None:
+    for part in strategy.parts if issubclass(strategy, Stack) else [strategy]:
+        unused = [hook for hook in (*EVENTS, "batches") if getattr(part, hook) is getattr(Strategy, hook)]
+        for name in sorted(set(dir(part)) - set(dir(Strategy))):
+            for hook in get_close_matches(name, unused, n=1, cutoff=0.85):
+                warn(f"cplvid never calls {part.__name__}.{name}. Did you mean the hook `{hook}`?")
 
 
 def alike(a: Tensor, b: Tensor) -> bool:

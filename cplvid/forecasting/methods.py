@@ -83,6 +83,8 @@ def find_model(name: str) -> type[Forecaster]:
 
 
 def find_strategy(name: str) -> type[Strategy]:
+    if name in MODELS or (":" in name and issubclass(load_class(name), Forecaster)):
+        raise UserError(f"{name} is a model. A method has one, which comes first: MODEL+STRATEGY+STRATEGY.")
     if name not in STRATEGIES and ":" not in name:
         raise UserError(
             f"There is no strategy '{name}'. Choose from {', '.join(STRATEGIES)}, or module:Class."

@@ -38,9 +38,7 @@ class Examples(Arrays):
     truth: NDArray[np.uint8]  # (tasks, context + horizon, H, W, C)
     forecasts: NDArray[np.uint8]  # (tasks, horizon, H, W, C)
     replay: NDArray[np.uint8] | None = None  # (earlier tasks, clips, context + horizon, H, W, C)
-    wrong_label: NDArray[np.uint8] | None = (
-        None  # (horizon, H, W, C): the first clip, labelled as the last task
-    )
+    wrong_label: NDArray[np.uint8] | None = None  # (horizon, H, W, C): the first clip under the last label
     uncertainty: NDArray[np.float16] | None = None  # (tasks, horizon, H, W): a pixel's std, in grey levels
 
 

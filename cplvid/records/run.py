@@ -168,7 +168,8 @@ class RunFolder:
     def read(self, *schemas: type[CommonSettings]) -> RunRecord:
         """If one of `schemas` is of the run's kind, the settings take its type and its newer defaults."""
         if not self.exists():
-            raise UserError(f"{self.path} is not a run. Name a folder such as runs/kth-fast/cpl-full/seed0.")
+            example = "runs/mine-demo/mine.Net" if ":" in self.path.parent.name else "runs/kth-fast/cpl-full"
+            raise UserError(f"{self.path} is not a run. Name a folder such as {example}/seed0.")
         record = read_versioned(self.path / RUN_FILE, RunRecord, FORMAT_VERSION, REDO)
         for schema in (schema for schema in schemas if schema.kind_name() == record.kind):
             try:

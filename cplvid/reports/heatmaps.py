@@ -34,7 +34,8 @@ def heatmaps(results: Results, name: str) -> Figure:
     for place, (method, r) in enumerate(matrices.items(), start=1):
         axes = figure.add_subplot(rows, columns, place)
         image = draw_matrix(axes, r, gains[method], scale, metric.digits)
-        axes.set_title(f"{method}: ends at {final(r):.{metric.digits + 1}f}", parse_math=False)
+        heading = f"{method}: " if len(method) <= 3 * side + 5 else method.replace("+", "\n+") + "\n"
+        axes.set_title(f"{heading}ends at {final(r):.{metric.digits + 1}f}", parse_math=False)
     label = f"{metric.label} {'above' if metric.sign > 0 else 'below'} {run.record.method}"
     figure.colorbar(image, ax=figure.axes, shrink=0.7, label=label)
     settings, unit = run.record.settings, run.count

@@ -20,7 +20,10 @@ def show_ranking(board: Board) -> None:
         ["-" if pd.isna(row[one.name]) else format(row[one.name], one.style) for one in columns]
         for row in rows
     ]
-    table = Table(Column("method", overflow="fold", min_width=14), box=box.SIMPLE_HEAD, collapse_padding=True)
+    narrowest = 14 if stdout.is_terminal else max(map(len, board.results))  # a log has room for any name
+    table = Table(
+        Column("method", overflow="fold", min_width=narrowest), box=box.SIMPLE_HEAD, collapse_padding=True
+    )
     for column, *cells in zip(columns, *texts, strict=True):
         width = max(6, *map(len, [*column.short.split(), *cells]))
         table.add_column(Text(column.short), justify="right", width=width)

@@ -224,7 +224,8 @@ def test_the_guides_example_runs_from_its_recipe_and_can_be_rescored(tiny_data, 
         ("not_there:Net", "no module not_there"),
         ("test_contract:Missing", "has no class Missing"),
         ("pathlib:Path", "subclass of cplvid.api.Forecaster"),
-        ("svg+test_contract:Fading", "subclass of cplvid.api.Strategy"),
+        ("svg+pathlib:Path", "subclass of cplvid.api.Strategy"),
+        ("ewc+test_contract:Fading", "is a model. A method has one, which comes first"),
     ],
 )
 def test_a_name_that_cannot_work_is_explained(name, message):

@@ -245,3 +245,26 @@ def test_a_run_finishes_when_its_flops_cannot_be_counted(tiny_data, tmp_path, ca
     record = RunFolder.of(tmp_path, name, 0).read()
     assert (record.finished, record.train_flops) == (True, None)
     assert "FLOPs could not be counted" in capsys.readouterr().err
+
+
+class Misspelt(api.Strategy):
+    def after_backwards(self, clips, progress):
+        pass
+
+
+def test_a_misspelt_hook_is_pointed_out(tiny_data, capsys):
+    api.check((Slope, Misspelt), data=tiny_data, overrides=TINY, device="cpu")
+    assert (
+        "never calls Misspelt.after_backwards. Did you mean the hook `after_backward`?"
+        in capsys.readouterr().err
+    )
+
+
+class Unscaled(api.Strategy):
+    def batches(self, real, step):
+        yield api.Clips(api.to_uint8(real.frames), real.actions, real.task, real.noise)
+
+
+def test_frames_that_were_not_scaled_are_refused(tiny_data):
+    with pytest.raises(UserError, match="Divide stored uint8 frames by 255"):
+        api.check((Slope, Unscaled), data=tiny_data, overrides=TINY, device="cpu")

@@ -110,7 +110,8 @@ def actions_for(shape: ClipShape, given: Actions) -> NDArray[np.float32] | None:
     if given is None:
         if shape.action_size:
             raise UserError(
-                f"This model needs actions of {shape.action_size} numbers. Name a file in --actions."
+                f"This model needs actions of {shape.action_size} numbers. Name a file in --actions, "
+                "or in Python pass `actions`."
             )
         return None
     if not shape.action_size:

@@ -32,8 +32,10 @@ class EWC(Strategy):
         return [weight for weight in self.model.parameters() if weight.requires_grad]
 
     def forward(self, clips: Clips, progress: Progress) -> dict[str, Tensor]:
+        # Unlike `flatten`, this never hands a module a leaf, which torch's FLOP counter cannot follow.
         pulls = [
-            spring(weight.flatten()) for spring, weight in zip(self.springs, self.held_weights(), strict=True)
+            spring(weight.reshape(-1))
+            for spring, weight in zip(self.springs, self.held_weights(), strict=True)
         ]
         return super().forward(clips, progress) | {"ewc": self.ewc.weight / 2 * torch.stack(pulls).sum()}
 
