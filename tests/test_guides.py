@@ -31,6 +31,7 @@ def test_the_guides_file_is_ranked_beside_the_built_in_methods(cplvid, tiny_data
     out = tmp_path / "runs" / "mine-smoke"
     board = read_table(out / "leaderboard.csv").set_index("method")
     assert len(board) == 7
+    assert f"  {board.loc['si', 'ssim']:.4f}  " in printed  # the table is too wide to fit, and loses no digit
     assert board.loc["cpl-base+mine:AGEM+ewc", "train_flops"] > 1.4 * board.loc["cpl-base", "train_flops"]
     assert "  cpl-base+mine:AGEM+ewc  " in printed
     assert board.loc["stacked-si", "settings"] == "training.optimiser=adamw, training.weight_decay=0.01"

@@ -20,10 +20,7 @@ def show_ranking(board: Board) -> None:
         ["-" if pd.isna(row[one.name]) else format(row[one.name], one.style) for one in columns]
         for row in rows
     ]
-    narrowest = 14 if stdout.is_terminal else max(map(len, board.results))  # a log has room for any name
-    table = Table(
-        Column("method", overflow="fold", min_width=narrowest), box=box.SIMPLE_HEAD, collapse_padding=True
-    )
+    table = Table(Column("method", overflow="fold"), box=box.SIMPLE_HEAD, collapse_padding=True)
     for column, *cells in zip(columns, *texts, strict=True):
         width = max(6, *map(len, [*column.short.split(), *cells]))
         table.add_column(Text(column.short), justify="right", width=width)
@@ -34,6 +31,10 @@ def show_ranking(board: Board) -> None:
         table.add_row(row["method"] + (" *" if row["partial"] else ""), *cells)
     if board.table["partial"].any():
         table.caption = "* partial: some tasks have no clips to score"
+    # rich would cut digits to fit. In a terminal a long name may fold, and beyond that the table overflows.
+    whole = stdout.measure(table, options=stdout.options.update_width(10_000)).maximum
+    spare = max(0, max(map(len, board.results)) - 14) if stdout.is_terminal else 0
+    table.width = whole if whole - spare > stdout.width else None
     stdout.print(table, crop=False)
     for record in (runs[0].record for runs in board.results.values()):
         if (changed := as_text(record.entry_settings())) or record.implementation:
