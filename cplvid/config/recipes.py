@@ -63,12 +63,8 @@ def read_recipe(recipe: str | Path, overrides: Mapping[str, Any] | None, schemas
             raise UserError(f"In {origin}: a budget cannot be chosen here. Move that key to the top.")
         checked(origin, budget_keys(name, schema), own, keys)
     chosen = checked(COMMAND_LINE, own, changes)
-    layers = (
-        schema.defaults_for(chosen.data),
-        budget_keys(chosen.budget, schema),
-        own,
-        budgets.get(chosen.budget, {}),
-    )
+    under = schema.defaults_for(chosen.data), budget_keys(chosen.budget, schema)
+    layers = *under, own, budgets.get(chosen.budget, {})
     whole = checked(COMMAND_LINE, *layers, changes)
     keys = {key: value for key, value in stack(*layers, changes).items() if key not in Lineup.model_fields}
     settings = validate(schema, keys, COMMAND_LINE)
@@ -99,8 +95,8 @@ def usual_settings(settings: CommonSettings, data: str) -> CommonSettings:
     return read_recipe(recipe, {"budget": settings.budget}, [type(settings)]).settings
 
 
-def bundled_recipes() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(bundled("recipes").glob("*.yaml"))}
+def bundled_recipes(folder: str = "") -> dict[str, Path]:
+    return {path.stem: path for path in sorted((bundled("recipes") / folder).glob("*.yaml"))}
 
 
 def find_recipe(recipe: str | Path) -> Path:
@@ -128,10 +124,7 @@ def recipe_keys(path: Path) -> Keys:
 
 
 def budget_keys(name: str, schema: type[CommonSettings]) -> Keys:
-    shipped = {
-        path.stem: path for path in sorted((bundled("recipes") / schema.budgets_folder).glob("*.yaml"))
-    }
-    if name not in shipped:
+    if name not in (shipped := bundled_recipes(schema.budgets_folder)):
         raise UserError(f"There is no budget '{name}'. Choose from {', '.join(shipped)}.")
     keys = read_keys(shipped[name])
     return stack(budget_keys(keys.pop("extends"), schema), keys) if "extends" in keys else keys

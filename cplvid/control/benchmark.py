@@ -36,24 +36,16 @@ class ControlBenchmark(Benchmark):
         refuse_data_and_ranks(folder)
         suite, settings = find_suite(recipe.data), recipe.settings
         with Arena(suite, tasks := suite.choose_tasks(settings.tasks), settings) as arena:
-            return {
-                seed: cls(
-                    suite,
-                    random_order(tasks, seed) if settings.shuffle_tasks else tasks,
-                    settings,
-                    arena.action_size,
-                )
-                for seed in recipe.seeds
-            }
+            action_size = arena.action_size
+        orders = {seed: random_order(tasks, seed) for seed in recipe.seeds if settings.shuffle_tasks}
+        return {seed: cls(suite, orders.get(seed, tasks), settings, action_size) for seed in recipe.seeds}
 
     @classmethod
     def reopen(cls, run: RunFolder, record: RunRecord, folder: Path | None) -> Self:
         refuse_data_and_ranks(folder)
-        assert isinstance(record.settings, ControlSettings) and record.data.shape
-        suite = find_suite(record.data.name)
-        opened = cls(
-            suite, suite.choose_tasks(record.data.tasks), record.settings, record.data.shape.action_size
-        )
+        settings, suite, shape = record.settings, find_suite(record.data.name), record.data.shape
+        assert isinstance(settings, ControlSettings) and shape
+        opened = cls(suite, suite.choose_tasks(record.data.tasks), settings, shape.action_size)
         if opened.data.fingerprint != record.data.fingerprint:
             warn("The run was trained in other versions of the simulators. Its run.json names them.")
         return opened
@@ -66,10 +58,8 @@ class ControlBenchmark(Benchmark):
 
     def learner(self, record: RunRecord, device: torch.device) -> ProbedLearner:
         assert isinstance(record.settings, ControlSettings)
-        arena = Arena(self.suite, self.data.tasks, record.settings)
-        return ProbedLearner(
-            find_method(record.name), arena, record.settings, record.seed, device, record.restarts
-        )
+        method, arena = find_method(record.name), Arena(self.suite, self.data.tasks, record.settings)
+        return ProbedLearner(method, arena, record.settings, record.seed, device, record.restarts)
 
 
 def refuse_data_and_ranks(data: Path | None) -> None:

@@ -57,9 +57,8 @@ class Evaluator:
         per_step = pd.DataFrame({"step": range(1, task.shape.horizon + 1)})
         for name, values in scores.items():
             if isinstance(metric := self.metrics[name], SetMetric):
-                summary[name] = float(
-                    np.mean([float(metric.summarise(torch.from_numpy(one))) for one in values])
-                )
+                by_sample = [float(metric.summarise(torch.from_numpy(one))) for one in values]
+                summary[name] = float(np.mean(by_sample))
                 require_numbers(name, np.array(summary[name]))
             elif values.ndim == 2:
                 per_clip[name] = values.mean(0)

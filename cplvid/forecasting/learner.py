@@ -23,7 +23,7 @@ from cplvid.forecasting.training.loop import TrainingLoop, speed_for
 from cplvid.records.examples import Examples
 from cplvid.records.run import Costs, RunFolder
 from cplvid.records.scores import Row, read_table, write_table
-from cplvid.runner.benchmark import Learner
+from cplvid.runner.benchmark import Learner, sizes
 from cplvid.runner.checkpoint import Checkpoint
 
 
@@ -84,15 +84,9 @@ class ForecastingLearner(Learner):
     def finish(self, folder: RunFolder, costs: Costs) -> dict[str, float]:
         # A variant at test time would show the same forecast under a wrong label as its original does.
         examples = examples_of(self.evaluator(len(self.tasks)), self.stream, not self.method.trains_as)
-        whole, model = (
-            sum(one.nbytes for one in part.state_dict().values()) for part in (self.state, self.state.model)
-        )
-        parameters = sum(parameter.numel() for parameter in self.state.model.parameters())
-        totals: dict[str, float] = {
-            "parameters": parameters,
-            "state_bytes": whole,
-            "kept_bytes": whole - model,
-        }
+        model = self.state.model
+        totals = sizes(self.state, list(model.parameters()))
+        totals["kept_bytes"] = totals["state_bytes"] - sum(one.nbytes for one in model.state_dict().values())
         try:
             with explaining("The run's FLOPs could not be counted"):
                 if not self.inherited:  # the count needs the first task's data
@@ -121,6 +115,5 @@ class ForecastingLearner(Learner):
         sources = [(task.name, stretch.source) for task in self.stream.training for stretch in task.stretches]
         if folder.training_sources.exists():  # those of the run that this one went on from
             sources[:0] = read_table(folder.training_sources, ["task", "source"]).itertuples(index=False)
-        write_table(
-            pd.DataFrame(sources, columns=["task", "source"]).drop_duplicates(), folder.training_sources
-        )
+        table = pd.DataFrame(sources, columns=["task", "source"])
+        write_table(table.drop_duplicates(), folder.training_sources)

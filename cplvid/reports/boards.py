@@ -28,11 +28,9 @@ class Board:
         table = leaderboard(results, compared := comparisons(results))
         write_table(table, folder / "leaderboard.csv")
         write_table(compared, folder / "comparisons.csv")
+        names = [metric.name for metric in reference.scored_metrics]
         figures: dict[str, Figure | None] = {
-            **{
-                f"heatmaps_{metric.name}": heatmaps(results, metric.name)
-                for metric in reference.scored_metrics
-            },
+            **{f"heatmaps_{name}": heatmaps(results, name) for name in names},
             "curves": forgetting_curves(results),
             "costs": quality_against_cost(table, results),
             **reference.own_figures(results, folder),

@@ -20,7 +20,6 @@ from cplvid.reports.results import (
     Results,
     baselines,
     task_means,
-    with_role,
 )
 from cplvid.reports.showcases import write_showcases
 
@@ -60,7 +59,7 @@ class ControlResult(Result):
 
     def scaled_return(self, results: Results) -> float:
         """Average over the tasks, on each of which `random` is 0 and `single` is 1, if `single` beat it."""
-        if not all(ends := (baselines(results), results.get("single") or with_role(results, "single"))):
+        if not all(ends := (baselines(results), results.get("single") or baselines(results, "single"))):
             return math.nan
         zero, one, own = (task_means(runs, "return") for runs in (*ends, list[Result]([self])))
         return float(((own - zero) / (one - zero).where(one > zero)).mean(skipna=False))

@@ -31,10 +31,8 @@ class Column(NamedTuple):
 SEEDS = Column("seeds", "Seeds", ".0f", "seeds")
 TRAIN_SECONDS = Column("train_seconds", "Train, s", ",.0f", "train s")
 TASK_FOUND = Column("task_accuracy", "Task found", ".0%", "task found")
-WEIGHTS, KEPT = (
-    Column("parameters", "Weights, M", ".3f", "", 1e6),
-    Column("kept_bytes", "Kept, MB", ".2f", "", 1e6),
-)
+WEIGHTS = Column("parameters", "Weights, M", ".3f", unit=1e6)
+KEPT = Column("kept_bytes", "Kept, MB", ".2f", unit=1e6)
 
 
 @dataclass(frozen=True)
@@ -95,14 +93,10 @@ class Result:
         row, baseline = {}, baselines(results)
         for name, sign in ((metric.name, metric.sign) for metric in self.metrics):
             r = sign * self.matrix(name)
-            level = (
-                sign * task_means(baseline, name)[self.record.data.tasks]
-                if baseline
-                else r.iloc[0] * math.nan
-            )
+            level = task_means(baseline, name)[self.record.data.tasks] if baseline else r.iloc[0] * math.nan
             row[f"forgetting_{name}"] = forgetting(r)
             row[f"backward_transfer_{name}"] = backward_transfer(r)
-            row[f"forward_transfer_{name}"] = forward_transfer(r, level)
+            row[f"forward_transfer_{name}"] = forward_transfer(r, sign * level)
         return row
 
     def with_spread(self) -> list[str]:
@@ -147,12 +141,8 @@ def by_method(runs: Iterable[Result]) -> Results:
     return {method: sorted(runs, key=lambda run: run.record.seed) for method, runs in results.items()}
 
 
-def with_role(results: Results, role: str) -> list[Result]:
+def baselines(results: Results, role: str = "baseline") -> list[Result]:
     return next((runs for runs in results.values() if runs[0].record.role == role), [])
-
-
-def baselines(results: Results) -> list[Result]:
-    return with_role(results, "baseline")
 
 
 def or_nan(value: float | None) -> float:

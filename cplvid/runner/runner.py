@@ -76,9 +76,8 @@ class Runner:
             elif ranks.is_leader() and (now := time.monotonic()) >= save_at:
                 self.save(loop.optimiser)
                 # A large model saves less often, so that saving stays near 1% of the time.
-                save_at = time.monotonic() + CHECKPOINT_SECONDS * max(
-                    1, (time.monotonic() - now) / QUICK_SAVE_SECONDS
-                )
+                slowness = max(1, (time.monotonic() - now) / QUICK_SAVE_SECONDS)
+                save_at = time.monotonic() + CHECKPOINT_SECONDS * slowness
             self.meter.advance()
 
     def begin_or_resume(self, segment: Segment) -> Loop | None:
@@ -106,13 +105,8 @@ class Runner:
             cells = score_row(self.learner, segment, self.meter)
             ranks.on_leader(lambda: append_row(self.folder.path, self.learner.tasks[segment.seen - 1], cells))
             seconds = time.monotonic() - started
-        ranks.on_leader(lambda: self.record_costs(seconds))
-
-    def record_costs(self, score_seconds: float) -> None:
-        record = self.folder.read()
-        record.costs = self.position.costs
-        record.score_seconds += score_seconds
-        self.folder.write(record)
+        seconds += ranks.on_leader(self.folder.read).score_seconds
+        ranks.on_leader(lambda: self.folder.update(costs=self.position.costs, score_seconds=seconds))
 
     def save(self, optimiser: torch.optim.Optimizer | None) -> None:
         """Save a segment in progress, with its optimiser, or a finished one."""
@@ -137,9 +131,8 @@ def checkpoint_of(run: RunFolder, segment: Segment) -> Checkpoint:
 
 def score_row(learner: Learner, segment: Segment, meter: Meter) -> Row:
     rows, each = [one for one in learner.schedule if one.scored], learner.scored_per_row
-    meter.show(
-        "score", f"after {learner.tasks[segment.seen - 1]}", rows.index(segment) * each, len(rows) * each
-    )
+    after = learner.tasks[segment.seen - 1]
+    meter.show("score", f"after {after}", rows.index(segment) * each, len(rows) * each)
     return learner.score(segment.seen, meter.advance)
 
 

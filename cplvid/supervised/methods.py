@@ -1,6 +1,6 @@
 """The methods for the supervised problems. A solver is imported only when it is used."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Literal
 
@@ -45,25 +45,13 @@ METHODS = {
     ),
 }
 for family in ("dirac", "explicit", "implicit"):
-    name, about = f"pr-{family}", f"Posterior meta-replay with {family} posteriors"
-    METHODS |= {
-        name: SupervisedMethod("replayed:Replayed", None, family, sections=(family,), about=about),
-        f"{name}-bw": SupervisedMethod(
-            "replayed:BatchWise",
-            None,
-            family,
-            sections=(family,),
-            trains_as=name,
-            about=f"{name}, one task a batch",
-        ),
-        f"{name}-cs": SupervisedMethod(
-            "replayed:WithCoresets",
-            "classification",
-            family,
-            sections=(family, "coreset"),
-            about=f"{name} with coresets",
-        ),
-    }
+    name = f"pr-{family}"
+    usual = SupervisedMethod("replayed:Replayed", None, family, sections=(family,))
+    METHODS[name] = replace(usual, about=f"Posterior meta-replay with {family} posteriors")
+    batch_wise = replace(usual, solver="replayed:BatchWise", trains_as=name)
+    METHODS[f"{name}-bw"] = replace(batch_wise, about=f"{name}, with one task inferred for a whole batch")
+    coresets = replace(usual, solver="replayed:WithCoresets", sections=(family, "coreset"))
+    METHODS[f"{name}-cs"] = replace(coresets, only_for="classification", about=f"{name} with coresets")
 
 
 def find_method(name: str) -> SupervisedMethod:
