@@ -60,9 +60,13 @@ def read_table(path: Path, required: Collection[str] = ()) -> pd.DataFrame:
         table = pd.read_csv(path, dtype=types, keep_default_na=False, na_values=[""])
     except (ValueError, FileNotFoundError) as error:
         raise UserError(f"{path} is missing or damaged. {REDO}") from error
+    require_columns(table, required, path)
+    return in_text(table, f"^'({FORMULA})", r"\1")
+
+
+def require_columns(table: pd.DataFrame, required: Collection[str], path: Path) -> None:
     if not set(required) <= set(table):
         raise UserError(f"{path} has lost its columns, perhaps to a spreadsheet. {REDO}")
-    return in_text(table, f"^'({FORMULA})", r"\1")
 
 
 def in_text(table: pd.DataFrame, pattern: str, replacement: str) -> pd.DataFrame:
@@ -74,8 +78,7 @@ def in_text(table: pd.DataFrame, pattern: str, replacement: str) -> pd.DataFrame
 
 def read_scores(folder: Path, required: Collection[str] = ()) -> pd.DataFrame:
     scores = read_table(folder / SCORES, CELL)
-    if not set(required) <= set(scores):
-        raise UserError(f"{folder / SCORES} has lost its columns, perhaps to a spreadsheet. {REDO}")
+    require_columns(scores, required, folder / SCORES)
     if set(scores.select_dtypes("str")) != set(CELL):
         raise UserError(f"{folder / SCORES} is missing or damaged. {REDO}")
     return scores
@@ -99,5 +102,7 @@ def append_row(folder: Path, after_task: str, cells: Row) -> None:
         table = pd.concat(by_task, names=list(CELL)).reset_index(level=[0, 1])
         if whole:
             earlier = read_table(folder / name, CELL)
+            if name == SCORES:  # joining would bring a lost column back, blank in the earlier rows
+                require_columns(earlier, list(map(str, table)), folder / name)
             table = pd.concat([earlier[earlier["after_task"].isin(whole)], table])
         write_table(table, folder / name)
