@@ -107,10 +107,8 @@ def check(
 ) -> None:
     """Raise a `UserError` if the method breaks the contract on the recipe's data."""
     resolved = recipe_with(recipe, overrides, [method])
-    tasks, [entry] = (
-        open_for(forecasting_settings(resolved), folder := folder_of(resolved, data)),
-        resolved.entries,
-    )
+    [entry] = resolved.entries
+    tasks = open_for(forecasting_settings(resolved), folder := folder_of(resolved, data))
     check_trainable(tasks, folder)
     Contract(entry.name, entry.settings, tasks, set_up_device(device)).check()
 

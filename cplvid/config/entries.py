@@ -63,7 +63,8 @@ def resolve(entry: EntryKeys, recipe_keys: Keys, shared: Schema) -> Entry[Schema
 def entry_of(label: str, name: str, settings: Schema, shared: Schema) -> Entry[Schema]:
     """Refuse settings under which the row could not be ranked with those that have the `shared` ones."""
     origin, protocol = f"the entry of {label}", {*CommonSettings.model_fields, *shared.protocol}
-    keys = {key: shared.flat().get(key) for key in settings.departures_from(shared)}
+    values = shared.flat()
+    keys = {key: values.get(key) for key in settings.departures_from(shared)}
     for key in keys:
         if protocol & {key, section_of(key)}:
             raise UserError(

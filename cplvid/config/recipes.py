@@ -71,7 +71,7 @@ def read_recipe(recipe: str | Path, overrides: Mapping[str, Any] | None, schemas
     if path not in bundled_recipes().values():
         look_in(path.parent)
     # A plain name in --methods means the recipe's entry of that label, if it has one.
-    listed = {one.label: one for one in checked(path.name, *layers).methods if "methods" in changes}
+    listed = {one.label: one for one in checked(path.name, *layers).methods} if "methods" in changes else {}
     entries = distinct(one if one.set or one.alias else listed.get(one.name, one) for one in whole.methods)
     resolved = [resolve(entry, keys, settings) for entry in entries]
     return Recipe(path.stem, whole.data, resolved, list(dict.fromkeys(whole.seeds)), settings)

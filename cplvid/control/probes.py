@@ -10,7 +10,7 @@ from cplvid.control.dreamer.agent import Dreamer
 from cplvid.control.dreamer.cpl import CPL
 from cplvid.control.episodes import Episodes
 from cplvid.control.learner import ControlLearner
-from cplvid.data.clips import to_uint8
+from cplvid.data.clips import as_pictures, to_uint8
 from cplvid.records.examples import Showcase
 from cplvid.records.run import Costs, RunFolder
 from cplvid.records.scores import write_table
@@ -137,4 +137,4 @@ def replayed(agent: CPL, earlier_tasks: int) -> NDArray[np.uint8]:
 
 
 def pictures(clips: list[Tensor]) -> NDArray[np.uint8]:
-    return torch.stack(clips).movedim(-3, -1).cpu().numpy()
+    return as_pictures(torch.stack(clips))

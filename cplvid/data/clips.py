@@ -4,7 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from cplvid.core.device import to_device
@@ -85,3 +87,8 @@ class Clips:
 
 def to_uint8(frames: Tensor) -> Tensor:
     return (frames.clamp(0, 1) * 255).round().to(torch.uint8)
+
+
+def as_pictures(frames: Tensor) -> NDArray[np.uint8]:
+    """Return uint8 frames (..., C, H, W) as an array (..., H, W, C)."""
+    return frames.movedim(-3, -1).cpu().numpy()

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
+from cplvid.core.errors import UserError
+from cplvid.core.plugins import Base, load_subclass
 from cplvid.runner.method import BaseMethod
 
 
@@ -14,6 +16,15 @@ class Listed(NamedTuple):
 
     def load(self) -> Any:
         return resolve_name(f"{__package__}.{self.place}")
+
+
+def find_class(name: str, table: Mapping[str, Listed], base: type[Base], refusal: str) -> type[Base]:
+    """Return a built-in class by its name, or a user's by module:Class."""
+    if name in table:
+        return table[name].load()
+    if ":" not in name:
+        raise UserError(f"{refusal}. Choose from {', '.join(table)}, or module:Class.")
+    return load_subclass(name, base)
 
 
 MODELS: Mapping[str, Listed] = {

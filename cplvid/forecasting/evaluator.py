@@ -16,7 +16,7 @@ from cplvid.core.errors import UserError
 from cplvid.data.clips import Clips, to_uint8
 from cplvid.data.streams import ScoredTask
 from cplvid.forecasting.metrics.base import Metric, SetMetric
-from cplvid.forecasting.metrics.choice import chosen_metrics
+from cplvid.forecasting.metrics.choice import ALWAYS, chosen_metrics
 from cplvid.forecasting.prediction.predictor import Prediction, Predictor
 from cplvid.records.scores import CLIP_SCORES, STEP_SCORES, Cell
 
@@ -64,7 +64,7 @@ class Evaluator:
                 per_clip[name] = values.mean(0)
             else:
                 per_clip[name], per_step[name] = values.mean((0, 2)), values.mean((0, 1))
-        for name in ("psnr", "ssim"):
+        for name in ALWAYS:
             per_clip[f"{name}_best"] = scores[name].mean(2).max(0)
         summary |= {name: float(per_clip[name].mean()) for name in summary if name in per_clip}
         tells_apart = self.predictor.strategy.tells_tasks_apart

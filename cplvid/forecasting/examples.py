@@ -1,12 +1,9 @@
 """The forecasts and replayed clips that a finished run keeps for its pictures."""
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
-from torch import Tensor
 
 from cplvid.core.noise import stable_seed
-from cplvid.data.clips import to_uint8
+from cplvid.data.clips import as_pictures, to_uint8
 from cplvid.data.streams import Stream
 from cplvid.forecasting.evaluator import Evaluator
 from cplvid.records.examples import Examples
@@ -38,7 +35,3 @@ def examples_of(evaluator: Evaluator, stream: Stream, mislabel: bool) -> Example
         wrong,
         torch.stack(spreads).half().cpu().numpy() if spreads else None,
     )
-
-
-def as_pictures(frames: Tensor) -> NDArray[np.uint8]:
-    return frames.movedim(-3, -1).cpu().numpy()

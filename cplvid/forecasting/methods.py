@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 from cplvid.config.forecasting import ForecastingSettings
 from cplvid.core.errors import UserError
-from cplvid.core.plugins import load_class, load_subclass
+from cplvid.core.plugins import load_class
 from cplvid.data.clips import ClipShape
 from cplvid.data.schedule import Schedule, in_turn
-from cplvid.forecasting.catalogue import METHODS, MODELS, STRATEGIES
+from cplvid.forecasting.catalogue import METHODS, MODELS, STRATEGIES, find_class
 from cplvid.forecasting.models.base import Forecaster
 from cplvid.forecasting.models.persistence import Persistence
 from cplvid.forecasting.settings import Settings
@@ -65,7 +65,8 @@ def find_method(name: str) -> Method:
 
 
 def composed(names: Sequence[str]) -> Method:
-    model, strategies = find_model(names[0]), [find_strategy(name) for name in names[1:]]
+    model = find_class(names[0], MODELS, Forecaster, f"'{names[0]}' is no model that can learn")
+    strategies = [find_strategy(name) for name in names[1:]]
     classes: list[type[Forecaster] | type[Strategy]] = [model, *strategies]
     sections = Settings.own_sections  # a user's class may read any
     if not any(":" in name for name in names):
@@ -74,19 +75,7 @@ def composed(names: Sequence[str]) -> Method:
     return Method(model, stacked(strategies), pure=pure, sections=sections)
 
 
-def find_model(name: str) -> type[Forecaster]:
-    if name not in MODELS and ":" not in name:
-        raise UserError(
-            f"'{name}' is no model that can learn. Choose from {', '.join(MODELS)}, or module:Class."
-        )
-    return MODELS[name].load() if name in MODELS else load_subclass(name, Forecaster)
-
-
 def find_strategy(name: str) -> type[Strategy]:
     if name in MODELS or (":" in name and issubclass(load_class(name), Forecaster)):
         raise UserError(f"{name} is a model. A method has one, which comes first: MODEL+STRATEGY+STRATEGY.")
-    if name not in STRATEGIES and ":" not in name:
-        raise UserError(
-            f"There is no strategy '{name}'. Choose from {', '.join(STRATEGIES)}, or module:Class."
-        )
-    return STRATEGIES[name].load() if name in STRATEGIES else load_subclass(name, Strategy)
+    return find_class(name, STRATEGIES, Strategy, f"There is no strategy '{name}'")

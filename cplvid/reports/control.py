@@ -85,8 +85,8 @@ class ControlResult(Result):
         whole = Showcase.read(self.folder.showcase)
         return Showcase(whole.tasks, whole.episodes)
 
-    def write_footage(self, runs: Mapping[str, Result], out: Path) -> None:
-        write_showcases(runs, out)
+    def write_footage(self, runs: Mapping[str, Result], out: Path) -> Mapping[str, Showcase]:
+        return write_showcases(runs, out)
 
     def footage_on_page(self, shown: Mapping[str, Showcase]) -> dict[str, list[tuple[str, int]]]:
         return {

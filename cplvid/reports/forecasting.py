@@ -38,13 +38,11 @@ class ForecastingResult(Result):
             Column("ssim_ci95", "95% ±", ".4f"),
             Column("forgetting_psnr", "Forgot, dB", "z.2f", "forgot dB"),
             *(column for metric in self.record.metrics for column in columns_of(metric)),
-            *(
-                TASK_FOUND,
-                WEIGHTS,
-                Column("train_flops", "Train TFLOP", ",.1f", "", 1e12),
-                TRAIN_SECONDS,
-                KEPT,
-            ),
+            TASK_FOUND,
+            WEIGHTS,
+            Column("train_flops", "Train TFLOP", ",.1f", unit=1e12),
+            TRAIN_SECONDS,
+            KEPT,
         ]
 
     def measures(self, results: Results) -> dict[str, float]:
@@ -65,12 +63,13 @@ class ForecastingResult(Result):
     def read_footage(self) -> Examples:
         return replace(Examples.read(self.folder.examples), replay=None)
 
-    def write_footage(self, runs: Mapping[str, Result], out: Path) -> None:
+    def write_footage(self, runs: Mapping[str, Result], out: Path) -> Mapping[str, Examples]:
         examples = {method: Examples.read(run.folder.examples) for method, run in runs.items()}
         write_forecasts(examples, out / "forecasts.gif")
         for method, run in runs.items():
             if (replay := examples[method].replay) is not None:
                 write_replay(replay, run.record.data.tasks, run.folder.path / "replay.gif")
+        return examples
 
     def footage_on_page(self, shown: Mapping[str, Examples]) -> Footage:
         return Footage.of(shown)

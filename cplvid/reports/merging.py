@@ -1,7 +1,6 @@
 """Merging runs from anywhere into one report, which keeps the scores from which it can be rebuilt."""
 
 import re
-import shutil
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, count, product
@@ -9,7 +8,7 @@ from pathlib import Path
 
 from cplvid.core.console import warn
 from cplvid.core.errors import UserError
-from cplvid.core.files import atomic
+from cplvid.core.files import copy_whole
 from cplvid.records.examples import Arrays
 from cplvid.records.run import RUN_FILE, RunFolder
 from cplvid.records.scores import SCORES
@@ -121,8 +120,7 @@ def keep(run: Result, folder: Path, examples: Arrays | None) -> None:
         return
     for table in (run.folder.path / SCORES, run.folder.learning_curve, run.folder.drift, run.folder.maps):
         if table.exists():
-            with atomic(copy.path / table.name) as partial:
-                shutil.copyfile(table, partial)
+            copy_whole(table, copy.path / table.name)
     if examples and (path := run.footage_file(copy)):
         examples.write(path)
     copy.write(run.without_paths())

@@ -122,8 +122,9 @@ class Result:
         """Return as much footage as the page shows."""
         raise NotImplementedError
 
-    def write_footage(self, runs: Mapping[str, "Result"], out: Path) -> None:
-        """Write the moving pictures of a run of each method."""
+    def write_footage(self, runs: Mapping[str, "Result"], out: Path) -> Mapping[str, Any]:
+        """Write the moving pictures of a run of each method, and return the footage for the page."""
+        return {}
 
     def footage_on_page(self, shown: Mapping[str, Any]) -> object:
         return None

@@ -15,7 +15,7 @@ from cplvid.reports.results import Result
 STILLS = 13
 
 
-def write_showcases(runs: Mapping[str, Result], out: Path) -> None:
+def write_showcases(runs: Mapping[str, Result], out: Path) -> dict[str, Showcase]:
     shown = {method: Showcase.read(run.folder.showcase) for method, run in runs.items()}
     episodes = np.stack([one.episodes for one in shown.values()], axis=1)
     captions = [f"frame {frame}" for frame in range(episodes.shape[2])]
@@ -30,6 +30,7 @@ def write_showcases(runs: Mapping[str, Result], out: Path) -> None:
                 save_figure(stills(rows, one.tasks, f"{method}: {name}"), folder / f"{name}.png")
         if one.replay is not None:
             write_replay(one.replay, one.tasks, folder / "replay.gif")
+    return shown
 
 
 def stills(clips: Mapping[str, NDArray[np.uint8]], tasks: Sequence[str], title: str) -> Figure:

@@ -6,18 +6,16 @@ from pathlib import Path
 from cplvid.core.console import warn
 from cplvid.core.errors import UserError
 from cplvid.reports.boards import Board
-from cplvid.reports.page import PAGE, foreign_page, write_page
+from cplvid.reports.page import PAGE, Shown, foreign_page, write_page
 from cplvid.reports.results import Result, by_method
 
 
 def write_summary(runs: Iterable[Result], out: Path) -> Board:
     """Write the tables, figures, GIFs and page of comparable runs."""
-    board, footage = Board.write(by_method(runs), out), {}
+    board = Board.write(by_method(runs), out)
+    footage: Shown = {}
     try:
-        board.reference.write_footage(shown := board.shown_runs(), out)
-        footage = {
-            method: run.read_footage() for method, run in shown.items() if run.footage_file(run.folder)
-        }
+        footage = board.reference.write_footage(board.shown_runs(), out)
     except UserError as problem:
         warn(f"No GIF is written. {problem}")
     if refusal := foreign_page(out / PAGE, "run"):

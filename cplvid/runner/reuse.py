@@ -1,12 +1,10 @@
 """Taking over another run's checkpoints, in place of training."""
 
 import filecmp
-import shutil
-from pathlib import Path
 
 from cplvid.config.settings import TEST_TIME_SECTIONS
 from cplvid.core.errors import UserError
-from cplvid.core.files import atomic
+from cplvid.core.files import copy_whole
 from cplvid.data.schedule import Schedule
 from cplvid.records.run import RunFolder, RunRecord
 from cplvid.runner.checkpoint import Checkpoint
@@ -20,7 +18,7 @@ def reuse_training(donor: RunFolder, folder: RunFolder, record: RunRecord, sched
     differences = donor.read(type(record.settings)).differences(record, exact=True)
     for seen in rows if all(one.startswith(TEST_TIME_SECTIONS) for one in differences) else ():
         Checkpoint.read(donor.checkpoint_after(seen))  # so that damage is reported where it lies
-        copy(donor.checkpoint_after(seen), folder.checkpoint_after(seen))
+        copy_whole(donor.checkpoint_after(seen), folder.checkpoint_after(seen))
 
 
 def hand_over(earlier: RunFolder, folder: RunFolder, tasks: int) -> None:
@@ -31,10 +29,5 @@ def hand_over(earlier: RunFolder, folder: RunFolder, tasks: int) -> None:
         raise UserError(
             f"{folder.path} was begun from another run. Choose another --out, or add --overwrite."
         )
-    copy(earlier.training_sources, folder.training_sources)
-    copy(theirs, ours)
-
-
-def copy(source: Path, target: Path) -> None:
-    with atomic(target) as partial:
-        shutil.copyfile(source, partial)
+    copy_whole(earlier.training_sources, folder.training_sources)
+    copy_whole(theirs, ours)

@@ -105,8 +105,13 @@ class Runner:
             cells = score_row(self.learner, segment, self.meter)
             ranks.on_leader(lambda: append_row(self.folder.path, self.learner.tasks[segment.seen - 1], cells))
             seconds = time.monotonic() - started
-        seconds += ranks.on_leader(self.folder.read).score_seconds
-        ranks.on_leader(lambda: self.folder.update(costs=self.position.costs, score_seconds=seconds))
+        ranks.on_leader(lambda: self.record_costs(seconds))
+
+    def record_costs(self, score_seconds: float) -> None:
+        record = self.folder.read()
+        record.costs = self.position.costs
+        record.score_seconds += score_seconds
+        self.folder.write(record)
 
     def save(self, optimiser: torch.optim.Optimizer | None) -> None:
         """Save a segment in progress, with its optimiser, or a finished one."""

@@ -1,6 +1,6 @@
 """The supervised problems, whose recipes say `kind: posterior`, as the driver sees them."""
 
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -23,22 +23,26 @@ class SupervisedBenchmark(Benchmark):
     methods, find_method = METHODS, staticmethod(find_method)
     settings: SupervisedSettings
 
-    def __init__(self, name: str, folder: Path | None, settings: SupervisedSettings, seed: int) -> None:
+    def __init__(
+        self, name: str, folder: Path | None, settings: SupervisedSettings, seed: int, hold: bool = True
+    ) -> None:
+        """Without `hold` the examples are read again for each run, so that many seeds take no more memory."""
         folder, self.settings = None if name in TOYS else folder, settings
-        # Every seed has a benchmark, so it holds no examples until they are needed.
         self.open_problem = partial(open_problem, name, folder, settings, seed)
-        fingerprint, tasks = (problem := self.open_problem()).fingerprint, problem.tasks
+        problem = self.open_problem()
+        self.held, fingerprint, tasks = problem if hold else None, problem.fingerprint, problem.tasks
         self.data = DataRecord(name=name, folder=str(folder or ""), fingerprint=fingerprint, tasks=tasks)
 
-    @cached_property
+    @property
     def problem(self) -> Problem:
-        return self.open_problem()
+        return self.held or self.open_problem()
 
     @classmethod
     def open(cls, recipe: Recipe, folder: Path | None) -> dict[int, Self]:
         check_request(recipe.data, folder, recipe.settings)
         folder = None if recipe.data in TOYS else (folder or default_folder(recipe.data)).resolve()
-        return {seed: cls(recipe.data, folder, recipe.settings, seed) for seed in recipe.seeds}
+        first = recipe.seeds[0]  # every method is vetted on its problem
+        return {seed: cls(recipe.data, folder, recipe.settings, seed, seed == first) for seed in recipe.seeds}
 
     @classmethod
     def reopen(cls, run: RunFolder, record: RunRecord, folder: Path | None) -> Self:
@@ -60,8 +64,7 @@ class SupervisedBenchmark(Benchmark):
 
     def learner(self, record: RunRecord, device: torch.device) -> SupervisedLearner:
         assert isinstance(record.settings, SupervisedSettings)
-        problem = self.open_problem()
-        return SupervisedLearner(find_method(record.name), problem, record.settings, record.seed, device)
+        return SupervisedLearner(find_method(record.name), self.problem, record.settings, record.seed, device)
 
 
 def check_request(name: str, data: Path | None, settings: SupervisedSettings) -> None:

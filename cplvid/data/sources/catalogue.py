@@ -1,4 +1,4 @@
-"""The data sets that `prepare` knows by name. A source is imported only when it is used."""
+"""The data sets that `prepare` knows by name. It imports no source, so that `cplvid list` needs no torch."""
 
 from typing import NamedTuple
 

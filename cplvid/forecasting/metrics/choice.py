@@ -4,8 +4,8 @@ import re
 
 from cplvid.config.forecasting import EvaluationSettings
 from cplvid.core.errors import UserError
-from cplvid.core.plugins import explaining, load_subclass
-from cplvid.forecasting.catalogue import METRICS
+from cplvid.core.plugins import explaining
+from cplvid.forecasting.catalogue import METRICS, find_class
 from cplvid.forecasting.metrics.base import Metric
 
 ALWAYS = ("psnr", "ssim")
@@ -22,7 +22,7 @@ def chosen_metrics(settings: EvaluationSettings) -> dict[str, Metric]:
     """Return the metrics by the names of their columns."""
     chosen: dict[str, Metric] = {}
     for given in dict.fromkeys([*ALWAYS, *settings.metrics, *(["lpips"] if settings.lpips else [])]):
-        kind = find_metric(given)
+        kind = find_class(given, METRICS, Metric, f"There is no metric '{given}'")
         with explaining(
             f"The metric {given} cannot be made", lambda: "Its __init__ takes the evaluation settings."
         ):
@@ -42,9 +42,3 @@ def chosen_metrics(settings: EvaluationSettings) -> dict[str, Metric]:
             )
         chosen[name] = metric
     return chosen
-
-
-def find_metric(name: str) -> type[Metric]:
-    if name not in METRICS and ":" not in name:
-        raise UserError(f"There is no metric '{name}'. Choose from {', '.join(METRICS)}, or module:Class.")
-    return METRICS[name].load() if name in METRICS else load_subclass(name, Metric)

@@ -28,9 +28,7 @@ class Strategy(nn.Module):
     takes_all_tasks = False
     weights_by_task = False  # whether `predict` reads the task label, even if the model does not
     # These have no default, which would hide a user's submodule of that name.
-    one_label: ClassVar[
-        bool
-    ]  # true if each task has its own weights, and the model always gets the first label
+    one_label: ClassVar[bool]  # true if the model always gets the first label, as each task has its weights
     stacks: ClassVar[bool]  # false if it cannot train one model together with other strategies
     pure: ClassVar[bool]  # as for a `Forecaster`, of `forward` and `predict`
     section: ClassVar[type[Section]]  # a built-in strategy's own settings
