@@ -104,3 +104,13 @@ def is_header(first: list[str], others: list[list[str]]) -> bool:
 def between(actions: NDArray[np.float32], frames: Sequence[int]) -> NDArray[np.float32]:
     """Return what leads from each of these frames to the next: the mean, where frames were dropped."""
     return np.stack([actions[before:after].mean(0) for before, after in pairwise(frames)])
+
+
+def joined(actions: NDArray[np.float32], frames: Sequence[int], stride: float) -> NDArray[np.float32]:
+    """Return two summaries of the actions from each of these frames to the next. Shape (frames - 1, 2A).
+
+    No file says what its actions are. Their sum is what velocities or changes have moved, and the last is
+    where position targets have led. The sum is divided by `stride`, the usual number of actions in it.
+    """
+    spans = [actions[before:after] for before, after in pairwise(frames)]
+    return np.array([[*span.sum(0, np.float64) / stride, *span[-1]] for span in spans], np.float32)

@@ -23,6 +23,7 @@ class Stretch:
     first_frame: int = 0  # where it starts in its file, from 0
     validation: bool = False  # held out of training, and scored, under `--split val`
     view: str = ""  # added to its source's name, where a file has several cameras
+    joined: NDArray[np.float32] | None = None  # (T - 1, 2A), where frames were dropped: see `actions.joined`
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class Plan:
     notes: list[str] = field(default_factory=list)  # what this form of the data set lacks
     # Yields the recordings that it is given, in any order and ready to read: an archive has its own order.
     deliver: Callable[[Sequence[Recording]], Iterable[Recording]] = iter
+    standardise: bool = False  # whether each task's actions have units of their own, and perhaps a width
 
 
 def stamp_of(files: Iterable[Path], *choices: object) -> str:
