@@ -18,10 +18,15 @@ if TYPE_CHECKING:
 
 
 def prepare(
-    name: Annotated[str, Argument(help="kth, robonet, folder, cifar10, pushers, walker or metaworld.")],
+    name: Annotated[
+        str, Argument(help="kth, robonet, lerobot, folder, cifar10, pushers, walker or metaworld.")
+    ],
     source: Annotated[
         Path | None,
-        Option(help="A folder or an archive. With none, kth, robonet and cifar10 are downloaded."),
+        Option(
+            help="A folder or an archive; for lerobot, also Hub ids such as owner/name. "
+            "With none, kth, robonet and cifar10 are downloaded."
+        ),
     ] = None,
     out: Annotated[Path | None, Option(help="Where the shards go. By default, data/NAME.")] = None,
     tasks: Annotated[
@@ -44,35 +49,50 @@ def prepare(
     from_tfds: Annotated[
         bool, Option("--from-tfds", help="robonet: the source is a tensorflow-datasets folder.")
     ] = False,
-    fps: Annotated[
-        float | None, Option(min=0.001, help="folder: by default, the lowest of any video.")
+    camera: Annotated[
+        str | None, Option(help="lerobot: a camera's key or its last part. Of several, a set uses its first.")
     ] = None,
-    grey: Annotated[bool, Option("--grey", help="folder: store one channel.")] = False,
+    fps: Annotated[
+        float | None,
+        Option(min=0.001, help="folder: by default, the lowest of any video. lerobot: by default, 5."),
+    ] = None,
+    grey: Annotated[bool, Option("--grey", help="folder, lerobot: store one channel.")] = False,
     stretch: Annotated[
         bool, Option("--stretch", help="folder: keep the whole frame, not its centre.")
     ] = False,
-    clip_length: Annotated[int, Option(min=3, help="folder: frames of context and forecast together.")] = 10,
-    no_actions: Annotated[bool, Option("--no-actions", help="folder: ignore action files.")] = False,
+    clip_length: Annotated[
+        int | None, Option(min=3, help="Frames of context and forecast together. folder: 10. lerobot: 12.")
+    ] = None,
+    no_actions: Annotated[bool, Option("--no-actions", help="folder, lerobot: ignore the actions.")] = False,
     path: Annotated[Path | None, Argument(help="The same as --source.", show_default=False)] = None,
 ) -> None:
     """Turn a data set, or your own videos, into shards. Running it again goes on from where it stopped."""
     from cplvid.data.preparation import write_prepared
     from cplvid.data.sources.folder import FolderOptions
+    from cplvid.data.sources.lerobot.planning import LeRobotOptions
     from cplvid.data.sources.planning import plan_for
 
     if source and path:
         raise UserError(f"The source is both {source} and {path}. Put a path that has spaces in quotes.")
+    own: FolderOptions | LeRobotOptions
+    if name != "lerobot":
+        own = FolderOptions(fps, grey, stretch, clip_length or FolderOptions.clip_length, no_actions)
+    elif stretch:
+        raise UserError("lerobot always keeps the whole frame, so it takes no --stretch.")
+    else:
+        own = LeRobotOptions(fps, grey, clip_length or LeRobotOptions.clip_length, no_actions)
     plan = plan_for(
         name,
         source or path,
-        None if tasks is None else names("--tasks", tasks, spaced=name == "folder"),
+        None if tasks is None else names("--tasks", tasks, spaced=name in ("folder", "lerobot")),
         None if test_persons is None else numbers("--test-persons", test_persons),
         episodes,
         frame_size=frame_size,
         sample=sample,
         all_cameras=all_cameras,
         from_tfds=from_tfds,
-        own=FolderOptions(fps, grey, stretch, clip_length, no_actions),
+        own=own,
+        camera=None if camera is None else names("--camera", camera, spaced=True),
         workers=workers,
     )
     out = out or Path("data", name)
@@ -85,30 +105,39 @@ def prepare(
         say(note)
     skipped = f" Skipped: {len(manifest.skipped)}, named in manifest.json." if manifest.skipped else ""
     say(f"Wrote {out}, with fingerprint {manifest.fingerprint[:12]}.{skipped}")
-    if name == "folder":
-        say(what_to_run(manifest, out, clip_length))
+    if name in ("folder", "lerobot"):
+        say(what_to_run(manifest, out, own.clip_length))
 
 
 def what_to_run(manifest: "Manifest", out: Path, clip_length: int) -> str:
-    from cplvid.data.sources.folder import CLIP_LENGTH
-
     trainable = [task for task in manifest.tasks if task.shards["train"]]
     if not any(task.shards["test"] for task in trainable):
         return (
             "No task has both a training and a test video, so `run` would have nothing to score. "
             "The split is by video: add a second to a task, and prepare again with --overwrite."
         )
-    keys = ["actions=true"] if manifest.action_size else []
-    if clip_length != CLIP_LENGTH:
-        context = max(2, clip_length // 2)
-        keys += [f"context={context}", f"horizon={clip_length - context}"]
+    keys = changed_keys(manifest, clip_length)
     if len(trainable) < len(manifest.tasks):
         keys.append(f"tasks={json.dumps([task.name for task in trainable], ensure_ascii=False)}")
     # Other data gets another folder of runs, so that the command works beside earlier ones.
-    runs = Path("runs", f"folder-{manifest.fingerprint[:6]}")
-    words = ["cplvid", "run", "folder", "--data", str(out), "--out", str(runs)]
+    runs = Path("runs", f"{manifest.name}-{manifest.fingerprint[:6]}")
+    words = ["cplvid", "run", manifest.name, "--data", str(out), "--out", str(runs)]
     quote = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
     return "To train on it:\n  " + quote([*words, *(word for key in keys for word in ("--set", key))])
+
+
+def changed_keys(manifest: "Manifest", clip_length: int) -> list[str]:
+    """Return the settings in which the data differs from the recipe of its name."""
+    from cplvid.data.sources import folder
+    from cplvid.data.sources.lerobot import planning as lerobot
+
+    if manifest.name == "lerobot":
+        keys = [] if manifest.action_size else ["actions=false"]
+        usual, context = lerobot.CLIP_LENGTH, lerobot.CONTEXT
+    else:
+        keys = ["actions=true"] if manifest.action_size else []
+        usual, context = folder.CLIP_LENGTH, max(2, clip_length // 2)
+    return keys if clip_length == usual else [*keys, f"context={context}", f"horizon={clip_length - context}"]
 
 
 if __name__ == "__main__":

@@ -29,6 +29,21 @@ def stride_for(header: Header, fps: float | None) -> float:
     return header.rate / fps if fps and header.rate > SAME_RATE * fps else 1.0
 
 
+def tick_at(seconds: float, header: Header, fps: float | None) -> int:
+    """The first frame of each tick is kept. A frame stands for the half steps before and after it."""
+    return math.floor((seconds + 0.5 / header.rate) * (fps or 0))
+
+
+def kept_frames(header: Header, fps: float | None) -> list[int]:
+    """Return the numbers of the frames that `each_frame` keeps of a video with a constant rate."""
+    if stride_for(header, fps) == 1:
+        return list(range(header.frames))
+    firsts: dict[int, int] = {}
+    for number in range(header.frames):
+        firsts.setdefault(tick_at(number / header.rate, header, fps), number)
+    return list(firsts.values())
+
+
 def each_frame(path: Path, framing: Framing) -> Iterator[NDArray[np.uint8] | None]:
     """Yield each of the source's frames as (size, size, C), or None where the frame rate drops it."""
     if path.is_dir():
@@ -37,10 +52,10 @@ def each_frame(path: Path, framing: Framing) -> Iterator[NDArray[np.uint8] | Non
         return
     header, last_tick, start = scan(path), -1, None
     for number, frame in enumerate(decode(path)):
-        # By time, as a phone varies its rate. A frame stands for the half steps before and after it.
+        # By time, as a phone varies its rate.
         time = number / header.rate if frame.pts is None else frame.time
         start = time if start is None else start
-        tick = math.floor((time - start + 0.5 / header.rate) * (framing.fps or 0))
+        tick = tick_at(time - start, header, framing.fps)
         if tick > last_tick or stride_for(header, framing.fps) == 1:
             turned = (rgb := upright(frame)).shape[0] != frame.height
             yield framed(rgb, framing, 1 / header.pixel_aspect if turned else header.pixel_aspect)

@@ -112,13 +112,18 @@ def scan(video: Video) -> Header:
     return header._replace(frames=len(times), rate=float(1 / steps[abs(steps - usual) < 0.4 * usual].mean()))
 
 
+def strict_decoder(container: InputContainer) -> None:
+    """By default a decoder paints over what it cannot read."""
+    decoder = container.streams.video[0].codec_context
+    decoder.options, decoder.thread_count = {"err_detect": "explode"}, 1
+
+
 def decode(video: Video) -> Iterator[av.VideoFrame]:
     """Yield the frames one by one. Damage raises `UnusableFile`, perhaps only after the last of them."""
     with opened(video) as container:
         header_of(container)
-        decoder, decoded = container.streams.video[0].codec_context, False
-        # By default a decoder paints over what it cannot read.
-        decoder.options, decoder.thread_count = {"err_detect": "explode"}, 1
+        strict_decoder(container)
+        decoded = False
         for packet, _ in packets(container):
             for frame in packet.decode():
                 decoded = True

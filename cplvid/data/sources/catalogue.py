@@ -21,6 +21,7 @@ SOURCES = {
         "cifar10:plan", "Small images of ten classes, for the supervised problems", downloaded=True
     ),
     "folder": Source("folder:plan", "Your own videos or images, with a folder for each task"),
+    "lerobot": Source("lerobot.planning:plan", "Robots in LeRobot's format, from folders or the Hub"),
     "pushers": Source("pushers:plan", "The built-in stream: a hand and a puck in four labs", simulated=True),
     "walker": Source("simulated:plan", "Four walkers, recorded under random actions", simulated=True),
     "metaworld": Source(

@@ -13,11 +13,11 @@ from cplvid.data.plan import Plan
 from cplvid.data.preparation import write_prepared
 from cplvid.data.sources.catalogue import SOURCES
 from cplvid.data.sources.folder import FolderOptions
+from cplvid.data.sources.lerobot.planning import LeRobotOptions
 
 SIZE_STEP = 16  # every model takes a multiple of this
 FLAGS = {
     "size": "--frame-size",
-    "options": "--fps, --grey, --stretch, --clip-length and --no-actions",
     **dict.fromkeys(("sample", "all_cameras", "from_tfds"), "--sample, --all-cameras and --from-tfds"),
 }
 
@@ -30,7 +30,8 @@ def plan_for(
     episodes: int | None = None,
     *,
     frame_size: int | None = None,
-    own: FolderOptions | None = None,
+    own: FolderOptions | LeRobotOptions | None = None,
+    camera: Sequence[str] | None = None,
     workers: int | None = None,
     **switches: bool,
 ) -> Plan:
@@ -38,12 +39,17 @@ def plan_for(
     if name not in SOURCES:
         raise UserError(f"There is no data set '{name}'. Choose from {', '.join(SOURCES)}.")
     takes = {known: signature(resolve_name(one.plan)).parameters for known, one in SOURCES.items()}
-    options = {"test_persons": test_persons, "episodes": episodes, "size": frame_size, **switches}
-    given = {key: value for key, value in options.items() if value}
-    for key in [*given, *(["options"] if own and own != FolderOptions() else [])]:
+    options = {"test_persons": test_persons, "episodes": episodes, "size": frame_size, "camera": camera}
+    given = {key: value for key, value in (options | switches).items() if value}
+    for key in given:
         if name not in (takers := [known for known in SOURCES if key in takes[known]]):
             flags = FLAGS.get(key, f"--{key.replace('_', '-')}")
             raise UserError(f"Only {', '.join(takers)} take{'s' * (len(takers) == 1)} {flags}.")
+    if own and own != FolderOptions() and "options" not in takes[name]:
+        raise UserError(
+            "Only folder takes --fps, --grey, --stretch, --clip-length and --no-actions. "
+            "All but --stretch also apply to lerobot."
+        )
     if frame_size and frame_size not in range(SIZE_STEP, limits.FRAME_SIZE + 1, SIZE_STEP):
         raise UserError(f"--frame-size takes a multiple of {SIZE_STEP}, up to {limits.FRAME_SIZE}.")
     if source and SOURCES[name].simulated:

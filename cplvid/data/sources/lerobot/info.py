@@ -1,0 +1,103 @@
+"""`meta/info.json`: a data set's version, rate, features and path templates."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path, PureWindowsPath
+from string import Formatter
+from typing import Annotated, Any
+
+import pyarrow as pa
+from pydantic import BaseModel, Field, PositiveInt, ValidationError
+
+from cplvid.core.errors import UserError
+
+INFO = "meta/info.json"
+ACTION_COLUMNS = ("action", "actions")
+
+
+class Feature(BaseModel):
+    dtype: str = ""
+    info: dict[str, Any] | None = None
+    video_info: dict[str, Any] | None = None
+
+    @property
+    def is_camera(self) -> bool:
+        facts = (self.info or {}) | (self.video_info or {})
+        depth = facts.get("is_depth_map") or facts.get("video.is_depth_map")
+        return self.dtype in ("video", "image") and not depth
+
+
+class Info(BaseModel):
+    codebase_version: str
+    fps: Annotated[float, Field(gt=0, allow_inf_nan=False)]
+    features: dict[str, Feature]
+    chunks_size: PositiveInt = 1000
+    data_path: str
+    video_path: str | None = None
+
+    @property
+    def shares_files(self) -> bool:
+        """From version 3, one file holds many episodes."""
+        return major(self.codebase_version) == "3"
+
+    @property
+    def cameras(self) -> list[str]:
+        return [key for key, feature in self.features.items() if feature.is_camera]
+
+
+def major(version: object) -> str:
+    return str(version).removeprefix("v").partition(".")[0]
+
+
+@contextmanager
+def reading_metadata(path: Path) -> Iterator[None]:
+    """Without its metadata no episode of a set can be found, so damage there stops the command."""
+    mend = "Mend it, or download the data set again."
+    try:
+        yield
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(map(str, first["loc"])) or "its content"
+        raise UserError(f"{path} is not as LeRobot writes it ({key}: {first['msg']}). {mend}") from error
+    except FileNotFoundError as error:
+        raise UserError(f"{path} is missing. Download the data set again.") from error
+    except (OSError, ValueError, pa.ArrowException) as error:
+        raise UserError(f"{path} cannot be read ({str(error).splitlines()[0]}). {mend}") from error
+
+
+def read_info(root: Path) -> Info:
+    with reading_metadata(root / INFO):
+        facts = json.loads((root / INFO).read_bytes())
+        version = facts.get("codebase_version") if isinstance(facts, dict) else None
+        if version and major(version) not in ("2", "3"):
+            raise UserError(
+                f"{root} is a LeRobot {version} data set, and only v2.0, v2.1 and v3.0 are read. "
+                "Convert it with LeRobot's scripts."
+            )
+        return Info.model_validate(facts)
+
+
+def action_column(name: str, info: Info) -> str:
+    if column := next((column for column in ACTION_COLUMNS if column in info.features), None):
+        return column
+    numeric = [key for key, feature in info.features.items() if re.match("float|u?int", feature.dtype)]
+    raise UserError(
+        f"{name} has no column `action` or `actions`. Its numeric columns are: "
+        f"{', '.join(numeric) or 'none'}. Add --no-actions to prepare the video alone."
+    )
+
+
+def fill(template: str, **fields: int | str) -> str:
+    """Return a path within the data set. The text is judged, as the Hub's files are links that leave it."""
+    for _, field, spec, conversion in Formatter().parse(template):
+        if field is not None and (
+            field not in fields or conversion or not re.fullmatch(r"[0-9]{0,2}[ds]?", spec or "")
+        ):
+            raise ValueError(f"the template {template} may hold only the plain fields {', '.join(fields)}")
+    path = template.format(**fields)
+    parsed = PureWindowsPath(path)  # which knows both kinds of slash, and drives
+    if parsed.anchor or ".." in parsed.parts:
+        raise ValueError(f"the path {path} leads out of the data set")
+    return path

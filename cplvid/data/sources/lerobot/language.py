@@ -1,0 +1,69 @@
+"""The language task of each episode, and a folder's name for it."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+import pyarrow.parquet as pq
+from pydantic import AliasChoices, BaseModel, Field
+
+from cplvid.core.errors import UnusableFile
+from cplvid.data.sources.lerobot.episodes import Episode
+from cplvid.data.sources.lerobot.info import reading_metadata
+from cplvid.data.sources.lerobot.tables import find_rows, read_counters
+
+NAME_LENGTH = 60  # four bytes for each still fit a file name
+
+
+class Task(BaseModel, coerce_numbers_to_str=True):
+    task_index: int
+    # In version 3 the text is a pandas index, which at first had no name.
+    task: str | None = Field(None, validation_alias=AliasChoices("task", "__index_level_0__"))
+
+
+def read_texts(root: Path) -> dict[int, str]:
+    """Return the texts in order of `task_index`."""
+    tasks = []
+    if (path := root / "meta" / "tasks.parquet").exists():
+        with reading_metadata(path), pq.ParquetFile(path) as file:
+            tasks = [Task.model_validate(row) for row in file.read(use_threads=False).to_pylist()]
+    elif (path := root / "meta" / "tasks.jsonl").exists():
+        with reading_metadata(path):
+            lines = path.read_bytes().splitlines()
+            tasks = [Task.model_validate_json(line) for line in lines if line.strip()]
+    return dict(sorted((one.task_index, one.task) for one in tasks if one.task is not None))
+
+
+def by_language(root: Path, episodes: Sequence[Episode]) -> dict[str, list[Episode]]:
+    """Return each task's name and its episodes, in order of `task_index`."""
+    texts, read = read_texts(root), lru_cache(maxsize=2)(read_counters)
+    groups: dict[str, list[Episode]] = defaultdict(list, {text: [] for text in texts.values()})
+    for episode in episodes:
+        spoken: Counter[str] = Counter()
+        with suppress(UnusableFile):  # it is skipped later, and keeps its place in the split
+            indices = find_rows(root, episode, read).counters["task_index"].tolist()
+            spoken.update(texts[index] for index in indices if index in texts)
+        # Of equals, `max` takes the first, which is the earliest in time.
+        text = max(spoken, key=spoken.__getitem__) if spoken else next(iter(episode.tasks), "")
+        groups[text].append(episode)
+    named: dict[str, list[Episode]] = {}
+    copies: Counter[str] = Counter()
+    for text, group in groups.items():
+        if group:
+            name = stem = folder_name(text)
+            while name in named:
+                copies[stem] += 1
+                name = f"{stem}-{copies[stem] + 1}"
+            named[name] = group
+    return named
+
+
+def folder_name(text: str) -> str:
+    """Return the first words, as in `pick-up-the-cube`."""
+    name = "-".join(re.findall(r"[^\W_]+", text.casefold()))
+    if len(name) > NAME_LENGTH:
+        name = name[: NAME_LENGTH + 1].rpartition("-")[0] or name[:NAME_LENGTH]
+    return name or "task"

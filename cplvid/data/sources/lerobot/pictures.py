@@ -1,0 +1,63 @@
+"""An episode's pictures, from a video or from a table, each with its frame number and not yet converted."""
+
+import io
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from av.container import InputContainer
+from numpy.typing import NDArray
+
+from cplvid.core.errors import UnusableFile
+from cplvid.data.images import read_image
+from cplvid.data.sources.lerobot.tables import Rows, cells
+from cplvid.data.video import header_of, opened, strict_decoder, upright
+
+IMAGE_BATCH = 16
+Picture = Callable[[], NDArray[np.uint8]]  # returns RGB (H, W, 3); most are dropped, and never called
+
+
+def from_table(rows: Rows, camera: str) -> Iterator[tuple[int, Picture]]:
+    for number, cell in cells(rows, camera, IMAGE_BATCH):
+        data = cell.get("bytes") if isinstance(cell, dict) else cell
+        if not isinstance(data, bytes):
+            raise UnusableFile(f"its table holds no picture for frame {number}")
+        yield number, partial(read_image, io.BytesIO(data), str(number))
+
+
+def from_video(path: Path, start: float, length: int, fps: float) -> Iterator[tuple[int, Picture]]:
+    """Frame i is the one at `start + i / fps` seconds."""
+    with opened(path) as container:
+        # A file of just these frames needs no clock, and some are encoded at another rate than the set's.
+        in_order = header_of(container).frames == length and not start
+        strict_decoder(container)
+        if start:
+            seek(container, start + 0.25 / fps)
+        number = 0
+        for packet in container.demux(video=0):
+            if packet.is_corrupt:
+                raise UnusableFile("it is damaged: a frame is cut short")
+            for frame in packet.decode():
+                found = number if in_order or frame.pts is None else round((frame.time - start) * fps)
+                if found > number:
+                    raise UnusableFile(f"its video lacks frame {number} of {length}")
+                if found == number:
+                    yield number, partial(upright, frame)
+                    if (number := number + 1) == length:
+                        return
+    raise UnusableFile(f"its video ends after {number} of {length} frames")
+
+
+def seek(container: InputContainer, seconds: float) -> None:
+    """Go to the last key frame that is shown by this time."""
+    stream = container.streams.video[0]
+    wanted = target = int(seconds / (stream.time_base or 1))
+    while True:
+        container.seek(target, stream=stream)
+        key = next(container.demux(stream), None)
+        # Some files are indexed by when a frame is decoded, which may be before it is shown.
+        if key is None or key.pts is None or key.pts <= wanted or target <= 0:
+            break
+        target = max(0, target - (key.pts - wanted))
+    container.seek(target, stream=stream)

@@ -1,0 +1,169 @@
+"""The plan for LeRobot data sets: their tasks, cameras, rates and split."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import JsonValue
+
+from cplvid.core.console import say
+from cplvid.core.errors import UnusableFile, UserError
+from cplvid.data.footage import SAME_RATE
+from cplvid.data.manifest import Framing
+from cplvid.data.plan import FRAME_SIZE, Plan, Recording, Side, stamp_of
+from cplvid.data.sources.folder import check_long_enough
+from cplvid.data.sources.lerobot.cameras import candidates
+from cplvid.data.sources.lerobot.episodes import Episode, read_episodes
+from cplvid.data.sources.lerobot.finding import Place, find_sets
+from cplvid.data.sources.lerobot.hub import Snapshot, open_snapshot
+from cplvid.data.sources.lerobot.info import Info, action_column, read_info
+from cplvid.data.sources.lerobot.language import by_language
+from cplvid.data.sources.lerobot.reading import Reader
+from cplvid.data.sources.lerobot.tables import complete_rows, read_actions
+from cplvid.data.video import check_length
+
+FPS = 5.0
+CONTEXT, CLIP_LENGTH = 2, 12  # as in recipes/lerobot.yaml
+WIDTH_VOTES = 5
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True)
+class LeRobotOptions:
+    fps: float | None = None
+    grey: bool = False
+    clip_length: int = CLIP_LENGTH
+    no_actions: bool = False
+
+
+@dataclass(frozen=True)
+class DataSet:
+    name: str
+    root: Path
+    info: Info
+    snapshot: Snapshot | None
+
+    def fetch(self, files: Iterable[str]) -> None:
+        if self.snapshot:
+            self.snapshot.fetch(files)
+
+
+def plan(
+    source: Path | None,
+    tasks: Sequence[str] | None = None,
+    size: int = FRAME_SIZE,
+    camera: Sequence[str] | None = None,
+    options: LeRobotOptions | None = None,
+) -> Plan:
+    options = options or LeRobotOptions()
+    if not source:
+        raise UserError("prepare lerobot needs --source: a data set's folder, a folder of them, or a Hub id.")
+    places, alone = find_sets(source)
+    sets = [open_set(*item) for item in (places if alone else chosen(source, places, tasks)).items()]
+    # What can be refused is refused before any large file is downloaded.
+    notes = [note for one in sets if (note := rate_note(one, options.fps))]
+    columns = {one.name: None if options.no_actions else action_column(one.name, one.info) for one in sets}
+    allowed = candidates({one.name: one.info.cameras for one in sets}, camera)
+    framing = Framing(size=size, grey=options.grey, fps=options.fps or FPS)
+
+    recordings: list[Recording] = []
+    skipped: dict[str, str] = {}
+    cameras: dict[str, JsonValue] = {}
+    for one in sets:
+        key, episodes = first_at_hand(one, allowed[one.name])
+        others = ", ".join(other for other in one.info.cameras if other != key)
+        say(f"{one.name}: camera {key}" + (f" (also on offer: {others})" if others else ""))
+        one.fetch(table for episode in episodes for table in episode.tables)
+        groups = chosen(source, by_language(one.root, episodes), tasks) if alone else {one.name: episodes}
+        one.fetch(episode.video for group in groups.values() for episode in group if episode.video)
+        column = columns[one.name]
+        width = usual_width(one.root, episodes, column) if column else 0
+        reader = Reader(one.root, one.info.fps, key, column, width, framing, options.clip_length)
+        for task, group in groups.items():
+            cameras[task] = key
+            for episode, (side, validation) in zip(group, split(len(group)), strict=True):
+                name = f"{one.name}/episode_{episode.index:06d}"
+                try:
+                    recordings.append(recording(reader, episode, task, side, name, validation))
+                except UnusableFile as problem:
+                    skipped[name] = str(problem)
+
+    stored: dict[str, JsonValue] = {
+        **framing.model_dump(),
+        "clip_length": options.clip_length,
+        "actions": not options.no_actions,
+        "cameras": cameras,
+    }
+    if commits := {one.snapshot.repo: one.snapshot.commit for one in sets if one.snapshot}:
+        stored["commits"] = commits
+    strides: dict[str, int | None] = dict.fromkeys(cameras, options.clip_length // 2)
+    return Plan("lerobot", strides, recordings, stored, skipped, notes, standardise=not options.no_actions)
+
+
+def chosen(source: Path, known: dict[str, Item], tasks: Sequence[str] | None) -> dict[str, Item]:
+    if unknown := [task for task in tasks or () if task not in known]:
+        raise UserError(f"{source} has no task '{unknown[0]}'. Choose from {', '.join(known)}.")
+    return {task: known[task] for task in tasks or known}
+
+
+def open_set(name: str, place: Place) -> DataSet:
+    snapshot = open_snapshot(place) if isinstance(place, str) else None
+    root = snapshot.root if snapshot else Path(place)
+    return DataSet(name, root, read_info(root), snapshot)
+
+
+def rate_note(one: DataSet, asked: float | None) -> str | None:
+    """No frame is ever repeated, as that would flatter `persistence`."""
+    if (asked or FPS) <= SAME_RATE * one.info.fps:
+        return None
+    if asked:
+        raise UserError(f"--fps {asked:g} is above the {one.info.fps:g} of {one.name}. Lower it.")
+    return f"{one.name} keeps its own {one.info.fps:g} frames a second, which is below the usual {FPS:g}."
+
+
+def first_at_hand(one: DataSet, cameras: Sequence[str]) -> tuple[str, list[Episode]]:
+    """Return a camera and its episodes. A partial download may hold no video of the best one."""
+    for camera in cameras:
+        episodes = read_episodes(one.root, one.info, camera)
+        if one.snapshot or any(not each.video or (one.root / each.video).is_file() for each in episodes):
+            return camera, episodes
+    return cameras[0], read_episodes(one.root, one.info, cameras[0])
+
+
+def usual_width(root: Path, episodes: Sequence[Episode], column: str) -> int:
+    """Return the numbers in an action. The tables are asked, as the shape in `info.json` may be stale."""
+    widths: Counter[int] = Counter()
+    for episode in episodes:
+        with suppress(UnusableFile):
+            widths[read_actions(complete_rows(root, episode), column).shape[1]] += 1
+        if widths.total() == WIDTH_VOTES:
+            break
+    return max(widths, key=widths.__getitem__, default=0)
+
+
+def split(episodes: int) -> Iterator[tuple[Side, bool]]:
+    """Yield the side of each of a task's listed episodes, and whether it validates."""
+    training = 0
+    for position in range(episodes):
+        if position % 5 == 1:
+            yield "test", False
+        else:
+            yield "train", training % 10 == 1
+            training += 1
+
+
+def recording(
+    reader: Reader, episode: Episode, task: str, side: Side, name: str, validation: bool
+) -> Recording:
+    """Raise `UnusableFile` for what shows without decoding."""
+    if episode.video and not (reader.root / episode.video).is_file():
+        raise UnusableFile(f"its video {episode.video} is missing")
+    check_length(episode.length)
+    check_long_enough(len(reader.kept(episode)), reader.clip_length)
+    files = [reader.root / file for file in (*episode.tables, episode.video) if file]
+    stamp = stamp_of(files, reader, episode, validation)
+    return Recording(task, side, name, partial(reader.stretches, episode, validation), stamp)
