@@ -48,6 +48,7 @@ class Snapshot:
 
 def open_snapshot(repo: str) -> Snapshot:
     """A version is a tag or a branch. Its commit is asked for by name, so that all files belong together."""
+    disable_progress_bars()  # it would draw one for every file
     with asking_for(repo):
         refs = HfApi().list_repo_refs(repo, repo_type="dataset")
         names = {ref.name for ref in (*refs.branches, *refs.tags)}
@@ -71,8 +72,7 @@ def open_snapshot(repo: str) -> Snapshot:
 def asking_for(repo: str) -> Iterator[None]:
     sign_in = "sign in with `hf auth login`"
     try:
-        with disable_progress_bars():
-            yield
+        yield
     except errors.GatedRepoError as error:
         raise UserError(f"{repo} is gated. Accept its terms on the Hub, and {sign_in}.") from error
     except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:

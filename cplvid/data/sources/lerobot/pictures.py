@@ -3,10 +3,12 @@
 import io
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
 from av.container import InputContainer
+from av.packet import Packet
 from numpy.typing import NDArray
 
 from cplvid.core.errors import UnusableFile
@@ -32,10 +34,8 @@ def from_video(path: Path, start: float, length: int, fps: float) -> Iterator[tu
         # A file of just these frames needs no clock, and some are encoded at another rate than the set's.
         in_order = header_of(container).frames == length and not start
         strict_decoder(container)
-        if start:
-            seek(container, start + 0.25 / fps)
         number = 0
-        for packet in container.demux(video=0):
+        for packet in packets_from(container, start + 0.25 / fps) if start else container.demux(video=0):
             if packet.is_corrupt:
                 raise UnusableFile("it is damaged: a frame is cut short")
             for frame in packet.decode():
@@ -49,15 +49,20 @@ def from_video(path: Path, start: float, length: int, fps: float) -> Iterator[tu
     raise UnusableFile(f"its video ends after {number} of {length} frames")
 
 
-def seek(container: InputContainer, seconds: float) -> None:
-    """Go to the last key frame that is shown by this time."""
+def packets_from(container: InputContainer, seconds: float) -> Iterator[Packet]:
+    """Seek the last key frame that is shown by this time, and return the packets from there on."""
     stream = container.streams.video[0]
     wanted = target = int(seconds / (stream.time_base or 1))
     while True:
         container.seek(target, stream=stream)
-        key = next(container.demux(stream), None)
+        packets = container.demux(stream)
+        first = list(islice(packets, 2))
+        times = [packet.pts for packet in first if packet.pts is not None]
         # Some files are indexed by when a frame is decoded, which may be before it is shown.
-        if key is None or key.pts is None or key.pts <= wanted or target <= 0:
+        if not times or times[0] <= wanted or target <= 0:
             break
-        target = max(0, target - (key.pts - wanted))
-    container.seek(target, stream=stream)
+        target = max(0, target - (times[0] - wanted))
+    if times != sorted(times):
+        # An open group of pictures mentions frames before its key frame, and that is no damage.
+        stream.codec_context.options = {}
+    return chain(first, packets)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from pydantic import JsonValue
 
@@ -19,12 +19,14 @@ from cplvid.data.sources.folder import check_long_enough
 from cplvid.data.sources.lerobot.cameras import candidates
 from cplvid.data.sources.lerobot.episodes import Episode, read_episodes
 from cplvid.data.sources.lerobot.finding import Place, find_sets
-from cplvid.data.sources.lerobot.hub import Snapshot, open_snapshot
 from cplvid.data.sources.lerobot.info import Info, action_column, read_info
 from cplvid.data.sources.lerobot.language import by_language
 from cplvid.data.sources.lerobot.reading import Reader
 from cplvid.data.sources.lerobot.tables import complete_rows, read_actions
 from cplvid.data.video import check_length
+
+if TYPE_CHECKING:
+    from cplvid.data.sources.lerobot.hub import Snapshot
 
 FPS = 5.0
 CONTEXT, CLIP_LENGTH = 2, 12  # as in recipes/lerobot.yaml
@@ -45,7 +47,7 @@ class DataSet:
     name: str
     root: Path
     info: Info
-    snapshot: Snapshot | None
+    snapshot: "Snapshot | None" = None
 
     def fetch(self, files: Iterable[str]) -> None:
         if self.snapshot:
@@ -99,7 +101,7 @@ def plan(
         "cameras": cameras,
     }
     if commits := {one.snapshot.repo: one.snapshot.commit for one in sets if one.snapshot}:
-        stored["commits"] = commits
+        stored["commits"] = {**commits}
     strides: dict[str, int | None] = dict.fromkeys(cameras, options.clip_length // 2)
     return Plan("lerobot", strides, recordings, stored, skipped, notes, standardise=not options.no_actions)
 
@@ -111,9 +113,12 @@ def chosen(source: Path, known: dict[str, Item], tasks: Sequence[str] | None) ->
 
 
 def open_set(name: str, place: Place) -> DataSet:
-    snapshot = open_snapshot(place) if isinstance(place, str) else None
-    root = snapshot.root if snapshot else Path(place)
-    return DataSet(name, root, read_info(root), snapshot)
+    if isinstance(place, Path):
+        return DataSet(name, place, read_info(place))
+    from cplvid.data.sources.lerobot.hub import open_snapshot  # slow to import, and no folder needs it
+
+    snapshot = open_snapshot(place)
+    return DataSet(name, snapshot.root, read_info(snapshot.root), snapshot)
 
 
 def rate_note(one: DataSet, asked: float | None) -> str | None:
