@@ -44,9 +44,24 @@ class MixtureSettings(RecurrentSettings):
     task_gain: PositiveFloat = 1.0  # how much faster per-task values learn than shared weights
 
 
+class ActionFlowSettings(Section):
+    hidden: PositiveInt = 24  # channels of the scene's maps
+    fields: PositiveInt = 6  # learned flow fields, beside the six affine ones
+    code_size: PositiveInt = 128  # units that describe a forecast frame
+    refiner: PositiveInt = 16  # channels of the convolutions on each forecast frame
+    frames_per_clip: PositiveInt = 2  # forecast frames of a training clip, drawn at random
+    one_frame: Share = 0.1  # the share of training clips that are forecast from their last frame alone
+    action_noise: NonNegativeFloat = 0.0
+
+
 class ReplaySettings(Section):
     every: PositiveInt = 3  # real steps between extra steps on generated clips
     kept_actions: Share = 0.07  # the share of a task's action sequences that is kept; at least one is
+
+
+class AppearanceSettings(Section):
+    weight: NonNegativeFloat = 0.0  # of a frame's log density in the experts' weights; 0 keeps no statistics
+    clips: PositiveInt = 256  # of each task, from which the statistics are taken
 
 
 class TrainingSettings(Section):
@@ -95,7 +110,7 @@ class ForecastingSettings(CommonSettings, extra="forbid"):
     baseline = "persistence"
     budgets_folder, keys_page = "budgets", "recipes"
     protocol = (
-        *("context", "horizon", "actions", "frame_size"),
+        *("context", "horizon", "actions", "standardise_actions", "frame_size"),
         *(
             "evaluation.task_label",
             "evaluation.samples",
@@ -109,11 +124,15 @@ class ForecastingSettings(CommonSettings, extra="forbid"):
     context: int = Field(ge=2)  # task inference needs two halves
     horizon: PositiveInt
     actions: bool = False
+    standardise_actions: bool = False  # even if the data was prepared with no statistics of them
     frame_size: Annotated[int, Field(ge=8)] | None = None  # resize frames as they are read
+    world_model: Literal["mixture", "action-flow"] = "mixture"  # what `cpl-base` and `mixture` stand for
     mixture: MixtureSettings = MixtureSettings()
+    action_flow: ActionFlowSettings = ActionFlowSettings()
     options: dict[str, JsonValue] = Field(default={})  # for a user's own model or strategy
     generator: GeneratorSettings = GeneratorSettings()
     replay: ReplaySettings = ReplaySettings()
+    appearance: AppearanceSettings = AppearanceSettings()
     training: TrainingSettings = TrainingSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
     adaptation: AdaptationSettings = AdaptationSettings()

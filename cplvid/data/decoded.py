@@ -23,11 +23,10 @@ class Decoded:
 
     def stretches(self, recording: Recording) -> Iterator[tuple[str, Stretch]]:
         for one in index_shard(self.path(recording)):
-            actions = None if one.actions is None else one.actions.rows(0, len(one.actions))
-            yield (
-                one.source,
-                Stretch(one.frames.rows(0, len(one.frames)), actions, one.first_frame, one.validation),
-            )
+            actions = None if one.actions is None else one.actions.whole()
+            joined = one.joined.whole() if one.joined is not None and self.plan.standardise else None
+            stretch = Stretch(one.frames.whole(), actions, one.first_frame, one.validation, joined=joined)
+            yield one.source, stretch
 
 
 def store(read: Callable[[], Iterable[Stretch]], source: str, path: Path) -> list[Stretch]:

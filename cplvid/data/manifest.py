@@ -10,8 +10,9 @@ from cplvid.core.errors import UserError
 from cplvid.core.files import atomic
 from cplvid.core.formats import read_versioned
 from cplvid.data.plan import Side
+from cplvid.data.scales import ActionScale
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # adds `action_scale`. Data that has none is still written as format 1
 MANIFEST = "manifest.json"
 
 # Names become paths, so none may lead out of the folder.
@@ -29,6 +30,7 @@ class TaskEntry(BaseModel):
     name: PathPart
     test_stride: PositiveInt | None  # with none, a stretch gives one test clip: its first window
     shards: dict[Side, list[Shard]]
+    action_scale: ActionScale | None = None
 
 
 class Skipped(BaseModel):
@@ -49,16 +51,16 @@ class Framing(BaseModel, frozen=True):
     def of(cls, name: str, size: int, options: dict[str, JsonValue]) -> "Framing":
         if name == "kth":
             return cls(size=size, grey=True, fps=25, antialias_above=160)
-        return cls.model_validate(options if name == "folder" else {"size": size})
+        return cls.model_validate(options if name in ("folder", "lerobot") else {"size": size})
 
 
 class Manifest(BaseModel):
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
     name: str
     options: dict[str, JsonValue]
     fingerprint: str  # a hash of the frames, the actions and the split
     frame_shape: tuple[int, int, int]  # height, width, channels
-    action_size: int  # 0 where there are no actions
+    action_size: int  # of the widest task, as stored; 0 where there are no actions
     tasks: list[TaskEntry]
     skipped: list[Skipped]
     notes: list[str] = []  # what the source's form lacks
@@ -67,6 +69,10 @@ class Manifest(BaseModel):
     def framing(self) -> Framing:
         framing = Framing.of(self.name, self.frame_shape[0], self.options)
         return framing.model_copy(update={"grey": self.frame_shape[2] == 1})
+
+    @property
+    def action_scales(self) -> dict[str, ActionScale]:
+        return {task.name: task.action_scale for task in self.tasks if task.action_scale}
 
     def shard_paths(self) -> list[Path]:
         """Return every shard's path within the prepared folder."""
@@ -79,7 +85,8 @@ class Manifest(BaseModel):
 
     def write(self, folder: Path) -> None:
         with atomic(folder / MANIFEST) as path:
-            path.write_text(self.model_dump_json(indent=1) + "\n", encoding="utf-8")
+            absent = None if self.action_scales else {"tasks": {"__all__": {"action_scale"}}}
+            path.write_text(self.model_dump_json(indent=1, exclude=absent) + "\n", encoding="utf-8")
 
 
 def read_manifest(folder: Path) -> Manifest:

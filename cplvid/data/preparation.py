@@ -13,9 +13,9 @@ from pathlib import Path
 from cplvid.core.console import Meter, warn
 from cplvid.core.errors import UnusableFile, UserError
 from cplvid.data.decoded import Decoded, store
-from cplvid.data.manifest import MANIFEST, Manifest, Skipped, TaskEntry, read_manifest
-from cplvid.data.plan import Plan, Recording, Stretch
-from cplvid.data.shards import write_shards
+from cplvid.data.manifest import FORMAT_VERSION, MANIFEST, Manifest, Skipped, TaskEntry, read_manifest
+from cplvid.data.plan import Plan, Recording, Side, Stretch
+from cplvid.data.shards import StoredStretch, action_scale, index_shard, write_shards
 from cplvid.data.workers import Outcome, default_workers, read_all
 
 STAGING = ".partial"
@@ -30,6 +30,8 @@ def write_prepared(
         require_same(out, "data set", earlier.name, plan.name)
         require_same(out, "tasks", [task.name for task in earlier.tasks], list(plan.tasks))
         require_same(out, "options", earlier.options, plan.options)
+        if not earlier.action_scales:  # runs have learned from its actions as they are
+            plan = replace(plan, standardise=False)
     staging = out / STAGING / "shards"
     shutil.rmtree(staging, ignore_errors=True)
     try:
@@ -87,16 +89,25 @@ def build(
         raise UserError(f"No usable {plan.name} file was found for {', '.join(tasks)}. Check --source.")
     if empty := [name for name, task in tasks.items() if not any(task.shards.values())]:
         warn(f"No usable file was found for {', '.join(empty)}. Check --source, or choose --tasks.")
+    for task in tasks.values() if plan.standardise else ():
+        task.action_scale = action_scale(*(stored(folder, task, side) for side in ("train", "test")))
+    if scaled := any(task.action_scale for task in tasks.values()):
+        tally.fingerprint.update(b"standardised")
     return Manifest(
+        format_version=FORMAT_VERSION if scaled else 1,
         name=plan.name,
         options=plan.options,
         fingerprint=tally.fingerprint.hexdigest(),
         frame_shape=tally.last.frames.shape[1:],
-        action_size=0 if tally.last.actions is None else tally.last.actions.shape[1],
+        action_size=tally.action_size,
         tasks=list(tasks.values()),
         skipped=sorted(tally.skipped, key=lambda one: one.source),
         notes=plan.notes,
     )
+
+
+def stored(folder: Path, task: TaskEntry, side: Side) -> list[StoredStretch]:
+    return [one for shard in task.shards[side] for one in index_shard(folder / task.name / side / shard.file)]
 
 
 def decode_all(
@@ -121,6 +132,7 @@ class Tally:
         self.strict = strict
         self.fingerprint = hashlib.sha256(repr(plan.tasks).encode())
         self.last: Stretch | None = None
+        self.action_size = 0
         self.skipped: list[Skipped] = []
         for source, reason in plan.skipped.items():
             self.skip(source, reason)
@@ -139,6 +151,9 @@ class Tally:
             self.fingerprint.update(repr(place).encode() + stretch.frames.tobytes())
             if stretch.actions is not None:
                 self.fingerprint.update(stretch.actions.tobytes())
+                self.action_size = max(self.action_size, stretch.actions.shape[1])
+            if stretch.joined is not None:
+                self.fingerprint.update(stretch.joined.tobytes())
             self.last = stretch
             yield source, stretch
 

@@ -4,7 +4,7 @@ import io
 import json
 import math
 import tarfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain, count, groupby
@@ -17,6 +17,7 @@ from webdataset import TarWriter
 
 from cplvid.data.manifest import Shard, checksum
 from cplvid.data.plan import Stretch
+from cplvid.data.scales import ActionScale, padded
 
 SHARD_BYTES = 128 * 2**20
 
@@ -51,7 +52,8 @@ def writing_tar(path: Path) -> Iterator[TarWriter]:
 def encode(source: str, stretch: Stretch) -> dict[str, bytes]:
     facts = {"source": source, "first_frame": stretch.first_frame, "validation": stretch.validation}
     members = {"json": json.dumps(facts).encode()}
-    for name, array in (("frames.npy", stretch.frames), ("actions.npy", stretch.actions)):
+    arrays = {"frames.npy": stretch.frames, "actions.npy": stretch.actions, "joined.npy": stretch.joined}
+    for name, array in arrays.items():
         if array is not None:
             buffer = io.BytesIO()
             np.save(buffer, np.ascontiguousarray(array), allow_pickle=False)
@@ -78,6 +80,9 @@ class StoredArray:
             number, *self.shape[1:]
         )
 
+    def whole(self) -> NDArray:
+        return self.rows(0, len(self))
+
 
 @dataclass(frozen=True, slots=True)
 class StoredStretch:
@@ -86,6 +91,27 @@ class StoredStretch:
     validation: bool
     frames: StoredArray
     actions: StoredArray | None
+    joined: StoredArray | None = None
+    scale: ActionScale | None = None  # a stream gives it its task's
+
+    def action_rows(self, start: int, number: int, width: int) -> NDArray[np.float32]:
+        """Return actions as a model takes them. Shape (number, width)."""
+        assert self.actions is not None
+        if self.scale is None:
+            return padded(self.actions.rows(start, number), width)
+        stored = self.joined if self.scale.joined and self.joined is not None else self.actions
+        rows = stored.rows(start, number)
+        # Where no frame was dropped, an action is both the sum and the last.
+        rows = np.tile(rows, len(self.scale.mean) // rows.shape[1])
+        return padded(self.scale.standardised(rows), width)
+
+
+def action_scale(training: Sequence[StoredStretch], held_out: Sequence[StoredStretch]) -> ActionScale | None:
+    """Return a task's statistics. Its held-out stretches can only say how wide an action is."""
+    widths = (one.actions.shape[1] for one in (*training, *held_out) if one.actions is not None)
+    if not (numbers := next(widths, 0)):
+        return None
+    return ActionScale.of(numbers, (rows.whole() for one in training if (rows := one.joined or one.actions)))
 
 
 def index_shard(path: Path) -> Iterator[StoredStretch]:
@@ -95,8 +121,13 @@ def index_shard(path: Path) -> Iterator[StoredStretch]:
             file.seek(members["json"].offset_data)
             facts = json.loads(file.read(members["json"].size))
             frames = locate_array(path, file, members["frames.npy"])
-            actions = locate_array(path, file, members["actions.npy"]) if "actions.npy" in members else None
-            yield StoredStretch(facts["source"], facts["first_frame"], facts["validation"], frames, actions)
+            actions, joined = (
+                locate_array(path, file, members[name]) if name in members else None
+                for name in ("actions.npy", "joined.npy")
+            )
+            yield StoredStretch(
+                facts["source"], facts["first_frame"], facts["validation"], frames, actions, joined
+            )
 
 
 def locate_array(path: Path, file: IO[bytes], member: tarfile.TarInfo) -> StoredArray:

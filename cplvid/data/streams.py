@@ -1,7 +1,7 @@
 """Prepared data as a stream of tasks, with clips cut as they are read."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -15,7 +15,8 @@ from cplvid.core.noise import Noise, stable_seed
 from cplvid.data.clips import Clips, ClipShape
 from cplvid.data.manifest import Manifest, TaskEntry, checksum, read_manifest
 from cplvid.data.plan import Side
-from cplvid.data.shards import StoredStretch, index_shard
+from cplvid.data.scales import ActionScale
+from cplvid.data.shards import StoredStretch, action_scale, index_shard
 from cplvid.data.video import resize
 
 Split = Literal["test", "val"]
@@ -40,7 +41,7 @@ def read_clips(windows: Sequence[Window], shape: ClipShape, noise: Noise) -> Cli
     actions = None
     if shape.action_size:
         rows = [
-            stretch.actions.rows(start, shape.length - 1) for stretch, start, _ in windows if stretch.actions
+            stretch.action_rows(start, shape.length - 1, shape.action_size) for stretch, start, _ in windows
         ]
         actions = torch.from_numpy(np.stack(rows))
     return Clips(pixels, actions, torch.tensor([window.task for window in windows]), noise)
@@ -73,11 +74,17 @@ class TrainingTask(Dataset):
         which = int(np.searchsorted(self._offsets, number, side="right")) - 1
         return Window(self.stretches[which], number - int(self._offsets[which]), self.index)
 
+    def evenly(self, most: int, at_once: int = 16) -> Iterator[Clips]:
+        """Yield at most `most` clips, evenly spaced over the task, in batches."""
+        count = min(most, len(self))
+        windows = [self.window(place * len(self) // count) for place in range(count)]
+        for batch in (windows[start : start + at_once] for start in range(0, count, at_once)):
+            yield read_clips(batch, self.shape, Noise(torch.zeros(len(batch), dtype=torch.long)))
+
     def action_sequence(self, stretch: int) -> Tensor:
         """Return all of one stretch's actions. Shape (T - 1, A)."""
-        actions = self.stretches[stretch].actions
-        assert actions is not None
-        return torch.from_numpy(actions.rows(0, len(actions)))
+        whole = self.stretches[stretch]
+        return torch.from_numpy(whole.action_rows(0, len(whole.frames) - 1, self.shape.action_size))
 
 
 def sample_clips(tasks: Sequence[TrainingTask], clips: int) -> Clips:
@@ -126,6 +133,7 @@ class Stream:
     shape: ClipShape
     training: list[TrainingTask]
     scored: list[ScoredTask]
+    action_scales: dict[str, ActionScale] = field(default_factory=dict)  # by task; none for raw actions
 
     @property
     def task_names(self) -> list[str]:
@@ -134,6 +142,13 @@ class Stream:
     @property
     def scored_clips(self) -> int:
         return sum(len(task.windows) for task in self.scored)
+
+
+class ActionInput(NamedTuple):
+    """How a trained model takes actions."""
+
+    width: int
+    scales: Mapping[str, ActionScale]  # by task; none if it learned from raw actions
 
 
 def open_stream(
@@ -146,19 +161,32 @@ def open_stream(
     split: Split = "test",
     frame_size: int | None = None,
     max_clips: int | None = None,
+    standardise: bool = False,
+    trained: ActionInput | None = None,
 ) -> Stream:
-    """Check a prepared folder against its manifest, and index it."""
+    """Check a prepared folder against its manifest, and index it.
+
+    Actions are standardised if the data has statistics or `standardise` asks; or as a `trained` model's were.
+    """
     manifest = read_manifest(folder)
     if actions and not manifest.action_size:
         raise UserError(f"The {manifest.name} data in {folder} has no actions. Use an action-free recipe.")
     size, _, channels = manifest.frame_shape
-    shape = ClipShape(context, horizon, channels, frame_size or size, manifest.action_size if actions else 0)
+    standardise = actions and bool(trained.scales if trained else standardise or manifest.action_scales)
+    width = action_width(manifest, standardise, trained) if actions else 0
+    shape = ClipShape(context, horizon, channels, frame_size or size, width)
     entries = {entry.name: entry for entry in manifest.tasks}
-    training, scored = [], []
+    training, scored, scales = [], [], {}
     for index, name in enumerate(tasks or entries):
         if name not in entries:
             raise UserError(f"{folder} has no task '{name}', only {', '.join(entries)}. Correct `tasks`.")
         train, held_out = (index_side(folder, entries[name], side) for side in ("train", "test"))
+        if standardise and (scale := entries[name].action_scale or action_scale(train, held_out)):
+            learned = trained.scales.get(name) if trained else None
+            scales[name] = learned if learned and learned.numbers == scale.numbers else scale.within(width)
+            train, held_out = (
+                [replace(one, scale=scales[name]) for one in side] for side in (train, held_out)
+            )
         if split == "val":
             held_out = [stretch for stretch in train if stretch.validation]
             train = [stretch for stretch in train if not stretch.validation]
@@ -169,7 +197,15 @@ def open_stream(
         ]
         training.append(TrainingTask(name, index, train, shape))
         scored.append(ScoredTask(name, spread(windows, max_clips), shape))
-    return Stream(manifest, shape, training, scored)
+    return Stream(manifest, shape, training, scored, scales)
+
+
+def action_width(manifest: Manifest, standardised: bool, trained: ActionInput | None) -> int:
+    """Every task counts, chosen or not, so that a run can go on to the others."""
+    if not standardised:
+        return manifest.action_size
+    widths = [trained.width] if trained else [len(scale.mean) for scale in manifest.action_scales.values()]
+    return max(manifest.action_size, *widths, 0)
 
 
 def index_side(folder: Path, task: TaskEntry, side: Side) -> list[StoredStretch]:

@@ -25,6 +25,7 @@ from cplvid.forecasting.inputs import check_scorable, check_trainable, open_as, 
 from cplvid.forecasting.learner import ForecastingLearner
 from cplvid.forecasting.methods import find_method
 from cplvid.forecasting.metrics.choice import ALWAYS, chosen_metrics
+from cplvid.forecasting.models.persistence import Persistence
 from cplvid.forecasting.settings import Settings
 from cplvid.records.run import DataRecord, RunFolder, RunRecord
 from cplvid.records.scores import read_table
@@ -43,6 +44,7 @@ class ForecastingBenchmark(Benchmark):
             tasks=stream.task_names,
             shape=stream.shape,
             framing=stream.manifest.framing,
+            action_scales=stream.action_scales,
         )
 
     @classmethod
@@ -63,12 +65,12 @@ class ForecastingBenchmark(Benchmark):
     def reopen(cls, run: RunFolder, record: RunRecord, folder: Path | None) -> Self:
         """The run's tasks come first, and then any that are new to it."""
         settings, data = record.settings, folder or Path(record.data.folder)
-        assert isinstance(settings, ForecastingSettings) and record.data.shape
+        assert isinstance(settings, ForecastingSettings)
         manifest = read_manifest(data)
         names, other = [task.name for task in manifest.tasks], manifest.fingerprint != record.data.fingerprint
         order = [name for name in record.data.tasks if name in names]
         order += [name for name in names if other and name not in order]
-        stream = open_as(record.data.shape, settings, data, order)
+        stream = open_as(record.data, settings, data, order)
         check_scorable(stream, settings, data)
         if other:
             ranks.on_leader(lambda: warn_of_training_videos(run, stream))
@@ -94,10 +96,13 @@ class ForecastingBenchmark(Benchmark):
 
     @classmethod
     def outline_without_data(cls, recipe: Recipe, entry: Entry) -> Outline | None:
-        if recipe.data not in SOURCES.keys() - {"folder"} or Path("data", recipe.data, MANIFEST).exists():
+        if (
+            recipe.data not in SOURCES.keys() - {"folder", "lerobot"}
+            or Path("data", recipe.data, MANIFEST).exists()
+        ):
             return None
         tasks, method = recipe.settings.tasks or list(read_card(recipe.data).tasks), find_method(entry.name)
-        steps = 0 if method.role == "baseline" else entry.settings.training.steps
+        steps = 0 if method.model is Persistence else entry.settings.training.steps
         return tasks, method.schedule(len(tasks), steps)
 
     def vet(self, entry: Entry, device: torch.device) -> None:

@@ -34,10 +34,18 @@ MODELS: Mapping[str, Listed] = {
     "mixture": Listed(
         "models.mixture:MixtureWorldModel", "The paper's world model with a prior for each task"
     ),
+    "action-flow": Listed(
+        "models.action_flow.model:ActionFlow", "Ours: the actions weigh flow fields that warp the last frame"
+    ),
+    "action-flow-by-task": Listed(
+        "models.action_flow.model:ActionFlowByTask", "action-flow, with some weights for each task"
+    ),
     "predrnn": Listed("models.predrnn:PredRNN", "Stacked spatiotemporal LSTMs"),
     "svg": Listed("models.svg:SVG", "Stochastic video generation with a learned prior"),
     "phydnet": Listed("models.phydnet:PhyDNet", "A PDE-like cell beside a ConvLSTM"),
 }
+# What stands in for the paper's two models under each other value of the key `world_model`.
+WORLD_MODELS = {"action-flow": {"cpl-base": "action-flow", "mixture": "action-flow-by-task"}}
 STRATEGIES: Mapping[str, Listed] = {
     "ewc": Listed("strategies.ewc:EWC", "Elastic weight consolidation: holds the weights that mattered"),
     "lwf": Listed("strategies.lwf:LwF", "Learning without forgetting: distils the previous model"),
@@ -45,6 +53,7 @@ STRATEGIES: Mapping[str, Listed] = {
     "replay": Listed("strategies.predictive_replay:PredictiveReplay", "Predictive replay of generated clips"),
     "meta-replay": Listed("strategies.meta_replay:MetaReplay", "A hypernetwork holds each task's posterior"),
     "experts": Listed("strategies.experts:Experts", "Keeps the weights that each task ended with"),
+    "fresh": Listed("strategies.fresh:Fresh", "Trains and keeps a new model for each task"),
     "joint": Listed("strategies.joint:Joint", "Trains on all tasks at once"),
 }
 METRICS: Mapping[str, Listed] = {
@@ -52,6 +61,10 @@ METRICS: Mapping[str, Listed] = {
     "ssim": Listed("metrics.pixels:SSIM", "Structural similarity; always scored"),
     "mse": Listed("metrics.pixels:MSE", "Mean squared error of pixels in 0..1"),
     "mae": Listed("metrics.pixels:MAE", "Mean absolute error of pixels in 0..1"),
+    "moving_psnr": Listed("metrics.motion:MovingPSNR", "PSNR on the pixels that truly move"),
+    "moving_share": Listed("metrics.motion:MovingShare", "The share of pixels that truly move"),
+    "action_use": Listed("metrics.motion:ActionUse", "The PSNR that is lost under another clip's actions"),
+    "moving_action_use": Listed("metrics.motion:MovingActionUse", "The same, on moving pixels"),
     "lpips": Listed("metrics.perceptual:LPIPS", "Distance between deep features; needs the lpips extra"),
 }
 
@@ -60,10 +73,16 @@ METRICS: Mapping[str, Listed] = {
 class Named(BaseMethod):
     parts: str  # MODEL+STRATEGY
     adapts: bool = False  # to each test clip
+    floor: Listed | None = None  # the strategy of a method that has no parts, and takes no steps
 
 
 METHODS: Mapping[str, Named] = {
     "persistence": Named("", role="baseline", about="Repeats the last frame; the baseline of every table"),
+    "fade": Named(
+        "",
+        floor=Listed("strategies.fade:Fade", ""),
+        about="Blends the last frame into a mean frame; the floor that blur alone reaches",
+    ),
     "svg": Named("svg", about="SVG, fine-tuned on each task in turn"),
     "predrnn": Named("predrnn", about="PredRNN, fine-tuned"),
     "phydnet": Named("phydnet", about="PhyDNet, fine-tuned"),
@@ -99,5 +118,11 @@ METHODS: Mapping[str, Named] = {
     "rehearsal": Named("cpl-base+rehearsal", about="cpl-base with a few real clips of each task"),
     "joint": Named(
         "cpl-base+joint", role="joint", about="cpl-base on all tasks at once; the usual upper bound"
+    ),
+    "single": Named(
+        "cpl-base+fresh",
+        fixed={"evaluation.task_label": "given"},
+        role="single",
+        about="A fresh cpl-base for each task, which is told the task",
     ),
 }

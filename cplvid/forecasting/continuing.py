@@ -33,16 +33,15 @@ def allowed_changes(record: RunRecord, overrides: Mapping[str, Any]) -> dict[str
 
 
 def open_after(run: RunFolder, record: RunRecord, settings: ForecastingSettings, data: Path) -> Stream:
-    assert record.data.shape
     old, prepared = record.data.tasks, [task.name for task in read_manifest(data).tasks]
     if not (new := [name for name in settings.tasks or prepared if name not in old]):
         raise UserError(f"{run.path} has learned {', '.join(old)}, and {data} adds no task to those.")
-    opened = open_as(record.data.shape, settings, data, [*(name for name in old if name in prepared), *new])
+    opened = open_as(record.data, settings, data, [*(name for name in old if name in prepared), *new])
     if opened.manifest.fingerprint != record.data.fingerprint:
         opened = held_out(opened, ranks.on_leader(lambda: read_table(run.training_sources)))
     check_scorable(opened, settings, data)
     warn_of_other_framing(record.data.framing, opened.manifest.framing)
-    return after(old, new, opened)
+    return after(old, new, replace(opened, action_scales=record.data.action_scales | opened.action_scales))
 
 
 def held_out(stream: Stream, trained_on: pd.DataFrame) -> Stream:
@@ -74,6 +73,5 @@ def after(old: list[str], new: list[str], opened: Stream) -> Stream:
     windows = {task.name: task.windows for task in opened.scored}
     names, shape = [*old, *new], opened.shape
     training = [TrainingTask(name, index, stretches.get(name, []), shape) for index, name in enumerate(names)]
-    return Stream(
-        opened.manifest, shape, training, [ScoredTask(name, windows.get(name, []), shape) for name in names]
-    )
+    scored = [ScoredTask(name, windows.get(name, []), shape) for name in names]
+    return replace(opened, training=training, scored=scored)

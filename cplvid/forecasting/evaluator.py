@@ -17,7 +17,7 @@ from cplvid.data.clips import Clips, to_uint8
 from cplvid.data.streams import ScoredTask
 from cplvid.forecasting.metrics.base import Metric, SetMetric
 from cplvid.forecasting.metrics.choice import ALWAYS, chosen_metrics
-from cplvid.forecasting.prediction.predictor import Prediction, Predictor
+from cplvid.forecasting.prediction.predictor import Belief, Prediction, Predictor
 from cplvid.records.scores import CLIP_SCORES, STEP_SCORES, Cell
 
 GPU_BATCH_SIZE = 128  # a GPU takes as long to be told of a small batch as of a large one
@@ -47,7 +47,9 @@ class Evaluator:
 
     def score(self, task: ScoredTask, advance: Callable[[int], None] = lambda clips: None) -> Cell:
         """Score every clip once. A task with none gives a blank cell."""
-        summary = dict.fromkeys([*SUMMARY, *self.metrics], math.nan) | {"clips": len(task)}
+        paired = [name for name, metric in self.metrics.items() if metric.against_other_actions]
+        columns = [*SUMMARY, *self.metrics, *(f"{name}_se" for name in paired)]
+        summary = dict.fromkeys(columns, math.nan) | {"clips": len(task)}
         if not task.windows:
             return Cell(summary, dict.fromkeys((CLIP_SCORES, STEP_SCORES), pd.DataFrame()))
         scores, labels = self.score_all(task, advance)
@@ -63,10 +65,11 @@ class Evaluator:
             elif values.ndim == 2:
                 per_clip[name] = values.mean(0)
             else:
-                per_clip[name], per_step[name] = values.mean((0, 2)), values.mean((0, 1))
+                per_clip[name], per_step[name] = mean_of(values, (0, 2)), mean_of(values, (0, 1))
         for name in ALWAYS:
             per_clip[f"{name}_best"] = scores[name].mean(2).max(0)
         summary |= {name: float(per_clip[name].mean()) for name in summary if name in per_clip}
+        summary |= {f"{name}_se": error_over_videos(per_clip, name) for name in paired}
         tells_apart = self.predictor.strategy.tells_tasks_apart
         per_clip["label"] = [self.seen[label] for label in labels] if tells_apart else ""
         if tells_apart and task.name in self.seen:
@@ -76,12 +79,20 @@ class Evaluator:
     def score_all(self, task: ScoredTask, advance: Callable[[int], None]) -> tuple[Scores, list[int]]:
         """Share the clips among the processes. Return all of their scores, and their labels."""
         mine, shuffled = ranks.share(len(task)), self.predictor.settings.evaluation.shuffle_actions
+        paired = {name: metric for name, metric in self.metrics.items() if metric.against_other_actions}
+        has_others = paired and task.shape.action_size and len(task) > 1
 
         def score_mine() -> list[tuple[Scores, list[int]]]:
             batches = []
+            others = task.batches(self.batch_size, self.seed, True, mine)
             for clips in task.batches(self.batch_size, self.seed, shuffled, mine):
-                forecasts, label = self.forecast(clips, task.name)
-                batches.append((measure(self.metrics, forecasts, clips), label.tolist()))
+                belief = self.infer(clips, task.name)
+                scores = measure(self.metrics, self.forecast_under(belief, clips).frames, clips)
+                misled: Mapping[str, NDArray[np.float64] | float] = dict.fromkeys(paired, math.nan)
+                if has_others:  # with the same noise and the same task, so that only the actions differ
+                    misled = measure(paired, self.forecast_under(belief, next(others)).frames, clips)
+                scores |= {name: scores[name] - misled[name] for name in paired}
+                batches.append((scores, belief.label.tolist()))
                 advance(len(clips))
             return batches
 
@@ -93,11 +104,31 @@ class Evaluator:
         return scores, [label for _, labels in batches for label in labels]
 
     def forecast(self, clips: Clips, true_task: str) -> Prediction:
+        return self.forecast_under(self.infer(clips, true_task), clips)
+
+    def infer(self, clips: Clips, true_task: str) -> Belief:
         """The predictor sees the context alone, and the true task only if the protocol gives it."""
         settings, clips = self.predictor.settings, clips.to(self.device)
         told = settings.evaluation.task_label == "given" and true_task in self.seen
         context = clips.split(settings.context)[0]
-        return self.predictor(context, clips.noise, self.seen.index(true_task) if told else None)
+        return self.predictor.infer(context, clips.noise, self.seen.index(true_task) if told else None)
+
+    def forecast_under(self, belief: Belief, clips: Clips) -> Prediction:
+        clips = clips.to(self.device)
+        return self.predictor.forecast(clips.split(self.predictor.settings.context)[0], clips.noise, belief)
+
+
+def mean_of(values: NDArray[np.float64], axes: tuple[int, int]) -> NDArray[np.float64]:
+    """Leave blanks out. Where all are blank, so is the mean."""
+    with np.errstate(invalid="ignore"):
+        return np.nansum(values, axes) / np.isfinite(values).sum(axes)
+
+
+def error_over_videos(per_clip: pd.DataFrame, name: str) -> float:
+    """Return the standard error of the clips' mean. A video's clips are alike, so they count as one draw."""
+    scored = per_clip.dropna(subset=name)
+    totals = (scored[name] - scored[name].mean()).groupby(scored["source"]).sum()
+    return math.sqrt(len(totals) * totals.var()) / len(scored) if len(totals) > 1 else math.nan
 
 
 @torch.no_grad()
@@ -118,7 +149,8 @@ def measure(metrics: Mapping[str, Metric], forecasts: Tensor, clips: Clips) -> S
                 f"The metric {name} returns shape {shape}. It must be (B, horizon) or (B,): "
                 f"here {(batch, horizon)} or {(batch,)}."
             )
-        require_numbers(name, scores.setdefault(name, torch.stack(each).cpu().double().numpy()))
+        values = scores[name] = torch.stack(each).cpu().double().numpy()
+        require_numbers(name, values[~np.isnan(values)] if metric.may_be_blank else values)
     return scores
 
 

@@ -6,15 +6,18 @@ from cplvid.config.forecasting import ForecastingSettings
 from cplvid.core.console import warn
 from cplvid.core.errors import UserError
 from cplvid.core.plugins import explaining
-from cplvid.data.clips import ClipShape, to_uint8
+from cplvid.data.clips import to_uint8
 from cplvid.data.manifest import read_manifest
 from cplvid.data.schedule import random_order
-from cplvid.data.streams import Stream, open_stream
+from cplvid.data.streams import ActionInput, Stream, open_stream
 from cplvid.forecasting.evaluator import measure
 from cplvid.forecasting.metrics.choice import chosen_metrics
+from cplvid.records.run import DataRecord
 
 
-def open_for(settings: ForecastingSettings, data: Path, seed: int | None = None) -> Stream:
+def open_for(
+    settings: ForecastingSettings, data: Path, seed: int | None = None, trained: ActionInput | None = None
+) -> Stream:
     """With `shuffle_tasks`, `seed` draws the order."""
     tasks = settings.tasks
     if settings.shuffle_tasks and seed is not None:
@@ -29,12 +32,17 @@ def open_for(settings: ForecastingSettings, data: Path, seed: int | None = None)
         split=settings.split,
         frame_size=settings.frame_size,
         max_clips=settings.evaluation.max_clips,
+        standardise=settings.standardise_actions,
+        trained=trained,
     )
 
 
-def open_as(shape: ClipShape, settings: ForecastingSettings, data: Path, tasks: list[str]) -> Stream:
-    """Open these tasks for a model that was trained on clips of `shape`."""
-    stream = open_for(settings.model_copy(update={"tasks": tasks, "frame_size": shape.size}), data)
+def open_as(learned: DataRecord, settings: ForecastingSettings, data: Path, tasks: list[str]) -> Stream:
+    """Open these tasks for a model that was trained on the `learned` data."""
+    shape = learned.shape
+    assert shape
+    settings = settings.model_copy(update={"tasks": tasks, "frame_size": shape.size})
+    stream = open_for(settings, data, trained=ActionInput(shape.action_size, learned.action_scales))
     if stream.shape != shape:
         raise UserError(
             f"The run takes {shape.channels} colour channels and {shape.action_size} action numbers, "

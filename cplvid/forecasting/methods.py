@@ -8,7 +8,7 @@ from cplvid.core.errors import UserError
 from cplvid.core.plugins import load_class
 from cplvid.data.clips import ClipShape
 from cplvid.data.schedule import Schedule, in_turn
-from cplvid.forecasting.catalogue import METHODS, MODELS, STRATEGIES, find_class
+from cplvid.forecasting.catalogue import METHODS, MODELS, STRATEGIES, WORLD_MODELS, find_class
 from cplvid.forecasting.models.base import Forecaster
 from cplvid.forecasting.models.persistence import Persistence
 from cplvid.forecasting.settings import Settings
@@ -25,13 +25,16 @@ class Method(BaseMethod):
     strategy: type[Strategy] = Strategy
     adapts: bool = False  # to each test clip
     pure: bool = False  # see `Forecaster`
+    model_name: str = ""
 
     @property
     def by_uncertainty(self) -> bool:
         return self.fixed.get("evaluation.inference") == "uncertainty"
 
     def build(self, shape: ClipShape, settings: ForecastingSettings) -> Strategy:
-        strategy = self.strategy(self.model(shape, settings), shape, settings)
+        stand_in = WORLD_MODELS.get(settings.world_model, {}).get(self.model_name)
+        model = MODELS[stand_in].load() if stand_in else self.model
+        strategy = self.strategy(model(shape, settings), shape, settings)
         if strategy.weights_by_task and not strategy.samples_weights and self.by_uncertainty:
             raise UserError("A Dirac posterior has no uncertainty to infer by. Change meta_replay.family.")
         return strategy
@@ -50,7 +53,8 @@ class Method(BaseMethod):
 def find_method(name: str) -> Method:
     """Take a built-in name, or MODEL+STRATEGY+STRATEGY... with any of them left out."""
     if named := METHODS.get(name):
-        method = composed(named.parts.split("+")) if named.parts else Method(Persistence)
+        floor = Method(Persistence, named.floor.load() if named.floor else Strategy)
+        method = composed(named.parts.split("+")) if named.parts else floor
         return replace(
             method, adapts=named.adapts, fixed=named.fixed, trains_as=named.trains_as, role=named.role
         )
@@ -72,7 +76,7 @@ def composed(names: Sequence[str]) -> Method:
     if not any(":" in name for name in names):
         sections = tuple(one.section.key for one in classes if hasattr(one, "section"))
     pure = all(vars(one).get("pure") is True for one in classes)
-    return Method(model, stacked(strategies), pure=pure, sections=sections)
+    return Method(model, stacked(strategies), pure=pure, model_name=names[0], sections=sections)
 
 
 def find_strategy(name: str) -> type[Strategy]:

@@ -17,6 +17,7 @@ from cplvid.core.files import atomic
 from cplvid.core.formats import read_versioned
 from cplvid.data.clips import ClipShape
 from cplvid.data.manifest import Framing, PathPart
+from cplvid.data.scales import ActionScale
 from cplvid.records.migration import upgraded
 from cplvid.records.scores import MetricRecord
 
@@ -33,6 +34,7 @@ class DataRecord(BaseModel):
     tasks: list[str]  # in training order
     shape: ClipShape | None = None  # the supervised problems have no clips
     framing: Framing | None = None
+    action_scales: dict[str, ActionScale] = {}  # by task; none where actions were taken as stored
     inherited: int = 0  # how many of the tasks were learned by the run that this one went on from
     earlier_fingerprints: list[str] = []  # of their data
 

@@ -29,6 +29,7 @@ class MetricRecord(BaseModel, frozen=True):
     unit: str = ""
     sign: Literal[1, -1] = 1  # -1 where lower is better
     suffix: str = ""  # of the leaderboard's column for its final value
+    diagnostic: bool = False  # it has a final value alone
 
     @property
     def final(self) -> str:

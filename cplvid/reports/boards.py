@@ -28,7 +28,7 @@ class Board:
         table = leaderboard(results, compared := comparisons(results))
         write_table(table, folder / "leaderboard.csv")
         write_table(compared, folder / "comparisons.csv")
-        names = [metric.name for metric in reference.scored_metrics]
+        names = [metric.name for metric in reference.scored_metrics if not metric.diagnostic]
         figures: dict[str, Figure | None] = {
             **{f"heatmaps_{name}": heatmaps(results, name) for name in names},
             "curves": forgetting_curves(results),

@@ -50,6 +50,10 @@ class ForecastingResult(Result):
         row |= self.transfers(results)
         for metric in ALWAYS if samples > 1 else ():
             row[f"{metric.name}_best_of_{samples}"] = final(self.matrix(f"{metric.name}_best"))
+        for name in (f"{metric.name}_se" for metric in self.record.metrics):
+            if name in self.scores:  # of a mean over tasks, whose videos are independent
+                errors = self.matrix(name).iloc[-1].dropna()
+                row[name] = math.hypot(*errors) / len(errors) if len(errors) else math.nan
         row["task_accuracy"] = final(self.matrix("task_accuracy"))
         return row | {"train_flops": or_nan(self.record.train_flops)}
 
@@ -82,7 +86,9 @@ class ForecastingResult(Result):
 
 def columns_of(metric: MetricRecord) -> list[Column]:
     style = f"z.{metric.digits + 1}f"
-    return [
-        Column(metric.name, metric.axis, style, metric.label),
-        Column(f"forgetting_{metric.name}", f"Forgot, {metric.label}", style),
-    ]
+    own = Column(metric.name, metric.axis, style, metric.label)
+    return (
+        [own]
+        if metric.diagnostic
+        else [own, Column(f"forgetting_{metric.name}", f"Forgot, {metric.label}", style)]
+    )

@@ -91,7 +91,7 @@ class Result:
     def transfers(self, results: Results) -> dict[str, float]:
         """Forgetting is positive where a score got worse, and a transfer where it got better."""
         row, baseline = {}, baselines(results)
-        for name, sign in ((metric.name, metric.sign) for metric in self.metrics):
+        for name, sign in ((metric.name, metric.sign) for metric in self.metrics if not metric.diagnostic):
             r = sign * self.matrix(name)
             level = task_means(baseline, name)[self.record.data.tasks] if baseline else r.iloc[0] * math.nan
             row[f"forgetting_{name}"] = forgetting(r)

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from cplvid.core.console import say
 from cplvid.core.errors import UnusableFile, UserError
-from cplvid.data.actions import between, read_actions
-from cplvid.data.footage import SAME_RATE, each_frame, header_for
+from cplvid.data.actions import between, joined, read_actions
+from cplvid.data.footage import SAME_RATE, each_frame, header_for, stride_for
 from cplvid.data.images import natural_order
 from cplvid.data.manifest import Framing
 from cplvid.data.plan import FRAME_SIZE, Plan, Recording, Side, Stretch, stamp_of
@@ -53,31 +53,38 @@ def plan(
         name: reason for name, reason in skipped.items() if name.split("/")[0] not in {*known} - {*tasks}
     }
 
-    usable, widths = {}, {}
+    usable: dict[str, Header] = {}
+    widths: dict[str, dict[int, str]] = {task: {} for task in tasks}
     jobs = [partial(inspect, video, not options.no_actions, options.clip_length) for video in videos]
     for video, outcome in zip(videos, outcomes(jobs, workers or default_workers()), strict=True):
         if isinstance(outcome, UnusableFile):
             skipped[video.name] = str(outcome)
         else:
-            usable[video.name], widths[outcome[1]] = outcome[0], video.name
+            usable[video.name], widths[video.task][outcome[1]] = outcome[0], video.name
     videos = [video for video in videos if video.name in usable]
     with_actions = not options.no_actions and check_action_files(videos)
-    if len(widths) > 1:
-        sizes = " and ".join(f"{name} has {width}" for width, name in widths.items())
-        raise UserError(f"Every action must have as many numbers, but {sizes}.")
+    for of_task in (of_task for of_task in widths.values() if len(of_task) > 1):
+        sizes = " and ".join(f"{name} has {width}" for width, name in of_task.items())
+        raise UserError(f"Every action of a task must have as many numbers, but {sizes}.")
     framing = Framing(
         size=size, grey=options.grey, crop=not options.stretch, fps=common_rate(usable, options.fps)
     )
 
     recordings = []
     for task in tasks:
+        strides = {one.name: stride_for(usable[one.name], framing.fps) for one in videos if one.task == task}
+        drops = any(stride > 1 for stride in strides.values())
         for video, side, validation in split([one for one in videos if one.task == task]):
-            actions = video.action_files[0] if with_actions else None
-            read = partial(read_stretches, video.path, actions, framing, options.clip_length, validation)
+            actions, stride = video.action_files[0] if with_actions else None, strides[video.name] * drops
+            read = partial(
+                read_stretches, video.path, actions, framing, options.clip_length, validation, stride
+            )
             files = [*(video.path.iterdir() if video.path.is_dir() else [video.path]), *video.action_files]
-            recordings.append(Recording(task, side, video.name, read, stamp_of(files, validation)))
+            recordings.append(Recording(task, side, video.name, read, stamp_of(files, validation, stride)))
     stored = framing.model_dump() | {"clip_length": options.clip_length, "actions": with_actions}
-    return Plan("folder", dict.fromkeys(tasks, options.clip_length), recordings, stored, skipped)
+    return Plan(
+        "folder", dict.fromkeys(tasks, options.clip_length), recordings, stored, skipped, standardise=True
+    )
 
 
 def check_action_files(videos: list[Found]) -> bool:
@@ -134,9 +141,17 @@ def split(videos: list[Found]) -> Iterator[tuple[Found, Side, bool]]:
 
 
 def read_stretches(
-    path: Path, action_file: Path | None, framing: Framing, clip_length: int, validation: bool
+    path: Path,
+    action_file: Path | None,
+    framing: Framing,
+    clip_length: int,
+    validation: bool,
+    stride: float = 0,
 ) -> Iterator[Stretch]:
-    """A long video comes in stretches, which overlap so that each clip lies in exactly one."""
+    """A long video comes in stretches, which overlap so that each clip lies in exactly one.
+
+    With a `stride`, which a task has if any of its videos loses frames, the actions are also joined.
+    """
     actions = read_actions(action_file) if action_file else None
     longest = max(STRETCH_BYTES // (3 * framing.size**2), 2 * clip_length)
     held: dict[int, NDArray[np.uint8]] = {}  # by number in the source
@@ -144,7 +159,8 @@ def read_stretches(
 
     def stretch() -> Stretch:
         leading = None if actions is None else between(actions, list(held))
-        return Stretch(np.stack(list(held.values())), leading, kept - len(held), validation)
+        both = joined(actions, list(held), stride) if actions is not None and stride else None
+        return Stretch(np.stack(list(held.values())), leading, kept - len(held), validation, joined=both)
 
     for count, frame in enumerate(each_frame(path, framing), 1):
         if frame is not None and (actions is None or count <= len(actions) + 1):

@@ -17,6 +17,9 @@ class Metric:
     label = ""  # in figures; by default, the class's name
     unit = ""
     digits = 3  # after the point, in a heatmap
+    may_be_blank = False  # whether it gives NaN for a frame or a clip, which is then left out
+    diagnostic = False  # whether it explains the other scores, and so has no forgetting and no heatmap
+    against_other_actions = False  # whether the score under another clip's actions is subtracted
 
     def __init__(self, settings: EvaluationSettings) -> None:
         self.settings = settings
@@ -33,6 +36,7 @@ class Metric:
             digits=self.digits,
             unit=self.unit,
             sign=1 if self.higher_is_better else -1,
+            diagnostic=self.diagnostic,
         )
 
 

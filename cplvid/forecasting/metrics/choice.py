@@ -12,9 +12,9 @@ ALWAYS = ("psnr", "ssim")
 # The other columns of the score tables and the leaderboard.
 TAKEN = re.compile(
     r"after_task|task|clips|source|label|first_frame|step|task_accuracy|method|budget|seeds?|partial|data|split"
-    r"|fingerprint|hardware|parameters|tied_with|(own_)?settings|(real|optimiser)_steps|train_flops"
+    r"|fingerprint|hardware|parameters|tied_with|implementation|(own_)?settings|(real|optimiser)_steps|train_flops"
     r"|(train|score)_seconds|(state|kept)_bytes|(forgetting|backward_transfer|forward_transfer)_.*"
-    r"|.*_(best|best_of_\d+|std|ci95)"
+    r"|.*_(best|best_of_\d+|std|ci95)|.*action_use_se"
 )
 
 
@@ -39,6 +39,11 @@ def chosen_metrics(settings: EvaluationSettings) -> dict[str, Metric]:
         if name in chosen or TAKEN.fullmatch(name):
             raise UserError(
                 f"The name '{name}' of {given} is another column's. Give the class another `name`."
+            )
+        if metric.against_other_actions and settings.shuffle_actions:
+            raise UserError(
+                f"{given} compares a clip's own actions with another's. Leave it out of evaluation.metrics, "
+                "or set evaluation.shuffle_actions=false."
             )
         chosen[name] = metric
     return chosen

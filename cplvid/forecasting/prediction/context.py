@@ -10,11 +10,12 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 
 from cplvid.core.errors import UnusableFile, UserError
-from cplvid.data.actions import as_actions, between, read_actions
+from cplvid.data.actions import as_actions, read_actions
 from cplvid.data.clips import ClipShape
 from cplvid.data.footage import each_frame, framed, header_for, stride_for
 from cplvid.data.manifest import Framing
 from cplvid.data.video import Header, resize
+from cplvid.forecasting.prediction.actions import OwnActions
 
 RATE_OF_IMAGES = 10.0  # only for playing a forecast
 Video = str | Path | ArrayLike
@@ -24,7 +25,7 @@ Actions = str | Path | ArrayLike | None
 class VideoContext(NamedTuple):
     numbers: list[int]
     frames: NDArray[np.uint8]
-    actions: NDArray[np.float32] | None  # (context + horizon - 1, A)
+    actions: OwnActions | None
     fps: float
 
 
@@ -55,15 +56,15 @@ def read_context(
     numbers, frames = [number for number, _ in latest], np.stack([frame for _, frame in latest])
     if frames.shape[1] != shape.size:
         frames = resize(frames, antialias=True, size=shape.size)
+    own, stride = None, stride_for(header, framing.fps)
     if actions is not None:
         if len(actions) < (needed := numbers[-1] + ahead[-1]):
             raise UserError(
                 f"Forecasting {shape.horizon} frames after frame {numbers[-1]} takes {needed} rows of "
                 f"actions, and there are {len(actions)}. Add rows, or lower the horizon."
             )
-        actions = between(actions, [*numbers, *(numbers[-1] + step for step in ahead)])
-    fps = header.rate / stride_for(header, framing.fps) or framing.fps or RATE_OF_IMAGES
-    return VideoContext(numbers, frames, actions, fps)
+        own = OwnActions(actions, [*numbers, *(numbers[-1] + step for step in ahead)], stride)
+    return VideoContext(numbers, frames, own, header.rate / stride or framing.fps or RATE_OF_IMAGES)
 
 
 def open_frames(
@@ -110,18 +111,12 @@ def actions_for(shape: ClipShape, given: Actions) -> NDArray[np.float32] | None:
     if given is None:
         if shape.action_size:
             raise UserError(
-                f"This model needs actions of {shape.action_size} numbers. Name a file in --actions, "
-                "or in Python pass `actions`."
+                "This model needs actions. Name a file in --actions, or in Python pass `actions`."
             )
         return None
     if not shape.action_size:
         raise UserError("This model was trained without actions, so it takes none.")
     try:
-        actions = read_actions(Path(given)) if isinstance(given, str | Path) else as_actions(as_array(given))
+        return read_actions(Path(given)) if isinstance(given, str | Path) else as_actions(as_array(given))
     except (UnusableFile, ValueError) as problem:
         raise UserError(f"The actions cannot be used: {problem}.") from problem
-    if actions.shape[1] != shape.action_size:
-        raise UserError(
-            f"This model's actions have {shape.action_size} numbers, and these have {actions.shape[1]}."
-        )
-    return actions

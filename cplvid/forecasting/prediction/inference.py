@@ -21,7 +21,10 @@ def infer_task(strategy: Strategy, context: Context, seen: int, noise: Noise) ->
 def task_weights(
     strategy: Strategy, context: Context, seen: int, noise: Noise, backtests: int, sharpness: float
 ) -> Tensor:
-    """Weigh each task by how well it forecasts the context's end from earlier parts. Shape (seen, B)."""
+    """Weigh each task by how well it forecasts the context's end from earlier parts. Shape (seen, B).
+
+    A strategy that knows what its tasks look like adds that evidence.
+    """
     if seen == 1:
         return context.frames.new_ones(1, len(context))
     errors = []
@@ -29,7 +32,7 @@ def task_weights(
         start, rest = context.cut(at)
         forecasts = strategy.predict_under_each_task(start, rest.shape[1], seen, noise.fork("inference"))
         errors.append(log_error((forecasts.clamp(0, 1) - rest).square().flatten(3).mean(3)).mean(2))
-    return (-sharpness * torch.stack(errors).mean(0)).softmax(0)
+    return (strategy.task_evidence(context, seen) - sharpness * torch.stack(errors).mean(0)).softmax(0)
 
 
 def backtest_cuts(frames: int, backtests: int) -> list[int]:

@@ -28,6 +28,11 @@ class Prediction(NamedTuple):
     task: Tensor  # (B,) the label under which each clip was forecast, or the one that weighed most
 
 
+class Belief(NamedTuple):
+    label: Tensor  # (B,)
+    weights: Tensor | None  # (seen, B), if all tasks share the forecast
+
+
 @dataclass(frozen=True)
 class Predictor:
     strategy: Strategy
@@ -40,12 +45,20 @@ class Predictor:
     def of(cls, method: Method, strategy: Strategy, seen: int, settings: ForecastingSettings) -> "Predictor":
         return cls(strategy, seen, method.at_test_time(settings), method.adapts, method.pure)
 
-    @torch.no_grad()
     def __call__(self, context: Context, noise: Noise, task: int | None = None) -> Prediction:
         """Forecast under `task` if it is given, and otherwise as the settings say."""
+        return self.forecast(context, noise, self.infer(context, noise, task))
+
+    @torch.no_grad()
+    def infer(self, context: Context, noise: Noise, task: int | None = None) -> Belief:
         self.strategy.eval()
         weights = self.weights(context, noise) if task is None else None
-        label = self.label(context, noise, task) if weights is None else weights.argmax(0)
+        return Belief(self.label(context, noise, task) if weights is None else weights.argmax(0), weights)
+
+    @torch.no_grad()
+    def forecast(self, context: Context, noise: Noise, belief: Belief) -> Prediction:
+        self.strategy.eval()
+        label, weights = belief
         if self.adapts:
             forecasts = self.adapt_and_sample(context, label, noise)
         elif weights is not None:

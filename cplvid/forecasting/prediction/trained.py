@@ -14,8 +14,9 @@ from cplvid.data import limits
 from cplvid.data.clips import Context
 from cplvid.data.manifest import Framing
 from cplvid.data.plan import FRAME_SIZE
+from cplvid.data.scales import ActionScale
 from cplvid.forecasting.methods import find_method
-from cplvid.forecasting.prediction.context import Actions, Video, read_context
+from cplvid.forecasting.prediction.context import Actions, Video, VideoContext, read_context
 from cplvid.forecasting.prediction.forecast import Forecast
 from cplvid.forecasting.prediction.predictor import Predictor
 from cplvid.forecasting.settings import Settings
@@ -66,15 +67,18 @@ class TrainedModel:
         if task is not None and task not in self.tasks:
             raise UserError(f"The run has no task '{task}'. Choose from {', '.join(self.tasks)}.")
         given = read_context(video, self.framing, replace(self.shape, horizon=horizon), actions, start)
-        context = Context(
-            (torch.from_numpy(given.frames).movedim(-1, 1)[None].contiguous() / 255).to(self.device),
-            None if given.actions is None else torch.from_numpy(given.actions)[None].to(self.device),
-        )
+        learned, width = self.record.data.action_scales, self.shape.action_size
+        scales = given.actions.scales_that_fit(learned, width, task) if given.actions else {}
+        context = self.context_of(given, next(iter(scales.values()), None))
         noise = Noise(torch.tensor([stable_seed(self.record.seed, "predict")])).to(self.device)
         keys = {"horizon": horizon, "evaluation.samples": 1, "evaluation.task_label": "inferred"}
         settings = change_settings(self.method.at_test_time(self.settings), keys)
         predictor = Predictor(self.strategy, len(self.tasks), settings, self.method.adapts)
-        frames, label = predictor(context, noise, None if task is None else self.tasks.index(task))
+        belief = predictor.infer(context, noise, None if task is None else self.tasks.index(task))
+        # Tasks of one robot are as wide, and inference knows more of them than the actions' ranges do.
+        if self.strategy.tells_tasks_apart and (inferred := scales.get(self.tasks[int(belief.label)])):
+            context = self.context_of(given, inferred)
+        frames, label = predictor.forecast(context, noise, belief)
         return Forecast(
             frames[0, 0].movedim(1, -1).contiguous().cpu().numpy(),
             given.frames,
@@ -85,6 +89,13 @@ class TrainedModel:
             if self.strategy.samples_weights
             else None,
         )
+
+    def context_of(self, given: VideoContext, scale: ActionScale | None) -> Context:
+        frames = (torch.from_numpy(given.frames).movedim(-1, 1)[None].contiguous() / 255).to(self.device)
+        if given.actions is None:
+            return Context(frames, None)
+        actions = given.actions.for_model(scale, self.shape.action_size)
+        return Context(frames, torch.from_numpy(actions)[None].to(self.device))
 
 
 def tasks_learned(folder: RunFolder, tasks: list[str], after: int | str | None) -> list[str]:

@@ -100,6 +100,10 @@ class Strategy(nn.Module):
         tasks = torch.arange(seen, device=device).repeat_interleave(len(context))
         return self.predict(context[clips], horizon, tasks, noise[clips]).frames.unflatten(0, (seen, -1))
 
+    def task_evidence(self, context: Context, seen: int) -> Tensor:
+        """Return log weights (seen, B), which weighted task inference adds to those from forecast error."""
+        return context.frames.new_zeros(seen, len(context))
+
     def predict_with_samples(
         self, context: Context, horizon: int, task: Tensor, noise: Noise, samples: int
     ) -> Tensor:

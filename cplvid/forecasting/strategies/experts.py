@@ -10,6 +10,7 @@ from cplvid.data.clips import ClipShape, Context
 from cplvid.data.streams import TrainingTask
 from cplvid.forecasting.models.base import Forecaster, Rollout
 from cplvid.forecasting.strategies.base import Strategy
+from cplvid.nn.appearance import Appearance, features_of
 from cplvid.nn.packed import PackedWeights
 from cplvid.posterior.target import Target
 
@@ -24,11 +25,22 @@ class Experts(Strategy):
         require_real_weights(model)
         self.target = Target(model)
         self.earlier = PackedWeights(self.target.shapes.values())
+        self.appearance_settings = settings.appearance
+        if settings.appearance.weight:
+            self.appearance = Appearance(shape.channels)
 
     def begin_task(self, task: TrainingTask) -> None:
         if task.index:
             self.earlier.append(self.target.origin(self.model))
             self.target.add_task(self.model)
+        if self.appearance_settings.weight:
+            clips = task.evenly(self.appearance_settings.clips)
+            self.appearance.add_task(torch.cat([features_of(one.frames).flatten(0, 1) for one in clips]))
+
+    def task_evidence(self, context: Context, seen: int) -> Tensor:
+        if not (weight := self.appearance_settings.weight):
+            return super().task_evidence(context, seen)
+        return weight * self.appearance(context.frames[:, -1])[:seen]
 
     def predict(self, context: Context, horizon: int, task: Tensor, noise: Noise) -> Rollout:
         # Sorting the clips by task would cost less, but would read the labels back, which `pure` forbids.

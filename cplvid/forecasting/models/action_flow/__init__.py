@@ -1,0 +1,1 @@
+"""Our model for robots: the actions weigh flow fields, which warp the last true frame."""

@@ -1,0 +1,61 @@
+"""From the actions to each forecast frame's code, and to its weights of the flow fields."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from cplvid.config.forecasting import ActionFlowSettings
+from cplvid.data.clips import ClipShape
+from cplvid.nn.task_table import TaskTable
+
+AFFINE_FIELDS = 6
+# A number that hardly moved in training is huge, once standardised, when it does move.
+ACTION_LIMIT = 6.0
+WEIGHT_GAIN = 0.3
+
+
+class Motion(NamedTuple):
+    codes: Tensor  # (B, N, code_size)
+    weights: Tensor  # (B, N, fields + AFFINE_FIELDS)
+
+
+def summaries(before: Tensor, actions: Tensor, span: int) -> Tensor:
+    """Describe the way to each frame, without knowing what kind the actions are. Shape (B, T, 3A + 2).
+
+    The change since the action `before` (B, 1, A) suits position targets, and the running sum suits
+    velocities. The action itself follows, and two clocks.
+    """
+    before, actions = (one.clamp(-ACTION_LIMIT, ACTION_LIMIT) for one in (before, actions))
+    time = torch.arange(1, actions.shape[1] + 1, device=actions.device) / span
+    clocks = torch.stack([2 * time, 2 * (-5 * time).exp()], dim=1).expand(len(actions), -1, -1)
+    return torch.cat([actions - before, 2 * actions.cumsum(1) / span, actions, clocks], dim=2)
+
+
+class MotionEncoder(nn.Module):
+    """Near one pose, motion in the image is about linear in that of the joints. So the actions reach the
+    weights by a linear path, by one whose gains the scene sets, and by an MLP.
+    """
+
+    def __init__(self, shape: ClipShape, settings: ActionFlowSettings) -> None:
+        super().__init__()
+        inputs, self.moves = 3 * shape.action_size + 2, 2 * shape.action_size
+        code, weights = settings.code_size, settings.fields + AFFINE_FIELDS
+        # A column means another joint in another robot, so all that reads the actions belongs to a task.
+        self.to_code = TaskTable(inputs + 1, code, std=(3 * inputs) ** -0.5)
+        self.to_gained = TaskTable(self.moves + 1, code, std=(3 * self.moves + 3) ** -0.5)
+        self.to_weights = TaskTable(self.moves + 1, weights, std=0.0)
+        self.mix, self.gains = nn.Linear(code, code), nn.Linear(code, code)
+        self.output = nn.Linear(2 * code, weights, bias=False)
+        nn.init.zeros_(self.output.weight)
+
+    def forward(self, ways: Tensor, scene: Tensor, task: Tensor) -> Motion:
+        """`ways` (B, N, 3A + 2) are from `summaries`, and `scene` (B, code_size) is the scene's summary."""
+        # What moves with no action at all moves with the first clock.
+        moves = torch.cat([ways[..., : self.moves], ways[..., -2:-1]], dim=2)
+        codes = F.silu(F.pad(ways, (0, 1), value=1) @ self.to_code(task) + scene[:, None] / 2)
+        codes = codes + F.silu(self.mix(codes))
+        gained = (moves @ self.to_gained(task)) * self.gains(scene)[:, None]
+        weights = moves @ self.to_weights(task) + self.output(torch.cat([codes, gained], dim=2))
+        return Motion(codes, WEIGHT_GAIN * weights)

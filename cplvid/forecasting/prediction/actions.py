@@ -1,0 +1,40 @@
+"""From actions in a robot's own units to the numbers that a trained model takes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cplvid.core.errors import UserError
+from cplvid.data.actions import between, joined
+from cplvid.data.scales import ActionScale, padded
+
+
+@dataclass(frozen=True)
+class OwnActions:
+    rows: NDArray[np.float32]  # one for each of the video's frames
+    frames: Sequence[int]  # the numbers of the context's frames, and then of the forecast's
+    stride: float
+
+    def columns(self, scale: ActionScale | None) -> NDArray[np.float32]:
+        if scale and scale.joined:
+            return joined(self.rows, self.frames, self.stride)
+        return between(self.rows, self.frames)
+
+    def for_model(self, scale: ActionScale | None, width: int) -> NDArray[np.float32]:
+        """Shape (context + horizon - 1, width)."""
+        return padded(scale.standardised(self.columns(scale)), width) if scale else self.columns(None)
+
+    def scales_that_fit(
+        self, scales: Mapping[str, ActionScale], width: int, task: str | None
+    ) -> dict[str, ActionScale]:
+        """Return the statistics of the tasks whose actions are as wide as these, the likeliest first."""
+        numbers, asked = self.rows.shape[1], {name: scales[name] for name in scales if task in (None, name)}
+        fitting = {name: scale for name, scale in asked.items() if scale.numbers == numbers}
+        if not fitting and (asked or numbers != width):
+            widths = ", ".join(f"{scale.numbers} numbers in {name}" for name, scale in asked.items())
+            raise UserError(
+                f"This model's actions have {widths or f'{width} numbers'}, and these have {numbers}."
+            )
+        return dict(sorted(fitting.items(), key=lambda one: one[1].surprise(self.columns(one[1]))))

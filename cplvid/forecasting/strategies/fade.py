@@ -1,0 +1,53 @@
+"""The floor that only blurs: the last frame, blended into a task's mean frame."""
+
+import torch
+from torch import Tensor
+
+from cplvid.config.forecasting import ForecastingSettings
+from cplvid.core.noise import Noise
+from cplvid.data.clips import Clips, ClipShape, Context
+from cplvid.data.streams import TrainingTask
+from cplvid.forecasting.metrics.pixels import PSNR_CAP
+from cplvid.forecasting.models.base import Forecaster, Rollout
+from cplvid.forecasting.strategies.base import Strategy
+
+CLIPS = 512  # of a task, to which its mean and weights are fitted
+BLENDS = torch.linspace(0, 1, 101)
+
+
+class Fade(Strategy):
+    """It is told no task: a clip fades into the mean that is nearest to its last frame."""
+
+    means: Tensor  # (tasks, C, H, W)
+    weights: Tensor  # (tasks, horizon): the mean's share of each forecast frame
+
+    def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:
+        super().__init__(model, shape, settings)
+        self.register_buffer("means", torch.empty(0, shape.channels, shape.size, shape.size))
+        self.register_buffer("weights", torch.empty(0, shape.horizon))
+
+    def begin_task(self, task: TrainingTask) -> None:
+        if not len(task):
+            return
+        totals = [clips.frames.mean(1).sum(0) for clips in task.evenly(CLIPS)]
+        mean = torch.stack(totals).sum(0) / min(CLIPS, len(task))
+        log_errors = torch.cat([self.log_errors(clips, mean) for clips in task.evenly(CLIPS)]).mean(0)
+        self.means = torch.cat([self.means, mean.to(self.means)[None]])
+        self.weights = torch.cat([self.weights, BLENDS[log_errors.argmin(1)].to(self.weights)[None]])
+
+    def log_errors(self, clips: Clips, mean: Tensor) -> Tensor:
+        """Return the log of each frame's MSE, as PSNR has it, under each blend. (B, horizon, blends)."""
+        context, future = clips.split(self.shape.context)
+        last = context.frames[:, -1:]
+        change, pull = (future - last).flatten(2), (mean - last).flatten(2)
+        a, b, c = (one.mean(2, keepdim=True) for one in (change * change, change * pull, pull * pull))
+        return (a - 2 * b * BLENDS + c * BLENDS**2).clamp(min=10 ** (-PSNR_CAP / 10)).log()
+
+    def predict(self, context: Context, horizon: int, task: Tensor, noise: Noise) -> Rollout:
+        if not len(self.means):
+            return super().predict(context, horizon, task, noise)
+        last = context.frames[:, -1:]
+        nearest = (last - self.means).square().flatten(2).sum(2).argmin(1)
+        steps = torch.arange(horizon, device=last.device).clamp(max=self.shape.horizon - 1)
+        weights = self.weights[nearest][:, steps, None, None, None]
+        return Rollout(last + weights * (self.means[nearest, None] - last))

@@ -1,0 +1,18 @@
+# Real robots, as `cplvid prepare lerobot` wrote them: 2 frames and 11 actions to 10 frames, at 5 fps.
+data: lerobot
+context: 2
+horizon: 10
+actions: true
+methods: [persistence, fade, cpl-base, cpl-full, cpl-plus, joint, single]
+world_model: action-flow
+appearance:
+  weight: 0.25
+evaluation:
+  metrics: [moving_psnr, moving_share, action_use, moving_action_use]
+budgets:
+  fast:
+    training:
+      steps: 500
+      batch_size: 12
+  paper:
+    world_model: mixture
