@@ -3,7 +3,7 @@ credit: "The makers of each data set. The format is by Cadene et al.: LeRobot, H
 terms: Each data set has its own, on its page on the Hub or in its repository. None comes with cplvid.
 source: https://huggingface.co/datasets?other=LeRobot
 files: {}
-# The tasks are those of --source: its data sets, or the language tasks of one. Test clips start 6 frames apart.
+# The tasks are those of --source: its data sets, or the language tasks of one. Test clips start 12 frames apart.
 tasks: {}
 split: >-
   A task's listed episodes are sorted by index before any is skipped. Every fifth, starting with the second,

@@ -14,5 +14,9 @@ budgets:
     training:
       steps: 500
       batch_size: 12
+    generator:
+      frames_per_clip: 1
+    speed:
+      clips_per_pass: 12
   paper:
     world_model: mixture

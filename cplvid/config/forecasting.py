@@ -51,7 +51,6 @@ class ActionFlowSettings(Section):
     refiner: PositiveInt = 16  # channels of the convolutions on each forecast frame
     frames_per_clip: PositiveInt = 2  # forecast frames of a training clip, drawn at random
     one_frame: Share = 0.1  # the share of training clips that are forecast from their last frame alone
-    action_noise: NonNegativeFloat = 0.0
 
 
 class ReplaySettings(Section):

@@ -86,7 +86,7 @@ class Clips:
 
 
 def to_uint8(frames: Tensor) -> Tensor:
-    return (frames.clamp(0, 1) * 255).round().to(torch.uint8)
+    return (frames.clamp(0, 1) * 255).round_().to(torch.uint8)
 
 
 def as_pictures(frames: Tensor) -> NDArray[np.uint8]:

@@ -37,7 +37,8 @@ def read_clips(windows: Sequence[Window], shape: ClipShape, noise: Noise) -> Cli
     frames = np.concatenate([stretch.frames.rows(start, shape.length) for stretch, start, _ in windows])
     if frames.shape[1:3] != (shape.size, shape.size):
         frames = resize(frames, antialias=True, size=shape.size)
-    pixels = torch.from_numpy(frames).permute(0, 3, 1, 2).contiguous().unflatten(0, (-1, shape.length)) / 255
+    planes = frames.transpose(0, 3, 1, 2).astype(np.float32, order="C")
+    pixels = torch.from_numpy(planes).div_(255).unflatten(0, (-1, shape.length))
     actions = None
     if shape.action_size:
         rows = [

@@ -80,7 +80,7 @@ class Evaluator:
         """Share the clips among the processes. Return all of their scores, and their labels."""
         mine, shuffled = ranks.share(len(task)), self.predictor.settings.evaluation.shuffle_actions
         paired = {name: metric for name, metric in self.metrics.items() if metric.against_other_actions}
-        has_others = paired and task.shape.action_size and len(task) > 1
+        has_others = paired and task.shape.action_size and len(task) > 1 and not shuffled
 
         def score_mine() -> list[tuple[Scores, list[int]]]:
             batches = []
@@ -140,7 +140,10 @@ def measure(metrics: Mapping[str, Metric], forecasts: Tensor, clips: Clips) -> S
     truth, scores = to_uint8(future), Scores()
     for name, metric in metrics.items():
         # Each call gets new frames, so that no metric can change what another scores.
-        each = [torch.as_tensor(metric(sample / 255, truth / 255, context)) for sample in forecasts]
+        each = [
+            torch.as_tensor(metric(sample.float().div_(255), truth.float().div_(255), context))
+            for sample in forecasts
+        ]
         shape = tuple(each[0].shape)
         if isinstance(metric, SetMetric) and (len(shape), *shape[:1]) != (2, batch):
             raise UserError(f"The metric {name} returns shape {shape}, and (B, features) is ({batch}, any).")

@@ -1,5 +1,7 @@
 """What each task's frames look like, as one Gaussian over coarse features. No frame is kept."""
 
+from collections.abc import Iterable
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -10,14 +12,10 @@ SLACK = 0.02**2
 
 
 def features_of(frames: Tensor) -> Tensor:
-    """Return each cell's colour and the strength of its edges. Shape (..., C, H, W) to (..., features)."""
-    flat = frames.flatten(0, -4)
-    edges = flat.diff(dim=2)[..., 1:].abs() + flat.diff(dim=3)[:, :, 1:].abs()
-    maps = flat, 2 * edges.mean(1, keepdim=True)
-    return torch.cat([cell_means(one) for one in maps], dim=1).unflatten(0, frames.shape[:-3])
-
-
-def cell_means(maps: Tensor) -> Tensor:
+    """Return each cell's colour and the strength of its edges. Shape (B, C, H, W) to (B, features)."""
+    grey = frames.mean(1, keepdim=True)
+    edges = F.pad(grey.diff(dim=2).abs(), (0, 0, 0, 1)) + F.pad(grey.diff(dim=3).abs(), (0, 1))
+    maps = torch.cat([frames, 2 * edges], dim=1)
     return F.avg_pool2d(maps, maps.shape[-1] // CELLS)[..., :CELLS, :CELLS].flatten(1)
 
 
@@ -31,9 +29,9 @@ class Appearance(nn.Module):
         self.register_buffer("means", torch.empty(0, size))
         self.register_buffer("whitening", torch.empty(0, size, size))
 
-    def add_task(self, features: Tensor) -> None:
-        """Fit the next task's Gaussian to `features` (frames, features)."""
-        features = features.cpu().double()
+    def add_task(self, batches: Iterable[Tensor]) -> None:
+        """Fit the next task's Gaussian to batches of frames (..., C, H, W)."""
+        features = torch.cat([features_of(frames.flatten(0, -4)) for frames in batches]).cpu().double()
         covariance = features.T.cov(correction=0) + SLACK * torch.eye(features.shape[1])
         whitening = torch.linalg.cholesky(covariance).inverse()
         self.means = torch.cat([self.means, features.mean(0).to(self.means)[None]])

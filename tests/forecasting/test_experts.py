@@ -31,7 +31,7 @@ from cplvid.experiment import load_recipe
 from cplvid.forecasting.catalogue import MODELS
 from cplvid.forecasting.inputs import open_for
 from cplvid.forecasting.methods import Method, find_method
-from cplvid.forecasting.prediction.inference import backtest_cuts, task_weights, weighted_forecast
+from cplvid.forecasting.prediction.inference import backtest_cuts, task_weights
 from cplvid.forecasting.strategies.experts import Experts
 from cplvid.nn.packed import PackedWeights
 from cplvid.records.run import RunFolder
@@ -170,7 +170,7 @@ def test_a_clip_between_two_tasks_is_forecast_between_them():
     strategy, context, noise = brightening(0.5, 2.0)
     weights = task_weights(strategy, context, 3, noise, backtests=3, sharpness=30)
     torch.testing.assert_close(weights.T, torch.tensor([[0.5, 0.5, 0], [0, 0, 1]]), atol=1e-4, rtol=0)
-    forecasts = weighted_forecast(strategy, context, 2, weights, noise)[..., 0, 0, 0]
+    forecasts = strategy.predict_weighted(context, 2, weights, noise)[..., 0, 0, 0]
     torch.testing.assert_close(100 * forecasts, torch.tensor([[2, 2.5], [8, 10]]), atol=1e-3, rtol=0)
 
 

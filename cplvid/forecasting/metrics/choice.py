@@ -40,10 +40,5 @@ def chosen_metrics(settings: EvaluationSettings) -> dict[str, Metric]:
             raise UserError(
                 f"The name '{name}' of {given} is another column's. Give the class another `name`."
             )
-        if metric.against_other_actions and settings.shuffle_actions:
-            raise UserError(
-                f"{given} compares a clip's own actions with another's. Leave it out of evaluation.metrics, "
-                "or set evaluation.shuffle_actions=false."
-            )
         chosen[name] = metric
     return chosen

@@ -1,9 +1,8 @@
 """Metrics that expose a forecast which only blurs: scores on moving pixels, and the use of actions."""
 
-import torch
 from torch import Tensor
 
-from cplvid.data.clips import Context, to_uint8
+from cplvid.data.clips import Context
 from cplvid.forecasting.metrics.base import Metric
 from cplvid.forecasting.metrics.pixels import PEAK, PSNR, PSNR_CAP
 
@@ -11,9 +10,9 @@ MOVES = 10  # grey levels, in any channel, from the last context frame
 
 
 def moving(truth: Tensor, context: Context) -> Tensor:
-    """Return which true pixels move. No forecast has a say. Shape (B, horizon, 1, H, W)."""
-    change = to_uint8(truth).short() - to_uint8(context.frames[:, -1:])
-    return change.abs().amax(2, keepdim=True) > MOVES
+    """Return which true pixels move. No forecast has a say. Shape (B, horizon, H, W)."""
+    change = (truth - context.frames[:, -1:]).abs_().amax(2)
+    return change > (MOVES + 0.5) / PEAK  # halfway to the next level, where rounding cannot tip it
 
 
 class MovingPSNR(Metric):
@@ -23,9 +22,9 @@ class MovingPSNR(Metric):
     higher_is_better = may_be_blank = True
 
     def __call__(self, forecast: Tensor, truth: Tensor, context: Context) -> Tensor:
-        mask, errors = moving(truth, context), to_uint8(forecast).int() - to_uint8(truth)
-        squares, pixels = (one.sum(dim=(2, 3, 4)).double() for one in (errors.square() * mask, mask))
-        return (10 * torch.log10(PEAK**2 * pixels * truth.shape[2] / squares)).clamp(max=PSNR_CAP)
+        mask, errors = moving(truth, context).double(), (forecast - truth).square_().mean(2)
+        mse = (errors * mask).sum(dim=(2, 3)) / mask.sum(dim=(2, 3))
+        return (-10 * mse.log10()).clamp(max=PSNR_CAP)
 
 
 class MovingShare(Metric):
@@ -33,7 +32,7 @@ class MovingShare(Metric):
     higher_is_better = diagnostic = True
 
     def __call__(self, forecast: Tensor, truth: Tensor, context: Context) -> Tensor:
-        return moving(truth, context).double().mean(dim=(2, 3, 4))
+        return moving(truth, context).double().mean(dim=(2, 3))
 
 
 class ActionUse(PSNR):

@@ -12,7 +12,7 @@ WINDOW = 7
 
 
 def psnr(a: Tensor, b: Tensor) -> Tensor:
-    mse = (a.double() - b.double()).square().mean(dim=(-3, -2, -1))
+    mse = (a.double() - b.double()).square_().mean(dim=(-3, -2, -1))
     return (10 * torch.log10(PEAK**2 / mse)).clamp(max=PSNR_CAP)
 
 
@@ -24,19 +24,19 @@ def ssim(a: Tensor, b: Tensor) -> Tensor:
     cross, power = sum_a * sum_b, sum_a * sum_a + sum_b * sum_b
     covariance, variances = n * products - cross, n * squares - power
     c1, c2 = (0.01 * PEAK) ** 2 * n * n, (0.03 * PEAK) ** 2 * n * (n - 1)
-    luminance = (2 * cross.double() + c1) / (power.double() + c1)
-    structure = (2 * covariance.double() + c2) / (variances.double() + c2)
-    return (luminance * structure).mean(dim=(-3, -2, -1))
+    luminance = (2 * cross).double().add_(c1).div_(power.double().add_(c1))
+    structure = (2 * covariance).double().add_(c2).div_(variances.double().add_(c2))
+    return luminance.mul_(structure).mean(dim=(-3, -2, -1))
 
 
 def window_sums(image: Tensor) -> Tensor:
     """Sum every WINDOW x WINDOW square that lies wholly inside the image."""
     for dim in (-2, -1):
         places = image.shape[dim] - WINDOW + 1
-        total = image.narrow(dim, 0, places).clone()
-        for shift in range(1, WINDOW):
-            total += image.narrow(dim, shift, places)
-        image = total
+        pairs = image.narrow(dim, 0, places + WINDOW - 3) + image.narrow(dim, 1, places + WINDOW - 3)
+        image = image.narrow(dim, WINDOW - 1, places) + pairs.narrow(dim, 0, places)
+        for shift in range(2, WINDOW - 1, 2):
+            image += pairs.narrow(dim, shift, places)
     return image
 
 
@@ -51,7 +51,9 @@ class SSIM(Metric):
     higher_is_better = True
 
     def __call__(self, forecast: Tensor, truth: Tensor, context: Context) -> Tensor:
-        return ssim(to_uint8(forecast), to_uint8(truth))
+        at_once = len(truth) if truth.is_cuda else 1  # a clip's many temporary maps then stay in the cache
+        pairs = zip(forecast.split(at_once), truth.split(at_once), strict=True)
+        return torch.cat([ssim(to_uint8(ours), to_uint8(theirs)) for ours, theirs in pairs])
 
 
 class MSE(Metric):

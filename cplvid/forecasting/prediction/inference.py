@@ -41,14 +41,6 @@ def backtest_cuts(frames: int, backtests: int) -> list[int]:
     return sorted({min(max(cut, 1), frames - 1) for cut in cuts})
 
 
-def weighted_forecast(
-    strategy: Strategy, context: Context, horizon: int, weights: Tensor, noise: Noise
-) -> Tensor:
-    """Average the tasks' forecasts by `weights` (seen, B). Shape (B, horizon, C, H, W)."""
-    forecasts = strategy.predict_under_each_task(context, horizon, len(weights), noise)
-    return (weights[..., None, None, None, None] * forecasts.clamp(0, 1)).sum(0)
-
-
 def least_uncertain_task(
     strategy: Strategy, context: Context, horizon: int, seen: int, noise: Noise, samples: int
 ) -> Tensor:

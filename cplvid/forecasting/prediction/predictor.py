@@ -18,7 +18,6 @@ from cplvid.forecasting.prediction.inference import (
     least_uncertain_task,
     random_task,
     task_weights,
-    weighted_forecast,
 )
 from cplvid.forecasting.strategies.base import Strategy
 
@@ -64,7 +63,7 @@ class Predictor:
         elif weights is not None:
             horizon, draws = self.settings.horizon, self.draws(noise)
             forecasts = torch.stack(
-                [weighted_forecast(self.strategy, context, horizon, weights, one) for one in draws]
+                [self.strategy.predict_weighted(context, horizon, weights, one) for one in draws]
             )
         else:
             forecasts = self.sample(self.strategy, context, label, noise)

@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 
 from cplvid.config.validation import change_settings
+from cplvid.core.console import warn
 from cplvid.core.device import set_up_device
 from cplvid.core.errors import UserError
 from cplvid.core.noise import Noise, stable_seed
@@ -23,6 +24,8 @@ from cplvid.forecasting.settings import Settings
 from cplvid.forecasting.strategies.base import add_modules_for
 from cplvid.records.run import RunFolder
 from cplvid.runner.checkpoint import Checkpoint
+
+FAR = 20.0  # standard deviations
 
 
 class TrainedModel:
@@ -59,15 +62,19 @@ class TrainedModel:
         *,
         start: int | None = None,
         task: str | None = None,
+        standardised: bool = False,
     ) -> Forecast:
-        """Forecast how a video, a folder of numbered images, an array or a tensor goes on."""
+        """Forecast how a video, a folder of numbered images, an array or a tensor goes on.
+
+        Actions are in the robot's own units, unless they are `standardised`, as those of a stream's clips are.
+        """
         horizon = self.shape.horizon if horizon is None else horizon
         if not 1 <= horizon <= limits.HORIZON:
             raise UserError(f"The horizon is from 1 to {limits.HORIZON:,} frames, not {horizon}.")
         if task is not None and task not in self.tasks:
             raise UserError(f"The run has no task '{task}'. Choose from {', '.join(self.tasks)}.")
         given = read_context(video, self.framing, replace(self.shape, horizon=horizon), actions, start)
-        learned, width = self.record.data.action_scales, self.shape.action_size
+        learned, width = {} if standardised else self.record.data.action_scales, self.shape.action_size
         scales = given.actions.scales_that_fit(learned, width, task) if given.actions else {}
         context = self.context_of(given, next(iter(scales.values()), None))
         noise = Noise(torch.tensor([stable_seed(self.record.seed, "predict")])).to(self.device)
@@ -78,6 +85,14 @@ class TrainedModel:
         # Tasks of one robot are as wide, and inference knows more of them than the actions' ranges do.
         if self.strategy.tells_tasks_apart and (inferred := scales.get(self.tasks[int(belief.label)])):
             context = self.context_of(given, inferred)
+        if (
+            scales
+            and context.actions is not None
+            and (far := float(context.actions.abs().amax(2).median())) > FAR
+        ):
+            warn(
+                f"These actions lie {far:,.0f} standard deviations from the training actions. Check their units."
+            )
         frames, label = predictor.forecast(context, noise, belief)
         return Forecast(
             frames[0, 0].movedim(1, -1).contiguous().cpu().numpy(),

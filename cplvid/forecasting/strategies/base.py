@@ -100,6 +100,10 @@ class Strategy(nn.Module):
         tasks = torch.arange(seen, device=device).repeat_interleave(len(context))
         return self.predict(context[clips], horizon, tasks, noise[clips]).frames.unflatten(0, (seen, -1))
 
+    def predict_weighted(self, context: Context, horizon: int, weights: Tensor, noise: Noise) -> Tensor:
+        """Average the tasks' forecasts by `weights` (seen, B). Shape (B, horizon, C, H, W)."""
+        return weighted_mean(self.predict_under_each_task(context, horizon, len(weights), noise), weights)
+
     def task_evidence(self, context: Context, seen: int) -> Tensor:
         """Return log weights (seen, B), which weighted task inference adds to those from forecast error."""
         return context.frames.new_zeros(seen, len(context))
@@ -113,6 +117,10 @@ class Strategy(nn.Module):
     def rehearsal_examples(self, clips_per_task: int) -> Tensor | None:
         """Return examples of what stands in for earlier tasks. Shape (tasks, clips, T, C, H, W)."""
         return None
+
+
+def weighted_mean(forecasts: Tensor, weights: Tensor) -> Tensor:
+    return (weights[..., None, None, None, None] * forecasts.clamp(0, 1)).sum(0)
 
 
 def has_one_label(strategy: Strategy) -> bool:

@@ -1,5 +1,7 @@
 """An expert for each task: the weights that fine-tuning had reached when that task ended."""
 
+from collections.abc import Iterable
+
 import torch
 from torch import Tensor
 
@@ -9,8 +11,8 @@ from cplvid.core.noise import Noise
 from cplvid.data.clips import ClipShape, Context
 from cplvid.data.streams import TrainingTask
 from cplvid.forecasting.models.base import Forecaster, Rollout
-from cplvid.forecasting.strategies.base import Strategy
-from cplvid.nn.appearance import Appearance, features_of
+from cplvid.forecasting.strategies.base import Strategy, weighted_mean
+from cplvid.nn.appearance import Appearance
 from cplvid.nn.packed import PackedWeights
 from cplvid.posterior.target import Target
 
@@ -35,7 +37,7 @@ class Experts(Strategy):
             self.target.add_task(self.model)
         if self.appearance_settings.weight:
             clips = task.evenly(self.appearance_settings.clips)
-            self.appearance.add_task(torch.cat([features_of(one.frames).flatten(0, 1) for one in clips]))
+            self.appearance.add_task(one.frames for one in clips)
 
     def task_evidence(self, context: Context, seen: int) -> Tensor:
         if not (weight := self.appearance_settings.weight):
@@ -48,12 +50,20 @@ class Experts(Strategy):
         return Rollout(forecasts[task, torch.arange(len(task), device=task.device)])
 
     def predict_under_each_task(self, context: Context, horizon: int, seen: int, noise: Noise) -> Tensor:
+        return self.predict_under(range(seen), context, horizon, noise)
+
+    def predict_weighted(self, context: Context, horizon: int, weights: Tensor, noise: Noise) -> Tensor:
+        """An expert with no weight in any clip is not run."""
+        tasks = weights.count_nonzero(1).nonzero()[:, 0].tolist()
+        return weighted_mean(self.predict_under(tasks, context, horizon, noise), weights[tasks])
+
+    def predict_under(self, tasks: Iterable[int], context: Context, horizon: int, noise: Noise) -> Tensor:
         inputs = (context.frames, context.actions, torch.zeros_like(noise.keys), horizon, noise)
         rollouts = (
             self.target(self.model, self.earlier.unpacked(task), task, *inputs)
             if task < len(self.earlier)
             else self.model(*inputs)
-            for task in range(seen)
+            for task in tasks
         )
         return torch.stack([rollout.frames for rollout in rollouts])
 

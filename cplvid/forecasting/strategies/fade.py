@@ -10,13 +10,14 @@ from cplvid.data.streams import TrainingTask
 from cplvid.forecasting.metrics.pixels import PSNR_CAP
 from cplvid.forecasting.models.base import Forecaster, Rollout
 from cplvid.forecasting.strategies.base import Strategy
+from cplvid.nn.appearance import Appearance
 
-CLIPS = 512  # of a task, to which its mean and weights are fitted
+CLIPS = 256  # of a task, to which its mean and weights are fitted
 BLENDS = torch.linspace(0, 1, 101)
 
 
 class Fade(Strategy):
-    """It is told no task: a clip fades into the mean that is nearest to its last frame."""
+    """It is told no task: a clip fades into the mean of the task that its last frame looks most like."""
 
     means: Tensor  # (tasks, C, H, W)
     weights: Tensor  # (tasks, horizon): the mean's share of each forecast frame
@@ -25,6 +26,7 @@ class Fade(Strategy):
         super().__init__(model, shape, settings)
         self.register_buffer("means", torch.empty(0, shape.channels, shape.size, shape.size))
         self.register_buffer("weights", torch.empty(0, shape.horizon))
+        self.appearance = Appearance(shape.channels)
 
     def begin_task(self, task: TrainingTask) -> None:
         if not len(task):
@@ -32,6 +34,7 @@ class Fade(Strategy):
         totals = [clips.frames.mean(1).sum(0) for clips in task.evenly(CLIPS)]
         mean = torch.stack(totals).sum(0) / min(CLIPS, len(task))
         log_errors = torch.cat([self.log_errors(clips, mean) for clips in task.evenly(CLIPS)]).mean(0)
+        self.appearance.add_task(clips.frames for clips in task.evenly(CLIPS))
         self.means = torch.cat([self.means, mean.to(self.means)[None]])
         self.weights = torch.cat([self.weights, BLENDS[log_errors.argmin(1)].to(self.weights)[None]])
 
@@ -47,7 +50,7 @@ class Fade(Strategy):
         if not len(self.means):
             return super().predict(context, horizon, task, noise)
         last = context.frames[:, -1:]
-        nearest = (last - self.means).square().flatten(2).sum(2).argmin(1)
+        nearest = self.appearance(last[:, 0]).argmax(0)
         steps = torch.arange(horizon, device=last.device).clamp(max=self.shape.horizon - 1)
         weights = self.weights[nearest][:, steps, None, None, None]
         return Rollout(last + weights * (self.means[nearest, None] - last))

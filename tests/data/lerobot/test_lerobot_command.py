@@ -51,7 +51,7 @@ def test_the_printed_command_follows_the_options_and_leaves_out_a_task_that_cann
     keys = shlex.split(printed.splitlines()[-1])[8::2]
     assert keys == ["actions=false", "context=2", "horizon=8", 'tasks=["arm"]']
     manifest = read_manifest(Path("data/lerobot"))
-    assert (manifest.frame_shape, manifest.action_size, manifest.tasks[0].test_stride) == ((16, 16, 1), 0, 5)
+    assert (manifest.frame_shape, manifest.action_size, manifest.tasks[0].test_stride) == ((16, 16, 1), 0, 10)
     assert "holds other data" in cplvid("prepare", "lerobot", robots)[2]
     assert (
         "hand/episode_000000 is unusable"

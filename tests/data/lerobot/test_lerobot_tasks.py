@@ -32,7 +32,7 @@ def test_tasks_are_chosen_and_ordered_and_the_others_are_not_opened(tmp_path):
     for name in "abc":
         write_set(tmp_path / name, lengths=[12])
     change_info(tmp_path / "b", codebase_version="v1.6")
-    assert list(plan(tmp_path, ["c", "a"]).tasks.items()) == [("c", 6), ("a", 6)]
+    assert list(plan(tmp_path, ["c", "a"]).tasks.items()) == [("c", 12), ("a", 12)]
     with pytest.raises(UserError, match=r"no task 'd'\. Choose from a, b, c"):
         plan(tmp_path, ["d"])
 

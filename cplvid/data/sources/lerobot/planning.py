@@ -102,7 +102,7 @@ def plan(
     }
     if commits := {one.snapshot.repo: one.snapshot.commit for one in sets if one.snapshot}:
         stored["commits"] = {**commits}
-    strides: dict[str, int | None] = dict.fromkeys(cameras, options.clip_length // 2)
+    strides: dict[str, int | None] = dict.fromkeys(cameras, options.clip_length)
     return Plan("lerobot", strides, recordings, stored, skipped, notes, standardise=not options.no_actions)
 
 

@@ -56,9 +56,7 @@ class ActionFlow(Forecaster):
         # Replay and task inference start from one frame, so some clips must too.
         alone = noise.uniform("one frame", 1, 1) < settings.one_frame
         change, before = change * ~alone[..., None], torch.where(alone, ahead[:, :1], before)
-        jitter = settings.action_noise * noise.normal("actions", 1, actions.shape[2])
         ways = summaries(before, ahead, self.span)
-        ways = ways + torch.nn.functional.pad(jitter, (2 * actions.shape[2], 2))
 
         steps = spread_steps(horizon, min(settings.frames_per_clip, horizon), noise)
         clips = torch.arange(len(frames), device=frames.device)[:, None]
