@@ -50,7 +50,7 @@ class ActionFlowSettings(Section):
     code_size: PositiveInt = 128  # units that describe a forecast frame
     refiner: PositiveInt = 16  # channels of the convolutions on each forecast frame
     frames_per_clip: PositiveInt = 2  # forecast frames of a training clip, drawn at random
-    one_frame: Share = 0.1  # the share of training clips that are forecast from their last frame alone
+    one_frame: Share = 0.15  # the share of training clips that are forecast from their first frame alone
 
 
 class ReplaySettings(Section):

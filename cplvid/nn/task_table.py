@@ -30,6 +30,20 @@ class TaskTable(nn.Module):
         return self.gain * F.embedding(task, self.rows.flatten(1)).unflatten(1, self.rows.shape[1:])
 
 
+class TaskLinear(nn.Module):
+    """A linear layer with a matrix for each task, and no bias. With `zero`, its output starts at 0."""
+
+    def __init__(self, inputs: int, outputs: int, zero: bool = False) -> None:
+        super().__init__()
+        self.matrices = TaskTable(inputs, outputs, std=0.0 if zero else (3 * inputs) ** -0.5)
+
+    def forward(self, inputs: Tensor, task: Tensor) -> Tensor:
+        """Shape (B, ..., inputs) to (B, ..., outputs)."""
+        if len(self.matrices) == 1:  # no copy for each clip is needed
+            return inputs @ self.matrices.rows[0]
+        return (inputs.flatten(1, -2) @ self.matrices(task)).unflatten(1, inputs.shape[1:-1])
+
+
 def grow_task_tables(network: nn.Module, tasks: int) -> None:
     for module in network.modules():
         if isinstance(module, TaskTable):

@@ -32,6 +32,7 @@ from cplvid.speed.timing import Case, Workload
 
 METHOD = find_method("cpl-full")
 TASKS = [f"task {number}" for number in range(6)]  # as many as KTH has
+ROBOTS = "robots"  # the folder of `robot_plan`, within the other data's
 PLAIN_CLIPS = 16
 NUDGE = 0.3
 PROGRESS = 0.3  # early enough for scheduled sampling to mix true and forecast frames
@@ -87,6 +88,12 @@ def train_paper(bench: Bench) -> Case:
 
 def train_fast(bench: Bench) -> Case:
     return training_case(bench, bench.fast)
+
+
+def train_robots(bench: Bench) -> Case:
+    fast = read_recipe("lerobot", {"frame_size": bench.fast.frame_size}, [Settings]).settings
+    clips = {"context": fast.context, "horizon": fast.horizon, "actions": True, "training.mirror": False}
+    return train_fast(Bench(bench.data / ROBOTS, bench.device, fast, change_settings(bench.paper, clips)))
 
 
 def training_case(bench: Bench, settings: ForecastingSettings) -> Case:
@@ -207,6 +214,7 @@ class Entry(NamedTuple):
 CASES = {
     "train_paper": Entry(train_paper, "clips", 2, 1e-3),
     "train_fast": Entry(train_fast, "clips", 40, 1e-3),
+    "train_robots": Entry(train_robots, "clips", 100, 1e-3),
     "evaluate": Entry(evaluate, "clips", 5, 1e-3),
     "adapt": Entry(adapt, "clips", 2, 1e-3),
     "ssim": Entry(ssim, "frames", 3, 1e-5),

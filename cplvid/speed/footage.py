@@ -1,4 +1,4 @@
-"""Data to measure on, with no download: the pushers world in grey, which gives clips of KTH's shape."""
+"""Data to measure on, with no download: the pushers world, in the shape of KTH's clips or of a robot's."""
 
 from functools import partial
 
@@ -6,8 +6,10 @@ import numpy as np
 
 from cplvid.data.plan import Plan, Recording, Side, Stretch
 from cplvid.data.sources.pushers import EPISODE_FRAMES, record_episode
+from cplvid.envs.pushers_world import ACTION_SIZE
 
 LAB = "oak"
+ROBOT_ACTION_SIZE = 68  # as wide as the joined actions of two arms with hands
 
 
 def grey_plan(train: int, test: int) -> Plan:
@@ -24,3 +26,16 @@ def grey_plan(train: int, test: int) -> Plan:
 def grey_episode(side: Side, episode: int) -> list[Stretch]:
     [colour] = record_episode(LAB, side, episode)
     return [Stretch(colour.frames.mean(-1, keepdims=True).round().astype(np.uint8))]
+
+
+def robot_plan(train: int) -> Plan:
+    recordings = [
+        Recording(LAB, "train", str(episode), partial(robot_episode, episode)) for episode in range(train)
+    ]
+    return Plan("footage", {LAB: EPISODE_FRAMES}, recordings, standardise=True)
+
+
+def robot_episode(episode: int) -> list[Stretch]:
+    [recorded] = record_episode(LAB, "train", episode)
+    assert recorded.actions is not None
+    return [Stretch(recorded.frames, np.tile(recorded.actions, ROBOT_ACTION_SIZE // ACTION_SIZE))]

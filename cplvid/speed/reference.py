@@ -4,6 +4,7 @@ from copy import deepcopy
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from cplvid.core.noise import Noise
 from cplvid.forecasting.models.base import Progress, Rollout
@@ -13,6 +14,7 @@ from cplvid.forecasting.models.mixture import MixtureWorldModel, SinglePrior
 from cplvid.forecasting.strategies.base import Strategy
 from cplvid.nn.gaussian import Gaussian, kl_divergence
 from cplvid.nn.st_lstm import FORGET_BIAS, CellState, Prepared, SlimSTLSTMCell, STLSTMCell
+from cplvid.nn.warping import Enlarge
 
 
 class ReferenceCell(STLSTMCell):
@@ -124,6 +126,12 @@ class ReferenceSinglePrior(ReferenceMixture):
     uses_task = False
 
 
+class ReferenceEnlarge(Enlarge):
+    def forward(self, maps: Tensor) -> Tensor:
+        large = F.interpolate(maps.flatten(0, -4), self.shares.shape[1], mode="bilinear")
+        return large.unflatten(0, maps.shape[:-3])
+
+
 REFERENCES: dict[type, type[nn.Module]] = {
     STLSTMCell: ReferenceCell,
     SlimSTLSTMCell: ReferenceSlimCell,
@@ -131,6 +139,7 @@ REFERENCES: dict[type, type[nn.Module]] = {
     LatentEncoder: ReferenceEncoder,
     MixtureWorldModel: ReferenceMixture,
     SinglePrior: ReferenceSinglePrior,
+    Enlarge: ReferenceEnlarge,
 }
 
 

@@ -10,8 +10,8 @@ from cplvid.core.console import say
 from cplvid.core.device import describe, explaining_lack_of_memory, set_up_device
 from cplvid.core.errors import UserError
 from cplvid.data.preparation import write_prepared
-from cplvid.speed.cases import CASES, Bench
-from cplvid.speed.footage import grey_plan
+from cplvid.speed.cases import CASES, ROBOTS, Bench
+from cplvid.speed.footage import grey_plan, robot_plan
 from cplvid.speed.timing import in_new_process, race
 
 EPISODES = 256
@@ -23,6 +23,8 @@ def measure_speeds(
     if unknown := [name for name in names if name not in CASES]:
         raise UserError(f"There is no case '{unknown[0]}'. Choose from {', '.join(CASES)}.")
     write_prepared(grey_plan(train=EPISODES, test=1), scratch)
+    if "train_robots" in names:
+        write_prepared(robot_plan(EPISODES), scratch / ROBOTS)
     for name in names:
         say(f"Timing {name}")
         yield in_new_process(partial(measure_alone, name, rounds, device, scratch))

@@ -26,7 +26,7 @@ from cplvid.forecasting.training.loop import TrainingLoop, speed_for
 from cplvid.records.run import RunFolder
 from cplvid.speed.cases import relative_error
 
-both_sizes = pytest.mark.parametrize("size", ["fast", "paper"])
+each_model = pytest.mark.parametrize("size", ["fast", "paper", "action-flow"])
 SHAPE = ClipShape(context=4, horizon=3, channels=3, size=16, action_size=2)
 
 
@@ -42,7 +42,7 @@ def on_second_task(data, size, device=CPU, method="cpl-full", **speed):
     return TrainingLoop(strategy.to(device), stream.training[1:2], settings.training, 0, device, speed)
 
 
-@both_sizes
+@each_model
 @pytest.mark.parametrize("clips_per_pass", [1, 2])
 def test_passes_add_up_to_the_whole_batch(size, clips_per_pass):
     strategy, clips = scrambled("cpl-full", SHAPE, tiny_recipe(size=size).settings), random_clips(SHAPE, 5)
@@ -96,7 +96,7 @@ def test_only_a_pure_method_is_sped_up_unasked(monkeypatch, device, pure, asked,
         tuple(speed_for(SpeedSettings(**asked), torch.device(device), pure).model_dump().values()) == allowed
     )
     impure = {name for name in METHODS if not find_method(name).pure}
-    assert impure == {"persistence", "svg", "meta-replay", "meta-replay-uncertainty"}
+    assert impure == {"persistence", "fade", "svg", "meta-replay", "meta-replay-uncertainty"}
 
 
 def test_fetching_ahead_changes_no_draw(tiny_data):
@@ -111,7 +111,7 @@ def test_fetching_ahead_changes_no_draw(tiny_data):
         assert torch.equal(torch.rand(4), afterwards)
 
 
-@both_sizes
+@each_model
 def test_a_step_with_replay_reads_nothing_back_from_the_device(tiny_data, size):
     # The meta device holds no numbers, so reading one fails, as does mixing in a tensor left on the host.
     loop = on_second_task(tiny_data, size, torch.device("meta"))
@@ -165,7 +165,7 @@ def graphs(monkeypatch):
     return recorded
 
 
-@both_sizes
+@each_model
 def test_replaying_graphs_trains_as_eager_steps_do(tiny_data, graphs, size):
     eager, graphed = (on_second_task(tiny_data, size, cuda_graphs=choice) for choice in (False, True))
     before = deepcopy(eager.strategy.state_dict())
@@ -187,7 +187,7 @@ def test_the_baselines_are_as_pure_as_they_claim(tiny_data, graphs, method):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-@both_sizes
+@each_model
 @pytest.mark.parametrize("bf16", [False, True])
 def test_on_a_gpu_graphs_follow_the_cpu_and_never_wait(tiny_data, size, bf16):
     cpu = on_second_task(tiny_data, size)

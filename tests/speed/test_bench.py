@@ -14,11 +14,11 @@ from cplvid.envs import simulators
 from cplvid.experiment import load_recipe
 from cplvid.forecasting.metrics import pixels
 from cplvid.forecasting.prediction import predictor
-from cplvid.nn import st_lstm
+from cplvid.nn import st_lstm, warping
 from cplvid.speed import control, growth, timing
 from cplvid.speed import table as speeds
-from cplvid.speed.cases import CASES, Bench, relative_error
-from cplvid.speed.footage import grey_plan
+from cplvid.speed.cases import CASES, ROBOTS, Bench, relative_error
+from cplvid.speed.footage import grey_plan, robot_plan
 
 SHORT = {"frame_size": 16, "context": 4, "horizon": 3, "evaluation.batch_size": 3}
 
@@ -31,6 +31,7 @@ def brief_turns(monkeypatch):
 @pytest.fixture(scope="module")
 def bench(tmp_path_factory):
     data = written(grey_plan(train=4, test=1), tmp_path_factory.mktemp("footage"))
+    written(robot_plan(4), data / ROBOTS)
     return Bench(data, CPU, load_recipe("kth", SHORT).settings, load_recipe("kth", NARROW_PAPER).settings)
 
 
@@ -49,13 +50,14 @@ def test_the_command_writes_every_case(small_command, tmp_path, capsys, monkeypa
     monkeypatch.setattr(control, "read_recipe", lambda name, *_: load_recipe(name, smoke))
     command.bench(tmp_path / "new" / "speeds.csv", rounds=1, device="cpu")
     table = pd.read_csv(tmp_path / "new" / "speeds.csv", index_col="case")
-    assert list(table.index[:6]) == ["train_paper", "train_fast", "evaluate", "adapt", "ssim", "loader"]
-    assert table["unit"].tolist()[6:9] == ["updates/s", "updates/s", "steps/s"]
+    training = ["train_paper", "train_fast", "train_robots"]
+    assert list(table.index[:7]) == [*training, "evaluate", "adapt", "ssim", "loader"]
+    assert table["unit"].tolist()[7:10] == ["updates/s", "updates/s", "steps/s"]
     assert ("control_walker" in table.index) == simulators.installed()
     assert (table["tuned"] > 0).all()
-    assert table["agrees"].dropna().tolist() == [True] * 6  # control has no plain way to agree with
+    assert table["agrees"].dropna().tolist() == [True] * 7  # control has no plain way to agree with
     pd.testing.assert_series_equal(table["ratio"], table["tuned"] / table["plain"], check_names=False)
-    assert table["plain"].isna().tolist() == [False] * 5 + [True] * (len(table) - 5)
+    assert table["plain"].isna().tolist() == [False] * 6 + [True] * (len(table) - 6)
     assert table["peak_memory_mb"].between(100, 100_000).all()
     assert "train_paper" in capsys.readouterr().out
 
@@ -76,7 +78,7 @@ def test_growth_measures_each_stage_at_both_sizes(small_command, tmp_path, monke
     assert rows == [[stage, clips] for stage in ("prepare", "train", "evaluate") for clips in (1, 10)]
 
 
-ROWS = StoredArray.rows
+ROWS, ENLARGE = StoredArray.rows, warping.Enlarge.forward
 
 
 @pytest.mark.parametrize(
@@ -84,6 +86,7 @@ ROWS = StoredArray.rows
     [
         ("train_paper", st_lstm, "FORGET_BIAS", 0.99),
         ("train_fast", st_lstm, "FORGET_BIAS", 0.99),
+        ("train_robots", warping.Enlarge, "forward", lambda self, maps: ENLARGE(self, maps).roll(1, -1)),
         ("evaluate", predictor, "infer_task", lambda strategy, context, seen, noise: noise.keys % seen),
         ("adapt", predictor, "AdaptedCopies", lambda strategy, *rest: strategy),
         ("loader", StoredArray, "rows", lambda array, start, number: ROWS(array, start - 1, number)),

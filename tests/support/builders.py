@@ -52,7 +52,11 @@ NARROW_PAPER = TINY | {
 }
 # Numbers of clips that two processes cannot share equally.
 UNEVEN = {"training.batch_size": 3, "speed.clips_per_pass": 1, "evaluation.max_clips": 5}
-SIZES = {"fast": TINY, "paper": NARROW_PAPER}
+ACTION_FLOW = TINY | {
+    "world_model": "action-flow",
+    "action_flow": {"hidden": 4, "code_size": 8, "refiner": 4},
+}
+SIZES = {"fast": TINY, "paper": NARROW_PAPER, "action-flow": ACTION_FLOW}
 
 
 def tiny_recipe(overrides=None, size="fast"):

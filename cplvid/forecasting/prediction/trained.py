@@ -66,7 +66,7 @@ class TrainedModel:
     ) -> Forecast:
         """Forecast how a video, a folder of numbered images, an array or a tensor goes on.
 
-        Actions are in the robot's own units, unless they are `standardised`, as those of a stream's clips are.
+        Actions are in the robot's own units, unless they are `standardised`, as a stream's clips have them.
         """
         horizon = self.shape.horizon if horizon is None else horizon
         if not 1 <= horizon <= limits.HORIZON:
@@ -85,14 +85,8 @@ class TrainedModel:
         # Tasks of one robot are as wide, and inference knows more of them than the actions' ranges do.
         if self.strategy.tells_tasks_apart and (inferred := scales.get(self.tasks[int(belief.label)])):
             context = self.context_of(given, inferred)
-        if (
-            scales
-            and context.actions is not None
-            and (far := float(context.actions.abs().amax(2).median())) > FAR
-        ):
-            warn(
-                f"These actions lie {far:,.0f} standard deviations from the training actions. Check their units."
-            )
+        if scales and context.actions is not None:
+            warn_of_other_units(context.actions)
         frames, label = predictor.forecast(context, noise, belief)
         return Forecast(
             frames[0, 0].movedim(1, -1).contiguous().cpu().numpy(),
@@ -111,6 +105,11 @@ class TrainedModel:
             return Context(frames, None)
         actions = given.actions.for_model(scale, self.shape.action_size)
         return Context(frames, torch.from_numpy(actions)[None].to(self.device))
+
+
+def warn_of_other_units(standardised: torch.Tensor) -> None:
+    if (far := float(standardised.abs().amax(2).median())) > FAR:
+        warn(f"These actions lie {far:,.0f} standard deviations from the training ones. Check their units.")
 
 
 def tasks_learned(folder: RunFolder, tasks: list[str], after: int | str | None) -> list[str]:

@@ -1,5 +1,7 @@
 """The action-flow model. Every frame is made of the last true one, so blur does not compound."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
@@ -12,6 +14,13 @@ from cplvid.forecasting.models.action_flow.scene import PATCH, SceneEncoder
 from cplvid.forecasting.models.base import Forecaster, Progress, Rollout
 from cplvid.forecasting.models.heads import grid_size
 from cplvid.forecasting.models.losses import log_error
+
+
+class Start(NamedTuple):
+    frame: Tensor  # (B, C, H, W)
+    change: Tensor  # from the frame before it
+    before: Tensor  # (B, 1, A): the action that led to it
+    ahead: Tensor  # (B, steps, A)
 
 
 class ActionFlow(Forecaster):
@@ -42,48 +51,60 @@ class ActionFlow(Forecaster):
         if targets is not None:
             return self.training_rollout(frames, actions, task, noise, targets)
         while (made := frames.shape[1] - context) < horizon:
-            change, before, ahead = recent(frames, actions, min(self.span, horizon - made))
-            ways = summaries(before, ahead, self.span)
-            frames = torch.cat([frames, self.frames_along(ways, frames[:, -1], change, task)], dim=1)
+            start = recent(frames, actions, min(self.span, horizon - made))
+            ways = summaries(start.before, start.ahead, self.span)
+            frames = torch.cat([frames, self.frames_along(ways, start, task)], dim=1)
         return Rollout(frames[:, context:])
 
     def training_rollout(
         self, frames: Tensor, actions: Tensor, task: Tensor, noise: Noise, targets: Tensor
     ) -> Rollout:
         """Forecast a few of the frames, which teach almost as much as all. The others repeat the last."""
-        last, horizon, settings = frames[:, -1], targets.shape[1], self.settings
-        change, before, ahead = recent(frames, actions, horizon)
-        # Replay and task inference start from one frame, so some clips must too.
-        alone = noise.uniform("one frame", 1, 1) < settings.one_frame
-        change, before = change * ~alone[..., None], torch.where(alone, ahead[:, :1], before)
-        ways = summaries(before, ahead, self.span)
+        context, horizon = frames.shape[1], targets.shape[1]
+        # Replay and task inference start from a lone frame, so some clips do too, and score its next frame.
+        alone = noise.uniform("one frame", 1) < self.settings.one_frame
+        lone, usual = recent(frames[:, :1], actions, horizon), recent(frames, actions, horizon)
+        start = Start(*(either(alone, *pair) for pair in zip(lone, usual, strict=True)))
+        steps = spread_steps(horizon, min(self.settings.frames_per_clip, horizon), noise)
+        steps = torch.where(alone & (steps == steps.amin(1, keepdim=True)), 0, steps)
 
-        steps = spread_steps(horizon, min(settings.frames_per_clip, horizon), noise)
         clips = torch.arange(len(frames), device=frames.device)[:, None]
-        forecasts = self.frames_along(ways[clips, steps], last, change, task)
-        loss = log_error((forecasts - targets[clips, steps]).square().mean(dim=(2, 3, 4))).mean(1)
-        whole = last[:, None].expand_as(targets).index_put((clips, steps), forecasts.to(last.dtype))
+        forecasts = self.frames_along(
+            summaries(start.before, start.ahead, self.span)[clips, steps], start, task
+        )
+        places = steps + torch.where(alone, 1, context)
+        truth = either(
+            places < context,
+            frames[clips, places.clamp(max=context - 1)],
+            targets[clips, (places - context).clamp(min=0)],
+        )
+        loss = log_error((forecasts - truth).square().mean(dim=(2, 3, 4))).mean(1)
+        last = frames[:, -1:]
+        whole = last.expand_as(targets).index_put((clips, steps), either(alone, last, forecasts))
         return Rollout(whole, {"frames": horizon * loss})
 
-    def frames_along(self, ways: Tensor, last: Tensor, change: Tensor, task: Tensor) -> Tensor:
-        scene = self.scene(last, change, task)
-        return self.render(last, scene.maps, self.motion(ways, scene.summary, task), task)
+    def frames_along(self, ways: Tensor, start: Start, task: Tensor) -> Tensor:
+        scene = self.scene(start.frame, start.change, task)
+        return self.render(start.frame, scene.maps, self.motion(ways, scene.summary, task), task)
 
 
 class ActionFlowByTask(ActionFlow):
-    """Each task has its own reading of the actions, its own map of places and its own backdrop."""
+    """Each task has its own layers at the two ends, and shares the convolutions between them."""
 
     uses_task = pure = True
 
 
-def recent(frames: Tensor, actions: Tensor, steps: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Return the last frame's change, the action that led to it, and the next `steps` actions.
-
-    A lone frame has not changed, and the first action stands in for the one before it.
-    """
+def recent(frames: Tensor, actions: Tensor, steps: int) -> Start:
+    """A lone frame has not changed, and the first action stands in for the one before it."""
     now = frames.shape[1] - 1
     earlier = max(now - 1, 0)
-    return frames[:, now] - frames[:, earlier], actions[:, earlier, None], actions[:, now : now + steps]
+    change = frames[:, now] - frames[:, earlier]
+    return Start(frames[:, now], change, actions[:, earlier, None], actions[:, now : now + steps])
+
+
+def either(condition: Tensor, yes: Tensor, no: Tensor) -> Tensor:
+    """As `torch.where`, with a condition on the first two axes."""
+    return torch.where(condition.view(*condition.shape, *[1] * (yes.ndim - 2)), yes, no)
 
 
 def spread_steps(horizon: int, count: int, noise: Noise) -> Tensor:

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from cplvid.config.forecasting import ActionFlowSettings
 from cplvid.data.clips import ClipShape
-from cplvid.nn.task_table import TaskTable
+from cplvid.nn.task_table import TaskLinear
 
 AFFINE_FIELDS = 6
 # A number that hardly moved in training is huge, once standardised, when it does move.
@@ -43,19 +43,17 @@ class MotionEncoder(nn.Module):
         inputs, self.moves = 3 * shape.action_size + 2, 2 * shape.action_size
         code, weights = settings.code_size, settings.fields + AFFINE_FIELDS
         # A column means another joint in another robot, so all that reads the actions belongs to a task.
-        self.to_code = TaskTable(inputs + 1, code, std=(3 * inputs) ** -0.5)
-        self.to_gained = TaskTable(self.moves + 1, code, std=(3 * self.moves + 3) ** -0.5)
-        self.to_weights = TaskTable(self.moves + 1, weights, std=0.0)
+        self.to_code = TaskLinear(inputs + 1, code)
+        self.to_gained = TaskLinear(self.moves + 1, code)
+        self.to_weights = TaskLinear(self.moves + 1 + 2 * code, weights, zero=True)
         self.mix, self.gains = nn.Linear(code, code), nn.Linear(code, code)
-        self.output = nn.Linear(2 * code, weights, bias=False)
-        nn.init.zeros_(self.output.weight)
 
     def forward(self, ways: Tensor, scene: Tensor, task: Tensor) -> Motion:
         """`ways` (B, N, 3A + 2) are from `summaries`, and `scene` (B, code_size) is the scene's summary."""
         # What moves with no action at all moves with the first clock.
         moves = torch.cat([ways[..., : self.moves], ways[..., -2:-1]], dim=2)
-        codes = F.silu(F.pad(ways, (0, 1), value=1) @ self.to_code(task) + scene[:, None] / 2)
+        codes = F.silu(self.to_code(F.pad(ways, (0, 1), value=1), task) + scene[:, None] / 2)
         codes = codes + F.silu(self.mix(codes))
-        gained = (moves @ self.to_gained(task)) * self.gains(scene)[:, None]
-        weights = moves @ self.to_weights(task) + self.output(torch.cat([codes, gained], dim=2))
+        gained = self.to_gained(moves, task) * self.gains(scene)[:, None]
+        weights = self.to_weights(torch.cat([moves, gained, codes], dim=2), task)
         return Motion(codes, WEIGHT_GAIN * weights)

@@ -9,7 +9,7 @@ from cplvid.data.clips import ClipShape
 from cplvid.forecasting.models.action_flow.motion import AFFINE_FIELDS, Motion
 from cplvid.forecasting.models.action_flow.scene import PATCH
 from cplvid.nn.convolution import Pointwise
-from cplvid.nn.task_table import TaskTable
+from cplvid.nn.task_table import TaskLinear, TaskTable
 from cplvid.nn.warping import Enlarge, pixel_centres, warp
 
 SKETCH = 8  # channels of the sketch that a code draws, and of the scene's features that the flow carries
@@ -38,10 +38,9 @@ class Renderer(nn.Module):
         super().__init__()
         hidden, colours, self.grid = settings.hidden, shape.channels, shape.size // PATCH
         self.parts = [2, 1, colours]  # a flow, a gate and a change of shade
-        self.fields = Pointwise(hidden, settings.fields * sum(self.parts))
-        self.follows_camera = Pointwise(hidden, 1)  # a gripper in view of its own camera does not
+        self.fields = TaskLinear(hidden, settings.fields * sum(self.parts) + 1)
         self.carried = Pointwise(hidden, SKETCH)
-        self.sketch = nn.Linear(settings.code_size, SKETCH * (self.grid // 2) ** 2)
+        self.sketch = TaskLinear(settings.code_size, SKETCH * (self.grid // 2) ** 2)
         self.backdrops = TaskTable(colours, shape.size, shape.size, std=0.0)
         self.refine = Refiner(2 * SKETCH + 2 * colours + 3, sum(self.parts) + colours, settings)
         self.to_grid, self.to_pixels = Enlarge(self.grid // 2, self.grid), Enlarge(self.grid, shape.size)
@@ -51,14 +50,16 @@ class Renderer(nn.Module):
 
     def forward(self, last: Tensor, maps: Tensor, motion: Motion, task: Tensor) -> Tensor:
         """Return a frame for each of the motion's N codes. Shape (B, N, C, H, W)."""
-        flow, gate, shade = self.weighted_fields(maps, motion.weights)
+        flow, gate, shade = self.weighted_fields(maps, motion.weights, task)
         colours, small = last.shape[1], 2 * F.avg_pool2d(last, PATCH) - 1
         sources = self.cells + flow
         moved = warp(torch.cat([self.carried(maps), small], dim=1), sources)
-        sketch = self.to_grid(self.sketch(motion.codes).unflatten(2, (SKETCH, self.grid // 2, -1)))
+        sketch = self.to_grid(self.sketch(motion.codes, task).unflatten(2, (SKETCH, self.grid // 2, -1)))
         out_of_view = (4 * (sources.abs().amax(2, keepdim=True) - 1)).tanh()
         still = small[:, None].expand(-1, flow.shape[1], -1, -1, -1)
-        refined = self.refine(torch.cat([moved, sketch, still, 2 * flow, out_of_view], dim=2), motion.codes)
+        refined = self.refine(
+            torch.cat([moved, sketch, still, 2 * flow, out_of_view], dim=2), motion.codes, task
+        )
         more_flow, more_gate, more_shade, paint = refined.split([*self.parts, colours], dim=2)
 
         gate = (2 * (gate + more_gate) + CLOSED).sigmoid()
@@ -69,13 +70,14 @@ class Renderer(nn.Module):
         # The backdrop has the fine detail that paint lacks.
         return torch.addcmul(warped + painted, gate, self.backdrops(task)[:, None] - warped)
 
-    def weighted_fields(self, maps: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def weighted_fields(self, maps: Tensor, weights: Tensor, task: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Return the flow, the gate and the shade, each (B, N, its channels, grid, grid)."""
         own, affine = weights[..., :-AFFINE_FIELDS], weights[..., -AFFINE_FIELDS:]
-        fields = self.fields(maps).reshape(len(maps), own.shape[2], -1)
+        learned = self.fields(maps.movedim(1, -1), task).movedim(-1, 1)
+        # The last map says where the scene moves with the camera. A gripper beside that camera does not.
+        fields, follows = learned[:, :-1].reshape(len(maps), own.shape[2], -1), learned[:, None, -1:]
         flow, gate, shade = (own @ fields).unflatten(2, (-1, self.grid, self.grid)).split(self.parts, dim=2)
-        camera = (affine @ self.affine.flatten(1)).view_as(flow)
-        camera = camera * (self.follows_camera(maps) + 1).sigmoid()[:, None]
+        camera = (affine @ self.affine.flatten(1)).view_as(flow) * (follows + 1).sigmoid()
         return FIELD_GAIN * flow + AFFINE_GAIN * camera, gate, shade
 
 
@@ -85,14 +87,14 @@ class Refiner(nn.Module):
     def __init__(self, inputs: int, outputs: int, settings: ActionFlowSettings) -> None:
         super().__init__()
         self.first = nn.Conv2d(inputs, settings.refiner, 3, padding=1)
-        self.film = nn.Linear(settings.code_size, 2 * settings.refiner)
+        self.film = TaskLinear(settings.code_size, 2 * settings.refiner)
         self.second = nn.Conv2d(settings.refiner, settings.refiner, 3, padding=1)
-        self.output = Pointwise(settings.refiner, outputs, bias=False)
-        nn.init.zeros_(self.output.weight)
+        self.output = TaskLinear(settings.refiner, outputs, zero=True)
 
-    def forward(self, maps: Tensor, codes: Tensor) -> Tensor:
+    def forward(self, maps: Tensor, codes: Tensor, task: Tensor) -> Tensor:
         channels_last = maps.flatten(0, 1).movedim(1, -1).contiguous().movedim(-1, 1)
-        scale, shift = self.film(codes.flatten(0, 1))[..., None, None].chunk(2, dim=1)
+        scale, shift = self.film(codes, task).flatten(0, 1)[..., None, None].chunk(2, dim=1)
         hidden = F.silu(torch.addcmul(shift, self.first(channels_last), 1 + scale))
         hidden = hidden + F.silu(self.second(hidden))
-        return self.output(hidden).contiguous().unflatten(0, codes.shape[:2])
+        by_clip = hidden.movedim(1, -1).unflatten(0, codes.shape[:2])
+        return self.output(by_clip, task).movedim(-1, 2).contiguous()
