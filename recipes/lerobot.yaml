@@ -4,19 +4,17 @@ context: 2
 horizon: 10
 actions: true
 methods: [persistence, fade, cpl-base, cpl-full, cpl-plus, joint, single]
-world_model: action-flow
-appearance:
-  weight: 0.25
 evaluation:
   metrics: [moving_psnr, moving_share, action_use, moving_action_use]
 budgets:
+  smoke: &small
+    world_model: action-flow
+    standardise_actions: true
+    appearance: {weight: 0.25}
+    generator: {frames_per_clip: 1}
+    replay: {kept_actions: 1}  # on a few sequences, replay would narrow the model to their actions
+    speed: {clips_per_pass: 12}
+  demo: *small
   fast:
-    training:
-      steps: 500
-      batch_size: 12
-    generator:
-      frames_per_clip: 1
-    speed:
-      clips_per_pass: 12
-  paper:
-    world_model: mixture
+    <<: *small
+    training: {steps: 500, batch_size: 12}

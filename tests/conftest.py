@@ -23,7 +23,7 @@ def seeded():
 @pytest.fixture(scope="session")
 def samples():
     if "CPLVID_SAMPLES" not in os.environ:
-        pytest.skip("set CPLVID_SAMPLES to a folder with the real kth/ and robonet/ samples")
+        pytest.skip("set CPLVID_SAMPLES to a folder with the real kth/, robonet/ and lerobot/ samples")
     return Path(os.environ["CPLVID_SAMPLES"])
 
 

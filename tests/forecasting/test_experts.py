@@ -106,7 +106,10 @@ class Scaling(api.Forecaster):
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float16, torch.bfloat16])
 def test_experts_keep_the_precision_of_their_model(dtype):
-    strategy, clips = Method(lambda *_: Scaling(dtype), Experts).build(SHAPE, None), random_clips(SHAPE)
+    strategy, clips = (
+        Method(lambda *_: Scaling(dtype), Experts).build(SHAPE, tiny_recipe().settings),
+        random_clips(SHAPE),
+    )
     begin(strategy, 1)
     packed, live = strategy.predict_under_each_task(clips.split(4)[0], 3, 2, clips.noise)
     torch.testing.assert_close(packed, live, atol=0.02, rtol=0)
@@ -117,7 +120,7 @@ def test_experts_keep_the_precision_of_their_model(dtype):
 )
 def test_a_model_whose_weights_cannot_be_kept_is_refused(dtype, learns, fault):
     with pytest.raises(UserError, match=f"Scaling has {fault}"):
-        Method(lambda *_: Scaling(dtype, learns), Experts).build(SHAPE, None)
+        Method(lambda *_: Scaling(dtype, learns), Experts).build(SHAPE, tiny_recipe().settings)
 
 
 def test_it_reads_nothing_back_from_the_device():

@@ -98,7 +98,7 @@ def test_a_run_of_format_3_forecasts_alike(two_labs, episode, tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"actions": None}, "needs actions of 2 numbers"),
+        ({"actions": None}, "needs actions. Name a file"),
         ({"actions": np.zeros((23, 3))}, "these have 3"),
         ({"actions": np.zeros((5, 2))}, "takes 6 rows of actions, and there are 5"),
         ({"actions": "absent.csv"}, "absent.csv is no table"),

@@ -136,7 +136,7 @@ def test_predict_takes_each_robots_own_units_and_forecasts_as_scoring_does(
     wanted = model.forecast(clip["frames"][:2], actions=clip["actions"], standardised=True)
     seen = []
     model.strategy.model.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[1]))
-    video = episode_file(sets / scored.name, 1, ".mp4")
+    video = episode_file(sets / scored.name, 1, "mp4")
     forecast = model.forecast(video, actions=in_units(*units, 1, 75), start=0)
     torch.testing.assert_close(seen[-1][0], clip["actions"])
     np.testing.assert_array_equal(forecast.frames, wanted.frames)
@@ -146,7 +146,7 @@ def test_predict_takes_each_robots_own_units_and_forecasts_as_scoring_does(
 def test_predict_names_a_wrong_width_and_warns_of_wrong_units(sets, robot_runs, capsys):
     model, video = (
         api.TrainedModel(robot_runs / "cpl-plus/seed0", "cpu"),
-        episode_file(sets / "arm", 1, ".mp4"),
+        episode_file(sets / "arm", 1, "mp4"),
     )
     with pytest.raises(api.UserError, match="2 numbers in crane, 3 numbers in hand, and these have 6"):
         model.forecast(video, actions=np.zeros((25, 6)))

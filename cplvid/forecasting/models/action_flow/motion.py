@@ -30,7 +30,8 @@ def summaries(before: Tensor, actions: Tensor, span: int) -> Tensor:
     before, actions = (one.clamp(-ACTION_LIMIT, ACTION_LIMIT) for one in (before, actions))
     time = torch.arange(1, actions.shape[1] + 1, device=actions.device) / span
     clocks = torch.stack([2 * time, 2 * (-5 * time).exp()], dim=1).expand(len(actions), -1, -1)
-    return torch.cat([actions - before, 2 * actions.cumsum(1) / span, actions, clocks], dim=2)
+    ways = torch.cat([actions - before, 2 * actions.cumsum(1) / span, actions, clocks], dim=2)
+    return 2 * (ways / 2).asinh()  # an unusually long way must not throw the whole forecast out
 
 
 class MotionEncoder(nn.Module):
@@ -53,7 +54,7 @@ class MotionEncoder(nn.Module):
         # What moves with no action at all moves with the first clock.
         moves = torch.cat([ways[..., : self.moves], ways[..., -2:-1]], dim=2)
         codes = F.silu(self.to_code(F.pad(ways, (0, 1), value=1), task) + scene[:, None] / 2)
-        codes = codes + F.silu(self.mix(codes))
+        codes = F.layer_norm(codes + F.silu(self.mix(codes)), codes.shape[-1:]) / 2
         gained = self.to_gained(moves, task) * self.gains(scene)[:, None]
         weights = self.to_weights(torch.cat([moves, gained, codes], dim=2), task)
         return Motion(codes, WEIGHT_GAIN * weights)
