@@ -14,7 +14,7 @@ from cplvid.core.noise import Noise
 from cplvid.data.clips import Clips, ClipShape, Context, to_uint8
 from cplvid.data.sources.planning import default_folder
 from cplvid.data.streams import ScoredTask, Stream, TrainingTask, sample_clips
-from cplvid.experiment import Experiment, load_recipe, read_result
+from cplvid.experiment import Experiment, load_recipe, read_result, recipe_to_resume
 from cplvid.forecasting.benchmark import forecasting_settings
 from cplvid.forecasting.contract import Contract
 from cplvid.forecasting.inputs import check_trainable, open_for
@@ -78,9 +78,10 @@ def run(
 ) -> pd.DataFrame:
     """Do as `cplvid run` does, and return the leaderboard. `overrides` has the keys that `--set` takes."""
     methods = [methods] if isinstance(methods, str | type | Mapping) else methods
-    resolved, boards = recipe_with(recipe, overrides, methods), list[Board]()
+    keys, folder, boards = keys_of(overrides, methods), Path(out) if out else None, list[Board]()
+    resolved = load_recipe(recipe, keys) if overwrite else recipe_to_resume(recipe, keys, folder)
     experiment = Experiment.of(resolved, Path(data) if data else None, set_up_device(device))
-    experiment.run(Path(out) if out else resolved.default_out, overwrite, boards.append)
+    experiment.run(folder or resolved.default_out, overwrite, boards.append)
     return boards[0].table
 
 
@@ -93,7 +94,7 @@ def stream(
     recipe: str | Path, *, data: str | Path | None = None, overrides: Mapping[str, Any] | None = None
 ) -> Stream:
     """Return the recipe's tasks, cut into clips as `run` cuts them."""
-    resolved = recipe_with(recipe, overrides)
+    resolved = load_recipe(recipe, keys_of(overrides))
     return open_for(forecasting_settings(resolved), folder_of(resolved, data), resolved.seeds[0])
 
 
@@ -106,22 +107,20 @@ def check(
     device: str | None = None,
 ) -> None:
     """Raise a `UserError` if the method breaks the contract on the recipe's data."""
-    resolved = recipe_with(recipe, overrides, [method])
+    resolved = load_recipe(recipe, keys_of(overrides, [method]))
     [entry] = resolved.entries
     tasks = open_for(forecasting_settings(resolved), folder := folder_of(resolved, data))
     check_trainable(tasks, folder)
     Contract(entry.name, entry.settings, tasks, set_up_device(device)).check()
 
 
-def recipe_with(
-    recipe: str | Path, overrides: Mapping[str, Any] | None, methods: Sequence[Listed] | None = None
-) -> Recipe:
-    """Read the recipe, with each class among the methods and the metrics written as a recipe names it."""
+def keys_of(overrides: Mapping[str, Any] | None, methods: Sequence[Listed] | None = None) -> dict[str, Any]:
+    """Return the overrides, with each class among the methods and metrics written as a recipe names it."""
     keys = stack(overrides or {}, {} if methods is None else {"methods": list(methods)})
     for section, key in ((keys, "methods"), (keys.get("evaluation"), "metrics")):
         if isinstance(section, dict) and isinstance(section.get(key), list | tuple):
             section[key] = [name_of(one) for one in section[key]]
-    return load_recipe(recipe, keys)
+    return keys
 
 
 def name_of(given: Any) -> Any:

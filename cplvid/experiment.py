@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -56,6 +57,22 @@ SCHEMAS = [kind.settings for kind in KINDS.values()]
 
 def load_recipe(recipe: str | Path, overrides: Mapping[str, Any] | None = None) -> Recipe:
     return read_recipe(recipe, overrides, SCHEMAS)
+
+
+def recipe_to_resume(recipe: str | Path, overrides: Mapping[str, Any], out: Path | None) -> Recipe:
+    """Load the recipe, or its former version if the runs in `out` were begun with that."""
+    now, former = (read_recipe(recipe, overrides, SCHEMAS, former) for former in (False, True))
+    if now.settings == former.settings:
+        return now
+    folders = ranks.on_leader(lambda: RunFolder.all_in(out or now.default_out))
+    for folder in [one for one in folders if one.path.parent.name == now.settings.baseline][:1]:
+        begun = ranks.on_leader(partial(folder.read, *SCHEMAS)).settings
+        if len(begun.departures_from(former.settings)) < len(begun.departures_from(now.settings)):
+            warn(
+                f"These runs go on with the former {now.name} recipe. For the new one, choose another --out."
+            )
+            return former
+    return now
 
 
 def read_result(folder: RunFolder) -> Result:

@@ -14,7 +14,7 @@ def predict(
     run: Annotated[
         Path, Argument(help="A finished forecasting run, OUT/METHOD/seedN, or one of its checkpoints.")
     ],
-    video: Annotated[Path, Argument(help="A video, or a folder of numbered images.")],
+    video: Annotated[Path, Argument(help="A video, a folder of numbered images, or a LeRobot data set.")],
     out: Annotated[Path, Option(help="A .gif, .mp4 or .npy file for the forecast frames.")],
     horizon: Annotated[int | None, Option(help="Frames to forecast. By default, as in training.")] = None,
     actions: Annotated[
@@ -27,6 +27,10 @@ def predict(
     task: Annotated[str | None, Option(help="One of the run's tasks. By default it is inferred.")] = None,
     device: Device = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the file in --out.")] = False,
+    episode: Annotated[
+        int | None, Option(min=0, help="Of a LeRobot data set, with its recorded actions.")
+    ] = None,
+    camera: Annotated[str | None, Option(help="Of that episode. By default, as `prepare` chooses.")] = None,
 ) -> None:
     """Forecast how a video goes on, with a trained model."""
     from cplvid.forecasting.prediction.forecast import check_suffix
@@ -35,7 +39,9 @@ def predict(
     check_suffix(out)
     if out.exists() and not overwrite:
         raise UserError(f"{out} exists. Choose another --out, or add --overwrite to replace it.")
-    forecast = TrainedModel(run, device).forecast(video, horizon, actions, start=start, task=task)
+    forecast = TrainedModel(run, device).forecast(
+        video, horizon, actions, start=start, task=task, episode=episode, camera=camera
+    )
     forecast.save(out)
     if forecast.task is None:
         say("No task is inferred: this method forecasts all tasks alike.")

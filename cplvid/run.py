@@ -53,7 +53,7 @@ def run(
 
     from cplvid.core import ranks
     from cplvid.core.device import set_up_device
-    from cplvid.experiment import Experiment, load_recipe, outline
+    from cplvid.experiment import Experiment, load_recipe, outline, recipe_to_resume
     from cplvid.records.run import RunFolder
     from cplvid.reports.boards import Board
     from cplvid.reports.terminal import show_ranking
@@ -67,6 +67,8 @@ def run(
     resolved = load_recipe(recipe, {} if earlier else overrides) if recipe else None
     with ranks.joined(chosen := set_up_device(device)), raising_terminated():
         try:
+            if recipe and not (earlier or overwrite):
+                resolved = recipe_to_resume(recipe, overrides, out)
             if earlier:
                 experiment = Experiment.after(RunFolder(earlier), resolved, data, overrides, chosen)
             elif resolved and dry_run:  # it needs no data

@@ -123,7 +123,7 @@ class ForecastingSettings(CommonSettings, extra="forbid"):
     context: int = Field(ge=2)  # task inference needs two halves
     horizon: PositiveInt
     actions: bool = False
-    standardise_actions: bool = False  # even if the data was prepared with no statistics of them
+    standardise_actions: bool | None = None  # by default, if the data was prepared with statistics of them
     frame_size: Annotated[int, Field(ge=8)] | None = None  # resize frames as they are read
     world_model: Literal["mixture", "action-flow"] = "mixture"  # what `cpl-base` and `mixture` stand for
     mixture: MixtureSettings = MixtureSettings()

@@ -43,10 +43,15 @@ class Recipe(Generic[Schema]):
         return Path("runs", f"{self.name}-{self.settings.budget}")
 
 
-def read_recipe(recipe: str | Path, overrides: Mapping[str, Any] | None, schemas: Schemas) -> Recipe:
-    """Read a recipe by path, or a bundled one by name. `overrides` has dotted keys, as `--set` takes."""
+def read_recipe(
+    recipe: str | Path, overrides: Mapping[str, Any] | None, schemas: Schemas, former: bool = False
+) -> Recipe:
+    """Read a recipe by path, or a bundled one by name. `overrides` has dotted keys, as `--set` takes.
+
+    With `former`, a bundled recipe that has changed since its release is read as it was then.
+    """
     path = find_recipe(recipe)
-    own, changes = recipe_keys(path), stack(overrides or {})
+    own, changes = recipe_keys(path, former), stack(overrides or {})
     if "budgets" in changes:
         raise UserError("--set applies under any budget, so name the key without `budgets`.")
     schema = schema_for(own, schemas, path)
@@ -109,15 +114,17 @@ def find_recipe(recipe: str | Path) -> Path:
     raise UserError(f"There is no recipe {recipe}. Name a YAML file, or one of {', '.join(shipped)}.")
 
 
-def recipe_keys(path: Path) -> Keys:
+def recipe_keys(path: Path, former: bool = False) -> Keys:
     """A recipe may start from a bundled one."""
+    if former and path.resolve().parent == bundled("recipes").resolve():
+        path = bundled_recipes("former").get(path.stem, path)
     keys = read_keys(path)
     if "extends" not in keys:
         return stack(keys)
     shipped = bundled_recipes()
     if (base := str(keys.pop("extends"))) not in shipped:
         raise UserError(f"{path.name} extends '{base}', which is none of {', '.join(shipped)}.")
-    inherited = recipe_keys(shipped[base])
+    inherited = recipe_keys(shipped[base], former)
     # What a recipe says wins over all that it inherits, keys under a budget included.
     own = {key: value for key, value in stack(keys).items() if key not in ("budget", "budgets")}
     return stack(inherited, {"budgets": dict.fromkeys(inherited.get("budgets", {}), own)}, keys)

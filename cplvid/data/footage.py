@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import count, islice
 from pathlib import Path
 
 import numpy as np
@@ -42,6 +43,19 @@ def kept_frames(header: Header, fps: float | None) -> list[int]:
     for number in range(header.frames):
         firsts.setdefault(tick_at(number / header.rate, header, fps), number)
     return list(firsts.values())
+
+
+def frames_after(number: int, steps: int, header: Header, fps: float | None) -> list[int]:
+    """Return the numbers of the next frames that would be kept, if the video went on at a constant rate."""
+    if (stride := stride_for(header, fps)) == 1:
+        return list(range(number + 1, number + 1 + steps))
+
+    def is_kept(number: int) -> bool:
+        return tick_at(number / header.rate, header, fps) > tick_at((number - 1) / header.rate, header, fps)
+
+    if not is_kept(number):  # the rate has varied, so the video's start says nothing of what comes
+        return [number + round(step * stride) for step in range(1, steps + 1)]
+    return list(islice(filter(is_kept, count(number + 1)), steps))
 
 
 def each_frame(path: Path, framing: Framing) -> Iterator[NDArray[np.uint8] | None]:

@@ -162,18 +162,19 @@ def open_stream(
     split: Split = "test",
     frame_size: int | None = None,
     max_clips: int | None = None,
-    standardise: bool = False,
+    standardise: bool | None = None,
     trained: ActionInput | None = None,
 ) -> Stream:
     """Check a prepared folder against its manifest, and index it.
 
-    Actions are standardised if the data has statistics or `standardise` asks; or as a `trained` model's were.
+    Actions are standardised as a `trained` model's were, or as asked, or else if the data has statistics.
     """
     manifest = read_manifest(folder)
     if actions and not manifest.action_size:
         raise UserError(f"The {manifest.name} data in {folder} has no actions. Use an action-free recipe.")
     size, _, channels = manifest.frame_shape
-    standardise = actions and bool(trained.scales if trained else standardise or manifest.action_scales)
+    asked = bool(manifest.action_scales) if standardise is None else standardise
+    standardise = actions and (bool(trained.scales) if trained else asked)
     width = action_width(manifest, standardise, trained) if actions else 0
     shape = ClipShape(context, horizon, channels, frame_size or size, width)
     entries = {entry.name: entry for entry in manifest.tasks}
@@ -182,15 +183,16 @@ def open_stream(
         if name not in entries:
             raise UserError(f"{folder} has no task '{name}', only {', '.join(entries)}. Correct `tasks`.")
         train, held_out = (index_side(folder, entries[name], side) for side in ("train", "test"))
-        if standardise and (scale := entries[name].action_scale or action_scale(train, held_out)):
+        stored = entries[name].action_scale
+        if split == "val":  # the stored statistics include the validation episodes
+            stored, held_out = None, [stretch for stretch in train if stretch.validation]
+            train = [stretch for stretch in train if not stretch.validation]
+        if standardise and (scale := stored or action_scale(train, held_out)):
             learned = trained.scales.get(name) if trained else None
             scales[name] = learned if learned and learned.numbers == scale.numbers else scale.within(width)
             train, held_out = (
                 [replace(one, scale=scales[name]) for one in side] for side in (train, held_out)
             )
-        if split == "val":
-            held_out = [stretch for stretch in train if stretch.validation]
-            train = [stretch for stretch in train if not stretch.validation]
         windows = [
             Window(stretch, start, index)
             for stretch in held_out

@@ -8,7 +8,7 @@ import torch
 from cplvid.config.entries import Entry
 from cplvid.config.forecasting import ForecastingSettings
 from cplvid.config.keys import Keys
-from cplvid.config.recipes import Recipe
+from cplvid.config.recipes import Recipe, usual_settings
 from cplvid.config.validation import change_settings
 from cplvid.core import ranks
 from cplvid.core.console import note, warn
@@ -56,6 +56,7 @@ class ForecastingBenchmark(Benchmark):
                 f"{data} holds different data on different machines. Copy one machine's to the others."
             )
         check_scorable(first, settings, data)
+        warn_of_unread_keys(recipe)
         streams = {
             seed: open_for(settings, data, seed) for seed in recipe.seeds[1:] if settings.shuffle_tasks
         }
@@ -133,6 +134,15 @@ def forecasting_settings(recipe: Recipe) -> ForecastingSettings:
             f"{recipe.name} is a {recipe.settings.kind} recipe, and this takes a forecasting one."
         )
     return recipe.settings
+
+
+def warn_of_unread_keys(recipe: Recipe) -> None:
+    usual = usual_settings(recipe.settings, recipe.data)
+    for entry in recipe.entries:
+        unread = [key for key in entry.settings.departures_from(usual) if key.startswith("mixture.")]
+        if unread and (model := entry.settings.world_model) != "mixture":
+            return warn(f"{unread[0]} has no effect, as world_model is {model}. Set world_model=mixture.")
+    return None
 
 
 def warn_of_training_videos(run: RunFolder, stream: Stream) -> None:

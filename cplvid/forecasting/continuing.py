@@ -59,11 +59,12 @@ def warn_of_other_framing(before: Framing | None, now: Framing) -> None:
     if before and (before.crop, round(before.fps or 0)) != (now.crop, round(now.fps or 0)):
         options = [
             *([f"--fps {before.fps:g}"] if before.fps else []),
-            *([] if before.crop else ["--stretch"]),
+            *(["--stretch"] if now.crop and not before.crop else []),
         ]
         warn(
             "The new data has another frame rate or crop than the old, and `predict` will follow the new. "
-            f"To match the old, prepare it with {' '.join(options) or 'neither --fps nor --stretch'}."
+            f"To match the old, prepare it with {' '.join(options) or 'its own frame rate'}"
+            f"{', by `prepare folder` without --stretch' if before.crop and not now.crop else ''}."
         )
 
 

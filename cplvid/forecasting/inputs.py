@@ -43,11 +43,15 @@ def open_as(learned: DataRecord, settings: ForecastingSettings, data: Path, task
     assert shape
     settings = settings.model_copy(update={"tasks": tasks, "frame_size": shape.size})
     stream = open_for(settings, data, trained=ActionInput(shape.action_size, learned.action_scales))
-    if stream.shape != shape:
+    if stream.shape.channels != shape.channels:
         raise UserError(
-            f"The run takes {shape.channels} colour channels and {shape.action_size} action numbers, "
-            f"and {data} has {stream.shape.channels} and {stream.shape.action_size}. "
-            "Name data of the same kind in --data. `prepare folder --grey` gives one channel."
+            f"The run takes {shape.channels} colour channels, and {data} has {stream.shape.channels}. "
+            "Name data of the same kind in --data. `prepare --grey` gives one channel."
+        )
+    if stream.shape.action_size != shape.action_size:
+        raise UserError(
+            f"The run's model takes {shape.action_size} action numbers, and {data} has "
+            f"{stream.shape.action_size}. Prepare the old and the new tasks together, and train a new run."
         )
     return stream
 

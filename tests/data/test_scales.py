@@ -124,3 +124,15 @@ def test_a_trained_model_gets_new_data_as_it_got_the_old(tmp_path):
     known, new = map(training_actions, stream.training)
     torch.testing.assert_close(known[:, :2], (training_actions(raw.training[0]) - 90) / 2)
     assert new.std(0, correction=0).tolist() == pytest.approx([1, 1, 0], abs=1e-5)
+
+
+def test_validation_episodes_are_left_out_of_the_statistics_and_scaling_can_be_turned_off(tmp_path):
+    def inflated(episode, length):
+        return random_actions(episode, length) * (1000 if episode == 2 else 1)
+
+    data = robots(write_set(tmp_path / "arm", actions=inflated), tmp_path / "out")
+    stream = stream_of(data, split="val")
+    assert training_actions(stream.training[0]).std(0, correction=0).tolist() == pytest.approx([1, 1])
+    assert stream.scored[0][0]["actions"].abs().max() > 100
+    raw = stream_of(data, standardise=False).training[0].action_sequence(0)
+    np.testing.assert_array_equal(raw, random_actions(0, 12)[:-1])

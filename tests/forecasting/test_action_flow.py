@@ -37,7 +37,7 @@ def test_it_is_the_robot_recipes_base_at_all_budgets_but_the_papers(recipe):
         with torch.device("meta"):
             built = [find_method(name).build(shape, settings).model for name in ("cpl-base", "cpl-full")]
         assert list(map(type, built)) == models
-    assert (settings.standardise_actions, settings.appearance.weight) == (False, 0)
+    assert (settings.standardise_actions, settings.appearance.weight) == (None, 0)
 
 
 @pytest.mark.parametrize("recipe", ["table3_ac", "table7_robonet"])

@@ -10,6 +10,7 @@ from builders import CPU, run_recipe, same_state, set_options, tiny_recipe, writ
 from lerobot_sets import episode_file, random_actions, write_set
 
 from cplvid import api
+from cplvid.config.recipes import bundled_recipes
 from cplvid.data.clips import to_uint8
 from cplvid.data.plan import Plan, Recording, Stretch
 from cplvid.data.sources.planning import plan_for
@@ -178,3 +179,44 @@ def test_two_commands_lead_from_data_sets_to_a_heatmap(cplvid, sets, tmp_path, n
         "heatmaps_ssim",
         "heatmaps_moving_psnr",
     }
+
+
+@pytest.mark.parametrize(("version", "images"), [("v2.1", True), ("v3.0", False)])
+def test_predict_reads_an_episode_as_prepare_does_at_an_uneven_ratio(
+    cplvid, robot_runs, tmp_path, version, images
+):
+    paint = partial(lit, 180)
+    source = write_set(tmp_path / "sets/hand", version, [70] * 2, fps=12, width=3, images=images, paint=paint)
+    data = written(plan_for("lerobot", source.parent, frame_size=16), tmp_path / "data")
+    [_, later] = api.stream("lerobot", data=data).scored[0].windows
+    model, seen = api.TrainedModel(run := robot_runs / "cpl-plus/seed0", "cpu"), []
+    model.strategy.model.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[1]))
+    forecast = model.forecast(source, episode=1, start=29)
+    np.testing.assert_array_equal(forecast.context, later.stretch.frames.rows(later.start, 2))
+    wanted = model.record.data.action_scales["hand"].standardised(later.stretch.joined.rows(later.start, 11))
+    np.testing.assert_array_equal(seen[-1][0], wanted)
+    assert not cplvid("predict", run, source, "--episode=1", "--start=29", "--out=a.npy", "--device=cpu")[0]
+    np.testing.assert_array_equal(np.load("a.npy"), forecast.frames)
+    assert "an --episode" in cplvid("predict", run, source, "--out=b.npy")[2]
+    assert "from 0 to 1" in cplvid("predict", run, source, "--episode=2", "--out=b.npy")[2]
+
+
+def test_predict_never_answers_with_a_robot_of_another_width(sets, robot_runs):
+    model, video = (
+        api.TrainedModel(robot_runs / "cpl-plus/seed0", "cpu"),
+        episode_file(sets / "hand", 1, "mp4"),
+    )
+    assert model.forecast(video, actions=random_actions(1, 75)).task == "arm"
+
+
+def test_a_folder_of_the_former_robonet_recipe_goes_on_with_it(cplvid, tiny_data, tmp_path):
+    former = bundled_recipes("former")["robonet_ac"]
+    (mine := tmp_path / "mine.yaml").write_text("extends: robonet_ac")
+    options = ["--data", tiny_data, "--budget=smoke", "--methods=persistence", "--set=frame_size=16"]
+    assert not cplvid("run", former, *options, "--out=old")[0]
+    for recipe in ("robonet_ac", mine):
+        status, printed, errors = cplvid("run", recipe, *options, "--out=old", "--dry-run")
+        assert not status and "world_model: mixture" in printed and "former" in errors
+    assert "already finished" in cplvid("run", "robonet_ac", *options, "--out=old")[1]
+    _, printed, errors = cplvid("run", "robonet_ac", *options, "--set=mixture.hidden=4", "--dry-run")
+    assert "world_model: action-flow" in printed and "mixture.hidden has no effect" in errors

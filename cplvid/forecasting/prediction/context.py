@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,8 +13,9 @@ from numpy.typing import ArrayLike, NDArray
 from cplvid.core.errors import UnusableFile, UserError
 from cplvid.data.actions import as_actions, read_actions
 from cplvid.data.clips import ClipShape
-from cplvid.data.footage import each_frame, framed, header_for, stride_for
+from cplvid.data.footage import each_frame, framed, frames_after, header_for, stride_for
 from cplvid.data.manifest import Framing
+from cplvid.data.sources.lerobot.one_episode import RobotEpisode
 from cplvid.data.video import Header, resize
 from cplvid.forecasting.prediction.actions import OwnActions
 
@@ -30,19 +32,22 @@ class VideoContext(NamedTuple):
 
 
 def read_context(
-    video: Video, framing: Framing, shape: ClipShape, given: Actions, start: int | None
+    video: Video | RobotEpisode, framing: Framing, shape: ClipShape, given: Actions, start: int | None
 ) -> VideoContext:
     """With no `start`, take the last frames for which the actions, if any, reach to the horizon."""
-    name = video if isinstance(video, str | Path) else "this array"
-    actions = actions_for(shape, given)
+    name = video if isinstance(video, str | Path | RobotEpisode) else "this array"
     latest: deque[tuple[int, NDArray[np.uint8]]] = deque(maxlen=shape.context)
     try:
+        recorded = given is None and shape.action_size
+        actions = (
+            video.actions() if recorded and isinstance(video, RobotEpisode) else actions_for(shape, given)
+        )
         header, each = open_frames(video, framing, shape)
-        ahead = [round(step * stride_for(header, framing.fps)) for step in range(1, shape.horizon + 1)]
+        ahead = partial(frames_after, steps=shape.horizon, header=header, fps=framing.fps)
         for number, frame in enumerate(each):
             if frame is None or number < (start or 0):
                 continue
-            in_reach = actions is None or number + ahead[-1] <= len(actions)
+            in_reach = actions is None or ahead(number)[-1] <= len(actions)
             if len(latest) == shape.context and (start is not None or not in_reach):
                 break
             latest.append((number, frame))
@@ -58,19 +63,21 @@ def read_context(
         frames = resize(frames, antialias=True, size=shape.size)
     own, stride = None, stride_for(header, framing.fps)
     if actions is not None:
-        if len(actions) < (needed := numbers[-1] + ahead[-1]):
+        if len(actions) < (needed := ahead(numbers[-1])[-1]):
             raise UserError(
                 f"Forecasting {shape.horizon} frames after frame {numbers[-1]} takes {needed} rows of "
                 f"actions, and there are {len(actions)}. Add rows, or lower the horizon."
             )
-        own = OwnActions(actions, [*numbers, *(numbers[-1] + step for step in ahead)], stride)
+        own = OwnActions(actions, [*numbers, *ahead(numbers[-1])], stride)
     return VideoContext(numbers, frames, own, header.rate / stride or framing.fps or RATE_OF_IMAGES)
 
 
 def open_frames(
-    video: Video, framing: Framing, shape: ClipShape
+    video: Video | RobotEpisode, framing: Framing, shape: ClipShape
 ) -> tuple[Header, Iterator[NDArray[np.uint8] | None]]:
     """An array has no rate, so all of its frames count. They are cropped and resized as a video's are."""
+    if isinstance(video, RobotEpisode):
+        return video.header, video.each_frame(framing)
     if isinstance(video, str | Path):
         if not (path := Path(video)).exists():
             raise UserError(f"There is no {path}. Name a video, or a folder of numbered images.")

@@ -16,6 +16,8 @@ from cplvid.data.clips import Context
 from cplvid.data.manifest import Framing
 from cplvid.data.plan import FRAME_SIZE
 from cplvid.data.scales import ActionScale
+from cplvid.data.sources.lerobot.finding import is_set
+from cplvid.data.sources.lerobot.one_episode import RobotEpisode
 from cplvid.forecasting.methods import find_method
 from cplvid.forecasting.prediction.context import Actions, Video, VideoContext, read_context
 from cplvid.forecasting.prediction.forecast import Forecast
@@ -63,17 +65,21 @@ class TrainedModel:
         start: int | None = None,
         task: str | None = None,
         standardised: bool = False,
+        episode: int | None = None,
+        camera: str | None = None,
     ) -> Forecast:
         """Forecast how a video, a folder of numbered images, an array or a tensor goes on.
 
         Actions are in the robot's own units, unless they are `standardised`, as a stream's clips have them.
+        With `episode`, the video is a LeRobot data set, and the actions are by default the recorded ones.
         """
         horizon = self.shape.horizon if horizon is None else horizon
         if not 1 <= horizon <= limits.HORIZON:
             raise UserError(f"The horizon is from 1 to {limits.HORIZON:,} frames, not {horizon}.")
         if task is not None and task not in self.tasks:
             raise UserError(f"The run has no task '{task}'. Choose from {', '.join(self.tasks)}.")
-        given = read_context(video, self.framing, replace(self.shape, horizon=horizon), actions, start)
+        footage = footage_of(video, episode, camera)
+        given = read_context(footage, self.framing, replace(self.shape, horizon=horizon), actions, start)
         learned, width = {} if standardised else self.record.data.action_scales, self.shape.action_size
         scales = given.actions.scales_that_fit(learned, width, task) if given.actions else {}
         context = self.context_of(given, next(iter(scales.values()), None))
@@ -82,9 +88,11 @@ class TrainedModel:
         settings = change_settings(self.method.at_test_time(self.settings), keys)
         predictor = Predictor(self.strategy, len(self.tasks), settings, self.method.adapts)
         belief = predictor.infer(context, noise, None if task is None else self.tasks.index(task))
-        # Tasks of one robot are as wide, and inference knows more of them than the actions' ranges do.
-        if self.strategy.tells_tasks_apart and (inferred := scales.get(self.tasks[int(belief.label)])):
-            context = self.context_of(given, inferred)
+        if self.strategy.tells_tasks_apart and (possible := [name for name in scales if name in self.tasks]):
+            # The actions' width rules tasks out. Among the rest, inference knows more than their ranges do.
+            if len(possible) == 1 or self.tasks[int(belief.label)] not in possible:
+                belief = predictor.infer(context, noise, self.tasks.index(possible[0]))
+            context = self.context_of(given, scales[self.tasks[int(belief.label)]])
         if scales and context.actions is not None:
             warn_of_other_units(context.actions)
         frames, label = predictor.forecast(context, noise, belief)
@@ -105,6 +113,14 @@ class TrainedModel:
             return Context(frames, None)
         actions = given.actions.for_model(scale, self.shape.action_size)
         return Context(frames, torch.from_numpy(actions)[None].to(self.device))
+
+
+def footage_of(video: Video, episode: int | None, camera: str | None) -> Video | RobotEpisode:
+    if isinstance(video, str | Path) and episode is not None:
+        return RobotEpisode(Path(video), episode, camera)
+    if episode is not None or camera or (isinstance(video, str | Path) and is_set(Path(video))):
+        raise UserError("For a LeRobot data set, name its folder and an --episode. Only that takes --camera.")
+    return video
 
 
 def warn_of_other_units(standardised: torch.Tensor) -> None:

@@ -206,5 +206,5 @@ def test_an_episode_is_black_only_if_no_pixel_of_any_frame_is_above_8(tmp_path):
     assert list(usable) == [1]
     assert skipped == {
         0: "it is black in every frame",
-        2: "it is too short: it gives 11 frames, and a clip has 12",
+        2: "it is too short: it gives 11 frames, and a clip has 12. Raise --fps",
     }

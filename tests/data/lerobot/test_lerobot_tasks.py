@@ -126,3 +126,11 @@ def test_a_stamp_changes_with_the_episodes_own_files_alone(tmp_path):
     change_rows(episode_file(tmp_path, 1, "parquet"), lambda rows: [row | {"action": [0, 0]} for row in rows])
     after = [one.stamp for one in plan(tmp_path).recordings]
     assert [one == other for one, other in zip(before, after, strict=True)] == [True, False, True]
+
+
+def test_the_default_rate_rises_until_short_episodes_give_a_clip(tmp_path):
+    planned = plan(write_set(tmp_path / "arm", lengths=[25, 25, 90], fps=15))
+    assert (planned.options["fps"], planned.skipped) == (8, {})
+    assert "keep up to 8" in planned.notes[0]
+    asked = plan(tmp_path / "arm", options=LeRobotOptions(fps=5))
+    assert asked.skipped["arm/episode_000000"].endswith("Raise --fps")

@@ -1,11 +1,13 @@
 """The plan for LeRobot data sets: their tasks, cameras, rates and split."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from statistics import median_low
 from typing import TYPE_CHECKING, TypeVar
 
 from pydantic import JsonValue
@@ -15,7 +17,6 @@ from cplvid.core.errors import UnusableFile, UserError
 from cplvid.data.footage import SAME_RATE
 from cplvid.data.manifest import Framing
 from cplvid.data.plan import FRAME_SIZE, Plan, Recording, Side, stamp_of
-from cplvid.data.sources.folder import check_long_enough
 from cplvid.data.sources.lerobot.cameras import candidates
 from cplvid.data.sources.lerobot.episodes import Episode, read_episodes
 from cplvid.data.sources.lerobot.finding import Place, find_sets
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 FPS = 5.0
 CONTEXT, CLIP_LENGTH = 2, 12  # as in recipes/lerobot.yaml
 WIDTH_VOTES = 5
+MANY_TASKS = 20
 Item = TypeVar("Item")
 
 
@@ -70,13 +72,20 @@ def plan(
     notes = [note for one in sets if (note := rate_note(one, options.fps))]
     columns = {one.name: None if options.no_actions else action_column(one.name, one.info) for one in sets}
     allowed = candidates({one.name: one.info.cameras for one in sets}, camera)
-    framing = Framing(size=size, grey=options.grey, fps=options.fps or FPS)
+    listed = {one.name: first_at_hand(one, allowed[one.name]) for one in sets}
+    lengths = [(one.info.fps, median_low(each.length for each in listed[one.name][1])) for one in sets]
+    framing = Framing(size=size, grey=options.grey, fps=options.fps or rate_for(lengths, options.clip_length))
+    if not options.fps and framing.fps != FPS:
+        notes.append(
+            f"At {FPS:g} frames a second, most episodes of a data set are shorter than a clip. "
+            f"So all data sets keep up to {framing.fps:g}."
+        )
 
     recordings: list[Recording] = []
     skipped: dict[str, str] = {}
     cameras: dict[str, JsonValue] = {}
     for one in sets:
-        key, episodes = first_at_hand(one, allowed[one.name])
+        key, episodes = listed[one.name]
         others = ", ".join(other for other in one.info.cameras if other != key)
         say(f"{one.name}: camera {key}" + (f" (also on offer: {others})" if others else ""))
         one.fetch(table for episode in episodes for table in episode.tables)
@@ -94,6 +103,10 @@ def plan(
                 except UnusableFile as problem:
                     skipped[name] = str(problem)
 
+    if alone and len(cameras) > MANY_TASKS:
+        notes.append(
+            f"Each of the {len(cameras):,} instructions is a task to train on. --tasks chooses fewer."
+        )
     stored: dict[str, JsonValue] = {
         **framing.model_dump(),
         "clip_length": options.clip_length,
@@ -128,6 +141,12 @@ def rate_note(one: DataSet, asked: float | None) -> str | None:
     if asked:
         raise UserError(f"--fps {asked:g} is above the {one.info.fps:g} of {one.name}. Lower it.")
     return f"{one.name} keeps its own {one.info.fps:g} frames a second, which is below the usual {FPS:g}."
+
+
+def rate_for(sets: Sequence[tuple[float, int]], clip_length: int) -> float:
+    """Return the usual rate, or the lowest whole one at which each (rate, median length) gives a clip."""
+    needed = [min(rate, rate * clip_length / length) for rate, length in sets if length >= clip_length]
+    return max(FPS, math.ceil(max(needed, default=0)))
 
 
 def first_at_hand(one: DataSet, cameras: Sequence[str]) -> tuple[str, list[Episode]]:
@@ -168,7 +187,11 @@ def recording(
     if episode.video and not (reader.root / episode.video).is_file():
         raise UnusableFile(f"its video {episode.video} is missing")
     check_length(episode.length)
-    check_long_enough(len(reader.kept(episode)), reader.clip_length)
+    if (kept := len(reader.kept(episode))) < reader.clip_length:
+        mend = "Raise --fps" if episode.length >= reader.clip_length else "Lower --clip-length"
+        raise UnusableFile(
+            f"it is too short: it gives {kept} frames, and a clip has {reader.clip_length}. {mend}"
+        )
     files = [reader.root / file for file in (*episode.tables, episode.video) if file]
     stamp = stamp_of(files, reader, episode, validation)
     return Recording(task, side, name, partial(reader.stretches, episode, validation), stamp)

@@ -1,0 +1,50 @@
+"""One episode of a data set on the disk, as `predict` reads it."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cplvid.core.console import say
+from cplvid.core.errors import UserError
+from cplvid.data.manifest import Framing
+from cplvid.data.sources.lerobot.cameras import candidates
+from cplvid.data.sources.lerobot.finding import is_set
+from cplvid.data.sources.lerobot.info import INFO, action_column, read_info
+from cplvid.data.sources.lerobot.planning import DataSet, first_at_hand
+from cplvid.data.sources.lerobot.reading import Reader, kept_in_order
+from cplvid.data.sources.lerobot.tables import complete_rows, read_actions
+from cplvid.data.video import Header
+
+
+class RobotEpisode:
+    def __init__(self, root: Path, index: int, camera: str | None) -> None:
+        if not is_set(root):
+            raise UserError(f"--episode needs a LeRobot data set, and {root} has no {INFO}.")
+        self.root, self.info = root, read_info(root)
+        [allowed] = candidates({str(root): self.info.cameras}, [camera] if camera else None).values()
+        self.camera, episodes = first_at_hand(DataSet(root.name, root, self.info), allowed)
+        if index not in (listed := {episode.index: episode for episode in episodes}):
+            raise UserError(f"{root} has no episode {index}. They run from {min(listed)} to {max(listed)}.")
+        self.episode = listed[index]
+        self.header = Header(self.episode.length, self.info.fps)
+        if len(allowed) > 1:
+            say(f"The camera is {self.camera}. If the run learned from another, name it in --camera.")
+
+    def __str__(self) -> str:
+        return f"Episode {self.episode.index} of {self.root}"
+
+    def actions(self) -> NDArray[np.float32]:
+        return read_actions(complete_rows(self.root, self.episode), action_column(str(self.root), self.info))
+
+    def each_frame(self, framing: Framing) -> Iterator[NDArray[np.uint8] | None]:
+        """Yield as `footage.each_frame` does."""
+        reader, before = Reader(self.root, self.info.fps, self.camera, None, 0, framing, 0), -1
+        kept = reader.kept(self.episode)
+        for number, frame in zip(
+            kept, kept_in_order(reader.pictures(self.episode), kept, framing), strict=True
+        ):
+            yield from [None] * (number - before - 1)
+            yield frame
+            before = number
