@@ -16,6 +16,7 @@ from cplvid.reports.matrices import final
 from cplvid.reports.results import Results, baselines, mean_gain, mean_matrix
 
 COLUMNS = 4
+OUTLIER = 4  # times the median distance from the baseline
 
 
 def heatmaps(results: Results, name: str) -> Figure:
@@ -25,7 +26,9 @@ def heatmaps(results: Results, name: str) -> Figure:
     matrices = {method: mean_matrix(runs, name) for method, runs in results.items()}
     matrices = {method: r for method, r in matrices.items() if r.notna().any(axis=None)}
     gains = {method: metric.sign * mean_gain(results[method], baseline, name) for method in matrices}
-    reach = max(gain.abs().max().max() for gain in gains.values()) or 1.0
+    sizes = pd.Series(np.abs([gain.to_numpy() for gain in gains.values()]).ravel())
+    # A few cells far from the baseline, as on a task not yet learned, must not bleach all the others.
+    reach = min(sizes.max(), OUTLIER * sizes[sizes > 0].median()) or 1.0
     scale = Normalize(-reach, reach)
 
     columns = min(COLUMNS, math.ceil(math.sqrt(len(matrices))))
@@ -37,7 +40,9 @@ def heatmaps(results: Results, name: str) -> Figure:
         heading = f"{method}: " if len(method) <= 3 * side + 5 else method.replace("+", "\n+") + "\n"
         axes.set_title(f"{heading}ends at {final(r):.{metric.digits + 1}f}", parse_math=False)
     label = f"{metric.label} {'above' if metric.sign > 0 else 'below'} {run.record.method}"
-    figure.colorbar(image, ax=figure.axes, shrink=0.7, label=label)
+    figure.colorbar(
+        image, ax=figure.axes, shrink=0.7, label=label, extend="both" if reach < sizes.max() else "neither"
+    )
     settings, unit = run.record.settings, run.count
     scored = f"{run.matrix(unit).iloc[-1].sum():,.0f} {settings.split} {unit}"
     title = f"{metric.label} on {run.record.data.name}, {settings.budget} budget, {scored}"
