@@ -63,8 +63,9 @@ def warn_of_other_framing(before: Framing | None, now: Framing) -> None:
         ]
         warn(
             "The new data has another frame rate or crop than the old, and `predict` will follow the new. "
-            f"To match the old, prepare it with {' '.join(options) or 'its own frame rate'}"
-            f"{', by `prepare folder` without --stretch' if before.crop and not now.crop else ''}."
+            f"To match the old, prepare it with {' '.join(options) or 'its own frame rate'}."
+            + " Use `prepare folder` without --stretch."
+            * (before.crop and not now.crop)
         )
 
 

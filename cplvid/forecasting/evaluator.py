@@ -84,12 +84,12 @@ class Evaluator:
 
         def score_mine() -> list[tuple[Scores, list[int]]]:
             batches = []
-            others = task.batches(self.batch_size, self.seed, True, mine)
+            others = task.batches(self.batch_size, self.seed, True, mine) if has_others else None
             for clips in task.batches(self.batch_size, self.seed, shuffled, mine):
                 belief = self.infer(clips, task.name)
                 scores = measure(self.metrics, self.forecast_under(belief, clips).frames, clips)
                 misled: Mapping[str, NDArray[np.float64] | float] = dict.fromkeys(paired, math.nan)
-                if has_others:  # with the same noise and the same task, so that only the actions differ
+                if others:  # with the same noise and the same task, so that only the actions differ
                     misled = measure(paired, self.forecast_under(belief, next(others)).frames, clips)
                 scores |= {name: scores[name] - misled[name] for name in paired}
                 batches.append((scores, belief.label.tolist()))

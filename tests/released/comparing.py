@@ -73,7 +73,9 @@ def assert_same_tables(new, old, looser=1):
 def assert_same_run(new, old):
     """`log.csv` tells the most: its losses follow the optimiser's state and every frozen copy."""
     # The gradient of a bias before BatchNorm is rounding error alone, which Adam turns into whole steps.
-    assert_same_tables(new, old, looser=10 if old.match("video_paper/svg/*") else 1)
+    # So is that of meta-replay's regulariser at a task's first step, which is exactly 0 on some CPUs only.
+    looser = {"video_paper/svg/*": 10, "regression/pr-explicit/*": 30}
+    assert_same_tables(new, old, looser=max([1, *(looser[run] for run in looser if old.match(run))]))
     assert_same_record(new / "run.json", old / "run.json")
     for path in old.glob("*.npz"):
         assert set(np.load(new / path.name)) >= set(np.load(path)), path
