@@ -90,7 +90,8 @@ def test_heatmaps_share_one_colour_scale(finished):
     images = [image for axes in figure.axes for image in axes.images]
     assert len(images) == 6
     [(low, high)] = {image.get_clim() for image in images}
-    assert high == -low == max(np.abs(image.get_array()).max() for image in images)
+    sizes = np.abs(np.concatenate([image.get_array().compressed() for image in images]))
+    assert high == -low == pytest.approx(min(sizes.max(), 4 * np.median(sizes[sizes > 0])))
 
 
 def test_the_gif_shows_each_forecast_beside_the_truth(tmp_path):
