@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -20,6 +20,7 @@ from cplvid.data.shards import StoredStretch, action_scale, index_shard
 from cplvid.data.video import resize
 
 Split = Literal["test", "val"]
+Item = TypeVar("Item")
 
 
 class Window(NamedTuple):
@@ -77,9 +78,8 @@ class TrainingTask(Dataset):
 
     def evenly(self, most: int, at_once: int = 16) -> Iterator[Clips]:
         """Yield at most `most` clips, evenly spaced over the task, in batches."""
-        count = min(most, len(self))
-        windows = [self.window(place * len(self) // count) for place in range(count)]
-        for batch in (windows[start : start + at_once] for start in range(0, count, at_once)):
+        windows = [self.window(number) for number in spread(range(len(self)), most)]
+        for batch in (windows[start : start + at_once] for start in range(0, len(windows), at_once)):
             yield read_clips(batch, self.shape, Noise(torch.zeros(len(batch), dtype=torch.long)))
 
     def action_sequence(self, stretch: int) -> Tensor:
@@ -228,8 +228,8 @@ def scored_starts(frames: int, clip_length: int, stride: int | None) -> range:
     return starts[::stride] if stride else starts[:1]
 
 
-def spread(windows: list[Window], most: int | None) -> list[Window]:
-    """Return at most `most` windows, evenly spaced."""
-    if most is None or len(windows) <= most:
-        return windows
-    return [windows[place * len(windows) // most] for place in range(most)]
+def spread(items: Sequence[Item], most: int | None) -> list[Item]:
+    """Return at most `most` items, evenly spaced."""
+    if most is None or len(items) <= most:
+        return list(items)
+    return [items[place * len(items) // most] for place in range(most)]
