@@ -58,7 +58,9 @@ def frames_after(number: int, steps: int, header: Header, fps: float | None) -> 
     return list(islice(filter(is_kept, count(number + 1)), steps))
 
 
-def each_frame(path: Path, framing: Framing) -> Iterator[NDArray[np.uint8] | None]:
+def each_frame(
+    path: Path, framing: Framing, losses: set[str] | None = None
+) -> Iterator[NDArray[np.uint8] | None]:
     """Yield each of the source's frames as (size, size, C), or None where the frame rate drops it."""
     if path.is_dir():
         for name in frame_numbers(images_in(path)):

@@ -2,9 +2,9 @@
 
 import hashlib
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, Field, JsonValue, PositiveInt
+from pydantic import BaseModel, Field, JsonValue, PositiveInt, SerializerFunctionWrapHandler, model_serializer
 
 from cplvid.core.errors import UserError
 from cplvid.core.files import atomic
@@ -17,6 +17,8 @@ MANIFEST = "manifest.json"
 
 # Names become paths, so none may lead out of the folder.
 PathPart = Annotated[str, Field(pattern=r"^[^./\\][^/\\]*$")]
+Levels = tuple[float, float]
+Decoder = Literal["pyav", "decord"]
 
 
 class Shard(BaseModel):
@@ -46,6 +48,15 @@ class Framing(BaseModel, frozen=True):
     crop: bool = False  # to the central square; otherwise the whole frame is stretched
     fps: float | None = None  # faster videos lose frames
     antialias_above: int = 0  # pixels of the longer side
+    levels: Levels | None = None  # the values that become 0 and 255, in data of more than 8 bits
+    decoder: Decoder = "pyav"
+
+    @model_serializer(mode="wrap")
+    def as_options(self, dump: SerializerFunctionWrapHandler) -> dict[str, JsonValue]:
+        """The last two are left out unless chosen, so that data prepared without them is the same data."""
+        options = dump(self) | {"levels": self.levels and [*self.levels]}
+        usual = {"levels": None, "decoder": "pyav"}
+        return {key: value for key, value in options.items() if (key, value) not in usual.items()}
 
     @classmethod
     def of(cls, name: str, size: int, options: dict[str, JsonValue]) -> "Framing":

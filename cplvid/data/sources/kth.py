@@ -15,6 +15,7 @@ from cplvid.data.archives import Entry
 from cplvid.data.cards import read_card
 from cplvid.data.downloads import download
 from cplvid.data.images import IMAGE_SUFFIXES, frame_numbers, read_image
+from cplvid.data.manifest import Decoder
 from cplvid.data.plan import FRAME_SIZE, Plan, Recording, Side, Stretch, size_option, stamp_of
 from cplvid.data.sources.listing import entries_under
 from cplvid.data.video import VIDEO_SUFFIXES, fitted, read_header, read_video
@@ -47,6 +48,7 @@ def plan(
     tasks: Sequence[str] | None = None,
     test_persons: Collection[int] = TEST_PERSONS,
     size: int = FRAME_SIZE,
+    decoder: Decoder = "pyav",
 ) -> Plan:
     card = read_card("kth")
     strides = card.choose_tasks(tasks)
