@@ -37,6 +37,7 @@ class Recording:
     stamp: str | None = None  # changes if what `read` gives may have; with one, a stopped `prepare` keeps it
     file: str | None = None  # its name on the disk, if that is not `source`
     seconds: float | None = None  # after which its reader counts as hung
+    known_damage: bool = False  # in the published set too, so `--strict` skips it if it is unusable
 
 
 @dataclass(frozen=True)

@@ -79,7 +79,7 @@ def build(
         with closing(decode_all(plan.deliver(waiting), decoded, workers)) as outcomes:
             for recording, outcome in meter.counting(outcomes):
                 if isinstance(outcome, UnusableFile):
-                    tally.skip(recording.file or recording.source, str(outcome))
+                    tally.skip(recording.file or recording.source, str(outcome), recording.known_damage)
         usable = [recording for recording in recordings if decoded.path(recording).exists()]
         meter.show("write", "shards", 0, len(usable))
         for (task, side), group in groupby(meter.counting(usable), key=lambda one: (one.task, one.side)):
@@ -137,8 +137,8 @@ class Tally:
         for source, reason in plan.skipped.items():
             self.skip(source, reason)
 
-    def skip(self, source: str, reason: str) -> None:
-        if self.strict:
+    def skip(self, source: str, reason: str, known_damage: bool = False) -> None:
+        if self.strict and not known_damage:
             raise UserError(f"{source} is unusable: {reason}. Mend or remove it, or leave out --strict.")
         warn(f"Skipped {source}: {reason}.")
         self.skipped.append(Skipped(source=source, reason=reason))

@@ -12,7 +12,7 @@ import pytest
 from builders import contents, counting_plan, counting_stretch, written
 from webdataset.tariterators import group_by_keys, tar_file_expander
 
-from cplvid.core.errors import UserError
+from cplvid.core.errors import UnusableFile, UserError
 from cplvid.data import shards
 from cplvid.data.manifest import read_manifest
 from cplvid.data.plan import Recording
@@ -137,3 +137,16 @@ def test_preparing_again_mends_a_shard(tmp_path):
     before = contents(written(counting_plan(), tmp_path))
     (tmp_path / "a" / "test" / "shard-00000.tar").write_bytes(b"")
     assert contents(written(counting_plan(), tmp_path)) == before
+
+
+def test_strict_passes_over_damage_only_if_it_is_known(tmp_path):
+    def damaged():
+        raise UnusableFile("it is damaged")
+
+    plan = with_recording(counting_plan(), damaged)
+    with pytest.raises(UserError, match=r"extra\.avi is unusable"):
+        written(plan, tmp_path, strict=True)
+    plan.recordings[-1] = replace(plan.recordings[-1], known_damage=True)
+    assert [one.source for one in read_manifest(written(plan, tmp_path, strict=True)).skipped] == [
+        "extra.avi"
+    ]
