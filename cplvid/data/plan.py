@@ -1,7 +1,7 @@
 """What a source hands to `prepare`: the files to read, and the video that comes out of them."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -24,6 +24,7 @@ class Stretch:
     validation: bool = False  # held out of training, and scored, under `--split val`
     view: str = ""  # added to its source's name, where a file has several cameras
     joined: NDArray[np.float32] | None = None  # (T - 1, 2A), where frames were dropped: see `actions.joined`
+    losses: Collection[str] = ()  # clauses on what decoding changed; they may grow until the file ends
 
 
 @dataclass(frozen=True)
