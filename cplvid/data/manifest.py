@@ -50,18 +50,23 @@ class Framing(BaseModel, frozen=True):
     antialias_above: int = 0  # pixels of the longer side
     levels: Levels | None = None  # the values that become 0 and 255, in data of more than 8 bits
     decoder: Decoder = "pyav"
+    action_columns: tuple[str, ...] | None = None  # as --action-columns chose them
 
     @model_serializer(mode="wrap")
     def as_options(self, dump: SerializerFunctionWrapHandler) -> dict[str, JsonValue]:
-        """The last two are left out unless chosen, so that data prepared without them is the same data."""
-        options = dump(self) | {"levels": self.levels and [*self.levels]}
-        usual = {"levels": None, "decoder": "pyav"}
-        return {key: value for key, value in options.items() if (key, value) not in usual.items()}
+        """The last three are left out unless chosen, so that data prepared without them is the same data."""
+        usual = {"levels": None, "decoder": "pyav", "action_columns": None}
+        return {
+            key: list(value) if isinstance(value, tuple) else value
+            for key, value in dump(self).items()
+            if (key, value) not in usual.items()
+        }
 
     @classmethod
     def of(cls, name: str, size: int, options: dict[str, JsonValue]) -> "Framing":
         if name == "kth":
-            return cls(size=size, grey=True, fps=25, antialias_above=160)
+            decoder: Decoder = "decord" if options.get("decoder") == "decord" else "pyav"
+            return cls(size=size, grey=True, fps=25, antialias_above=160, decoder=decoder)
         return cls.model_validate(options if name in ("folder", "lerobot") else {"size": size})
 
 
