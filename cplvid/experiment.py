@@ -19,8 +19,8 @@ from cplvid.config.validation import change_settings
 from cplvid.control.benchmark import ControlBenchmark
 from cplvid.core import ranks
 from cplvid.core.console import Meter, say, warn
-from cplvid.core.device import explaining_lack_of_memory
 from cplvid.core.errors import UserError
+from cplvid.core.memory import explaining_lack_of_memory
 from cplvid.forecasting.benchmark import ForecastingBenchmark
 from cplvid.forecasting.settings import Settings
 from cplvid.records.output import start_run
@@ -91,10 +91,10 @@ class Experiment:
     earlier: RunFolder | None = None  # the finished run that it goes on from
 
     @classmethod
-    @explaining_lack_of_memory()
     def of(cls, recipe: Recipe, data: Path | None, device: torch.device) -> Self:
         benchmark = KINDS[recipe.settings.kind].benchmark
-        entries, by_seed = entries_of(recipe, benchmark), benchmark.open(recipe, data)
+        with explaining_lack_of_memory(getattr(recipe.settings, "frame_size", None)):
+            entries, by_seed = entries_of(recipe, benchmark), benchmark.open(recipe, data)
         return cls(recipe, by_seed, records_of(recipe.name, entries, by_seed, device), device)
 
     @classmethod
@@ -134,7 +134,6 @@ class Experiment:
                 outlines[record.method] = learner.tasks, new
         return outlines
 
-    @explaining_lack_of_memory()
     def run(
         self, out: Path, overwrite: bool = False, show: Callable[[Board], None] = lambda board: None
     ) -> None:
@@ -167,7 +166,10 @@ class Experiment:
 
     def train_and_score(self, record: RunRecord, folder: RunFolder, out: Path) -> None:
         benchmark = self.by_seed[record.seed]
-        with closing(benchmark.learner(record, self.device)) as learner:
+        with (
+            explaining_lack_of_memory(record.data.frame_size),
+            closing(benchmark.learner(record, self.device)) as learner,
+        ):
             if (name := benchmark.find_method(record.name).trains_as) and not self.earlier:
                 donor = RunFolder.of(out, name, record.seed)
                 ranks.on_leader(lambda: reuse_training(donor, folder, record, learner.schedule))
@@ -218,7 +220,11 @@ def rescore(
         settings=record.settings,
     )
     ranks.on_leader(lambda: origin.claim(out, overwrite))
-    with closing(benchmark.learner(record, device)) as learner, Meter(record.title) as meter:
+    with (
+        explaining_lack_of_memory(record.data.frame_size),
+        closing(benchmark.learner(record, device)) as learner,
+        Meter(record.title) as meter,
+    ):
         matrix = score_checkpoints(learner, run, meter)
     ranks.on_leader(lambda: origin.write(matrix, out))
     return kind.result(RunFolder(out), record, ranks.on_leader(lambda: read_scores(out)))

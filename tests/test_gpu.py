@@ -4,11 +4,14 @@ import pytest
 import torch
 from builders import CPU, SIZES, rescored, run_recipe, tiny_recipe
 from control_builders import NARROW_PAPER, on_second_task, run_control
+from torch.nn import functional as F
 
 from cplvid import api
-from cplvid.core.device import set_up_device
+from cplvid.control.loop import NetworkGradients
+from cplvid.core.device import full_precision, set_up_device
 from cplvid.forecasting.catalogue import METHODS
 from cplvid.forecasting.training.loop import TrainingLoop
+from cplvid.nn.trials import Trials
 from cplvid.records.run import RunFolder
 from cplvid.records.scores import read_scores
 from cplvid.runner import runner
@@ -21,6 +24,21 @@ every_method = pytest.mark.parametrize("method", list(METHODS))
 @pytest.fixture(autouse=True)
 def cudnn_as_it_was(monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "benchmark", torch.backends.cudnn.benchmark)
+
+
+@pytest.fixture(autouse=True)
+def verdicts(monkeypatch):
+    """A fallback would let a broken shortcut pass these tests, so a test must clear any that it expects."""
+    failed, judge = {}, Trials.judge
+
+    def noting(trials, *arguments):
+        judge(trials, *arguments)
+        failed.update(trials.failed)
+        print("ERRORS", trials.errors)
+
+    monkeypatch.setattr(Trials, "judge", noting)
+    yield failed
+    assert not failed
 
 
 def run_on(device, method, size, data, out):
@@ -91,3 +109,31 @@ def test_an_agents_graph_gives_the_eager_gradients_and_draws_afresh(method):
             )
         graphed, eager, other = results
         assert (graphed - eager).norm() < 1e-3 * eager.norm() < (graphed - other).norm()
+
+
+def test_a_capture_that_fails_leaves_the_gpu_fit_to_train(tmp_path, monkeypatch, verdicts):
+    device, call = set_up_device("cuda"), NetworkGradients.__call__
+    plain = run_control(tmp_path / "plain", "dreamer", {"speed.cuda_graphs": False}, device)
+
+    def reading_back(gradients, batch, progress):
+        losses = call(gradients, batch, progress)
+        batch.frames.sum().item()
+        return losses
+
+    monkeypatch.setattr(NetworkGradients, "__call__", reading_back)
+    run = run_control(tmp_path / "run", "dreamer", {}, device)
+    assert "it failed with" in verdicts.pop("cuda_graphs")
+    assert torch.cuda.current_stream() == torch.cuda.default_stream()
+    returns = [read_scores(one.path)["return"].tolist() for one in (run, plain)]
+    assert returns[0] == pytest.approx(returns[1], abs=0.02)
+
+
+def test_full_precision_keeps_all_of_fp32(monkeypatch):
+    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
+    images, kernel, matrix = (
+        torch.randn(*shape).cuda() for shape in ((8, 64, 32, 32), (64, 64, 3, 3), (512, 512))
+    )
+    for operation, inputs in ((F.conv2d, (images, kernel)), (torch.mm, (matrix, matrix))):
+        exact = operation(*(one.double() for one in inputs))
+        with full_precision():
+            assert (operation(*inputs) - exact).norm() < 1e-5 * exact.norm()

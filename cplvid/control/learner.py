@@ -17,6 +17,7 @@ from cplvid.control.loop import ControlLoop, Timetable
 from cplvid.control.methods import ControlMethod
 from cplvid.core.noise import stable_seed
 from cplvid.data.schedule import Segment, in_turn
+from cplvid.nn.trials import Trials
 from cplvid.records.run import Costs, RunFolder
 from cplvid.records.scores import EPISODE_SCORES, Cell, Row, write_table
 from cplvid.runner.benchmark import Learner, StartAgain, sizes
@@ -50,6 +51,7 @@ class ControlLearner(Learner):
         self.method, self.arena, self.settings, self.tasks = method, arena, settings, arena.tasks
         self.scoring_seed, self.seed = seed, stable_seed(seed, "restart", restarts)
         self.may_restart = settings.restart.below is not None and restarts < settings.restart.limit
+        self.trials = Trials()
         self.seed_for("build")
         self.agents = [
             method.build(arena.action_size, settings).to(device)
@@ -83,6 +85,7 @@ class ControlLearner(Learner):
             segment.steps,
             stable_seed(self.seed, segment.tasks.start),
             self.settings.speed.cuda_graphs,
+            self.trials,
         )
 
     def play_what_is_due(self, tasks: range, step: int) -> dict[str, float]:

@@ -15,6 +15,7 @@ from cplvid.control.optimiser import AgentOptimiser
 from cplvid.core.errors import UserError
 from cplvid.core.noise import stable_seed
 from cplvid.nn.graphs import GraphedGradients
+from cplvid.nn.trials import Trials
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,7 @@ class ControlLoop:
         steps: int,
         seed: int,
         cuda_graphs: bool = False,
+        trials: Trials | None = None,
     ) -> None:
         """`play` adds to the buffer what is due before a step, and returns figures for the log."""
         self.agent, self.buffer, self.play, self.steps, self.seed = agent, buffer, play, steps, seed
@@ -90,7 +92,8 @@ class ControlLoop:
             agent.networks().values(), agent.schedule.adam_epsilon
         )
         self.learning_rates = [group["lr"] for group in self.optimiser.param_groups]
-        self.gradients = GraphedGradients(eager) if cuda_graphs and agent.device.type == "cuda" else eager
+        self.trials, graphed = trials or Trials(), cuda_graphs and agent.device.type == "cuda"
+        self.gradients = GraphedGradients(eager, self.trials) if graphed else eager
 
     def step(self, step: int) -> list[dict[str, float]]:
         figures, history = self.play(step), []

@@ -5,12 +5,14 @@ import os
 import platform
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from cplvid.core import ranks
+from cplvid.core.console import warn
 from cplvid.core.errors import UserError
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h
@@ -25,11 +27,33 @@ def set_up_device(name: str | None = None) -> torch.device:
         raise UserError(f"This machine has no device '{name}'. Choose from {', '.join(available)}.")
     keep_freed_memory()
     device = torch.device(name or available[0])
-    if device.type == "cuda":
-        torch.backends.cudnn.benchmark = True
-        if ranks.launched():
-            return own_gpu(int(os.environ["LOCAL_RANK"]))
+    if device.type != "cuda":
+        return device
+    device = own_gpu(int(os.environ["LOCAL_RANK"])) if ranks.launched() else device
+    if lack := lack_of_kernels():
+        if name or ranks.launched():
+            raise UserError(lack)
+        warn(f"{lack} Until then, the CPU is used.")
+        return torch.device("cpu")
+    torch.backends.cudnn.benchmark = True
     return device
+
+
+def lack_of_kernels() -> str:
+    """Say why this torch cannot run on the GPU, if it cannot. It calls such a GPU available all the same."""
+    built = [re.match(r"(sm|compute)_(\d+)", arch) for arch in torch.cuda.get_arch_list()]
+    targets = [(found[1], divmod(int(found[2]), 10)) for found in built if found]  # none for an AMD GPU
+    major, minor = torch.cuda.get_device_capability()
+    # Machine code runs on later GPUs of its own generation, and PTX on any later one.
+    if not targets or any(
+        at <= (major, minor) and (at[0] == major or form == "compute") for form, at in targets
+    ):
+        return ""
+    build = "for CUDA 12.6, which has kernels from 5.0 on" if major < 9 else "for a newer CUDA"
+    return (
+        f"torch {torch.__version__} has no kernels for the {torch.cuda.get_device_name()}, of compute "
+        f"capability {major}.{minor}. Install a build of torch {build}."
+    )
 
 
 def own_gpu(local_rank: int) -> torch.device:
@@ -55,20 +79,22 @@ def keep_freed_memory() -> None:
 
 
 @contextmanager
-def explaining_lack_of_memory() -> Iterator[None]:
-    try:
+def full_precision() -> Iterator[None]:
+    """Keep fp32 whole. cuDNN by default, and matrix products if anyone has asked, round it to TF32."""
+    backends: Any = torch.backends
+    if torch.__version__ >= "2.9":
+        owners, switch, off = (
+            [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn],
+            "fp32_precision",
+            "ieee",
+        )
+    else:
+        owners, switch, off = [backends.cuda.matmul, backends.cudnn], "allow_tf32", False
+    with ExitStack() as restoring:
+        for owner in owners:
+            restoring.callback(setattr, owner, switch, getattr(owner, switch))
+            setattr(owner, switch, off)
         yield
-    except (MemoryError, RuntimeError) as error:
-        # Only CUDA has an error type for this.
-        if isinstance(error, RuntimeError) and not re.search(
-            "out of memory|can't allocate memory", str(error)
-        ):
-            raise
-        raise UserError(
-            "Out of memory. While scoring, lower evaluation.batch_size with --set; while training, "
-            "speed.clips_per_pass. The run then resumes. In a control recipe, lower the agent's "
-            "buffer_frames or batch_size, and start again with --overwrite."
-        ) from error
 
 
 def describe(device: torch.device) -> str:

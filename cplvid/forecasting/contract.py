@@ -16,6 +16,7 @@ from torch import Tensor
 
 from cplvid.config.forecasting import ForecastingSettings
 from cplvid.core.console import warn
+from cplvid.core.device import full_precision
 from cplvid.core.errors import UserError
 from cplvid.core.plugins import explaining
 from cplvid.data.clips import Clips
@@ -47,6 +48,7 @@ class Contract:
         self.shape, self.tasks = stream.shape, stream.training[:2]
         self.asked: tuple[int, int] | None = None  # the context and horizon of the model's call in progress
 
+    @full_precision()
     def check(self) -> None:
         """Raise a `UserError` that names the first thing that the method gets wrong."""
         if issubclass(self.method.strategy, Stack):

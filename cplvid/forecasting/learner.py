@@ -20,6 +20,7 @@ from cplvid.forecasting.prediction.predictor import Predictor
 from cplvid.forecasting.strategies.base import Strategy, add_modules_for
 from cplvid.forecasting.training.flops import step_flops
 from cplvid.forecasting.training.loop import TrainingLoop, speed_for
+from cplvid.nn.trials import Trials
 from cplvid.records.examples import Examples
 from cplvid.records.run import Costs, RunFolder
 from cplvid.records.scores import Row, read_table, write_table
@@ -44,6 +45,7 @@ class ForecastingLearner(Learner):
         self.method, self.stream, self.settings = method, stream, settings
         self.seed, self.device, self.inherited = seed, device, inherited
         self.tasks, self.scored_per_row = tasks or stream.task_names, stream.scored_clips
+        self.trials = Trials()
         self.seed_for("build")
         self.state = method.build(stream.shape, settings).to(device)
         steps = settings.training.steps if self.state.trainable() else 0
@@ -62,7 +64,14 @@ class ForecastingLearner(Learner):
         tasks = [self.stream.training[task] for task in segment.tasks]
         speed = speed_for(self.settings.speed, self.device, self.method.pure)
         return TrainingLoop(
-            self.state, tasks, self.settings.training, self.seed, self.device, speed, segment.steps
+            self.state,
+            tasks,
+            self.settings.training,
+            self.seed,
+            self.device,
+            speed,
+            segment.steps,
+            self.trials,
         )
 
     def end(self, segment: Segment) -> None:

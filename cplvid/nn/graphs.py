@@ -1,29 +1,15 @@
 """CUDA graphs: the thousands of small kernels of a rollout and its gradient, launched as one."""
 
+from contextlib import suppress
 from copy import deepcopy
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from cplvid.nn.trials import GRAPHS, Batch, Eager, Kind, Outcome, Trials, kind_of
+
 WARM_UP_PASSES = 2
-Kind = tuple[type, torch.Size]
-
-
-class Batch(Protocol):
-    """Clips, or an agent's experience."""
-
-    @property
-    def frames(self) -> Tensor: ...
-    def tensors(self) -> list[Tensor]: ...
-
-
-class Eager(Protocol):
-    """Sets the gradients of its strategy or agent for a batch, and returns the losses."""
-
-    strategy: Any
-
-    def __call__(self, clips: Any, progress: Tensor, /) -> dict[str, Tensor]: ...
 
 
 class Recording(NamedTuple):
@@ -37,20 +23,21 @@ class Recording(NamedTuple):
 
 
 class GraphedGradients:
-    """Does as `eager` does, if that is pure. Each kind of batch is recorded when it first comes."""
+    """Does as `eager` does, if that is pure. Each kind of batch is recorded and tried when it first comes."""
 
-    def __init__(self, eager: Eager) -> None:
-        self.eager, self.parameters = eager, eager.strategy.trainable()
+    def __init__(self, eager: Eager, trials: Trials) -> None:
+        self.eager, self.trials = eager, trials
+        self.strategy, self.parameters = eager.strategy, eager.strategy.trainable()
         self.recordings: dict[Kind, Recording] = {}
         self.warmed_up: set[Kind] = set()
 
-    def __call__(self, clips: Batch, progress: float) -> dict[str, Tensor]:
-        if (kind := (type(clips), clips.frames.shape)) not in self.warmed_up:
-            self.warm_up(clips)
-            self.warmed_up.add(kind)
-        if kind not in self.recordings:
-            self.recordings[kind] = self.record(deepcopy(clips))
-        recording = self.recordings[kind]
+    def __call__(self, clips: Batch, progress: float | Tensor) -> dict[str, Tensor]:
+        if self.trials.allow(GRAPHS) and kind_of(clips) not in self.recordings:
+            self.admit(clips, progress)
+        if not self.trials.allow(GRAPHS):
+            self.recordings.clear()
+            return self.eager(clips, progress)
+        recording = self.recordings[kind_of(clips)]
         for recorded, given in zip(recording.clips.tensors(), clips.tensors(), strict=True):
             recorded.copy_(given)
         recording.progress.fill_(progress)
@@ -59,23 +46,43 @@ class GraphedGradients:
             parameter.grad = gradient
         return {name: loss.clone() for name, loss in recording.losses.items()}
 
-    def warm_up(self, clips: Batch) -> None:
+    def admit(self, clips: Batch, progress: float | Tensor) -> None:
+        expected = None if kind_of(clips) in self.warmed_up else self.warm_up(clips, progress)
+
+        def error() -> float:
+            self.recordings[kind_of(clips)] = self.record(deepcopy(clips))
+            return Outcome.of(self, clips, progress).error(expected) if expected else 0.0
+
+        self.trials.judge(GRAPHS, error)
+
+    def warm_up(self, clips: Batch, progress: float | Tensor) -> Outcome:
         """cuDNN and cuBLAS choose kernels and take workspace on first use, which a graph cannot hold."""
         # Eager work cannot borrow the graphs' memory, so they give it up and are recorded again.
         self.recordings.clear()
         # They can share it, because what one leaves is used up before another runs.
         self.pool = torch.cuda.graph_pool_handle()
-        device = clips.frames.device
         (aside := torch.cuda.Stream()).wait_stream(torch.cuda.current_stream())
-        # The step's own draws must not depend on whether it had to warm up.
-        with torch.cuda.stream(aside), torch.random.fork_rng([device] if device.type == "cuda" else []):
+        with torch.cuda.stream(aside):
             for _ in range(WARM_UP_PASSES):
-                self.eager(clips, clips.frames.new_zeros(()))
+                outcome = Outcome.of(self.eager, clips, clips.frames.new_zeros(()) + progress)
         torch.cuda.current_stream().wait_stream(aside)
+        self.warmed_up.add(kind_of(clips))
+        return outcome
 
     def record(self, clips: Batch) -> Recording:
         progress, graph = clips.frames.new_zeros(()), torch.cuda.CUDAGraph()
-        self.eager.strategy.zero_grad()
-        with torch.cuda.graph(graph, pool=self.pool):
-            losses = self.eager(clips, progress)
+        self.strategy.zero_grad()
+        try:
+            # A capture that fails does not leave its own stream, so this does it.
+            with torch.cuda.stream(torch.cuda.current_stream()), torch.cuda.graph(graph, pool=self.pool):
+                losses = self.eager(clips, progress)
+        except RuntimeError:
+            release_generator(progress)
+            raise
         return Recording(graph, clips, progress, losses, [parameter.grad for parameter in self.parameters])
+
+
+def release_generator(scratch: Tensor) -> None:
+    """After a failed capture, the GPU's generator refuses to draw until another capture has ended well."""
+    with suppress(RuntimeError), torch.cuda.graph(torch.cuda.CUDAGraph()):
+        scratch.zero_()

@@ -38,6 +38,10 @@ class DataRecord(BaseModel):
     inherited: int = 0  # how many of the tasks were learned by the run that this one went on from
     earlier_fingerprints: list[str] = []  # of their data
 
+    @property
+    def frame_size(self) -> int | None:
+        return self.shape.size if self.shape else None
+
 
 class Costs(BaseModel):
     train_seconds: float = 0.0

@@ -7,6 +7,7 @@ from cplvid.config.recipes import Recipe, usual_settings
 from cplvid.config.settings import section_of
 from cplvid.core.device import describe
 from cplvid.core.errors import UserError
+from cplvid.core.memory import explaining_lack_of_memory
 from cplvid.records.run import RunRecord
 from cplvid.runner.benchmark import Benchmark
 
@@ -38,7 +39,8 @@ def records_of(
     first, records = next(iter(by_seed.values())), []
     usual = usual_settings(first.settings, first.data.name)
     for entry in entries:
-        first.vet(entry, device)
+        with explaining_lack_of_memory(first.data.frame_size):
+            first.vet(entry, device)
         method, unusual = first.find_method(entry.name), entry.settings.departures_from(usual)
         record = RunRecord(
             recipe=name,

@@ -8,6 +8,7 @@ import torch
 
 from cplvid.core import ranks
 from cplvid.core.console import Meter
+from cplvid.core.device import full_precision
 from cplvid.data.schedule import Segment
 from cplvid.records.run import RunFolder
 from cplvid.records.scores import Row, append_row, scored_rows, write_table
@@ -134,6 +135,7 @@ def checkpoint_of(run: RunFolder, segment: Segment) -> Checkpoint:
     return ranks.on_leader(partial(Checkpoint.read, run.checkpoint_after(segment.seen)))
 
 
+@full_precision()
 def score_row(learner: Learner, segment: Segment, meter: Meter) -> Row:
     rows, each = [one for one in learner.schedule if one.scored], learner.scored_per_row
     after = learner.tasks[segment.seen - 1]

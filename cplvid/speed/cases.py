@@ -12,6 +12,7 @@ from torch import Tensor
 from cplvid.config.forecasting import ForecastingSettings
 from cplvid.config.recipes import read_recipe
 from cplvid.config.validation import change_settings
+from cplvid.core.device import full_precision
 from cplvid.core.noise import Noise
 from cplvid.data.clips import Clips, to_uint8
 from cplvid.data.streams import Stream, read_clips, sample_clips
@@ -154,11 +155,12 @@ def forecasting_case(bench: Bench, evaluator: Evaluator, plainly: Callable[[Clip
     clips = bench.clips(bench.fast, evaluator.batch_size)
     few = clips.part(range(PLAIN_CLIPS))
 
+    @full_precision()
     def tuned() -> Tensor:
         return evaluator.forecast(clips, TASKS[0]).frames[0].cpu()
 
     return Case(
-        Workload(lambda: plainly(few), len(few)),
+        Workload(full_precision()(lambda: plainly(few)), len(few)),
         Workload(tuned, len(clips)),
         lambda: relative_error(zip(tuned()[: len(few)], plainly(few), strict=True)),
     )

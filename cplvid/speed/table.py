@@ -7,8 +7,9 @@ from pathlib import Path
 import torch
 
 from cplvid.core.console import say
-from cplvid.core.device import describe, explaining_lack_of_memory, set_up_device
+from cplvid.core.device import describe, set_up_device
 from cplvid.core.errors import UserError
+from cplvid.core.memory import explaining_lack_of_memory
 from cplvid.data.preparation import write_prepared
 from cplvid.speed.cases import CASES, ROBOTS, Bench
 from cplvid.speed.footage import grey_plan, robot_plan

@@ -12,6 +12,8 @@ from typing import TypeVar
 
 import torch
 
+from cplvid.core.device import full_precision
+
 TURN_SECONDS = 2.0
 Result = TypeVar("Result")
 
@@ -41,8 +43,7 @@ def race(case: Case, rounds: int, device: torch.device) -> dict[str, float]:
     """Return the median speeds, their ratio, the tuned way's peak memory and its error."""
     case.tuned.work()
     peak = peak_megabytes(device)  # before the plain way can raise it
-    # By default cuDNN keeps 10 bits of an fp32 number. Both ways may when timed, but not when compared.
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+    with full_precision():  # training may round to TF32 when it is timed, but not when it is compared
         error = case.error() if case.error else float("nan")
     ways = {"plain": case.plain, "tuned": case.tuned} if case.plain else {"tuned": case.tuned}
     if case.plain:

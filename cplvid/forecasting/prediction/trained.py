@@ -8,7 +8,7 @@ import torch
 
 from cplvid.config.validation import change_settings
 from cplvid.core.console import warn
-from cplvid.core.device import set_up_device
+from cplvid.core.device import full_precision, set_up_device
 from cplvid.core.errors import UserError
 from cplvid.core.noise import Noise, stable_seed
 from cplvid.data import limits
@@ -56,6 +56,7 @@ class TrainedModel:
         framing = self.record.data.framing or Framing.of(self.record.data.name, FRAME_SIZE, {})
         self.framing = framing.model_copy(update={"grey": self.shape.channels == 1})
 
+    @full_precision()
     def forecast(
         self,
         video: Video,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from copy import copy
 
 import torch
 from torch import Tensor
@@ -23,6 +24,12 @@ class Gradients:
         self.shared = (
             DistributedDataParallel(strategy, find_unused_parameters=True) if ranks.count > 1 else None
         )
+
+    def in_fp32(self, batch_size: int) -> "Gradients":
+        """Its passes are half as large, so that it fits wherever bf16 does."""
+        plain, whole = copy(self), -(-batch_size // ranks.count)
+        plain.bf16, plain.clips_per_pass = False, max(1, min(self.clips_per_pass or whole, whole) // 2)
+        return plain
 
     def __call__(self, clips: Clips, progress: Progress) -> dict[str, Tensor]:
         """Set `.grad` for the whole batch. Return this process's part of each loss."""

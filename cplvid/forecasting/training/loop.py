@@ -14,6 +14,7 @@ from cplvid.forecasting.training.feed import Feed
 from cplvid.forecasting.training.gradients import Gradients
 from cplvid.nn.graphs import GraphedGradients
 from cplvid.nn.learning_rate import learning_rate
+from cplvid.nn.trials import Eager, Trials, TriedInBf16
 
 CPU_CLIPS_PER_PASS = 8  # more are no faster, as they fall out of the cache
 
@@ -50,6 +51,7 @@ class TrainingLoop:
         device: torch.device,
         speed: SpeedSettings | None = None,
         steps: int | None = None,
+        trials: Trials | None = None,
     ) -> None:
         """`speed` is what `speed_for` allows. Without it, a batch takes one eager pass in fp32."""
         self.strategy = strategy
@@ -60,8 +62,13 @@ class TrainingLoop:
         self.steps = steps or settings.steps * len(tasks)
         self.optimiser = optimiser_for(strategy.trainable(), settings)
         self.feed = Feed(tasks, settings.batch_size, seed, device)
-        eager = Gradients(strategy, speed.clips_per_pass, speed.bf16) if speed else Gradients(strategy)
-        self.gradients = GraphedGradients(eager) if speed and speed.cuda_graphs else eager
+        self.trials = trials or Trials()
+        self.gradients = self.gradients_at(speed) if speed else Gradients(strategy)
+
+    def gradients_at(self, speed: SpeedSettings) -> Eager:
+        fast = Gradients(self.strategy, speed.clips_per_pass, speed.bf16)
+        eager = TriedInBf16(fast, fast.in_fp32(self.settings.batch_size), self.trials) if speed.bf16 else fast
+        return GraphedGradients(eager, self.trials) if speed.cuda_graphs else eager
 
     def step(self, step: int) -> list[dict[str, float]]:
         """Take one step on real clips, and any that the strategy adds. Return the losses of each."""

@@ -1,0 +1,52 @@
+"""Saying what to lower when memory runs out."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from cplvid.core.errors import UserError
+
+# Only CUDA's allocator has an error type. These are the others' words: the CPU's on Unix and on Windows,
+# C++'s, those of cuBLAS, cuDNN and cuSOLVER, and Metal's for one tensor that is too large.
+NO_MEMORY = re.compile(
+    r"out of memory|can't allocate memory|not enough memory|bad[_ ]alloc|ALLOC(ATION)?_FAILED"
+    r"|Invalid buffer size|Failed to allocate private MTLBuffer",
+    re.IGNORECASE,
+)
+LARGE_FRAME = 128  # pixels a side: twice the recipes' largest
+
+
+class OutOfMemory(UserError):
+    pass
+
+
+def is_lack_of_memory(error: BaseException | None) -> bool:
+    if isinstance(error, UserError):  # as one that explains a failure in a user's class
+        return not isinstance(error, OutOfMemory) and is_lack_of_memory(error.__cause__)
+    return isinstance(error, MemoryError) or (
+        isinstance(error, RuntimeError) and bool(NO_MEMORY.search(str(error)))
+    )
+
+
+@contextmanager
+def explaining_lack_of_memory(frame_size: int | None = None) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError, UserError) as error:
+        if not is_lack_of_memory(error):
+            raise
+        raise OutOfMemory(f"Out of memory. {advice(frame_size or 0)}") from error
+
+
+def advice(frame_size: int) -> str:
+    batches = (
+        "While scoring, lower evaluation.batch_size with --set; while training, speed.clips_per_pass. The "
+        "run then resumes. In a control recipe, lower the agent's buffer_frames or batch_size, and start "
+        "again with --overwrite."
+    )
+    if frame_size <= LARGE_FRAME:
+        return batches
+    return (
+        f"Frames of {frame_size}x{frame_size} take {(frame_size / 64) ** 2:,.0f} times the memory of 64x64. "
+        f"Lower frame_size with --set, and start again with --overwrite. If they must be so large: {batches}"
+    )

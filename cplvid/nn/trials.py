@@ -1,0 +1,112 @@
+"""Trying a faster way to a gradient against the plain way, before a run relies on it."""
+
+import math
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+from cplvid.core import ranks
+from cplvid.core.console import warn
+
+Kind = tuple[type, torch.Size]
+
+
+class Batch(Protocol):
+    """Clips, or an agent's experience."""
+
+    @property
+    def frames(self) -> Tensor: ...
+    def tensors(self) -> list[Tensor]: ...
+
+
+class Eager(Protocol):
+    """Sets the gradients of its strategy or agent for a batch, and returns the losses."""
+
+    strategy: Any
+
+    def __call__(self, clips: Any, progress: float | Tensor, /) -> dict[str, Tensor]: ...
+
+
+def kind_of(clips: Batch) -> Kind:
+    return type(clips), clips.frames.shape
+
+
+def keeping_draws(device: torch.device) -> AbstractContextManager[None]:
+    """A step's own random draws must not depend on whether a trial came before it."""
+    return torch.random.fork_rng([device] if device.type == "cuda" else [])
+
+
+class Outcome(NamedTuple):
+    losses: Tensor
+    gradient: Tensor
+
+    @classmethod
+    def of(cls, way: Eager, clips: Batch, progress: float | Tensor) -> "Outcome":
+        with keeping_draws(clips.frames.device):
+            losses = way(clips, progress)
+        parts = [torch.zeros_like(one) if one.grad is None else one.grad for one in way.strategy.trainable()]
+        return cls(torch.stack(list(losses.values())).float(), torch.cat([part.flatten() for part in parts]))
+
+    def error(self, plain: "Outcome") -> float:
+        """Return the larger relative difference from `plain`. What has diverged there is no fault here."""
+        errors = [
+            float((ours - theirs).norm() / theirs.norm().clamp(min=1e-30))
+            for ours, theirs in zip(self, plain, strict=True)
+            if theirs.isfinite().all()
+        ]
+        return math.inf if any(map(math.isnan, errors)) else max(errors, default=0.0)
+
+
+class Shortcut(NamedTuple):
+    key: str  # under `speed`
+    name: str
+    tolerance: float  # well above its rounding, and well below what a wrong kernel gives
+
+
+BF16 = Shortcut("bf16", "bf16", 0.5)
+GRAPHS = Shortcut("cuda_graphs", "CUDA graphs", 0.05)
+
+
+@dataclass
+class Trials:
+    """One run's verdicts. A shortcut that has failed is not tried again."""
+
+    failed: dict[str, str] = field(default_factory=dict)  # by key: why
+    errors: dict[str, float] = field(default_factory=dict)  # by key: the largest that was measured
+
+    def allow(self, shortcut: Shortcut) -> bool:
+        return shortcut.key not in self.failed
+
+    def judge(self, shortcut: Shortcut, measure_error: Callable[[], float]) -> None:
+        try:
+            error = measure_error()
+        except RuntimeError as failure:
+            cause = f"it failed with {type(failure).__name__}: {failure}".splitlines()[0].rstrip(".")
+        else:
+            self.errors[shortcut.key] = max(error, self.errors.get(shortcut.key, 0.0))
+            cause = f"it differs from the plain step by {error:.0%}" if error > shortcut.tolerance else ""
+        if ranks.anyone(bool(cause)):
+            self.failed[shortcut.key] = cause = cause or "it failed in another process"
+            warn(
+                f"Training goes on without {shortcut.name}, more slowly. A step was tried, and {cause}. "
+                f"--set speed.{shortcut.key}=false skips the trial, and `cplvid doctor` prints a bug report."
+            )
+
+
+class TriedInBf16:
+    """Does as `fast` does, if that agrees with `plain` on the first batch of each kind."""
+
+    def __init__(self, fast: Eager, plain: Eager, trials: Trials) -> None:
+        self.strategy, self.fast, self.plain, self.trials = plain.strategy, fast, plain, trials
+        self.tried: set[Kind] = set()
+
+    def __call__(self, clips: Batch, progress: float | Tensor) -> dict[str, Tensor]:
+        if self.trials.allow(BF16) and kind_of(clips) not in self.tried:
+            self.tried.add(kind_of(clips))
+            expected = Outcome.of(self.plain, clips, progress)
+            self.trials.judge(BF16, lambda: Outcome.of(self.fast, clips, progress).error(expected))
+        return (self.fast if self.trials.allow(BF16) else self.plain)(clips, progress)
