@@ -75,13 +75,14 @@ def run(
     overrides: Mapping[str, Any] | None = None,
     device: str | None = None,
     overwrite: bool = False,
+    mix_code: bool = False,
 ) -> pd.DataFrame:
     """Do as `cplvid run` does, and return the leaderboard. `overrides` has the keys that `--set` takes."""
     methods = [methods] if isinstance(methods, str | type | Mapping) else methods
     keys, folder, boards = keys_of(overrides, methods), Path(out) if out else None, list[Board]()
     resolved = load_recipe(recipe, keys) if overwrite else recipe_to_resume(recipe, keys, folder)
     experiment = Experiment.of(resolved, Path(data) if data else None, set_up_device(device))
-    experiment.run(folder or resolved.default_out, overwrite, boards.append)
+    experiment.run(folder or resolved.default_out, overwrite, boards.append, mix_code)
     return boards[0].table
 
 

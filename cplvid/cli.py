@@ -8,6 +8,7 @@ from typer import Exit, Option
 from cplvid.bench import bench
 from cplvid.core.command import launch, new_app
 from cplvid.core.console import say
+from cplvid.doctor import doctor
 from cplvid.evaluate import evaluate
 from cplvid.list import list_names
 from cplvid.predict import predict
@@ -33,7 +34,7 @@ def options(
 def main() -> None:
     app = new_app()
     app.callback()(options)
-    for command in (prepare, run, evaluate, predict, report, bench):
+    for command in (prepare, run, evaluate, predict, report, bench, doctor):
         app.command()(command)
     app.command("list")(list_names)
     launch(app)

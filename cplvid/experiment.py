@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+import pandas as pd
 import torch
 
 from cplvid.config.control import ControlSettings
@@ -23,9 +24,10 @@ from cplvid.core.errors import UserError
 from cplvid.core.memory import explaining_lack_of_memory
 from cplvid.forecasting.benchmark import ForecastingBenchmark
 from cplvid.forecasting.settings import Settings
+from cplvid.records.mixing import warn_of_edits
 from cplvid.records.output import start_run
 from cplvid.records.rescoring import Rescoring
-from cplvid.records.run import RunFolder, RunRecord
+from cplvid.records.run import DataRecord, RunFolder, RunRecord
 from cplvid.records.scores import read_scores
 from cplvid.reports.boards import Board
 from cplvid.reports.control import ControlResult
@@ -52,6 +54,7 @@ KINDS = {
     "control": Kind(ControlSettings, ControlBenchmark, ControlResult),
     "posterior": Kind(SupervisedSettings, SupervisedBenchmark, SupervisedResult),
 }
+SAME_SCORE = 0.005  # as a share of the score: 0.1 dB in 20, which another device's rounding stays under
 SCHEMAS = [kind.settings for kind in KINDS.values()]
 
 
@@ -104,6 +107,7 @@ class Experiment:
     ) -> Self:
         """Go on from a finished run with new tasks. The method, the seed and the settings are that run's."""
         record = ranks.on_leader(run.read_finished)
+        warn_of_edits(record)
         benchmark = KINDS[record.kind].benchmark.extend(run, recipe, data, keys)
         settings, name = benchmark.settings, recipe.name if recipe else record.recipe
         # What the method's entry had set stays its own, unless it is changed now.
@@ -135,7 +139,11 @@ class Experiment:
         return outlines
 
     def run(
-        self, out: Path, overwrite: bool = False, show: Callable[[Board], None] = lambda board: None
+        self,
+        out: Path,
+        overwrite: bool = False,
+        show: Callable[[Board], None] = lambda board: None,
+        mix_code: bool = False,
     ) -> None:
         """Run or resume. The leader then ranks the comparable runs in `out`, and hands that to `show`."""
         if self.earlier:
@@ -143,7 +151,7 @@ class Experiment:
             if RunFolder.of(out, last.method, last.seed).path.resolve() == self.earlier.path.resolve():
                 raise UserError(f"{self.earlier.path} stays as it is. Choose another --out.")
             say(f"Going on from {self.earlier.path}, with its method, seed and settings.")
-        SharedOutput(out, self.records).run_all(
+        SharedOutput(out, self.records, mix_code).run_all(
             lambda record: self.run_one(record, out),
             overwrite,
             lambda runs: show(write_summary(map(read_result, runs), out)),
@@ -176,7 +184,8 @@ class Experiment:
             with Meter(record.title) as meter:
                 (runner := Runner(learner, folder, meter)).run()
             totals = learner.finish(folder, runner.position.costs)
-        ranks.on_leader(lambda: folder.update(**totals, finished=True))
+            failed = learner.trials.failed
+        ranks.on_leader(lambda: folder.update(**totals, fallbacks=failed, finished=True))
 
 
 def outline(recipe: Recipe, data: Path | None, device: torch.device) -> dict[str, Outline]:
@@ -201,16 +210,18 @@ def rescore(
     overwrite: bool = False,
 ) -> Result:
     """Score a finished run's checkpoints again, on its own data or on `data`, and write the whole matrix."""
-    record, overrides = ranks.on_leader(lambda: run.read_finished(*SCHEMAS)), overrides or {}
+    stored, overrides = ranks.on_leader(lambda: run.read_finished(*SCHEMAS)), overrides or {}
     if any(section_of(key) not in TEST_TIME_SECTIONS for key in overrides):
         raise UserError("After training, --set can change only keys under evaluation and adaptation.")
-    kind, out = KINDS[record.kind], out or run.path / "rescored"
-    record.settings = change_settings(record.settings, overrides)
+    kind, out = KINDS[stored.kind], out or run.path / "rescored"
+    record = stored.model_copy(update={"settings": change_settings(stored.settings, overrides)})
     for key, fixed in kind.benchmark.find_method(record.name).fixed.items():
         section, _, inner = key.partition(".")
         if (asked := stack(overrides).get(section, {}).get(inner, fixed)) != fixed:
             warn(f"{record.method} always has {key}={fixed}, so {asked} is ignored.")
     benchmark = kind.benchmark.reopen(run, record, data)
+    check_data(record.data, benchmark.data, data)
+    warn_of_edits(record)
     record = record.model_copy(update=benchmark.facts(record.name, record.settings))
     origin = Rescoring(
         method=record.method,
@@ -226,5 +237,34 @@ def rescore(
         Meter(record.title) as meter,
     ):
         matrix = score_checkpoints(learner, run, meter)
+    if ranks.on_leader(lambda: run.read(*SCHEMAS).costs) != stored.costs:
+        raise UserError(f"{run.path} was run again while it was scored. Repeat the command.")
     ranks.on_leader(lambda: origin.write(matrix, out))
-    return kind.result(RunFolder(out), record, ranks.on_leader(lambda: read_scores(out)))
+    result = kind.result(RunFolder(out), record, ranks.on_leader(lambda: read_scores(out)))
+    if not overrides and origin.scored_on == origin.trained_on:
+        warn_of_other_scores(ranks.on_leader(lambda: read_scores(run.path)), result)
+    return result
+
+
+def check_data(learned: DataRecord, found: DataRecord, named: Path | None) -> None:
+    if not learned.folder or learned.fingerprint == found.fingerprint:
+        return
+    change = f"its fingerprint is {found.fingerprint[:12]}, and the run's {learned.fingerprint[:12]}"
+    if not named:
+        raise UserError(
+            f"The data in {learned.folder} has changed since the run: {change}. Name the run's own data in "
+            "--data, or this folder to score what it now holds."
+        )
+    warn(f"{named} is not the data that the run was trained on: {change}.")
+
+
+def warn_of_other_scores(recorded: pd.DataFrame, result: Result) -> None:
+    """Scoring as the run did must give its scores. That also covers checkpoints that have no checksum."""
+    metric = result.headline
+    if len(recorded) == len(result.scores):
+        gap = (recorded[metric.name] - result.scores[metric.name]).abs().max()
+        if gap > SAME_SCORE * recorded[metric.name].abs().max():
+            warn(
+                f"The {metric.label} differs by up to {gap:.3g} from what the run recorded. A checkpoint or "
+                "the code has changed, or this device draws other random numbers than the run's did."
+            )

@@ -15,13 +15,16 @@ def report(
     real_footage: Annotated[
         bool, Option("--real-footage", help="Show forecasts of any data, not only of the simulated streams.")
     ] = False,
+    mix_code: Annotated[
+        bool, Option("--mix-code", help="Average a method's seeds although different code made them.")
+    ] = False,
 ) -> None:
     """Merge runs from any machines into tables, figures and one page. No model is loaded."""
     from cplvid.experiment import read_result
     from cplvid.reports.merging import write_report
     from cplvid.reports.terminal import show_ranking
 
-    for board in write_report(folders, out, read_result, real_footage):
+    for board in write_report(folders, out, read_result, real_footage, mix_code):
         say(str(board.folder))
         show_ranking(board)
     say(f"The page is {out / 'index.html'}")

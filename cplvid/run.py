@@ -36,6 +36,9 @@ def run(
     dry_run: Annotated[
         bool, Option("--dry-run", help="Print the resolved settings and the steps, and train nothing.")
     ] = False,
+    mix_code: Annotated[
+        bool, Option("--mix-code", help="Resume, or add seeds, although the method's code has changed.")
+    ] = False,
 ) -> None:
     """Train each method on task after task, score it, and rank the methods. Running it again resumes."""
     from cplvid.config.keys import parse_assignments
@@ -77,7 +80,7 @@ def run(
                 experiment = Experiment.of(resolved, data, chosen)
             if dry_run:
                 return show_plan(experiment.recipe, experiment.outlines(), out or experiment.default_out)
-            experiment.run(out or experiment.default_out, overwrite, show)
+            experiment.run(out or experiment.default_out, overwrite, show, mix_code)
         except (KeyboardInterrupt, Terminated):
             say("Stopped. Repeat the command, without --overwrite, to resume.")
             raise

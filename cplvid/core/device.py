@@ -39,11 +39,11 @@ def set_up_device(name: str | None = None) -> torch.device:
     return device
 
 
-def lack_of_kernels() -> str:
+def lack_of_kernels(gpu: int | None = None) -> str:
     """Say why this torch cannot run on the GPU, if it cannot. It calls such a GPU available all the same."""
     built = [re.match(r"(sm|compute)_(\d+)", arch) for arch in torch.cuda.get_arch_list()]
     targets = [(found[1], divmod(int(found[2]), 10)) for found in built if found]  # none for an AMD GPU
-    major, minor = torch.cuda.get_device_capability()
+    major, minor = torch.cuda.get_device_capability(gpu)
     # Machine code runs on later GPUs of its own generation, and PTX on any later one.
     if not targets or any(
         at <= (major, minor) and (at[0] == major or form == "compute") for form, at in targets
@@ -51,7 +51,7 @@ def lack_of_kernels() -> str:
         return ""
     build = "for CUDA 12.6, which has kernels from 5.0 on" if major < 9 else "for a newer CUDA"
     return (
-        f"torch {torch.__version__} has no kernels for the {torch.cuda.get_device_name()}, of compute "
+        f"torch {torch.__version__} has no kernels for the {torch.cuda.get_device_name(gpu)}, of compute "
         f"capability {major}.{minor}. Install a build of torch {build}."
     )
 

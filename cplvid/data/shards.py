@@ -1,8 +1,10 @@
 """Shards: plain webdataset tars, written reproducibly and read a window at a time."""
 
+import hashlib
 import io
 import json
 import math
+import os
 import tarfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 from webdataset import TarWriter
 
+from cplvid.core.errors import UserError
 from cplvid.data.manifest import Shard, checksum
 from cplvid.data.plan import Stretch
 from cplvid.data.scales import ActionScale, padded
@@ -61,11 +64,50 @@ def encode(source: str, stretch: Stretch) -> dict[str, bytes]:
     return members
 
 
+class ShardFile:
+    """A tar that is read over hours, in which time anyone may replace it. No read then returns."""
+
+    def __init__(self, path: Path, sha256: str | None = None) -> None:
+        """With `sha256` its bytes are checked first, and again whenever the file has been touched."""
+        self.path, self.sha256 = path, sha256
+        self.verified: tuple[int, ...] | None = None
+
+    @contextmanager
+    def opened(self) -> Iterator[IO[bytes]]:
+        try:
+            file = self.path.open("rb")
+        except FileNotFoundError:
+            raise self.refusal("missing") from None
+        with file:
+            self.verify(file)
+            yield file
+            self.verify(file)  # it may have been written to in place
+
+    def verify(self, file: io.BufferedReader) -> None:
+        facts = os.fstat(file.fileno())
+        stamp = facts.st_ino, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns
+        if self.sha256 and stamp != self.verified:
+            file.seek(0)
+            # A tar that is cut between two members reads without error, so only the checksum can tell.
+            if hashlib.file_digest(file, "sha256").hexdigest() != self.sha256:
+                raise self.refusal("damaged")
+            file.seek(0)
+            self.verified = stamp
+
+    def refusal(self, state: str) -> UserError:
+        if self.verified is None:
+            return UserError(f"The shard {self.path} is {state}. Run `cplvid prepare` again to rebuild it.")
+        return UserError(
+            f"The data has changed since it was opened: {self.path} was replaced or removed. Nothing was "
+            "learned or scored from the new file. Prepare the same data again, and repeat the command."
+        )
+
+
 @dataclass(frozen=True, slots=True)
 class StoredArray:
     """An array inside a tar. Rows are read on demand, so memory does not grow with the data."""
 
-    path: Path
+    shard: ShardFile
     offset: int
     shape: tuple[int, ...]
     dtype: np.dtype
@@ -75,10 +117,10 @@ class StoredArray:
 
     def rows(self, start: int, number: int) -> NDArray:
         row = math.prod(self.shape[1:])
-        offset = self.offset + start * row * self.dtype.itemsize
-        return np.fromfile(self.path, self.dtype, number * row, offset=offset).reshape(
-            number, *self.shape[1:]
-        )
+        with self.shard.opened() as file:
+            file.seek(self.offset + start * row * self.dtype.itemsize)
+            values = np.fromfile(file, self.dtype, number * row)
+        return values.reshape(number, *self.shape[1:])
 
     def whole(self) -> NDArray:
         return self.rows(0, len(self))
@@ -114,15 +156,15 @@ def action_scale(training: Sequence[StoredStretch], held_out: Sequence[StoredStr
     return ActionScale.of(numbers, (rows.whole() for one in training if (rows := one.joined or one.actions)))
 
 
-def index_shard(path: Path) -> Iterator[StoredStretch]:
-    with path.open("rb") as file, tarfile.open(fileobj=file, mode="r:") as tar:
+def index_shard(path: Path, sha256: str | None = None) -> Iterator[StoredStretch]:
+    with (shard := ShardFile(path, sha256)).opened() as file, tarfile.open(fileobj=file, mode="r:") as tar:
         for _, sample in groupby(tar.getmembers(), key=lambda member: member.name.partition(".")[0]):
             members = {member.name.partition(".")[2]: member for member in sample}
             file.seek(members["json"].offset_data)
             facts = json.loads(file.read(members["json"].size))
-            frames = locate_array(path, file, members["frames.npy"])
+            frames = locate_array(shard, file, members["frames.npy"])
             actions, joined = (
-                locate_array(path, file, members[name]) if name in members else None
+                locate_array(shard, file, members[name]) if name in members else None
                 for name in ("actions.npy", "joined.npy")
             )
             yield StoredStretch(
@@ -130,8 +172,8 @@ def index_shard(path: Path) -> Iterator[StoredStretch]:
             )
 
 
-def locate_array(path: Path, file: IO[bytes], member: tarfile.TarInfo) -> StoredArray:
+def locate_array(shard: ShardFile, file: IO[bytes], member: tarfile.TarInfo) -> StoredArray:
     file.seek(member.offset_data)
     np.lib.format.read_magic(file)
     shape, _, dtype = np.lib.format.read_array_header_1_0(file)
-    return StoredArray(path, file.tell(), shape, dtype)
+    return StoredArray(shard, file.tell(), shape, dtype)

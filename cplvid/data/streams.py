@@ -13,7 +13,7 @@ from torch.utils.data import Dataset
 from cplvid.core.errors import UserError
 from cplvid.core.noise import Noise, stable_seed
 from cplvid.data.clips import Clips, ClipShape
-from cplvid.data.manifest import Manifest, TaskEntry, checksum, read_manifest
+from cplvid.data.manifest import Manifest, TaskEntry, read_manifest
 from cplvid.data.plan import Side
 from cplvid.data.scales import ActionScale
 from cplvid.data.shards import StoredStretch, action_scale, index_shard
@@ -212,15 +212,8 @@ def action_width(manifest: Manifest, standardised: bool, trained: ActionInput | 
 
 
 def index_side(folder: Path, task: TaskEntry, side: Side) -> list[StoredStretch]:
-    stretches: list[StoredStretch] = []
-    for shard in task.shards[side]:
-        path = folder / task.name / side / shard.file
-        # A tar that is cut between two members reads without error, so only the checksum can tell.
-        if not path.is_file() or checksum(path) != shard.sha256:
-            state = "damaged" if path.exists() else "missing"
-            raise UserError(f"The shard {path} is {state}. Run `cplvid prepare` again to rebuild it.")
-        stretches += index_shard(path)
-    return stretches
+    within = folder / task.name / side
+    return [one for shard in task.shards[side] for one in index_shard(within / shard.file, shard.sha256)]
 
 
 def scored_starts(frames: int, clip_length: int, stride: int | None) -> range:

@@ -5,6 +5,7 @@ from pathlib import Path
 from cplvid.config.forecasting import ForecastingSettings
 from cplvid.core.console import warn
 from cplvid.core.errors import UserError
+from cplvid.core.memory import explaining_lack_of_memory
 from cplvid.core.plugins import explaining
 from cplvid.data.clips import to_uint8
 from cplvid.data.manifest import read_manifest
@@ -82,5 +83,8 @@ def check_scorable(stream: Stream, settings: ForecastingSettings, data: Path) ->
     clips, metrics = task.read(task.windows[:2], seed=0), chosen_metrics(settings.evaluation)
     last = to_uint8(clips.frames[None, :, stream.shape.context - 1, None])
     for name, metric in metrics.items():
-        with explaining(f"The metric {name} fails on a trial batch"):
+        with (
+            explaining_lack_of_memory(stream.shape.size),
+            explaining(f"The metric {name} fails on a trial batch"),
+        ):
             measure({name: metric}, last.expand(-1, -1, stream.shape.horizon, -1, -1, -1), clips)

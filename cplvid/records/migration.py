@@ -1,4 +1,4 @@
-"""Bringing a `run.json` of format 1 to 4 up to format 5. Formats 1 to 3 lack only fields with defaults."""
+"""Bringing a `run.json` of format 1 to 4 up to date. Other formats lack only fields with defaults."""
 
 import json
 from functools import cache

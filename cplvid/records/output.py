@@ -6,12 +6,13 @@ from pathlib import Path
 from cplvid.config.settings import TEST_TIME_SECTIONS
 from cplvid.core.console import say, warn
 from cplvid.core.errors import UserError
+from cplvid.records.mixing import check_code, strangers
 from cplvid.records.run import RunFolder, RunRecord
 
 DIFFERENCES_SHOWN = 4
 
 
-def claim_folders(out: Path, records: list[RunRecord], overwrite: bool) -> None:
+def claim_folders(out: Path, records: list[RunRecord], overwrite: bool, mix_code: bool = False) -> None:
     """Make sure that each run's folder is free, or holds an earlier part of that run."""
     folders = [RunFolder.of(out, record.method, record.seed) for record in records]
     for folder, record in zip(folders, records, strict=True):
@@ -19,6 +20,8 @@ def claim_folders(out: Path, records: list[RunRecord], overwrite: bool) -> None:
             raise UserError(f"{folder.path} holds files but no run. Move them, or choose another --out.")
         if folder.exists() and not overwrite:
             require_same_experiment(folder, record)
+    for method in dict.fromkeys(record.method for record in records if not record.is_baseline):
+        check_code(out, [record for record in records if record.method == method], overwrite, mix_code)
     for folder in folders:
         if overwrite and folder.exists():
             folder.discard()
@@ -53,7 +56,7 @@ def require_same_experiment(folder: RunFolder, record: RunRecord) -> None:
 
 def comparable_runs(out: Path, reference: RunRecord, others: Iterable[RunRecord] = ()) -> list[RunFolder]:
     """Return the finished runs that share the references' data and settings. Warn of the rest."""
-    runs, references = [], [reference, *others]
+    runs, references = list[tuple[RunFolder, RunRecord]](), [reference, *others]
     for folder in RunFolder.all_in(out):
         try:
             record = folder.read(type(reference.settings))
@@ -65,6 +68,11 @@ def comparable_runs(out: Path, reference: RunRecord, others: Iterable[RunRecord]
         elif differences := [one for other in references for one in record.differences(other)]:
             warn(f"{folder.path} is not ranked: {differences[0]}.")
         elif record.finished:
-            runs.append(folder)
+            runs.append((folder, record))
             references.append(record)  # it may read sections that the others do not
-    return runs
+    # Two commands that start together cannot see each other's code.
+    for method in dict.fromkeys(record.method for _, record in runs):
+        for stranger, cause in strangers([record for _, record in runs if record.method == method]):
+            warn(f"{stranger.title} is not ranked, as other code made it than the other seeds: {cause}.")
+            runs = [run for run in runs if run[1] is not stranger]
+    return [folder for folder, _ in runs]

@@ -18,10 +18,11 @@ from cplvid.core.formats import read_versioned
 from cplvid.data.clips import ClipShape
 from cplvid.data.manifest import Framing, PathPart
 from cplvid.data.scales import ActionScale
+from cplvid.records.code import Code
 from cplvid.records.migration import upgraded
 from cplvid.records.scores import MetricRecord
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 RUN_FILE = "run.json"
 # Neither changes a score: one may be lowered after running out of memory, and one is where a file lies.
 UNCOMPARED = ("evaluation.batch_size", "evaluation.lpips_weights")
@@ -70,6 +71,9 @@ class RunRecord(BaseModel):
     data: DataRecord
     hardware: str
     versions: dict[str, str] = Field(default_factory=installed_versions)
+    code: list[Code] = []  # several if it was resumed with --mix-code; none before format 6
+    mixed_with: list[str] = []  # the keys of other code in its row, which --mix-code allowed
+    fallbacks: dict[str, str] = {}  # the keys under `speed` that failed their trial, with the cause
     costs: Costs = Costs()
     score_seconds: float = 0.0
     parameters: int = 0  # of the forecaster
@@ -96,6 +100,14 @@ class RunRecord(BaseModel):
     @property
     def is_baseline(self) -> bool:
         return self.role == "baseline"
+
+    @property
+    def code_keys(self) -> set[str]:
+        return {one.key for one in self.code}
+
+    @property
+    def allowed_code(self) -> set[str]:
+        return self.code_keys | set(self.mixed_with)
 
     @model_validator(mode="before")
     @classmethod
@@ -139,6 +151,9 @@ class RunRecord(BaseModel):
         if own_sections and "options" in self.sections:  # as a whole, so that a new key counts
             yield "options", self.settings.model_dump()["options"]
         yield from self.settings.spending().items()
+        yield from (
+            (f"the hash of the metric {one.name}", one.source[:7]) for one in self.metrics if one.source
+        )
 
 
 def changes(was: dict[str, Any], now: dict[str, Any]) -> list[str]:

@@ -30,6 +30,7 @@ class MetricRecord(BaseModel, frozen=True):
     sign: Literal[1, -1] = 1  # -1 where lower is better
     suffix: str = ""  # of the leaderboard's column for its final value
     diagnostic: bool = False  # it has a final value alone
+    source: str = ""  # the hash of a user's metric, or of the weights of one that has any
 
     @property
     def final(self) -> str:

@@ -44,7 +44,20 @@ def method_row(runs: list[Result], results: Results, compared: pd.DataFrame) -> 
         "tied_with": ", ".join(tied_with(record.method, compared)),
         "implementation": record.name,
         "settings": as_text(record.entry_settings() | record.own_settings),
+        "source_code": "; ".join(code_of(runs)),
     }
+
+
+def code_of(runs: list[Result]) -> list[str]:
+    """Name each code that made the runs, once, however many commits hold it."""
+    labels = {code.key: code.label for run in reversed(runs) for code in run.record.code}
+    return [*sorted(labels.values()), *{"not recorded" for run in runs if not run.record.code}]
+
+
+def mixed_rows(results: Results) -> list[str]:
+    return [
+        name for name, runs in results.items() if len(code_of(runs)) > 1 and not runs[0].record.is_baseline
+    ]
 
 
 def seed_row(run: Result, results: Results) -> dict[str, float]:

@@ -10,6 +10,7 @@ from cplvid.core.console import warn
 from cplvid.core.errors import UserError
 from cplvid.core.files import copy_whole
 from cplvid.records.examples import Arrays
+from cplvid.records.mixing import strangers
 from cplvid.records.run import RUN_FILE, RunFolder
 from cplvid.records.scores import SCORES
 from cplvid.reports.boards import Board
@@ -38,13 +39,27 @@ class Group:
         elif has_footage(run):
             self.runs[key] = run
 
+    def settle_code(self, mix: bool) -> None:
+        """Leave out the seeds that other code made than their row's first, or record that they may stay."""
+        for method in dict.fromkeys(method for method, _ in self.runs):
+            row = [run.record for run in self.runs.values() if run.record.method == method]
+            for record, cause in strangers(row):
+                if mix:
+                    record.mixed_with = sorted(set[str]().union(*(one.allowed_code for one in row)))
+                else:
+                    path = self.runs.pop((method, record.seed)).folder.path
+                    warn(f"{path} is not ranked: {cause} within its row. --mix-code averages them.")
 
-def write_report(sources: Sequence[Path], out: Path, read: Reader, real_footage: bool = False) -> list[Board]:
+
+def write_report(
+    sources: Sequence[Path], out: Path, read: Reader, real_footage: bool = False, mix_code: bool = False
+) -> list[Board]:
     """Add the finished runs under `sources` to those that `out` has kept, and write all of their boards."""
     if refusal := foreign_page(out / PAGE, "report"):
         raise UserError(f"{refusal} Choose another --out.")
     groups = grouped(sources, out, read)
     for group in groups:
+        group.settle_code(mix_code)
         if not any(run.record.is_baseline for run in group.runs.values()):
             lonely = next(iter(group.runs.values()))
             raise UserError(

@@ -10,6 +10,7 @@ from cplvid.core.files import atomic, bundled
 from cplvid.records.examples import Arrays
 from cplvid.reports.boards import Board
 from cplvid.reports.footage import inline_png
+from cplvid.reports.leaderboard import mixed_rows
 from cplvid.reports.results import SEEDS
 
 PAGE = "index.html"
@@ -57,6 +58,7 @@ def section(board: Board, shown: Shown) -> dict[str, object]:
         "record": reference.record,
         "scored": int(reference.matrix(reference.count).iloc[-1].sum()),
         "hardware": sorted(set(table["hardware"])),
+        "mixed": mixed_rows(board.results),
         "columns": [one for one in columns if one.name in table and table[one.name].notna().any()],
         "rows": table.to_dict("records"),
         "comparisons": board.comparisons[board.comparisons["seeds"] > 1].to_dict("records"),

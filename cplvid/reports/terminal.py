@@ -7,7 +7,7 @@ from rich.text import Text
 
 from cplvid.core.console import say, stdout
 from cplvid.reports.boards import Board
-from cplvid.reports.leaderboard import as_text
+from cplvid.reports.leaderboard import as_text, mixed_rows
 from cplvid.reports.results import SEEDS, Result
 
 
@@ -39,6 +39,8 @@ def show_ranking(board: Board) -> None:
     for record in (runs[0].record for runs in board.results.values()):
         if (changed := as_text(record.entry_settings())) or record.implementation:
             say(f"{record.method} is {record.name}{f' with {changed}' if changed else ''}.")
+    for method in mixed_rows(board.results):
+        say(f"{method} mixes runs of different code. leaderboard.csv names them.")
 
 
 def show_final_scores(run: Result) -> None:

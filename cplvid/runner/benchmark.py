@@ -13,6 +13,7 @@ from cplvid.config.recipes import Recipe
 from cplvid.config.settings import CommonSettings
 from cplvid.core.errors import UserError
 from cplvid.data.schedule import Schedule, Segment
+from cplvid.nn.trials import Trials
 from cplvid.records.run import Costs, DataRecord, RunFolder, RunRecord
 from cplvid.records.scores import Row
 from cplvid.runner.checkpoint import Checkpoint
@@ -40,6 +41,7 @@ class Learner(Protocol):
     schedule: Schedule
     state: nn.Module  # all that a checkpoint holds
     scored_per_row: int  # clips, episodes or examples
+    trials: Trials  # of bf16 and CUDA graphs
 
     def begin(self, segment: Segment) -> None: ...
     def loop(self, segment: Segment) -> Loop: ...  # only for a segment that has steps

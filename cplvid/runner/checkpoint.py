@@ -1,5 +1,6 @@
 """Checkpoints: the strategy, the optimiser and how far training has come, in one safetensors file."""
 
+import hashlib
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +16,7 @@ from cplvid.core.files import atomic
 from cplvid.core.formats import parse_versioned
 from cplvid.records.run import Costs
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # adds the checksum
 
 
 class Position(BaseModel):
@@ -34,8 +35,19 @@ def save_checkpoint(
         tensors |= {f"optimiser/{number}/{name}": tensor for name, tensor in state.items()}
     # Copied, because safetensors refuses tied weights.
     plain = {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
+    stated = position.model_copy(update={"format_version": FORMAT_VERSION}).model_dump_json()
     with atomic(path) as partial:
-        partial.write_bytes(save(plain, {"position": position.model_dump_json()}))
+        partial.write_bytes(save(plain, {"position": stated, "sha256": checksum(stated, plain)}))
+
+
+def checksum(position: str, tensors: dict[str, Tensor]) -> str:
+    """safetensors checks only a file's length, which a stopped copy into a preallocated file has."""
+    digest = hashlib.sha256(position.encode())
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
+        if tensor.numel():
+            digest.update(tensor.flatten().view(torch.uint8).numpy().data)
+    return digest.hexdigest()
 
 
 @dataclass(frozen=True)
@@ -45,12 +57,17 @@ class Checkpoint:
 
     @classmethod
     def read(cls, path: Path, mend: str = REDO) -> "Checkpoint":
+        damaged = UserError(f"The checkpoint {path} is missing or damaged. {mend}")
         try:
             with safe_open(path, "pt") as file:
-                position = parse_versioned(file.metadata()["position"], path, Position, FORMAT_VERSION, mend)
-                return cls(position, {name: file.get_tensor(name) for name in file.keys()})  # noqa: SIM118
-        except (SafetensorError, FileNotFoundError) as error:
-            raise UserError(f"The checkpoint {path} is missing or damaged. {mend}") from error
+                stated = file.metadata() or {}
+                position = parse_versioned(stated["position"], path, Position, FORMAT_VERSION, mend)
+                tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        except (SafetensorError, FileNotFoundError, KeyError) as error:
+            raise damaged from error
+        if position.format_version > 1 and stated.get("sha256") != checksum(stated["position"], tensors):
+            raise damaged
+        return cls(position, tensors)
 
     def section(self, prefix: str) -> dict[str, Tensor]:
         return {

@@ -8,6 +8,7 @@ from cplvid.config.settings import section_of
 from cplvid.core.device import describe
 from cplvid.core.errors import UserError
 from cplvid.core.memory import explaining_lack_of_memory
+from cplvid.records.code import Code
 from cplvid.records.run import RunRecord
 from cplvid.runner.benchmark import Benchmark
 
@@ -54,6 +55,7 @@ def records_of(
             method_keys=entry.keys,
             data=first.data,
             hardware=describe(device),
+            code=[Code.of(entry.name)],
         )
         records.append(record.model_copy(update=first.facts(entry.name, entry.settings)))
     return [

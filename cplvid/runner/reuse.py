@@ -15,7 +15,10 @@ def reuse_training(donor: RunFolder, folder: RunFolder, record: RunRecord, sched
     rows = [segment.seen for segment in schedule if segment.scored]
     if not (donor.exists() and all(donor.checkpoint_after(seen).exists() for seen in rows)):
         return
-    differences = donor.read(type(record.settings)).differences(record, exact=True)
+    trained = donor.read(type(record.settings))
+    if not trained.code_keys <= record.allowed_code:
+        return
+    differences = trained.differences(record, exact=True)
     for seen in rows if all(one.startswith(TEST_TIME_SECTIONS) for one in differences) else ():
         Checkpoint.read(donor.checkpoint_after(seen))  # so that damage is reported where it lies
         copy_whole(donor.checkpoint_after(seen), folder.checkpoint_after(seen))

@@ -19,6 +19,7 @@ class SharedOutput:
 
     out: Path
     records: list[RunRecord]  # this command's
+    mix_code: bool = False
 
     def run_all(
         self,
@@ -61,7 +62,7 @@ class SharedOutput:
 
     def claim(self, overwrite: bool) -> None:
         with self.turn_at_folder():
-            ranks.on_leader(lambda: claim_folders(self.out, self.records, overwrite))
+            ranks.on_leader(lambda: claim_folders(self.out, self.records, overwrite, self.mix_code))
 
     def undone(self, records: list[RunRecord]) -> list[RunRecord]:
         def look() -> list[RunRecord]:

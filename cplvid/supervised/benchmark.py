@@ -35,7 +35,12 @@ class SupervisedBenchmark(Benchmark):
 
     @property
     def problem(self) -> Problem:
-        return self.held or self.open_problem()
+        if (problem := self.held or self.open_problem()).fingerprint != self.data.fingerprint:
+            raise UserError(
+                f"The data has changed since it was opened: {self.data.folder} was prepared anew. "
+                "Prepare the same data again, and repeat the command."
+            )
+        return problem
 
     @classmethod
     def open(cls, recipe: Recipe, folder: Path | None) -> dict[int, Self]:

@@ -8,6 +8,7 @@ import torch
 from cplvid.config.supervised import SupervisedSettings
 from cplvid.core.noise import stable_seed
 from cplvid.data.schedule import Segment, in_turn
+from cplvid.nn.trials import Trials
 from cplvid.records.run import Costs, RunFolder
 from cplvid.records.scores import Cell, Row
 from cplvid.runner.benchmark import Learner, sizes
@@ -32,6 +33,7 @@ class SupervisedLearner(Learner):
         device: torch.device,
     ) -> None:
         self.problem, self.tasks, self.seed, self.device = problem, problem.tasks, seed, device
+        self.trials = Trials()  # it takes no shortcut
         torch.manual_seed(stable_seed(seed, "build"))
         self.state = method.build(problem, settings).to(device)
         unsized = in_turn([0] * len(self.tasks))

@@ -21,6 +21,8 @@ class Metric:
     diagnostic = False  # whether it explains the other scores, and so has no forgetting and no heatmap
     against_other_actions = False  # whether the score under another clip's actions is subtracted
 
+    source = ""  # set by cplvid: the hash of a user's class, or of a metric's weights
+
     def __init__(self, settings: EvaluationSettings) -> None:
         self.settings = settings
 
@@ -37,6 +39,7 @@ class Metric:
             unit=self.unit,
             sign=1 if self.higher_is_better else -1,
             diagnostic=self.diagnostic,
+            source=self.source,
         )
 
 

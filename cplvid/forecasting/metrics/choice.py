@@ -5,6 +5,7 @@ import re
 from cplvid.config.forecasting import EvaluationSettings
 from cplvid.core.errors import UserError
 from cplvid.core.plugins import explaining
+from cplvid.core.sources import plugin_hash
 from cplvid.forecasting.catalogue import METRICS, find_class
 from cplvid.forecasting.metrics.base import Metric
 
@@ -12,7 +13,7 @@ ALWAYS = ("psnr", "ssim")
 # The other columns of the score tables and the leaderboard.
 TAKEN = re.compile(
     r"after_task|task|clips|source|label|first_frame|step|task_accuracy|method|budget|seeds?|partial|data|split"
-    r"|fingerprint|hardware|parameters|tied_with|implementation|(own_)?settings|(real|optimiser)_steps|train_flops"
+    r"|source_code|fingerprint|hardware|parameters|tied_with|implementation|(own_)?settings|(real|optimiser)_steps|train_flops"
     r"|(train|score)_seconds|(state|kept)_bytes|(forgetting|backward_transfer|forward_transfer)_.*"
     r"|.*_(best|best_of_\d+|std|ci95)|.*action_use_se"
 )
@@ -40,5 +41,7 @@ def chosen_metrics(settings: EvaluationSettings) -> dict[str, Metric]:
             raise UserError(
                 f"The name '{name}' of {given} is another column's. Give the class another `name`."
             )
+        if ":" in given:
+            metric.source = plugin_hash(given)
         chosen[name] = metric
     return chosen

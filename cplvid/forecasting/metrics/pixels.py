@@ -1,24 +1,57 @@
-"""Metrics that compare pixels. The functions take uint8 frames (..., C, H, W), and score each frame."""
+"""Metrics that compare pixels. The functions take frames (..., C, H, W), and score each frame."""
 
 import torch
 from torch import Tensor
 
+from cplvid.core.errors import UserError
 from cplvid.data.clips import Context, to_uint8
 from cplvid.forecasting.metrics.base import Metric
 
 PEAK = 255
 PSNR_CAP = 60.0
 WINDOW = 7
+OVERSHOOT = 0.5  # a model's raw forecast leaves 0..1 by a little, and frames in -1..1 or 0..255 by more
+
+
+def in_grey_levels(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """Return both as uint8, as the leaderboard scores them. Floats are in 0..1, and integers in 0..255."""
+    if a.ndim < 3 or a.shape[-3:] != b.shape[-3:]:
+        raise UserError(
+            f"Frames are (..., C, H, W) and of one size, not {tuple(a.shape)} and {tuple(b.shape)}."
+        )
+    return as_uint8(a), as_uint8(b)
+
+
+def as_uint8(frames: Tensor) -> Tensor:
+    if frames.dtype == torch.uint8:
+        return frames
+    values = frames.float()
+    if not frames.is_floating_point():
+        if frames.dtype != torch.bool and ((values >= 0) & (values <= PEAK)).all():
+            return frames.to(torch.uint8)
+    elif ((values >= -OVERSHOOT) & (values <= 1 + OVERSHOOT)).all():
+        return to_uint8(values)
+    elif values.max() > 1 + OVERSHOOT and torch.equal(values, values.round().clamp(0, PEAK)):
+        return frames.to(torch.uint8)  # uint8 frames that were only cast
+    raise UserError(
+        f"Frames are floats in 0..1 or integers in 0..255, and these are {frames.dtype} from "
+        f"{values.min():g} to {values.max():g}. Rescale them, or clip floats to 0..1 with api.to_uint8."
+    )
 
 
 def psnr(a: Tensor, b: Tensor) -> Tensor:
+    a, b = in_grey_levels(a, b)
     mse = (a.double() - b.double()).square_().mean(dim=(-3, -2, -1))
     return (10 * torch.log10(PEAK**2 / mse)).clamp(max=PSNR_CAP)
 
 
 def ssim(a: Tensor, b: Tensor) -> Tensor:
     """Return scikit-image's default SSIM with `data_range=255`, averaged over channels."""
-    a, b, n = a.int(), b.int(), WINDOW**2
+    (a, b), n = (one.int() for one in in_grey_levels(a, b)), WINDOW**2
+    if min(a.shape[-2:]) < WINDOW:
+        raise UserError(
+            f"SSIM takes (..., C, H, W) frames of {WINDOW}x{WINDOW} or more, not {tuple(a.shape)}."
+        )
     sum_a, sum_b, squares, products = map(window_sums, (a, b, a * a + b * b, a * b))
     # These are whole numbers below 2^31, so the variances lose nothing to cancellation.
     cross, power = sum_a * sum_b, sum_a * sum_a + sum_b * sum_b

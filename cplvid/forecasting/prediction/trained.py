@@ -24,6 +24,7 @@ from cplvid.forecasting.prediction.forecast import Forecast
 from cplvid.forecasting.prediction.predictor import Predictor
 from cplvid.forecasting.settings import Settings
 from cplvid.forecasting.strategies.base import add_modules_for
+from cplvid.records.mixing import warn_of_edits
 from cplvid.records.run import RunFolder
 from cplvid.runner.checkpoint import Checkpoint
 
@@ -49,6 +50,7 @@ class TrainedModel:
         self.settings, self.shape = self.record.settings, self.record.data.shape
         self.tasks = tasks_learned(folder, self.record.data.tasks, after)
         self.method, self.device = find_method(self.record.name), set_up_device(device)
+        warn_of_edits(self.record)
         self.strategy = self.method.build(self.shape, self.settings).to(self.device)
         add_modules_for(self.strategy, len(self.tasks), self.device)
         Checkpoint.read(folder.checkpoint_after(len(self.tasks))).restore_strategy(self.strategy)

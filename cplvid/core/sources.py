@@ -1,0 +1,146 @@
+"""Hashes of the code that a score depends on: cplvid's own, and that of a user's classes."""
+
+import ast
+import hashlib
+import inspect
+import sys
+import sysconfig
+from collections.abc import Iterable, Iterator
+from functools import cache
+from importlib.util import decode_source, resolve_name
+from pathlib import Path
+
+from cplvid.core.plugins import load_class
+
+PACKAGE = Path(__file__).parents[1]
+Definition = ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef
+Import = ast.Import | ast.ImportFrom
+
+
+def digest(texts: Iterable[str]) -> str:
+    return hashlib.sha256("\0".join(texts).encode()).hexdigest()
+
+
+def text_of(path: Path) -> str:
+    """As Python reads it, so that a checkout with other line ends has the same code."""
+    return decode_source(path.read_bytes())
+
+
+@cache
+def package_hash() -> str:
+    return digest(sorted(map(text_of, PACKAGE.rglob("[!.]*.py"))))
+
+
+def plugin_hash(name: str) -> str:
+    """Hash a `module:Class`: its part of its file, and the user's modules that it imports."""
+    return hash_as_loaded(name, load_class(name))
+
+
+@cache
+def hash_as_loaded(name: str, loaded: type) -> str:
+    """Cached by class, since a file that is edited while Python runs changes nothing until it is reloaded."""
+    module_name, _, class_name = name.partition(":")
+    module = sys.modules[module_name]
+    path = Path(getattr(module, "__file__", None) or "")
+    if path.suffix != ".py" or not path.is_file():
+        return digest([described(loaded, vars(sys.modules[loaded.__module__]), set())])
+    text, script = text_of(path), module_name == "__main__"
+    own = needed_by(class_name, ast.parse(text).body, script)
+    lines = text.split("\n")
+    texts = ["\n".join(lines[first_line(one) - 1 : one.end_lineno]) for one in own]
+    # An installed plug-in's own package counts, and the libraries beside it do not.
+    home = path.parents[module_name.count(".") + (path.name == "__init__.py")]
+    roots = [
+        (home, module_name.partition(".")[0]),
+        *((Path(one), "") for one in sys.path if is_users(Path(one))),
+    ]
+    found, waiting = {path.resolve(): ""}, list(imported_by(own, module.__package__ or ""))
+    while waiting:
+        for file, package in files_of(waiting.pop(), roots):
+            if file not in found:
+                found[file] = text_of(file)
+                waiting += imported_by([ast.parse(found[file])], package)
+    return digest([*texts, *sorted(found.values())])
+
+
+def first_line(statement: ast.stmt) -> int:
+    return min(one.lineno for one in (statement, *getattr(statement, "decorator_list", ())))
+
+
+def needed_by(name: str, statements: list[ast.stmt], script: bool) -> list[ast.stmt]:
+    """Leave out a file's other classes, and a script's own work, such as its choice of seeds."""
+
+    def counts_anyway(one: ast.stmt) -> bool:
+        guard = isinstance(one, ast.If) and "__name__" in names_in(one.test)
+        idle = isinstance(one, Import) or (isinstance(one, Definition) and not one.decorator_list)
+        return not (script or guard or idle)
+
+    names, needed = {name, "*"}, list[ast.stmt]()
+    while needed != (more := [one for one in statements if counts_anyway(one) or names & set(bound_by(one))]):
+        needed = more
+        names = names.union(*map(names_in, needed))
+    return needed
+
+
+def names_in(tree: ast.AST) -> set[str]:
+    return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+
+
+def bound_by(node: ast.AST) -> Iterator[str]:
+    """Yield the module's names that a statement sets, or sets a part of."""
+    if isinstance(node, Definition):
+        yield node.name
+    elif isinstance(node, ast.alias):
+        yield node.asname or node.name.partition(".")[0]
+    elif isinstance(getattr(node, "ctx", None), ast.Store):
+        yield from names_in(node)
+    elif not isinstance(node, ast.comprehension):
+        for child in ast.iter_child_nodes(node):
+            yield from bound_by(child)
+
+
+def imported_by(trees: Iterable[ast.AST], package: str) -> Iterator[str]:
+    for node in (node for tree in trees for node in ast.walk(tree)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.level <= len(package.split(".")) * bool(package):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{module}.{alias.name}" for alias in node.names)
+
+
+def is_users(folder: Path) -> bool:
+    installed = {"site-packages", "dist-packages"} & set(folder.parts)
+    return not (installed or folder.is_relative_to(sysconfig.get_path("stdlib")))
+
+
+def files_of(module: str, roots: list[tuple[Path, str]]) -> Iterator[tuple[Path, str]]:
+    """Yield the files that importing `module` runs, each with its package. A root may allow one package."""
+    parts = module.split(".")
+    for root in (root for root, only in roots if only in ("", parts[0]) and parts[0] != "cplvid"):
+        for depth in range(1, len(parts) + 1):
+            stem = root.joinpath(*parts[:depth])
+            for file, package in ((stem.with_suffix(".py"), depth - 1), (stem / "__init__.py", depth)):
+                if file.is_file():
+                    yield file.resolve(), ".".join(parts[:package])
+
+
+def described(value: object, scope: dict[str, object], met: set[int]) -> str:
+    """A notebook's class has no file, so the bytecode and the plain values that it uses stand for one."""
+    if isinstance(value, bool | int | float | str | bytes | None):
+        return repr(value)
+    if isinstance(value, tuple | list):
+        return str([described(one, scope, met) for one in value])
+    if id(value) in met:
+        return ""
+    met.add(id(value))
+    if inspect.iscode(value):
+        used = [scope.get(name) for name in value.co_names]
+        return described([value.co_code, value.co_names, value.co_consts, used], scope, met)
+    if getattr(value, "__module__", None) != scope["__name__"]:
+        return ""
+    if inspect.isfunction(value):
+        return described([value.__code__, value.__defaults__], scope, met)
+    if not inspect.isclass(value):
+        return ""
+    members = [one for name, one in vars(value).items() if name != "__firstlineno__"]
+    return described([*value.__bases__, *members], scope, met)

@@ -1,0 +1,95 @@
+"""A few steps of each kind of network on the device, against the CPU and against the plain path."""
+
+from collections.abc import Iterator
+from copy import deepcopy
+from pathlib import Path
+
+import torch
+
+from cplvid.config.control import ControlSettings
+from cplvid.config.keys import Keys
+from cplvid.config.recipes import read_recipe
+from cplvid.control.arena import Arena
+from cplvid.control.learner import ControlLearner
+from cplvid.control.methods import METHODS
+from cplvid.core.device import full_precision
+from cplvid.data.streams import sample_clips
+from cplvid.diagnosis.findings import Finding
+from cplvid.envs.suites import SUITES
+from cplvid.forecasting.inputs import open_for
+from cplvid.forecasting.learner import ForecastingLearner
+from cplvid.forecasting.methods import find_method
+from cplvid.forecasting.settings import Settings
+from cplvid.forecasting.training.gradients import Gradients
+from cplvid.nn.trials import BF16, GRAPHS, Outcome, Shortcut, Trials
+
+CPU = torch.device("cpu")
+STEPS = 3  # a new model repeats its input, and most of its layers have no gradient until it has learned
+BRIEF: Keys = {
+    "frame_size": 32,
+    "context": 4,
+    "horizon": 3,
+    "training.steps": STEPS,
+    "training.batch_size": 2,
+}
+MODELS: dict[str, Keys] = {
+    "fast model": {"budget": "fast"},
+    "paper model": {"budget": "paper"},
+    "action-flow model": {"budget": "fast", "world_model": "action-flow"},
+}
+SAME_GRADIENT, SAME_PSNR = 0.02, 0.05
+
+
+def forecasting(name: str, data: Path, device: torch.device) -> Iterator[Finding]:
+    keys = BRIEF | {"evaluation.max_clips": 2, "evaluation.samples": 1} | MODELS[name]
+    settings = read_recipe("quickstart", keys, [Settings]).settings
+    learner = ForecastingLearner(find_method("cpl-full"), open_for(settings, data), settings, 0, device)
+    learner.begin(learner.schedule[0])
+    loop = learner.loop(learner.schedule[0])
+    for step in range(STEPS):
+        loop.step(step)
+    if device == CPU:
+        yield Finding(name, "ok", f"{STEPS} steps, then {score(learner):.2f} dB")
+    else:
+        yield against_the_cpu(name, learner)
+    yield from (
+        verdict_on(name, shortcut, learner.trials) for shortcut in (BF16, GRAPHS) if device.type == "cuda"
+    )
+
+
+@full_precision()
+def score(learner: ForecastingLearner) -> float:
+    return learner.evaluator(1).score(learner.stream.scored[0]).summary["psnr"]
+
+
+@full_precision()
+def against_the_cpu(name: str, learner: ForecastingLearner) -> Finding:
+    twin = ForecastingLearner(learner.method, learner.stream, learner.settings, learner.seed, CPU)
+    twin.state = deepcopy(learner.state).to(CPU)
+    clips = sample_clips(learner.stream.training[:1], 2)
+    there, here = (Outcome.of(Gradients(one.state), clips.to(one.device), 0.0) for one in (learner, twin))
+    error = Outcome(there.losses.cpu(), there.gradient.cpu()).error(here)
+    gap = abs(score(learner) - score(twin))
+    detail = f"in fp32 its step differs from the CPU's by {error:.1e}, and its score by {gap:.3f} dB"
+    return Finding(name, "ok" if error < SAME_GRADIENT and gap < SAME_PSNR else "FAILED", detail)
+
+
+def control(device: torch.device) -> Iterator[Finding]:
+    settings = read_recipe("control_quickstart", {"budget": "smoke"}, [ControlSettings]).settings
+    with Arena(suite := SUITES["pushers"], list(suite.stream[:1]), settings) as arena:
+        learner = ControlLearner(METHODS["dreamer"], arena, settings, 0, device)
+        learner.begin(learner.schedule[0])
+        learner.loop(learner.schedule[0]).step(0)
+        reached = learner.score(1, lambda episodes: None)[suite.stream[0]].summary["return"]
+    yield Finding("Dreamer", "ok", f"one update, then a return of {reached:.2f}")
+    if device.type == "cuda":
+        yield verdict_on("Dreamer", GRAPHS, learner.trials)
+
+
+def verdict_on(network: str, shortcut: Shortcut, trials: Trials) -> Finding:
+    check = f"{network} with {shortcut.name}"
+    if cause := trials.failed.get(shortcut.key):
+        return Finding(check, "falls back", cause)
+    if shortcut.key not in trials.errors:
+        return Finding(check, "skipped", "this GPU does not have it")
+    return Finding(check, "ok", f"it differs from the plain step by {trials.errors[shortcut.key]:.1e}")
