@@ -128,8 +128,9 @@ def test_a_capture_that_fails_leaves_the_gpu_fit_to_train(tmp_path, monkeypatch,
     assert returns[0] == pytest.approx(returns[1], abs=0.02)
 
 
-def test_full_precision_keeps_all_of_fp32(monkeypatch):
-    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
+def test_full_precision_keeps_all_of_fp32(request):
+    request.addfinalizer(lambda: torch.set_float32_matmul_precision("highest"))
+    torch.set_float32_matmul_precision("high")
     images, kernel, matrix = (
         torch.randn(*shape).cuda() for shape in ((8, 64, 32, 32), (64, 64, 3, 3), (512, 512))
     )

@@ -82,6 +82,7 @@ def keep_freed_memory() -> None:
 def full_precision() -> Iterator[None]:
     """Keep fp32 whole. cuDNN by default, and matrix products if anyone has asked, round it to TF32."""
     backends: Any = torch.backends
+    off: str | bool
     if torch.__version__ >= "2.9":
         owners, switch, off = (
             [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn],

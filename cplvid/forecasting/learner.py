@@ -8,6 +8,7 @@ import torch
 from cplvid.config.forecasting import ForecastingSettings
 from cplvid.core import ranks
 from cplvid.core.console import warn
+from cplvid.core.device import full_precision
 from cplvid.core.errors import UserError
 from cplvid.core.noise import stable_seed
 from cplvid.core.plugins import explaining
@@ -90,6 +91,7 @@ class ForecastingLearner(Learner):
     def score(self, seen: int, advance: Callable[[int], None]) -> Row:
         return self.evaluator(seen).score_row(self.stream.scored, advance)
 
+    @full_precision()
     def finish(self, folder: RunFolder, costs: Costs) -> dict[str, float]:
         # A variant at test time would show the same forecast under a wrong label as its original does.
         examples = examples_of(self.evaluator(len(self.tasks)), self.stream, not self.method.trains_as)

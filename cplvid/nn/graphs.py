@@ -50,7 +50,7 @@ class GraphedGradients:
         expected = None if kind_of(clips) in self.warmed_up else self.warm_up(clips, progress)
 
         def error() -> float:
-            self.recordings[kind_of(clips)] = self.record(deepcopy(clips))
+            self.recordings[kind_of(clips)] = self.record(clips)
             return Outcome.of(self, clips, progress).error(expected) if expected else 0.0
 
         self.trials.judge(GRAPHS, error)
@@ -70,6 +70,7 @@ class GraphedGradients:
         return outcome
 
     def record(self, clips: Batch) -> Recording:
+        (clips := deepcopy(clips)).frames.zero_()  # so that a graph that ignores its input fails its trial
         progress, graph = clips.frames.new_zeros(()), torch.cuda.CUDAGraph()
         self.strategy.zero_grad()
         try:

@@ -6,6 +6,7 @@ import pytest
 import torch
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
+from cplvid import api
 from cplvid.data.clips import to_uint8
 from cplvid.forecasting.metrics.pixels import psnr, ssim
 from cplvid.reports.matrices import backward_transfer, final, forgetting, forward_transfer
@@ -55,3 +56,37 @@ def test_a_final_row_alone_and_a_single_task_have_no_forgetting():
     final_only.iloc[:2] = np.nan
     for r in (final_only, R.iloc[:1, :1]):
         assert all(map(math.isnan, (forgetting(r), backward_transfer(r), forward_transfer(r, r.iloc[-1]))))
+
+
+@pytest.mark.parametrize("metric", [api.psnr, api.ssim])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.float64])
+def test_floats_are_scored_as_their_eight_bits_are(metric, dtype):
+    a, b = torch.rand(2, 4, 3, 32, 32).to(dtype)
+    whole = [api.to_uint8(one.float()) for one in (a, b)]
+    for pair in ((a, b), (a, whole[1]), [one.to(dtype) for one in whole], [one.long() for one in whole]):
+        assert torch.equal(metric(*pair), metric(*whole))
+    assert metric(a, b).mean() == pytest.approx(7.8 if metric is api.psnr else 0, abs=0.1)
+
+
+def test_a_forecast_that_overshoots_a_little_is_clipped():
+    assert api.psnr(torch.full((1, 8, 8), -0.1), torch.full((1, 8, 8), 16 / 255)) == pytest.approx(
+        24.05, abs=0.01
+    )
+
+
+@pytest.mark.parametrize("metric", [api.psnr, api.ssim])
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda frames: 2 * frames - 1,
+        lambda frames: 255 * frames,
+        lambda frames: (4095 * frames).int(),
+        lambda frames: frames > 0.5,
+        lambda frames: frames * torch.nan,
+        lambda frames: frames[:, :1],
+    ],
+)
+def test_frames_of_another_range_or_size_are_refused(metric, change):
+    a, b = torch.rand(2, 4, 3, 32, 32)
+    with pytest.raises(api.UserError, match="Frames are"):
+        metric(change(a), b)

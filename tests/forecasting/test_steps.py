@@ -7,7 +7,7 @@ from unittest.mock import Mock
 
 import pytest
 import torch
-from builders import CPU, random_clips, run_tiny, same_state, scrambled, tiny_recipe
+from builders import CPU, random_clips, run_recipe, run_tiny, same_state, scrambled, tiny_recipe
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -152,7 +152,7 @@ def graphs(monkeypatch):
     recorded = []
 
     @contextmanager
-    def capture(graph, pool):
+    def capture(graph, pool=None):
         recorded.append(graph)
         with graph:
             yield
@@ -171,6 +171,7 @@ def test_replaying_graphs_trains_as_eager_steps_do(tiny_data, graphs, size):
     before = deepcopy(eager.strategy.state_dict())
     for step in range(6):
         assert graphed.step(step) == [pytest.approx(losses, rel=1e-4) for losses in eager.step(step)]
+    assert not graphed.trials.failed
     assert len(graphs) == 3  # real clips, generated ones, and real ones again
     assert not same_state(eager.strategy.state_dict(), before)
     torch.testing.assert_close(graphed.strategy.state_dict(), eager.strategy.state_dict(), atol=1e-4, rtol=0)
@@ -183,7 +184,64 @@ def test_the_baselines_are_as_pure_as_they_claim(tiny_data, graphs, method):
     )
     for step in range(3):
         assert graphed.step(step) == [pytest.approx(losses, rel=1e-4) for losses in eager.step(step)]
-    assert len(graphs) == 1
+    assert (len(graphs), graphed.trials.failed) == (1, {})
+
+
+def refusing(*arguments):
+    raise RuntimeError("CUDA error: operation not permitted when stream is capturing\nSearch for ...")
+
+
+@pytest.mark.parametrize(
+    ("hook", "fault", "cause"),
+    [
+        ("__torch_dispatch__", refusing, "failed with RuntimeError: CUDA error: operation not permitted"),
+        ("replay", refusing, "failed with RuntimeError"),
+        ("replay", lambda graph: None, "differs from the plain step"),
+    ],
+)
+def test_a_faulty_graph_is_given_up_and_changes_no_result(
+    tiny_data, graphs, monkeypatch, capsys, hook, fault, cause
+):
+    monkeypatch.setattr(GraphOnTheCpu, hook, fault)
+    eager, graphed = (on_second_task(tiny_data, "fast", cuda_graphs=choice) for choice in (False, True))
+    for step in range(3):
+        assert graphed.step(step) == eager.step(step)
+    assert cause in graphed.trials.failed["cuda_graphs"]
+    assert capsys.readouterr().err.count("goes on without CUDA graphs") == 1
+
+
+def test_sound_bf16_is_kept_and_its_trial_changes_no_result(tiny_data):
+    tried, untried = (on_second_task(tiny_data, "fast", bf16=True) for _ in range(2))
+    untried.gradients = untried.gradients.fast
+    assert tried.step(1) == untried.step(1)
+    assert not tried.trials.failed
+    assert tried.trials.errors["bf16"] > 1e-4
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        (refusing, "failed with RuntimeError"),
+        (lambda loss: loss * torch.nan, "differs from the plain step"),
+        (lambda loss: 2 * loss.detach() - loss, "differs from the plain step"),  # right, but for its gradient
+    ],
+)
+def test_faulty_bf16_is_given_up_once_and_recorded(tiny_data, tmp_path, monkeypatch, capsys, fault, cause):
+    losses = Gradients.losses
+
+    def faulty(gradients, clips, progress):
+        right = losses(gradients, clips, progress)
+        return {name: fault(loss) for name, loss in right.items()} if gradients.bf16 else right
+
+    recipe = tiny_recipe({"methods": ["cpl-base"], "speed.clips_per_pass": 1, "training.steps": 2})
+    run_recipe(recipe, tiny_data, tmp_path / "plain", CPU)
+    monkeypatch.setattr(Gradients, "losses", faulty)
+    monkeypatch.setattr("cplvid.forecasting.learner.speed_for", lambda *_: SpeedSettings(cuda_graphs=False))
+    run_recipe(recipe, tiny_data, tmp_path / "faulty", CPU)
+    plain, run = (RunFolder.of(tmp_path / name, "cpl-base", 0) for name in ("plain", "faulty"))
+    assert (run.path / "scores.csv").read_text() == (plain.path / "scores.csv").read_text()
+    assert cause in run.read().fallbacks["bf16"]
+    assert capsys.readouterr().err.count("goes on without bf16") == 1
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -194,6 +252,7 @@ def test_on_a_gpu_graphs_follow_the_cpu_and_never_wait(tiny_data, size, bf16):
     gpu = on_second_task(tiny_data, size, torch.device("cuda"), cuda_graphs=True, bf16=bf16)
     for step in range(3):
         assert gpu.step(step) == [pytest.approx(losses, rel=0.1, abs=0.01) for losses in cpu.step(step)]
+    assert not gpu.trials.failed
     torch.cuda.set_sync_debug_mode("error")
     try:
         gpu.launch(3)

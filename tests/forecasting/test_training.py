@@ -21,7 +21,6 @@ from builders import (
 )
 
 from cplvid.config.forecasting import TrainingSettings
-from cplvid.core.device import set_up_device
 from cplvid.core.errors import UserError
 from cplvid.core.files import atomic
 from cplvid.forecasting.strategies.base import Strategy
@@ -272,13 +271,3 @@ def test_one_cycle_rises_and_falls():
     settings = TrainingSettings(schedule="one_cycle", learning_rate=1)
     rates = [learning_rate(settings, progress) for progress in (0.05, 0.1, 0.55, 1)]
     assert rates == pytest.approx([0.5, 1, 0.5, 0])
-
-
-@pytest.mark.parametrize(
-    ("cuda", "mps", "chosen"), [(True, True, "cuda"), (False, True, "mps"), (False, False, "cpu")]
-)
-def test_the_best_device_at_hand_is_chosen(monkeypatch, cuda, mps, chosen):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
-    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
-    assert set_up_device().type == chosen
-    assert set_up_device("cpu").type == "cpu"

@@ -1,0 +1,218 @@
+"""Runs record the code that made them, and a row holds one code unless the user allows more."""
+
+import importlib
+import subprocess
+import sys
+import types
+
+import pytest
+from builders import TINY, report
+
+from cplvid import api
+from cplvid.core.errors import UserError
+from cplvid.core.sources import plugin_hash
+from cplvid.forecasting.training.loop import TrainingLoop
+from cplvid.records.run import RunFolder
+
+MINE = """\
+import torch
+from cplvid import api
+from own_parts import gains
+
+SHIFT = 0.0
+
+
+class Net(api.Forecaster):
+    def __init__(self, shape, settings):
+        super().__init__()
+        self.bias = torch.nn.Parameter(torch.zeros(()))
+
+    def forward(self, frames, actions, task, horizon, noise, targets=None, progress=0.0):
+        forecast = frames[:, -1:].expand(-1, horizon, -1, -1, -1) * gains.GAIN + SHIFT + self.bias
+        losses = {} if targets is None else {"error": (forecast - targets).square().mean()}
+        return api.Rollout(forecast, losses)
+
+
+class Error(api.Metric):
+    higher_is_better = False
+
+    def __call__(self, forecast, truth, context):
+        return (forecast - truth).abs().mean(dim=(2, 3, 4))
+
+
+if __name__ == "__main__":
+    print("seeds", [0])
+"""
+FILES = {
+    "own_net.py": MINE,
+    "own_parts/gains.py": "from .deep import GAIN\n",
+    "own_parts/deep.py": "GAIN = 1.0\n",
+}
+NET = "own_net:Net"
+
+
+def forget_modules():
+    importlib.invalidate_caches()
+    for name in [name for name in sys.modules if name.startswith("own_")]:
+        del sys.modules[name]
+
+
+@pytest.fixture
+def edit(tmp_path, monkeypatch):
+    """Write the plug-in. Return a function that edits one of its files, as between two commands."""
+    (tmp_path / "own_parts").mkdir()
+    for name, text in FILES.items():
+        (tmp_path / name).write_text(text)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
+    def replace(old="SHIFT = 0.0", new="SHIFT = 0.1", name="own_net.py"):
+        text = (tmp_path / name).read_text()
+        assert old in text
+        (tmp_path / name).write_bytes(text.replace(old, new).encode())
+        forget_modules()
+
+    yield replace
+    forget_modules()
+
+
+@pytest.fixture
+def run(tiny_data, tmp_path, monkeypatch):
+    for figure in ("heatmaps", "forgetting_curves", "quality_against_cost"):  # which take most of the time
+        monkeypatch.setattr(f"cplvid.reports.boards.{figure}", lambda *arguments: None)
+
+    def start(*seeds, out="out", method=NET, keys=None, **options):
+        keys = TINY | {"seeds": list(seeds), "tasks": ["oak"], "training.steps": 2} | (keys or {})
+        table = api.run(
+            "quickstart", method, data=tiny_data, out=tmp_path / out, overrides=keys, device="cpu", **options
+        )
+        return table.set_index("method").loc[method]
+
+    return start
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "name", "counts"),
+    [
+        ("SHIFT = 0.0", "SHIFT = 0.1", "own_net.py", True),
+        ("square()", "abs()", "own_net.py", True),
+        ("if __name__", "Net.stochastic = True\nif __name__", "own_net.py", True),
+        ("1.0", "0.9", "own_parts/deep.py", True),
+        ("\n", "\r\n", "own_net.py", False),
+        ("import torch\n", "\ufeff# My model.\nimport math\nimport torch\n", "own_net.py", False),
+        ("abs()", "square()", "own_net.py", False),
+        ("[0]", "[0, 1]", "own_net.py", False),
+    ],
+)
+def test_the_hash_follows_what_the_class_is_made_of(edit, old, new, name, counts):
+    before = plugin_hash(NET)
+    edit(old, new, name)
+    assert (plugin_hash(NET) != before) == counts
+
+
+def test_the_hash_is_of_the_code_that_is_loaded(edit, tmp_path):
+    before = plugin_hash(NET)
+    (tmp_path / "own_net.py").write_text(MINE.replace("0.0", "0.5"))
+    assert plugin_hash(NET) == before
+
+
+def test_a_script_can_change_its_seeds_but_not_its_class(tmp_path):
+    def hash_with(gain, seeds):
+        (script := tmp_path / "train.py").write_text(
+            f"from cplvid.core.sources import plugin_hash\nGAIN = {gain}\nseeds = {seeds}\n"
+            "class Net:\n    gain = GAIN\nprint(plugin_hash('__main__:Net'), seeds and '')"
+        )
+        return subprocess.run([sys.executable, script], capture_output=True, check=True).stdout
+
+    assert hash_with(1, [0]) == hash_with(1, [0, 1]) != hash_with(2, [0])
+
+
+def test_a_notebooks_class_is_hashed_by_what_it_runs(monkeypatch):
+    cell = "GAIN = 1\ndef up(x): return x + 2\nclass Net:\n depth = 3\n def go(self, x): return GAIN * up(x)"
+
+    def hash_of(text):
+        monkeypatch.setitem(sys.modules, "notebook", module := types.ModuleType("notebook"))
+        exec(text, vars(module))
+        return plugin_hash("notebook:Net")
+
+    assert hash_of(cell) == hash_of(f"\n\nother = 5\n{cell}")
+    assert len({hash_of(cell.replace(old, new)) for old, new in zip("123*x", "777+x", strict=True)}) == 5
+
+
+def test_an_edited_plugin_joins_its_row_only_when_told_to(edit, run, tmp_path, capsys):
+    first = run(0)["source_code"]
+    assert f"{NET} {plugin_hash(NET)[:7]}" in first
+    edit()
+    for seeds in ([1], [0], [0, 1]):
+        with pytest.raises(UserError, match=f"the source of {NET} differs.*--mix-code"):
+            run(*seeds)
+    assert not RunFolder.of(tmp_path / "out", NET, 1).exists()
+    mixed = run(1, mix_code=True)
+    assert mixed["seeds"] == 2 and first in mixed["source_code"].split("; ")
+    assert "mixes code" in (tmp_path / "out/index.html").read_text()
+    assert run(2)["seeds"] == 3  # that mixture was allowed
+    edit("SHIFT = 0.1", "SHIFT = 0.2")
+    with pytest.raises(UserError, match="other code"):
+        run(0, overwrite=True)
+    assert ";" not in run(0, 1, 2, overwrite=True)["source_code"]
+
+
+def test_an_edited_plugin_resumes_only_when_told_to(edit, run, monkeypatch):
+    with monkeypatch.context() as stopping, pytest.raises(AttributeError, match="train"):
+        stopping.delattr("cplvid.runner.runner.Runner.train")
+        run(0)
+    edit()
+    with pytest.raises(UserError, match="other code"):
+        run(0)
+    assert run(0, mix_code=True)["source_code"].count(NET) == 2
+
+
+def test_an_upgrade_keeps_finished_runs_and_adds_no_seed_unasked(run, monkeypatch, capsys):
+    before = run(0, method="cpl-base")
+    monkeypatch.setattr("cplvid.records.code.package_hash", lambda: "upgraded")
+    assert run(0, method="cpl-base").equals(before)
+    assert "Its scores stay as they are" in capsys.readouterr().err
+    with pytest.raises(UserError, match="cplvid's own source differs"):
+        run(1, method="cpl-base")
+    assert "(upgrade)" in run(0, 1, method="joint")["source_code"]
+
+
+def test_training_is_not_taken_over_from_other_code(run, monkeypatch):
+    run(0, method="cpl-full")
+    monkeypatch.setattr("cplvid.records.code.package_hash", lambda: "upgraded")
+    monkeypatch.delattr(TrainingLoop, "step")
+    with pytest.raises(AttributeError, match="step"):
+        run(0, method="cpl-full-random")
+
+
+def test_report_averages_other_code_only_when_told_to(edit, run, cplvid, tmp_path, capsys):
+    def seeds(sources):
+        [board] = report(sources, tmp_path / "report")
+        return board.table.set_index("method")["seeds"][NET]
+
+    run(0, out="one")
+    edit()
+    run(1, out="two")
+    assert seeds([tmp_path / "one", tmp_path / "two"]) == 1
+    assert f"is not ranked: the source of {NET} differs" in capsys.readouterr().err
+    status, printed, _ = cplvid("report", "two", "--out", "report", "--mix-code")
+    assert status == 0 and f"{NET} mixes runs of different code" in printed
+    assert seeds([tmp_path / "report"]) == 2
+
+
+def test_scores_of_an_edited_metric_are_not_ranked_with_the_old(edit, run, capsys):
+    keys = {"evaluation.metrics": ["own_net:Error"]}
+    run(0, method="persistence", keys=keys)
+    edit("abs()", "square()")
+    assert run(1, method="persistence", keys=keys)["seeds"] == 1
+    assert "is not ranked: the hash of the metric error was" in capsys.readouterr().err
+
+
+def test_evaluate_and_predict_say_that_a_plugin_has_changed(edit, run, cplvid, tmp_path, capsys):
+    run(0)
+    folder = RunFolder.of(tmp_path / "out", NET, 0).path
+    assert not cplvid("evaluate", folder, "--device", "cpu")[2]
+    edit()
+    assert f"The source of {NET} has changed" in cplvid("evaluate", folder, "--device", "cpu")[2]
+    api.TrainedModel(folder, "cpu")
+    assert f"The source of {NET} has changed" in capsys.readouterr().err
