@@ -4,10 +4,11 @@ BIN := .venv/bin
 CORE := .venv/.installed-core
 # Named after the extras, so that asking for others installs them.
 FULL := .venv/.installed-with-$(EXTRAS)
+OLDEST ?= .venv-oldest
 # A thread for each of two workers. A file's tests stay together, as they share runs.
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile
+PYTEST = OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile
 
-.PHONY: demo setup test test-all lint leaderboard
+.PHONY: demo setup test test-all test-oldest lint leaderboard
 
 demo: $(CORE)
 	$(BIN)/python -m cplvid.run recipes/quickstart.yaml
@@ -27,11 +28,25 @@ $(FULL): pyproject.toml
 	sh scripts/install-rendering.sh
 	touch $(CORE) $@
 
+# The floors are for Python 3.11, as some have no wheels for a later one.
+$(OLDEST)/.installed: pyproject.toml
+	python3.11 -m venv $(OLDEST)
+	$(OLDEST)/bin/python scripts/floors.py > $(OLDEST)/floors.txt
+	$(OLDEST)/bin/python -m pip install --constraint $(OLDEST)/floors.txt --editable '.[test]'
+	touch $@
+
 test: setup
 	$(PYTEST) -m "not slow"
 
 test-all: setup
 	$(PYTEST)
+
+# The quickstart runs in a new folder, where it finds no finished run to reuse.
+test-oldest: BIN := $(OLDEST)/bin
+test-oldest: $(OLDEST)/.installed
+	rm -rf $(OLDEST)/quickstart && mkdir $(OLDEST)/quickstart
+	cd $(OLDEST)/quickstart && PYTHONPATH="$(CURDIR)" ../bin/python -m cplvid.run quickstart
+	$(PYTEST) -m "not slow"
 
 lint: setup
 	$(BIN)/ruff check .
