@@ -14,6 +14,11 @@ MIN_STD = 0.1
 EDGE = 1e-5  # keeps a quantile off 0 and 1, where the normal's is infinite
 
 
+def standard_normal_at(quantile: Tensor) -> Tensor:
+    # MPS has no kernel for `ndtri`, which keeps more digits in the lower tail.
+    return math.sqrt(2) * torch.erfinv(2 * quantile - 1) if quantile.is_mps else ndtri(quantile)
+
+
 class TruncatedNormal(NamedTuple):
     """A normal distribution cut to [-1, 1], with its centre inside."""
 
@@ -27,7 +32,7 @@ class TruncatedNormal(NamedTuple):
         """Draw through the inverse of the distribution function, so that gradients pass."""
         low, high = map(ndtr, self.edges())
         quantile = torch.lerp(low, high, torch.rand_like(low)).clamp(EDGE, 1 - EDGE)
-        return torch.addcmul(self.centre, self.std, ndtri(quantile)).clamp(-1, 1)
+        return torch.addcmul(self.centre, self.std, standard_normal_at(quantile)).clamp(-1, 1)
 
     def entropy(self) -> Tensor:
         low, high = self.edges()
