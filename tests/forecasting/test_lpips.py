@@ -1,13 +1,15 @@
 """No real weights are at hand in the tests, so a file of random ones stands for the user's."""
 
+import hashlib
 import sys
-from urllib.error import URLError
+from pathlib import Path
 
 import lpips
 import pytest
 import torch
 import torchvision
 from builders import CPU, run_tiny
+from file_host import serving
 
 from cplvid.core.errors import UserError
 from cplvid.forecasting.metrics.perceptual import lpips_metric
@@ -32,12 +34,60 @@ def weights(alexnet, tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def offline(monkeypatch):
-    def download(*arguments, **options):
-        raise URLError("no network")
-
+def host(monkeypatch, tmp_path_factory):
+    """Stands for torchvision's host, which has no file until a test offers one."""
     lpips_metric.cache_clear()
-    monkeypatch.setattr(torchvision.models._api, "load_state_dict_from_url", download)
+    monkeypatch.setattr(torch.hub, "_hub_dir", str(tmp_path_factory.mktemp("torch")))
+    with serving(monkeypatch) as server:
+        offer(server, b"", monkeypatch)
+        server.files.clear()
+        yield server
+
+
+def offer(host, content, monkeypatch):
+    """Return the file's place in torch's cache."""
+    name = f"alexnet-owt-{hashlib.sha256(content).hexdigest()[:8]}.pth"
+    host.files[name] = content
+    monkeypatch.setattr(
+        torchvision.models.AlexNet_Weights.IMAGENET1K_V1.value, "url", f"{host.address}/{name}"
+    )
+    return Path(torch.hub.get_dir(), "checkpoints", name)
+
+
+@pytest.fixture
+def cached(host, weights, monkeypatch):
+    """Offer the trunk, with a classifier that has no weights, as the real one's take 230 MB."""
+    whole = torchvision.models.AlexNet.__init__
+
+    def headless(network, **options):
+        with torch.device("meta"):
+            whole(network, **options)
+        network.classifier = torch.nn.Identity()
+        network.to_empty(device="cpu")
+
+    monkeypatch.setattr(torchvision.models.AlexNet, "__init__", headless)
+    return offer(host, Path(weights).read_bytes(), monkeypatch)
+
+
+def test_a_cut_download_ends_in_a_message_and_the_next_try_goes_on(host, cached, weights):
+    host.script, host.usual = [{"most": 2**20}], {"most": 0}
+    with pytest.raises(
+        UserError, match=r"LPIPS could not be downloaded: the connection was cut.*lpips_weights"
+    ):
+        lpips_metric("alex", None, CPU)
+    assert not cached.exists()
+    host.usual = None
+    a, b = torch.randint(256, (2, 2, 3, 32, 32), dtype=torch.uint8)
+    assert torch.equal(lpips_metric("alex", None, CPU)(a, b), lpips_metric("alex", weights, CPU)(a, b))
+    assert host.asked[-1][1] == f"bytes={2**20}-"
+
+
+@pytest.mark.parametrize(("kept", "requests"), [(1000, 1), (None, 0)], ids=["cut", "whole"])
+def test_a_file_in_torchs_cache_is_used_only_if_it_is_whole(host, cached, weights, kept, requests):
+    cached.parent.mkdir()
+    cached.write_bytes((content := Path(weights).read_bytes())[:kept])
+    lpips_metric("alex", None, CPU)
+    assert cached.read_bytes() == content and len(host.asked) == requests
 
 
 @pytest.mark.parametrize("channels", [1, 3])
@@ -61,7 +111,7 @@ def test_it_joins_the_tables(tiny_data, weights, tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({}, "could not download"),
+        ({}, "could not be downloaded"),
         ({"evaluation.lpips_weights": "missing.pth"}, "no file missing.pth"),
         ({"evaluation.lpips_weights": __file__}, "does not hold"),
         ({"frame_size": 16}, "31 pixels"),

@@ -11,11 +11,16 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from cplvid.core.console import say
 from cplvid.core.errors import UserError
+from cplvid.core.locks import taking_turns
 from cplvid.data.clips import Context, to_uint8
+from cplvid.data.network import NotFetched
+from cplvid.data.transfer import fetch, has_checksum
 from cplvid.forecasting.metrics.base import Metric
 
 SMALLEST_FRAME = {"alex": 31, "vgg": 16}  # or the trunk pools it to nothing
+IN_TORCHVISION = {"alex": "AlexNet_Weights.IMAGENET1K_V1", "vgg": "VGG16_Weights.IMAGENET1K_V1"}
 
 
 class LPIPS(Metric):
@@ -34,16 +39,13 @@ def lpips_metric(trunk: str, weights: str | None, device: torch.device) -> Calla
     """Return a metric of uint8 frames (..., C, H, W). With no real weights there is none, only an error."""
     try:
         from lpips import LPIPS as Network
+        from torchvision.models import get_weight
     except ImportError as error:
         raise UserError("LPIPS needs an extra: run `pip install '.[lpips]'` in cplvid's folder.") from error
-    try:
-        with warnings.catch_warnings(action="ignore"):  # lpips calls torchvision by deprecated arguments
-            network = Network(net=trunk, pnet_rand=weights is not None, verbose=False)
-    except OSError as error:
-        raise UserError(
-            f"torchvision could not download the {trunk} weights for LPIPS ({error}). "
-            "Fetch its file elsewhere, and name it in evaluation.lpips_weights."
-        ) from error
+    if weights is None:
+        download_trunk(get_weight(IN_TORCHVISION[trunk]).url, trunk)
+    with warnings.catch_warnings(action="ignore"):  # lpips calls torchvision by deprecated arguments
+        network = Network(net=trunk, pnet_rand=weights is not None, verbose=False)
     if weights is not None:
         load_trunk(network.net, Path(weights).expanduser(), trunk)
     network.to(device)
@@ -54,6 +56,30 @@ def lpips_metric(trunk: str, weights: str | None, device: torch.device) -> Calla
         return network(*pair).view(a.shape[:-3]).cpu().double()
 
     return lpips
+
+
+def download_trunk(url: str, trunk: str) -> None:
+    """Put the file where torchvision looks for it. Its own download neither resumes nor checks its cache."""
+    path = Path(torch.hub.get_dir(), "checkpoints", url.rpartition("/")[2])
+    checksum = f"sha256:{path.stem.rpartition('-')[2]}"  # torch's names end in the first digits
+
+    def whole() -> bool:
+        return path.exists() and has_checksum(path, checksum)
+
+    if whole():  # with no lock, as a shared cache may be read-only
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with taking_turns([path.with_name(f".{path.name}.lock")]):
+        if whole():
+            return
+        say(f"Downloading the {trunk} weights for LPIPS to {path}")
+        try:
+            fetch(url, checksum, path)
+        except NotFetched as cause:
+            raise UserError(
+                f"The {trunk} weights for LPIPS could not be downloaded: {cause} You can also fetch {url} "
+                "in a browser, and name the file in evaluation.lpips_weights."
+            ) from cause
 
 
 def load_trunk(network: nn.Module, path: Path, trunk: str) -> None:
