@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from cplvid.records.run import RunFolder
 from cplvid.records.scores import read_table
 from cplvid.reports.curves import add_legend, styles
+from cplvid.reports.fonts import task_labels
 from cplvid.reports.results import Results, baselines, task_means
 
 DRIFTS = {
@@ -49,7 +50,7 @@ def returns_by_task(finals: pd.DataFrame, results: Results) -> Figure:
             edgecolor="white",
             label=method,
         )
-    axes.set_xticks(range(len(tasks) + 1), [*tasks, "mean"], parse_math=False)
+    axes.set_xticks(range(len(tasks) + 1), [*task_labels(tasks), "mean"], parse_math=False)
     axes.set_ylabel("final return, with its deviation over seeds")
     figure.legend(loc="outside right center", frameon=False)
     return figure
@@ -82,7 +83,7 @@ def learning_curves(results: Results) -> Figure | None:
         for method, curve in curves.items():
             mean = curve[curve["task"] == task].groupby("steps")["return"].mean()
             axes.plot(mean, linewidth=1.2, markersize=4, markevery=0.25, **style[method])
-        axes.set_title(str(task), parse_math=False)
+        axes.set_title(task_labels(random.index)[place], parse_math=False)
         axes.set(
             xlabel="agent steps on the task", ylabel="return in training" if place % columns == 0 else ""
         )
@@ -93,7 +94,7 @@ def learning_curves(results: Results) -> Figure | None:
 def drift(results: Results) -> Figure | None:
     """Figure 6: what the model after each task says of the same episodes of the first task."""
     tables, style = tables_of(results, lambda run: run.drift, ("reward", *DRIFTS)), styles(results)
-    tasks = list(baselines(results)[0].matrix("return").columns)
+    tasks = task_labels(baselines(results)[0].matrix("return").columns)
     if not tables or len(tasks) < 2:
         return None
     figure = Figure(figsize=(12, max(3.4, 0.25 * len(tables))), dpi=110, layout="constrained")

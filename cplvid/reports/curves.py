@@ -7,6 +7,7 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from cplvid.reports.fonts import task_labels
 from cplvid.reports.results import Results, baselines, mean_matrix
 
 MARKERS = "osD^vP"
@@ -36,6 +37,7 @@ def forgetting_curves(results: Results) -> Figure:
     metric = baseline.headline
     matrices = {method: mean_matrix(runs, metric.name) for method, runs in results.items()}
     tasks, style = list(matrices[baseline.record.method].columns), styles(results)
+    labels = task_labels(tasks)
     columns = 2 if len(tasks) == 4 else min(3, len(tasks))
     rows = math.ceil(len(tasks) / columns)
     figure = Figure(
@@ -49,8 +51,8 @@ def forgetting_curves(results: Results) -> Figure:
                 axes.axhline(r[task].iloc[-1], linewidth=1.4, **style[method])
             else:
                 axes.plot(r[task].to_numpy(), linewidth=1.2, markersize=4, **style[method])
-        axes.set_title(f"on {task}", parse_math=False)
-        axes.set_xticks(range(len(tasks)), tasks, rotation=35, ha="right", parse_math=False)
+        axes.set_title(f"on {labels[place]}", parse_math=False)
+        axes.set_xticks(range(len(tasks)), labels, rotation=35, ha="right", parse_math=False)
         axes.set(xlim=(-0.4, len(tasks) - 0.6), ylabel=metric.axis if place % columns == 0 else "")
     figure.supxlabel("after learning (shaded: the task itself)", size="medium")
     add_legend(figure, style)

@@ -1,16 +1,21 @@
 """Moving pictures: forecasts beside the truth, and replayed clips."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from cplvid.core.files import atomic
 from cplvid.records.examples import Examples
+from cplvid.reports.fonts import choose_fonts, task_labels
 
 CELL, GAP, LEFT, TOP = 128, 4, 104, 24
+TEXT_PIXELS, LINE_LETTERS = 13, 16
 FRAME_MILLISECONDS, END_MILLISECONDS = 200, 900
 
 
@@ -47,16 +52,11 @@ def write_grid(
 ) -> None:
     """Write (rows, columns, T, H, W, C) clips as one GIF, with a caption for each frame."""
     font, pitch = ImageFont.load_default(14), CELL + GAP
-    pages = []
+    blank, pages = labelled_page(task_labels(rows), columns), []
     for t, caption in enumerate(captions):
-        page = Image.new("RGB", (LEFT + pitch * len(columns), TOP + pitch * len(rows)), "white")
-        draw = ImageDraw.Draw(page)
-        draw.text((GAP, TOP / 2), caption, "firebrick", font, anchor="lm")
-        for j, name in enumerate(columns):
-            fitting = ImageFont.load_default(min(14, 14 * CELL // max(1, font.getlength(name))))
-            draw.text((LEFT + j * pitch + CELL / 2, TOP / 2), name, "black", fitting, anchor="mm")
-        for i, name in enumerate(rows):
-            draw.text((GAP, TOP + i * pitch + CELL / 2), name, "black", font, anchor="lm")
+        page = blank.copy()
+        ImageDraw.Draw(page).text((GAP, TOP / 2), caption, "firebrick", font, anchor="lm")
+        for i in range(len(rows)):
             for j, frame in enumerate(clips[i, :, t]):
                 picture = Image.fromarray(frame.squeeze()).resize((CELL, CELL), Image.Resampling.NEAREST)
                 page.paste(picture, (LEFT + j * pitch, TOP + i * pitch))
@@ -64,3 +64,28 @@ def write_grid(
     durations = [FRAME_MILLISECONDS] * (len(pages) - 1) + [END_MILLISECONDS]
     with atomic(path) as partial:
         pages[0].save(partial, "GIF", save_all=True, append_images=pages[1:], duration=durations, loop=0)
+
+
+def labelled_page(rows: Sequence[str], columns: Sequence[str]) -> Image.Image:
+    """matplotlib draws the names, as Pillow cannot take their letters from several fonts."""
+    pitch = CELL + GAP
+    width, height = LEFT + pitch * len(columns), TOP + pitch * len(rows)
+    # At 72 dots an inch a point is a pixel. The half keeps the size from being rounded down.
+    canvas = FigureCanvasAgg(
+        figure := Figure(((width + 0.5) / 72, (height + 0.5) / 72), 72, facecolor="white")
+    )
+    places = [(name, LEFT + j * pitch + CELL / 2, TOP / 2, CELL, TOP) for j, name in enumerate(columns)]
+    places += [
+        (textwrap.fill(name, LINE_LETTERS), LEFT / 2, TOP + i * pitch + CELL / 2, LEFT - 2 * GAP, CELL)
+        for i, name in enumerate(rows)
+    ]
+    for name, x, y, *_ in places:
+        figure.text(
+            x / width, 1 - y / height, name, ha="center", va="center", size=TEXT_PIXELS, parse_math=False
+        )
+    choose_fonts(figure)
+    for text, (*_, wide, high) in zip(figure.texts, places, strict=True):
+        box = text.get_window_extent()
+        text.set_fontsize(TEXT_PIXELS / max(1, box.width / wide, box.height / high))
+    canvas.draw()
+    return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")

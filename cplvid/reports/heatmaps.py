@@ -12,6 +12,7 @@ from matplotlib.image import AxesImage
 from matplotlib.patches import Rectangle
 
 from cplvid.core.files import atomic
+from cplvid.reports.fonts import choose_fonts, task_labels
 from cplvid.reports.matrices import final
 from cplvid.reports.results import Results, baselines, mean_gain, mean_matrix
 
@@ -56,8 +57,8 @@ def draw_matrix(
     image = axes.imshow(gains, cmap="RdBu", norm=scale)
     axes.set_facecolor("0.85")
     places = range(len(scores))
-    axes.set_xticks(places, scores.columns, rotation=35, ha="right", parse_math=False)
-    axes.set_yticks(places, scores.index, parse_math=False)
+    axes.set_xticks(places, task_labels(scores.columns), rotation=35, ha="right", parse_math=False)
+    axes.set_yticks(places, task_labels(scores.index), parse_math=False)
     axes.set(xlabel="scored on", ylabel="after learning")
     for (i, j), score in np.ndenumerate(scores.to_numpy()):
         if not np.isnan(score):
@@ -71,5 +72,6 @@ def draw_matrix(
 
 
 def save_figure(figure: Figure, path: Path) -> None:
+    choose_fonts(figure)
     with atomic(path) as partial:
         figure.savefig(partial, format="png")

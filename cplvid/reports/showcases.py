@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from cplvid.records.examples import Showcase
+from cplvid.reports.fonts import task_labels
 from cplvid.reports.gifs import write_grid, write_replay
 from cplvid.reports.heatmaps import save_figure
 from cplvid.reports.results import Result
@@ -37,7 +38,7 @@ def stills(clips: Mapping[str, NDArray[np.uint8]], tasks: Sequence[str], title: 
     """Show evenly spaced frames of each (tasks, T, H, W, C) array, with the rows of one task together."""
     stacked = np.stack(list(clips.values()), axis=1)
     times = range(0, stacked.shape[2], -(-stacked.shape[2] // STILLS))
-    labels, size = [f"{task}: {label}" for task in tasks for label in clips], stacked.shape[3]
+    labels, size = [f"{task}: {label}" for task in task_labels(tasks) for label in clips], stacked.shape[3]
     sheet = (
         stacked[:, :, times].transpose(0, 1, 3, 2, 4, 5).reshape(len(labels) * size, len(times) * size, -1)
     )
