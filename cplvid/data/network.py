@@ -18,6 +18,7 @@ LONGEST_PAUSE = 120  # that a host may ask for
 PASSING_STATUSES = {408, 429, *range(500, 600)} - {501}
 REPEAT = "Repeat the command to go on."
 CUT = "the connection was cut"
+CUTS = ConnectionResetError, ConnectionAbortedError, BrokenPipeError, HTTPException, ssl.SSLEOFError
 NO_CONNECTION = "there is no connection to the host"
 Result = TypeVar("Result")
 
@@ -79,7 +80,7 @@ def diagnose(error: BaseException) -> NotFetched | None:
         return NotFetched("the host did not answer in time", passing=True)
     if first(ConnectionRefusedError, socket.gaierror) or numbers & {errno.ENETUNREACH, errno.EHOSTUNREACH}:
         return NotFetched(NO_CONNECTION, "Check the network, and HTTPS_PROXY if you use a proxy.")
-    if first(ConnectionError, HTTPException, ssl.SSLEOFError) or named("ProtocolError"):
+    if first(*CUTS) or named("ProtocolError"):
         return NotFetched(CUT, passing=True)
     if tls := first(ssl.SSLError):
         reason = f"the TLS connection failed ({getattr(tls, 'reason', tls)})"
