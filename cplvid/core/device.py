@@ -82,19 +82,19 @@ def keep_freed_memory() -> None:
 def full_precision() -> Iterator[None]:
     """Keep fp32 whole. cuDNN by default, and matrix products if anyone has asked, round it to TF32."""
     backends: Any = torch.backends
-    off: str | bool
-    if torch.__version__ >= "2.9":
-        owners, switch, off = (
-            [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn],
-            "fp32_precision",
-            "ieee",
-        )
-    else:
-        owners, switch, off = [backends.cuda.matmul, backends.cudnn], "allow_tf32", False
     with ExitStack() as restoring:
-        for owner in owners:
-            restoring.callback(setattr, owner, switch, getattr(owner, switch))
-            setattr(owner, switch, off)
+        try:
+            products, convolutions = torch.get_float32_matmul_precision(), backends.cudnn.allow_tf32
+        except RuntimeError:  # since 2.9 torch has two sets of switches, and a process must keep to one
+            for owner in (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn):
+                restoring.callback(setattr, owner, "fp32_precision", owner.fp32_precision)
+                owner.fp32_precision = "ieee"
+        else:
+            restoring.callback(setattr, backends.cudnn, "allow_tf32", convolutions)
+            backends.cudnn.allow_tf32 = False
+            if products != "highest":
+                restoring.callback(torch.set_float32_matmul_precision, products)
+                torch.set_float32_matmul_precision("highest")
         yield
 
 

@@ -68,9 +68,7 @@ def test_a_gpu_with_no_kernels_is_passed_over_by_name(gpu, capsys, capability, b
 
 
 def rounds_to_tf32():
-    if torch.__version__ < "2.9":
-        return [torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32]
-    return [one.fp32_precision == "tf32" for one in (torch.backends.cudnn.conv, torch.backends.cuda.matmul)]
+    return [torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32]
 
 
 def test_full_precision_leaves_a_users_choice_as_it_was(request):
@@ -79,7 +77,16 @@ def test_full_precision_leaves_a_users_choice_as_it_was(request):
     with full_precision():
         assert rounds_to_tf32() == [False, False]
     assert rounds_to_tf32() == [True, True]
-    assert torch.backends.cudnn.allow_tf32
+
+
+@pytest.mark.skipif(torch.__version__ < "2.9", reason="these switches came with torch 2.9")
+def test_full_precision_also_follows_torchs_newer_switches(request):
+    products, convolutions = torch.backends.cuda.matmul, torch.backends.cudnn.conv
+    request.addfinalizer(lambda: torch.set_float32_matmul_precision("highest"))
+    products.fp32_precision = "tf32"
+    with full_precision():
+        assert products.fp32_precision == convolutions.fp32_precision == "ieee"
+    assert products.fp32_precision == convolutions.fp32_precision == "tf32"
 
 
 def test_scoring_the_contract_and_predict_never_round_to_tf32(tiny_data, tmp_path, monkeypatch):
