@@ -29,3 +29,8 @@ tasks:
   jogging: 3
   running: 3
 split: Persons 1 to 16 are for training, and 17 to 25 for testing.
+# --strict passes over these. One that cannot be read is still skipped and named, and one that can is used.
+known_damage:
+  person01_boxing_d4_uncomp.avi:
+    report: It is corrupted, and gives an error when it is loaded. This was not tried on the file itself.
+    source: https://github.com/MrinalJain17/Human-Activity-Recognition/blob/0020a8ade6fb56b3e09812e4b26433457465cef2/README.md

@@ -14,6 +14,11 @@ class Download(BaseModel, extra="forbid", frozen=True):
     bytes: int
 
 
+class Damage(BaseModel, extra="forbid", frozen=True):
+    report: str
+    source: str
+
+
 class Card(BaseModel, extra="forbid", frozen=True):
     title: str
     credit: str
@@ -23,6 +28,7 @@ class Card(BaseModel, extra="forbid", frozen=True):
     downloads: dict[str, Download] = {}  # by the same names
     tasks: dict[str, int | None]  # name -> stride of its test clips, in training order
     split: str
+    known_damage: dict[str, Damage] = {}  # by the name of a file that is damaged as published
 
     def choose_tasks(self, names: Sequence[str] | None) -> dict[str, int | None]:
         """Return the named tasks in the order given, or all of them."""

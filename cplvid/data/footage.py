@@ -1,28 +1,61 @@
 """Any video or folder of images, brought to one size and frame rate a frame at a time."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator
+from functools import partial
 from itertools import count, islice
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cplvid.data.images import IMAGE_SUFFIXES, frame_numbers, read_image
-from cplvid.data.manifest import Framing
-from cplvid.data.video import Header, decode, fitted, scan, upright
+from cplvid.data import decord_reader, limits
+from cplvid.data.frame_names import frame_numbers
+from cplvid.data.images import each_image, images_in
+from cplvid.data.manifest import Decoder, Framing
+from cplvid.data.pixels import RGB, Conversion
+from cplvid.data.timing import SAME_RATE, Timeline, timeline, with_count
+from cplvid.data.video import (
+    Header,
+    Video,
+    decode,
+    first_frame,
+    fitted,
+    is_turned,
+    read_stamps,
+    upright,
+)
 
-SAME_RATE = 1.02  # 29.97 and 30 are one rate
+REPEATED = (
+    "frames were repeated where the video is slower or stands still, as a player shows them. "
+    "Repeats flatter `persistence`; a lower --fps makes fewer"
+)
+DROPPED = "frames were dropped where the video is faster than its usual rate"
+CUT = "a long pause was cut out, so a clip may jump across it. Split the video there"
+ONE_BY_ONE = (
+    "the frame rate varies, but there is one action for each stored frame, so no frame was repeated and the "
+    "slower parts run fast. With --no-actions they keep their speed"
+)
+MISCOUNTED = "the frames and their timestamps differ in number, so the speed may be uneven"
+Picture = Callable[[], RGB]  # most are dropped, and never called
 
 
-def images_in(folder: Path) -> list[str]:
-    names = (path.name for path in folder.iterdir())
-    return [name for name in names if name.lower().endswith(IMAGE_SUFFIXES) and not name.startswith(".")]
+def header_for(path: Path, rows: int | None = None) -> Header:
+    """Return the count of frames as played, and the usual rate. Images have no rate."""
+    return Header(len(frame_numbers(images_in(path))), 0) if path.is_dir() else as_played(path, rows)[0]
 
 
-def header_for(path: Path) -> Header:
-    """Images have no rate."""
-    return Header(len(frame_numbers(images_in(path))), 0) if path.is_dir() else scan(path)
+def as_played(path: Path, rows: int | None = None) -> tuple[Header, Timeline]:
+    """The `rows` of an action file tell whether its recorder counted frames as played or as stored."""
+    header, times, end = read_stamps(path)
+    counts = () if rows is None else (rows + 1, rows)
+    line = timeline(times, header.rate, limits.HOLD_SECONDS if end is None else limits.GIF_HOLD_SECONDS, end)
+    # Where both counts fit, a video's recorder has dropped a frame, and a GIF's writer has merged two.
+    if len(times) in counts and (end is None or len(line.sources) not in counts):
+        line = line.without_repeats()
+    elif counts and len(line.sources) not in counts:
+        line = with_count(times, end, header.rate, counts) or line
+    return header._replace(frames=len(line.sources)), line
 
 
 def stride_for(header: Header, fps: float | None) -> float:
@@ -58,26 +91,54 @@ def frames_after(number: int, steps: int, header: Header, fps: float | None) -> 
     return list(islice(filter(is_kept, count(number + 1)), steps))
 
 
+def kept_numbers(path: Path, fps: float | None, rows: int | None = None) -> list[int]:
+    """Return the numbers of the frames that `each_frame` keeps of a video, however its rate varies."""
+    header, line = as_played(path, rows)
+    return np.flatnonzero(line.kept(header.rate, fps)).tolist()
+
+
 def each_frame(
-    path: Path, framing: Framing, losses: set[str] | None = None
-) -> Iterator[NDArray[np.uint8] | None]:
-    """Yield each of the source's frames as (size, size, C), or None where the frame rate drops it."""
-    if path.is_dir():
-        for name in frame_numbers(images_in(path)):
-            yield framed(read_image(path / name, name), framing)
-        return
-    header, last_tick, start = scan(path), -1, None
-    for number, frame in enumerate(decode(path)):
-        # By time, as a phone varies its rate.
-        time = number / header.rate if frame.pts is None else frame.time
-        start = time if start is None else start
-        tick = tick_at(time - start, header, framing.fps)
-        if tick > last_tick or stride_for(header, framing.fps) == 1:
-            turned = (rgb := upright(frame)).shape[0] != frame.height
-            yield framed(rgb, framing, 1 / header.pixel_aspect if turned else header.pixel_aspect)
+    path: Path, framing: Framing, losses: set[str] | None = None, rows: int | None = None
+) -> Generator[NDArray[np.uint8] | None, None, None]:
+    """Yield each frame as played, as (size, size, C), or None where the frame rate drops it.
+
+    By the time that this ends or is closed, `losses` says what was changed on the way.
+    """
+    with Conversion(framing.levels, losses) as convert:
+        if path.is_dir():
+            yield from (framed(rgb, framing) for rgb in each_image(path, convert))
         else:
-            yield None
-        last_tick = max(tick, last_tick)
+            yield from each_of_video(path, framing, convert, rows)
+
+
+def each_of_video(
+    path: Path, framing: Framing, convert: Conversion, rows: int | None
+) -> Iterator[NDArray[np.uint8] | None]:
+    header, line = as_played(path, rows)
+    kept, aspect = line.kept(header.rate, framing.fps), header.pixel_aspect
+    if aspect != 1 and is_turned(first_frame(path)):
+        aspect = 1 / aspect
+    changes = {
+        CUT: line.cut,
+        DROPPED: stride_for(header, framing.fps) == 1 and not kept.all(),
+        REPEATED: not np.diff(line.sources[kept]).all(),
+        ONE_BY_ONE: (np.diff(line.ticks(header.rate, framing.fps)) > 1).any(),
+    }
+    convert.losses.update(change for change, made in changes.items() if made)
+    bounds, stored = np.searchsorted(line.sources, np.arange(line.sources[-1] + 2)), 0
+    for stored, picture in enumerate(pictures(path, framing.decoder, convert), 1):
+        wanted = kept[bounds[stored - 1] : bounds[stored]] if stored < len(bounds) else np.ones(1, bool)
+        frame = framed(picture(), framing, aspect) if wanted.any() else None
+        yield from (frame if keep else None for keep in wanted)
+    if stored != len(bounds) - 1:
+        convert.losses.add(MISCOUNTED)
+
+
+def pictures(video: Video, decoder: Decoder, convert: Conversion) -> Iterator[Picture]:
+    """Yield a function for each stored frame, which returns it upright."""
+    if decoder == "decord":
+        return (rgb.view for rgb in decord_reader.pictures(video, convert))
+    return (partial(upright, frame, convert) for frame in decode(video, convert.losses))
 
 
 def framed(rgb: NDArray[np.uint8], framing: Framing, pixel_aspect: float = 1) -> NDArray[np.uint8]:

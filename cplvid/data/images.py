@@ -1,21 +1,45 @@
-"""Numbered images as the frames of a video."""
+"""Decoding images, which may be the frames of a video."""
 
+import io
+import logging
 import re
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from decimal import Decimal
-from itertools import pairwise
-from pathlib import Path, PurePath
-from typing import IO
+import struct
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Literal
 
+import av
 import numpy as np
+import tifffile
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from cplvid.core.errors import UnusableFile
-from cplvid.data.video import check_length, check_side
+from cplvid.data.frame_names import frame_numbers
+from cplvid.data.pixels import ALPHA, RGB, Conversion
+from cplvid.data.video import check_side
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp")
+TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+PNG_DEPTH_AT = 24  # in its header chunk, which comes first
+PAGES = "only the first picture of a multi-page or animated image was used. Save each as an image of its own"
+BANDS = "an image's extra bands were dropped. Save them as frames of their own"
+# What Pillow, FFmpeg and tifffile raise on bytes that make no sense.
+DAMAGE = (
+    OSError,
+    SyntaxError,
+    ValueError,
+    TypeError,
+    LookupError,
+    ArithmeticError,
+    struct.error,
+    zlib.error,
+    av.FFmpegError,
+    Image.DecompressionBombError,
+)
+
+logging.getLogger("tifffile").addHandler(logging.NullHandler())  # or it prints each odd tag
 
 
 def natural_order(name: str) -> tuple[list[str | int], str]:
@@ -25,50 +49,99 @@ def natural_order(name: str) -> tuple[list[str | int], str]:
 
 
 def numbers_in(name: str) -> list[int]:
-    if re.fullmatch(r"[0-9]+\.[0-9]+", stem := PurePath(name).stem):  # seconds
-        return [int(Decimal(stem) * 10**9)]
-    return [int(digits) for digits in re.findall("[0-9]+", stem)]
+    return [int(digits) for digits in re.findall("[0-9]+", Path(name).stem)]
 
 
-def frame_numbers(names: Iterable[str]) -> dict[str, int]:
-    """Return each frame's number, in order: the one number in which the names differ."""
-    found = {name: numbers_in(name) for name in names if numbers_in(name)}
-    if not found:
-        raise UnusableFile("its images have no numbers in their names")
-    check_length(len(found))
-    series = {re.sub("[0-9]+", "#", name.casefold()): name for name in sorted(found, reverse=True)}
-    if len(series) > 1:
-        raise UnusableFile(f"it holds more than one series of images: {' and '.join([*series.values()][:2])}")
-    varying = [column for column in zip(*found.values(), strict=True) if len(set(column)) > 1]
-    if len(varying) > 1:
-        raise UnusableFile("more than one number changes in its images' names. Give each video a folder")
-    numbers = varying[0] if varying else [own[0] for own in found.values()]
-    ordered = dict(sorted(zip(found, numbers, strict=True), key=lambda pair: pair[1]))
-    check_steps(list(ordered.values()))
-    return ordered
+def images_in(folder: Path) -> list[str]:
+    names = (path.name for path in folder.iterdir())
+    return [name for name in names if name.lower().endswith(IMAGE_SUFFIXES) and not name.startswith(".")]
 
 
-def check_steps(numbers: Sequence[int]) -> None:
-    """Numbers that mostly rise by one step have lost frames where they do not. Others are timestamps."""
-    steps = Counter(after - before for before, after in pairwise(numbers))
-    usual, times = max(steps.items(), key=lambda item: item[1], default=(1, 0))
-    for before, after in pairwise(numbers):
-        if before == after:
-            raise UnusableFile(f"it has two images numbered {before}")
-        if after - before >= 2 * usual and 2 * times > len(numbers) - 1:
-            raise UnusableFile(f"it lacks the frames between {before} and {after}")
+def each_image(folder: Path, convert: Conversion) -> Iterator[RGB]:
+    for name in frame_numbers(images_in(folder), convert.losses):
+        yield read_image(folder / name, name, convert)
 
 
-def read_image(file: Path | IO[bytes], name: str) -> NDArray[np.uint8]:
+def read_image(file: Path | IO[bytes], name: str, convert: Conversion | None = None) -> RGB:
     """Return RGB (H, W, 3), turned as its EXIF tag asks."""
+    convert = convert or Conversion()
     try:
-        with Image.open(file) as stored:
-            check_side(*stored.size)
-            image = ImageOps.exif_transpose(stored)
-            if image.mode in ("I", "F"):
-                raise UnusableFile(f"its image {name} has 32-bit pixels of unknown range. Save 8 or 16 bits")
-            if image.mode.startswith("I;16"):  # which `convert` would clip to white
-                image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-            return np.asarray(image.convert("RGB"))
-    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+        data = file.read_bytes() if isinstance(file, Path) else file.read()
+        if data.startswith(TIFF_STARTS):
+            with tifffile.TiffFile(io.BytesIO(data)) as tiff:
+                if sum(not page.aspage().is_reduced for page in tiff.pages) > 1:
+                    convert.losses.add(PAGES)
+                if (page := tiff.pages.first).dtype and page.dtype.itemsize > 1:
+                    return read_deep_tiff(page, data, convert)
+        with Image.open(io.BytesIO(data)) as image:
+            check_side(*image.size)
+            if image.format in ("PNG", "WEBP") and getattr(image, "is_animated", False):
+                convert.losses.add(PAGES)
+            if image.format == "PNG" and data[PNG_DEPTH_AT] == 16:
+                image.load()  # which finds damage that FFmpeg passes over
+                rgb = in_profile(
+                    convert.of_frame(by_ffmpeg("png", data)), image.info.get("icc_profile"), convert
+                )
+                return turned(rgb, image.getexif().get(ExifTags.Base.Orientation, 1))
+            return convert.of_image(ImageOps.exif_transpose(image))
+    except DAMAGE as error:
         raise UnusableFile(f"its image {name} is damaged or too large") from error
+
+
+def by_ffmpeg(codec: Literal["png", "tiff"], data: bytes) -> av.VideoFrame:
+    """Pillow cuts 16-bit colour to 8 bits without a word."""
+    decoder = av.CodecContext.create(codec, "r")
+    assert isinstance(decoder, av.VideoCodecContext)
+    decoder.thread_count = 1
+    return [*decoder.decode(av.Packet(data)), *decoder.decode(None)][0]
+
+
+def read_deep_tiff(page: tifffile.TiffPage, data: bytes, convert: Conversion) -> RGB:
+    """No one library reads them all: tifffile lacks LZW, Pillow deep colour, and FFmpeg floats."""
+    check_side(page.imagewidth, page.imagelength)
+    orientation = page.tags.valueof("Orientation", 1)
+    kinds = tifffile.PHOTOMETRIC
+    if page.photometric not in (kinds.MINISBLACK, kinds.MINISWHITE, kinds.RGB) or page.imagedepth > 1:
+        raise UnusableFile(
+            "it holds a TIFF of more than 8 bits that is neither grey nor RGB. Save it as either"
+        )
+    whole_bytes = page.bitspersample % 8 == 0
+    if whole_bytes and page.compression in tifffile.TIFF.DECOMPRESSORS and page.predictor in (1, 2):
+        # Stored as (planes, depth, H, W, samples), where either planes or samples is 1.
+        samples = np.concatenate([*page.asarray(squeeze=False)[:, 0]], 2)
+    elif page.samplesperpixel == 1:
+        with Image.open(io.BytesIO(data)) as image:
+            samples, orientation = np.asarray(image)[..., None], 1  # Pillow turns a TIFF as it loads it
+    elif page.dtype == np.uint16 and not page.is_tiled:
+        samples = by_ffmpeg("tiff", data).to_ndarray(format="rgba64le")[..., : page.samplesperpixel]
+    else:
+        raise UnusableFile(
+            "it holds a TIFF whose compression cannot be read. Save it with deflate, or with none"
+        )
+    channels = 3 if page.photometric == kinds.RGB or samples.shape[2] == 3 else 1
+    if samples.shape[2] > channels:
+        note_extra_samples(samples[..., channels:], page, convert)
+    rgb = convert.of_samples(samples[..., :channels], page.bitspersample)
+    if page.photometric == kinds.MINISWHITE:
+        rgb = 255 - rgb
+    return turned(in_profile(rgb, page.tags.valueof("InterColorProfile"), convert), orientation)
+
+
+def note_extra_samples(extra: NDArray, page: tifffile.TiffPage, convert: Conversion) -> None:
+    opaque = np.iinfo(extra.dtype).max if extra.dtype.kind in "iu" else 1
+    if (extra != opaque).any():
+        convert.losses.add(ALPHA if any(page.extrasamples) and extra.shape[2] == 1 else BANDS)
+
+
+def in_profile(rgb: RGB, profile: bytes | None, convert: Conversion) -> RGB:
+    """With a stated range, the values are measurements, and no profile applies."""
+    if not profile or convert.levels:
+        return rgb
+    grey = profile[16:20] == b"GRAY"
+    return convert.in_srgb(Image.fromarray(rgb[..., 0] if grey else rgb), profile)
+
+
+def turned(rgb: RGB, orientation: int) -> RGB:
+    image = Image.fromarray(rgb)
+    image.getexif()[ExifTags.Base.Orientation] = orientation
+    return np.asarray(ImageOps.exif_transpose(image))

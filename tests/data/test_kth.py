@@ -7,6 +7,7 @@ from builders import avi_bytes, written
 from cplvid.core.errors import UnusableFile, UserError
 from cplvid.data.cards import read_card
 from cplvid.data.manifest import read_manifest
+from cplvid.data.preparation import write_prepared
 from cplvid.data.sources import kth
 from cplvid.data.streams import open_stream, scored_starts
 from cplvid.data.video import resize
@@ -140,3 +141,13 @@ def test_a_real_video_that_decodes_to_fewer_frames_is_skipped(samples, tmp_path,
     assert [skipped.source for skipped in read_manifest(out).skipped] == [name]
     stretches = open_stream(out, context=10, horizon=10).training[0].stretches
     assert {stretch.source for stretch in stretches} == {whole}
+
+
+@pytest.mark.parametrize("whole", [False, True])
+def test_strict_passes_over_the_cards_known_damage_and_no_other(source, tmp_path, whole):
+    [name] = read_card("kth").known_damage
+    (source / "00sequences.txt").write_text(f"{RANGES}person01_boxing_d4 frames 1-30\n")
+    (source / name).write_bytes(numbered_video(30 if whole else 25))
+    manifest = write_prepared(kth.plan(source, ["boxing"]), tmp_path / "out", workers=1, strict=True)
+    assert [one.source for one in manifest.skipped] == ([] if whole else [name])
+    assert [one.source for one in kth.plan(source).recordings if one.known_damage] == [name]

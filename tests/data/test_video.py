@@ -145,7 +145,7 @@ def test_a_trimmed_video_and_an_avi_that_drops_frames_are_not_damaged(tmp_path):
             copy.mux(packet)
     assert read_header(trimmed).frames == 30 and numbers_of(read(trimmed)) == [*range(5, 30)]
     dropping = write_video(tmp_path / "drops.avi", counting(6), times=[0, 1, 2, 5, 6, 7])
-    assert read_header(dropping).frames == 8 and len(read(dropping)) == 6
+    assert read_header(dropping).frames == 8 and numbers_of(read(dropping)) == [0, 1, 2, 2, 2, 3, 4, 5]
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "images"])

@@ -6,6 +6,9 @@ import av
 import numpy as np
 from PIL import Image
 
+from cplvid.data.footage import each_frame
+from cplvid.data.manifest import Framing
+
 CODECS = {".mp4": "h264", ".mov": "h264", ".avi": "mpeg4", ".webm": "libvpx"}
 STEP = 4  # grey levels from one frame to the next
 
@@ -43,6 +46,26 @@ def write_video(path, frames, rate=25, times=None, rotation=0, mirrored=False, p
                 container.mux(stream.encode(frame))
             container.mux(stream.encode())
     return path
+
+
+def encode(path, frames, codec, layout, given="rgb24", options=None, **tags):
+    """Write arrays of the pixel format `given` as `layout`, at 30 frames a second, with colour tags."""
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream(codec, 30, options or {})
+        frames = [av.VideoFrame.from_ndarray(np.ascontiguousarray(one), given) for one in frames]
+        stream.height, stream.width, stream.pix_fmt = frames[0].height, frames[0].width, layout
+        for tag, value in tags.items():
+            for tagged in (stream.codec_context, *(frames if given == layout else ())):
+                setattr(tagged, tag, value)
+        for frame in (*frames, None):
+            container.mux(stream.encode(frame))
+    return path
+
+
+def frames_and_losses(path, rows=None, **framing):
+    losses = set()
+    frames = each_frame(path, Framing(**{"size": 16} | framing), losses, rows)
+    return np.stack([one for one in frames if one is not None]), losses
 
 
 def own_videos(root, tasks=("first", "second"), videos=3, frames=12, actions=0):

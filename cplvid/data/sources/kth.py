@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -13,12 +14,16 @@ from numpy.typing import NDArray
 from cplvid.core.errors import UnusableFile, UserError
 from cplvid.data.archives import Entry
 from cplvid.data.cards import read_card
+from cplvid.data.decord_reader import require
 from cplvid.data.downloads import download
-from cplvid.data.images import IMAGE_SUFFIXES, frame_numbers, read_image
+from cplvid.data.footage import pictures
+from cplvid.data.frame_names import frame_numbers
+from cplvid.data.images import IMAGE_SUFFIXES, read_image
 from cplvid.data.manifest import Decoder
+from cplvid.data.pixels import Conversion
 from cplvid.data.plan import FRAME_SIZE, Plan, Recording, Side, Stretch, size_option, stamp_of
 from cplvid.data.sources.listing import entries_under
-from cplvid.data.video import VIDEO_SUFFIXES, fitted, read_header, read_video
+from cplvid.data.video import VIDEO_SUFFIXES, fitted, read_header
 
 PERSONS = range(1, 26)
 TEST_PERSONS = range(17, 26)
@@ -50,6 +55,7 @@ def plan(
     size: int = FRAME_SIZE,
     decoder: Decoder = "pyav",
 ) -> Plan:
+    require(decoder)
     card = read_card("kth")
     strides = card.choose_tasks(tasks)
     if not set(test_persons) <= set(PERSONS):
@@ -75,17 +81,29 @@ def plan(
             skipped[copy.place.name] = f"{RANGES_FILE} gives it no frame ranges"
         else:
             side: Side = "test" if int(name["person"]) in test_persons else "train"
-            read = partial(read_copy, copy, ranges[name[0]], side, size)
+            read = partial(read_copy, copy, ranges[name[0]], side, size, decoder)
             stamp = stamp_of({entry.file for entry in copy.entries}, copy.place, ranges[name[0]])
             # Under the makers' name, which also keys a clip's noise.
             official = f"{name[0]}_uncomp.avi"
-            recordings[name[0]] = Recording(name["action"], side, official, read, stamp, copy.place.name)
+            recordings[name[0]] = Recording(
+                name["action"],
+                side,
+                official,
+                read,
+                stamp,
+                copy.place.name,
+                known_damage=official in card.known_damage,
+            )
             all_original &= copy.is_original
     return Plan(
         "kth",
         strides,
         [recordings[name] for name in sorted(recordings)],
-        {"test_persons": [*sorted(set(test_persons))], **size_option(size)},
+        {
+            "test_persons": [*sorted(set(test_persons))],
+            **size_option(size),
+            **({} if decoder == "pyav" else {"decoder": decoder}),
+        },
         skipped,
         [] if all_original else [NOT_ORIGINAL],
     )
@@ -133,24 +151,30 @@ def parse_ranges(text: str) -> dict[str, list[range]]:
     return ranges
 
 
-def read_copy(copy: Copy, ranges: list[range], side: Side, size: int) -> list[Stretch]:
-    if copy.of_images:
-        return cut(read_frame_folder(copy.entries, size), ranges, side)
-    header = read_header(copy.entries[0].contents())
-    # A new rate repeats or drops frames, unless it only relabels them.
-    if round(header.rate) != RATE and header.frames != max(span.stop for span in ranges):
-        raise UnusableFile(f"it has {header.rate:.4g} frames a second, and the ranges are for {RATE}")
-    return cut(read_video(copy.entries[0].contents(), grey=True, antialias=False, size=size), ranges, side)
+def read_copy(
+    copy: Copy, ranges: list[range], side: Side, size: int, decoder: Decoder = "pyav"
+) -> list[Stretch]:
+    with Conversion() as convert:
+        if copy.of_images:
+            frames = read_frame_folder(copy.entries, size, convert)
+        else:
+            header = read_header(copy.entries[0].contents())
+            # A new rate repeats or drops frames, unless it only relabels them.
+            if round(header.rate) != RATE and header.frames != max(span.stop for span in ranges):
+                raise UnusableFile(f"it has {header.rate:.4g} frames a second, and the ranges are for {RATE}")
+            stored = pictures(copy.entries[0].contents(), decoder, convert)
+            frames = np.stack([fitted(picture(), True, False, size) for picture in stored])
+    return [replace(stretch, losses=convert.losses) for stretch in cut(frames, ranges, side)]
 
 
-def read_frame_folder(entries: list[Entry], size: int) -> NDArray[np.uint8]:
+def read_frame_folder(entries: list[Entry], size: int, convert: Conversion) -> NDArray[np.uint8]:
     by_name = {entry.place.name: entry for entry in entries}
     # SVG's script writes every size that it is asked for into one folder.
     numbers = frame_numbers([name for name in by_name if f"_{size}x{size}." in name] or by_name)
     if (first := min(numbers.values())) > 1 or max(numbers.values()) - first >= len(numbers):
         raise UnusableFile("its frames are not numbered one by one from the video's first")
     return np.stack(
-        [fitted(read_image(by_name[name].contents(), name), True, False, size) for name in numbers]
+        [fitted(read_image(by_name[name].contents(), name, convert), True, False, size) for name in numbers]
     )
 
 

@@ -1,8 +1,8 @@
 """Choosing the frames of a video that a forecast starts from, and the actions that go with them."""
 
+from bisect import bisect
 from collections import deque
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,11 +10,13 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 
+from cplvid.core.console import warn
 from cplvid.core.errors import UnusableFile, UserError
 from cplvid.data.actions import as_actions, read_actions
 from cplvid.data.clips import ClipShape
-from cplvid.data.footage import each_frame, framed, frames_after, header_for, stride_for
+from cplvid.data.footage import each_frame, framed, frames_after, header_for, kept_numbers, stride_for
 from cplvid.data.manifest import Framing
+from cplvid.data.pixels import Conversion
 from cplvid.data.sources.lerobot.one_episode import RobotEpisode
 from cplvid.data.video import Header, resize
 from cplvid.forecasting.prediction.actions import OwnActions
@@ -37,13 +39,21 @@ def read_context(
     """With no `start`, take the last frames for which the actions, if any, reach to the horizon."""
     name = video if isinstance(video, str | Path | RobotEpisode) else "this array"
     latest: deque[tuple[int, NDArray[np.uint8]]] = deque(maxlen=shape.context)
+    losses: set[str] = set()
     try:
         recorded = given is None and shape.action_size
         actions = (
             video.actions() if recorded and isinstance(video, RobotEpisode) else actions_for(shape, given)
         )
-        header, each = open_frames(video, framing, shape)
-        ahead = partial(frames_after, steps=shape.horizon, header=header, fps=framing.fps)
+        rows = None if actions is None else len(actions)
+        header, kept, each = open_frames(video, framing, shape, losses, rows)
+
+        def ahead(number: int) -> list[int]:
+            """Return the frames to forecast: those that `prepare` would keep, and then more at its pace."""
+            known = kept[(place := bisect(kept, number)) : place + shape.horizon]
+            last, lacking = [number, *known][-1], shape.horizon - len(known)
+            return known + frames_after(last, lacking, header, framing.fps)
+
         for number, frame in enumerate(each):
             if frame is None or number < (start or 0):
                 continue
@@ -51,8 +61,12 @@ def read_context(
             if len(latest) == shape.context and (start is not None or not in_reach):
                 break
             latest.append((number, frame))
+        if isinstance(each, Generator):
+            each.close()  # which completes `losses`
     except UnusableFile as problem:
         raise UserError(f"{name} cannot be used: {problem}.") from problem
+    for loss in sorted(losses):
+        warn(f"In {name}, {loss}.")
     if len(latest) < shape.context:
         where = f" from frame {start} on" if start else ""
         raise UserError(
@@ -73,22 +87,31 @@ def read_context(
 
 
 def open_frames(
-    video: Video | RobotEpisode, framing: Framing, shape: ClipShape
-) -> tuple[Header, Iterator[NDArray[np.uint8] | None]]:
-    """An array has no rate, so all of its frames count. They are cropped and resized as a video's are."""
+    video: Video | RobotEpisode, framing: Framing, shape: ClipShape, losses: set[str], rows: int | None
+) -> tuple[Header, list[int], Iterator[NDArray[np.uint8] | None]]:
+    """Return the header, the numbers that a video file keeps, and the frames.
+
+    An array has no rate, so all of its frames count. They are cropped and resized as a video's are.
+    """
     if isinstance(video, RobotEpisode):
-        return video.header, video.each_frame(framing)
+        return video.header, [], video.each_frame(framing)
     if isinstance(video, str | Path):
         if not (path := Path(video)).exists():
             raise UserError(f"There is no {path}. Name a video, or a folder of numbered images.")
-        return header_for(path), each_frame(path, framing)
-    frames = as_frames(video)
+        kept = [] if path.is_dir() else kept_numbers(path, framing.fps, rows)
+        return header_for(path, rows), kept, each_frame(path, framing, losses, rows)
+    with Conversion(framing.levels, losses) as convert:
+        frames = as_frames(video, convert)
     if frames.shape[1:3] == (shape.size, shape.size):  # already as the model takes them
         framing = framing.model_copy(update={"size": shape.size})
-    return Header(len(frames), 0), (framed(frame.repeat(3 // frame.shape[2], 2), framing) for frame in frames)
+    return (
+        Header(len(frames), 0),
+        [],
+        (framed(frame.repeat(3 // frame.shape[2], 2), framing) for frame in frames),
+    )
 
 
-def as_frames(given: ArrayLike) -> NDArray[np.uint8]:
+def as_frames(given: ArrayLike, convert: Conversion | None = None) -> NDArray[np.uint8]:
     """Return (T, H, W, C) uint8 frames of one channel or three."""
     frames = as_array(given)
     if frames.ndim == 4 and frames.shape[1] in (1, 3) and frames.shape[3] > 4:
@@ -100,6 +123,8 @@ def as_frames(given: ArrayLike) -> NDArray[np.uint8]:
             f"The frames have shape {frames.shape}. Give one clip as (T, H, W, C), (T, C, H, W) or "
             "(T, H, W), with 1 channel or 3."
         )
+    if convert and convert.levels and frames.dtype.kind in "fiu" and frames.dtype != np.uint8:
+        return np.stack([convert.of_samples(frame) for frame in frames])
     if frames.dtype.kind == "f" and ((frames >= 0) & (frames <= 1)).all():
         return (frames.astype(np.float32) * 255).round().astype(np.uint8)
     if frames.dtype != np.uint8:
