@@ -13,6 +13,7 @@ from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
 from functools import partial
 from itertools import islice
+from multiprocessing.context import BaseContext
 from pathlib import Path
 from typing import TypeVar
 
@@ -22,6 +23,8 @@ from cplvid.core.errors import UnusableFile
 from cplvid.data.plan import Recording, Stretch
 
 MAX_WORKERS = 8
+# Only libraries: on Python 3.11 the server ignores `sys.path`, and might find another cplvid.
+PRELOADED = ["torch", "av", "webdataset", "pydantic.main", "PIL.Image", "rich.progress"]
 Outcome = Iterable[Stretch] | UnusableFile
 Result = TypeVar("Result")
 
@@ -73,8 +76,7 @@ def run_in_pool(
 ) -> Iterator[Result | UnusableFile]:
     """A job stays in `in_flight` until its outcome is known."""
     in_flight.extend(islice(waiting, 2 * workers - len(in_flight)))
-    # Spawned, because a process with threads cannot safely fork.
-    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), start_worker)
+    pool = ProcessPoolExecutor(workers, worker_context(), start_worker)
     with pool, ending_new_processes_on_error():
         with interrupts_held():  # the first submissions start the workers
             futures = deque(pool.submit(job) for job in in_flight)
@@ -85,6 +87,15 @@ def run_in_pool(
             for job in islice(waiting, 1):
                 in_flight.append(job)
                 futures.append(pool.submit(job))
+
+
+def worker_context() -> BaseContext:
+    """A process with threads cannot safely fork, so workers come from a server that imports torch once."""
+    if sys.platform != "linux":  # macOS's own libraries do not survive a fork, and Windows has none
+        return multiprocessing.get_context("spawn")
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(PRELOADED)
+    return context
 
 
 @contextmanager
