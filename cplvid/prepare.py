@@ -1,6 +1,8 @@
 """`cplvid prepare`."""
 
 import json
+import math
+import re
 import shlex
 import subprocess
 import sys
@@ -9,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from cplvid.core.command import launch_alone, names, numbers
+from cplvid.core.command import free_names, launch_alone, names, numbers, unwinding_on_sigterm
 from cplvid.core.console import say
 from cplvid.core.errors import UserError
 
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     from cplvid.data.manifest import Manifest
 
 
+@unwinding_on_sigterm()
 def prepare(
     name: Annotated[
         str, Argument(help="kth, robonet, lerobot, folder, cifar10, pushers, walker or metaworld.")
@@ -42,7 +45,7 @@ def prepare(
     ] = None,
     frame_size: Annotated[int | None, Option(min=1, help="Of the square frames. By default, 64.")] = None,
     strict: Annotated[
-        bool, Option("--strict", help="Stop at an unusable file, in place of skipping it.")
+        bool, Option("--strict", help="Stop at an unusable file, or at test frames that also train.")
     ] = False,
     sample: Annotated[bool, Option("--sample", help="robonet: download the 126 MB sampler.")] = False,
     all_cameras: Annotated[bool, Option("--all-cameras", help="robonet: not only the first.")] = False,
@@ -65,6 +68,14 @@ def prepare(
     ] = None,
     no_actions: Annotated[bool, Option("--no-actions", help="folder, lerobot: ignore the actions.")] = False,
     path: Annotated[Path | None, Argument(help="The same as --source.", show_default=False)] = None,
+    action_columns: Annotated[
+        str | None, Option(help="folder: the columns that are actions, as in dx,dy or 2-4. The first is 1.")
+    ] = None,
+    levels: Annotated[
+        str | None,
+        Option("--range", metavar="LO,HI", help="folder: the values of deep pixels that become 0 and 255."),
+    ] = None,
+    decoder: Annotated[str | None, Option(help="folder, kth: pyav, which is the default, or decord.")] = None,
 ) -> None:
     """Turn a data set, or your own videos, into shards. Running it again goes on from where it stopped."""
     from cplvid.data.preparation import write_prepared
@@ -74,6 +85,9 @@ def prepare(
 
     if source and path:
         raise UserError(f"The source is both {source} and {path}. Put a path that has spaces in quotes.")
+    if decoder not in (None, "pyav", "decord"):
+        raise UserError(f"--decoder takes pyav or decord, not '{decoder}'.")
+    task_names = free_names if name in ("folder", "lerobot") else names
     own: FolderOptions | LeRobotOptions
     if name != "lerobot":
         own = FolderOptions(fps, grey, stretch, clip_length or FolderOptions.clip_length, no_actions)
@@ -84,7 +98,7 @@ def prepare(
     plan = plan_for(
         name,
         source or path,
-        None if tasks is None else names("--tasks", tasks, spaced=name in ("folder", "lerobot")),
+        None if tasks is None else task_names("--tasks", tasks),
         None if test_persons is None else numbers("--test-persons", test_persons),
         episodes,
         frame_size=frame_size,
@@ -92,8 +106,11 @@ def prepare(
         all_cameras=all_cameras,
         from_tfds=from_tfds,
         own=own,
-        camera=None if camera is None else names("--camera", camera, spaced=True),
+        camera=None if camera is None else free_names("--camera", camera),
         workers=workers,
+        action_columns=None if action_columns is None else columns_in(action_columns),
+        levels=None if levels is None else levels_in(levels),
+        decoder=decoder,
     )
     out = out or Path("data", name)
     manifest = write_prepared(plan, out, workers=workers, overwrite=overwrite, strict=strict)
@@ -101,12 +118,33 @@ def prepare(
     for task in manifest.tasks:
         train, test = (sum(shard.samples for shard in task.shards[side]) for side in ("train", "test"))
         say(f"  {task.name}: {train} training and {test} test {samples}")
-    for note in manifest.notes:
-        say(note)
     skipped = f" Skipped: {len(manifest.skipped)}, named in manifest.json." if manifest.skipped else ""
     say(f"Wrote {out}, with fingerprint {manifest.fingerprint[:12]}.{skipped}")
     if name in ("folder", "lerobot"):
         say(what_to_run(manifest, out, own.clip_length))
+
+
+def columns_in(text: str) -> list[str]:
+    """Return names and numbers, with each span such as 2-4 written out."""
+    columns = []
+    for part in free_names("--action-columns", text):
+        if not (span := re.fullmatch(r"(\d{1,4})(?:-(\d{1,4}))?", part)):
+            columns.append(part)
+        elif 1 <= (first := int(span[1])) <= (last := int(span[2] or first)):
+            columns += map(str, range(first, last + 1))
+        else:
+            raise UserError(f"--action-columns counts upwards from 1, so it cannot take {part}.")
+    return [*dict.fromkeys(columns)]
+
+
+def levels_in(text: str) -> tuple[float, float]:
+    try:
+        low, high = map(float, text.split(","))
+    except ValueError:
+        low = high = math.nan
+    if not -math.inf < low < high < math.inf:
+        raise UserError(f"--range takes a number and a higher one, as in 0,4095, not '{text}'.")
+    return low, high
 
 
 def what_to_run(manifest: "Manifest", out: Path, clip_length: int) -> str:

@@ -1,8 +1,12 @@
 """What the commands share: comma-separated options, and ending a user's mistake with one message."""
 
+import csv
 import errno
 import re
-from collections.abc import Callable
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 import typer
@@ -33,10 +37,30 @@ def launch_alone(command: Callable[..., None]) -> None:
     launch(app)
 
 
-def names(option: str, text: str, spaced: bool = False) -> list[str]:
-    """With `spaced`, a name may hold spaces."""
-    if listed := [name.strip() for name in re.split("," if spaced else r"[,\s]", text) if name.strip()]:
-        return list(dict.fromkeys(listed))
+@contextmanager
+def unwinding_on_sigterm() -> Iterator[None]:
+    """By default SIGTERM ends Python at once, and its workers' semaphores are left behind."""
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def names(option: str, text: str) -> list[str]:
+    return list(dict.fromkeys(filled(option, re.split(r"[,\s]", text))))
+
+
+def free_names(option: str, text: str) -> list[str]:
+    """Return names that may hold spaces, and within double quotes also commas."""
+    return filled(
+        option, [name for row in csv.reader(text.splitlines(), skipinitialspace=True) for name in row]
+    )
+
+
+def filled(option: str, parts: list[str]) -> list[str]:
+    if listed := [name.strip() for name in parts if name.strip()]:
+        return listed
     raise UserError(f"{option} is empty. Give it values with commas between them.")
 
 

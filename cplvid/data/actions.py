@@ -1,8 +1,8 @@
 """A user's action file: `.npy` or `.csv`, in which row t leads from frame t to frame t + 1."""
 
 import csv
-import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
@@ -10,26 +10,84 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from cplvid.core.errors import UnusableFile
-from cplvid.data import limits
+from cplvid.data.action_names import is_bookkeeping
+from cplvid.data.action_tables import Column, read_table
 
-ACTION_SUFFIXES = (".npy", ".csv")
-# Names of leading columns that are no part of an action.
-COUNTERS = ("", "unnamed: 0", "index", "frame", "step", "t", "time", "timestamp")
+ACTION_SUFFIXES = (".npy", ".csv", ".tsv")
+Choice = Sequence[str] | None  # names of columns, or their numbers from 1
+
+
+@dataclass(frozen=True)
+class ActionFile:
+    rows: NDArray[np.float32]  # (steps, numbers)
+    used: list[Column]
+    left_out: list[Column]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Empty unless every column has a name of its own. pandas's 0, 1 and 2 are only places."""
+        names = tuple((column.name or "").casefold() for column in self.used)
+        return names if all(names) and len({*names}) == len(names) and not "".join(names).isdigit() else ()
+
+    def in_order(self, names: Sequence[str]) -> NDArray[np.float32]:
+        """Return the rows with their columns in this order, if these are their names."""
+        if not names or sorted(names) != sorted(self.names):
+            return self.rows
+        return np.ascontiguousarray(self.rows[:, [self.names.index(name) for name in names]])
 
 
 def read_actions(path: Path) -> NDArray[np.float32]:
     """Shape (rows, numbers)."""
+    return read_action_file(path).rows
+
+
+def read_action_file(path: Path, choice: Choice = None) -> ActionFile:
     try:
-        if path.stat().st_size > limits.MEMBER_BYTES:
-            raise ValueError(f"the limit is {limits.MEMBER_BYTES // 2**20} MiB")
-        if path.suffix.lower() == ".npy":
-            # Mapped, so that a header which promises too much is an error and not an allocation.
-            return as_actions(np.lib.format.open_memmap(path, "r"))
-        return as_actions(parse_table(path.read_text(encoding="utf-8-sig")))
+        table = read_table(path)
+        used = chosen(table, choice) if choice else usual(table)
+        if faults := [column.fault for column in used if column.values is None]:
+            raise ValueError(faults[0])
+        rows = as_actions(np.stack([column.values for column in used if column.values is not None], 1))
     except UnicodeError as error:
         raise UnusableFile(f"{path.name} is not UTF-8 text. Save it as CSV UTF-8") from error
     except (OSError, ValueError, csv.Error) as error:
         raise UnusableFile(f"{path.name} is no table of actions: {str(error).rstrip('.')}") from error
+    numbers = {column.number for column in used}
+    return ActionFile(rows, used, [column for column in table if column.number not in numbers])
+
+
+def usual(table: list[Column]) -> list[Column]:
+    """Numbers do not decide, so that all files with one header are read alike."""
+    if used := [
+        one for one in table if not (one.is_text or (one.name is not None and is_bookkeeping(one.name)))
+    ]:
+        return used
+    raise ValueError(
+        f"it has only time, index or text columns ({', '.join(map(str, table))}). "
+        "If some are actions, name them in --action-columns"
+    )
+
+
+def chosen(table: list[Column], choice: Sequence[str]) -> list[Column]:
+    if len(table) == len(choice) and table[0].name is None and not any(map(str.isdecimal, choice)):
+        return table  # with no header, it can only hold the named columns themselves
+    used = []
+    for asked in choice:
+        if asked.isdecimal():
+            found = [column for column in table if column.number == int(asked)]
+        else:
+            found = [column for column in table if is_called(column, asked)]
+        if not found:
+            offer = ", ".join(map(str, table))
+            raise ValueError(f"it has no column '{asked}', which --action-columns chose. It has {offer}")
+        used += found
+    return used
+
+
+def is_called(column: Column, name: str) -> bool:
+    """A column of lists answers with all of its parts."""
+    own = (column.name or "").casefold()
+    return name.casefold() in (own, own.rpartition("[")[0].strip())
 
 
 def as_actions(table: ArrayLike) -> NDArray[np.float32]:
@@ -41,64 +99,6 @@ def as_actions(table: ArrayLike) -> NDArray[np.float32]:
     if not (finite := np.isfinite(actions).all(1)).all():
         raise ValueError(f"the action of step {finite.argmin()} is not a number")
     return actions
-
-
-def rows_of(text: str) -> dict[int, list[str]]:
-    """Return the cells by line number. They part at tabs, semicolons, commas or spaces."""
-    lines = {place: line.strip(" ") for place, line in enumerate(text.splitlines(), 1) if line.strip(" ")}
-    # A spreadsheet's #N/A is no comment.
-    data = {place: line for place, line in lines.items() if line.split()[:1] != ["#"]}
-    if not (filled := [place for place, line in data.items() if line.strip(" \t,;")]):
-        raise ValueError("it is empty")
-    delimiter = next((mark for mark in "\t;," if mark in lines[filled[-1]]), None)
-    rows = {}
-    for place, line in data.items():
-        if filled[0] <= place <= filled[-1]:  # an empty row in between is a lost action
-            cells = next(csv.reader([line], delimiter=delimiter)) if delimiter else line.split()
-            rows[place] = [cell.strip() for cell in cells]
-    comment = re.split(r"[\s,;]+", lines.get(filled[0] - 1, "").lstrip("# "))
-    if comment[0] and comment[0].lower() in COUNTERS and len(comment) == len(rows[filled[0]]):
-        rows = {0: comment} | rows  # as NumPy writes a header
-    while all(len(row) > 1 and not row[-1] for row in rows.values()):  # a delimiter ends every line
-        rows = {place: row[:-1] for place, row in rows.items()}
-    return rows
-
-
-def parse_table(text: str) -> list[list[float]]:
-    """A comma that does not part cells is a decimal one."""
-    rows = rows_of(text)
-    first, *others = rows.values()
-    counters = 0
-    if is_header(first, others):
-        del rows[min(rows)]
-        while counters < len(first) - 1 and first[counters].lower().lstrip("#") in COUNTERS:
-            counters += 1
-    for place, row in rows.items():
-        if len(row) != len(first):
-            raise ValueError(f"line {place} has {len(row)} cells, and the first has {len(first)}")
-        if wrong := [cell for cell in row[counters:] if number(cell) is None]:
-            raise ValueError(f"line {place} has '{wrong[0]}' in place of a number")
-    return [[float(cell.replace(",", ".")) for cell in row[counters:]] for row in rows.values()]
-
-
-def number(cell: str) -> float | None:
-    try:
-        return float(cell.replace(",", "."))
-    except ValueError:
-        return None
-
-
-def is_header(first: list[str], others: list[list[str]]) -> bool:
-    """pandas names its columns 0, 1, 2 and so on, which only the decimals below tell from an action."""
-    counting = [str(place) for place in range(len(first))]
-    decimals = bool(others) and all("." in cell or "e" in cell for row in others for cell in row)
-    if first == ["0"] and decimals:
-        raise ValueError(
-            "line 1 may be an action or the name that pandas gives a column. Write 0.0, or a name"
-        )
-    if first == ["", *counting[:-1]] or (first == counting and decimals):
-        return True
-    return all(number(cell) is None for cell in first)
 
 
 def between(actions: NDArray[np.float32], frames: Sequence[int]) -> NDArray[np.float32]:

@@ -1,13 +1,16 @@
 """Recordings that have been decoded, each in a tar of its own, so that a stopped `prepare` can go on."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator
+import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from cplvid.core.files import atomic
 from cplvid.data.plan import Plan, Recording, Stretch
-from cplvid.data.shards import encode, index_shard, writing_tar
+from cplvid.data.shards import StoredArray, encode, index_shard, writing_tar
+
+LOSSES, OPENING = ".json", ".opening"  # the suffixes of what lies beside a tar
 
 
 @dataclass(frozen=True)
@@ -17,7 +20,7 @@ class Decoded:
     passing: Path  # for recordings with no stamp, of which nobody could tell whether they have changed
 
     def path(self, recording: Recording) -> Path:
-        identity = (self.plan.name, self.plan.options, recording.task, recording.side, recording.source)
+        identity = (self.plan.name, self.plan.options, recording.task, recording.source)
         key = hashlib.sha256(repr((identity, recording.stamp)).encode()).hexdigest()
         return (self.passing if recording.stamp is None else self.kept) / key
 
@@ -25,13 +28,30 @@ class Decoded:
         for one in index_shard(self.path(recording)):
             actions = None if one.actions is None else one.actions.whole()
             joined = one.joined.whole() if one.joined is not None and self.plan.standardise else None
-            stretch = Stretch(one.frames.whole(), actions, one.first_frame, one.validation, joined=joined)
-            yield one.source, stretch
+            validation = one.validation or recording.validation
+            yield one.source, Stretch(one.frames.whole(), actions, one.first_frame, validation, joined=joined)
+
+    def losses(self, recording: Recording) -> list[str]:
+        path = self.path(recording).with_suffix(LOSSES)
+        return json.loads(path.read_bytes()) if path.exists() else []
+
+    def opening(self, recording: Recording) -> StoredArray:
+        [stored] = index_shard(self.path(recording).with_suffix(OPENING))
+        return stored.frames
 
 
-def store(read: Callable[[], Iterable[Stretch]], source: str, path: Path) -> list[Stretch]:
+def store(recording: Recording, path: Path) -> list[Stretch]:
     """Runs in a worker, and holds one stretch at a time. If the last cannot be read, none is stored."""
+    losses = []
     with atomic(path) as partial, writing_tar(partial) as tar:
-        for key, stretch in enumerate(read()):
-            tar.write({"__key__": f"{key:08d}", **encode(source + stretch.view, stretch)})
+        for key, stretch in enumerate(recording.read()):
+            tar.write({"__key__": f"{key:08d}", **encode(recording.source + stretch.view, stretch)})
+            losses.append(stretch.losses)
+        # These come before the tar, whose presence says that the recording is done.
+        if clauses := sorted({clause for each in losses for clause in each}):
+            with atomic(path.with_suffix(LOSSES)) as beside:
+                beside.write_text(json.dumps(clauses))
+        if recording.opening:
+            with atomic(path.with_suffix(OPENING)) as beside, writing_tar(beside) as opening:
+                opening.write({"__key__": "0", **encode(recording.source, Stretch(recording.opening.read()))})
     return []

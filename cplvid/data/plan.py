@@ -1,7 +1,7 @@
 """What a source hands to `prepare`: the files to read, and the video that comes out of them."""
 
 import hashlib
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -10,8 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import JsonValue
 
+from cplvid.core.errors import UnusableFile
+
 Side = Literal["train", "test"]
 FRAME_SIZE = 64
+
+
+class Misfit(UnusableFile):
+    """Unusable at the plan's rate or width, which a file that is itself unusable may have set."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +34,18 @@ class Stretch:
 
 
 @dataclass(frozen=True)
+class Opening:
+    """A video's first frames, with none dropped.
+
+    Two cuts of one video may keep no frame in common. But the later one starts within the other, so
+    its opening holds frames that the other kept.
+    """
+
+    read: Callable[[], NDArray[np.uint8]]
+    stride: float
+
+
+@dataclass(frozen=True)
 class Recording:
     """One file or episode. `read` runs in a worker process, so it must pickle."""
 
@@ -39,6 +57,8 @@ class Recording:
     file: str | None = None  # its name on the disk, if that is not `source`
     seconds: float | None = None  # after which its reader counts as hung
     known_damage: bool = False  # in the published set too, so `--strict` skips it if it is unusable
+    validation: bool = False  # for all its stretches; set here, a new split needs no new decoding
+    opening: Opening | None = None  # where the rate drops frames
 
 
 @dataclass(frozen=True)
@@ -52,6 +72,18 @@ class Plan:
     # Yields the recordings that it is given, in any order and ready to read: an archive has its own order.
     deliver: Callable[[Sequence[Recording]], Iterable[Recording]] = iter
     standardise: bool = False  # whether each task's actions have units of their own, and perhaps a width
+    warnings: list[str] = field(default_factory=list)  # what the user may not have meant; kept as notes
+    remarks: list[str] = field(default_factory=list)  # only printed
+    action_names: dict[str, list[str]] = field(default_factory=dict)  # by task, where files name them
+    misfits: Collection[str] = ()  # those of `skipped` that a plan without other files may take
+    # Where files shape the plan, this plans again as if those that proved unusable (source -> why) were gone.
+    without: Callable[[Mapping[str, str]], "Plan"] | None = None
+
+
+def certain(failures: Mapping[str, UnusableFile]) -> dict[str, str]:
+    """Return the reasons that will hold in the next plan. Misfits get another try if others go first."""
+    damaged = {name: str(why) for name, why in failures.items() if not isinstance(why, Misfit)}
+    return damaged or {name: str(why) for name, why in failures.items()}
 
 
 def stamp_of(files: Iterable[Path], *choices: object) -> str:

@@ -2,47 +2,60 @@
 
 import hashlib
 import shutil
-from collections import deque
-from collections.abc import Generator, Iterable, Iterator
+from collections import defaultdict, deque
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from itertools import chain, groupby
 from pathlib import Path
 
-from cplvid.core.console import Meter, warn
+from cplvid.core.console import Meter, say, warn
 from cplvid.core.errors import UnusableFile, UserError
+from cplvid.core.locks import taking_turns
 from cplvid.data.decoded import Decoded, store
+from cplvid.data.leaks import ADVICE, find_leaks
 from cplvid.data.manifest import FORMAT_VERSION, MANIFEST, Manifest, Skipped, TaskEntry, read_manifest
-from cplvid.data.plan import Plan, Recording, Side, Stretch
+from cplvid.data.plan import Plan, Recording, Side, Stretch, certain
 from cplvid.data.shards import StoredStretch, action_scale, index_shard, write_shards
+from cplvid.data.wording import some
 from cplvid.data.workers import Outcome, default_workers, read_all
 
 STAGING = ".partial"
+LOCK = ".lock"
+SETTLED_LATE = ("fps", "actions")  # options that can change when a file proves unusable
+LEAKS_SHOWN = 10
 
 
 def write_prepared(
     plan: Plan, out: Path, *, workers: int | None = None, overwrite: bool = False, strict: bool = False
 ) -> Manifest:
     """Write the plan's shards to `out`. A repeat goes on, or mends damage; other data needs `overwrite`."""
-    earlier = earlier_manifest(out, overwrite)
-    if earlier and not overwrite:
-        require_same(out, "data set", earlier.name, plan.name)
-        require_same(out, "tasks", [task.name for task in earlier.tasks], list(plan.tasks))
-        require_same(out, "options", earlier.options, plan.options)
-        if not earlier.action_scales:  # runs have learned from its actions as they are
-            plan = replace(plan, standardise=False)
-    staging = out / STAGING / "shards"
-    shutil.rmtree(staging, ignore_errors=True)
-    try:
-        decoded = Decoded(plan, out / STAGING / "decoded", staging / ".decoded")
-        manifest = build(plan, staging, workers or default_workers(), decoded, strict)
-        if earlier and not overwrite:
-            require_same(out, "fingerprint", earlier.fingerprint[:12], manifest.fingerprint[:12])
-        publish(manifest, earlier, staging, out)
-    finally:
+    with taking_turns([out / LOCK]):
+        earlier = earlier_manifest(out, overwrite)
+        kept = None if overwrite else earlier
+        if kept:
+            require_same_plan(out, kept, plan, settled=plan.without is None)
+        staging = out / STAGING / "shards"
         shutil.rmtree(staging, ignore_errors=True)
-    shutil.rmtree(out / STAGING, ignore_errors=True)
+        try:
+            decoded, tally = (
+                Decoded(plan, out / STAGING / "decoded", staging / ".decoded"),
+                Tally(plan, strict),
+            )
+            with Meter(plan.name) as meter:
+                plan = settle(decoded, tally, workers or default_workers(), meter)
+                if kept:
+                    require_same_plan(out, kept, plan, settled=True)
+                    if not kept.action_scales:  # runs have learned from its actions as they are
+                        plan = replace(plan, standardise=False)
+                manifest = build(replace(decoded, plan=plan), staging, tally, meter)
+            if kept:
+                require_same(out, "fingerprint", kept.fingerprint[:12], manifest.fingerprint[:12])
+            publish(manifest, earlier, staging, out)
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
+        shutil.rmtree(out / STAGING, ignore_errors=True)
     return manifest
 
 
@@ -63,36 +76,64 @@ def require_same(out: Path, what: str, there: object, asked: object) -> None:
         )
 
 
-def build(
-    plan: Plan, folder: Path, workers: int, decoded: Decoded | None = None, strict: bool = False
-) -> Manifest:
-    decoded = decoded or Decoded(plan, folder / ".decoded", folder / ".decoded")
+def require_same_plan(out: Path, earlier: Manifest, plan: Plan, settled: bool) -> None:
+    """Before decoding, only what no unusable file can change is compared."""
+    require_same(out, "data set", earlier.name, plan.name)
+    tasks = [task.name for task in earlier.tasks]
+    if settled or not {*tasks} <= {*plan.tasks}:
+        require_same(out, "tasks", tasks, list(plan.tasks))
+    open_still = {key: earlier.options[key] for key in SETTLED_LATE if key in earlier.options and not settled}
+    if earlier.options != plan.options | open_still:
+        require_same(out, "options", earlier.options, plan.options)
+
+
+def in_order(plan: Plan) -> list[Recording]:
+    places = {task: place for place, task in enumerate(plan.tasks)}
+    return sorted(plan.recordings, key=lambda one: (places[one.task], one.side))
+
+
+def settle(decoded: Decoded, tally: "Tally", workers: int, meter: Meter) -> Plan:
+    """Decode every recording. Return the plan, made again without those that proved unusable."""
+    while True:
+        plan, failures = decoded.plan, {}
+        waiting = [recording for recording in in_order(plan) if not decoded.path(recording).exists()]
+        meter.show("prepare", "recordings", len(plan.recordings) - len(waiting), len(plan.recordings))
+        with closing(decode_all(plan.deliver(waiting), decoded, workers)) as outcomes:
+            for recording, outcome in meter.counting(outcomes):
+                if isinstance(outcome, UnusableFile) and plan.without:
+                    failures[recording.source] = outcome
+                elif isinstance(outcome, UnusableFile):
+                    tally.skip(recording.file or recording.source, str(outcome), recording.known_damage)
+        if not (failures and plan.without):
+            tally.skip_all(plan.skipped)
+            return plan
+        tally.skip_all(unusable := certain(failures))
+        decoded = replace(decoded, plan=plan.without(unusable))
+
+
+def build(decoded: Decoded, folder: Path, tally: "Tally", meter: Meter) -> Manifest:
+    plan = decoded.plan
     tasks = {
         name: TaskEntry(name=name, test_stride=stride, shards={"train": [], "test": []})
         for name, stride in plan.tasks.items()
     }
-    recordings = sorted(plan.recordings, key=lambda one: (list(tasks).index(one.task), one.side))
-    tally = Tally(plan, strict)
-    with Meter(plan.name) as meter:
-        waiting = [recording for recording in recordings if not decoded.path(recording).exists()]
-        meter.show("prepare", "recordings", len(recordings) - len(waiting), len(recordings))
-        with closing(decode_all(plan.deliver(waiting), decoded, workers)) as outcomes:
-            for recording, outcome in meter.counting(outcomes):
-                if isinstance(outcome, UnusableFile):
-                    tally.skip(recording.file or recording.source, str(outcome), recording.known_damage)
-        usable = [recording for recording in recordings if decoded.path(recording).exists()]
-        meter.show("write", "shards", 0, len(usable))
-        for (task, side), group in groupby(meter.counting(usable), key=lambda one: (one.task, one.side)):
-            stretches = chain.from_iterable(tally.counted(one, decoded.stretches(one)) for one in group)
-            tasks[task].shards[side] = write_shards(folder / task / side, stretches)
+    tally.fingerprint.update(repr(plan.tasks).encode())
+    usable = [recording for recording in in_order(plan) if decoded.path(recording).exists()]
+    meter.show("write", "shards", 0, len(usable))
+    for (task, side), group in groupby(meter.counting(usable), key=lambda one: (one.task, one.side)):
+        stretches = chain.from_iterable(tally.counted(one, decoded.stretches(one)) for one in group)
+        tasks[task].shards[side] = write_shards(folder / task / side, stretches)
     if tally.last is None:
         raise UserError(f"No usable {plan.name} file was found for {', '.join(tasks)}. Check --source.")
     if empty := [name for name, task in tasks.items() if not any(task.shards.values())]:
         warn(f"No usable file was found for {', '.join(empty)}. Check --source, or choose --tasks.")
     for task in tasks.values() if plan.standardise else ():
         task.action_scale = action_scale(*(stored(folder, task, side) for side in ("train", "test")))
+        if task.action_scale and task.name in plan.action_names:
+            task.action_scale = task.action_scale.model_copy(update={"names": plan.action_names[task.name]})
     if scaled := any(task.action_scale for task in tasks.values()):
         tally.fingerprint.update(b"standardised")
+    notes = tell(decoded, usable, tally.strict, meter)
     return Manifest(
         format_version=FORMAT_VERSION if scaled else 1,
         name=plan.name,
@@ -101,9 +142,31 @@ def build(
         frame_shape=tally.last.frames.shape[1:],
         action_size=tally.action_size,
         tasks=list(tasks.values()),
-        skipped=sorted(tally.skipped, key=lambda one: one.source),
-        notes=plan.notes,
+        skipped=[Skipped(source=source, reason=reason) for source, reason in sorted(tally.skipped)],
+        notes=notes,
     )
+
+
+def tell(decoded: Decoded, usable: list[Recording], strict: bool, meter: Meter) -> list[str]:
+    """Print what the user should know of the data. Return what the manifest keeps of it."""
+    plan, losses = decoded.plan, defaultdict(list)
+    for recording in usable:
+        for clause in decoded.losses(recording):
+            losses[clause].append(recording.file or recording.source)
+    warnings = [
+        *plan.warnings,
+        *(f"{some(names)}: {clause.rstrip('.')}." for clause, names in losses.items()),
+    ]
+    leaks = find_leaks(decoded, usable, meter)
+    if leaks and strict:
+        raise UserError(f"{leaks[0].brief} Keep one of them, or leave out --strict.")
+    for remark in (*plan.remarks, *plan.notes):
+        say(remark)
+    for warning in (*warnings, *(f"{leak.brief} {ADVICE}" for leak in leaks[:LEAKS_SHOWN])):
+        warn(warning)
+    if len(leaks) > LEAKS_SHOWN:
+        warn(f"{len(leaks) - LEAKS_SHOWN:,} more such groups are named in the notes of {MANIFEST}.")
+    return [*plan.notes, *warnings, *(leak.whole for leak in leaks)]
 
 
 def stored(folder: Path, task: TaskEntry, side: Side) -> list[StoredStretch]:
@@ -117,9 +180,7 @@ def decode_all(
 
     def storing(recording: Recording) -> Recording:
         started.append(recording)
-        return replace(
-            recording, read=partial(store, recording.read, recording.source, decoded.path(recording))
-        )
+        return replace(recording, read=partial(store, recording, decoded.path(recording)))
 
     for outcome in read_all(map(storing, recordings), workers):
         yield started.popleft(), outcome
@@ -130,18 +191,22 @@ class Tally:
 
     def __init__(self, plan: Plan, strict: bool = False) -> None:
         self.strict = strict
-        self.fingerprint = hashlib.sha256(repr(plan.tasks).encode())
+        self.fingerprint = hashlib.sha256()
         self.last: Stretch | None = None
         self.action_size = 0
-        self.skipped: list[Skipped] = []
-        for source, reason in plan.skipped.items():
-            self.skip(source, reason)
+        self.skipped: set[tuple[str, str]] = set()
+        self.skip_all({name: why for name, why in plan.skipped.items() if name not in plan.misfits})
+
+    def skip_all(self, reasons: Mapping[str, str]) -> None:
+        for source, reason in reasons.items():
+            if (source, reason) not in self.skipped:
+                self.skip(source, reason)
 
     def skip(self, source: str, reason: str, known_damage: bool = False) -> None:
         if self.strict and not known_damage:
             raise UserError(f"{source} is unusable: {reason}. Mend or remove it, or leave out --strict.")
         warn(f"Skipped {source}: {reason}.")
-        self.skipped.append(Skipped(source=source, reason=reason))
+        self.skipped.add((source, reason))
 
     def counted(
         self, recording: Recording, stretches: Iterable[tuple[str, Stretch]]

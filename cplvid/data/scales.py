@@ -5,7 +5,15 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    BaseModel,
+    JsonValue,
+    PositiveFloat,
+    PositiveInt,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+    model_validator,
+)
 
 CONSTANT = 1e-6  # a column that deviates less is only centred
 
@@ -16,6 +24,11 @@ class ActionScale(BaseModel, frozen=True, allow_inf_nan=False):
     numbers: PositiveInt  # in one of the robot's own actions
     mean: list[float]
     std: list[PositiveFloat]
+    names: list[str] = []  # of the numbers, where the action files have a header
+
+    @model_serializer(mode="wrap")
+    def without_empty_names(self, dump: SerializerFunctionWrapHandler) -> dict[str, JsonValue]:
+        return {key: value for key, value in dump(self).items() if key != "names" or value}
 
     @property
     def joined(self) -> bool:
@@ -40,7 +53,7 @@ class ActionScale(BaseModel, frozen=True, allow_inf_nan=False):
         """Give up the second half of joined actions, if a model of this width has no room for it."""
         if len(self.mean) <= width:
             return self
-        return ActionScale(numbers=self.numbers, mean=self.mean[: self.numbers], std=self.std[: self.numbers])
+        return self.model_copy(update={"mean": self.mean[: self.numbers], "std": self.std[: self.numbers]})
 
     def standardised(self, rows: NDArray[np.float32]) -> NDArray[np.float32]:
         return ((rows - np.array(self.mean)) / np.array(self.std)).astype(np.float32)

@@ -9,7 +9,8 @@ from hypothesis.extra.numpy import array_shapes, arrays
 
 from cplvid.core.errors import UnusableFile
 from cplvid.data import limits
-from cplvid.data.actions import parse_table, read_actions
+from cplvid.data.action_tables import parse_table
+from cplvid.data.actions import read_actions
 
 ACTIONS = np.array([[0.5, -1], [1e-4, 2], [0, 1]], np.float32)
 
@@ -31,6 +32,37 @@ def test_ordinary_tables_give_the_same_actions(tmp_path, save):
     np.testing.assert_array_equal(read_actions(path), ACTIONS)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "sep=;\r\ndx;dy\r\n0,5;-1\r\n0,0001;2\r\n0;1\r\n",
+        '\ufeff"sep=:"\n0.5:-1\n1e-4:2\n0:1',
+        "dx|dy\n0.5|\N{MINUS SIGN}1\n1e-4|2\n0|TRUE",
+        "Robot log,,\nExported today\n,,\ntime,dx,dy\n[s],[m],m/s\n0,0.5,-1\n1,1e-4,2\n2,0,1",
+        '"dx" "dy"\n"1" 0.5 -1\n"2" 1e-4 2\n"3" 0 1',
+        "2026-01-01 10:00:00.1,0.5,-1,a.png\n2026-01-01 10:00:00.2,1e-4,2,b.png\n2026-01-02,0,1,c.png",
+        'dx,note,dy,spare\n0.5,"a;b",-1,\n1e-4,"c;\nd",2,\n0,"e;f",1,',
+        't,action\n0,"[0.5, -1]"\n1,"[1e-4, 2]"\n2,"[0, 1]"',
+        "[ 0.5 -1. ]\n[1.e-04 2.e+00]\n[0. 1.]",
+        "[0.5, -1]\n[1e-4, 2]\n[0, 1]",
+        "time,0,1\n0,0.5,-1\n1,1e-4,2\n2,0,1",
+        "# dx dy timestamp\n0.5 -1 7\n1e-4 2 8\n0 1 9",
+        "   0.5000   -1.0000\n   0.0001    2.0000\n   0.0000    1.0000",
+    ],
+)
+def test_other_ways_to_save_a_table_give_the_same_actions(tmp_path, text):
+    (path := tmp_path / "actions.csv").write_bytes(text.encode())
+    np.testing.assert_array_equal(read_actions(path), ACTIONS)
+
+
+def test_an_array_with_names_or_text_is_read_as_a_table(tmp_path):
+    named = np.zeros(3, [("when", "M8[s]"), ("action", "f4", 2), ("frame", "i8")])
+    named["action"] = ACTIONS
+    for array in (named, np.c_[["a", "b", "c"], ACTIONS]):
+        np.save(path := tmp_path / "a.npy", array)
+        np.testing.assert_array_equal(read_actions(path), ACTIONS)
+
+
 def test_whole_numbers_that_look_like_a_header_are_an_action(tmp_path):
     (path := tmp_path / "a.csv").write_text("0,1\n0.5,0\n")
     assert read_actions(path).tolist() == [[0, 1], [0.5, 0]]
@@ -48,6 +80,12 @@ def test_whole_numbers_that_look_like_a_header_are_an_action(tmp_path):
         (b"0\n0.5\n0.2\n", "line 1 may be an action"),
         (b"1,2\n#DIV/0!,3\n4,5\n", "line 2 has '#DIV/0!'"),
         (b"1,left\n3,4\n", "line 1 has 'left'"),
+        (b"a,b\n1,50%\n3,60%\n", "line 2 has '50%'"),
+        (b"0,5 1,0\n0,2 2,0\n", "line 1 has '5 1'"),
+        (b"a;b\n1,234;1\n0.5;1\n", "line 2 has '1,234'"),
+        (b"dx,dy\n#N/A,#N/A\n1,2\n", "line 2 has '#N/A'"),
+        (b"dx,dy\n-,-\n1,2\n", "line 2 has '-'"),
+        (b"time,key\n0,left\n1,right\n", "only time, index or text"),
         (b"1,2\n3,4,5\n", "line 2 has 3 cells"),
         (b"1,2\n3,nan\n", "step 1 is not a number"),
         (b"1,1e99\n", "step 0 is not a number"),
@@ -83,14 +121,15 @@ def test_any_table_reads_back_in_any_dialect(table, delimiter, line_end, header,
     mark = "," if decimal_comma and delimiter in ";\t" and table.shape[1] > 1 else "."
     rows = [[repr(value).replace(".", mark) for value in row] for row in table.tolist()]
     rows = [[f"a{place}" for place in range(table.shape[1])]] * header + rows
-    assert parse_table(line_end.join(map(delimiter.join, rows)) + line_end) == table.tolist()
+    columns = parse_table(line_end.join(map(delimiter.join, rows)) + line_end)
+    assert [column.values.tolist() for column in columns] == table.T.tolist()
 
 
 @given(st.text('01.,;e-x"# \t\n'))
 def test_any_text_is_a_rectangle_or_a_message(text):
     try:
-        rows = parse_table(text)
+        columns = parse_table(text)
     except ValueError as error:
-        assert str(error).startswith(("line ", "it is empty"))
+        assert str(error).startswith(("line ", "it is empty", "it should be"))
     else:
-        assert len({len(row) for row in rows}) <= 1
+        assert len({len(one.values) for one in columns if one.values is not None}) <= 1

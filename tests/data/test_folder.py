@@ -13,7 +13,7 @@ from video_builders import counting, numbers_of, own_videos, write_video
 
 from cplvid.core.errors import UserError
 from cplvid.data.manifest import read_manifest
-from cplvid.data.sources import folder
+from cplvid.data.sources import folder, folder_reading
 from cplvid.data.sources.folder import FolderOptions
 from cplvid.data.streams import index_side, open_stream
 from cplvid.records.run import RunFolder
@@ -92,7 +92,7 @@ def test_folders_named_for_a_side_decide_the_split(tmp_path, layout):
 def test_a_fifth_of_the_videos_test_and_a_tenth_of_the_rest_validate(tmp_path):
     plan = folder.plan(own_videos(tmp_path, ["only"], videos=15), size=16)
     assert [one.side for one in plan.recordings].count("test") == 3
-    assert [one.side for one in plan.recordings if next(one.read()).validation] == ["train"] * 2
+    assert [one.side for one in plan.recordings if one.validation] == ["train"] * 2
 
 
 def test_actions_stay_with_their_frames_when_frames_are_dropped(tmp_path):
@@ -158,7 +158,7 @@ def test_what_would_be_a_guess_is_refused(tmp_path):
 
 
 def test_a_long_video_is_never_held_whole_and_gives_every_clip_once(tmp_path, monkeypatch):
-    monkeypatch.setattr(folder, "STRETCH_BYTES", 25 * 64 * 64 * 3)
+    monkeypatch.setattr(folder_reading, "STRETCH_BYTES", 25 * 64 * 64 * 3)
     video = write_video(tmp_path / "t" / "long.mp4", counting(1000, 16, 16))
     np.save(video.with_suffix(".npy"), np.arange(999))
     plan = folder.plan(tmp_path)
@@ -193,6 +193,41 @@ def test_the_printed_command_works_and_the_model_follows_the_frame_size(
     )
     data = RunFolder.of(tmp_path / command[command.index("--out") + 1], "cpl-full", 0).read().data
     assert (data.tasks, data.shape.size, data.shape.action_size) == (["2024", "it's 1e3"], size, actions)
+
+
+@pytest.mark.parametrize(
+    ("tasks", "asked", "expected"),
+    [
+        (["cut, fold", "a,1", "b,1"], "b,1,cut, fold,a,1,b,1", ["b,1", "cut, fold", "a,1"]),
+        (["a", "b", "a,b"], 'b,"a,b"', ["b", "a,b"]),
+        (["a", "b", "a,b"], "a,b", ["a", "b"]),
+    ],
+)
+def test_a_task_with_a_comma_can_be_named(cplvid, tmp_path, tasks, asked, expected):
+    cplvid("prepare", "folder", own_videos(tmp_path / "source", tasks, videos=1), "--tasks", asked)
+    assert [task.name for task in read_manifest(tmp_path / "data/folder").tasks] == expected
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["folder", "--range", "9,1"], "--range takes"),
+        (["folder", "--range", "0,inf"], "--range takes"),
+        (["folder", "--decoder", "cv2"], "pyav or decord"),
+        (["kth", "--range", "0,1"], "Only folder takes --range"),
+        (["pushers", "--decoder", "decord"], "Only kth, folder take --decoder"),
+    ],
+)
+def test_decoding_options_are_checked(cplvid, arguments, message):
+    assert message in cplvid("prepare", *arguments)[2]
+
+
+def test_a_range_is_stored_and_usual_options_are_not(cplvid, tmp_path):
+    source = own_videos(tmp_path / "source", ["t"], videos=1)
+    cplvid("prepare", "folder", source, "--out", "usual", "--decoder", "pyav")
+    cplvid("prepare", "folder", source, "--out", "ranged", "--range", "0,4095")
+    usual, ranged = (read_manifest(tmp_path / name).options for name in ("usual", "ranged"))
+    assert ranged == usual | {"levels": [0, 4095]} and not {"levels", "decoder"} & {*usual}
 
 
 def test_with_one_video_a_task_it_says_why_there_is_nothing_to_run(cplvid, tmp_path):

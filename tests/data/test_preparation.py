@@ -143,7 +143,7 @@ def test_strict_passes_over_damage_only_if_it_is_known(tmp_path):
     def damaged():
         raise UnusableFile("it is damaged")
 
-    plan = with_recording(counting_plan(), damaged)
+    plan = with_recording(counting_plan(tasks=["b"]), damaged)
     with pytest.raises(UserError, match=r"extra\.avi is unusable"):
         written(plan, tmp_path, strict=True)
     plan.recordings[-1] = replace(plan.recordings[-1], known_damage=True)

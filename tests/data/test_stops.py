@@ -5,14 +5,18 @@ import os
 import signal
 import subprocess
 import sys
+import threading
+import time
 from pathlib import Path
 
 import pytest
 from builders import TINY, contents, set_options, written
 from video_builders import counting, own_videos, write_video
 
+from cplvid.core import locks
 from cplvid.data import decoded, preparation
-from cplvid.data.sources import folder
+from cplvid.data.manifest import read_manifest
+from cplvid.data.sources import folder, folder_reading
 from cplvid.records.scores import read_scores
 
 pytestmark = pytest.mark.usefixtures("no_workers")
@@ -20,14 +24,14 @@ KILLED = """
 import os, signal, sys
 from pathlib import Path
 from builders import written
-from cplvid.data.sources import folder
+from cplvid.data.sources import folder, folder_survey
 
-read = folder.read_stretches
+read = folder_survey.read_stretches
 def killing(path, *rest):
     yield from read(path, *rest)
     if path.parent.name == "second":
         os.kill(os.getpid(), signal.SIGKILL)
-folder.read_stretches, folder.outcomes = killing, lambda jobs, workers: [job() for job in jobs]
+folder_survey.read_stretches, folder.outcomes = killing, lambda jobs, workers: [job() for job in jobs]
 written(folder.plan(Path(sys.argv[1])), Path(sys.argv[2]))
 """
 
@@ -46,9 +50,11 @@ def full_after(calls, function):
 @pytest.fixture
 def read(monkeypatch):
     """The tasks of the videos that get decoded."""
-    tasks, each_frame = [], folder.each_frame
+    tasks, each_frame = [], folder_reading.each_frame
     monkeypatch.setattr(
-        folder, "each_frame", lambda path, how: tasks.append(path.parent.name) or each_frame(path, how)
+        folder_reading,
+        "each_frame",
+        lambda path, *how: tasks.append(path.parent.name) or each_frame(path, *how),
     )
     return tasks
 
@@ -79,6 +85,47 @@ def test_prepare_goes_on_after_a_full_disk(cplvid, tmp_path, monkeypatch, read, 
     assert cplvid(*arguments)[0] == 0 and len(read) == again
     cplvid(*arguments, "--out", "clean")
     assert contents(tmp_path / "data/folder") == contents(tmp_path / "clean")
+
+
+def test_what_decoding_lost_is_told_once_for_each_kind_even_after_a_stop(tmp_path, monkeypatch, capsys):
+    each_frame = folder_reading.each_frame
+
+    def losing(path, framing, losses, *rest):
+        yield from each_frame(path, framing, losses, *rest)
+        losses.update(["its alpha is dropped"] + ["it is HDR"] * (path.parent.name == "first"))
+
+    plan = folder.plan(own_videos(tmp_path / "source"))
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(folder_reading, "each_frame", losing)
+        patch.setattr(preparation, "write_shards", full_after(0, None))
+        written(plan, tmp_path / "out")
+    hdr, alpha = read_manifest(written(plan, tmp_path / "out")).notes[:2]
+    assert alpha.endswith("and 3 more: its alpha is dropped.") and alpha in capsys.readouterr().err
+    assert hdr == "first/clip 0.mp4, first/clip 1.mp4 and first/clip 2.mp4: it is HDR."
+
+
+def test_a_second_prepare_waits_for_the_first(tmp_path, monkeypatch):
+    plan, out = folder.plan(own_videos(tmp_path / "source", ["t"])), tmp_path / "out"
+    waits = threading.Event()
+    monkeypatch.setattr(locks, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(locks, "say", lambda _: waits.set())
+    second = threading.Thread(target=preparation.write_prepared, args=(plan, out))
+    with locks.taking_turns([out / preparation.LOCK]):
+        second.start()
+        assert waits.wait(10) and not contents(out)
+    second.join()
+    assert read_manifest(out).tasks[0].shards["test"]
+
+
+@pytest.mark.slow
+def test_sigterm_ends_prepare_and_its_workers_in_silence(tmp_path):
+    command = [sys.executable, "-m", "cplvid", "prepare", "pushers", "--out", tmp_path, "--workers", "1"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        while process.poll() is None and not any(tmp_path.glob(".partial/decoded/[!.]*")):
+            time.sleep(0.05)
+        process.terminate()
+        # The pipes close only once every process that it started has ended.
+        assert process.communicate(timeout=60)[1] == "" and process.returncode == 128 + signal.SIGTERM
 
 
 @pytest.mark.slow

@@ -142,7 +142,8 @@ def read_here(recordings, workers):
 
 
 def contents(folder):
-    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    files = (path for path in folder.rglob("*") if path.is_file() and path.name != preparation.LOCK)
+    return {path.relative_to(folder): path.read_bytes() for path in files}
 
 
 def written(plan, folder, **options):

@@ -9,10 +9,10 @@ from cplvid.core.errors import UserError
 from cplvid.data.actions import ACTION_SUFFIXES
 from cplvid.data.archives import is_stray
 from cplvid.data.images import IMAGE_SUFFIXES, natural_order, numbers_in
+from cplvid.data.sources.folder_split import task_among
 from cplvid.data.sources.listing import find_all
 from cplvid.data.video import VIDEO_SUFFIXES
 
-SIDES = ("train", "val", "test")
 OTHER_VIDEOS = (".mpg", ".mpeg", ".wmv", ".flv", ".mts", ".ts", ".3gp", ".ogv")
 
 
@@ -21,8 +21,9 @@ class Found:
     path: Path  # a video, or a folder of numbered images
     name: str  # within the source
     task: str
-    side: str | None  # where a folder says so
+    folders: list[str]  # that it lies in, and a folder of images is its own last
     action_files: list[Path]
+    forms: tuple[Path, str]  # shared by `a.mp4` and `a.mov`
 
 
 def find_videos(source: Path) -> tuple[list[Found], dict[str, str]]:
@@ -40,7 +41,7 @@ def find_videos(source: Path) -> tuple[list[Found], dict[str, str]]:
     def name_of(path: Path) -> str:
         return os.fsencode(path.relative_to(source).as_posix()).decode(errors="backslashreplace")
 
-    found: dict[tuple[Path, str], Found] = {}
+    found: list[Found] = []
     skipped = {
         name_of(path): f"{path.suffix} is not read. Convert it to mp4"
         for path in files
@@ -56,18 +57,13 @@ def find_videos(source: Path) -> tuple[list[Found], dict[str, str]]:
     ):
         name, is_folder = name_of(path), path in folders
         parents = name.split("/")[: None if is_folder else -1] if path != source else []
-        task = next((part.replace("\\", "_") for part in parents if part.lower() not in SIDES), None)
-        side = next((part.lower() for part in parents if part.lower() in SIDES), None)
-        if task is None:
+        if (task := task_among(parents)) is None:
             skipped[name] = "it lies in no task's folder"
             continue
-        # Two forms of one video could otherwise land on both sides of the split.
-        if (key := (path.parent, (path.name if is_folder else path.stem).casefold())) in found:
-            skipped[name] = f"it is a second copy of {found[key].name}"
-            continue
+        key = (path.parent, (path.name if is_folder else path.stem).casefold())
         other = (path, "actions") if is_folder else (path.parent, path.name.casefold())
-        found[key] = Found(path, name, task, side, tables[key] + tables[other])
-    used = {video.path.relative_to(source).parts[0] for video in found.values()}
+        found.append(Found(path, name, task.replace("\\", "_"), parents, tables[key] + tables[other], key))
+    used = {video.path.relative_to(source).parts[0] for video in found}
     for path in source.iterdir():
         if path.is_dir() and path.name not in used and not is_stray(PurePosixPath(path.name)):
             skipped[name_of(path)] = "it holds no video or numbered images that can be read"
@@ -76,4 +72,4 @@ def find_videos(source: Path) -> tuple[list[Found], dict[str, str]]:
             f"{source} has no task. Give each task a subfolder of videos ({', '.join(VIDEO_SUFFIXES)}), "
             "or of folders of numbered images."
         )
-    return list(found.values()), skipped
+    return found, skipped

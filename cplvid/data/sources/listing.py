@@ -1,5 +1,6 @@
-"""Finding a data set's files in the folder that the user named."""
+"""Finding the files and the tasks that the user named."""
 
+from collections.abc import Collection, Sequence
 from glob import iglob
 from pathlib import Path, PurePosixPath
 
@@ -12,6 +13,19 @@ def find_all(source: Path, pattern: str) -> list[Path]:
     # Unlike `Path.rglob`, this follows linked folders and leaves out hidden files.
     names = iglob(f"**/{pattern}", root_dir=source, recursive=True)  # noqa: PTH207
     return sorted(source / name for name in names if "__MACOSX" not in Path(name).parts)
+
+
+def rejoined(asked: Sequence[str], known: Collection[str]) -> list[str]:
+    """Return the names without repeats. A known name that was split at its commas is put together again."""
+    split = {tuple(part.strip() for part in name.split(",") if part.strip()): name for name in known}
+    names, start = [], 0
+    while start < len(asked) and not all(name in known for name in asked[start:]):
+        end = next(
+            (end for end in range(len(asked), start, -1) if tuple(asked[start:end]) in split), start + 1
+        )
+        names.append(split.get(tuple(asked[start:end]), asked[start]))
+        start = end
+    return [*dict.fromkeys([*names, *asked[start:]])]
 
 
 def entries_under(source: Path) -> list[Entry]:

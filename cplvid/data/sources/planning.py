@@ -8,7 +8,7 @@ from pkgutil import resolve_name
 from cplvid.core.errors import UserError
 from cplvid.core.locks import taking_turns
 from cplvid.data import limits
-from cplvid.data.manifest import MANIFEST
+from cplvid.data.manifest import MANIFEST, Levels
 from cplvid.data.plan import Plan
 from cplvid.data.preparation import write_prepared
 from cplvid.data.sources.catalogue import SOURCES
@@ -18,6 +18,7 @@ from cplvid.data.sources.lerobot.planning import LeRobotOptions
 SIZE_STEP = 16  # every model takes a multiple of this
 FLAGS = {
     "size": "--frame-size",
+    "levels": "--range",
     **dict.fromkeys(("sample", "all_cameras", "from_tfds"), "--sample, --all-cameras and --from-tfds"),
 }
 
@@ -33,6 +34,9 @@ def plan_for(
     own: FolderOptions | LeRobotOptions | None = None,
     camera: Sequence[str] | None = None,
     workers: int | None = None,
+    action_columns: Sequence[str] | None = None,
+    levels: Levels | None = None,
+    decoder: str | None = None,
     **switches: bool,
 ) -> Plan:
     """A source takes the options that its plan function has parameters for."""
@@ -40,7 +44,8 @@ def plan_for(
         raise UserError(f"There is no data set '{name}'. Choose from {', '.join(SOURCES)}.")
     takes = {known: signature(resolve_name(one.plan)).parameters for known, one in SOURCES.items()}
     options = {"test_persons": test_persons, "episodes": episodes, "size": frame_size, "camera": camera}
-    given = {key: value for key, value in (options | switches).items() if value}
+    decoding = {"action_columns": action_columns, "levels": levels, "decoder": decoder}
+    given = {key: value for key, value in (options | decoding | switches).items() if value}
     for key in given:
         if name not in (takers := [known for known in SOURCES if key in takes[known]]):
             flags = FLAGS.get(key, f"--{key.replace('_', '-')}")

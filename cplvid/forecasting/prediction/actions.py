@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cplvid.core.errors import UserError
-from cplvid.data.actions import between, joined
+from cplvid.core.console import warn
+from cplvid.core.errors import UnusableFile, UserError
+from cplvid.data.actions import Choice, between, joined, read_action_file
 from cplvid.data.scales import ActionScale, padded
 
 
@@ -38,3 +40,19 @@ class OwnActions:
                 f"This model's actions have {widths or f'{width} numbers'}, and these have {numbers}."
             )
         return dict(sorted(fitting.items(), key=lambda one: one[1].surprise(self.columns(one[1]))))
+
+
+def read_as_prepared(path: Path, choice: Choice, scales: Mapping[str, ActionScale]) -> NDArray[np.float32]:
+    """Read the columns that `prepare` read, in the order that the model learned them."""
+    try:
+        file = read_action_file(path, choice)
+    except UnusableFile as problem:
+        raise UserError(f"The actions cannot be used: {problem}.") from problem
+    learned = [scale.names for scale in scales.values() if scale.numbers == len(file.used)]
+    same = [names for names in learned if sorted(names) == sorted(file.names)]
+    if file.names and learned and all(learned) and not same:
+        warn(
+            f"The model learned from the columns {', '.join(learned[0])}, and {path.name} has "
+            f"{', '.join(file.names)}. They are taken by position."
+        )
+    return file.in_order(same[0]) if same else file.rows

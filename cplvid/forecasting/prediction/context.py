@@ -94,7 +94,7 @@ def open_frames(
     An array has no rate, so all of its frames count. They are cropped and resized as a video's are.
     """
     if isinstance(video, RobotEpisode):
-        return video.header, [], video.each_frame(framing)
+        return video.header, [], video.each_frame(framing, losses)
     if isinstance(video, str | Path):
         if not (path := Path(video)).exists():
             raise UserError(f"There is no {path}. Name a video, or a folder of numbered images.")

@@ -19,6 +19,7 @@ from cplvid.data.scales import ActionScale
 from cplvid.data.sources.lerobot.finding import is_set
 from cplvid.data.sources.lerobot.one_episode import RobotEpisode
 from cplvid.forecasting.methods import find_method
+from cplvid.forecasting.prediction.actions import read_as_prepared
 from cplvid.forecasting.prediction.context import Actions, Video, VideoContext, read_context
 from cplvid.forecasting.prediction.forecast import Forecast
 from cplvid.forecasting.prediction.predictor import Predictor
@@ -82,6 +83,10 @@ class TrainedModel:
         if task is not None and task not in self.tasks:
             raise UserError(f"The run has no task '{task}'. Choose from {', '.join(self.tasks)}.")
         footage = footage_of(video, episode, camera)
+        if isinstance(actions, str | Path) and self.shape.action_size and not standardised:
+            actions = read_as_prepared(
+                Path(actions), self.framing.action_columns, self.record.data.action_scales
+            )
         given = read_context(footage, self.framing, replace(self.shape, horizon=horizon), actions, start)
         learned, width = {} if standardised else self.record.data.action_scales, self.shape.action_size
         scales = given.actions.scales_that_fit(learned, width, task) if given.actions else {}

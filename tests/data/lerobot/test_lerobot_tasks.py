@@ -4,9 +4,11 @@ import shutil
 from pathlib import Path
 
 import pytest
+from builders import written
 from lerobot_sets import TOP, WRIST, change_info, change_rows, episode_file, write_records, write_set
 
 from cplvid.core.errors import UserError
+from cplvid.data.manifest import read_manifest
 from cplvid.data.sources.lerobot.cameras import candidates
 from cplvid.data.sources.lerobot.language import folder_name
 from cplvid.data.sources.lerobot.planning import LeRobotOptions, plan
@@ -134,3 +136,20 @@ def test_the_default_rate_rises_until_short_episodes_give_a_clip(tmp_path):
     assert "keep up to 8" in planned.notes[0]
     asked = plan(tmp_path / "arm", options=LeRobotOptions(fps=5))
     assert asked.skipped["arm/episode_000000"].endswith("Raise --fps")
+
+
+@pytest.mark.parametrize("spoil", [Path.unlink, lambda path: path.write_bytes(b"no video")])
+def test_unusable_episodes_set_neither_the_rate_nor_the_width(tmp_path, spoil):
+    root = write_set(tmp_path / "arm", lengths=[25, 25, 25, 40, 40], fps=15)
+    for episode in range(3):
+        spoil(episode_file(root, episode, "mp4"))
+        wider = episode_file(root, episode, "parquet")
+        change_rows(wider, lambda rows: [row | {"action": [0.0, 1.0, 2.0]} for row in rows])
+    manifest = read_manifest(written(plan(root), tmp_path / "out"))
+    assert (manifest.options["fps"], manifest.action_size, len(manifest.skipped)) == (5, 2, 3)
+    assert not any("keep up to" in note for note in manifest.notes)
+
+
+def test_a_camera_with_a_comma_can_be_named(tmp_path):
+    write_set(tmp_path / "arm", cameras=(TOP, "observation.images.left,low"))
+    assert plan(tmp_path, camera=["left", "low"]).options["cameras"] == {"arm": "observation.images.left,low"}

@@ -38,12 +38,14 @@ class RobotEpisode:
     def actions(self) -> NDArray[np.float32]:
         return read_actions(complete_rows(self.root, self.episode), action_column(str(self.root), self.info))
 
-    def each_frame(self, framing: Framing) -> Iterator[NDArray[np.uint8] | None]:
+    def each_frame(
+        self, framing: Framing, losses: set[str] | None = None
+    ) -> Iterator[NDArray[np.uint8] | None]:
         """Yield as `footage.each_frame` does."""
         reader, before = Reader(self.root, self.info.fps, self.camera, None, 0, framing, 0), -1
         kept = reader.kept(self.episode)
         for number, frame in zip(
-            kept, kept_in_order(reader.pictures(self.episode), kept, framing), strict=True
+            kept, kept_in_order(reader.pictures(self.episode, losses), kept, framing), strict=True
         ):
             yield from [None] * (number - before - 1)
             yield frame

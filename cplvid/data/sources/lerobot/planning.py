@@ -2,10 +2,11 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from statistics import median_low
 from typing import TYPE_CHECKING, TypeVar
@@ -24,6 +25,7 @@ from cplvid.data.sources.lerobot.info import Info, action_column, read_info
 from cplvid.data.sources.lerobot.language import by_language
 from cplvid.data.sources.lerobot.reading import Reader
 from cplvid.data.sources.lerobot.tables import complete_rows, read_actions
+from cplvid.data.sources.listing import rejoined
 from cplvid.data.video import check_length
 
 if TYPE_CHECKING:
@@ -56,6 +58,20 @@ class DataSet:
             self.snapshot.fetch(files)
 
 
+@dataclass(frozen=True)
+class Listing:
+    """A data set's episodes from one camera, and those of each chosen task."""
+
+    data: DataSet
+    camera: str
+    column: str | None
+    episodes: list[Episode]
+    tasks: dict[str, list[Episode]]
+
+    def name_of(self, episode: Episode) -> str:
+        return f"{self.data.name}/episode_{episode.index:06d}"
+
+
 def plan(
     source: Path | None,
     tasks: Sequence[str] | None = None,
@@ -71,56 +87,89 @@ def plan(
     # What can be refused is refused before any large file is downloaded.
     notes = [note for one in sets if (note := rate_note(one, options.fps))]
     columns = {one.name: None if options.no_actions else action_column(one.name, one.info) for one in sets}
+    if camera:
+        keys = [key for one in sets for key in one.info.cameras]
+        camera = rejoined(camera, [*keys, *(key.rpartition(".")[2] for key in keys)])
     allowed = candidates({one.name: one.info.cameras for one in sets}, camera)
-    listed = {one.name: first_at_hand(one, allowed[one.name]) for one in sets}
-    lengths = [(one.info.fps, median_low(each.length for each in listed[one.name][1])) for one in sets]
-    framing = Framing(size=size, grey=options.grey, fps=options.fps or rate_for(lengths, options.clip_length))
-    if not options.fps and framing.fps != FPS:
-        notes.append(
-            f"At {FPS:g} frames a second, most episodes of a data set are shorter than a clip. "
-            f"So all data sets keep up to {framing.fps:g}."
-        )
-
-    recordings: list[Recording] = []
-    skipped: dict[str, str] = {}
-    cameras: dict[str, JsonValue] = {}
-    for one in sets:
-        key, episodes = listed[one.name]
+    listings = []
+    for one, (key, episodes) in [(one, first_at_hand(one, allowed[one.name])) for one in sets]:
         others = ", ".join(other for other in one.info.cameras if other != key)
         say(f"{one.name}: camera {key}" + (f" (also on offer: {others})" if others else ""))
         one.fetch(table for episode in episodes for table in episode.tables)
         groups = chosen(source, by_language(one.root, episodes), tasks) if alone else {one.name: episodes}
         one.fetch(episode.video for group in groups.values() for episode in group if episode.video)
-        column = columns[one.name]
-        width = usual_width(one.root, episodes, column) if column else 0
-        reader = Reader(one.root, one.info.fps, key, column, width, framing, options.clip_length)
-        for task, group in groups.items():
-            cameras[task] = key
-            for episode, (side, validation) in zip(group, split(len(group)), strict=True):
-                name = f"{one.name}/episode_{episode.index:06d}"
-                try:
-                    recordings.append(recording(reader, episode, task, side, name, validation))
-                except UnusableFile as problem:
-                    skipped[name] = str(problem)
+        listings.append(Listing(one, key, columns[one.name], episodes, groups))
+    if alone and (many := len(listings[0].tasks)) > MANY_TASKS:
+        notes.append(f"Each of the {many:,} instructions is a task to train on. --tasks chooses fewer.")
+    missing = {
+        listing.name_of(episode): f"its video {episode.video} is missing"
+        for listing in listings
+        for episode in chain(*listing.tasks.values())
+        if episode.video and not (listing.data.root / episode.video).is_file()
+    }
+    return arranged(listings, size, options, notes, missing)
 
-    if alone and len(cameras) > MANY_TASKS:
-        notes.append(
-            f"Each of the {len(cameras):,} instructions is a task to train on. --tasks chooses fewer."
-        )
+
+def arranged(
+    listings: Sequence[Listing],
+    size: int,
+    options: LeRobotOptions,
+    notes: list[str],
+    unusable: Mapping[str, str],
+) -> Plan:
+    """Unusable episodes set neither the rate nor the width. They do keep their places in the split."""
+    left = [[one for one in listing.episodes if listing.name_of(one) not in unusable] for listing in listings]
+    left = [[one for one in episodes if one.length >= options.clip_length] for episodes in left]
+    lengths = [
+        (listing.data.info.fps, median_low(one.length for one in episodes))
+        for listing, episodes in zip(listings, left, strict=True)
+        if episodes
+    ]
+    framing = Framing(size=size, grey=options.grey, fps=options.fps or rate_for(lengths, options.clip_length))
+    raised = (
+        f"At {FPS:g} frames a second, most episodes of a data set are shorter than a clip. "
+        f"So all data sets keep up to {framing.fps:g}."
+    )
+
+    recordings: list[Recording] = []
+    misfits: dict[str, str] = {}
+    for listing, episodes in zip(listings, left, strict=True):
+        one, column = listing.data, listing.column
+        width = usual_width(one.root, episodes, column) if column else 0
+        reader = Reader(one.root, one.info.fps, listing.camera, column, width, framing, options.clip_length)
+        for task, group in listing.tasks.items():
+            for episode, (side, validation) in zip(group, split(len(group)), strict=True):
+                try:
+                    if (name := listing.name_of(episode)) not in unusable:
+                        recordings.append(recording(reader, episode, task, side, name, validation))
+                except UnusableFile as problem:
+                    misfits[name] = str(problem)
+
+    cameras: dict[str, JsonValue] = {task: listing.camera for listing in listings for task in listing.tasks}
     stored: dict[str, JsonValue] = {
         **framing.model_dump(),
         "clip_length": options.clip_length,
         "actions": not options.no_actions,
         "cameras": cameras,
     }
-    if commits := {one.snapshot.repo: one.snapshot.commit for one in sets if one.snapshot}:
+    if commits := {copy.repo: copy.commit for listing in listings if (copy := listing.data.snapshot)}:
         stored["commits"] = {**commits}
-    strides: dict[str, int | None] = dict.fromkeys(cameras, options.clip_length)
-    return Plan("lerobot", strides, recordings, stored, skipped, notes, standardise=not options.no_actions)
+    return Plan(
+        "lerobot",
+        dict.fromkeys(cameras, options.clip_length),
+        recordings,
+        stored,
+        {**unusable, **misfits},
+        notes if options.fps or framing.fps == FPS else [*notes, raised],
+        standardise=not options.no_actions,
+        misfits=misfits,
+        without=lambda more: arranged(listings, size, options, notes, {**unusable, **more}),
+    )
 
 
 def chosen(source: Path, known: dict[str, Item], tasks: Sequence[str] | None) -> dict[str, Item]:
-    if unknown := [task for task in tasks or () if task not in known]:
+    tasks = rejoined(tasks or (), known)
+    if unknown := [task for task in tasks if task not in known]:
         raise UserError(f"{source} has no task '{unknown[0]}'. Choose from {', '.join(known)}.")
     return {task: known[task] for task in tasks or known}
 
@@ -145,7 +194,7 @@ def rate_note(one: DataSet, asked: float | None) -> str | None:
 
 def rate_for(sets: Sequence[tuple[float, int]], clip_length: int) -> float:
     """Return the usual rate, or the lowest whole one at which each (rate, median length) gives a clip."""
-    needed = [min(rate, rate * clip_length / length) for rate, length in sets if length >= clip_length]
+    needed = [min(rate, rate * clip_length / length) for rate, length in sets]
     return max(FPS, math.ceil(max(needed, default=0)))
 
 
@@ -184,8 +233,6 @@ def recording(
     reader: Reader, episode: Episode, task: str, side: Side, name: str, validation: bool
 ) -> Recording:
     """Raise `UnusableFile` for what shows without decoding."""
-    if episode.video and not (reader.root / episode.video).is_file():
-        raise UnusableFile(f"its video {episode.video} is missing")
     check_length(episode.length)
     if (kept := len(reader.kept(episode))) < reader.clip_length:
         mend = "Raise --fps" if episode.length >= reader.clip_length else "Lower --clip-length"

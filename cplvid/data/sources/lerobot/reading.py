@@ -11,8 +11,8 @@ from cplvid.core.errors import UnusableFile
 from cplvid.data.actions import between, joined
 from cplvid.data.footage import framed, kept_frames, stride_for
 from cplvid.data.manifest import Framing
-from cplvid.data.plan import Stretch
-from cplvid.data.sources.folder import STRETCH_BYTES
+from cplvid.data.plan import Misfit, Stretch
+from cplvid.data.sources.folder_reading import STRETCH_BYTES
 from cplvid.data.sources.lerobot.episodes import Episode
 from cplvid.data.sources.lerobot.pictures import Picture, from_table, from_video
 from cplvid.data.sources.lerobot.tables import complete_rows, read_actions
@@ -42,15 +42,16 @@ class Reader:
         stride = stride_for(Header(episode.length, self.rate), self.framing.fps)
         longest = max(STRETCH_BYTES // (3 * self.framing.size**2), 2 * self.clip_length)
         held: list[NDArray[np.uint8]] = []
+        losses: set[str] = set()
         first = 0
 
         def stretch() -> Stretch:
             numbers = kept[first : first + len(held)]
             leading = None if actions is None else between(actions, numbers)
             summaries = None if actions is None or stride == 1 else joined(actions, numbers, stride)
-            return Stretch(np.stack(held), leading, first, validation, joined=summaries)
+            return Stretch(np.stack(held), leading, first, validation, joined=summaries, losses=losses)
 
-        for frame in kept_in_order(self.pictures(episode), kept, self.framing):
+        for frame in kept_in_order(self.pictures(episode, losses), kept, self.framing):
             held.append(frame)
             if len(held) == longest:
                 yield stretch()
@@ -63,15 +64,16 @@ class Reader:
             return None
         actions = read_actions(complete_rows(self.root, episode), self.action_column)
         if actions.shape[1] != self.action_size:
-            raise UnusableFile(
+            raise Misfit(
                 f"its actions have {actions.shape[1]} numbers, and those of the others {self.action_size}"
             )
         return actions
 
-    def pictures(self, episode: Episode) -> Iterator[tuple[int, Picture]]:
+    def pictures(self, episode: Episode, losses: set[str] | None) -> Iterator[tuple[int, Picture]]:
+        levels = self.framing.levels
         if episode.video is None:
-            return from_table(complete_rows(self.root, episode), self.camera)
-        return from_video(self.root / episode.video, episode.start, episode.length, self.rate)
+            return from_table(complete_rows(self.root, episode), self.camera, levels, losses)
+        return from_video(self.root / episode.video, episode.start, episode.length, self.rate, levels, losses)
 
 
 def kept_in_order(

@@ -1,0 +1,106 @@
+"""Telling whether two stretches show the same footage: keys that propose a match, and tests of one.
+
+Takes of one scene share their background, so only the way in which the picture changes counts as evidence.
+"""
+
+import hashlib
+import math
+from functools import cache
+from itertools import groupby
+
+import numpy as np
+from numpy.typing import NDArray
+
+Frames = NDArray[np.uint8]  # (T, H, W, C)
+Thumbnails = NDArray[np.float32]  # (T, values)
+
+SIDE = 16  # averaging down to this takes out most of a codec's noise
+RUN = 8  # frames in a row that two videos must share
+LAGS = (3, RUN - 1)
+TABLES, BITS = 6, 32
+VISIBLE = 6.0  # of 255, in any value of a thumbnail
+PICTURES = 4  # fewer are a title, a blank and the cuts between them
+STEPS = 5  # visible ones, which two encodings must share
+MOST, LONG_RUN = 0.75, 20  # of those steps
+SAME_MOTION = 0.4  # the error in a step, over its size
+SAME_PICTURE = 32.0  # of 255, in any value of a thumbnail
+
+
+def thumbnails(frames: Frames) -> Thumbnails:
+    count, height, width, channels = frames.shape
+    rows = averaging(height, 1).T @ frames.reshape(count, height, -1).astype(np.float32)
+    return (rows @ averaging(width, channels)).reshape(count, -1)
+
+
+@cache
+def averaging(pixels: int, channels: int) -> NDArray[np.float32]:
+    """Return the matrix that averages a line of pixels down to `SIDE`. A product is faster than `mean`."""
+    blocks = np.arange(pixels)[:, None] * SIDE // pixels == np.arange(SIDE)
+    return np.kron(blocks / blocks.sum(0).clip(1), np.eye(channels)).astype(np.float32)
+
+
+def exact_keys(frames: Frames) -> NDArray[np.uint64]:
+    digests = (hashlib.sha256(frame.tobytes()).digest()[:8] for frame in frames)
+    return np.frombuffer(b"".join(digests), np.uint64)
+
+
+@cache
+def planes(values: int) -> NDArray[np.float32]:
+    return np.random.default_rng(0).standard_normal((len(LAGS), values, TABLES * BITS), np.float32)
+
+
+def motion_keys(small: Thumbnails) -> NDArray[np.uint32]:
+    """Return a SimHash of the motion in each run of frames, or 0 where there is none. Shape (T, TABLES)."""
+    keys = np.zeros((len(small), TABLES), np.uint32)
+    if (runs := len(small) - RUN + 1) > 0:
+        changes = [small[lag : lag + runs] - small[:runs] for lag in LAGS]
+        # Small changes are mostly noise, which another encoding does not repeat.
+        signs = sum(
+            (moved * abs(moved)) @ each for moved, each in zip(changes, planes(small.shape[1]), strict=True)
+        )
+        moves = abs(changes[-1]).max(1) > VISIBLE
+        keys[:runs] = np.packbits(np.asarray(signs) > 0, axis=1).view(np.uint32) * moves[:, None]
+    return keys
+
+
+def is_blank(small: Thumbnails) -> bool:
+    """Say whether all frames are of one colour."""
+    return bool(np.ptp(small.reshape(-1, max(1, small.shape[1] // SIDE**2)), axis=0).max() <= VISIBLE)
+
+
+def has_motion(small: Thumbnails) -> bool:
+    seen = [small[0]]
+    for picture in small:
+        if all(change(before, picture) > VISIBLE for before in seen):
+            seen.append(picture)
+        if len(seen) == PICTURES:
+            return True
+    return False
+
+
+def move_alike(one: Thumbnails, other: Thumbnails) -> bool:
+    """Say whether these aligned frames match and change alike, nearly throughout or for a long run.
+
+    Two takes can agree for a moment, but then they part.
+    """
+    close = abs(one - other).max(1) <= SAME_PICTURE
+    last, errors = 0, []
+    for now in range(1, len(one)):
+        step, matched = one[now] - one[last], close[now] and close[last]
+        if matched and change(one[last], one[now]) <= 2 * VISIBLE:
+            continue
+        weights = abs(step)  # so that noise in the background counts for little
+        error = weights @ (other[now] - other[last] - step) ** 2
+        errors.append(math.sqrt(error / (weights @ step**2 + 1)) if matched else math.inf)
+        last = now
+    # The fewer the steps, the more easily they agree by chance.
+    agreed = [error <= SAME_MOTION * min(1, math.sqrt(len(errors) / LONG_RUN)) for error in errors]
+    longest = max((len([*run]) for same, run in groupby(agreed) if same), default=0)
+    return (sum(agreed) >= max(STEPS, MOST * len(agreed)) or longest >= LONG_RUN) and has_motion(one)
+
+
+def change(before: NDArray[np.float32], after: NDArray[np.float32]) -> float:
+    """Return the largest change that brightness and contrast do not explain. A fade is no motion."""
+    step, picture = after - before, after + before
+    step, picture = step - step.mean(), picture - picture.mean()
+    return float(abs(step - picture * (step @ picture) / (picture @ picture + 1)).max())
