@@ -25,6 +25,8 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append(path := unquote(urlsplit(self.path).path))
         _, owner, name, verb, *rest = path.removeprefix("/api").strip("/").split("/")
+        if self.server.busy:
+            return self.answer(self.server.busy.pop())
         if name == "gated":
             return self.answer(403, headers={"X-Error-Code": "GatedRepo"})
         if not (root := self.server.root / owner / name).is_dir():
@@ -78,7 +80,8 @@ class Handler(BaseHTTPRequestHandler):
 def hub(tmp_path, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.root, server.requests, server.failing = tmp_path / "hub", [], []
-        server.tags, server.branches = ["v2.1"], ["main"]
+        server.tags, server.branches, server.busy = ["v2.1"], ["main"], []
+        monkeypatch.setattr("cplvid.data.network.sleep", lambda seconds: None)
         address = f"http://127.0.0.1:{server.server_port}"
         for name, value in {
             "ENDPOINT": address,
@@ -147,6 +150,14 @@ def test_a_folder_wins_over_the_id_of_its_name(hub, tmp_path):
     write_set(hub.root / "lab/arm", tasks=["far"] * 3)
     write_set(tmp_path / "lab/arm", tasks=["near"] * 3)
     assert (list(plan(Path("lab/arm")).tasks), hub.requests) == (["near"], [])
+
+
+def test_a_busy_hub_is_asked_again_a_few_times_and_then_named(hub):
+    write_set(hub.root / "lab/arm")
+    hub.busy = [503] * 7
+    with pytest.raises(UserError, match="from the Hub: the host answered 503"):
+        plan(Path("lab/arm"))
+    assert len(plan(Path("lab/arm")).recordings) == 3
 
 
 def test_a_failed_download_stops_the_command_and_a_repeat_goes_on(hub):
