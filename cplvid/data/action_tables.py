@@ -117,7 +117,8 @@ def columns_of(rows: Rows) -> list[Column]:
         if len(row) != width:
             raise ValueError(f"line {place} has {len(row)} cells, and the first has {width}")
     columns: list[Column] = []
-    for name, cells in zip(header or [None] * width, zip(*rows.values(), strict=True), strict=True):
+    names: Sequence[str | None] = header or [None] * width
+    for name, cells in zip(names, zip(*rows.values(), strict=True), strict=True):
         parts = unpacked(cells)
         for place, part in enumerate(parts):
             columns.append(column_of(len(columns) + 1, part_name(name, place, len(parts)), part, list(rows)))

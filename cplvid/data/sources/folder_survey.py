@@ -110,9 +110,9 @@ class Draft:
         )
 
     def plan(self) -> Plan:
-        survey, recordings, warnings = self.survey, [], []
+        survey, recordings = self.survey, []
         unsplit = not any(deciding(one.video.folders) for one in self.videos.values())
-        warnings += doubtful_tasks(survey.source, self.tasks, unsplit)
+        warnings = [*doubtful_tasks(survey.source, self.tasks, unsplit)]
         for task, videos in ((task, videos) for task, videos in self.tasks.items() if videos):
             strides = {name: stride_for(one.header, self.framing.fps) for name, one in videos.items()}
             drops = any(stride > 1 for stride in strides.values())
