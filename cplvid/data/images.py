@@ -34,6 +34,7 @@ DAMAGE = (
     LookupError,
     ArithmeticError,
     struct.error,
+    tifffile.TiffFileError,
     zlib.error,
     av.FFmpegError,
     Image.DecompressionBombError,
