@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cplvid.core.files import atomic
 from cplvid.data.plan import Plan, Recording, Stretch
-from cplvid.data.shards import StoredArray, encode, index_shard, writing_tar
+from cplvid.data.shards import StoredArray, add_sample, encode, index_shard, writing_tar
 
 LOSSES, OPENING = ".json", ".opening"  # the suffixes of what lies beside a tar
 
@@ -45,7 +45,7 @@ def store(recording: Recording, path: Path) -> list[Stretch]:
     losses = []
     with atomic(path) as partial, writing_tar(partial) as tar:
         for key, stretch in enumerate(recording.read()):
-            tar.write({"__key__": f"{key:08d}", **encode(recording.source + stretch.view, stretch)})
+            add_sample(tar, key, encode(recording.source + stretch.view, stretch))
             losses.append(stretch.losses)
         # These come before the tar, whose presence says that the recording is done.
         if clauses := sorted({clause for each in losses for clause in each}):
@@ -53,5 +53,5 @@ def store(recording: Recording, path: Path) -> list[Stretch]:
                 beside.write_text(json.dumps(clauses))
         if recording.opening:
             with atomic(path.with_suffix(OPENING)) as beside, writing_tar(beside) as opening:
-                opening.write({"__key__": "0", **encode(recording.source, Stretch(recording.opening.read()))})
+                add_sample(opening, 0, encode(recording.source, Stretch(recording.opening.read())))
     return []

@@ -15,7 +15,6 @@ from typing import IO
 
 import numpy as np
 from numpy.typing import NDArray
-from webdataset import TarWriter
 
 from cplvid.core.errors import UserError
 from cplvid.data.manifest import Shard, checksum
@@ -35,8 +34,7 @@ def write_shards(folder: Path, stretches: Iterable[tuple[str, Stretch]]) -> list
         samples = frames = size = 0
         with writing_tar(path) as tar:
             for source, stretch in chain([first], stretches):
-                # Keys are numbers, because a dot in a key would merge samples.
-                size += tar.write({"__key__": f"{next(keys):08d}", **encode(source, stretch)})
+                size += add_sample(tar, next(keys), encode(source, stretch))
                 samples += 1
                 frames += len(stretch.frames)
                 if size >= SHARD_BYTES:
@@ -45,11 +43,18 @@ def write_shards(folder: Path, stretches: Iterable[tuple[str, Stretch]]) -> list
     return shards
 
 
-@contextmanager
-def writing_tar(path: Path) -> Iterator[TarWriter]:
-    # webdataset is handed an open file: it would run a path that starts with `pipe:`.
-    with path.open("wb") as file, TarWriter(file, user="", group="", encoder=False, mtime=0) as tar:
-        yield tar
+def writing_tar(path: Path) -> tarfile.TarFile:
+    return tarfile.open(path, "w", format=tarfile.USTAR_FORMAT)
+
+
+def add_sample(tar: tarfile.TarFile, number: int, members: dict[str, bytes]) -> int:
+    """Write the bytes that webdataset's writer would, without its import of torch. Return the size."""
+    for name, content in sorted(members.items()):
+        # Keys are numbers, because a dot in a key would merge samples.
+        member = tarfile.TarInfo(f"{number:08d}.{name}")
+        member.size, member.mode = len(content), 0o444
+        tar.addfile(member, io.BytesIO(content))
+    return sum(map(len, members.values()))
 
 
 def encode(source: str, stretch: Stretch) -> dict[str, bytes]:

@@ -9,11 +9,9 @@ from typing import IO, NamedTuple
 
 import av
 import numpy as np
-import torch
 from av.container import InputContainer
 from av.stream import Disposition
 from numpy.typing import NDArray
-from torch.nn import functional as F
 
 from cplvid.core.errors import UnusableFile
 from cplvid.data import limits
@@ -271,6 +269,8 @@ def to_grey(rgb: NDArray[np.uint8]) -> NDArray[np.uint8]:
 
 def resize(frames: NDArray[np.uint8], *, antialias: bool, size: int = FRAME_SIZE) -> NDArray[np.uint8]:
     """Resize (T, H, W, C) frames bilinearly, with no crop, and round."""
+    import torch  # here, so that `prepare` imports it only for its workers
+
     pixels = torch.from_numpy(frames.astype(np.float32, order="C")).permute(0, 3, 1, 2)
-    resized = F.interpolate(pixels, (size, size), mode="bilinear", antialias=antialias)
+    resized = torch.nn.functional.interpolate(pixels, (size, size), mode="bilinear", antialias=antialias)
     return resized.round().to(torch.uint8).permute(0, 2, 3, 1).contiguous().numpy()

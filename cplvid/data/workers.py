@@ -17,14 +17,12 @@ from multiprocessing.context import BaseContext
 from pathlib import Path
 from typing import TypeVar
 
-import torch
-
 from cplvid.core.errors import UnusableFile
 from cplvid.data.plan import Recording, Stretch
 
 MAX_WORKERS = 8
 # Only libraries: on Python 3.11 the server ignores `sys.path`, and might find another cplvid.
-PRELOADED = ["torch", "av", "webdataset", "pydantic.main", "PIL.Image", "rich.progress"]
+PRELOADED = ["torch", "av", "pydantic.main", "PIL.Image", "rich.progress"]
 Outcome = Iterable[Stretch] | UnusableFile
 Result = TypeVar("Result")
 
@@ -131,6 +129,8 @@ def outcome_of(future: Future[Result]) -> Result | UnusableFile:
 
 
 def start_worker() -> None:
+    import torch
+
     torch.set_num_threads(1)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=exit_with_parent, daemon=True).start()

@@ -2,6 +2,8 @@ import io
 import json
 import multiprocessing
 import os
+import subprocess
+import sys
 import time
 from dataclasses import replace
 from functools import partial
@@ -10,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from builders import contents, counting_plan, counting_stretch, written
+from webdataset import TarWriter
 from webdataset.tariterators import group_by_keys, tar_file_expander
 
 from cplvid.core.errors import UnusableFile, UserError
@@ -32,6 +35,17 @@ def test_shards_are_plain_webdataset_tars(tmp_path):
     assert [json.loads(sample["json"])["source"] for sample in samples] == ["a.0.avi", "a.20.avi", "a.40.avi"]
     frames, actions = (np.load(io.BytesIO(samples[0][name])) for name in ("frames.npy", "actions.npy"))
     assert (frames.shape, frames.dtype, actions.shape) == ((12, 16, 16, 1), np.uint8, (11, 2))
+    with TarWriter(theirs := io.BytesIO(), user="", group="", encoder=False, mtime=0) as tar:
+        for sample in samples:
+            tar.write({name: sample[name] for name in ("__key__", "json", "frames.npy", "actions.npy")})
+    assert theirs.getvalue() == (tmp_path / "a" / "train" / "shard-00000.tar").read_bytes()
+
+
+def test_the_command_leaves_torch_to_its_workers():
+    modules = "cplvid.cli, cplvid.data.preparation, cplvid.data.sources.planning"
+    subprocess.run(
+        [sys.executable, "-c", f"import sys, {modules}; assert 'torch' not in sys.modules"], check=True
+    )
 
 
 @pytest.mark.slow
