@@ -5,6 +5,8 @@ CORE := .venv/.installed-core
 # Named after the extras, so that asking for others installs them.
 FULL := .venv/.installed-with-$(EXTRAS)
 OLDEST ?= .venv-oldest
+OLDEST_EXTRAS ?= test
+FLOORS := $(OLDEST)/.installed-with-$(OLDEST_EXTRAS)
 # A thread for each of two workers. A file's tests stay together, as they share runs.
 PYTEST = OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile
 
@@ -29,10 +31,10 @@ $(FULL): pyproject.toml
 	touch $(CORE) $@
 
 # The floors are for Python 3.11, as some have no wheels for a later one.
-$(OLDEST)/.installed: pyproject.toml
+$(FLOORS): pyproject.toml
 	python3.11 -m venv $(OLDEST)
 	$(OLDEST)/bin/python scripts/floors.py > $(OLDEST)/floors.txt
-	$(OLDEST)/bin/python -m pip install --constraint $(OLDEST)/floors.txt --editable '.[test]'
+	$(OLDEST)/bin/python -m pip install --constraint $(OLDEST)/floors.txt --editable '.[$(OLDEST_EXTRAS)]'
 	touch $@
 
 test: setup
@@ -43,7 +45,7 @@ test-all: setup
 
 # The quickstart runs in a new folder, where it finds no finished run to reuse.
 test-oldest: BIN := $(OLDEST)/bin
-test-oldest: $(OLDEST)/.installed
+test-oldest: $(FLOORS)
 	rm -rf $(OLDEST)/quickstart && mkdir $(OLDEST)/quickstart
 	cd $(OLDEST)/quickstart && PYTHONPATH="$(CURDIR)" ../bin/python -m cplvid.run quickstart
 	$(PYTEST) -m "not slow"
