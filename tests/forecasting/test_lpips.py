@@ -95,6 +95,7 @@ def test_it_equals_the_package_with_those_weights(alexnet, weights, monkeypatch,
     a, b = torch.randint(256, (2, 2, 3, channels, 32, 32), dtype=torch.uint8)
     scores = lpips_metric("alex", weights, CPU)(a, b)
     monkeypatch.setattr(torchvision.models._api, "load_state_dict_from_url", lambda *_, **__: alexnet)
+    monkeypatch.setenv("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "1")  # or the package cannot read its own file
     pair = [one.flatten(0, 1).expand(-1, 3, -1, -1) / 255 for one in (a, b)]
     expected = lpips.LPIPS(net="alex", verbose=False)(*pair, normalize=True)
     torch.testing.assert_close(scores.float(), expected.view(2, 3))
@@ -106,6 +107,16 @@ def test_it_joins_the_tables(tiny_data, weights, tmp_path):
     run_tiny(tiny_data, tmp_path, {"methods": ["persistence"]} | asked)
     final = read_table(tmp_path / "persistence/seed0/clip_scores.csv")["lpips"].tail(18).mean()
     assert read_table(tmp_path / "leaderboard.csv")["lpips"].tolist() == [pytest.approx(final)]
+
+
+def test_a_run_does_not_go_on_with_other_weights_under_the_same_name(tiny_data, alexnet, tmp_path):
+    path, trunk = tmp_path / "alex.pth", {name: one for name, one in alexnet.items() if "features" in name}
+    asked = {"methods": ["persistence"], "evaluation.lpips": "alex", "frame_size": 32}
+    torch.save(trunk, path)
+    run_tiny(tiny_data, tmp_path / "out", asked | {"evaluation.lpips_weights": str(path)})
+    torch.save({name: 2 * one for name, one in trunk.items()}, path)
+    with pytest.raises(UserError, match="the hash of the metric lpips was"):
+        run_tiny(tiny_data, tmp_path / "out", asked | {"evaluation.lpips_weights": str(path)})
 
 
 @pytest.mark.parametrize(

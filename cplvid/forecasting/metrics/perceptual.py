@@ -4,6 +4,7 @@ import pickle
 import warnings
 from collections.abc import Callable
 from functools import cache
+from importlib.resources import files
 from pathlib import Path
 
 import torch
@@ -11,10 +12,12 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from cplvid.config.forecasting import EvaluationSettings
 from cplvid.core.console import say
 from cplvid.core.errors import UserError
 from cplvid.core.locks import taking_turns
 from cplvid.data.clips import Context, to_uint8
+from cplvid.data.manifest import checksum
 from cplvid.data.network import NotFetched
 from cplvid.data.transfer import fetch, has_checksum
 from cplvid.forecasting.metrics.base import Metric
@@ -25,6 +28,12 @@ IN_TORCHVISION = {"alex": "AlexNet_Weights.IMAGENET1K_V1", "vgg": "VGG16_Weights
 
 class LPIPS(Metric):
     higher_is_better = False
+
+    def __init__(self, settings: EvaluationSettings) -> None:
+        super().__init__(settings)
+        # Downloaded weights are pinned by their checksum, and a missing file is reported when it is loaded.
+        if settings.lpips_weights and (path := Path(settings.lpips_weights).expanduser()).is_file():
+            self.source = checksum(path)
 
     def __call__(self, forecast: Tensor, truth: Tensor, context: Context) -> Tensor:
         trunk = self.settings.lpips or "alex"
@@ -45,7 +54,10 @@ def lpips_metric(trunk: str, weights: str | None, device: torch.device) -> Calla
     if weights is None:
         download_trunk(get_weight(IN_TORCHVISION[trunk]).url, trunk)
     with warnings.catch_warnings(action="ignore"):  # lpips calls torchvision by deprecated arguments
-        network = Network(net=trunk, pnet_rand=weights is not None, verbose=False)
+        network = Network(pretrained=False, net=trunk, pnet_rand=weights is not None, verbose=False)
+    # The package's own file has an old format that torch 2.16 reads only so. It is as trusted as its code.
+    with (files("lpips") / f"weights/v0.1/{trunk}.pth").open("rb") as linear_layers:
+        network.load_state_dict(torch.load(linear_layers, "cpu", weights_only=False), strict=False)
     if weights is not None:
         load_trunk(network.net, Path(weights).expanduser(), trunk)
     network.to(device)
@@ -93,7 +105,12 @@ def load_trunk(network: nn.Module, path: Path, trunk: str) -> None:
         )
     except FileNotFoundError as error:
         raise UserError(f"There is no file {path}. Correct evaluation.lpips_weights.") from error
-    except (KeyError, RuntimeError, EOFError, SafetensorError, pickle.UnpicklingError) as error:
+    except pickle.UnpicklingError as error:
+        raise UserError(
+            f"{path} does not hold weights that torch can read safely. If it is torchvision's own file, move "
+            f"it to {Path(torch.hub.get_dir(), 'checkpoints')} and leave evaluation.lpips_weights unset."
+        ) from error
+    except (KeyError, RuntimeError, EOFError, SafetensorError) as error:
         raise UserError(
             f"{path} does not hold torchvision's {trunk} weights, so there is no LPIPS."
         ) from error
