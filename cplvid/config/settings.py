@@ -1,11 +1,13 @@
 """What the settings of every kind of experiment are built from."""
 
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    JsonValue,
     NonNegativeFloat,
     PositiveFloat,
     PositiveInt,
@@ -13,6 +15,7 @@ from pydantic import (
 )
 
 Share = Annotated[float, Field(ge=0, le=1)]
+Space = Mapping[str, Sequence[JsonValue]]  # the values of each dotted key, in rising order
 TEST_TIME_SECTIONS = ("evaluation", "adaptation")  # training reads none of their keys
 
 

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from torch import Tensor, nn
 
-from cplvid.config.settings import Section
+from cplvid.config.settings import Section, Space
 from cplvid.core.noise import Noise
 
 Progress = float | Tensor  # a tensor only for a `pure` method, in a CUDA graph
@@ -25,6 +25,7 @@ class Forecaster(nn.Module):
     # value back and treats each clip apart. That lets in CUDA graphs, bf16 and vmap. It is not inherited.
     pure: ClassVar[bool]
     section: ClassVar[type[Section]]  # a built-in model's own settings
+    search: ClassVar[Space]  # what `cplvid tune` may try
 
     def forward(
         self,

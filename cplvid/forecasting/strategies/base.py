@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from cplvid.config.forecasting import ForecastingSettings
-from cplvid.config.settings import Section
+from cplvid.config.settings import Section, Space
 from cplvid.core.noise import Noise, stable_seed
 from cplvid.data.clips import Clips, ClipShape, Context
 from cplvid.data.streams import TrainingTask
@@ -32,6 +32,7 @@ class Strategy(nn.Module):
     stacks: ClassVar[bool]  # false if it cannot train one model together with other strategies
     pure: ClassVar[bool]  # as for a `Forecaster`, of `forward` and `predict`
     section: ClassVar[type[Section]]  # a built-in strategy's own settings
+    search: ClassVar[Space]  # what `cplvid tune` may try
 
     def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:
         super().__init__()
@@ -48,6 +49,10 @@ class Strategy(nn.Module):
 
     def trainable(self) -> list[nn.Parameter]:
         return [parameter for parameter in self.parameters() if parameter.requires_grad]
+
+    def forecast_weights(self) -> int:
+        """Count every weight that a forecast can use, those of all tasks included."""
+        return sum(weight.numel() for weight in self.model.parameters())
 
     def add_task_modules(self, task: int) -> None:
         """Make the modules or parameters of a task, which counts from 0, before `begin_task`.

@@ -31,6 +31,9 @@ class Experts(Strategy):
         if settings.appearance.weight:
             self.appearance = Appearance(shape.channels)
 
+    def forecast_weights(self) -> int:
+        return super().forecast_weights() + len(self.earlier) * sum(self.earlier.sizes)
+
     def begin_task(self, task: TrainingTask) -> None:
         if task.index:
             self.earlier.append(self.target.origin(self.model))

@@ -28,6 +28,9 @@ class Fade(Strategy):
         self.register_buffer("weights", torch.empty(0, shape.horizon))
         self.appearance = Appearance(shape.channels)
 
+    def forecast_weights(self) -> int:
+        return self.means.numel() + self.weights.numel()
+
     def begin_task(self, task: TrainingTask) -> None:
         if not len(task):
             return

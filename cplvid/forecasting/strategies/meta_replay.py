@@ -56,6 +56,11 @@ class MetaReplay(Strategy):
     def samples_weights(self) -> bool:
         return self.posterior.family.stochastic
 
+    def forecast_weights(self) -> int:
+        """Without `rank`, the hypernetwork's weights take the place of the model's own."""
+        own = super().forecast_weights() if self.settings.rank else 0
+        return own + sum(weight.numel() for weight in self.posterior.parameters())
+
     def free_the_model(self) -> None:
         """Low-rank changes need weights that are worth changing, which the first task trains."""
         for name in self.target.shapes:
