@@ -109,7 +109,7 @@ class ForecastingSettings(CommonSettings, extra="forbid"):
     baseline = "persistence"
     budgets_folder, keys_page = "budgets", "recipes"
     protocol = (
-        *("context", "horizon", "actions", "standardise_actions", "frame_size"),
+        *("context", "horizon", "actions", "standardise_actions", "frame_size", "hold_out"),
         *(
             "evaluation.task_label",
             "evaluation.samples",
@@ -125,6 +125,7 @@ class ForecastingSettings(CommonSettings, extra="forbid"):
     actions: bool = False
     standardise_actions: bool | None = None  # by default, if the data was prepared with statistics of them
     frame_size: Annotated[int, Field(ge=8)] | None = None  # resize frames as they are read
+    hold_out: Literal["persons", "ranges"] = "persons"  # of KTH's training videos, under `split: val`
     world_model: Literal["mixture", "action-flow"] = "mixture"  # what `cpl-base` and `mixture` stand for
     mixture: MixtureSettings = MixtureSettings()
     action_flow: ActionFlowSettings = ActionFlowSettings()

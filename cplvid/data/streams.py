@@ -17,9 +17,11 @@ from cplvid.data.manifest import Manifest, TaskEntry, read_manifest
 from cplvid.data.plan import Side
 from cplvid.data.scales import ActionScale
 from cplvid.data.shards import StoredStretch, action_scale, index_shard
+from cplvid.data.validation import whole_persons
 from cplvid.data.video import resize
 
 Split = Literal["test", "val"]
+HoldOut = Literal["persons", "ranges"]
 Item = TypeVar("Item")
 
 
@@ -160,6 +162,7 @@ def open_stream(
     actions: bool = False,
     tasks: Sequence[str] | None = None,
     split: Split = "test",
+    hold_out: HoldOut = "persons",
     frame_size: int | None = None,
     max_clips: int | None = None,
     standardise: bool | None = None,
@@ -179,12 +182,16 @@ def open_stream(
     shape = ClipShape(context, horizon, channels, frame_size or size, width)
     entries = {entry.name: entry for entry in manifest.tasks}
     training, scored, scales = [], [], {}
+    by_person = split == "val" and manifest.name == "kth" and hold_out == "persons"
+    held_videos = whole_persons(training_videos(folder, manifest)) if by_person else set()
     for index, name in enumerate(tasks or entries):
         if name not in entries:
             raise UserError(f"{folder} has no task '{name}', only {', '.join(entries)}. Correct `tasks`.")
         train, held_out = (index_side(folder, entries[name], side) for side in ("train", "test"))
         stored = entries[name].action_scale
         if split == "val":  # the stored statistics include the validation episodes
+            if any(stretch.source in held_videos for stretch in train):
+                train = [replace(one, validation=one.source in held_videos) for one in train]
             stored, held_out = None, [stretch for stretch in train if stretch.validation]
             train = [stretch for stretch in train if not stretch.validation]
         if standardise and (scale := stored or action_scale(train, held_out)):
@@ -209,6 +216,11 @@ def action_width(manifest: Manifest, standardised: bool, trained: ActionInput | 
         return manifest.action_size
     widths = [trained.width] if trained else [len(scale.mean) for scale in manifest.action_scales.values()]
     return max(manifest.action_size, *widths, 0)
+
+
+def training_videos(folder: Path, manifest: Manifest) -> dict[str, set[str]]:
+    """Every task counts, chosen or not, so that a task's validation clips are the same in any stream."""
+    return {task.name: {one.source for one in index_side(folder, task, "train")} for task in manifest.tasks}
 
 
 def index_side(folder: Path, task: TaskEntry, side: Side) -> list[StoredStretch]:

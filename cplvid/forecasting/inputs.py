@@ -31,6 +31,7 @@ def open_for(
         actions=settings.actions,
         tasks=tasks,
         split=settings.split,
+        hold_out=settings.hold_out,
         frame_size=settings.frame_size,
         max_clips=settings.evaluation.max_clips,
         standardise=settings.standardise_actions,

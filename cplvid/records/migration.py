@@ -1,4 +1,4 @@
-"""Bringing a `run.json` of format 1 to 4 up to date. Other formats lack only fields with defaults."""
+"""Bringing an older `run.json` up to date, where it lacks more than fields with defaults."""
 
 import json
 from functools import cache
@@ -16,6 +16,7 @@ LPIPS = {"name": "lpips", "label": "LPIPS", "digits": 3, "sign": -1}
 
 def upgraded(stored: dict[str, Any]) -> dict[str, Any]:
     try:
+        stored = with_hold_out(stored)
         if stored.get("format_version", 5) >= 5:
             return stored
         return stored | {
@@ -25,6 +26,14 @@ def upgraded(stored: dict[str, Any]) -> dict[str, Any]:
         }
     except (KeyError, TypeError, AttributeError) as error:
         raise ValueError("This is not the record of a run.") from error
+
+
+def with_hold_out(stored: dict[str, Any]) -> dict[str, Any]:
+    """Before that key, validation on KTH held out ranges. Such a run has trained on every person."""
+    settings = stored.get("settings")
+    if isinstance(settings, dict) and settings.get("split") == "val" and stored["data"]["name"] == "kth":
+        return stored | {"settings": {"hold_out": "ranges"} | settings}
+    return stored
 
 
 def own_settings(stored: dict[str, Any]) -> dict[str, Any]:
