@@ -14,7 +14,7 @@ def person_in(video: str) -> str:
 
 
 def whole_persons(videos: Mapping[str, Collection[str]]) -> set[str]:
-    """Choose among each task's training `videos`: those of every tenth person, and of more if a task has none.
+    """Choose among each task's training `videos`: every tenth person's, and more if a task has none.
 
     Every task keeps a video to train on. One that has no person to spare gives up a video, if it has two.
     """

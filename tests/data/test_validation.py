@@ -43,11 +43,9 @@ def sides(data, **options):
     }
 
 
-def test_the_full_set_holds_out_persons_2_and_12():
+def test_the_full_set_holds_out_person_10():
     videos = {task: [f"person{one:02d}_{task}_d{d}" for one in range(1, 17) for d in (1, 2)] for task in "ab"}
-    assert whole_persons(videos) == {
-        f"person{p}_{t}_d{d}" for p in ("02", "12") for t in "ab" for d in (1, 2)
-    }
+    assert whole_persons(videos) == {f"person10_{task}_d{d}" for task in "ab" for d in (1, 2)}
 
 
 def test_a_task_holds_out_persons_or_else_a_video_or_else_a_range(prepared):
