@@ -15,6 +15,7 @@ from cplvid.predict import predict
 from cplvid.prepare import prepare
 from cplvid.report import report
 from cplvid.run import run
+from cplvid.tune import tune
 
 
 def show_version(asked: bool) -> None:
@@ -34,7 +35,7 @@ def options(
 def main() -> None:
     app = new_app()
     app.callback()(options)
-    for command in (prepare, run, evaluate, predict, report, bench, doctor):
+    for command in (prepare, run, tune, evaluate, predict, report, bench, doctor):
         app.command()(command)
     app.command("list")(list_names)
     launch(app)

@@ -12,7 +12,7 @@ from cplvid.control.agent import Agent, total
 from cplvid.control.buffer import EpisodeBuffer
 from cplvid.control.episodes import Batch
 from cplvid.control.optimiser import AgentOptimiser
-from cplvid.core.errors import UserError
+from cplvid.core.errors import Diverged
 from cplvid.core.noise import stable_seed
 from cplvid.nn.graphs import GraphedGradients
 from cplvid.nn.trials import Trials
@@ -103,7 +103,7 @@ class ControlLoop:
             losses = self.gradients(batch.to(self.agent.device), 0.0)
             *numbers, norm = torch.stack([*losses.values(), self.clip_gradients()]).tolist()
             if not all(map(math.isfinite, [*numbers, norm])):
-                raise UserError(
+                raise Diverged(
                     f"Training diverged at update {step + 1} of this task: a loss or its gradient is not a "
                     "number. The last good checkpoint is kept. Lower the agent's learning rates."
                 )

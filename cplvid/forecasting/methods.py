@@ -1,9 +1,10 @@
 """From a method's name to its model and its strategy."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from cplvid.config.forecasting import ForecastingSettings
+from cplvid.config.settings import Space
 from cplvid.core.errors import UserError
 from cplvid.core.plugins import load_class
 from cplvid.data.clips import ClipShape
@@ -17,6 +18,10 @@ from cplvid.forecasting.strategies.stack import stacked
 from cplvid.runner.method import BaseMethod
 
 USUAL_MODEL = "cpl-base"  # what a strategy that is named alone trains
+# What `cplvid tune` may try for every method that learns, and for one that weighs its tasks or adapts.
+LEARNING_RATES = {"training.learning_rate": [0.001 * 2**power for power in range(-5, 7)]}
+WEIGHTING = {"evaluation.sharpness": (0.3, 1, 3, 10, 30, 100)}
+ADAPTATION = {"adaptation.learning_rate": (1e-5, 3e-5, 1e-4, 3e-4, 0.001, 0.003, 0.01)}
 
 
 @dataclass(frozen=True)
@@ -55,8 +60,15 @@ def find_method(name: str) -> Method:
     if named := METHODS.get(name):
         floor = Method(Persistence, named.floor.load() if named.floor else Strategy)
         method = composed(named.parts.split("+")) if named.parts else floor
+        weighs = named.fixed.get("evaluation.inference") == "weighted"
+        search = {**method.search, **(WEIGHTING if weighs else {}), **(ADAPTATION if named.adapts else {})}
         return replace(
-            method, adapts=named.adapts, fixed=named.fixed, trains_as=named.trains_as, role=named.role
+            method,
+            adapts=named.adapts,
+            fixed=named.fixed,
+            search=search,
+            trains_as=named.trains_as,
+            role=named.role,
         )
     first, *rest = parts = name.split("+")
     if not (rest or ":" in name or name in MODELS or name in STRATEGIES):
@@ -76,7 +88,16 @@ def composed(names: Sequence[str]) -> Method:
     if not any(":" in name for name in names):
         sections = tuple(one.section.key for one in classes if hasattr(one, "section"))
     pure = all(vars(one).get("pure") is True for one in classes)
-    return Method(model, stacked(strategies), pure=pure, model_name=names[0], sections=sections)
+    search = search_of([*strategies, model])
+    return Method(
+        model, stacked(strategies), pure=pure, model_name=names[0], sections=sections, search=search
+    )
+
+
+def search_of(classes: Sequence[type]) -> Space:
+    """Join what the classes declare. A user's class may have a `search` that is something else."""
+    declared = [space for one in classes if isinstance(space := getattr(one, "search", None), Mapping)]
+    return {key: values for space in (*declared, LEARNING_RATES, *declared) for key, values in space.items()}
 
 
 def find_strategy(name: str) -> type[Strategy]:

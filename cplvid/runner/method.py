@@ -4,12 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from cplvid.config.settings import Space
+
 
 @dataclass(frozen=True, kw_only=True)
 class BaseMethod:
     about: str = ""
     sections: tuple[str, ...] = ()  # those of the settings' `own_sections` that it reads
     fixed: Mapping[str, object] = field(default_factory=dict)  # keys that it has in place of the recipe's
+    search: Space = field(default_factory=dict)  # what `cplvid tune` may try
     trains_as: str | None = None  # a method that differs only at test time, whose training can be reused
     # A row that others are measured against: it learns nothing, all tasks at once, or each task afresh.
     role: Literal["", "baseline", "joint", "single"] = ""

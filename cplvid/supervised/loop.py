@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from cplvid.config.supervised import Schedule
-from cplvid.core.errors import UserError
+from cplvid.core.errors import Diverged
 from cplvid.core.noise import stable_seed
 from cplvid.nn.learning_rate import learning_rate
 from cplvid.supervised.networks import augmented
@@ -33,7 +33,7 @@ class Descent:
         norm = nn.utils.clip_grad_norm_(self.parameters, self.schedule.max_grad_norm or math.inf)
         numbers = torch.cat([terms.detach(), norm[None]]).tolist()
         if not all(map(math.isfinite, numbers)):
-            raise UserError(
+            raise Diverged(
                 f"Training diverged at step {step + 1}: the loss or its gradient is not a number. "
                 "The last good checkpoint is kept. Lower the method's learning_rate."
             )

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from cplvid.core.errors import UserError
+from cplvid.core.errors import Diverged
 from cplvid.posterior.uncertainty import entropy, mean_softmax
 from cplvid.records.examples import Maps
 from cplvid.supervised.problems import Points, Problem
@@ -19,7 +19,7 @@ LINE, PLANE = torch.linspace(-5, 5, 201), torch.linspace(-8, 8, 65)
 def outputs_of(solver: Solver, inputs: Tensor, seen: int, seed: int) -> Tensor:
     parts = [solver.eval().outputs(part, seen, seed).cpu() for part in inputs.split(EXAMPLES_AT_ONCE)]
     if not (outputs := torch.cat(parts, dim=2)).isfinite().all():
-        raise UserError("Some predictions are not numbers. Lower the method's learning_rate.")
+        raise Diverged("Some predictions are not numbers. Lower the method's learning_rate.")
     return outputs
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from cplvid.config.forecasting import ForecastingSettings
-from cplvid.core.errors import UserError
+from cplvid.core.errors import Diverged
 from cplvid.core.noise import Noise
 from cplvid.data.clips import Context, to_uint8
 from cplvid.forecasting.methods import Method
@@ -68,7 +68,7 @@ class Predictor:
         else:
             forecasts = self.sample(self.strategy, context, label, noise)
         if not forecasts.isfinite().all():
-            raise UserError("Some forecasts are not numbers. Lower the learning rates.")
+            raise Diverged("Some forecasts are not numbers. Lower the learning rates.")
         return Prediction(to_uint8(forecasts), label)
 
     @torch.no_grad()

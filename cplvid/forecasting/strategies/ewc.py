@@ -1,5 +1,7 @@
 """Elastic weight consolidation (Kirkpatrick et al., 2017)."""
 
+from typing import ClassVar
+
 import torch
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
@@ -22,6 +24,7 @@ class EWCSettings(Section):
 
 class EWC(Strategy):
     pure, section = True, EWCSettings
+    search: ClassVar = {"ewc.weight": (1, 3, 10, 30, 100, 300, 1000, 3000, 10_000, 30_000, 100_000, 300_000)}
 
     def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:
         super().__init__(model, shape, settings)

@@ -1,6 +1,7 @@
 """Learning without forgetting (Li and Hoiem, 2017), on a forecaster's recurrent memory."""
 
 from dataclasses import replace
+from typing import ClassVar
 
 import torch
 from pydantic import NonNegativeFloat
@@ -23,6 +24,7 @@ class LwFSettings(Section):
 
 class LwF(Strategy):
     pure, section = True, LwFSettings
+    search: ClassVar = {"lwf.weight": (0.001, 0.01, 0.1, 1, 3, 10, 30, 100, 300, 1000, 3000, 10_000)}
     learned: Tensor  # the tasks so far: a buffer, so that a resumed run knows of them
 
     def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:

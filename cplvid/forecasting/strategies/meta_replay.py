@@ -1,5 +1,7 @@
 """Posterior meta-replay for forecasting: a hypernetwork holds a posterior over weights for each task."""
 
+from typing import ClassVar
+
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
@@ -40,6 +42,7 @@ class MetaReplay(Strategy):
 
     weights_by_task = one_label = True
     stacks, section = False, MetaReplaySettings
+    search: ClassVar = {"meta_replay.gain": (0.005, 0.01, 0.02, 0.04, 0.08, 0.16, 0.32)}
     seed: Tensor
 
     def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:

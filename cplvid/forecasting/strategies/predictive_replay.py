@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -26,6 +27,7 @@ class GeneratedClips(Clips):
 
 class PredictiveReplay(Strategy):
     pure = True
+    search: ClassVar = {"replay.every": (1, 2, 3, 6, 12)}
 
     def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:
         super().__init__(model, shape, settings)

@@ -1,6 +1,7 @@
 """Rehearsal: keep a few real clips of each task, and replay them on predictive replay's schedule."""
 
 from collections.abc import Iterable
+from typing import ClassVar
 
 import torch
 from pydantic import PositiveInt
@@ -24,6 +25,7 @@ class RehearsalSettings(Section):
 
 class Rehearsal(Strategy):
     pure, section = True, RehearsalSettings
+    search: ClassVar = {"replay.every": (1, 2, 3, 6, 12)}
     frames: Tensor  # (tasks, clips, T, C, H, W) uint8
     actions: Tensor  # (tasks, clips, T - 1, A)
 

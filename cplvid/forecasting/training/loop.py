@@ -7,7 +7,7 @@ import torch
 
 from cplvid.config.forecasting import SpeedSettings, TrainingSettings
 from cplvid.core import ranks
-from cplvid.core.errors import UserError
+from cplvid.core.errors import Diverged
 from cplvid.data.streams import TrainingTask
 from cplvid.forecasting.strategies.base import Strategy
 from cplvid.forecasting.training.feed import Feed
@@ -79,7 +79,7 @@ class TrainingLoop:
         losses = [loss for batch in history for loss in batch.values()]
         numbers = ranks.summed(torch.stack([*losses, norms])).tolist()
         if not all(map(math.isfinite, numbers)):
-            raise UserError(
+            raise Diverged(
                 f"Training diverged on {self.tasks[-1].name} at step {step + 1}: the loss or its "
                 "gradient is not a number. The last good checkpoint is kept. "
                 "Lower training.learning_rate."

@@ -1,0 +1,1 @@
+"""Choosing each method's settings on validation clips, with as many trials for each."""

@@ -1,0 +1,79 @@
+"""`tuning.json`: what each method's search found. Commands that share a folder each add their methods."""
+
+from pathlib import Path
+from typing import Self
+
+import pandas as pd
+from pydantic import BaseModel, JsonValue
+
+from cplvid.core.errors import UserError
+from cplvid.core.files import atomic
+from cplvid.core.formats import read_versioned
+from cplvid.records.run import changes
+from cplvid.records.scores import MetricRecord
+
+FORMAT_VERSION = 1
+FINDINGS = "tuning.json"
+START_AGAIN = "Choose another --out, or add --overwrite to start again."
+
+
+class Trial(BaseModel):
+    values: dict[str, JsonValue]
+    score: float | None  # the mean final score over seeds; none if training diverged
+    folder: str  # of its runs, within the output folder
+
+
+class Finding(BaseModel):
+    name: str  # of the method
+    base: dict[str, JsonValue]  # the keys that all of its trials set
+    trials: list[Trial]
+    best: int  # the place of the best trial
+    edges: list[str]  # the keys whose best value was the highest or lowest tried, and could have gone on
+
+    @property
+    def chosen(self) -> dict[str, JsonValue]:
+        return self.base | self.trials[self.best].values
+
+
+class Findings(BaseModel):
+    format_version: int = FORMAT_VERSION
+    conditions: dict[str, JsonValue]  # all that the trials share
+    tasks: list[str]  # those that were learned and scored
+    seeds: list[int]
+    metric: MetricRecord | None = None
+    methods: dict[str, Finding] = {}  # by label
+
+    def stored_in(self, out: Path) -> Self:
+        """Return what `out` holds already, which must have been found under the same conditions."""
+        if not (path := out / FINDINGS).exists():
+            return self
+        stored = read_versioned(path, type(self), FORMAT_VERSION, "Delete it, and repeat the command.")
+        was, now = (
+            one.conditions | {"the list of tasks": one.tasks, "the list of seeds": one.seeds}
+            for one in (stored, self)
+        )
+        if differences := changes(was, now):
+            raise UserError(f"{out} holds another search: {differences[0]}. {START_AGAIN}")
+        return stored
+
+    def write(self, out: Path) -> None:
+        with atomic(out / FINDINGS) as partial:
+            partial.write_text(self.model_dump_json(indent=1) + "\n", encoding="utf-8")
+
+    def table(self) -> pd.DataFrame:
+        assert self.metric
+        return pd.DataFrame(
+            {
+                "method": label,
+                "trial": place + 1,
+                self.metric.name: trial.score,
+                "best": place == finding.best,
+                "at_edge": ", ".join(finding.edges) if place == finding.best else "",
+                "tasks": ", ".join(self.tasks),
+                "seeds": len(self.seeds),
+                "folder": trial.folder,
+                **trial.values,
+            }
+            for label, finding in self.methods.items()
+            for place, trial in enumerate(finding.trials)
+        )

@@ -1,0 +1,130 @@
+"""One method's search. A trial is an ordinary run of each seed, in a folder that its values name."""
+
+import json
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from statistics import fmean
+
+from cplvid.config.entries import Entry, folder_name
+from cplvid.config.keys import Keys
+from cplvid.config.settings import TEST_TIME_SECTIONS, section_of
+from cplvid.core.console import say
+from cplvid.core.errors import Diverged, UserError
+from cplvid.core.sources import digest
+from cplvid.experiment import Experiment, read_result
+from cplvid.records.output import claim_folders
+from cplvid.records.run import RunFolder
+from cplvid.records.scores import MetricRecord
+from cplvid.reports.leaderboard import as_text
+from cplvid.reports.matrices import final
+from cplvid.runner.planning import records_of
+from cplvid.tuning.findings import Finding, Trial
+from cplvid.tuning.search import Point, Search
+
+TRIALS = "trials"
+
+
+def for_training(keys: Keys) -> Keys:
+    return {key: value for key, value in keys.items() if section_of(key) not in TEST_TIME_SECTIONS}
+
+
+@dataclass
+class Study:
+    label: str
+    own: Keys  # those of its entry in the recipe
+    entry_with: Callable[[Keys], Entry]
+    search: Search
+    out: Path
+    original: "Study | None" = None  # of a variant at test time, which takes that study's best training
+    scores: dict[Point, float] = field(default_factory=dict)
+    metric: MetricRecord | None = None
+
+    @property
+    def base(self) -> Keys:
+        original = self.original
+        return self.own | (for_training(original.keys(original.best)) if original else {})
+
+    @property
+    def best(self) -> Point:
+        return self.search.best(self.scores)
+
+    def keys(self, point: Point) -> Keys:
+        return self.base | self.search.values(point)
+
+    def pending(self) -> list[Point]:
+        return [] if self.original and self.original.pending() else self.search.pending(self.scores)
+
+    def folder(self, point: Point) -> Path:
+        name = digest([json.dumps(self.keys(point), sort_keys=True)])[:10]
+        return self.out / TRIALS / name
+
+    def lock(self, point: Point) -> Path:
+        return self.folder(point) / f".{folder_name(self.label)}.lock"
+
+    def donors(self, point: Point) -> list[tuple[Path, str]]:
+        """Return the trials that were trained as this one would be."""
+        wanted = for_training(self.keys(point))
+        return [
+            (study.folder(tried), study.label)
+            for study in filter(None, (self, self.original))
+            for tried in study.scores
+            if for_training(study.keys(tried)) == wanted
+        ]
+
+    def try_point(self, point: Point, shared: Experiment, mix_code: bool) -> None:
+        """Run, resume or read the trial. Its lock must be held."""
+        entry, folder = self.entry_with(self.keys(point)), self.folder(point)
+        say(f"{self.label}, trial {len(self.scores) + 1} of {self.search.trials}: {self.described(point)}")
+        records = records_of(shared.recipe.name, [entry], shared.by_seed, shared.device)
+        claim_folders(folder, records, overwrite=False, mix_code=mix_code)
+        diverged, experiment = self.lock(point).with_suffix(".diverged"), replace(shared, last_row_only=True)
+        try:
+            for record in [] if diverged.exists() else records:
+                donors = [RunFolder.of(*one, record.seed) for one in self.donors(point)]
+                experiment.run_one(record, folder, donors)
+        except Diverged:
+            diverged.touch()
+        if diverged.exists():
+            say("It diverged.")
+            self.scores[point] = -math.inf
+            return
+        results = [read_result(RunFolder.of(folder, self.label, record.seed)) for record in records]
+        self.metric = metric = results[0].headline
+        self.scores[point] = metric.sign * fmean(final(one.matrix(metric.name)) for one in results)
+
+    def described(self, point: Point) -> str:
+        return as_text(self.search.values(point))
+
+    def edges(self) -> list[str]:
+        """A value that the setting's own limits stop, as 1 does a count, is at no edge."""
+        values, found = self.search.values(self.best), []
+        for key, side in self.search.open_sides(self.scores):
+            rungs, value = self.search.ladders[key], values[key]
+            further = [one for one in rungs if side * (one - value) > 0][::side]
+            whole = all(isinstance(one, int) for one in rungs)
+            beyond = further[0] if further else value + side * (1 if whole else abs(value) / 100 or 1e-9)
+            try:
+                self.entry_with(self.keys(self.best) | {key: beyond})
+            except UserError:
+                continue
+            found.append(key)
+        return list(dict.fromkeys(found))
+
+    def finding(self) -> Finding:
+        if self.metric is None:
+            raise UserError(f"Every trial of {self.label} diverged. Give it lower learning rates in --grid.")
+        points = self.search.ordered(self.scores)
+        trials = [
+            Trial(
+                values=self.search.values(point),
+                score=self.metric.sign * self.scores[point] if self.scores[point] > -math.inf else None,
+                folder=(self.folder(point).relative_to(self.out) / folder_name(self.label)).as_posix(),
+            )
+            for point in points
+        ]
+        name = self.entry_with(self.base).name
+        return Finding(
+            name=name, base=self.base, trials=trials, best=points.index(self.best), edges=self.edges()
+        )

@@ -1,0 +1,106 @@
+"""Running the trials. Commands that share a folder each take the next trial that no other holds."""
+
+import shutil
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from filelock import FileLock, Timeout
+
+from cplvid.core.console import say, warn
+from cplvid.core.errors import UserError
+from cplvid.core.locks import holding, taking_turns
+from cplvid.experiment import Experiment
+from cplvid.records.run import UNCOMPARED
+from cplvid.records.scores import write_table
+from cplvid.reports.heatmaps import save_figure
+from cplvid.reports.leaderboard import as_text
+from cplvid.tuning.figure import scores_against_values
+from cplvid.tuning.findings import FINDINGS, Findings
+from cplvid.tuning.planning import Request
+from cplvid.tuning.study import TRIALS, Study
+from cplvid.tuning.tuned import write_tuned
+
+
+def tune(
+    request: Request,
+    data: Path | None,
+    out: Path,
+    device: torch.device,
+    first_tasks: int | None = None,
+    overwrite: bool = False,
+    mix_code: bool = False,
+) -> Findings:
+    narrowed = on_first_tasks(request, first_tasks, data, device) if first_tasks else request
+    studies, shared = narrowed.studies(out), Experiment.of(narrowed.recipe(), data, device)
+    settings, stream = shared.recipe.settings.flat(), shared.records[0].data
+    conditions = {key: value for key, value in settings.items() if key not in ("tasks", *UNCOMPARED)}
+    asked = Findings(
+        conditions={"the data's fingerprint": stream.fingerprint[:12]} | conditions,
+        tasks=stream.tasks,
+        seeds=shared.recipe.seeds,
+    )
+    with taking_turns([out / ".lock"]):
+        if overwrite:
+            discard_trials(out)
+        asked.stored_in(out).write(out)
+    run_trials(studies, shared, mix_code)
+    with taking_turns([out / ".lock"]):
+        findings = asked.stored_in(out)
+        findings.methods |= {study.label: study.finding() for study in studies}
+        findings.metric = studies[0].metric
+        findings.write(out)
+        write_table(findings.table(), out / "trials.csv")
+        save_figure(scores_against_values(findings), out / "trials.png")
+        write_tuned(request, findings, out / "tuned.yaml")
+    return findings
+
+
+def on_first_tasks(request: Request, count: int, data: Path | None, device: torch.device) -> Request:
+    recipe = request.recipe()
+    if recipe.settings.shuffle_tasks:
+        raise UserError("With shuffle_tasks, each seed has other first tasks. Leave out --first-tasks.")
+    tasks = Experiment.of(replace(recipe, entries=[]), data, device).records[0].data.tasks
+    if count > len(tasks):
+        raise UserError(f"--first-tasks is {count}, and the stream has {len(tasks)} tasks.")
+    if count == 1:
+        warn("With one task there is nothing to forget, so no setting against forgetting can be chosen.")
+    return replace(request, overrides=request.overrides | {"tasks": tasks[:count]})
+
+
+def discard_trials(out: Path) -> None:
+    if (out / FINDINGS).exists():  # or the folder is someone else's
+        busy = UserError(f"Another command is tuning in {out}. Let it finish, or choose another --out.")
+        with holding(dict.fromkeys((out / TRIALS).glob("*/.*.lock"), busy)):
+            (out / FINDINGS).unlink()
+        with suppress(FileNotFoundError):
+            shutil.rmtree(out / TRIALS)
+
+
+def run_trials(studies: list[Study], shared: Experiment, mix_code: bool) -> None:
+    while pending := [(study, point) for study in studies for point in study.pending()]:
+        for study, point in pending:
+            with suppress(Timeout), FileLock(study.lock(point), blocking=False):
+                study.try_point(point, shared, mix_code)
+                break
+        else:
+            with taking_turns([study.lock(point)]):
+                study.try_point(point, shared, mix_code)
+
+
+def show_findings(findings: Findings) -> None:
+    assert findings.metric
+    for label, finding in findings.methods.items():
+        best, digits = finding.trials[finding.best], findings.metric.digits + 1
+        say(
+            f"{label}: validation {findings.metric.label} {best.score:.{digits}f} with {as_text(best.values)}"
+        )
+        for key in finding.edges:
+            warn(
+                f"The best {key} of {label}, {best.values[key]}, is at an edge of those tried. "
+                "Raise --trials, or name further values in --grid."
+            )
+    counts = {label: len(finding.trials) for label, finding in findings.methods.items()}
+    if len(set(counts.values())) > 1:
+        warn(f"The methods had different numbers of trials, so they are not tuned alike: {as_text(counts)}.")
