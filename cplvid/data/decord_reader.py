@@ -10,9 +10,11 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from cplvid.core.errors import UnusableFile, UserError
+from cplvid.data.decoding import first_frame, read_stamps
 from cplvid.data.manifest import Decoder
+from cplvid.data.orientation import is_mirrored, upright
 from cplvid.data.pixels import RGB, Conversion, bits_of, needs_colour_conversion
-from cplvid.data.video import Video, first_frame, is_mirrored, read_stamps, upright
+from cplvid.data.video import Video
 
 ADVICE = "Leave out --decoder decord"
 TOLERANCE = 3  # mean levels by which two builds of FFmpeg may differ

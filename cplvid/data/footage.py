@@ -10,21 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cplvid.data import decord_reader, limits
+from cplvid.data.decoding import decode, first_frame, read_stamps
 from cplvid.data.frame_names import frame_numbers
 from cplvid.data.images import each_image, images_in
 from cplvid.data.manifest import Decoder, Framing
+from cplvid.data.orientation import is_turned, upright
 from cplvid.data.pixels import RGB, Conversion
+from cplvid.data.plan import FRAME_SIZE
+from cplvid.data.resizing import fitted
 from cplvid.data.timing import SAME_RATE, Timeline, timeline, with_count
-from cplvid.data.video import (
-    Header,
-    Video,
-    decode,
-    first_frame,
-    fitted,
-    is_turned,
-    read_stamps,
-    upright,
-)
+from cplvid.data.video import Header, Video
 
 REPEATED = (
     "frames were repeated where the video is slower or stands still, as a player shows them. "
@@ -151,3 +146,8 @@ def framed(rgb: NDArray[np.uint8], framing: Framing, pixel_aspect: float = 1) ->
         top, left = (height - rows) // 2, (width - columns) // 2
         rgb = rgb[top : top + rows, left : left + columns]
     return fitted(rgb, framing.grey, max(rgb.shape[:2]) > framing.antialias_above, framing.size)
+
+
+def read_video(path: Video, *, grey: bool, antialias: bool, size: int = FRAME_SIZE) -> NDArray[np.uint8]:
+    """Return all of a short video's stored frames, resized. Shape (T, size, size, C)."""
+    return np.stack([fitted(upright(frame), grey, antialias, size) for frame in decode(path)])

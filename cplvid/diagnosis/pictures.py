@@ -8,7 +8,7 @@ import av
 import numpy as np
 
 from cplvid.core.errors import UnusableFile
-from cplvid.data.video import read_video
+from cplvid.data.footage import read_video
 from cplvid.data.workers import outcomes, within
 from cplvid.diagnosis.findings import Finding
 from cplvid.envs import simulators

@@ -8,9 +8,9 @@ from cplvid.core.errors import UnusableFile, UserError
 from cplvid.data.cards import read_card
 from cplvid.data.manifest import read_manifest
 from cplvid.data.preparation import write_prepared
+from cplvid.data.resizing import resize
 from cplvid.data.sources import kth
 from cplvid.data.streams import open_stream, scored_starts
-from cplvid.data.video import resize
 
 RANGES = (
     "Some prose, with person11, 12 and 2004-2005 in it.\r\n\r\n"

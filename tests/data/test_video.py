@@ -13,10 +13,11 @@ from video_builders import counting, numbers_of, write_video
 
 from cplvid.core.errors import UnusableFile
 from cplvid.data import limits
+from cplvid.data.decoding import scan
 from cplvid.data.footage import each_frame
 from cplvid.data.images import frame_numbers, natural_order
 from cplvid.data.manifest import Framing
-from cplvid.data.video import read_header, scan
+from cplvid.data.video import read_header
 
 
 def read(path, **framing):

@@ -9,7 +9,8 @@ import h5py
 import numpy as np
 
 from cplvid.cli import main
-from cplvid.data.video import decode, upright
+from cplvid.data.decoding import decode
+from cplvid.data.orientation import upright
 
 
 def refuse_connections(event, arguments):

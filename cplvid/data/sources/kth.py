@@ -22,8 +22,9 @@ from cplvid.data.images import IMAGE_SUFFIXES, read_image
 from cplvid.data.manifest import Decoder
 from cplvid.data.pixels import Conversion
 from cplvid.data.plan import FRAME_SIZE, Plan, Recording, Side, Stretch, size_option, stamp_of
+from cplvid.data.resizing import fitted
 from cplvid.data.sources.listing import entries_under
-from cplvid.data.video import VIDEO_SUFFIXES, fitted, read_header
+from cplvid.data.video import VIDEO_SUFFIXES, read_header
 
 PERSONS = range(1, 26)
 TEST_PERSONS = range(17, 26)

@@ -17,10 +17,11 @@ from cplvid.core.errors import UnusableFile, UserError
 from cplvid.data.archives import tar_members
 from cplvid.data.cards import read_card
 from cplvid.data.downloads import download
+from cplvid.data.footage import read_video
 from cplvid.data.images import read_image
 from cplvid.data.plan import FRAME_SIZE, Plan, Recording, Side, Stretch, is_validation, size_option, stamp_of
+from cplvid.data.resizing import resize
 from cplvid.data.sources.listing import find_all, find_files
-from cplvid.data.video import read_video, resize
 
 TRAJECTORIES_PER_LAB = 4800
 ACTION_SIZE = 5

@@ -15,9 +15,9 @@ from cplvid.core.errors import UserError
 from cplvid.data.cards import read_card
 from cplvid.data.images import read_image
 from cplvid.data.plan import FRAME_SIZE, Plan, Recording, Stretch, stamp_of
+from cplvid.data.resizing import resize
 from cplvid.data.sources import robonet
 from cplvid.data.sources.listing import find_all
-from cplvid.data.video import resize
 
 INFO = "dataset_info.json"
 BGR = ("google_", "stanford_fetch")

@@ -10,12 +10,14 @@ from av.container import InputContainer
 from av.packet import Packet
 
 from cplvid.core.errors import UnusableFile
+from cplvid.data.decoding import frames_of
 from cplvid.data.footage import Picture
 from cplvid.data.images import read_image
 from cplvid.data.manifest import Levels
+from cplvid.data.orientation import upright
 from cplvid.data.pixels import Conversion
 from cplvid.data.sources.lerobot.tables import Rows, cells
-from cplvid.data.video import frames_of, header_of, note_unread_streams, opened, upright, video_streams
+from cplvid.data.video import header_of, note_unread_streams, opened, video_streams
 
 IMAGE_BATCH = 16
 

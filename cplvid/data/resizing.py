@@ -1,0 +1,26 @@
+"""Bringing frames to the size and the channels in which they are stored."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cplvid.data.plan import FRAME_SIZE
+
+LUMA = (0.299, 0.587, 0.114)
+
+
+def fitted(rgb: NDArray[np.uint8], grey: bool, antialias: bool, size: int) -> NDArray[np.uint8]:
+    return resize((to_grey(rgb) if grey else rgb)[None], antialias=antialias, size=size)[0]
+
+
+def to_grey(rgb: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    luma = LUMA[0] * rgb[..., 0:1] + LUMA[1] * rgb[..., 1:2] + LUMA[2] * rgb[..., 2:3]
+    return luma.round().astype(np.uint8)
+
+
+def resize(frames: NDArray[np.uint8], *, antialias: bool, size: int = FRAME_SIZE) -> NDArray[np.uint8]:
+    """Resize (T, H, W, C) frames bilinearly, with no crop, and round."""
+    import torch  # here, so that `prepare` imports it only for its workers
+
+    pixels = torch.from_numpy(frames.astype(np.float32, order="C")).permute(0, 3, 1, 2)
+    resized = torch.nn.functional.interpolate(pixels, (size, size), mode="bilinear", antialias=antialias)
+    return resized.round().to(torch.uint8).permute(0, 2, 3, 1).contiguous().numpy()
