@@ -2,7 +2,6 @@
 
 import ast
 import hashlib
-import inspect
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
@@ -10,6 +9,7 @@ from functools import cache
 from importlib.util import decode_source, resolve_name
 from pathlib import Path
 
+from cplvid.core.bytecode import described
 from cplvid.core.plugins import load_class
 
 PACKAGE = Path(__file__).parents[1]
@@ -33,17 +33,19 @@ def package_hash() -> str:
 
 def plugin_hash(name: str) -> str:
     """Hash a `module:Class`: its part of its file, and the user's modules that it imports."""
-    return hash_as_loaded(name, load_class(name))
+    loaded = load_class(name)
+    # A notebook's is not cached, since another cell may change what the class uses and leave it as it is.
+    return hash_as_loaded(name, loaded) or digest([described(loaded)])
 
 
 @cache
-def hash_as_loaded(name: str, loaded: type) -> str:
+def hash_as_loaded(name: str, loaded: type) -> str | None:
     """Cached by class, since a file that is edited while Python runs changes nothing until it is reloaded."""
     module_name, _, class_name = name.partition(":")
     module = sys.modules[module_name]
     path = Path(getattr(module, "__file__", None) or "")
     if path.suffix != ".py" or not path.is_file():
-        return digest([described(loaded, vars(sys.modules[loaded.__module__]), set())])
+        return None
     text, script = text_of(path), module_name == "__main__"
     own = needed_by(class_name, ast.parse(text).body, script)
     lines = text.split("\n")
@@ -122,25 +124,3 @@ def files_of(module: str, roots: list[tuple[Path, str]]) -> Iterator[tuple[Path,
             for file, package in ((stem.with_suffix(".py"), depth - 1), (stem / "__init__.py", depth)):
                 if file.is_file():
                     yield file.resolve(), ".".join(parts[:package])
-
-
-def described(value: object, scope: dict[str, object], met: set[int]) -> str:
-    """A notebook's class has no file, so the bytecode and the plain values that it uses stand for one."""
-    if isinstance(value, bool | int | float | str | bytes | None):
-        return repr(value)
-    if isinstance(value, tuple | list):
-        return str([described(one, scope, met) for one in value])
-    if id(value) in met:
-        return ""
-    met.add(id(value))
-    if inspect.iscode(value):
-        used = [scope.get(name) for name in value.co_names]
-        return described([value.co_code, value.co_names, value.co_consts, used], scope, met)
-    if getattr(value, "__module__", None) != scope["__name__"]:
-        return ""
-    if inspect.isfunction(value):
-        return described([value.__code__, value.__defaults__], scope, met)
-    if not inspect.isclass(value):
-        return ""
-    members = [one for name, one in vars(value).items() if name != "__firstlineno__"]
-    return described([*value.__bases__, *members], scope, met)

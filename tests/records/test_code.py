@@ -140,6 +140,55 @@ def test_a_notebooks_class_is_hashed_by_what_it_runs(monkeypatch):
     assert len({hash_of(cell.replace(old, new)) for old, new in zip("123*x", "777+x", strict=True)}) == 5
 
 
+NOTEBOOK = """\
+import dataclasses, functools, torch
+@dataclasses.dataclass
+class Sizes:
+    width: int = 0
+CONFIG, SIZES, SHIFT, LOG, calls, seed = {"gain": 11}, Sizes(12), 13, [], 0, 0
+ACTIVATION, LAYER = torch.relu, torch.nn.ReLU
+scale = functools.partial(torch.mul, other=14)
+def maker(by): return lambda x: x + by
+up = maker(15)
+class Net(torch.nn.Module):
+    options = {"depth": 16}
+    @torch.no_grad()
+    def go(self, x, *, by=17):
+        global calls
+        calls += 1
+        LOG.append(calls)
+        self.seed = super().__repr__(), LAYER, SIZES, x in {18, "a"}
+        return ACTIVATION(scale(up(x))) * CONFIG["gain"] + SHIFT + 19
+    @staticmethod
+    def a(): return 20
+    @classmethod
+    def b(cls): return 21
+    @property
+    def c(self): return 22
+"""
+
+
+@pytest.fixture
+def notebook(monkeypatch):
+    """Return a function that runs a cell, and hashes the class."""
+    monkeypatch.setitem(sys.modules, "notebook", module := types.ModuleType("notebook"))
+    return lambda cell: exec(cell, vars(module)) or plugin_hash("notebook:Net")
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [*((str(number), "99") for number in range(11, 23)), ("relu", "tanh"), ("ReLU", "GELU")]
+)
+def test_any_edit_in_a_notebook_counts(notebook, old, new):
+    assert notebook(NOTEBOOK) == notebook(NOTEBOOK) != notebook(NOTEBOOK.replace(old, new))
+
+
+def test_another_cell_counts_if_it_changes_what_the_class_reads(notebook):
+    before = notebook(NOTEBOOK)
+    assert notebook("import copy; seed = 1; copy.deepcopy(Net()).go(torch.ones(1))") == before
+    cells = ("SHIFT = 0", "CONFIG = {'gain': 0}", "def up(x): return x")
+    assert len({before, *map(notebook, cells)}) == 4
+
+
 def test_an_edited_plugin_joins_its_row_only_when_told_to(edit, run, tmp_path, capsys):
     first = run(0)["source_code"]
     assert f"{NET} {plugin_hash(NET)[:7]}" in first
