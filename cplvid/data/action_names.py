@@ -4,7 +4,8 @@ import re
 
 # Any name with one of these words is a time.
 TIMES = re.compile(
-    r"(?:date|wall|sim|sys|unix|ros|local)?time(?:stamp|code)?s?|stamp|date|clock|utc|elapsed|zeit"
+    r"(?:date|wall|sim|sys|unix|ros|local|gps|utc|epoch|frame)?time(?:stamp|code)?s?"
+    r"|t?stamp|date|clock|utc|elapsed|monotonic|zeit(?:stempel)?"
 )
 # These count only among themselves, as `left_index` is a finger and `step_size` may be an action.
 COUNTERS = {

@@ -181,7 +181,9 @@ def column_of(place: int, name: str | None, cells: Sequence[str], lines: Sequenc
             return Column(place, name, None, f"line {line} has '{cell}' among numbers with a decimal point")
         return Column(place, name, np.array(values, np.float64))
     wrong = values.index(None)
-    is_text = values.count(None) == len(values) and not any(map(is_almost_a_number, cells))
+    # NaN is how many programs write a missing text.
+    numbers = [value for value in values if value is not None and not np.isnan(value)]
+    is_text = not numbers and not any(map(is_almost_a_number, cells))
     return Column(
         place, name, None, f"line {lines[wrong]} has {cells[wrong][:40]!r} in place of a number", is_text
     )

@@ -7,6 +7,7 @@ from video_builders import own_videos
 
 from cplvid import api
 from cplvid.data.action_names import is_bookkeeping
+from cplvid.data.actions import read_actions
 from cplvid.data.manifest import read_manifest
 from cplvid.data.streams import index_side
 
@@ -55,6 +56,7 @@ def stored(out):
             "ts",
         ),
         *("episode_index", "task_index", "elapsed", "Date", "frameno", "Step #", "timestep", "unix_ms"),
+        *("GPSTime", "tstamp", "monotonic_ns", "frametime", "Zeitstempel"),
     ],
 )
 def test_names_of_times_and_indices(name):
@@ -79,6 +81,11 @@ def test_names_of_times_and_indices(name):
 )
 def test_names_of_actions(name):
     assert not is_bookkeeping(name)
+
+
+def test_a_text_column_may_have_gaps(tmp_path):
+    (path := tmp_path / "a.csv").write_text("dx,label\n0.5,walk\n1,NaN\n2,\n")
+    assert read_actions(path).tolist() == [[0.5], [1], [2]]
 
 
 def test_times_indices_and_text_are_left_out_anywhere_and_the_rest_is_printed(prepare, tmp_path):
