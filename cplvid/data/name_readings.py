@@ -14,6 +14,7 @@ Number = int | Fraction
 Kind = Literal["number", "time", "clock", "parts"]
 NO_WORD = "(?<![a-su-z])"  # as in ep01, although t may lead a time
 NOON = r"(?:[\s_]?(?P<noon>[ap])m)?"
+MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 # Decimals, and then milliseconds and microseconds that were written without their leading zeros.
 FRACTIONS = (r"(?:\D?(?P<f>\d{1,9}))?", r"\D(?P<milli>\d{1,3})", r"\D(?P<micro>\d{1,6})", "")
 
@@ -25,7 +26,7 @@ class Reading(NamedTuple):
 
 
 def plain(match: re.Match[str]) -> Number:
-    return int(match[0]) if match[0].isdigit() else Fraction(match[0])
+    return int(match[0]) if match[0].isdigit() else Fraction(match[0].replace(",", "."))
 
 
 def seconds_and_parts(digits: int, match: re.Match[str]) -> Number:
@@ -34,6 +35,8 @@ def seconds_and_parts(digits: int, match: re.Match[str]) -> Number:
 
 def seconds_of(match: re.Match[str]) -> Number:
     parts = {key: text for key, text in match.groupdict().items() if text}
+    if "b" in parts:
+        parts["m"] = str(MONTHS.index(parts["b"]) + 1)
     year, month, day, of_year = (int(parts.get(key, 1)) for key in "Ymdj")
     hour, minute, second, milli, micro = (int(parts.get(key, 0)) for key in (*"HMS", "milli", "micro"))
     if "noon" in parts:
@@ -57,12 +60,16 @@ def loose(name: str) -> str:
 
 def dates() -> Iterator[str]:
     year, month, day = r"(?P<Y>\d{4})", loose("m"), loose("d")
+    named = rf"(?P<b>{'|'.join(MONTHS)})[a-z]{{0,6}}"
     days = [
         (year, month, day),
         (day, month, year),
         (month, day, year),
         map(two, "Ymd"),
         (year, r"(?P<j>\d{3})"),
+        (day, named, year),
+        (year, named, day),
+        (named, day, f" ?{year}"),
     ]
     hour, minute, second = loose("H"), r"\D?" + loose("M"), r"\D?" + loose("S")
     times = [*(hour + minute + second + fraction for fraction in FRACTIONS), hour + minute, hour]
@@ -81,6 +88,7 @@ def clocks() -> Iterator[str]:
     yield from (hour + minute + second + fraction for fraction in joined)
     yield hour + minute
     yield rf"{NO_WORD}{hour}[-:.h]{minute}"
+    yield from (rf"{loose('M')}m(?:in)?_?{loose('S')}s?{fraction}" for fraction in FRACTIONS)
 
 
 COUNTER = Reading(r"\d+", plain, "number")
@@ -90,7 +98,8 @@ WHOLE_SECONDS: dict[str, Kind] = {r"(\d{10})": "time", rf"{NO_WORD}(\d+)": "part
 READINGS = [  # the likeliest first
     *(Reading(rf"(?<!\d){pattern}(?!\d)", seconds_of, "time") for pattern in dates()),
     *(Reading(rf"(?<!\d){pattern}{NOON}(?!\d)", seconds_of, "clock") for pattern in clocks()),
-    *(Reading(sign + r"\d+(?:\.\d+)?(?:e-0\d(?!\d))?", plain, "number") for sign in SIGNS),
+    *(Reading(sign + r"\d+(?:\.\d+)?(?:e(?:-0|\+\d)\d(?!\d))?", plain, "number") for sign in SIGNS),
+    Reading(r"\d+(?:,\d+)?", plain, "number"),
     *(Reading(sign + r"\d+", plain, "number") for sign in SIGNS),
     *(
         Reading(rf"(?<!\d){seconds}\D+(\d{{1,{digits}}})(?!\d)", partial(seconds_and_parts, digits), kind)
