@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cplvid.core.errors import UnusableFile
-from cplvid.data.timing import usual_rate
+from cplvid.data.timing import gif_slack, usual_rate
 from cplvid.data.video import Header, Video, header_of, note_unread_streams, opened, packets, video_streams
 
 # What H.264 says of the frames before a cut, which an open group of pictures mentions and does not need.
@@ -55,7 +55,8 @@ def read_stamps(path: Path) -> Stamps:
     end = times[-1] + durations[-1] if kind == "gif" else None
     # A GIF's writer merges equal frames, so its short delays give the rate, however few they are.
     rate = usual_rate(times) if end is None else usual_rate(np.append(times, end), percentile=10)
-    return Stamps(header._replace(frames=len(times), rate=rate or header.rate), times, end)
+    header = header._replace(frames=len(times), rate=rate or header.rate)
+    return Stamps(header if end is None else header._replace(slack=gif_slack(header.rate)), times, end)
 
 
 def is_shown(packet: av.Packet, codec: str) -> bool:

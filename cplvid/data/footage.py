@@ -18,7 +18,7 @@ from cplvid.data.orientation import is_turned, upright
 from cplvid.data.pixels import RGB, Conversion
 from cplvid.data.plan import FRAME_SIZE
 from cplvid.data.resizing import fitted
-from cplvid.data.timing import SAME_RATE, Timeline, timeline, with_count
+from cplvid.data.timing import Timeline, timeline, with_count
 from cplvid.data.video import Header, Video
 
 REPEATED = (
@@ -55,7 +55,12 @@ def as_played(path: Path, rows: int | None = None) -> tuple[Header, Timeline]:
 
 def stride_for(header: Header, fps: float | None) -> float:
     """Return how many of the source's frames pass from one that is kept to the next."""
-    return header.rate / fps if fps and header.rate > SAME_RATE * fps else 1.0
+    return header.rate / fps if fps and header.rate > header.slack * fps else 1.0
+
+
+def lowered_to(header: Header, fps: float | None) -> float | None:
+    """Return `fps`, unless the video counts as having that rate already."""
+    return fps if stride_for(header, fps) > 1 else None
 
 
 def tick_at(seconds: float, header: Header, fps: float | None) -> int:
@@ -89,7 +94,7 @@ def frames_after(number: int, steps: int, header: Header, fps: float | None) -> 
 def kept_numbers(path: Path, fps: float | None, rows: int | None = None) -> list[int]:
     """Return the numbers of the frames that `each_frame` keeps of a video, however its rate varies."""
     header, line = as_played(path, rows)
-    return np.flatnonzero(line.kept(header.rate, fps)).tolist()
+    return np.flatnonzero(line.kept(header.rate, lowered_to(header, fps))).tolist()
 
 
 def each_frame(
@@ -110,14 +115,15 @@ def each_of_video(
     path: Path, framing: Framing, convert: Conversion, rows: int | None
 ) -> Iterator[NDArray[np.uint8] | None]:
     header, line = as_played(path, rows)
-    kept, aspect = line.kept(header.rate, framing.fps), header.pixel_aspect
+    fps = lowered_to(header, framing.fps)
+    kept, aspect = line.kept(header.rate, fps), header.pixel_aspect
     if aspect != 1 and is_turned(first_frame(path)):
         aspect = 1 / aspect
     changes = {
         CUT: line.cut,
-        DROPPED: stride_for(header, framing.fps) == 1 and not kept.all(),
+        DROPPED: not fps and not kept.all(),
         REPEATED: not np.diff(line.sources[kept]).all(),
-        ONE_BY_ONE: (np.diff(line.ticks(header.rate, framing.fps)) > 1).any(),
+        ONE_BY_ONE: (np.diff(line.ticks(header.rate, fps)) > 1).any(),
     }
     convert.losses.update(change for change, made in changes.items() if made)
     bounds, stored = np.searchsorted(line.sources, np.arange(line.sources[-1] + 2)), 0

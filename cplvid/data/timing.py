@@ -10,6 +10,7 @@ from cplvid.core.errors import UnusableFile
 from cplvid.data import limits
 
 SAME_RATE = 1.02  # 29.97 and 30 are one rate
+SAME_GIF_RATE = 1.15  # at most, as a GIF stores both 30 and 33.3 as 0.03 s
 PAUSE_STEPS = 10  # a shorter wait is no pause, however slow the video
 LATE = 0.75  # steps by which a frame must be late or early to count; less is jitter
 BURST_SECONDS = 0.003  # frames this close may have been stamped on arrival, and not when taken
@@ -55,6 +56,11 @@ def usual_rate(times: Floats, percentile: int = 50) -> float:
         paces = sliding_window_view(short := steps[steps < step + 1], min(len(short), 12)).mean(1)
         step = np.median(paces) if np.median(paces) > 4 * step else step  # frames were stamped in bursts
     return float(1 / step)
+
+
+def gif_slack(rate: float) -> float:
+    """Return the factor by which cutting its delays to hundredths of a second may have sped a GIF up."""
+    return min(max(1 + 0.9 * rate / 100, SAME_RATE), SAME_GIF_RATE)
 
 
 def lateness(positions: Floats) -> Floats:

@@ -13,6 +13,8 @@ from cplvid.core.errors import UnusableFile
 from cplvid.data import limits
 from cplvid.data.pixels import ALPHA
 from cplvid.data.resizing import resize as resize  # streams and `predict` import it from here
+from cplvid.data.signatures import check_form
+from cplvid.data.timing import SAME_RATE
 
 VIDEO_SUFFIXES = (".avi", ".mp4", ".mov", ".m4v", ".webm", ".mkv", ".gif")
 # FFmpeg goes by content, and would follow a playlist to other files or hosts.
@@ -26,6 +28,7 @@ class Header(NamedTuple):
     rate: float  # in frames a second
     seconds: float = 0  # 0 where the container does not say
     pixel_aspect: float = 1  # a pixel's width over its height
+    slack: float = SAME_RATE  # the factor by which `rate` may exceed one that counts as the same
 
 
 @contextmanager
@@ -33,16 +36,10 @@ def opened(video: Video) -> Iterator[InputContainer]:
     """FFmpeg is handed an open file, since it reads some names as protocols."""
     try:
         with video.open("rb") if isinstance(video, Path) else video as file:
-            if not file.read(1):
-                raise UnusableFile("it is empty")
-            file.seek(-1, 2)
-            last_byte = file.read(1)
-            file.seek(0)
+            check_form(file)
             with av.open(file, "r", container_options=CONTAINERS, metadata_errors="ignore") as container:
                 if not video_streams(container):
                     raise UnusableFile("it holds no video")
-                if container.format.name == "gif" and last_byte != b";":
-                    raise UnusableFile("it is damaged: the GIF has lost its end")
                 yield container
     except av.FFmpegError as error:
         raise UnusableFile("it is damaged or no video: it cannot be decoded") from error

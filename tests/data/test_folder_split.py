@@ -2,7 +2,7 @@
 
 import pytest
 
-from cplvid.data.sources.folder_split import doubtful_tasks, split, task_among
+from cplvid.data.sources.folder_split import doubtful_tasks, nesting_tasks, split, task_among
 
 
 def uses(*names):
@@ -71,3 +71,18 @@ def test_tasks_that_look_like_sides_stay_tasks_with_a_warning(tasks):
 
 def test_a_source_that_is_one_side_is_warned_of():
     assert "called training" in next(doubtful_tasks("training", ["walk"], unsplit=True))
+
+
+@pytest.mark.parametrize(
+    ("folders", "named"),
+    [
+        (["train/walk", "test/walk", "val_unseen/walk"], "val_unseen"),
+        (["train/walk", "test_seen/walk/day 1"], "test_seen"),
+        (["train/walk", "test/walk", "ood/walk"], "ood"),
+        (["training_lr/walk", "testing_hr/walk"], "training_lr and testing_hr"),
+        (["walk/day 1", "run/day 1", "test_tube/day 1", "walk/walk"], None),
+    ],
+)
+def test_a_task_that_holds_tasks_is_warned_of(folders, named):
+    warnings = [*nesting_tasks(one.split("/") for one in folders)]
+    assert [f"a split: {named}." in warning for warning in warnings] == [True] * bool(named)

@@ -115,6 +115,22 @@ def test_the_actions_settle_a_gifs_rounded_or_very_long_rest(tmp_path, rest, dur
     assert header_for(path, rows=len(numbers) + 20).frames not in (len(numbers) + 20, len(numbers) + 21)
 
 
+@pytest.mark.parametrize(
+    ("duration", "fps", "frames"),
+    [
+        (1000 / 30, 30, 30),
+        (1000 / 24, 24, 30),
+        (1000 / 15, 15, 30),
+        (30, 25, 23),
+        (100, 9.091, 27),
+        (20, 40, 24),
+    ],
+)
+def test_a_gif_loses_no_frame_to_the_rounding_of_its_delays(tmp_path, duration, fps, frames):
+    path = gif(tmp_path / "a.gif", [0] * 5 + [*range(1, 26)], duration)
+    assert len(played(path, rows=29, fps=fps)[0]) == len(footage.kept_numbers(path, fps, 29)) == frames
+
+
 def test_predict_takes_the_frames_and_actions_that_prepare_would(tmp_path, capsys):
     path = timed(tmp_path / "a.mp4", [*range(0, 44, 2), *range(44, 60)], 60)
     shape = ClipShape(context=2, horizon=3, size=16, channels=3, action_size=1)

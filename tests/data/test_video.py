@@ -1,6 +1,7 @@
 """Reading any video or folder of images."""
 
 from fractions import Fraction
+from io import BytesIO
 from itertools import product
 
 import av
@@ -9,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from video_builders import counting, numbers_of, write_video
+from video_builders import counting, encode, numbers_of, write_video
 
 from cplvid.core.errors import UnusableFile
 from cplvid.data import limits
@@ -134,6 +135,39 @@ def test_damage_is_found_every_time(tmp_path, suffix, damage):
     for _ in range(2):
         with pytest.raises(UnusableFile, match="empty" if damage == "empty" else "damaged"):
             read(path)
+
+
+@pytest.mark.parametrize("suffix", [".mp4", ".avi", ".webm", ".gif"])
+@pytest.mark.parametrize("tail", [bytes(16), b"\r\n", b"<!-- served from a cache -->"])
+def test_bytes_after_the_end_are_no_damage(tmp_path, suffix, tail):
+    path = write_video(tmp_path / f"a{suffix}", counting())
+    path.write_bytes(path.read_bytes() + tail)
+    assert numbers_of(read(path)) == [*range(12)]
+
+
+def test_a_gif_is_refused_wherever_it_is_cut(tmp_path):
+    frames = np.random.default_rng(0).integers(0, 256, (3, 12, 12, 3), np.uint8)
+    whole = (path := write_video(tmp_path / "a.gif", frames)).read_bytes()
+    assert len(read(path)) == 3 and b";" in whole[:-1]
+    for length in range(4, len(whole)):
+        with pytest.raises(UnusableFile, match="lost its end"):
+            read_header(BytesIO(whole[:length]))
+
+
+@pytest.mark.parametrize(
+    ("suffix", "codec", "form"),
+    [
+        (".ts", "h264", "transport stream"),
+        (".h264", "h264", "bare H.264"),
+        (".flv", "h264", "Flash"),
+        (".mpg", "mpeg2video", "program stream"),
+        (".wmv", "wmv2", "Windows Media"),
+    ],
+)
+def test_another_container_called_mp4_is_named_and_not_called_damaged(tmp_path, suffix, codec, form):
+    path = encode(tmp_path / f"a{suffix}", counting(), codec, "yuv420p").rename(tmp_path / "a.mp4")
+    with pytest.raises(UnusableFile, match=f"{form}.*Convert it"):
+        read(path)
 
 
 def test_a_trimmed_video_and_an_avi_that_drops_frames_are_not_damaged(tmp_path):

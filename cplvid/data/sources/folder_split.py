@@ -123,12 +123,33 @@ def doubtful_tasks(source: str, tasks: Iterable[str], unsplit: bool) -> Iterator
     for rest, sides in alike.items():
         names += sides if len({*sides.values()}) > 1 or rest in plain else ()
     if names:
-        yield (
-            f"Each of these is taken as a task, and not as a side of a split: {some(names)}. "
-            "For a split, use TASK/train and TASK/test."
-        )
+        yield as_tasks(names)
     if unsplit and side_named(source):
         yield (
             f"The source is called {source}, but gives both training and test videos. "
             "To use a split of your own, name the folder above it."
         )
+
+
+def nesting_tasks(videos: Iterable[Sequence[str]]) -> Iterator[str]:
+    """Take each video's folders. Warn of a task that holds tasks, as `test_seen/walk` beside `train/walk`."""
+    below: dict[str, set[str]] = defaultdict(set)
+    for folders in videos:
+        if task := task_among(folders):
+            below[task].update([one for one in folders if one != task and not side_named(one)][:1])
+    hinted = {task: hint[0] for task in below if (hint := hint_in(task))}
+
+    def mirrors_another_side(task: str) -> bool:
+        return any(
+            side != hinted.get(task, side) and below[task] & below[one] for one, side in hinted.items()
+        )
+
+    if names := [task for task, inner in below.items() if inner & below.keys() or mirrors_another_side(task)]:
+        yield as_tasks(names)
+
+
+def as_tasks(names: Sequence[str]) -> str:
+    return (
+        f"Each of these is taken as a task, and not as a side of a split: {some(names)}. "
+        "For a split, use TASK/train and TASK/test."
+    )

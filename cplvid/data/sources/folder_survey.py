@@ -6,13 +6,14 @@ from functools import partial
 
 from cplvid.core.errors import UnusableFile, UserError
 from cplvid.data.action_columns import doubts, ranges
-from cplvid.data.footage import SAME_RATE, stride_for
+from cplvid.data.footage import stride_for
 from cplvid.data.images import natural_order
 from cplvid.data.manifest import Framing
 from cplvid.data.plan import Opening, Plan, Recording, Stretch, certain, stamp_of
 from cplvid.data.sources.folder_actions import Conflict, column_orders, conflicts, mixtures
 from cplvid.data.sources.folder_reading import Inspected, read_opening, read_stretches, read_through
-from cplvid.data.sources.folder_split import Placed, deciding, doubtful_tasks, split
+from cplvid.data.sources.folder_split import Placed, deciding, doubtful_tasks, nesting_tasks, split
+from cplvid.data.timing import SAME_RATE
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ class Draft:
         self.orders = column_orders(self.actions)
         self.rates = {name: one.header.rate for name, one in self.videos.items() if one.header.rate}
         self.by_rate = sorted(self.rates, key=self.rates.__getitem__)
-        # No frame is ever repeated, as that would flatter `persistence`.
+        # The lowest, since repeating frames to reach a higher rate would flatter `persistence`.
         fps = (survey.framing.fps or round(self.rates[self.by_rate[0]], 3)) if self.rates else None
         self.framing = survey.framing.model_copy(update={"fps": fps})
 
@@ -113,6 +114,8 @@ class Draft:
         survey, recordings = self.survey, []
         unsplit = not any(deciding(one.video.folders) for one in self.videos.values())
         warnings = [*doubtful_tasks(survey.source, self.tasks, unsplit)]
+        nesting = nesting_tasks(one.video.folders for one in self.videos.values())
+        warnings += [warning for warning in nesting if warning not in warnings]
         for task, videos in ((task, videos) for task, videos in self.tasks.items() if videos):
             strides = {name: stride_for(one.header, self.framing.fps) for name, one in videos.items()}
             drops = any(stride > 1 for stride in strides.values())
@@ -139,7 +142,7 @@ class Draft:
     def remarks(self) -> Iterator[str]:
         if self.rates and not self.survey.framing.fps:
             slowest, rate = self.by_rate[0], self.rates[self.by_rate[0]]
-            if self.rates[self.by_rate[-1]] > SAME_RATE * rate:
+            if any(stride_for(one.header, rate) > 1 for one in self.videos.values()):
                 yield f"The frame rates differ. All are brought to the lowest: {rate:.4g}, of {slowest}."
         for task, files in self.actions.items():
             yield ranges(task, files, self.orders[task])

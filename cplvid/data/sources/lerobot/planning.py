@@ -15,7 +15,6 @@ from pydantic import JsonValue
 
 from cplvid.core.console import say
 from cplvid.core.errors import UnusableFile, UserError
-from cplvid.data.footage import SAME_RATE
 from cplvid.data.manifest import Framing
 from cplvid.data.plan import FRAME_SIZE, Plan, Recording, Side, stamp_of
 from cplvid.data.sources.lerobot.cameras import candidates
@@ -26,6 +25,7 @@ from cplvid.data.sources.lerobot.language import by_language
 from cplvid.data.sources.lerobot.reading import Reader
 from cplvid.data.sources.lerobot.tables import complete_rows, read_actions
 from cplvid.data.sources.listing import rejoined
+from cplvid.data.timing import SAME_RATE
 from cplvid.data.video import check_length
 
 if TYPE_CHECKING:
