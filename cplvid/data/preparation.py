@@ -124,7 +124,8 @@ def build(decoded: Decoded, folder: Path, tally: "Tally", meter: Meter) -> Manif
         stretches = chain.from_iterable(tally.counted(one, decoded.stretches(one)) for one in group)
         tasks[task].shards[side] = write_shards(folder / task / side, stretches)
     if tally.last is None:
-        raise UserError(f"No usable {plan.name} file was found for {', '.join(tasks)}. Check --source.")
+        wanted = f" for {', '.join(tasks)}" if tasks else ""  # a folder's tasks follow from its usable files
+        raise UserError(f"No usable {plan.name} file was found{wanted}. Check --source.")
     if empty := [name for name, task in tasks.items() if not any(task.shards.values())]:
         warn(f"No usable file was found for {', '.join(empty)}. Check --source, or choose --tasks.")
     for task in tasks.values() if plan.standardise else ():

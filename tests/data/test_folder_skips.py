@@ -7,7 +7,7 @@ import pytest
 from builders import written
 from video_builders import counting, own_videos, write_video
 
-from cplvid.core.errors import UnusableFile
+from cplvid.core.errors import UnusableFile, UserError
 from cplvid.data.manifest import read_manifest
 from cplvid.data.sources import folder, folder_reading
 from cplvid.data.sources.folder import FolderOptions
@@ -84,3 +84,9 @@ def test_a_second_form_takes_the_place_of_a_damaged_first(tmp_path):
     manifest = read_manifest(written(plan, tmp_path / "out"))
     assert [one.source for one in manifest.skipped] == ["t/clip 0.avi"]
     assert manifest.fingerprint == clean.fingerprint
+
+
+def test_a_folder_with_no_usable_file_names_no_task(tmp_path):
+    write_video(tmp_path / "source/t/bad.mp4", counting())
+    with pytest.raises(UserError, match=r"No usable folder file was found\. Check"):
+        prepared(tmp_path / "source", tmp_path / "out")
