@@ -60,6 +60,8 @@ def read_item(window: Window, shape: ClipShape) -> dict[str, Tensor]:
 class TrainingTask(Dataset):
     """One task's training side. This is all of the data that a strategy is handed."""
 
+    later_tasks = 0  # how many follow it, which its stream fills in
+
     def __init__(self, name: str, index: int, stretches: Sequence[StoredStretch], shape: ClipShape) -> None:
         self.name, self.index, self.shape = name, index, shape
         self.stretches = [stretch for stretch in stretches if len(stretch.frames) >= shape.length]
@@ -137,6 +139,10 @@ class Stream:
     training: list[TrainingTask]
     scored: list[ScoredTask]
     action_scales: dict[str, ActionScale] = field(default_factory=dict)  # by task; none for raw actions
+
+    def __post_init__(self) -> None:
+        for later, task in enumerate(reversed(self.training)):
+            task.later_tasks = later
 
     @property
     def task_names(self) -> list[str]:

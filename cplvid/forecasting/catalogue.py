@@ -48,11 +48,17 @@ MODELS: Mapping[str, Listed] = {
 WORLD_MODELS = {"action-flow": {"cpl-base": "action-flow", "mixture": "action-flow-by-task"}}
 STRATEGIES: Mapping[str, Listed] = {
     "ewc": Listed("strategies.ewc:EWC", "Elastic weight consolidation: holds the weights that mattered"),
+    "si": Listed("strategies.si:SynapticIntelligence", "Holds the weights whose moves lowered the loss"),
     "lwf": Listed("strategies.lwf:LwF", "Learning without forgetting: distils the previous model"),
     "rehearsal": Listed("strategies.rehearsal:Rehearsal", "Replays a few real clips of each task"),
+    "er": Listed("strategies.er:ExperienceReplay", "Experience replay: joins kept clips to every batch"),
+    "der++": Listed("strategies.der:DarkExperienceReplay", "Replays kept clips and their old forecasts"),
+    "agem": Listed("strategies.agem:AGEM", "A-GEM: keeps each gradient from opposing that of kept clips"),
     "replay": Listed("strategies.predictive_replay:PredictiveReplay", "Predictive replay of generated clips"),
     "meta-replay": Listed("strategies.meta_replay:MetaReplay", "A hypernetwork holds each task's posterior"),
     "experts": Listed("strategies.experts:Experts", "Keeps the weights that each task ended with"),
+    "packnet": Listed("strategies.packnet:PackNet", "Gives each task a part of the weights, by pruning"),
+    "lora": Listed("strategies.lora:LoRA", "Learns low-rank changes to the first task's weights"),
     "fresh": Listed("strategies.fresh:Fresh", "Trains and keeps a new model for each task"),
     "joint": Listed("strategies.joint:Joint", "Trains on all tasks at once"),
 }

@@ -1,5 +1,6 @@
 """From a method's name to its model and its strategy."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -59,7 +60,7 @@ def find_method(name: str) -> Method:
     """Take a built-in name, or MODEL+STRATEGY+STRATEGY... with any of them left out."""
     if named := METHODS.get(name):
         floor = Method(Persistence, named.floor.load() if named.floor else Strategy)
-        method = composed(named.parts.split("+")) if named.parts else floor
+        method = composed(parts_of(named.parts)) if named.parts else floor
         weighs = named.fixed.get("evaluation.inference") == "weighted"
         search = {**method.search, **(WEIGHTING if weighs else {}), **(ADAPTATION if named.adapts else {})}
         return replace(
@@ -70,7 +71,7 @@ def find_method(name: str) -> Method:
             trains_as=named.trains_as,
             role=named.role,
         )
-    first, *rest = parts = name.split("+")
+    first, *rest = parts = parts_of(name)
     if not (rest or ":" in name or name in MODELS or name in STRATEGIES):
         raise UserError(
             f"There is no method '{name}'. Choose from {', '.join(METHODS)}; "
@@ -78,6 +79,11 @@ def find_method(name: str) -> Method:
         )
     starts_with_strategy = issubclass(load_class(first), Strategy) if ":" in first else first in STRATEGIES
     return composed([USUAL_MODEL, *parts] if starts_with_strategy else parts)
+
+
+def parts_of(name: str) -> list[str]:
+    """Only a plus before a name joins two parts, so `der+++ewc` is `der++` and `ewc`."""
+    return re.split(r"\+(?=[^+])", name)
 
 
 def composed(names: Sequence[str]) -> Method:

@@ -56,6 +56,12 @@ lwf:
   weight: 300
 rehearsal:
   clips: 16
+er:
+  bytes: 1700000
+der:
+  bytes: 1700000
+agem:
+  bytes: 1700000
 meta_replay:
   rank: null
   chunk: 1024

@@ -86,6 +86,9 @@ def main(data, out):
             {"methods": [*tiny_recipe().methods, "hoarding", "predrnn-ewc", "predrnn-lwf", "rehearsal"]},
         )
         run("one clip", {"methods": ["cpl-full"], "training.batch_size": 1, "evaluation.max_clips": 1})
+        standard = ["er", "der++", "agem", "si", "packnet", "lora"]
+        brief = {"tasks": ["oak", "ice"], "training.steps": 2, "evaluation.max_clips": 1}
+        run("standard", {"methods": standard, "world_model": "action-flow", **brief})
         run("stopped", {"methods": ["cpl-full"]}, stop_after=8)
         run("resumed", {"methods": ["cpl-full"]}, "stopped")
         run("changed", {"training.steps": 2}, "all")

@@ -25,6 +25,8 @@ def step_flops(strategy: Strategy, task: TrainingTask, steps: int, device: torch
         torch.backends.mkldnn.flags(enabled=False),
         torch.backends.cudnn.flags(enabled=False),
     ):
+        if type(strategy).after_step is not Strategy.after_step:
+            fill_buffers(strategy, real)
         for step in range(counted := min(steps, STEPS)):
             with FlopCounterMode(display=False) as making:
                 batches = list(strategy.train().batches(real, step))
@@ -34,6 +36,14 @@ def step_flops(strategy: Strategy, task: TrainingTask, steps: int, device: torch
                     passes[kind] = pass_flops(strategy, batch)
                 total += passes[kind]
     return total / counted / CLIPS
+
+
+def fill_buffers(strategy: Strategy, real: Clips) -> None:
+    """Take a step that is not counted. A reservoir has nothing to replay in a run's very first step alone."""
+    for batch in strategy.train().batches(real, 0):
+        pass_flops(strategy, batch)
+        with torch.no_grad():
+            strategy.after_step(batch, 0.5)
 
 
 def pass_flops(strategy: Strategy, clips: Clips) -> float:

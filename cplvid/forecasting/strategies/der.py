@@ -1,0 +1,121 @@
+"""Dark experience replay, DER++ (Buzzega et al., 2020), with forecasts in the place of logits."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from pydantic import NonNegativeFloat, PositiveInt
+from torch import Tensor, nn
+
+from cplvid.config.forecasting import ForecastingSettings
+from cplvid.config.settings import Section
+from cplvid.core import ranks
+from cplvid.core.noise import Noise
+from cplvid.data.clips import Clips, ClipShape, to_uint8
+from cplvid.forecasting.models.action_flow.model import ActionFlow
+from cplvid.forecasting.models.base import Forecaster, Progress
+from cplvid.forecasting.models.losses import log_error
+from cplvid.forecasting.strategies.base import has_one_label
+from cplvid.forecasting.strategies.kept_clips import KeptClips
+from cplvid.forecasting.strategies.reservoir import Reservoir, WithReal
+
+
+class DERSettings(Section):
+    key = "der"
+
+    bytes: PositiveInt = 128_000_000  # for the kept clips of all tasks together, with their forecasts
+    alpha: NonNegativeFloat = 0.3  # the weight of the distance from kept forecasts
+    beta: NonNegativeFloat = 1.0  # the weight of the model's own loss on kept clips
+
+
+@dataclass(frozen=True)
+class WithDraws(WithReal):
+    """Each real clip carries two kept ones on a second axis, so that passes and processes share them too."""
+
+    kept_frames: Tensor
+    kept_actions: Tensor | None
+    kept_task: Tensor
+    kept_keys: Tensor
+    forecast: Tensor  # of the first draw
+
+    def draw(self, which: int) -> Clips:
+        actions = None if self.kept_actions is None else self.kept_actions[:, which]
+        noise = Noise(self.kept_keys[:, which])
+        return Clips(self.kept_frames[:, which], actions, self.kept_task[:, which], noise)
+
+
+class DarkExperienceReplay(Reservoir):
+    pure, section = True, DERSettings
+    search: ClassVar = {
+        "der.alpha": (0, 0.01, 0.03, 0.1, 0.3, 1, 3, 10),
+        "der.beta": (0.125, 0.25, 0.5, 1, 2, 4, 8),
+    }
+
+    def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:
+        super().__init__(model, shape, settings)
+        self.der = DERSettings.of(settings)
+        forecasts = torch.empty(0, shape.horizon, shape.channels, shape.size, shape.size, dtype=torch.uint8)
+        keys = torch.empty(0, dtype=torch.long)
+        self.reservoir = KeptClips(shape, settings, DERSettings.key, forecasts=forecasts, keys=keys)
+
+    def batches(self, real: Clips, step: int) -> Iterable[Clips]:
+        fields = (real.frames, real.actions, real.task, real.noise, len(real))
+        if not len(kept := self.reservoir):
+            yield WithReal(*fields)
+            return
+        # The first draw is as it was forecast: with the same noise, and not mirrored.
+        slots = kept.draw_slots(len(real))
+        draws = kept.read(slots, Noise(kept.get_buffer("keys")[slots])), kept.sample(len(real))
+        actions = [draw.actions for draw in draws if draw.actions is not None]
+        yield WithDraws(
+            *fields,
+            kept_frames=torch.stack([draw.frames for draw in draws], dim=1),
+            kept_actions=torch.stack(actions, dim=1) if actions else None,
+            kept_task=torch.stack([draw.task for draw in draws], dim=1),
+            kept_keys=torch.stack([draw.noise.keys for draw in draws], dim=1),
+            forecast=kept.get_buffer("forecasts")[slots] / 255,
+        )
+
+    def forward(self, clips: Clips, progress: Progress) -> dict[str, Tensor]:
+        losses = super().forward(clips, progress)
+        if not isinstance(clips, WithDraws):
+            return losses
+        terms = self.training_rollout(self.model, clips.draw(1), progress).losses.values()
+        errors = (self.own_forecast(clips.draw(0)) - clips.forecast).square().mean(dim=(2, 3, 4))
+        distances = log_error(errors) if learns_by_log_error(self.model) else errors
+        return losses | {
+            "kept_forecasts": self.der.alpha * distances.sum(1).mean(),
+            "kept_clips": self.der.beta * torch.stack([term.mean() for term in terms]).sum(),
+        }
+
+    def store(self, slots: list[int], clips: Clips) -> None:
+        forecasts = to_uint8(self.own_forecast(clips))
+        ranks.copy_from_leader(forecasts)  # running statistics differ between processes
+        self.reservoir.put(slots, clips, forecasts=forecasts, keys=clips.noise.keys)
+
+    def own_forecast(self, clips: Clips) -> Tensor:
+        """Forecast as at test time, so that no true future frame helps."""
+        context, future = clips.split(self.shape.context)
+        task = torch.zeros_like(clips.task) if has_one_label(self) else clips.task
+        with evaluating(self.model):
+            return self.model(context.frames, context.actions, task, future.shape[1], clips.noise).frames
+
+
+def learns_by_log_error(model: Forecaster) -> bool:
+    settings = getattr(model, "settings", None)
+    return isinstance(model, ActionFlow) or getattr(settings, "loss", None) == "log_mse"
+
+
+@contextmanager
+def evaluating(network: nn.Module) -> Iterator[None]:
+    """Turn off dropout and batch statistics. cuDNN's LSTM has a gradient only in training, so it stays."""
+    modes = {module: module.training for module in network.modules() if not isinstance(module, nn.RNNBase)}
+    for module in modes:
+        module.training = False
+    try:
+        yield
+    finally:
+        for module, mode in modes.items():
+            module.training = mode

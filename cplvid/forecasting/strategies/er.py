@@ -1,0 +1,45 @@
+"""Experience replay: each real batch is joined by clips from a reservoir."""
+
+from collections.abc import Iterable
+from typing import ClassVar
+
+import torch
+from pydantic import PositiveFloat, PositiveInt
+
+from cplvid.config.forecasting import ForecastingSettings
+from cplvid.config.settings import Section
+from cplvid.core.noise import Noise
+from cplvid.data.clips import Clips, ClipShape
+from cplvid.forecasting.models.base import Forecaster
+from cplvid.forecasting.strategies.kept_clips import KeptClips
+from cplvid.forecasting.strategies.reservoir import Reservoir, WithReal
+
+
+class ERSettings(Section):
+    key = "er"
+
+    bytes: PositiveInt = 128_000_000  # for the kept clips of all tasks together
+    replayed: PositiveFloat = 1.0  # clips for each real one
+
+
+class ExperienceReplay(Reservoir):
+    pure, section = True, ERSettings
+    search: ClassVar = {"er.replayed": (0.125, 0.25, 0.5, 1, 2, 4, 8)}
+
+    def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:
+        super().__init__(model, shape, settings)
+        self.er, self.reservoir = ERSettings.of(settings), KeptClips(shape, settings, ERSettings.key)
+
+    def batches(self, real: Clips, step: int) -> Iterable[Clips]:
+        # A fraction of a clip is carried over to the next step, so that the ratio holds at any batch size.
+        rate = self.er.replayed * len(real)
+        replayed = int((step + 1) * rate) - int(step * rate) if len(self.reservoir) else 0
+        parts = [real, self.reservoir.sample(replayed)] if replayed else [real]
+        actions = [part.actions for part in parts if part.actions is not None]
+        yield WithReal(
+            frames=torch.cat([part.frames for part in parts]),
+            actions=torch.cat(actions) if actions else None,
+            task=torch.cat([part.task for part in parts]),
+            noise=Noise(torch.cat([part.noise.keys for part in parts])),
+            real=len(real),
+        )

@@ -1,0 +1,74 @@
+"""What PackNet and LoRA share: each task runs the model with weights that no later task can change."""
+
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call
+
+from cplvid.config.forecasting import ForecastingSettings
+from cplvid.core.noise import Noise
+from cplvid.data.clips import ClipShape, Context
+from cplvid.forecasting.models.base import Forecaster, Rollout
+from cplvid.forecasting.strategies.base import Strategy
+from cplvid.nn.task_table import TaskLinear, TaskTable
+from cplvid.posterior.target import slots_of
+
+TRANSPOSED = nn.ConvTranspose1d | nn.ConvTranspose2d | nn.ConvTranspose3d
+
+
+class Isolation(Strategy):
+    """It does not stack: nothing is left to protect, and a batch of an earlier task could teach nothing."""
+
+    weights_by_task = one_label = True
+    stacks = False
+
+    def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:
+        super().__init__(model, shape, settings)
+        self.matrices, self.slots, self.newest = matrices_of(model), slots_of(model), 0
+
+    def add_task_modules(self, task: int) -> None:
+        self.newest = task
+
+    def weights_of(self, task: int) -> dict[str, Tensor]:
+        """Return, by name, the weights that a task has in place of the model's own."""
+        raise NotImplementedError
+
+    def train(self, mode: bool = True) -> Self:
+        """Running statistics are the first task's, which would change if they followed a later one."""
+        super().train(mode)
+        for module in self.model.modules() if self.newest else ():
+            if getattr(module, "track_running_stats", False):
+                module.eval()
+        return self
+
+    def run_as(self, task: int, *inputs: Any) -> Rollout:
+        """The weights themselves are replaced, since a layer's `forward` is not always what reads them."""
+        weights = self.weights_of(task)
+        placed = {slot: weights[name] for slot, name in self.slots.items() if name in weights}
+        return functional_call(self.model, placed, inputs, tie_weights=False)
+
+    def predict(self, context: Context, horizon: int, task: Tensor, noise: Noise) -> Rollout:
+        # Sorting the clips by task would cost less, but would read the labels back, which `pure` forbids.
+        forecasts = self.predict_under_each_task(context, horizon, self.newest + 1, noise)
+        return Rollout(forecasts[task, torch.arange(len(task), device=task.device)])
+
+    def predict_under_each_task(self, context: Context, horizon: int, seen: int, noise: Noise) -> Tensor:
+        inputs = (context.frames, context.actions, torch.zeros_like(noise.keys), horizon, noise)
+        return torch.stack([self.run_as(task, *inputs).frames for task in range(seen)])
+
+
+def matrices_of(model: nn.Module) -> dict[str, int]:
+    """Name the convolution, linear and recurrent weights that learn, each with the axis of its outputs."""
+    linear_tables = [module.matrices for module in model.modules() if isinstance(module, TaskLinear)]
+    axes = {}
+    for name, weight in model.named_parameters():
+        place, _, own_name = name.rpartition(".")
+        module = model.get_submodule(place)
+        if not weight.requires_grad or not weight.numel() or weight.ndim < 2 or "bias" in own_name:
+            continue
+        if module in linear_tables:
+            axes[name] = 2
+        elif not isinstance(module, nn.LayerNorm | nn.RMSNorm | TaskTable):  # these have several axes too
+            axes[name] = int(isinstance(module, TRANSPOSED))
+    return axes

@@ -1,0 +1,66 @@
+"""Real clips that a strategy keeps, within a limit in bytes."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from cplvid.config.forecasting import ForecastingSettings
+from cplvid.core.device import to_device
+from cplvid.core.errors import UserError
+from cplvid.core.noise import Noise
+from cplvid.data.clips import Clips, ClipShape, to_uint8
+
+
+class KeptClips(nn.Module):
+    """Its tables grow as slots are filled, so that an empty slot counts for no bytes."""
+
+    frames: Tensor  # (clips, T, C, H, W) uint8, not mirrored
+    actions: Tensor  # (clips, T - 1, A)
+    task: Tensor  # (clips,)
+
+    def __init__(self, shape: ClipShape, settings: ForecastingSettings, key: str, **more: Tensor) -> None:
+        """The section `key` has the limit. `more` are empty tables for what else is kept of each clip."""
+        super().__init__()
+        self.mirror, limit = settings.training.mirror, getattr(settings, key).bytes
+        tables = {
+            "frames": torch.empty(0, shape.length, shape.channels, shape.size, shape.size, dtype=torch.uint8),
+            "actions": torch.empty(0, shape.length - 1, shape.action_size),
+            "task": torch.empty(0, dtype=torch.long),
+        }
+        for name, table in (tables | more).items():
+            self.register_buffer(name, table)
+        clip_bytes = sum(math.prod(table.shape[1:]) * table.itemsize for table in self.buffers())
+        self.slots = limit // clip_bytes
+        if not self.slots:
+            raise UserError(f"{key}.bytes is {limit}, and one clip takes {clip_bytes}. Raise it.")
+
+    def __len__(self) -> int:
+        return len(self.frames)
+
+    def put(self, slots: list[int], clips: Clips, **more: Tensor) -> None:
+        """Write each clip to its own slot. New slots must follow the filled ones without a gap."""
+        actions = clips.frames.new_empty(len(clips), *self.actions.shape[1:])
+        new = {"frames": to_uint8(clips.frames), "task": clips.task, **more}
+        new["actions"] = actions if clips.actions is None else clips.actions
+        for name, table in list(self.named_buffers()):
+            if (missing := max(slots) + 1 - len(table)) > 0:
+                setattr(self, name, table := torch.cat([table, table.new_empty(missing, *table.shape[1:])]))
+            table[slots] = new[name]
+
+    def keep_only(self, slots: Tensor) -> None:
+        for name, table in list(self.named_buffers()):
+            setattr(self, name, table[slots])
+
+    def draw_slots(self, clips: int) -> Tensor:
+        """Draw with replacement, so that a batch has one size however few clips are kept."""
+        return to_device(torch.randint(len(self), (clips,)), self.frames.device)
+
+    def read(self, slots: Tensor, noise: Noise) -> Clips:
+        actions = self.actions[slots] if self.actions.shape[2] else None
+        return Clips(self.frames[slots] / 255, actions, self.task[slots], noise)
+
+    def sample(self, clips: int) -> Clips:
+        """Draw clips as the loop draws real ones: with fresh noise, and mirrored if those are."""
+        drawn = self.read(self.draw_slots(clips), Noise.fresh(clips).to(self.frames.device))
+        return drawn.randomly_mirrored() if self.mirror else drawn

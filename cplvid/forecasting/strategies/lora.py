@@ -1,0 +1,102 @@
+"""Low-rank adaptation (Hu et al., 2022): the first task trains the model, and each later one an adapter."""
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+import torch
+from pydantic import PositiveFloat, PositiveInt
+from torch import Tensor, nn
+
+from cplvid.config.forecasting import ForecastingSettings
+from cplvid.config.settings import Section
+from cplvid.data.clips import Clips, ClipShape
+from cplvid.forecasting.models.base import Forecaster, Progress, Rollout
+from cplvid.forecasting.strategies.isolation import Isolation
+
+
+class LoRASettings(Section):
+    key = "lora"
+
+    rank: PositiveInt = 4
+    rate: PositiveFloat = 3.0  # an adapter's learning rate, as a multiple of the first task's
+
+
+class LowRankChange(nn.Module):
+    """U V, where U starts at zero. V is random, or neither would have a gradient."""
+
+    def __init__(self, weight: Tensor, outputs_axis: int, rank: int) -> None:
+        super().__init__()
+        self.axis, self.shape = outputs_axis, weight.movedim(outputs_axis, 0).shape
+        inputs = self.shape[1:].numel()
+        self.u = nn.Parameter(torch.zeros(self.shape[0], rank))
+        self.v = nn.Parameter(torch.empty(rank, inputs).uniform_(-(inputs**-0.5), inputs**-0.5))
+
+    def forward(self) -> Tensor:
+        return (self.u @ self.v).view(self.shape).movedim(0, self.axis)
+
+
+class WholeChange(nn.Module):
+    """For a bias or a norm."""
+
+    def __init__(self, weight: Tensor) -> None:
+        super().__init__()
+        self.change = nn.Parameter(torch.zeros_like(weight))
+
+    def forward(self) -> Tensor:
+        return self.change
+
+
+class Adapter(nn.Module):
+    def __init__(self, weights: Mapping[str, Tensor], matrices: Mapping[str, int], rank: int) -> None:
+        super().__init__()
+        self.names = list(weights)
+        self.changes = nn.ModuleList(
+            LowRankChange(weight, matrices[name], rank) if name in matrices else WholeChange(weight)
+            for name, weight in weights.items()
+        )
+
+    def forward(self, model: nn.Module) -> dict[str, Tensor]:
+        pairs = zip(self.names, self.changes, strict=True)
+        return {name: model.get_parameter(name) + change() for name, change in pairs}
+
+
+class LoRA(Isolation):
+    pure, section = True, LoRASettings
+    search: ClassVar = {"lora.rate": (0.1, 0.3, 1, 3, 10, 30), "lora.rank": (1, 2, 4, 8, 16, 32, 64)}
+
+    def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:
+        super().__init__(model, shape, settings)
+        self.lora, self.adapters = LoRASettings.of(settings), nn.ModuleList()
+        self.adapted = [name for name, weight in model.named_parameters() if weight.requires_grad]
+        self._before_step: list[tuple[Tensor, Tensor]] = []  # each weight and a copy; gone after it
+
+    def forecast_weights(self) -> int:
+        return super().forecast_weights() + sum(weight.numel() for weight in self.adapters.parameters())
+
+    def add_task_modules(self, task: int) -> None:
+        super().add_task_modules(task)
+        if task:
+            self.requires_grad_(False)
+            weights = {name: self.model.get_parameter(name) for name in self.adapted}
+            self.adapters.append(Adapter(weights, self.matrices, self.lora.rank))
+
+    def weights_of(self, task: int) -> dict[str, Tensor]:
+        if task:
+            return self.adapters[task - 1](self.model)
+        # Copies, since torch rounds a product otherwise once a parameter is frozen.
+        return {name: self.model.get_parameter(name).clone() for name in self.adapted}
+
+    def training_rollout(self, model: Forecaster, clips: Clips, progress: Progress) -> Rollout:
+        context, future = clips.split(self.shape.context)
+        inputs = (context.frames, context.actions, torch.zeros_like(clips.task), future.shape[1], clips.noise)
+        return self.run_as(self.newest, *inputs, future, progress)
+
+    def after_backward(self, clips: Clips, progress: float) -> None:
+        if self.newest:
+            self._before_step = [(weight, weight.detach().clone()) for weight in self.trainable()]
+
+    def after_step(self, clips: Clips, progress: float) -> None:
+        """A step's length follows the learning rate in every optimiser, so this multiplies that rate."""
+        for weight, before in self._before_step:
+            weight.copy_(before.lerp(weight, self.lora.rate))
+        self._before_step = []
