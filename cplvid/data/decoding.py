@@ -3,7 +3,7 @@
 import re
 from collections.abc import Generator, Iterator
 from contextlib import closing
-from itertools import chain
+from itertools import chain, dropwhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +20,8 @@ BEFORE_THE_CUT = "mmco: unref short failure|number of reference frames .* exceed
 # And what it says of a frame that does need them, and is therefore not shown.
 NOT_SHOWN = f"{BEFORE_THE_CUT}|Missing reference picture|reference picture missing|co located POCs"
 IDR = 5  # the type of an H.264 unit that needs nothing before it
+NEED_A_KEY_FRAME = {"mpeg1video", "mpeg2video", "mpeg4", "msmpeg4", "msmpeg4v2", "hevc", "vp8", "vp9"}
+Timed = tuple[av.Packet, float | None]
 
 
 class Stamps(NamedTuple):
@@ -39,7 +41,7 @@ def read_stamps(path: Path) -> Stamps:
                 float((packet.duration or 0) * packet.time_base),
                 packet.is_keyframe,
             )
-            for packet, time in packets(container)
+            for packet, time in from_a_key_frame(packets(container), video_streams(container)[0])
             if is_shown(packet, codec)
         ]
     if not found:
@@ -57,6 +59,16 @@ def read_stamps(path: Path) -> Stamps:
     rate = usual_rate(times) if end is None else usual_rate(np.append(times, end), percentile=10)
     header = header._replace(frames=len(times), rate=rate or header.rate)
     return Stamps(header if end is None else header._replace(slack=gif_slack(header.rate)), times, end)
+
+
+def from_a_key_frame(timed: Iterator[Timed], stream: av.VideoStream) -> Iterator[Timed]:
+    """Skip what a cut left before the first key frame, which a decoder would draw over grey.
+
+    H.264 can recover without a key frame, and its decoder holds back what is wrong.
+    """
+    if stream.codec_context.name not in NEED_A_KEY_FRAME:
+        return timed
+    return dropwhile(lambda one: one[0].size and not one[0].is_keyframe, timed)
 
 
 def is_shown(packet: av.Packet, codec: str) -> bool:
@@ -115,7 +127,8 @@ def decode(video: Video, losses: set[str] | None = None) -> Generator[av.VideoFr
         header_of(container)
         note_unread_streams(container, set() if losses is None else losses)
         decoded = False
-        for frame in frames_of(video_streams(container)[0], (packet for packet, _ in timed)):
+        stream = video_streams(container)[0]
+        for frame in frames_of(stream, (packet for packet, _ in from_a_key_frame(timed, stream))):
             decoded = True
             yield frame
         if not decoded:

@@ -15,10 +15,10 @@ from cplvid.core.noise import Noise, stable_seed
 from cplvid.data.clips import Clips, ClipShape
 from cplvid.data.manifest import Manifest, TaskEntry, read_manifest
 from cplvid.data.plan import Side
+from cplvid.data.resizing import resize
 from cplvid.data.scales import ActionScale
 from cplvid.data.shards import StoredStretch, action_scale, index_shard
 from cplvid.data.validation import whole_persons
-from cplvid.data.video import resize
 
 Split = Literal["test", "val"]
 HoldOut = Literal["persons", "ranges"]

@@ -12,7 +12,6 @@ from av.stream import Disposition
 from cplvid.core.errors import UnusableFile
 from cplvid.data import limits
 from cplvid.data.pixels import ALPHA
-from cplvid.data.resizing import resize as resize  # streams and `predict` import it from here
 from cplvid.data.signatures import check_form
 from cplvid.data.timing import SAME_RATE
 

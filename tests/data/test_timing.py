@@ -189,6 +189,33 @@ def test_a_cut_in_an_open_group_of_pictures_is_read(tmp_path, codec, suffix, sta
     assert played(path) == (expected, set()) and header_for(path).frames == len(expected)
 
 
+@pytest.mark.parametrize(
+    ("codec", "suffix"),
+    [
+        ("mpeg4", ".avi"),
+        ("mpeg4", ".mp4"),
+        ("mpeg2video", ".mkv"),
+        ("hevc", ".mkv"),
+        ("vp9", ".webm"),
+        ("h264", ".mkv"),
+    ],
+)
+def test_what_a_cut_leaves_before_its_first_key_frame_is_not_stored(tmp_path, codec, suffix):
+    options = {"g": "15", "bf": "0"} | (
+        {"x265-params": "bframes=0:scenecut=0:log-level=none"} if codec == "hevc" else {}
+    )
+    options |= {"qmax": "3", "sc_threshold": "1000000000"} if codec.startswith("mpeg") else {"crf": "4"}
+    whole = encode(tmp_path / f"whole{suffix}", counting(30), codec, "yuv420p", options=options)
+    with av.open(str(whole)) as source, av.open(str(path := tmp_path / f"cut{suffix}"), "w") as copy:
+        stream = copy.add_stream_from_template(source.streams.video[0])
+        packets = [packet for packet in source.demux(video=0) if packet.size][12:]
+        shift = packets[0].dts
+        for packet in packets:
+            packet.pts, packet.dts, packet.stream = packet.pts - shift, packet.dts - shift, stream
+            copy.mux(packet)
+    assert played(path) == ([*range(15, 30)], set()) and header_for(path).frames == 15
+
+
 @pytest.mark.parametrize("spoil", [0, 4, 20])
 def test_damage_after_such_a_cut_is_still_refused(tmp_path, spoil):
     with pytest.raises(UnusableFile, match="damaged"):

@@ -17,8 +17,9 @@ from cplvid.data.clips import ClipShape
 from cplvid.data.footage import each_frame, framed, frames_after, header_for, kept_numbers, stride_for
 from cplvid.data.manifest import Framing
 from cplvid.data.pixels import Conversion
+from cplvid.data.resizing import resize
 from cplvid.data.sources.lerobot.one_episode import RobotEpisode
-from cplvid.data.video import Header, resize
+from cplvid.data.video import Header
 from cplvid.forecasting.prediction.actions import OwnActions
 
 RATE_OF_IMAGES = 10.0  # only for playing a forecast
