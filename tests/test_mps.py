@@ -109,6 +109,12 @@ def test_forecasting(tiny_data, tmp_path, size, method):
 
 
 @pytest.mark.slow
+def test_replay_of_openings(tiny_data, tmp_path):
+    keys = {"methods": ["cpl-full"], "replay.form": "openings", "openings": {"steps": 1, "clips": 4}}
+    assert_runs(tiny_recipe(BRIEF | keys), tiny_data, tmp_path)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("optimiser", ["adamw", "sgd"])
 def test_every_metric_and_the_other_settings(tiny_data, tmp_path, optimiser):
     trunk = {name: one for name, one in alexnet().state_dict().items() if "features" in name}

@@ -54,8 +54,20 @@ class ActionFlowSettings(Section):
 
 
 class ReplaySettings(Section):
+    form: Literal["published", "openings"] = "published"  # of predictive replay
     every: PositiveInt = 3  # real steps between extra steps on generated clips
     kept_actions: Share = 0.07  # the share of a task's action sequences that is kept; at least one is
+
+
+class OpeningSettings(Section):
+    frames: PositiveInt = 2  # that the generator draws, so that a clip starts in motion; with actions, 1
+    clips: PositiveInt = 1024  # of a task, from whose openings its generator learns
+    steps: PositiveInt = 600  # of that generator
+    widths: list[PositiveInt] = Field(default=[24, 32, 48], min_length=1)
+    latent_size: PositiveInt = 16
+    components: PositiveInt = 48  # of the prior
+    replayed: PositiveFloat = 1.0  # generated clips for each real one
+    noise: NonNegativeFloat = 1.0  # on their forecast frames, as a multiple of the model's real error
 
 
 class AppearanceSettings(Section):
@@ -132,6 +144,7 @@ class ForecastingSettings(CommonSettings, extra="forbid"):
     options: dict[str, JsonValue] = Field(default={})  # for a user's own model or strategy
     generator: GeneratorSettings = GeneratorSettings()
     replay: ReplaySettings = ReplaySettings()
+    openings: OpeningSettings = OpeningSettings()
     appearance: AppearanceSettings = AppearanceSettings()
     training: TrainingSettings = TrainingSettings()
     evaluation: EvaluationSettings = EvaluationSettings()

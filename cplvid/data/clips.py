@@ -85,6 +85,17 @@ class Clips:
         return replace(self, frames=torch.where(mirror, self.frames.flip(-1), self.frames))
 
 
+def joined(*batches: Clips) -> Clips:
+    """Return one batch of plain `Clips`, without what a subclass adds."""
+    actions = [one.actions for one in batches if one.actions is not None]
+    return Clips(
+        torch.cat([one.frames for one in batches]),
+        torch.cat(actions) if actions else None,
+        torch.cat([one.task for one in batches]),
+        Noise(torch.cat([one.noise.keys for one in batches])),
+    )
+
+
 def to_uint8(frames: Tensor) -> Tensor:
     return (frames.clamp(0, 1) * 255).round_().to(torch.uint8)
 

@@ -62,6 +62,8 @@ STRATEGIES: Mapping[str, Listed] = {
     "fresh": Listed("strategies.fresh:Fresh", "Trains and keeps a new model for each task"),
     "joint": Listed("strategies.joint:Joint", "Trains on all tasks at once"),
 }
+# What stands in for the strategy `replay` under each other value of the key `replay.form`.
+REPLAY_FORMS = {"openings": Listed("strategies.opening_replay:OpeningReplay", "")}
 METRICS: Mapping[str, Listed] = {
     "psnr": Listed("metrics.pixels:PSNR", "Peak signal-to-noise ratio in dB; always scored"),
     "ssim": Listed("metrics.pixels:SSIM", "Structural similarity; always scored"),

@@ -44,7 +44,8 @@ class Contract:
     def __init__(
         self, name: str, settings: ForecastingSettings, stream: Stream, device: torch.device
     ) -> None:
-        self.name, self.method, self.settings, self.device = name, find_method(name), settings, device
+        self.name, self.settings, self.device = name, settings, device
+        self.method = find_method(name).under(settings)
         self.shape, self.tasks = stream.shape, stream.training[:2]
         self.asked: tuple[int, int] | None = None  # the context and horizon of the model's call in progress
 

@@ -108,7 +108,7 @@ class ForecastingLearner(Learner):
         return totals
 
     def training_flops(self, steps: int) -> float:
-        """Estimate the cost of all steps. What `end_task` computes is left out."""
+        """Estimate the cost of all steps. What `end_task` computes counts only if it trains a network."""
         if not steps:
             return 0.0
         training, tasks, first = self.settings.training, self.stream.training, self.schedule[0].steps
@@ -119,7 +119,7 @@ class ForecastingLearner(Learner):
         total = first * step_flops(new, tasks[0], first, self.device)
         if steps > first:
             total += (steps - first) * step_flops(self.state, tasks[-1], training.steps, self.device)
-        return total * training.batch_size
+        return total * training.batch_size + len(tasks) * self.state.end_task_flops()
 
     def write_files(self, folder: RunFolder, examples: Examples) -> None:
         examples.write(folder.examples)

@@ -3,18 +3,19 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from cplvid.config.forecasting import ForecastingSettings
-from cplvid.config.settings import Space
 from cplvid.core.errors import UserError
 from cplvid.core.plugins import load_class
 from cplvid.data.clips import ClipShape
 from cplvid.data.schedule import Schedule, in_turn
-from cplvid.forecasting.catalogue import METHODS, MODELS, STRATEGIES, WORLD_MODELS, find_class
+from cplvid.forecasting.catalogue import METHODS, MODELS, REPLAY_FORMS, STRATEGIES, WORLD_MODELS, find_class
 from cplvid.forecasting.models.base import Forecaster
 from cplvid.forecasting.models.persistence import Persistence
 from cplvid.forecasting.settings import Settings
 from cplvid.forecasting.strategies.base import Strategy
+from cplvid.forecasting.strategies.reservoir import Reservoir
 from cplvid.forecasting.strategies.stack import stacked
 from cplvid.runner.method import BaseMethod
 
@@ -32,15 +33,27 @@ class Method(BaseMethod):
     adapts: bool = False  # to each test clip
     pure: bool = False  # see `Forecaster`
     model_name: str = ""
+    strategy_names: Sequence[str] = ()  # until `under` has replaced one
 
     @property
     def by_uncertainty(self) -> bool:
         return self.fixed.get("evaluation.inference") == "uncertainty"
 
+    def under(self, settings: Any) -> "Method":
+        """Put the form of predictive replay that the settings ask for in the place of the published one."""
+        if not (form := REPLAY_FORMS.get(settings.replay.form)) or "replay" not in self.strategy_names:
+            return self
+        parts = [form.load() if name == "replay" else find_strategy(name) for name in self.strategy_names]
+        if any(issubclass(part, Reservoir) for part in parts):  # it could not tell real clips from dreams
+            raise UserError(f"With replay.form={settings.replay.form}, replay cannot stack with er or der++.")
+        unread = find_strategy("replay").search
+        search = search_of(parts) | {key: one for key, one in self.search.items() if key not in unread}
+        return replace(self, strategy=stacked(parts), strategy_names=(), search=search)
+
     def build(self, shape: ClipShape, settings: ForecastingSettings) -> Strategy:
         stand_in = WORLD_MODELS.get(settings.world_model, {}).get(self.model_name)
         model = MODELS[stand_in].load() if stand_in else self.model
-        strategy = self.strategy(model(shape, settings), shape, settings)
+        strategy = self.under(settings).strategy(model(shape, settings), shape, settings)
         if strategy.weights_by_task and not strategy.samples_weights and self.by_uncertainty:
             raise UserError("A Dirac posterior has no uncertainty to infer by. Change meta_replay.family.")
         return strategy
@@ -96,11 +109,17 @@ def composed(names: Sequence[str]) -> Method:
     pure = all(vars(one).get("pure") is True for one in classes)
     search = search_of([*strategies, model])
     return Method(
-        model, stacked(strategies), pure=pure, model_name=names[0], sections=sections, search=search
+        model,
+        stacked(strategies),
+        pure=pure,
+        model_name=names[0],
+        strategy_names=names[1:],
+        sections=sections,
+        search=search,
     )
 
 
-def search_of(classes: Sequence[type]) -> Space:
+def search_of(classes: Sequence[type]) -> dict[str, Any]:
     """Join what the classes declare. A user's class may have a `search` that is something else."""
     declared = [space for one in classes if isinstance(space := getattr(one, "search", None), Mapping)]
     return {key: values for space in (*declared, LEARNING_RATES, *declared) for key, values in space.items()}

@@ -16,6 +16,10 @@ class Scheduled(Protocol):
 def learning_rate(settings: Scheduled, progress: float) -> float:
     if settings.schedule == "constant":
         return settings.learning_rate
+    return one_cycle(settings.learning_rate, progress)
+
+
+def one_cycle(peak: float, progress: float) -> float:
     if progress < WARM_UP:
-        return settings.learning_rate * progress / WARM_UP
-    return settings.learning_rate * (1 + math.cos(math.pi * (progress - WARM_UP) / (1 - WARM_UP))) / 2
+        return peak * progress / WARM_UP
+    return peak * (1 + math.cos(math.pi * (progress - WARM_UP) / (1 - WARM_UP))) / 2

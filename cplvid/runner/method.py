@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from cplvid.config.settings import Space
 
@@ -16,3 +16,7 @@ class BaseMethod:
     trains_as: str | None = None  # a method that differs only at test time, whose training can be reused
     # A row that others are measured against: it learns nothing, all tasks at once, or each task afresh.
     role: Literal["", "baseline", "joint", "single"] = ""
+
+    def under(self, settings: Any) -> "BaseMethod":
+        """Return the method as these settings make it."""
+        return self

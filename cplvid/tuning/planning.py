@@ -62,7 +62,7 @@ class Request:
         unread = set(entry.settings.own_sections) - set(method.sections)
         return {
             key: values
-            for key, values in (self.grid or method.search).items()
+            for key, values in (self.grid or method.under(entry.settings).search).items()
             if key not in method.fixed and section_of(key) not in unread
         }
 

@@ -61,7 +61,9 @@ def test_shares_are_even_and_cover_each_item_once(monkeypatch, items, count):
     assert max(map(len, shares)) - min(map(len, shares)) <= 1
 
 
-@pytest.mark.parametrize(("run", "periods"), [("all", 25), ("one clip", 6), ("standard", 14)])
+@pytest.mark.parametrize(
+    ("run", "periods"), [("all", 25), ("one clip", 6), ("standard", 14), ("openings", 4)]
+)
 def test_every_strategys_state_agrees_and_only_the_leader_writes(out, run, periods):
     assert reported(out, run, "end") == ["finished"] * 2
     leader, other = reported(out, run, "states")

@@ -89,6 +89,8 @@ def main(data, out):
         standard = ["er", "der++", "agem", "si", "packnet", "lora"]
         brief = {"tasks": ["oak", "ice"], "training.steps": 2, "evaluation.max_clips": 1}
         run("standard", {"methods": standard, "world_model": "action-flow", **brief})
+        openings = {"replay.form": "openings", "openings": {"steps": 2, "clips": 8}}
+        run("openings", {"methods": ["cpl-full"], **brief, **openings})
         run("stopped", {"methods": ["cpl-full"]}, stop_after=8)
         run("resumed", {"methods": ["cpl-full"]}, "stopped")
         run("changed", {"training.steps": 2}, "all")

@@ -95,6 +95,10 @@ class Strategy(nn.Module):
     def end_task(self, task: TrainingTask) -> None:
         """Take what is to be kept. The task's data is not seen again."""
 
+    def end_task_flops(self) -> float:
+        """Return the cost of any network that `end_task` trains, which no count of the steps would show."""
+        return 0.0
+
     def predict(self, context: Context, horizon: int, task: Tensor, noise: Noise) -> Rollout:
         return self.model(context.frames, context.actions, task, horizon, noise)
 

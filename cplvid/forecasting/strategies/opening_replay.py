@@ -1,0 +1,96 @@
+"""Predictive replay for a budget of few steps: clips that start in motion, in every batch."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from cplvid.config.forecasting import ForecastingSettings
+from cplvid.core import ranks
+from cplvid.core.noise import Noise
+from cplvid.data.clips import Clips, ClipShape, joined
+from cplvid.data.streams import TrainingTask
+from cplvid.forecasting.models.base import Forecaster
+from cplvid.forecasting.models.losses import MSE_FLOOR, log_error
+from cplvid.forecasting.strategies.base import has_one_label
+from cplvid.forecasting.strategies.dreaming import Dreaming
+from cplvid.nn.openings import OpeningGenerator
+
+ERROR_CLIPS = 32  # of a task, on which the model's error is measured
+
+
+class OpeningReplay(Dreaming):
+    pure = True
+    search: ClassVar = {"openings.noise": (0, 0.25, 0.5, 1, 2, 4), "openings.replayed": (0.25, 0.5, 1, 2, 4)}
+    errors: Tensor  # (tasks, horizon): the RMS error of each forecast frame, when the task ended
+    replaying: Tensor  # the earlier tasks: a buffer, so that a resumed run knows of them
+
+    def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:
+        super().__init__(model, shape, settings)
+        self.openings, self.mirror = settings.openings, settings.training.mirror
+        self.generator = OpeningGenerator(shape, settings.openings)
+        self.register_buffer("errors", torch.empty(0, shape.horizon))
+        self.register_buffer("replaying", torch.empty(0, dtype=torch.long))
+
+    @property
+    def earlier_tasks(self) -> int:
+        return len(self.replaying)
+
+    def begin_task(self, task: TrainingTask) -> None:
+        super().begin_task(task)
+        self.replaying = torch.arange(len(self.generator), device=self.replaying.device)
+
+    def openings_of(self, task: int, noise: Noise) -> Tensor:
+        first = self.generator.sample(task, noise)
+        flipped = noise.uniform("mirror", 1, 1, 1, 1) < 0.5
+        return torch.where(flipped, first.flip(-1), first) if self.mirror else first
+
+    def batches(self, real: Clips, step: int) -> Iterable[Clips]:
+        rate = self.openings.replayed * len(real)
+        turns = range(int(step * rate), int((step + 1) * rate))
+        if self.earlier_tasks and turns:
+            dreamed = self.generate_mixed(Counter(turn % self.earlier_tasks for turn in turns))
+            real = joined(real, self.as_hard_as_real(dreamed))
+        yield real
+
+    def as_hard_as_real(self, clips: Clips) -> Clips:
+        """Add noise of the size of the model's real errors to the frames that it must forecast.
+
+        It forecasts its own dreams almost exactly, and a log loss weighs a clip by 1 / error. Without the
+        noise, the dreams would outweigh the real clips many times, and the new task would not be learned.
+        """
+        context, future = clips.split(self.shape.context)
+        spread = self.openings.noise * self.errors[clips.task][..., None, None, None]
+        return replace(
+            clips, frames=torch.cat([context.frames, future + spread * torch.randn_like(future)], dim=1)
+        )
+
+    def end_task(self, task: TrainingTask) -> None:
+        super().end_task(task)
+        first = [
+            clips.frames[:, : self.generator.frames].clone() for clips in task.evenly(self.openings.clips)
+        ]
+        self.generator.add_task(torch.cat(first).to(self.errors.device))
+        self.errors = torch.cat([self.errors, self.typical_error(task)[None]])
+        for buffer in (self.errors, *self.generator.buffers()):  # GPUs round differently from one another
+            ranks.copy_from_leader(buffer)
+
+    def end_task_flops(self) -> float:
+        return self.generator.training_flops()
+
+    @torch.no_grad()
+    def typical_error(self, task: TrainingTask) -> Tensor:
+        """Average over clips as PSNR does. Shape (horizon,)."""
+        was_training, logs = self.training, []
+        for clips in (one.to(self.errors.device) for one in task.evenly(ERROR_CLIPS)):
+            context, future = clips.split(self.shape.context)
+            label = torch.zeros_like(clips.task) if has_one_label(self) else clips.task
+            forecast = self.model.eval()(
+                context.frames, context.actions, label, self.shape.horizon, clips.noise
+            )
+            logs.append(log_error((forecast.frames - future).square().mean((2, 3, 4))))
+        self.train(was_training)
+        return (MSE_FLOOR * torch.cat(logs).mean(0).expm1()).sqrt()
