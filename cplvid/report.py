@@ -1,12 +1,16 @@
 """`cplvid report`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from cplvid.core.command import launch_alone
 from cplvid.core.console import say
+
+if TYPE_CHECKING:
+    from cplvid.records.run import RunFolder
+    from cplvid.reports.results import Result
 
 
 def report(
@@ -18,16 +22,36 @@ def report(
     mix_code: Annotated[
         bool, Option("--mix-code", help="Average a method's seeds although different code made them.")
     ] = False,
+    tensorboard: Annotated[
+        bool,
+        Option("--tensorboard", help="Also write each run's curves for TensorBoard. It needs that extra."),
+    ] = False,
 ) -> None:
     """Merge runs from any machines into tables, figures and one page. No model is loaded."""
-    from cplvid.experiment import read_result
+    from cplvid.reports.events import require_tensorboard, write_events
     from cplvid.reports.merging import write_report
     from cplvid.reports.terminal import show_ranking
 
-    for board in write_report(folders, out, read_result, real_footage, mix_code):
+    if tensorboard:
+        require_tensorboard()
+    for board in write_report(folders, out, read_described, real_footage, mix_code, with_pdfs=True):
         say(str(board.folder))
         show_ranking(board)
+        if tensorboard:
+            write_events(board)
+    if tensorboard:
+        say(f"To see the curves, run: tensorboard --logdir {out}")
     say(f"The page is {out / 'index.html'}")
+
+
+def read_described(folder: "RunFolder") -> "Result":
+    """A run from before format 7 takes its description from today's table of methods."""
+    from cplvid.experiment import KINDS, read_result
+
+    record = (run := read_result(folder)).record
+    if not record.about:
+        record.about = KINDS[record.kind].benchmark.description(record.name, record.settings)["about"]
+    return run
 
 
 if __name__ == "__main__":

@@ -6,6 +6,8 @@ import pytest
 import torch
 from builders import outcomes_here, pushers_plan, read_here, run_tiny, written
 from hypothesis import settings
+from matplotlib.figure import Figure
+from PIL import Image
 
 from cplvid.cli import main
 
@@ -57,6 +59,14 @@ def cplvid(monkeypatch, capsys, tmp_path):
 @pytest.fixture(autouse=True)
 def own_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("CPLVID_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    """Drawing takes most of a report's time."""
+    monkeypatch.setattr(
+        Figure, "savefig", lambda _, path, **options: Image.new("L", (1, 1)).save(path, "PNG")
+    )
 
 
 @pytest.fixture

@@ -51,7 +51,7 @@ class ControlLearner(Learner):
         self.method, self.arena, self.settings, self.tasks = method, arena, settings, arena.tasks
         self.scoring_seed, self.seed = seed, stable_seed(seed, "restart", restarts)
         self.may_restart = settings.restart.below is not None and restarts < settings.restart.limit
-        self.trials = Trials()
+        self.device, self.trials = device, Trials()
         self.seed_for("build")
         self.agents = [
             method.build(arena.action_size, settings).to(device)

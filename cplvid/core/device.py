@@ -4,8 +4,11 @@ import ctypes
 import os
 import platform
 import re
+import subprocess
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -16,6 +19,7 @@ from cplvid.core.console import warn
 from cplvid.core.errors import UserError
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+CPU_INFO = Path("/proc/cpuinfo")
 
 
 def set_up_device(name: str | None = None) -> torch.device:
@@ -103,3 +107,26 @@ def describe(device: torch.device) -> str:
     if device.type == "cuda":
         return processes + torch.cuda.get_device_name(device)
     return f"{processes}{platform.machine()} {device.type}, {torch.get_num_threads()} threads"
+
+
+def machine(device: torch.device) -> str:
+    """Name all that two times must share to be compared. It is blank if the processor is not known."""
+    return f"{describe(device)} on {processor()}" if processor() else ""
+
+
+@cache
+def processor() -> str:
+    with suppress(OSError, subprocess.CalledProcessError):
+        if platform.system() == "Linux":
+            return processor_in(CPU_INFO.read_text(errors="replace"))
+        if platform.system() == "Darwin":
+            return subprocess.check_output(["sysctl", "-n", "machdep.cpu.brand_string"], text=True).strip()
+        return platform.processor()
+    return ""
+
+
+def processor_in(cpu_info: str) -> str:
+    """A virtual machine gives many processors one name, and Arm gives none, so their numbers are added."""
+    fields = dict(re.findall(r"^(\w[\w ]*?)[ \t]*: (.+)$", cpu_info, re.MULTILINE))
+    numbers = [f"{key} {fields[key]}" for key in ("model", "CPU implementer", "CPU part") if key in fields]
+    return ", ".join(filter(None, [" ".join(fields.get("model name", "").split()), *numbers]))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 def bundled(folder: str) -> Path:
-    """Return `recipes`, `datasets` or `leaderboard`: from an installed wheel, or the top of a checkout."""
+    """Return `recipes`, `datasets`, `docs` or `leaderboard`: from a wheel, or the top of a checkout."""
     package = Path(__file__).parents[1]
     installed = package / "bundled" / folder
     return installed if installed.is_dir() else package.parent / folder

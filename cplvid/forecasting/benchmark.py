@@ -21,6 +21,7 @@ from cplvid.data.streams import Stream
 from cplvid.forecasting.catalogue import METHODS
 from cplvid.forecasting.continuing import allowed_changes, open_after
 from cplvid.forecasting.contract import Contract
+from cplvid.forecasting.descriptions import description
 from cplvid.forecasting.inputs import check_scorable, check_trainable, open_as, open_for
 from cplvid.forecasting.learner import ForecastingLearner
 from cplvid.forecasting.methods import find_method
@@ -46,6 +47,10 @@ class ForecastingBenchmark(Benchmark):
             framing=stream.manifest.framing,
             action_scales=stream.action_scales,
         )
+
+    @classmethod
+    def description(cls, name: str, settings: ForecastingSettings) -> dict[str, Any]:
+        return description(name, settings.world_model)
 
     @classmethod
     def open(cls, recipe: Recipe, folder: Path | None) -> dict[int, Self]:

@@ -14,6 +14,7 @@ from cplvid.core.noise import stable_seed
 from cplvid.core.plugins import explaining
 from cplvid.data.schedule import Segment
 from cplvid.data.streams import Stream
+from cplvid.forecasting.cost import forecast_flops
 from cplvid.forecasting.evaluator import Evaluator
 from cplvid.forecasting.examples import examples_of
 from cplvid.forecasting.methods import Method
@@ -98,6 +99,12 @@ class ForecastingLearner(Learner):
         model = self.state.model
         totals = sizes(self.state, list(model.parameters()))
         totals["kept_bytes"] = totals["state_bytes"] - sum(one.nbytes for one in model.state_dict().values())
+        totals["forecast_weights"] = self.state.forecast_weights()
+        try:
+            with explaining("The FLOPs of a forecast could not be counted"):
+                totals["score_flops"] = self.scoring_flops()
+        except UserError as problem:
+            warn(str(problem))
         try:
             with explaining("The run's FLOPs could not be counted"):
                 if not self.inherited:  # the count needs the first task's data
@@ -106,6 +113,11 @@ class ForecastingLearner(Learner):
             warn(str(problem))
         ranks.on_leader(lambda: self.write_files(folder, examples))
         return totals
+
+    def scoring_flops(self) -> float:
+        evaluator = self.evaluator(len(self.tasks))
+        task = next(task for task in self.stream.scored if task.windows)
+        return forecast_flops(evaluator, task.read(task.windows[:1], self.seed), task.name)
 
     def training_flops(self, steps: int) -> float:
         """Estimate the cost of all steps. What `end_task` computes counts only if it trains a network."""

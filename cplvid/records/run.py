@@ -22,10 +22,11 @@ from cplvid.records.code import Code
 from cplvid.records.migration import upgraded
 from cplvid.records.scores import MetricRecord
 
-FORMAT_VERSION = 6
+FORMAT_VERSION = 7
 RUN_FILE = "run.json"
 # Neither changes a score: one may be lowered after running out of memory, and one is where a file lies.
 UNCOMPARED = ("evaluation.batch_size", "evaluation.lpips_weights")
+Change = tuple[str, Any, Any]  # a key, and its value in each of two runs
 
 
 class DataRecord(BaseModel):
@@ -48,6 +49,12 @@ class Costs(BaseModel):
     train_seconds: float = 0.0
     real_steps: int = 0
     optimiser_steps: int = 0  # replay's extra steps included
+    machines: list[str] = []  # that spent the seconds; a blank one is not known, and none are before format 7
+
+    def note_machine(self, machine: str) -> None:
+        """Call it before training. Checkpoints carry the list, so it follows training that is taken over."""
+        earlier = self.machines or ([""] if self.train_seconds else [])
+        self.machines = list(dict.fromkeys([*earlier, machine]))
 
 
 def installed_versions() -> dict[str, str]:
@@ -62,6 +69,8 @@ class RunRecord(BaseModel):
     method: PathPart  # the label of its row
     implementation: str = ""  # the method's name, where that is not its label
     role: str = ""  # baseline, joint or single, for a run that others are measured against
+    about: str = ""  # what the method is, for the page
+    ours: bool = False  # whether cplvid's authors designed it
     seed: int
     settings: SerializeAsAny[CommonSettings]
     sections: list[str] = []  # which of the settings' `own_sections` the method may read
@@ -70,6 +79,7 @@ class RunRecord(BaseModel):
     metrics: list[MetricRecord] = []  # beside those that its kind always has
     data: DataRecord
     hardware: str
+    processor: str = ""  # where the run began
     versions: dict[str, str] = Field(default_factory=installed_versions)
     code: list[Code] = []  # several if it was resumed with --mix-code; none before format 6
     mixed_with: list[str] = []  # the keys of other code in its row, which --mix-code allowed
@@ -77,9 +87,11 @@ class RunRecord(BaseModel):
     costs: Costs = Costs()
     score_seconds: float = 0.0
     parameters: int = 0  # of the forecaster
+    forecast_weights: int | None = None  # all that a forecast can use, those of every task included
     state_bytes: int = 0  # of all that the strategy holds, the forecaster included
     kept_bytes: int | None = None  # of all that it holds beside the forecaster
     train_flops: float | None = None
+    score_flops: float | None = None  # of one clip after the last task, with task inference
     restarts: int = 0  # of a control run whose first task fell short
     inference: str = ""  # how a posterior run infers the task
     batch_wise: bool = False  # whether it is told which examples share one
@@ -118,13 +130,16 @@ class RunRecord(BaseModel):
         return {key: value for key, value in self.settings.flat().items() if key in self.method_keys}
 
     def differences(self, other: "RunRecord", exact: bool = False) -> list[str]:
-        """Name what would make the two runs' scores unfit to be joined or ranked together.
-
-        Two methods must come from like recipes, but their entries may differ. An `exact` comparison is of
-        the settings that each really had.
-        """
+        """Name what would make the two runs' scores unfit to be joined or ranked together."""
         if self.kind != other.kind:
             return [f"one is a {self.kind} run and the other a {other.kind} run"]
+        return [f"{key} was {was} and is now {now}" for key, was, now in self.changes_to(other, exact)]
+
+    def changes_to(self, other: "RunRecord", exact: bool = False) -> list[Change]:
+        """Two methods must come from like recipes, but their entries may differ.
+
+        An `exact` comparison is of the settings that each really had.
+        """
         # A user's method may read any section, but what it read says nothing of another method's run.
         same_method = self.method == other.method
         mine, theirs = (
@@ -156,10 +171,8 @@ class RunRecord(BaseModel):
         )
 
 
-def changes(was: dict[str, Any], now: dict[str, Any]) -> list[str]:
-    return [
-        f"{key} was {was[key]} and is now {now[key]}" for key in was if key in now and was[key] != now[key]
-    ]
+def changes(was: dict[str, Any], now: dict[str, Any]) -> list[Change]:
+    return [(key, was[key], now[key]) for key in was if key in now and was[key] != now[key]]
 
 
 def within(name: str) -> Any:

@@ -6,8 +6,11 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.figure import Figure
 
+from cplvid.records.run import RunRecord
 from cplvid.records.scores import write_table
-from cplvid.reports.curves import forgetting_curves, quality_against_cost
+from cplvid.reports.columns import SEEDS, Column
+from cplvid.reports.costs import quality_against_cost
+from cplvid.reports.curves import forgetting_curves
 from cplvid.reports.heatmaps import heatmaps, save_figure
 from cplvid.reports.leaderboard import leaderboard, ranked
 from cplvid.reports.results import Result, Results, baselines
@@ -23,7 +26,7 @@ class Board:
     figures: list[str]  # the names of the PNG files in the folder
 
     @classmethod
-    def write(cls, results: Results, folder: Path) -> "Board":
+    def write(cls, results: Results, folder: Path, with_pdfs: bool = False) -> "Board":
         results, reference = ranked(results), baselines(results)[0]
         table = leaderboard(results, compared := comparisons(results))
         write_table(table, folder / "leaderboard.csv")
@@ -37,12 +40,22 @@ class Board:
         }
         drawn = {name: figure for name, figure in figures.items() if figure}
         for name, figure in drawn.items():
-            save_figure(figure, folder / f"{name}.png")
+            save_figure(figure, folder / f"{name}.png", with_pdfs)
         return cls(folder, results, table, compared, list(drawn))
 
     @property
     def reference(self) -> Result:
         return baselines(self.results)[0]
+
+    @property
+    def columns(self) -> list[Column]:
+        """Leave out a score that no row has. A cost stays, to show that it is not known."""
+        columns = [one for one in (SEEDS, *self.reference.columns()) if one.name in self.table]
+        return [one for one in columns if one.is_cost or self.table[one.name].notna().any()]
+
+    @property
+    def records(self) -> dict[str, RunRecord]:
+        return {method: runs[0].record for method, runs in self.results.items()}
 
     def shown_runs(self) -> dict[str, Result]:
         """Return each method's lowest seed, among those that met the tasks in one order."""

@@ -9,24 +9,20 @@ from matplotlib.figure import Figure
 from cplvid.records.examples import Showcase
 from cplvid.records.run import RunFolder
 from cplvid.records.scores import MetricRecord, write_table
+from cplvid.reports.columns import TRAIN_SECONDS, Column, cost, forgetting_of, transfers_of
 from cplvid.reports.control_figures import drift, final_returns, learning_curves, returns_by_task
 from cplvid.reports.footage import strip
-from cplvid.reports.results import (
-    KEPT,
-    TRAIN_SECONDS,
-    WEIGHTS,
-    Column,
-    Result,
-    Results,
-    baselines,
-    task_means,
-)
+from cplvid.reports.results import Result, Results, baselines, task_means
 from cplvid.reports.showcases import write_showcases
+
+RETURN = "An episode's total reward after the last task, as a mean over all tasks."
+SCALED = "The return on a scale where, on each task, random is 0 and single is 1."
 
 
 class ControlResult(Result):
     template, published, count = "control.html", "published_control.csv", "episodes"
     summary = ("return", "return_std", "success")
+    guides = ("control.md",)
     costs = (
         ("train_seconds", "training seconds", 1),
         ("kept_bytes", "MB kept beside the networks that learn", 1e6),
@@ -41,13 +37,25 @@ class ControlResult(Result):
 
     def columns(self) -> list[Column]:
         return [
-            Column("return", "Return", ".1f", "return"),
-            Column("return_std", "Std", ".1f"),
-            Column("return_ci95", "95% ±", ".1f", "95% ±"),
-            Column("scaled_return", "Scaled", "z.2f", "scaled"),
-            Column("forgetting_return", "Forgot", "z.1f", "forgot"),
-            Column("success", "Success", ".0%", "solved"),
-            *(Column("restarts", "Restarts", ".0f"), WEIGHTS, TRAIN_SECONDS, KEPT),
+            Column("return", "Return", ".1f", "return", sign=1, meaning=RETURN),
+            Column("scaled_return", "Scaled", "z.2f", "scaled", sign=1, meaning=SCALED),
+            forgetting_of(self.headline, "Forgot", "z.1f", "forgot"),
+            *transfers_of(self.headline, "z.1f"),
+            Column(
+                "success", "Success", ".0%", "solved", sign=1, meaning="The share of episodes that succeed."
+            ),
+            Column(
+                "restarts", "Restarts", ".0f", meaning="How often a run began anew, as its first task failed."
+            ),
+            cost("parameters", "Weights, M", ".3f", 1e6, "The weights of all networks that learn."),
+            cost(
+                "kept_bytes",
+                "Kept, MB",
+                ".2f",
+                1e6,
+                "All that is stored beside those, but the replay buffer.",
+            ),
+            TRAIN_SECONDS,
         ]
 
     def measures(self, results: Results) -> dict[str, float]:
@@ -65,7 +73,7 @@ class ControlResult(Result):
         return float(((own - zero) / (one - zero).where(one > zero)).mean(skipna=False))
 
     def with_spread(self) -> list[str]:
-        return [*super().with_spread(), "scaled_return"]
+        return [*super().with_spread(), "scaled_return", *self.transfer_names()]
 
     def row_facts(self, runs: list[Result]) -> dict[str, object]:
         return {"restarts": sum(run.record.restarts for run in runs)}

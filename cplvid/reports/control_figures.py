@@ -10,16 +10,16 @@ from matplotlib.figure import Figure
 
 from cplvid.records.run import RunFolder
 from cplvid.records.scores import read_table
-from cplvid.reports.curves import add_legend, styles
 from cplvid.reports.fonts import task_labels
 from cplvid.reports.results import Results, baselines, task_means
+from cplvid.reports.styles import add_legend, styles
 
 DRIFTS = {
     "predicted_reward": "predicted reward (dotted: true)",
     "reward_error": "its mean absolute error",
     "value": "value",
 }
-HATCHES = ("", "//")  # for when the colours run out
+HATCHES = ("", "//")  # so that neighbours differ in print too
 
 
 def final_returns(results: Results) -> pd.DataFrame:
@@ -52,6 +52,7 @@ def returns_by_task(finals: pd.DataFrame, results: Results) -> Figure:
         )
     axes.set_xticks(range(len(tasks) + 1), [*task_labels(tasks), "mean"], parse_math=False)
     axes.set_ylabel("final return, with its deviation over seeds")
+    figure.suptitle(baselines(results)[0].subject, parse_math=False)
     figure.legend(loc="outside right center", frameon=False)
     return figure
 
@@ -79,7 +80,7 @@ def learning_curves(results: Results) -> Figure | None:
     figure = Figure(figsize=size, dpi=110, layout="constrained")
     for place, (task, level) in enumerate(random.items()):
         axes = figure.add_subplot(rows, columns, place + 1)
-        axes.axhline(level, **style[baselines(results)[0].record.method])
+        axes.axhline(level, **style[baselines(results)[0].record.method]).set_marker("")
         for method, curve in curves.items():
             mean = curve[curve["task"] == task].groupby("steps")["return"].mean()
             axes.plot(mean, linewidth=1.2, markersize=4, markevery=0.25, **style[method])

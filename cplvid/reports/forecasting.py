@@ -9,21 +9,43 @@ from cplvid.config.validation import change_settings
 from cplvid.records.examples import Examples
 from cplvid.records.run import RunFolder, RunRecord
 from cplvid.records.scores import MetricRecord
+from cplvid.reports.columns import TASK_FOUND, TRAIN_SECONDS, Column, cost, forgetting_of, transfers_of
 from cplvid.reports.footage import Footage
 from cplvid.reports.gifs import write_forecasts, write_replay
 from cplvid.reports.matrices import final, forgetting
-from cplvid.reports.results import KEPT, TASK_FOUND, TRAIN_SECONDS, WEIGHTS, Column, Result, Results, or_nan
+from cplvid.reports.results import Result, Results, or_nan
 
 ALWAYS = (
     MetricRecord(name="psnr", label="PSNR", digits=1, unit="dB"),
     MetricRecord(name="ssim", label="SSIM", digits=3),
 )
+AT_THE_END = "after the last task, as a mean over all tasks"
+PSNR = f"The forecasts' peak signal-to-noise ratio {AT_THE_END}. 3 dB more is half the squared error."
+SSIM = f"The forecasts' structural similarity to the true frames {AT_THE_END}. 1 is perfect."
+COSTS = [
+    cost("forecast_weights", "Weights, M", ".3f", 1e6, "Every weight that a forecast can use, of all tasks."),
+    cost("kept_bytes", "Kept, MB", ".2f", 1e6, "All that is stored beside the one model that learns."),
+    cost("train_flops", "Train TFLOP", ",.1f", 1e12, "The arithmetic of training, on any machine."),
+    cost(
+        "score_flops",
+        "Score GFLOP",
+        ",.2f",
+        1e9,
+        "The arithmetic of scoring one clip at the end, with task inference, adaptation and all samples.",
+    ),
+]
 
 
 class ForecastingResult(Result):
     template, published, count = "forecasting.html", "published.csv", "clips"
     summary = ("psnr", "ssim", "psnr_best", "ssim_best", "task_accuracy")
-    costs = ("train_flops", "training TFLOP", 1e12), ("kept_bytes", "MB kept beside the forecaster", 1e6)
+    guides = ("methods.md", "protocol.md")
+    costs = (
+        ("train_flops", "TFLOP of training", 1e12),
+        ("kept_bytes", "MB kept beside the model that learns", 1e6),
+        ("score_flops", "GFLOP to score one clip", 1e9),
+        ("forecast_weights", "millions of weights that a forecast can use", 1e6),
+    )
 
     @property
     def metrics(self) -> list[MetricRecord]:
@@ -31,18 +53,14 @@ class ForecastingResult(Result):
 
     def columns(self) -> list[Column]:
         return [
-            Column("psnr", "PSNR, dB", ".2f", "PSNR"),
-            Column("psnr_std", "Std", ".2f"),
-            Column("psnr_ci95", "95% ±", ".2f", "95% ±"),
-            Column("ssim", "SSIM", ".4f", "SSIM"),
-            Column("ssim_ci95", "95% ±", ".4f"),
-            Column("forgetting_psnr", "Forgot, dB", "z.2f", "forgot dB"),
+            Column("psnr", "PSNR, dB", ".2f", "PSNR", sign=1, meaning=PSNR),
+            Column("ssim", "SSIM", ".4f", "SSIM", sign=1, meaning=SSIM),
+            forgetting_of(self.headline, "Forgot, dB", "z.2f", "forgot dB"),
+            *transfers_of(self.headline, "z.2f"),
             *(column for metric in self.record.metrics for column in columns_of(metric)),
             TASK_FOUND,
-            WEIGHTS,
-            Column("train_flops", "Train TFLOP", ",.1f", unit=1e12),
+            *COSTS,
             TRAIN_SECONDS,
-            KEPT,
         ]
 
     def measures(self, results: Results) -> dict[str, float]:
@@ -55,7 +73,11 @@ class ForecastingResult(Result):
                 errors = self.matrix(name).iloc[-1].dropna()
                 row[name] = math.hypot(*errors) / len(errors) if len(errors) else math.nan
         row["task_accuracy"] = final(self.matrix("task_accuracy"))
-        return row | {"train_flops": or_nan(self.record.train_flops)}
+        costs = ("train_flops", "score_flops", "forecast_weights")
+        return row | {name: or_nan(getattr(self.record, name)) for name in costs}
+
+    def with_spread(self) -> list[str]:
+        return [*super().with_spread(), *self.transfer_names()]
 
     def remarks(self) -> list[str]:
         forgot = forgetting(self.matrix("psnr"))
@@ -86,9 +108,8 @@ class ForecastingResult(Result):
 
 def columns_of(metric: MetricRecord) -> list[Column]:
     style = f"z.{metric.digits + 1}f"
-    own = Column(metric.name, metric.axis, style, metric.label)
-    return (
-        [own]
-        if metric.diagnostic
-        else [own, Column(f"forgetting_{metric.name}", f"Forgot, {metric.label}", style)]
-    )
+    meaning = f"The metric {metric.name} {AT_THE_END}."
+    own = Column(metric.name, metric.axis, style, metric.label, sign=metric.sign, meaning=meaning)
+    if metric.diagnostic:
+        return [own._replace(sign=0, meaning=f"{meaning} It explains the other scores, and ranks nothing.")]
+    return [own, forgetting_of(metric, f"Forgot, {metric.label}", style)]

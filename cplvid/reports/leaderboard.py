@@ -5,9 +5,10 @@ from statistics import fmean
 
 import pandas as pd
 
+from cplvid.reports.machines import comparable_times, machines_of
 from cplvid.reports.matrices import final
 from cplvid.reports.results import Result, Results, or_nan
-from cplvid.reports.statistics import half_interval, tied_with
+from cplvid.reports.statistics import half_interval, standing
 
 
 def ranked(results: Results) -> Results:
@@ -27,13 +28,14 @@ def leaderboard(results: Results, compared: pd.DataFrame) -> pd.DataFrame:
 def method_row(runs: list[Result], results: Results, compared: pd.DataFrame) -> dict[str, object]:
     first, record = runs[0], runs[0].record
     by_seed = pd.DataFrame([seed_row(run, results) for run in runs])
+    spread, others = first.with_spread(), standing(record.method, results, compared)
     return {
         "method": record.method,
         "budget": record.settings.budget,
         "seeds": len(runs),
         **{str(name): mean for name, mean in by_seed.mean().items()},
-        **{f"{name}_std": by_seed[name].std() for name in first.with_spread()},
-        **{f"{name}_ci95": half_interval(by_seed[name]) for name in first.with_spread()},
+        **{f"{name}_std": by_seed[name].std() for name in spread},
+        **{f"{name}_ci95": half_interval(by_seed[name]) for name in spread},
         **first.row_facts(runs),
         "partial": bool((first.matrix(first.count).iloc[-1] == 0).any()),
         "own_settings": as_text(record.own_settings),
@@ -41,10 +43,15 @@ def method_row(runs: list[Result], results: Results, compared: pd.DataFrame) -> 
         "split": record.settings.split,
         "fingerprint": record.data.fingerprint,
         "hardware": "; ".join(sorted({run.record.hardware for run in runs})),
-        "tied_with": ", ".join(tied_with(record.method, compared)),
+        "tied_with": ", ".join(others.tied_uncorrected),
         "implementation": record.name,
         "settings": as_text(record.entry_settings() | record.own_settings),
         "source_code": "; ".join(code_of(runs)),
+        "tied_with_holm": ", ".join(others.tied),
+        "not_tested_against": ", ".join(others.untested),
+        "trained_on": "; ".join(sorted(machines_of(runs))),
+        "time_is_comparable": record.method in comparable_times(results),
+        "ours": any(run.record.ours for run in runs),
     }
 
 
@@ -63,9 +70,8 @@ def mixed_rows(results: Results) -> list[str]:
 def seed_row(run: Result, results: Results) -> dict[str, float]:
     record = run.record
     sizes = record.model_dump(include={"score_seconds", "parameters", "state_bytes"})
-    return (
-        run.measures(results) | record.costs.model_dump() | sizes | {"kept_bytes": or_nan(record.kept_bytes)}
-    )
+    costs = record.costs.model_dump(exclude={"machines"})
+    return run.measures(results) | costs | sizes | {"kept_bytes": or_nan(record.kept_bytes)}
 
 
 def as_text(settings: Mapping[str, object]) -> str:

@@ -1,6 +1,5 @@
 """Merging runs from anywhere into one report, which keeps the scores from which it can be rebuilt."""
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, count, product
@@ -11,9 +10,11 @@ from cplvid.core.errors import UserError
 from cplvid.core.files import copy_whole
 from cplvid.records.examples import Arrays
 from cplvid.records.mixing import strangers
-from cplvid.records.run import RUN_FILE, RunFolder
+from cplvid.records.run import RUN_FILE, RunFolder, RunRecord
 from cplvid.records.scores import SCORES
 from cplvid.reports.boards import Board
+from cplvid.reports.latex import write_latex
+from cplvid.reports.naming import folder_name
 from cplvid.reports.page import PAGE, foreign_page, write_page
 from cplvid.reports.results import Reader, Result, by_method
 
@@ -25,8 +26,12 @@ FREE_FOOTAGE = ("pushers", "dmc", "walker", "metaworld")  # other data has terms
 class Group:
     """Runs that share data, protocol and budget."""
 
-    folder: Path
+    folder: Path  # the report's own, until it has a name
     runs: dict[tuple[str, int], Result] = field(default_factory=dict)
+
+    @property
+    def records(self) -> list[RunRecord]:
+        return [run.record for run in self.runs.values()]
 
     def admits(self, run: Result) -> bool:
         return not any(member.record.differences(run.record) for member in self.runs.values())
@@ -52,7 +57,12 @@ class Group:
 
 
 def write_report(
-    sources: Sequence[Path], out: Path, read: Reader, real_footage: bool = False, mix_code: bool = False
+    sources: Sequence[Path],
+    out: Path,
+    read: Reader,
+    real_footage: bool = False,
+    mix_code: bool = False,
+    with_pdfs: bool = False,
 ) -> list[Board]:
     """Add the finished runs under `sources` to those that `out` has kept, and write all of their boards."""
     if refusal := foreign_page(out / PAGE, "report"):
@@ -68,7 +78,8 @@ def write_report(
             )
     shown = []
     for group in groups:
-        board = Board.write(by_method(group.runs.values()), group.folder)
+        board = Board.write(by_method(group.runs.values()), group.folder, with_pdfs)
+        write_latex(board, group.folder / "leaderboard.tex")
         free = board.reference.record.data.name in FREE_FOOTAGE
         with_footage = {method: run for method, run in board.shown_runs().items() if has_footage(run)}
         examples = {method: run.read_footage() for method, run in with_footage.items()}
@@ -101,7 +112,7 @@ def grouped(sources: Sequence[Path], out: Path, read: Reader) -> list[Group]:
     for run in runs:
         if not (group := next((group for group in groups if group.admits(run)), None)):
             taken, home = {group.folder for group in groups}, kept.get(run.folder.path / RUN_FILE)
-            groups.append(group := Group(home if home and home not in taken else new_home(run, out, taken)))
+            groups.append(group := Group(home if home and home not in taken else out))
         group.add(run)
     # Boards that differ only in a method's own section share their baseline.
     for run, group in product(runs, groups):
@@ -109,6 +120,7 @@ def grouped(sources: Sequence[Path], out: Path, read: Reader) -> list[Group]:
             group.runs.setdefault((run.record.method, run.record.seed), run)
     if not groups:
         raise UserError(f"There is no finished run under {', '.join(map(str, sources))}.")
+    find_homes(groups, out)
     return groups
 
 
@@ -121,11 +133,13 @@ def run_files(sources: Iterable[Path]) -> Iterable[Path]:
                 yield path.resolve()
 
 
-def new_home(run: Result, out: Path, taken: set[Path]) -> Path:
-    name = re.sub(r"[^\w-]", "_", f"{run.record.data.name}-{run.record.recipe}-{run.record.settings.budget}")
-    name = "-".join(dict.fromkeys(name.split("-")))
-    homes = (out / one for one in chain([name], (f"{name}-{number}" for number in count(2))))
-    return next(home for home in homes if home not in taken and not home.exists())
+def find_homes(groups: list[Group], out: Path) -> None:
+    """A board that the report has kept stays in its folder, whatever that is called."""
+    for group in (group for group in groups if group.folder == out):
+        name = folder_name(group.records, (other.records for other in groups if other is not group))
+        homes = (out / one for one in chain([name], (f"{name}-{number}" for number in count(2))))
+        taken = {other.folder for other in groups}
+        group.folder = next(home for home in homes if home not in taken and not home.exists())
 
 
 def keep(run: Result, folder: Path, examples: Arrays | None) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -14,25 +14,11 @@ from matplotlib.figure import Figure
 from cplvid.core.errors import REDO, UserError
 from cplvid.records.run import RunFolder, RunRecord
 from cplvid.records.scores import SCORES, MetricRecord, read_scores
+from cplvid.reports.columns import Column
 from cplvid.reports.matrices import backward_transfer, final, forgetting, forward_transfer, score_matrix
 
 Results = dict[str, list["Result"]]  # by method, each in order of seed
 Reader = Callable[[RunFolder], "Result"]
-
-
-class Column(NamedTuple):
-    name: str
-    heading: str
-    style: str
-    short: str = ""  # its heading in a terminal, if it is shown there
-    unit: float = 1
-
-
-SEEDS = Column("seeds", "Seeds", ".0f", "seeds")
-TRAIN_SECONDS = Column("train_seconds", "Train, s", ",.0f", "train s")
-TASK_FOUND = Column("task_accuracy", "Task found", ".0%", "task found")
-WEIGHTS = Column("parameters", "Weights, M", ".3f", unit=1e6)
-KEPT = Column("kept_bytes", "Kept, MB", ".2f", unit=1e6)
 
 
 @dataclass(frozen=True)
@@ -41,6 +27,7 @@ class Result:
 
     template: ClassVar[str]  # its parts of the page
     published: ClassVar[str]  # the file of the paper's figures
+    guides: ClassVar[tuple[str, ...]]  # the pages under docs/ on its methods and scores
     count: ClassVar[str]  # the column that says how much was scored
     summary: ClassVar[tuple[str, ...]]  # the other columns of `scores.csv`
     costs: ClassVar[tuple[tuple[str, str, float], ...]]  # a column, label and unit to draw quality against
@@ -74,6 +61,20 @@ class Result:
         """Not every control task has a success rate."""
         return [metric for metric in self.metrics if self.scores[metric.name].notna().any()]
 
+    @property
+    def is_validation(self) -> bool:
+        return self.record.settings.split == "val"
+
+    @property
+    def scored(self) -> str:
+        split = "validation" if self.is_validation else "test"
+        return f"{self.matrix(self.count).iloc[-1].sum():,.0f} {split} {self.count}"
+
+    @property
+    def subject(self) -> str:
+        """What a figure or a table must say of its scores, to stand alone."""
+        return f"{self.record.data.name}, {self.record.settings.budget} budget, {self.scored}"
+
     def columns(self) -> list[Column]:
         raise NotImplementedError
 
@@ -98,6 +99,9 @@ class Result:
             row[f"backward_transfer_{name}"] = backward_transfer(r)
             row[f"forward_transfer_{name}"] = forward_transfer(r, sign * level)
         return row
+
+    def transfer_names(self) -> list[str]:
+        return list(self.transfers({}))
 
     def with_spread(self) -> list[str]:
         """Name the measures whose deviation and interval over seeds are reported."""
@@ -147,7 +151,7 @@ def baselines(results: Results, role: str = "baseline") -> list[Result]:
 
 
 def or_nan(value: float | None) -> float:
-    """A run of format 1 has not recorded every cost."""
+    """A run of an earlier format has not recorded every cost."""
     return math.nan if value is None else value
 
 
@@ -162,8 +166,13 @@ def mean_matrix(runs: list[Result], metric: str) -> pd.DataFrame:
 
 
 def mean_gain(runs: list[Result], baseline: list[Result], metric: str) -> pd.DataFrame:
-    levels = task_means(baseline, metric)
-    return mean_of([run.matrix(metric) - levels[run.record.data.tasks].to_numpy() for run in runs])
+    """Subtract the baseline cell by cell, as chance falls with the number of tasks to choose from."""
+    gains = []
+    for run in runs:
+        alike = [one for one in baseline if one.record.data.tasks == run.record.data.tasks]
+        r = run.matrix(metric)
+        gains.append(r - mean_matrix(alike, metric) if alike else r * math.nan)
+    return mean_of(gains)
 
 
 def mean_of(matrices: list[pd.DataFrame]) -> pd.DataFrame:

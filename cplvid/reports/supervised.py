@@ -6,17 +6,28 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from cplvid.records.scores import MetricRecord
+from cplvid.reports.columns import TASK_FOUND, TRAIN_SECONDS, Column, cost
 from cplvid.reports.matrices import final
-from cplvid.reports.results import TASK_FOUND, TRAIN_SECONDS, Column, Result, Results
+from cplvid.reports.results import Result, Results
 from cplvid.reports.supervised_figures import toy_figures
 
 ACCURACY = MetricRecord(name="tinfer", label="TInfer", digits=0, unit="accuracy in %", suffix="_final")
 RMSE = ACCURACY.model_copy(update={"digits": 2, "unit": "RMSE", "sign": -1})
+SCORES = [
+    ("tgiven_during", "TGiven-During", "just after each task was learned, with the task given"),
+    ("tgiven_final", "TGiven-Final", "after the last task, with the task given"),
+    ("tinfer_final", "TInfer-Final", "after the last task, where the method must find the task too"),
+]
+CRITERIA = {
+    "entropy": "the task with the least entropy answers",
+    "agreement": "the task whose weight samples agree best answers",
+}
 
 
 class SupervisedResult(Result):
     template, published, count = "supervised.html", "published_posterior.csv", "examples"
     summary = ("tinfer", "tgiven", "tgiven_during", "task_accuracy")
+    guides = ("posterior.md",)
     costs = ("train_seconds", "training seconds", 1), ("state_bytes", "MB held after the last task", 1e6)
 
     @property
@@ -26,14 +37,19 @@ class SupervisedResult(Result):
 
     def columns(self) -> list[Column]:
         style = ".3f" if self.headline == RMSE else ".2f"
-        return [
-            Column("tgiven_during", "TGiven-During", style, "TGiven During"),
-            Column("tgiven_final", "TGiven-Final", style, "TGiven Final"),
-            Column("tinfer_final", "TInfer-Final", style, "TInfer Final"),
-            *(Column("tinfer_final_ci95", "95% ±", style, "95% ±"), TASK_FOUND),
-            *(Column(f"tinfer_by_{name}", f"By {name}", style) for name in ("entropy", "agreement")),
-            *(Column("parameters", "Weights that learn", ",.0f"), TRAIN_SECONDS),
+        sign, unit = self.headline.sign, self.headline.unit
+        scores = [
+            Column(name, heading, style, heading.replace("-", " "), sign=sign, meaning=f"The {unit} {when}.")
+            for name, heading, when in SCORES
         ]
+        criteria = [
+            Column(
+                f"tinfer_by_{name}", f"By {name}", style, sign=sign, meaning=f"TInfer-Final, where {rule}."
+            )
+            for name, rule in CRITERIA.items()
+        ]
+        weights = cost("parameters", "Weights that learn", ",.0f", 1, "The weights that the optimiser moves.")
+        return [*scores, TASK_FOUND, *criteria, weights, TRAIN_SECONDS]
 
     def measures(self, results: Results) -> dict[str, float]:
         names = ["task_accuracy", *(str(name) for name in self.scores if str(name).startswith("tinfer_by_"))]

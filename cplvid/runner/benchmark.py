@@ -39,6 +39,7 @@ class Learner(Protocol):
 
     tasks: list[str]
     schedule: Schedule
+    device: torch.device
     state: nn.Module  # all that a checkpoint holds
     scored_per_row: int  # clips, episodes or examples
     trials: Trials  # of bf16 and CUDA graphs
@@ -67,6 +68,11 @@ class Benchmark(Protocol):
 
     @staticmethod
     def find_method(name: str) -> BaseMethod: ...
+
+    @classmethod
+    def description(cls, name: str, settings: Any) -> dict[str, Any]:
+        """Return `about` and `ours` for `run.json`. No user's module is imported."""
+        return {"about": getattr(cls.methods.get(name), "about", "")}
 
     @classmethod
     def open(cls, recipe: Recipe, folder: Path | None) -> dict[int, Self]:

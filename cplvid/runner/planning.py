@@ -5,7 +5,7 @@ import torch
 from cplvid.config.entries import Entry
 from cplvid.config.recipes import Recipe, usual_settings
 from cplvid.config.settings import section_of
-from cplvid.core.device import describe
+from cplvid.core.device import describe, processor
 from cplvid.core.errors import UserError
 from cplvid.core.memory import explaining_lack_of_memory
 from cplvid.records.code import Code
@@ -55,7 +55,9 @@ def records_of(
             method_keys=entry.keys,
             data=first.data,
             hardware=describe(device),
+            processor=processor(),
             code=[Code.of(entry.name)],
+            **first.description(entry.name, entry.settings),
         )
         records.append(record.model_copy(update=first.facts(entry.name, entry.settings)))
     return [

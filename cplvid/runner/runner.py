@@ -8,7 +8,7 @@ import torch
 
 from cplvid.core import ranks
 from cplvid.core.console import Meter
-from cplvid.core.device import full_precision
+from cplvid.core.device import full_precision, machine
 from cplvid.data.schedule import Segment
 from cplvid.records.run import RunFolder
 from cplvid.records.scores import Row, append_row, scored_rows, write_table
@@ -62,6 +62,7 @@ class Runner:
         name = "all tasks" if len(segment.tasks) > 1 else self.learner.tasks[segment.tasks.start]
         self.meter.show("train", name, costs.real_steps, sum(one.steps for one in self.learner.schedule))
         save_at = time.monotonic() + CHECKPOINT_SECONDS
+        costs.note_machine(machine(self.learner.device))
         while position.step < segment.steps:
             started = time.monotonic()
             losses = loop.step(position.step)

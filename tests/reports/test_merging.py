@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from builders import counting_plan, read_results, report, run_tiny, written
+from report_builders import copied
 from scipy.stats import ttest_rel
 
 from cplvid.core.errors import UserError
@@ -14,19 +15,6 @@ from cplvid.records.examples import Examples
 from cplvid.records.run import RunFolder
 from cplvid.records.scores import read_table, write_table
 from cplvid.reports.statistics import comparisons, half_interval
-
-
-def copied(finished, out, method, seed, psnr=None, **changes):
-    """Copy a run as if another machine had made it with this seed and these settings."""
-    folder = RunFolder.of(out, method, seed)
-    shutil.copytree(RunFolder.of(finished, method, 0).path, folder.path)
-    record = folder.read()
-    folder.write(
-        record.model_copy(update={"seed": seed, "settings": record.settings.model_copy(update=changes)})
-    )
-    if psnr is not None:
-        write_table(read_table(folder.path / "scores.csv").assign(psnr=psnr), folder.path / "scores.csv")
-    return folder
 
 
 def seeds(board):
@@ -38,7 +26,7 @@ def test_the_interval_is_students():
     assert np.isnan(half_interval(pd.Series([1.0])))
 
 
-def test_pairing_sees_a_small_steady_lead_and_not_a_large_unsteady_one(finished, tmp_path):
+def test_pairing_sees_a_small_steady_lead_and_not_a_large_unsteady_one(finished, tmp_path, no_figures):
     finals = {
         "joint": [20.2, 25.21, 30.19],
         "cpl-full": [20, 25, 30],
@@ -88,7 +76,9 @@ def test_runs_from_two_machines_merge_and_the_report_rebuilds_itself(finished, t
     assert {path: (moved / path).read_bytes() for path in files} == files
 
 
-def test_other_protocols_get_other_boards_and_a_seed_cannot_be_replaced(finished, tmp_path, capsys):
+def test_other_protocols_get_other_boards_and_a_seed_cannot_be_replaced(
+    finished, tmp_path, capsys, no_figures
+):
     for method in ("persistence", "joint"):
         copied(finished, tmp_path / "first", method, 0)
         copied(finished, tmp_path / "val", method, 1, split="val")
@@ -96,12 +86,15 @@ def test_other_protocols_get_other_boards_and_a_seed_cannot_be_replaced(finished
     report([tmp_path / "first"], tmp_path / "report")
     boards = report([tmp_path / "val", tmp_path / "lucky"], tmp_path / "report")
     assert [seeds(board) for board in boards] == [{"persistence": 1, "joint": 1}] * 2
-    assert boards[0].folder != boards[1].folder
+    assert [board.folder.name for board in boards] == [
+        "pushers-quickstart-smoke",
+        "pushers-quickstart-smoke-val",
+    ]
     assert boards[0].table["psnr"].max() < 50
     assert "lucky" in capsys.readouterr().err
 
 
-def test_a_setting_parts_only_the_runs_that_read_it(tiny_data, finished, tmp_path, capsys):
+def test_a_setting_parts_only_the_runs_that_read_it(tiny_data, finished, tmp_path, capsys, no_figures):
     out = shutil.copytree(finished, tmp_path / "out")
     run_tiny(tiny_data, out, {"methods": ["joint", "predrnn"], "predrnn.hidden": 4})
     assert len(read_table(out / "leaderboard.csv")) == 7
@@ -113,6 +106,11 @@ def test_a_setting_parts_only_the_runs_that_read_it(tiny_data, finished, tmp_pat
         "predrnn.hidden=4",
         "",
     ]
+    assert [board.folder.name.partition("smoke-")[2] for board in boards] == [
+        "predrnn.hidden_4",
+        "predrnn.hidden_8",
+    ]
+    assert "this board has predrnn.hidden: 8." in (tmp_path / "report/index.html").read_text(encoding="utf-8")
 
 
 def test_a_page_of_the_users_or_of_the_other_command_stays(tiny_data, finished, tmp_path, capsys):
@@ -125,7 +123,7 @@ def test_a_page_of_the_users_or_of_the_other_command_stays(tiny_data, finished, 
     assert page.read_text() == "mine"
 
 
-def test_another_tools_run_is_passed_over_and_a_method_is_no_path(finished, tmp_path):
+def test_another_tools_run_is_passed_over_and_a_method_is_no_path(finished, tmp_path, no_figures):
     path = copied(finished, tmp_path, "persistence", 0).path / "run.json"
     (tmp_path / "run.json").write_text("{}")
     assert len(report([tmp_path], tmp_path / "report")) == 1
@@ -134,7 +132,7 @@ def test_another_tools_run_is_passed_over_and_a_method_is_no_path(finished, tmp_
         report([tmp_path], tmp_path / "report")
 
 
-def test_a_run_of_format_1_is_ranked_and_goes_on(tiny_data, finished, tmp_path):
+def test_a_run_of_format_1_is_ranked_and_goes_on(tiny_data, finished, tmp_path, no_figures):
     out = shutil.copytree(finished, tmp_path / "out")
     for folder in RunFolder.all_in(out):
         record = json.loads((folder.path / "run.json").read_text())
@@ -156,10 +154,10 @@ def test_a_run_of_format_1_is_ranked_and_goes_on(tiny_data, finished, tmp_path):
     board = read_table(run_tiny(tiny_data, out) / "leaderboard.csv")
     assert board["psnr"].tolist() == read_table(finished / "leaderboard.csv")["psnr"].tolist()
     assert board.loc[board["train_flops"].notna(), "method"].tolist() == ["joint"]
-    assert RunFolder.of(out, "joint", 0).read().format_version == 5
+    assert RunFolder.of(out, "joint", 0).read().format_version == 7
 
 
-def test_real_footage_is_shown_only_when_asked_for_and_never_kept(tmp_path):
+def test_real_footage_is_shown_only_when_asked_for_and_never_kept(tmp_path, no_figures):
     out = run_tiny(
         written(counting_plan(), tmp_path / "data"), tmp_path / "out", {"methods": ["persistence"]}
     )

@@ -55,7 +55,7 @@ def test_the_leaderboard_ranks_and_follows_the_matrix(finished):
     assert not table["partial"].any()
 
 
-def test_a_later_seed_joins_the_table(tiny_data, finished, tmp_path):
+def test_a_later_seed_joins_the_table(tiny_data, finished, tmp_path, no_figures):
     out = run_tiny(
         tiny_data, shutil.copytree(finished, tmp_path / "out"), {"methods": ["joint"], "seeds": [1]}
     )
@@ -128,7 +128,7 @@ def test_damaged_scores_are_never_ranked(finished, tmp_path, damage):
 
 
 def test_a_copied_or_unreadable_run_is_left_out_and_the_rest_are_ranked(
-    tiny_data, finished, tmp_path, capsys
+    tiny_data, finished, tmp_path, capsys, no_figures
 ):
     out = shutil.copytree(finished, tmp_path / "out")
     shutil.copytree(out / "cpl-base" / "seed0", out / "cpl-base" / "seed0 copy")

@@ -1,0 +1,142 @@
+"""The costs in `run.json`: every weight, the cost of a forecast, and whose times can be compared."""
+
+import json
+import shutil
+
+import pytest
+from builders import CPU, read_results, run_recipe, tiny_recipe
+from report_builders import copied, trained_on
+from safetensors.torch import load_file
+
+from cplvid.core.device import machine, processor, processor_in
+from cplvid.forecasting.descriptions import description
+from cplvid.records.run import Costs, RunFolder, RunRecord
+from cplvid.reports.machines import comparable_times
+
+POSTERIOR = "meta-replay-uncertainty"
+FEW = {"tasks": ["oak", "ice"], "training.steps": 1, "evaluation.max_clips": 1}
+
+
+@pytest.fixture(scope="module")
+def runs(tiny_data, finished, tmp_path_factory):
+    out = tmp_path_factory.mktemp("costs")
+    run_recipe(tiny_recipe(FEW | {"methods": ["single", POSTERIOR, "fade"]}), tiny_data, out, CPU)
+    return {folder.path.parent.name: folder for one in (out, finished) for folder in RunFolder.all_in(one)}
+
+
+def test_every_weight_that_a_forecast_can_use_is_counted(runs):
+    counts, model = (
+        {name: run.read().forecast_weights for name, run in runs.items()},
+        runs["joint"].read().parameters,
+    )
+    assert [counts[name] for name in ("persistence", "joint", "single", "cpl-plus")] == [
+        0,
+        model,
+        2 * model,
+        3 * model,
+    ]
+    assert counts["cpl-full"] == runs["cpl-full"].read().parameters  # its generator makes no forecast
+    stored = load_file(runs[POSTERIOR].checkpoint_after(2))
+    hypernetwork = sum(one.numel() for name, one in stored.items() if ".hypernetwork." in name)
+    assert counts[POSTERIOR] >= hypernetwork > 0
+    assert counts[POSTERIOR] != model
+
+
+def test_the_cost_of_scoring_includes_task_inference_and_adaptation(runs):
+    flops = {name: run.read().score_flops for name, run in runs.items()}
+    assert flops["persistence"] == 0 < flops["joint"] == flops["cpl-base"]
+    # Each of 3 experts runs through the clip's 6 steps, and through the context's 3 in each of 3 backtests.
+    assert flops["cpl-plus"] == pytest.approx(3 * (1 + 3 * 3 / 6) * flops["joint"], rel=0.2)
+    assert flops["cpl-full-adapt"] > flops["cpl-full"] > 2 * flops["joint"]
+    assert flops[POSTERIOR] > 2 * 2 * flops["joint"]  # samples of each task's weights
+
+
+def at_format_6(folder, **changes):
+    stored = json.loads((folder.path / "run.json").read_text())
+    new = ("forecast_weights", "score_flops", "processor", "about", "ours")
+    del stored["costs"]["machines"]
+    old = {key: value for key, value in stored.items() if key not in new}
+    return RunRecord.model_validate(old | {"format_version": 6} | changes)
+
+
+def test_an_older_run_has_the_exact_count_or_none(runs):
+    for name, folder in runs.items():
+        old, new = at_format_6(folder), folder.read()
+        assert old.forecast_weights == (None if name == POSTERIOR else new.forecast_weights), name
+        assert (old.score_flops, old.ours) == (None, new.ours)
+    assert at_format_6(runs["cpl-plus"], implementation="mine:Experts").forecast_weights is None
+    assert at_format_6(runs["cpl-plus"], finished=False).forecast_weights is None
+
+
+def test_training_that_moves_to_another_processor_goes_on_and_names_both(
+    tiny_data, finished, tmp_path, monkeypatch
+):
+    folder = RunFolder.of(tmp_path, "cpl-base", 0)
+    shutil.copytree(finished / "persistence", tmp_path / "persistence")
+    shutil.copytree(finished / "cpl-base", folder.path.parent)
+    folder.checkpoint_after(3).unlink()
+    folder.update(finished=False)
+    first = machine(CPU)
+    for module in ("core.device", "runner.planning"):
+        monkeypatch.setattr(f"cplvid.{module}.processor", lambda: "a new one")
+    run_recipe(tiny_recipe({"methods": ["cpl-base"]}), tiny_data, tmp_path, CPU)
+    record = folder.read()
+    assert record.finished and record.processor == processor()
+    assert record.costs.machines == [first, f"{record.hardware} on a new one"]
+
+
+def test_seconds_from_before_the_processor_was_recorded_stay_unknown():
+    (costs := Costs(train_seconds=1)).note_machine("here")
+    assert costs.machines == ["", "here"]
+
+
+@pytest.mark.parametrize(
+    ("machines", "comparable"),
+    [
+        ([["a"], ["b"], ["b"]], {"cpl-base", "cpl-full"}),
+        ([["a"], ["a", "b"], ["", "a"]], {"joint"}),
+        ([[], [], [""]], set()),
+    ],
+)
+def test_only_times_from_one_known_machine_are_comparable(finished, tmp_path, machines, comparable):
+    names = ["joint", "cpl-base", "cpl-full"]
+    folders = [
+        trained_on(copied(finished, tmp_path, name, 0), own)
+        for name, own in zip(names, machines, strict=True)
+    ]
+    results = read_results([*folders, RunFolder.of(finished, "persistence", 0)])
+    assert comparable_times(results) == comparable | {"persistence"}
+
+
+@pytest.mark.parametrize(
+    ("cpu_info", "name"),
+    [
+        (
+            "processor\t: 0\nmodel\t\t: 106\nmodel name\t: Intel(R)  Xeon(R)\nbugs\t:\n",
+            "Intel(R) Xeon(R), model 106",
+        ),
+        (
+            "processor\t: 0\nCPU implementer\t: 0x41\nCPU part\t: 0xd0c\n",
+            "CPU implementer 0x41, CPU part 0xd0c",
+        ),
+        ("processor\t: 0\n", ""),
+    ],
+)
+def test_a_processor_is_named_with_its_numbers(cpu_info, name):
+    assert processor_in(cpu_info) == name
+
+
+@pytest.mark.parametrize(
+    ("name", "world_model", "ours", "words"),
+    [
+        ("fade", "mixture", True, "Blends the last frame"),
+        ("action-flow+ewc", "mixture", True, "ewc: Elastic weight"),
+        ("der+++ewc", "mixture", False, "der++: Replays kept clips"),
+        ("ewc", "mixture", False, "cpl-base: The paper's world model"),
+        ("cpl-full", "action-flow", False, "our model action-flow-by-task takes the place of mixture"),
+        ("no_such_module:Net+lwf", "action-flow", False, "no_such_module:Net: A custom class"),
+    ],
+)
+def test_a_method_is_described_by_its_parts(name, world_model, ours, words):
+    found = description(name, world_model)
+    assert found["ours"] == ours and words in found["about"]
