@@ -18,7 +18,7 @@ from cplvid.runner import runner
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 both_sizes = pytest.mark.parametrize("size", ["fast", "paper"])
-every_method = pytest.mark.parametrize("method", list(METHODS))
+every_method = pytest.mark.parametrize("method", [*METHODS, "er", "der++", "agem", "si", "packnet", "lora"])
 
 
 @pytest.fixture(autouse=True)
@@ -34,7 +34,6 @@ def verdicts(monkeypatch):
     def noting(trials, *arguments):
         judge(trials, *arguments)
         failed.update(trials.failed)
-        print("ERRORS", trials.errors)
 
     monkeypatch.setattr(Trials, "judge", noting)
     yield failed

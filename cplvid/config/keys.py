@@ -10,6 +10,7 @@ import yaml
 from cplvid.core.errors import UserError
 
 Keys = dict[str, Any]
+NO_BREAK_SPACE = "\u00a0"
 
 
 class NoRepeatsLoader(yaml.SafeLoader):
@@ -36,7 +37,10 @@ def parse_yaml(text: bytes | str, origin: str) -> Any:
         return yaml.load(text, NoRepeatsLoader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise UserError(f"{origin}{line} is not valid YAML: {error.problem}.") from error
+        # Text that was copied from a web page has these, and they look like spaces.
+        hidden = NO_BREAK_SPACE.encode() in (text.encode() if isinstance(text, str) else text)
+        hint = " It holds a no-break space, which YAML does not take for a space." if hidden else ""
+        raise UserError(f"{origin}{line} is not valid YAML: {error.problem}.{hint}") from error
     except yaml.YAMLError as error:
         raise UserError(f"{origin} is not text that YAML can read. Save it as UTF-8.") from error
     except ValueError as error:

@@ -1,5 +1,7 @@
 """An output folder of runs: which may be started in it, and which may be ranked together."""
 
+import json
+import shlex
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -42,8 +44,8 @@ def start_run(record: RunRecord, out: Path) -> bool:
 
 
 def require_same_experiment(folder: RunFolder, record: RunRecord) -> None:
-    differences = folder.read(type(record.settings)).differences(record)
-    if not differences:
+    stored = folder.read(type(record.settings))
+    if not (differences := stored.differences(record)):
         return
     shown = "; ".join(differences[:DIFFERENCES_SHOWN]) + (
         "; and more" if differences[DIFFERENCES_SHOWN:] else ""
@@ -51,7 +53,18 @@ def require_same_experiment(folder: RunFolder, record: RunRecord) -> None:
     mend = "Choose another --out, or add --overwrite to replace it."
     if all(difference.startswith(TEST_TIME_SECTIONS) for difference in differences):
         mend += " `cplvid evaluate RUN --set ...` rescores a finished run without training it again."
+    mend += way_to_go_on(stored, record)
     raise UserError(f"{folder.path} holds another experiment: {shown}. {mend}")
+
+
+def way_to_go_on(stored: RunRecord, asked: RunRecord) -> str:
+    """Name the options that restore a run's settings, as when a default has changed since it was begun."""
+    was = stored.settings.departures_from(asked.settings)
+    changed = stored.model_copy(update={"settings": asked.settings})
+    if changed.differences(asked) or was.keys() & {*stored.method_keys, *asked.method_keys}:
+        return ""  # `--set` changes neither the data nor an entry
+    options = [f"--set {shlex.quote(f'{key}={json.dumps(value)}')}" for key, value in was.items()]
+    return f" To go on with it, add {' '.join(options)}"
 
 
 def comparable_runs(out: Path, reference: RunRecord, others: Iterable[RunRecord] = ()) -> list[RunFolder]:

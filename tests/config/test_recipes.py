@@ -148,3 +148,9 @@ def test_a_recipe_saved_on_windows_with_exponents_reads_as_meant(tmp_path, encod
     settings = load(tmp_path, text.replace("\n", "\r\n").encode(encoding), "options.other=1e2").settings
     assert (settings.training.learning_rate, settings.training.steps) == (0.0001, 2000)
     assert settings.options == {"pull": 0.5, "name": "é 1e3", "other": 100}
+
+
+def test_a_no_break_space_is_named(tmp_path):
+    (path := tmp_path / "copied.yaml").write_text("extends:\u00a0kth\nbudget: smoke\n", encoding="utf-8")
+    with pytest.raises(UserError, match="no-break space"):
+        load_recipe(path)

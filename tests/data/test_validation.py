@@ -1,9 +1,12 @@
 import json
+import shlex
 
 import numpy as np
 import pytest
 from builders import avi_bytes, run_tiny, written
 
+from cplvid.config.keys import parse_assignments
+from cplvid.core.errors import UserError
 from cplvid.data.sources import kth
 from cplvid.data.streams import open_stream
 from cplvid.data.validation import whole_persons
@@ -75,3 +78,8 @@ def test_a_validation_run_from_before_the_key_keeps_its_ranges(prepared, tmp_pat
     del stored["settings"]["hold_out"]
     path.write_text(json.dumps(stored))
     assert RunFolder(path.parent).read(*SCHEMAS).settings.hold_out == "ranges"
+    del keys["hold_out"]
+    with pytest.raises(UserError, match="hold_out was ranges") as refusal:
+        run_tiny(prepared, tmp_path, keys)
+    _, *assignments = shlex.split(str(refusal.value).partition("To go on with it, add")[2])
+    assert parse_assignments(assignments) == {"hold_out": "ranges"}
