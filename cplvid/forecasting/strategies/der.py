@@ -49,7 +49,7 @@ class WithDraws(WithReal):
 class DarkExperienceReplay(Reservoir):
     pure, section = True, DERSettings
     search: ClassVar = {
-        "der.alpha": (0, 0.01, 0.03, 0.1, 0.3, 1, 3, 10),
+        "der.alpha": (0, 0.003, 0.03, 0.3, 3, 30),
         "der.beta": (0.125, 0.25, 0.5, 1, 2, 4, 8),
     }
 
