@@ -86,6 +86,7 @@ class TrainingSettings(Section):
     schedule: Literal["constant", "one_cycle"] = "constant"  # one cycle spans one task
     max_grad_norm: PositiveFloat | None = None
     mirror: bool = False  # flip half of the training clips left to right
+    jitter: Annotated[float, Field(ge=0, le=4)] = 0.0  # of their contrast, brightness, zoom and place
 
 
 class EvaluationSettings(Section):
@@ -163,6 +164,8 @@ class ForecastingSettings(CommonSettings, extra="forbid"):
     def check_agreement(self) -> Self:
         if self.actions and self.training.mirror:
             raise ValueError("training.mirror would flip frames but not their actions. Set it to false.")
+        if self.actions and self.training.jitter:
+            raise ValueError("training.jitter would zoom frames but not their actions. Set it to 0.")
         if self.evaluation.shuffle_actions and not self.actions:
             raise ValueError("evaluation.shuffle_actions needs a recipe with actions.")
         return self

@@ -281,7 +281,7 @@ def test_ders_loss_has_three_weighted_terms(tiny_data, loss, distance):
     assert losses.pop("kept_clips").item() == pytest.approx(
         0.5 * sum(strategy(batch.draw(1), 0.0).values()).item()
     )
-    assert losses == strategy(WithReal(**vars(real), real=2), 0.0)
+    assert losses == strategy(WithReal(**vars(real), real=2, plain=real.frames), 0.0)
 
 
 @pytest.mark.parametrize(
@@ -432,3 +432,14 @@ def test_loras_rate_multiplies_the_learning_rate_of_adapters_alone(tiny_data):
     assert same_state(learn(scaled, 0).state_dict(), learn(plain, 0).state_dict())
     plain.settings = tiny_recipe(BRIEF | {"training.learning_rate": 3 * 0.004}).settings
     torch.testing.assert_close(learn(scaled, 1).state_dict(), learn(plain, 1).state_dict())
+
+
+@pytest.mark.parametrize("name", ["er", "der++"])
+def test_clips_are_kept_as_they_were_before_jitter(tiny_data, name):
+    plain, jittered = (
+        learn(learner_of(SMALL + name, tiny_data, NO_ACTIONS | {"training.jitter": jitter}), 0)
+        for jitter in (0, 1)
+    )
+    assert torch.equal(plain.reservoir.frames, jittered.reservoir.frames)
+    assert not same_state(plain.model.state_dict(), jittered.model.state_dict())
+    assert not torch.equal((drawn := jittered.reservoir.sample(2)).frames, drawn.plain)

@@ -13,6 +13,7 @@ from cplvid.config.forecasting import ForecastingSettings
 from cplvid.config.settings import Section
 from cplvid.core import ranks
 from cplvid.core.noise import Noise
+from cplvid.data.augmentation import before_jitter
 from cplvid.data.clips import Clips, ClipShape, to_uint8
 from cplvid.forecasting.models.action_flow.model import ActionFlow
 from cplvid.forecasting.models.base import Forecaster, Progress
@@ -61,11 +62,11 @@ class DarkExperienceReplay(Reservoir):
         self.reservoir = KeptClips(shape, settings, DERSettings.key, forecasts=forecasts, keys=keys)
 
     def batches(self, real: Clips, step: int) -> Iterable[Clips]:
-        fields = (real.frames, real.actions, real.task, real.noise, len(real))
+        fields = (real.frames, real.actions, real.task, real.noise, len(real), before_jitter(real))
         if not len(kept := self.reservoir):
             yield WithReal(*fields)
             return
-        # The first draw is as it was forecast: with the same noise, and not mirrored.
+        # The first draw is as it was forecast: with the same noise, and not augmented.
         slots = kept.draw_slots(len(real))
         draws = kept.read(slots, Noise(kept.get_buffer("keys")[slots])), kept.sample(len(real))
         actions = [draw.actions for draw in draws if draw.actions is not None]

@@ -8,8 +8,8 @@ from pydantic import PositiveFloat, PositiveInt
 
 from cplvid.config.forecasting import ForecastingSettings
 from cplvid.config.settings import Section
-from cplvid.core.noise import Noise
-from cplvid.data.clips import Clips, ClipShape
+from cplvid.data.augmentation import before_jitter
+from cplvid.data.clips import Clips, ClipShape, joined
 from cplvid.forecasting.models.base import Forecaster
 from cplvid.forecasting.strategies.kept_clips import KeptClips
 from cplvid.forecasting.strategies.reservoir import Reservoir, WithReal
@@ -35,11 +35,5 @@ class ExperienceReplay(Reservoir):
         rate = self.er.replayed * len(real)
         replayed = int((step + 1) * rate) - int(step * rate) if len(self.reservoir) else 0
         parts = [real, self.reservoir.sample(replayed)] if replayed else [real]
-        actions = [part.actions for part in parts if part.actions is not None]
-        yield WithReal(
-            frames=torch.cat([part.frames for part in parts]),
-            actions=torch.cat(actions) if actions else None,
-            task=torch.cat([part.task for part in parts]),
-            noise=Noise(torch.cat([part.noise.keys for part in parts])),
-            real=len(real),
-        )
+        both, plain = joined(*parts), torch.cat([before_jitter(part) for part in parts])
+        yield WithReal(both.frames, both.actions, both.task, both.noise, len(real), plain)

@@ -9,20 +9,21 @@ from cplvid.config.forecasting import ForecastingSettings
 from cplvid.core.device import to_device
 from cplvid.core.errors import UserError
 from cplvid.core.noise import Noise
+from cplvid.data.augmentation import augmented
 from cplvid.data.clips import Clips, ClipShape, to_uint8
 
 
 class KeptClips(nn.Module):
     """Its tables grow as slots are filled, so that an empty slot counts for no bytes."""
 
-    frames: Tensor  # (clips, T, C, H, W) uint8, not mirrored
+    frames: Tensor  # (clips, T, C, H, W) uint8, not augmented
     actions: Tensor  # (clips, T - 1, A)
     task: Tensor  # (clips,)
 
     def __init__(self, shape: ClipShape, settings: ForecastingSettings, key: str, **more: Tensor) -> None:
         """The section `key` has the limit. `more` are empty tables for what else is kept of each clip."""
         super().__init__()
-        self.mirror, limit = settings.training.mirror, getattr(settings, key).bytes
+        self.augmentation, limit = settings.training, getattr(settings, key).bytes
         tables = {
             "frames": torch.empty(0, shape.length, shape.channels, shape.size, shape.size, dtype=torch.uint8),
             "actions": torch.empty(0, shape.length - 1, shape.action_size),
@@ -61,6 +62,6 @@ class KeptClips(nn.Module):
         return Clips(self.frames[slots] / 255, actions, self.task[slots], noise)
 
     def sample(self, clips: int) -> Clips:
-        """Draw clips as the loop draws real ones: with fresh noise, and mirrored if those are."""
+        """Draw clips as the loop draws real ones: with fresh noise, and augmented as those are."""
         drawn = self.read(self.draw_slots(clips), Noise.fresh(clips).to(self.frames.device))
-        return drawn.randomly_mirrored() if self.mirror else drawn
+        return augmented(drawn, self.augmentation)

@@ -11,6 +11,7 @@ from torch import Tensor
 from cplvid.config.forecasting import ForecastingSettings
 from cplvid.core import ranks
 from cplvid.core.noise import Noise
+from cplvid.data.augmentation import augmented
 from cplvid.data.clips import Clips, ClipShape, joined
 from cplvid.data.streams import TrainingTask
 from cplvid.forecasting.models.base import Forecaster
@@ -30,7 +31,7 @@ class OpeningReplay(Dreaming):
 
     def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:
         super().__init__(model, shape, settings)
-        self.openings, self.mirror = settings.openings, settings.training.mirror
+        self.openings, self.augmentation = settings.openings, settings.training
         self.generator = OpeningGenerator(shape, settings.openings)
         self.register_buffer("errors", torch.empty(0, shape.horizon))
         self.register_buffer("replaying", torch.empty(0, dtype=torch.long))
@@ -44,9 +45,8 @@ class OpeningReplay(Dreaming):
         self.replaying = torch.arange(len(self.generator), device=self.replaying.device)
 
     def openings_of(self, task: int, noise: Noise) -> Tensor:
-        first = self.generator.sample(task, noise)
-        flipped = noise.uniform("mirror", 1, 1, 1, 1) < 0.5
-        return torch.where(flipped, first.flip(-1), first) if self.mirror else first
+        first = Clips(self.generator.sample(task, noise), None, torch.full_like(noise.keys, task), noise)
+        return augmented(first, self.augmentation).frames
 
     def batches(self, real: Clips, step: int) -> Iterable[Clips]:
         rate = self.openings.replayed * len(real)

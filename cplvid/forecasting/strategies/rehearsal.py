@@ -11,6 +11,7 @@ from cplvid.config.forecasting import ForecastingSettings
 from cplvid.config.settings import Section
 from cplvid.core.device import to_device
 from cplvid.core.noise import Noise
+from cplvid.data.augmentation import augmented
 from cplvid.data.clips import Clips, ClipShape, to_uint8
 from cplvid.data.streams import TrainingTask, sample_clips
 from cplvid.forecasting.models.base import Forecaster
@@ -31,7 +32,7 @@ class Rehearsal(Strategy):
 
     def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:
         super().__init__(model, shape, settings)
-        self.every, self.mirror = settings.replay.every, settings.training.mirror
+        self.every, self.augmentation = settings.replay.every, settings.training
         self.clips = RehearsalSettings.of(settings).clips
         clip = (shape.length, shape.channels, shape.size, shape.size)
         self.register_buffer("frames", torch.empty(0, self.clips, *clip, dtype=torch.uint8))
@@ -48,7 +49,7 @@ class Rehearsal(Strategy):
         actions = self.actions[task][drawn] if self.shape.action_size else None
         label, noise = torch.full_like(drawn, task), Noise.fresh(clips).to(device)
         recalled = Clips(self.frames[task][drawn] / 255, actions, label, noise)
-        return recalled.randomly_mirrored() if self.mirror else recalled
+        return augmented(recalled, self.augmentation)
 
     def end_task(self, task: TrainingTask) -> None:
         kept = sample_clips([task], self.clips).to(self.frames.device)

@@ -1,6 +1,6 @@
 """What experience replay and DER++ share: a uniform sample of all real clips so far."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -18,6 +18,7 @@ class WithReal(Clips):
     """A batch whose first clips are the step's real ones. Other strategies' batches are never offered."""
 
     real: int
+    plain: Tensor  # the frames before any jitter
 
 
 class Reservoir(Strategy):
@@ -35,9 +36,9 @@ class Reservoir(Strategy):
         self.offered += clips.real
         if entering:
             chosen = to_device(torch.tensor(list(entering.values())), clips.frames.device)
-            new = clips.changed(lambda tensor: tensor[chosen])
+            new = replace(clips, frames=clips.plain).changed(lambda tensor: tensor[chosen])
             # A clip's noise decides whether it is mirrored, so a second time undoes the first.
-            self.store(list(entering), new.randomly_mirrored() if self.reservoir.mirror else new)
+            self.store(list(entering), new.randomly_mirrored() if self.reservoir.augmentation.mirror else new)
 
     def store(self, slots: list[int], clips: Clips) -> None:
         self.reservoir.put(slots, clips)

@@ -8,6 +8,7 @@ import torch
 from cplvid.config.forecasting import SpeedSettings, TrainingSettings
 from cplvid.core import ranks
 from cplvid.core.errors import Diverged
+from cplvid.data.augmentation import augmented
 from cplvid.data.streams import TrainingTask
 from cplvid.forecasting.strategies.base import Strategy
 from cplvid.forecasting.training.feed import Feed
@@ -95,8 +96,7 @@ class TrainingLoop:
         real = self.feed.take(step)
         self.strategy.train()
         self.optimiser.param_groups[0]["lr"] = learning_rate(self.settings, (step + 0.5) / self.steps)
-        if self.settings.mirror:
-            real = real.randomly_mirrored()
+        real = augmented(real, self.settings)
         history, norms = [], torch.zeros((), device=self.device)
         for clips in self.strategy.batches(real, step):
             history.append(self.gradients(clips, progress := step / self.steps))
