@@ -76,7 +76,10 @@ def assert_runs(recipe, data, out):
         (lambda x: torch.special.ndtri(x.cpu().double()).to(x) + x * torch.tensor(2.0), None),
     ],
 )
-def test_the_simulation_finds_what_fails_on_the_device_and_only_there(use, fault):
+def test_the_simulation_finds_what_fails_on_the_device_and_only_there(use, fault, monkeypatch):
+    # A newer torch may have these kernels, and the simulation must still be seen to find a missing one.
+    lacking = ("ndtri", "logspace")
+    monkeypatch.setattr("simulated_mps.has_kernel", lambda name: not any(one in name for one in lacking))
     with simulated_mps() as device:
         use(torch.rand(2).to(MPS))
     assert any(fault in one for one in device.faults) if fault else not device.faults

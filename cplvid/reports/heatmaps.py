@@ -1,6 +1,7 @@
 """Forgetting heatmaps: every method's matrix, side by side on one colour scale."""
 
 import math
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -81,7 +82,9 @@ def heatmaps(results: Results, name: str) -> Figure:
     for place, method in enumerate(matrices, start=1):
         axes = figure.add_subplot(rows, columns, place)
         image = draw_matrix(axes, heat, method)
-        heading = f"{method}: " if len(method) <= 3 * side + 5 else method.replace("+", "\n+") + "\n"
+        heading = (
+            f"{method}: " if len(method) <= 3 * side + 5 else re.sub(r"\+(?=[^+])", "\n+", method) + "\n"
+        )
         axes.set_title(f"{heading}ends at {heat.final(method)}", parse_math=False)
     label = f"{metric.label} {'above' if metric.sign > 0 else 'below'} {run.record.method}"
     figure.colorbar(

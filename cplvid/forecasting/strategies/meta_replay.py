@@ -60,9 +60,8 @@ class MetaReplay(Strategy):
         return self.posterior.family.stochastic
 
     def forecast_weights(self) -> int:
-        """Without `rank`, the hypernetwork's weights take the place of the model's own."""
-        own = super().forecast_weights() if self.settings.rank else 0
-        return own + sum(weight.numel() for weight in self.posterior.parameters())
+        """The hypernetwork's output is added to as many weights as the model has, with `rank` or without."""
+        return super().forecast_weights() + sum(weight.numel() for weight in self.posterior.parameters())
 
     def free_the_model(self) -> None:
         """Low-rank changes need weights that are worth changing, which the first task trains."""

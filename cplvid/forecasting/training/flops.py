@@ -1,6 +1,8 @@
 """Estimating a run's training FLOPs, from torch's count for a few small batches."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from torch.utils.flop_counter import FlopCounterMode
@@ -14,17 +16,23 @@ CLIPS = 2  # BatchNorm can train on no fewer
 STEPS = 12  # a whole number of turns for what a strategy does every 2, 3, 4 or 6 steps
 
 
-def step_flops(strategy: Strategy, task: TrainingTask, steps: int, device: torch.device) -> float:
-    """Return the mean cost of a step for each real clip, with all that the strategy adds to it."""
-    real, total = sample_clips([task], CLIPS).to(device), 0.0
-    passes: dict[tuple[type, torch.Size], float] = {}
-    # The figure must not depend on the device, and the counter cannot see into oneDNN's and cuDNN's LSTMs.
+@contextmanager
+def countable() -> Iterator[None]:
+    """A count must not depend on the device, and torch cannot see into oneDNN's and cuDNN's LSTMs."""
     with (
         direct_convolutions(),
         warnings.catch_warnings(action="ignore"),
         torch.backends.mkldnn.flags(enabled=False),
         torch.backends.cudnn.flags(enabled=False),
     ):
+        yield
+
+
+def step_flops(strategy: Strategy, task: TrainingTask, steps: int, device: torch.device) -> float:
+    """Return the mean cost of a step for each real clip, with all that the strategy adds to it."""
+    real, total = sample_clips([task], CLIPS).to(device), 0.0
+    passes: dict[tuple[type, torch.Size], float] = {}
+    with countable():
         if type(strategy).after_step is not Strategy.after_step:
             fill_buffers(strategy, real)
         for step in range(counted := min(steps, STEPS)):
