@@ -9,7 +9,7 @@ from builders import run_recipe, tiny_recipe, written
 from control_builders import NARROW_PAPER, control_recipe
 from packaging.requirements import Requirement
 from safetensors.torch import save_file
-from simulated_mps import MPS, simulated_mps
+from simulated_mps import MPS, has_kernel, simulated_mps
 from supervised_builders import CLASSES, SMALL_IMAGES, class_folders
 from torchvision.models import alexnet
 
@@ -77,9 +77,8 @@ def assert_runs(recipe, data, out):
     ],
 )
 def test_the_simulation_finds_what_fails_on_the_device_and_only_there(use, fault, monkeypatch):
-    # A newer torch may have these kernels, and the simulation must still be seen to find a missing one.
-    lacking = ("ndtri", "logspace")
-    monkeypatch.setattr("simulated_mps.has_kernel", lambda name: not any(one in name for one in lacking))
+    # It stands for a factory with no kernel, though torch 2.16 has one.
+    monkeypatch.setattr("simulated_mps.has_kernel", lambda name: has_kernel(name) and "logspace" not in name)
     with simulated_mps() as device:
         use(torch.rand(2).to(MPS))
     assert any(fault in one for one in device.faults) if fault else not device.faults
