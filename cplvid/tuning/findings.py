@@ -52,8 +52,8 @@ class Findings(BaseModel):
             one.conditions | {"the list of tasks": one.tasks, "the list of seeds": one.seeds}
             for one in (stored, self)
         )
-        if differences := changes(was, now):
-            raise UserError(f"{out} holds another search: {differences[0]}. {START_AGAIN}")
+        for key, old, new in changes(was, now):
+            raise UserError(f"{out} holds another search: {key} was {old} and is now {new}. {START_AGAIN}")
         return stored
 
     def write(self, out: Path) -> None:

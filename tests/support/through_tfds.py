@@ -4,6 +4,7 @@ import io
 import os
 import sys
 from pathlib import Path
+from socket import AF_UNIX
 
 import h5py
 import numpy as np
@@ -14,7 +15,8 @@ from cplvid.data.orientation import upright
 
 
 def refuse_connections(event, arguments):
-    if event in ("socket.connect", "socket.getaddrinfo"):
+    """The workers' fork server is reached through a Unix socket, which is no network."""
+    if event == "socket.getaddrinfo" or (event == "socket.connect" and arguments[0].family != AF_UNIX):
         os._exit(99)
 
 

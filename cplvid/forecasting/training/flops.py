@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
+from cplvid.core.device import full_precision
 from cplvid.data.clips import Clips
 from cplvid.data.streams import TrainingTask, sample_clips
 from cplvid.forecasting.strategies.base import Strategy
@@ -24,6 +25,7 @@ def countable() -> Iterator[None]:
         warnings.catch_warnings(action="ignore"),
         torch.backends.mkldnn.flags(enabled=False),
         torch.backends.cudnn.flags(enabled=False),
+        full_precision(),  # which those flags turn off
     ):
         yield
 
