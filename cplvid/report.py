@@ -50,7 +50,8 @@ def read_described(folder: "RunFolder") -> "Result":
 
     record = (run := read_result(folder)).record
     if not record.about:
-        record.about = KINDS[record.kind].benchmark.description(record.name, record.settings)["about"]
+        today = KINDS[record.kind].benchmark.description(record.name, record.settings)
+        record.about, record.ours = today["about"], record.ours or today.get("ours", False)
     return run
 
 

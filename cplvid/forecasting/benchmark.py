@@ -50,7 +50,7 @@ class ForecastingBenchmark(Benchmark):
 
     @classmethod
     def description(cls, name: str, settings: ForecastingSettings) -> dict[str, Any]:
-        return description(name, settings.world_model)
+        return description(name, settings.world_model, settings.replay.form)
 
     @classmethod
     def open(cls, recipe: Recipe, folder: Path | None) -> dict[int, Self]:

@@ -8,7 +8,7 @@ from cplvid.forecasting.methods import USUAL_MODEL, parts_of
 OURS = {"cpl-plus", "experts", "fade", "action-flow", "action-flow-by-task"}
 
 
-def description(name: str, world_model: str) -> dict[str, Any]:
+def description(name: str, world_model: str, replay_form: str = "published") -> dict[str, Any]:
     if named := METHODS.get(name):
         parts, sentences = parts_of(named.parts), [named.about]
     else:
@@ -20,4 +20,6 @@ def description(name: str, world_model: str) -> dict[str, Any]:
     if stand_in := WORLD_MODELS.get(world_model, {}).get(parts[0]):
         whose = "our model " if stand_in in OURS else ""
         sentences.append(f"Here {whose}{stand_in} takes the place of {parts[0]}")
-    return {"about": ". ".join(sentences), "ours": bool(OURS & {name, *parts})}
+    if our_replay := "replay" in parts and replay_form != "published":
+        sentences.append(f"Here replay has our form, {replay_form}")
+    return {"about": ". ".join(sentences), "ours": our_replay or bool(OURS & {name, *parts})}

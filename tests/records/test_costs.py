@@ -140,3 +140,9 @@ def test_a_processor_is_named_with_its_numbers(cpu_info, name):
 def test_a_method_is_described_by_its_parts(name, world_model, ours, words):
     found = description(name, world_model)
     assert found["ours"] == ours and words in found["about"]
+
+
+def test_our_form_of_replay_is_not_shown_as_the_papers():
+    found = description("cpl-full", "mixture", "openings")
+    assert found["ours"] and found["about"].endswith("our form, openings")
+    assert not description("cpl-base", "mixture", "openings")["ours"]
