@@ -1,7 +1,6 @@
 """The strategy that all others extend: plain fine-tuning."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import ClassVar
 
 import torch
@@ -74,12 +73,8 @@ class Strategy(nn.Module):
         return {name: term.mean() for name, term in rollout.losses.items()}
 
     def training_rollout(self, model: Forecaster, clips: Clips, progress: Progress) -> Rollout:
-        if has_one_label(self):
-            clips = replace(clips, task=torch.zeros_like(clips.task))
-        context, future = clips.split(self.shape.context)
-        return model(
-            context.frames, context.actions, clips.task, future.shape[1], clips.noise, future, progress
-        )
+        (context, future), label = clips.split(self.shape.context), model_label(self, clips.task)
+        return model(context.frames, context.actions, label, future.shape[1], clips.noise, future, progress)
 
     def after_backward(self, clips: Clips, progress: float) -> None:
         """Read or change `.grad`, which now holds the whole batch's gradient and is not yet clipped."""
@@ -134,6 +129,28 @@ def weighted_mean(forecasts: Tensor, weights: Tensor) -> Tensor:
 
 def has_one_label(strategy: Strategy) -> bool:
     return getattr(type(strategy), "one_label", False) is True
+
+
+def model_label(strategy: Strategy, task: Tensor) -> Tensor:
+    """Return the labels that the strategy's model is given for clips of these tasks."""
+    return torch.zeros_like(task) if has_one_label(strategy) else task
+
+
+def predict_by_picking(
+    strategy: Strategy, context: Context, horizon: int, seen: int, task: Tensor, noise: Noise
+) -> Rollout:
+    """Forecast under every task, and pick each clip's own.
+
+    Sorting the clips by task would cost less, but would read the labels back, which `pure` forbids.
+    """
+    forecasts = strategy.predict_under_each_task(context, horizon, seen, noise)
+    return Rollout(forecasts[task, torch.arange(len(task), device=task.device)])
+
+
+def replay_turns(ratio: float, real: Clips, step: int) -> range:
+    """Number this step's replayed clips. A fraction carries over, so the ratio holds at any batch size."""
+    rate = ratio * len(real)
+    return range(int(step * rate), int((step + 1) * rate))
 
 
 def add_modules_for(strategy: Strategy, tasks: int, device: torch.device, seed: int = 0) -> None:

@@ -18,7 +18,7 @@ from cplvid.data.clips import Clips, ClipShape, to_uint8
 from cplvid.forecasting.models.action_flow.model import ActionFlow
 from cplvid.forecasting.models.base import Forecaster, Progress
 from cplvid.forecasting.models.losses import log_error
-from cplvid.forecasting.strategies.base import has_one_label
+from cplvid.forecasting.strategies.base import model_label
 from cplvid.forecasting.strategies.kept_clips import KeptClips
 from cplvid.forecasting.strategies.reservoir import Reservoir, WithReal
 
@@ -99,7 +99,7 @@ class DarkExperienceReplay(Reservoir):
     def own_forecast(self, clips: Clips) -> Tensor:
         """Forecast as at test time, so that no true future frame helps."""
         context, future = clips.split(self.shape.context)
-        task = torch.zeros_like(clips.task) if has_one_label(self) else clips.task
+        task = model_label(self, clips.task)
         with evaluating(self.model):
             return self.model(context.frames, context.actions, task, future.shape[1], clips.noise).frames
 

@@ -13,7 +13,7 @@ from cplvid.core.noise import Noise
 from cplvid.data.clips import Clips, ClipShape
 from cplvid.data.streams import TrainingTask
 from cplvid.forecasting.models.base import Forecaster
-from cplvid.forecasting.strategies.base import Strategy, has_one_label
+from cplvid.forecasting.strategies.base import Strategy, model_label
 from cplvid.forecasting.strategies.kept_actions import KeptActions
 from cplvid.nn.frozen import Frozen
 
@@ -71,7 +71,7 @@ class Dreaming(Strategy):
         return GeneratedClips(ranks.summed(frames), actions, label, noise.fork("learner"))
 
     def continued(self, first: Tensor, actions: Tensor | None, label: Tensor, noise: Noise) -> Tensor:
-        label = torch.zeros_like(label) if has_one_label(self) else label
+        label = model_label(self, label)
         rest = self.frozen_model.network(first, actions, label, self.shape.length - first.shape[1], noise)
         return torch.cat([first, rest.frames.clamp(0, 1)], dim=1)
 

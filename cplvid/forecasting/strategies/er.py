@@ -11,6 +11,7 @@ from cplvid.config.settings import Section
 from cplvid.data.augmentation import before_jitter
 from cplvid.data.clips import Clips, ClipShape, joined
 from cplvid.forecasting.models.base import Forecaster
+from cplvid.forecasting.strategies.base import replay_turns
 from cplvid.forecasting.strategies.kept_clips import KeptClips
 from cplvid.forecasting.strategies.reservoir import Reservoir, WithReal
 
@@ -31,9 +32,7 @@ class ExperienceReplay(Reservoir):
         self.er, self.reservoir = ERSettings.of(settings), KeptClips(shape, settings, ERSettings.key)
 
     def batches(self, real: Clips, step: int) -> Iterable[Clips]:
-        # A fraction of a clip is carried over to the next step, so that the ratio holds at any batch size.
-        rate = self.er.replayed * len(real)
-        replayed = int((step + 1) * rate) - int(step * rate) if len(self.reservoir) else 0
+        replayed = len(replay_turns(self.er.replayed, real, step)) if len(self.reservoir) else 0
         parts = [real, self.reservoir.sample(replayed)] if replayed else [real]
         both, plain = joined(*parts), torch.cat([before_jitter(part) for part in parts])
         yield WithReal(both.frames, both.actions, both.task, both.noise, len(real), plain)

@@ -11,7 +11,7 @@ from cplvid.core.noise import Noise
 from cplvid.data.clips import ClipShape, Context
 from cplvid.data.streams import TrainingTask
 from cplvid.forecasting.models.base import Forecaster, Rollout
-from cplvid.forecasting.strategies.base import Strategy, weighted_mean
+from cplvid.forecasting.strategies.base import Strategy, predict_by_picking, weighted_mean
 from cplvid.nn.appearance import Appearance
 from cplvid.nn.packed import PackedWeights
 from cplvid.posterior.target import Target
@@ -48,9 +48,7 @@ class Experts(Strategy):
         return weight * self.appearance(context.frames[:, -1])[:seen]
 
     def predict(self, context: Context, horizon: int, task: Tensor, noise: Noise) -> Rollout:
-        # Sorting the clips by task would cost less, but would read the labels back, which `pure` forbids.
-        forecasts = self.predict_under_each_task(context, horizon, len(self.earlier) + 1, noise)
-        return Rollout(forecasts[task, torch.arange(len(task), device=task.device)])
+        return predict_by_picking(self, context, horizon, len(self.earlier) + 1, task, noise)
 
     def predict_under_each_task(self, context: Context, horizon: int, seen: int, noise: Noise) -> Tensor:
         return self.predict_under(range(seen), context, horizon, noise)

@@ -10,7 +10,7 @@ from cplvid.config.forecasting import ForecastingSettings
 from cplvid.core.noise import Noise
 from cplvid.data.clips import ClipShape, Context
 from cplvid.forecasting.models.base import Forecaster, Rollout
-from cplvid.forecasting.strategies.base import Strategy
+from cplvid.forecasting.strategies.base import Strategy, predict_by_picking
 from cplvid.nn.task_table import TaskLinear, TaskTable
 from cplvid.posterior.target import slots_of
 
@@ -49,9 +49,7 @@ class Isolation(Strategy):
         return functional_call(self.model, placed, inputs, tie_weights=False)
 
     def predict(self, context: Context, horizon: int, task: Tensor, noise: Noise) -> Rollout:
-        # Sorting the clips by task would cost less, but would read the labels back, which `pure` forbids.
-        forecasts = self.predict_under_each_task(context, horizon, self.newest + 1, noise)
-        return Rollout(forecasts[task, torch.arange(len(task), device=task.device)])
+        return predict_by_picking(self, context, horizon, self.newest + 1, task, noise)
 
     def predict_under_each_task(self, context: Context, horizon: int, seen: int, noise: Noise) -> Tensor:
         inputs = (context.frames, context.actions, torch.zeros_like(noise.keys), horizon, noise)

@@ -16,7 +16,7 @@ from cplvid.data.clips import Clips, ClipShape, joined
 from cplvid.data.streams import TrainingTask
 from cplvid.forecasting.models.base import Forecaster
 from cplvid.forecasting.models.losses import MSE_FLOOR, log_error
-from cplvid.forecasting.strategies.base import has_one_label
+from cplvid.forecasting.strategies.base import model_label, replay_turns
 from cplvid.forecasting.strategies.dreaming import Dreaming
 from cplvid.nn.openings import OpeningGenerator
 
@@ -49,8 +49,7 @@ class OpeningReplay(Dreaming):
         return augmented(first, self.augmentation).frames
 
     def batches(self, real: Clips, step: int) -> Iterable[Clips]:
-        rate = self.openings.replayed * len(real)
-        turns = range(int(step * rate), int((step + 1) * rate))
+        turns = replay_turns(self.openings.replayed, real, step)
         if self.earlier_tasks and turns:
             dreamed = self.generate_mixed(Counter(turn % self.earlier_tasks for turn in turns))
             real = joined(real, self.as_hard_as_real(dreamed))
@@ -87,7 +86,7 @@ class OpeningReplay(Dreaming):
         was_training, logs = self.training, []
         for clips in (one.to(self.errors.device) for one in task.evenly(ERROR_CLIPS)):
             context, future = clips.split(self.shape.context)
-            label = torch.zeros_like(clips.task) if has_one_label(self) else clips.task
+            label = model_label(self, clips.task)
             forecast = self.model.eval()(
                 context.frames, context.actions, label, self.shape.horizon, clips.noise
             )
