@@ -1,6 +1,6 @@
 """The table of kinds, and the one driver. Nothing else asks which kind of experiment it has."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -158,25 +158,25 @@ class Experiment:
             lambda runs: show(write_summary(map(read_result, runs), out)),
         )
 
-    def run_one(self, record: RunRecord, out: Path, donors: Sequence[RunFolder] = ()) -> None:
-        """If the first of the `donors` was trained in the same way, its training is taken over."""
+    def run_one(self, record: RunRecord, out: Path, donor: RunFolder | None = None) -> None:
+        """If the `donor` was trained in the same way, its training is taken over."""
         if not ranks.on_leader(lambda: start_run(record, out)):
             return None
         folder = RunFolder.of(out, record.method, record.seed)
         if (earlier := self.earlier) and not record.is_baseline:
             ranks.on_leader(lambda: hand_over(earlier, folder, record.data.inherited))
         elif name := self.by_seed[record.seed].find_method(record.name).trains_as:
-            donors = [*donors, RunFolder.of(out, name, record.seed)]
+            donor = donor or RunFolder.of(out, name, record.seed)
         while True:
             restarts = ranks.on_leader(folder.read).restarts
             try:
-                return self.train_and_score(record.model_copy(update={"restarts": restarts}), folder, donors)
+                return self.train_and_score(record.model_copy(update={"restarts": restarts}), folder, donor)
             except StartAgain as cause:
                 say(f"{record.title}: {cause}. Starting again.")
                 folder.checkpoint_in_progress.unlink(missing_ok=True)
                 folder.update(restarts=restarts + 1)
 
-    def train_and_score(self, record: RunRecord, folder: RunFolder, donors: Sequence[RunFolder]) -> None:
+    def train_and_score(self, record: RunRecord, folder: RunFolder, donor: RunFolder | None) -> None:
         benchmark = self.by_seed[record.seed]
         with (
             explaining_lack_of_memory(record.data.frame_size),
@@ -184,7 +184,7 @@ class Experiment:
         ):
             if self.last_row_only:
                 learner.schedule[:-1] = [replace(one, scored=False) for one in learner.schedule[:-1]]
-            for donor in donors[:1]:
+            if donor:
                 ranks.on_leader(partial(reuse_training, donor, folder, record, learner.schedule))
             with Meter(record.title) as meter:
                 (runner := Runner(learner, folder, meter)).run()

@@ -63,15 +63,16 @@ class Study:
     def lock(self, point: Point) -> Path:
         return self.folder(point) / f".{folder_name(self.label)}.lock"
 
-    def donors(self, point: Point) -> list[tuple[Path, str]]:
-        """Return the trials that were trained as this one would be."""
+    def donor(self, point: Point, seed: int) -> RunFolder | None:
+        """Return the run of an earlier trial that was trained as this one would be."""
         wanted = for_training(self.keys(point))
-        return [
-            (study.folder(tried), study.label)
+        alike = (
+            RunFolder.of(study.folder(tried), study.label, seed)
             for study in filter(None, (self, self.original))
             for tried in study.scores
             if for_training(study.keys(tried)) == wanted
-        ]
+        )
+        return next(alike, None)
 
     def try_point(self, point: Point, shared: Experiment, mix_code: bool) -> None:
         """Run, resume or read the trial. Its lock must be held."""
@@ -82,8 +83,7 @@ class Study:
         diverged, experiment = self.lock(point).with_suffix(".diverged"), replace(shared, last_row_only=True)
         try:
             for record in [] if diverged.exists() else records:
-                donors = [RunFolder.of(*one, record.seed) for one in self.donors(point)]
-                experiment.run_one(record, folder, donors)
+                experiment.run_one(record, folder, self.donor(point, record.seed))
         except Diverged:
             diverged.touch()
         if diverged.exists():
