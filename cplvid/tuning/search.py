@@ -66,7 +66,14 @@ class Search:
         """Return the points that can be tried now. A walk has one, and a whole grid has all that are left."""
         best, untried = self.best(scores), [point for point in self.points() if point not in scores]
         untried.sort(key=lambda point: remoteness(point, best))
-        return untried if self.whole else untried[: int(len(scores) < self.trials)]
+        if self.whole:
+            return untried
+        # Passing the peak of every key comes before a second look at any.
+        beyond = (self.moved(best, key, side) for key, side in self.open_sides(scores) if scores)
+        return [*filter(untried.__contains__, beyond), *untried][: int(len(scores) < self.trials)]
+
+    def moved(self, point: Point, key: str, side: int) -> Point:
+        return tuple(place + side * (one == key) for one, place in zip(self.ladders, point, strict=True))
 
     def open_sides(self, scores: Scores) -> Iterator[tuple[str, int]]:
         """Yield each number key with a side, 1 or -1, on which nothing beyond its best value was tried."""
