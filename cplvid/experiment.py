@@ -1,7 +1,7 @@
 """The table of kinds, and the one driver. Nothing else asks which kind of experiment it has."""
 
 from collections.abc import Callable, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -11,7 +11,7 @@ import pandas as pd
 import torch
 
 from cplvid.config.control import ControlSettings
-from cplvid.config.entries import entry_of
+from cplvid.config.entries import entry_of, folder_name
 from cplvid.config.keys import Keys, stack
 from cplvid.config.recipes import Recipe, read_recipe
 from cplvid.config.settings import TEST_TIME_SECTIONS, CommonSettings, section_of
@@ -65,17 +65,29 @@ def load_recipe(recipe: str | Path, overrides: Mapping[str, Any] | None = None) 
 def recipe_to_resume(recipe: str | Path, overrides: Mapping[str, Any], out: Path | None) -> Recipe:
     """Load the recipe, or its former version if the runs in `out` were begun with that."""
     now, former = (read_recipe(recipe, overrides, SCHEMAS, former) for former in (False, True))
-    if now.settings == former.settings:
+    if (now.settings, now.entries) == (former.settings, former.entries):
         return now
-    folders = ranks.on_leader(lambda: RunFolder.all_in(out or now.default_out))
-    for folder in [one for one in folders if one.path.parent.name == now.settings.baseline][:1]:
-        begun = ranks.on_leader(partial(folder.read, *SCHEMAS)).settings
-        if len(begun.departures_from(former.settings)) < len(begun.departures_from(now.settings)):
-            warn(
-                f"These runs go on with the former {now.name} recipe. For the new one, choose another --out."
-            )
-            return former
+    begun = ranks.on_leader(partial(begun_settings, out or now.default_out))
+    if departures(begun, former) < departures(begun, now):
+        warn(f"These runs go on with the former {now.name} recipe. For the new one, choose another --out.")
+        return former
     return now
+
+
+def begun_settings(out: Path) -> dict[str, CommonSettings]:
+    """Return the settings of each method that has a run in `out`."""
+    found = {}
+    for folder in RunFolder.all_in(out):
+        with suppress(UserError):  # whatever needs the run will name its fault
+            found[folder.path.parent.name] = folder.read(*SCHEMAS).settings
+    return found
+
+
+def departures(begun: Mapping[str, CommonSettings], recipe: Recipe) -> int:
+    asked = {recipe.settings.baseline: recipe.settings} | {
+        folder_name(entry.label): entry.settings for entry in recipe.entries
+    }
+    return sum(len(begun[name].departures_from(asked[name])) for name in asked.keys() & begun.keys())
 
 
 def read_result(folder: RunFolder) -> Result:

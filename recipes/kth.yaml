@@ -6,5 +6,8 @@ methods: [persistence, cpl-base, cpl-full, cpl-full-adapt, cpl-plus, joint]
 budgets:
   fast:
     training: {mirror: true}
+    tuned:
+      - methods: [cpl-full, cpl-full-adapt, cpl-full-random, cpl-base-replay]
+        set: {replay.form: openings}
   paper:
     svg: {latent_size: 24, kl_weight: 1.0e-6}

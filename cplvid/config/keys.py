@@ -68,6 +68,14 @@ def stack(*layers: Mapping[str, Any]) -> Keys:
     return stacked
 
 
+def dotted(keys: Mapping[str, Any]) -> Keys:
+    """Return every value of stacked keys by the name that `--set` takes."""
+    values: Keys = {}
+    for name, value in keys.items():
+        values |= {f"{name}.{key}": value[key] for key in value} if isinstance(value, dict) else {name: value}
+    return values
+
+
 def parse_assignments(assignments: Sequence[str]) -> Keys:
     """Turn `--set` arguments into overrides. Values are YAML."""
     overrides = {}

@@ -1,4 +1,4 @@
-"""Reading a recipe: a budget, the recipe's own keys, `--set` and each method's keys, in that order."""
+"""Reading a recipe: a budget, the recipe's keys, its tuned ones, `--set` and an entry's, in that order."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,6 +11,7 @@ from pydantic import Field, NonNegativeInt, create_model
 from cplvid.config.entries import Entry, EntryKeys, distinct, resolve
 from cplvid.config.keys import Keys, read_keys, stack
 from cplvid.config.settings import CommonSettings, Section
+from cplvid.config.tuned import Tuned, inherited_under, keys_for, untuned
 from cplvid.config.validation import COMMAND_LINE, Schema, Schemas, validate
 from cplvid.core.errors import UserError
 from cplvid.core.files import bundled
@@ -23,6 +24,7 @@ class Lineup(Section):
     data: str  # the name under data/ at which `prepare` wrote it, a control suite, or a toy problem
     methods: list[EntryKeys] = Field(min_length=1)
     seeds: list[NonNegativeInt] = Field(default=[0], min_length=1)
+    tuned: list[Tuned] = Field(default=[])
     budgets: dict[str, Keys] = Field(default={})  # keys that apply under one budget only
 
 
@@ -33,6 +35,7 @@ class Recipe(Generic[Schema]):
     entries: list[Entry[Schema]]
     seeds: list[int]
     settings: Schema
+    tuned: tuple[str, ...] = ()  # the methods that it has tuned settings for, listed or not
 
     @property
     def methods(self) -> list[str]:
@@ -48,7 +51,8 @@ def read_recipe(
 ) -> Recipe:
     """Read a recipe by path, or a bundled one by name. `overrides` has dotted keys, as `--set` takes.
 
-    With `former`, a bundled recipe that has changed since its release is read as it was then.
+    With `former`, a bundled recipe that has changed since its release is read as it was then,
+    which is also without its tuned settings.
     """
     path = find_recipe(recipe)
     own, changes = recipe_keys(path, former), stack(overrides or {})
@@ -78,8 +82,14 @@ def read_recipe(
     # A plain name in --methods means the recipe's entry of that label, if it has one.
     listed = {one.label: one for one in checked(path.name, *layers).methods} if "methods" in changes else {}
     entries = distinct(one if one.set or one.alias else listed.get(one.name, one) for one in whole.methods)
-    resolved = [resolve(entry, keys, settings) for entry in entries]
-    return Recipe(path.stem, whole.data, resolved, list(dict.fromkeys(whole.seeds)), settings)
+    for one in whole.tuned:
+        validate(schema, stack(keys, one.set), f"the tuned settings of {one.methods[0]}")
+    resolved = [
+        resolve(one, stack(keys, keys_for(one.name, whole.tuned, changes, one.set)), settings)
+        for one in entries
+    ]
+    tuned = tuple(name for one in whole.tuned for name in one.methods)
+    return Recipe(path.stem, whole.data, resolved, list(dict.fromkeys(whole.seeds)), settings, tuned)
 
 
 def schema_for(keys: Keys, schemas: Schemas, path: Path) -> type[CommonSettings]:
@@ -117,14 +127,15 @@ def find_recipe(recipe: str | Path) -> Path:
 def recipe_keys(path: Path, former: bool = False) -> Keys:
     """A recipe may start from a bundled one."""
     if former and path.resolve().parent == bundled("recipes").resolve():
-        path = bundled_recipes("former").get(path.stem, path)
-    keys = read_keys(path)
+        keys = untuned(read_keys(bundled_recipes("former").get(path.stem, path)))
+    else:
+        keys = read_keys(path)
     if "extends" not in keys:
         return stack(keys)
     shipped = bundled_recipes()
     if (base := str(keys.pop("extends"))) not in shipped:
         raise UserError(f"{path.name} extends '{base}', which is none of {', '.join(shipped)}.")
-    inherited = recipe_keys(shipped[base], former)
+    inherited = inherited_under(recipe_keys(shipped[base], former), keys)
     # What a recipe says wins over all that it inherits, keys under a budget included.
     own = {key: value for key, value in stack(keys).items() if key not in ("budget", "budgets")}
     return stack(inherited, {"budgets": dict.fromkeys(inherited.get("budgets", {}), own)}, keys)

@@ -14,6 +14,8 @@ from pydantic import (
     model_validator,
 )
 
+from cplvid.config.keys import dotted
+
 Share = Annotated[float, Field(ge=0, le=1)]
 Space = Mapping[str, Sequence[JsonValue]]  # the values of each dotted key, in rising order
 TEST_TIME_SECTIONS = ("evaluation", "adaptation")  # training reads none of their keys
@@ -76,13 +78,7 @@ class CommonSettings(Section, extra="allow"):
         return {}
 
     def flat(self) -> dict[str, Any]:
-        """Return every value by the key that `--set` takes."""
-        values: dict[str, Any] = {}
-        for name, value in self.model_dump().items():
-            values |= (
-                {f"{name}.{key}": value[key] for key in value} if isinstance(value, dict) else {name: value}
-            )
-        return values
+        return dotted(self.model_dump())
 
     def departures_from(self, other: "CommonSettings") -> dict[str, Any]:
         theirs = other.flat()

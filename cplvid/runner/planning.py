@@ -17,6 +17,8 @@ def entries_of(recipe: Recipe, benchmark: type[Benchmark]) -> list[Entry]:
     """Put the baseline first, and a method that can reuse another's training after it."""
     name = recipe.settings.baseline
     others = [entry for entry in recipe.entries if entry.label != name]
+    for tuned in recipe.tuned:
+        benchmark.find_method(tuned)  # a misspelt name would leave its method untuned
     for entry in others:
         check_entry(entry, benchmark)
     others.sort(key=lambda entry: bool(benchmark.find_method(entry.name).trains_as))

@@ -6,6 +6,7 @@ import yaml
 
 from cplvid.config.keys import stack
 from cplvid.config.recipes import find_recipe, recipe_keys
+from cplvid.config.tuned import inherited_under
 from cplvid.core.files import atomic
 from cplvid.experiment import KINDS, load_recipe
 from cplvid.tuning.findings import Findings
@@ -31,7 +32,8 @@ def write_tuned(request: Request, findings: Findings, path: Path) -> None:
     tuned = {key: value for key, value in changes.items() if key != "budget"} | {
         "methods": [*entries.values()]
     }
-    keys = stack(recipe_keys(find_recipe(request.source)), {"budget": budget, "budgets": {budget: tuned}})
+    source = inherited_under(recipe_keys(find_recipe(request.source)), {"budgets": {budget: changes}})
+    keys = stack(source, {"budget": budget, "budgets": {budget: tuned}})
     heading = f"# Tuned on the validation clips of {len(findings.tasks)} tasks, as trials.csv records.\n"
     with atomic(path) as partial:
         text = yaml.safe_dump(keys, sort_keys=False, default_flow_style=None, allow_unicode=True, width=110)

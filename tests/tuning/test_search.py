@@ -25,14 +25,14 @@ def test_the_walk_starts_at_the_recipes_values_and_passes_the_peak():
         *[(weight, 0.004) for weight in (10_000, 1000, 100, 10)],
         (100, 0.008),
         (100, 0.002),
+        (100, 0.001),
         (1000, 0.002),
-        (10, 0.002),
     ]
     assert search.values(search.best(scores)) == {"weight": 100, "rate": 0.002}
-    assert list(search.open_sides(scores)) == [("rate", -1)]
-    longer = Search.of(SPACE, {"weight": 10_000, "rate": 0.004}, trials=9)
-    assert list(more := walked(longer, hill))[:8] == list(scores)
-    assert not list(longer.open_sides(more))
+    assert not list(search.open_sides(scores))
+    shorter = Search.of(SPACE, {"weight": 10_000, "rate": 0.004}, trials=6)
+    assert list(fewer := walked(shorter, hill)) == list(scores)[:6]
+    assert list(shorter.open_sides(fewer)) == [("rate", -1)]
 
 
 def test_a_value_of_the_recipe_joins_its_ladder():
