@@ -112,7 +112,6 @@ def test_the_form_chooses_what_is_tuned_and_what_it_stacks_with(on_third_task):
     settings = on_third_task.settings
     assert list(find_method("cpl-full").under(settings).search) == [
         "openings.noise",
-        "openings.replayed",
         "training.learning_rate",
     ]
     with pytest.raises(UserError, match="cannot stack with er"):

@@ -49,10 +49,7 @@ class WithDraws(WithReal):
 
 class DarkExperienceReplay(Reservoir):
     pure, section = True, DERSettings
-    search: ClassVar = {
-        "der.alpha": (0, 0.003, 0.03, 0.3, 3, 30),
-        "der.beta": (0.125, 0.25, 0.5, 1, 2, 4, 8),
-    }
+    search: ClassVar = {"der.alpha": (0, 0.003, 0.03, 0.3, 3, 30)}
 
     def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:
         super().__init__(model, shape, settings)

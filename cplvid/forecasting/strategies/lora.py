@@ -62,7 +62,7 @@ class Adapter(nn.Module):
 
 class LoRA(Isolation):
     pure, section = True, LoRASettings
-    search: ClassVar = {"lora.rate": (0.1, 0.3, 1, 3, 10, 30), "lora.rank": (1, 2, 4, 8, 16, 32, 64)}
+    search: ClassVar = {"lora.rate": (0.1, 0.3, 1, 3, 10, 30)}
 
     def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:
         super().__init__(model, shape, settings)

@@ -25,7 +25,7 @@ ERROR_CLIPS = 32  # of a task, on which the model's error is measured
 
 class OpeningReplay(Dreaming):
     pure = True
-    search: ClassVar = {"openings.noise": (0, 0.25, 0.5, 1, 2, 4), "openings.replayed": (0.25, 0.5, 1, 2, 4)}
+    search: ClassVar = {"openings.noise": (0, 0.25, 0.5, 1, 2, 4)}
     errors: Tensor  # (tasks, horizon): the RMS error of each forecast frame, when the task ended
     replaying: Tensor  # the earlier tasks: a buffer, so that a resumed run knows of them
 
