@@ -5,7 +5,7 @@ horizon: 10
 methods: [persistence, cpl-base, cpl-full, cpl-full-adapt, cpl-plus, joint]
 budgets:
   fast:
-    training: {mirror: true}
+    training: {mirror: true, jitter: 1}
     tuned:
       - methods: [cpl-full, cpl-full-adapt, cpl-full-random, cpl-base-replay]
         set: {replay.form: openings}
