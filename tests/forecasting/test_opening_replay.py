@@ -12,6 +12,7 @@ from cplvid.core.noise import Noise
 from cplvid.data.clips import ClipShape
 from cplvid.data.streams import sample_clips
 from cplvid.forecasting.methods import find_method
+from cplvid.forecasting.strategies.opening_replay import in_motion
 from cplvid.nn.code_prior import CodePriors
 from cplvid.nn.openings import OpeningGenerator
 from cplvid.runner.checkpoint import Checkpoint, Position, save_checkpoint
@@ -55,6 +56,13 @@ def test_an_opening_shows_one_figure_in_motion_and_a_later_task_changes_none():
     generator.add_task(torch.full((1, 2, 1, 16, 16), 0.5))
     assert torch.equal(generator.sample(0, noise), drawn)
     torch.testing.assert_close(generator.sample(1, noise), torch.full_like(drawn, 0.5), atol=0.01, rtol=0)
+
+
+def test_an_opening_is_drawn_from_where_its_clip_moves():
+    torch.manual_seed(0)
+    frames = torch.tensor([[0, 0, 0, 1, 1], [0, 2, 2, 2, 2], [3, 3, 3, 3, 3.0]])[..., None, None, None]
+    assert in_motion(frames, 2).flatten(1).tolist() == [[0, 1], [0, 2], [3, 3]]
+    assert in_motion(frames, 1).flatten().tolist() == [0, 0, 3]
 
 
 def test_every_batch_is_joined_by_the_earlier_tasks_in_turn(on_third_task):

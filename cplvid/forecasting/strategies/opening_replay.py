@@ -23,6 +23,18 @@ from cplvid.nn.openings import OpeningGenerator
 ERROR_CLIPS = 32  # of a task, on which the model's error is measured
 
 
+def in_motion(frames: Tensor, count: int) -> Tensor:
+    """Draw `count` frames in a row from each clip (B, T, C, H, W), by how much changes between them.
+
+    A real clip may begin before its person enters, but no one ever enters a generated clip.
+    """
+    if count == 1:
+        return frames[:, :1].clone()
+    change = frames.diff(dim=1).square().mean((2, 3, 4)).unfold(1, count - 1, 1).mean(2)
+    starts = torch.multinomial(change + torch.finfo(change.dtype).eps, 1)
+    return frames[torch.arange(len(frames))[:, None], starts + torch.arange(count)]
+
+
 class OpeningReplay(Dreaming):
     pure = True
     search: ClassVar = {"openings.noise": (0, 0.25, 0.5, 1, 2, 4)}
@@ -69,9 +81,7 @@ class OpeningReplay(Dreaming):
 
     def end_task(self, task: TrainingTask) -> None:
         super().end_task(task)
-        first = [
-            clips.frames[:, : self.generator.frames].clone() for clips in task.evenly(self.openings.clips)
-        ]
+        first = [in_motion(one.frames, self.generator.frames) for one in task.evenly(self.openings.clips)]
         self.generator.add_task(torch.cat(first).to(self.errors.device))
         self.errors = torch.cat([self.errors, self.typical_error(task)[None]])
         for buffer in (self.errors, *self.generator.buffers()):  # GPUs round differently from one another
