@@ -9,5 +9,7 @@ budgets:
     tuned:
       - methods: [cpl-full, cpl-full-adapt, cpl-full-random, cpl-base-replay]
         set: {replay.form: openings}
+      - methods: [cpl-full, cpl-full-adapt, cpl-full-random, meta-replay, packnet, lora]
+        set: {evaluation.inference: weighted}
   paper:
     svg: {latent_size: 24, kl_weight: 1.0e-6}

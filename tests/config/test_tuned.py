@@ -4,6 +4,7 @@ import pytest
 from builders import CPU
 
 from cplvid.config.recipes import bundled_recipes
+from cplvid.config.settings import TEST_TIME_SECTIONS
 from cplvid.core.errors import UserError
 from cplvid.experiment import KINDS, Experiment, load_recipe
 from cplvid.runner.planning import entries_of
@@ -85,7 +86,7 @@ def test_a_variant_is_tuned_as_the_method_whose_training_it_reuses(name):
     for variant, method in benchmark.methods.items():
         if method.trains_as:
             departures = settings_of(name, variant).departures_from(settings_of(name, method.trains_as))
-            assert all(key.startswith("adaptation.") for key in departures)
+            assert all(key.startswith(TEST_TIME_SECTIONS) for key in departures)
 
 
 def test_a_folder_that_was_begun_untuned_goes_on_so(cplvid, tiny_data):
