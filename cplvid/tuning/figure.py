@@ -35,9 +35,16 @@ def draw(axes: Axes, finding: Finding, key: str) -> None:
     line: list[tuple[int, Any]] = []
     for trial in finding.trials:
         place = rungs.index(trial.values[key])
-        if trial.score is None:
+        if trial.score is None or (best.learned and not trial.learned):
+            fault = "diverged" if trial.score is None else "learned nothing"
             axes.text(
-                place, 0.03, "diverged", transform=axes.get_xaxis_transform(), ha="center", size="small"
+                place,
+                0.03,
+                fault,
+                transform=axes.get_xaxis_transform(),
+                ha="center",
+                size="small",
+                rotation=90,
             )
         elif trial.values | {key: best.values[key]} == best.values:
             line.append((place, trial.score))

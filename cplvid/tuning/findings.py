@@ -20,6 +20,7 @@ START_AGAIN = "Choose another --out, or add --overwrite to start again."
 class Trial(BaseModel):
     values: dict[str, JsonValue]
     score: float | None  # the mean final score over seeds; none if training diverged
+    learned: bool = True  # whether it beat the baseline on some task; if not, it ranks below all that did
     folder: str  # of its runs, within the output folder
 
 
@@ -67,6 +68,7 @@ class Findings(BaseModel):
                 "method": label,
                 "trial": place + 1,
                 self.metric.name: trial.score,
+                "learned": trial.learned,
                 "best": place == finding.best,
                 "at_edge": ", ".join(finding.edges) if place == finding.best else "",
                 "tasks": ", ".join(self.tasks),

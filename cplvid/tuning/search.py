@@ -13,7 +13,7 @@ from cplvid.config.keys import Keys
 from cplvid.config.settings import Space
 
 Point = tuple[int, ...]  # a place on each key's ladder of values
-Scores = Mapping[Point, float]  # in the order tried; higher is better, and a diverged trial has -inf
+Scores = Mapping[Point, Any]  # in the order tried; higher is better
 
 
 def is_number(value: object) -> TypeGuard[float]:

@@ -7,18 +7,22 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
 
+import pandas as pd
+
 from cplvid.config.entries import Entry, folder_name
 from cplvid.config.keys import Keys
 from cplvid.config.settings import TEST_TIME_SECTIONS, section_of
 from cplvid.core.console import say
 from cplvid.core.errors import Diverged, UserError
+from cplvid.core.locks import taking_turns
 from cplvid.core.sources import digest
-from cplvid.experiment import Experiment, read_result
+from cplvid.experiment import SAME_SCORE, Experiment, read_result
 from cplvid.records.output import claim_folders
 from cplvid.records.run import RunFolder
 from cplvid.records.scores import MetricRecord
 from cplvid.reports.leaderboard import as_text
 from cplvid.reports.matrices import final
+from cplvid.reports.results import Result, task_means
 from cplvid.runner.planning import records_of
 from cplvid.tuning.findings import Finding, Trial
 from cplvid.tuning.search import Point, Search
@@ -30,6 +34,10 @@ def for_training(keys: Keys) -> Keys:
     return {key: value for key, value in keys.items() if section_of(key) not in TEST_TIME_SECTIONS}
 
 
+def last_row(runs: list[Result]) -> pd.Series:
+    return task_means(runs, runs[0].headline.name)
+
+
 @dataclass
 class Study:
     label: str
@@ -38,7 +46,8 @@ class Study:
     search: Search
     out: Path
     original: "Study | None" = None  # of a variant at test time, which takes that study's best training
-    scores: dict[Point, float] = field(default_factory=dict)
+    scores: dict[Point, float] = field(default_factory=dict)  # a diverged trial has -inf
+    learned: set[Point] = field(default_factory=set)  # the trials that beat the baseline on some task
     metric: MetricRecord | None = None
 
     @property
@@ -47,14 +56,19 @@ class Study:
         return self.own | (for_training(original.keys(original.best)) if original else {})
 
     @property
+    def ranking(self) -> dict[Point, tuple[bool, float]]:
+        """A model that learns nothing forgets nothing, so by score alone it could win."""
+        return {point: (point in self.learned, score) for point, score in self.scores.items()}
+
+    @property
     def best(self) -> Point:
-        return self.search.best(self.scores)
+        return self.search.best(self.ranking)
 
     def keys(self, point: Point) -> Keys:
         return self.base | self.search.values(point)
 
     def pending(self) -> list[Point]:
-        return [] if self.original and self.original.pending() else self.search.pending(self.scores)
+        return [] if self.original and self.original.pending() else self.search.pending(self.ranking)
 
     def folder(self, point: Point) -> Path:
         name = digest([json.dumps(self.keys(point), sort_keys=True)])[:10]
@@ -93,6 +107,19 @@ class Study:
         results = [read_result(RunFolder.of(folder, self.label, record.seed)) for record in records]
         self.metric = metric = results[0].headline
         self.scores[point] = metric.sign * fmean(final(one.matrix(metric.name)) for one in results)
+        ends, level = last_row(results), last_row(self.baseline(shared))
+        if (metric.sign * (ends - level) > SAME_SCORE * level.abs()).any():
+            self.learned.add(point)
+
+    def baseline(self, shared: Experiment) -> list[Result]:
+        """All studies share these runs."""
+        folder, records = self.out / TRIALS / "baseline", [one for one in shared.records if one.is_baseline]
+        with taking_turns([folder / ".lock"]):
+            runs = [RunFolder.of(folder, record.method, record.seed) for record in records]
+            for run, record in zip(runs, records, strict=True):
+                if not (run.exists() and run.read().finished):
+                    replace(shared, last_row_only=True).run_one(record, folder)
+        return list(map(read_result, runs))
 
     def described(self, point: Point) -> str:
         return as_text(self.search.values(point))
@@ -100,7 +127,7 @@ class Study:
     def edges(self) -> list[str]:
         """A value that the setting's own limits stop, as 1 does a count, is at no edge."""
         values, found = self.search.values(self.best), []
-        for key, side in self.search.open_sides(self.scores):
+        for key, side in self.search.open_sides(self.ranking):
             rungs, value = self.search.ladders[key], values[key]
             further = [one for one in rungs if side * (one - value) > 0][::side]
             whole = all(isinstance(one, int) for one in rungs)
@@ -120,6 +147,7 @@ class Study:
             Trial(
                 values=self.search.values(point),
                 score=self.metric.sign * self.scores[point] if self.scores[point] > -math.inf else None,
+                learned=point in self.learned,
                 folder=(self.folder(point).relative_to(self.out) / folder_name(self.label)).as_posix(),
             )
             for point in points

@@ -96,6 +96,8 @@ def show_findings(findings: Findings) -> None:
         say(
             f"{label}: validation {findings.metric.label} {best.score:.{digits}f} with {as_text(best.values)}"
         )
+        if not best.learned:
+            warn(f"No trial of {label} beat the baseline on any task, so its best one means little.")
         for key in finding.edges:
             warn(
                 f"The best {key} of {label}, {best.values[key]}, is at an edge of those tried. "

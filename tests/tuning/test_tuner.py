@@ -7,7 +7,7 @@ from filelock import FileLock
 
 from cplvid.api import Forecaster, Rollout
 from cplvid.core.errors import UserError
-from cplvid.experiment import SCHEMAS, load_recipe
+from cplvid.experiment import SCHEMAS, load_recipe, read_result
 from cplvid.forecasting.catalogue import METHODS, STRATEGIES
 from cplvid.forecasting.methods import find_method
 from cplvid.forecasting.training.loop import TrainingLoop
@@ -116,6 +116,20 @@ def test_a_settings_own_limit_is_no_edge(tmp_path, grid, edges):
     [study] = request.studies(tmp_path)
     study.scores = {(0,): 2.0, (1,): 1.0}
     assert study.edges() == edges
+
+
+def test_a_trial_that_learned_nothing_cannot_win_by_forgetting_nothing(tiny_data, tmp_path, monkeypatch):
+    def with_gains(folder):
+        result = read_result(folder)
+        if result.record.settings.options.get("shift") == 1e-9:  # better on one task, and worse on average
+            result.scores["psnr"] += [-5, -5, 1]
+        return result
+
+    monkeypatch.setattr("cplvid.tuning.study.read_result", with_gains)
+    finding = tuned(tiny_data, tmp_path, [BRIGHTER], ["options.shift=0,1e-9"]).methods[BRIGHTER]
+    idle, best = sorted(finding.trials, key=lambda trial: trial.learned)
+    assert finding.trials[finding.best] == best and best.score < idle.score - 2
+    assert (idle.learned, best.learned) == (False, True)
 
 
 def test_settings_for_test_time_are_tried_on_one_training(tiny_data, tmp_path, steps):
