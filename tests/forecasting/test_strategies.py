@@ -23,6 +23,7 @@ from cplvid.forecasting.learner import ForecastingLearner
 from cplvid.forecasting.methods import find_method
 from cplvid.forecasting.strategies.agem import flat, project
 from cplvid.forecasting.strategies.isolation import matrices_of
+from cplvid.forecasting.strategies.own_forecast import own_forecast
 from cplvid.forecasting.strategies.packnet import packed, unpacked
 from cplvid.forecasting.strategies.reservoir import WithReal, reservoir_slots
 from cplvid.forecasting.training.loop import TrainingLoop
@@ -267,7 +268,7 @@ def test_der_is_within_rounding_of_its_kept_forecasts_until_it_learns(tiny_data,
     kept = strategy.reservoir.forecasts.clone()
     assert torch.equal(kept, to_uint8(forecast(strategy, real, 0)))
     [batch] = strategy.train().batches(random_clips(learner.stream.shape, 8), 1)
-    assert (strategy.own_forecast(batch.draw(0)).clamp(0, 1) - batch.forecast).abs().max() < 0.501 / 255
+    assert (own_forecast(strategy, batch.draw(0)).clamp(0, 1) - batch.forecast).abs().max() < 0.501 / 255
     assert strategy.model.training
     assert not torch.isin(batch.draw(1).noise.keys, real.noise.keys).any()
 
@@ -276,7 +277,7 @@ def test_der_is_within_rounding_of_its_kept_forecasts_until_it_learns(tiny_data,
 def test_ders_loss_has_three_weighted_terms(tiny_data, loss, distance):
     strategy = learn(learner_of("der++", tiny_data, {"mixture.loss": loss, "der.beta": 0.5}), 0)
     [batch] = strategy.batches(real := random_clips(strategy.shape, 2), 0)
-    losses = strategy(replace(batch, forecast=strategy.own_forecast(batch.draw(0)) + 0.1), 0.0)
+    losses = strategy(replace(batch, forecast=own_forecast(strategy, batch.draw(0)) + 0.1), 0.0)
     assert losses.pop("kept_forecasts").item() == pytest.approx(0.3 * 3 * distance, rel=1e-4)
     assert losses.pop("kept_clips").item() == pytest.approx(
         0.5 * sum(strategy(batch.draw(1), 0.0).values()).item()

@@ -1,13 +1,12 @@
 """Dark experience replay, DER++ (Buzzega et al., 2020), with forecasts in the place of logits."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import ClassVar
 
 import torch
 from pydantic import NonNegativeFloat, PositiveInt
-from torch import Tensor, nn
+from torch import Tensor
 
 from cplvid.config.forecasting import ForecastingSettings
 from cplvid.config.settings import Section
@@ -18,8 +17,8 @@ from cplvid.data.clips import Clips, ClipShape, to_uint8
 from cplvid.forecasting.models.action_flow.model import ActionFlow
 from cplvid.forecasting.models.base import Forecaster, Progress
 from cplvid.forecasting.models.losses import log_error
-from cplvid.forecasting.strategies.base import model_label
 from cplvid.forecasting.strategies.kept_clips import KeptClips
+from cplvid.forecasting.strategies.own_forecast import own_forecast
 from cplvid.forecasting.strategies.reservoir import Reservoir, WithReal
 
 
@@ -81,7 +80,7 @@ class DarkExperienceReplay(Reservoir):
         if not isinstance(clips, WithDraws):
             return losses
         terms = self.training_rollout(self.model, clips.draw(1), progress).losses.values()
-        errors = (self.own_forecast(clips.draw(0)) - clips.forecast).square().mean(dim=(2, 3, 4))
+        errors = (own_forecast(self, clips.draw(0)) - clips.forecast).square().mean(dim=(2, 3, 4))
         distances = log_error(errors) if learns_by_log_error(self.model) else errors
         return losses | {
             "kept_forecasts": self.der.alpha * distances.sum(1).mean(),
@@ -89,31 +88,11 @@ class DarkExperienceReplay(Reservoir):
         }
 
     def store(self, slots: list[int], clips: Clips) -> None:
-        forecasts = to_uint8(self.own_forecast(clips))
+        forecasts = to_uint8(own_forecast(self, clips))
         ranks.copy_from_leader(forecasts)  # running statistics differ between processes
         self.reservoir.put(slots, clips, forecasts=forecasts, keys=clips.noise.keys)
-
-    def own_forecast(self, clips: Clips) -> Tensor:
-        """Forecast as at test time, so that no true future frame helps."""
-        context, future = clips.split(self.shape.context)
-        task = model_label(self, clips.task)
-        with evaluating(self.model):
-            return self.model(context.frames, context.actions, task, future.shape[1], clips.noise).frames
 
 
 def learns_by_log_error(model: Forecaster) -> bool:
     settings = getattr(model, "settings", None)
     return isinstance(model, ActionFlow) or getattr(settings, "loss", None) == "log_mse"
-
-
-@contextmanager
-def evaluating(network: nn.Module) -> Iterator[None]:
-    """Turn off dropout and batch statistics. cuDNN's LSTM has a gradient only in training, so it stays."""
-    modes = {module: module.training for module in network.modules() if not isinstance(module, nn.RNNBase)}
-    for module in modes:
-        module.training = False
-    try:
-        yield
-    finally:
-        for module, mode in modes.items():
-            module.training = mode

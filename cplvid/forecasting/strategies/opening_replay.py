@@ -16,8 +16,9 @@ from cplvid.data.clips import Clips, ClipShape, joined
 from cplvid.data.streams import TrainingTask
 from cplvid.forecasting.models.base import Forecaster
 from cplvid.forecasting.models.losses import MSE_FLOOR, log_error
-from cplvid.forecasting.strategies.base import model_label, replay_turns
+from cplvid.forecasting.strategies.base import replay_turns
 from cplvid.forecasting.strategies.dreaming import Dreaming
+from cplvid.forecasting.strategies.own_forecast import own_forecast
 from cplvid.nn.openings import OpeningGenerator
 
 ERROR_CLIPS = 32  # of a task, on which the model's error is measured
@@ -93,13 +94,8 @@ class OpeningReplay(Dreaming):
     @torch.no_grad()
     def typical_error(self, task: TrainingTask) -> Tensor:
         """Average over clips as PSNR does. Shape (horizon,)."""
-        was_training, logs = self.training, []
+        logs = []
         for clips in (one.to(self.errors.device) for one in task.evenly(ERROR_CLIPS)):
-            context, future = clips.split(self.shape.context)
-            label = model_label(self, clips.task)
-            forecast = self.model.eval()(
-                context.frames, context.actions, label, self.shape.horizon, clips.noise
-            )
-            logs.append(log_error((forecast.frames - future).square().mean((2, 3, 4))))
-        self.train(was_training)
+            errors = own_forecast(self, clips) - clips.frames[:, self.shape.context :]
+            logs.append(log_error(errors.square().mean((2, 3, 4))))
         return (MSE_FLOOR * torch.cat(logs).mean(0).expm1()).sqrt()
