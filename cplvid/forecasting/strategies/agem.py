@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import ClassVar
 
 import torch
 from pydantic import PositiveFloat, PositiveInt
@@ -28,7 +27,6 @@ class AGEMSettings(Section):
 
 class AGEM(Strategy):
     pure, section = True, AGEMSettings
-    search: ClassVar = {"agem.reference": (0.5, 1, 2, 4, 8, 16)}
 
     def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:
         super().__init__(model, shape, settings)

@@ -1,7 +1,6 @@
 """Experience replay: each real batch is joined by clips from a reservoir."""
 
 from collections.abc import Iterable
-from typing import ClassVar
 
 import torch
 from pydantic import PositiveFloat, PositiveInt
@@ -25,7 +24,6 @@ class ERSettings(Section):
 
 class ExperienceReplay(Reservoir):
     pure, section = True, ERSettings
-    search: ClassVar = {"er.replayed": (0.125, 0.25, 0.5, 1, 2, 4, 8)}
 
     def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:
         super().__init__(model, shape, settings)
