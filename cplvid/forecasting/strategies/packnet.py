@@ -32,7 +32,7 @@ class PackNet(Isolation):
     """A free weight belongs to the next task, so task k trains the owners k and reads those up to k."""
 
     pure, section = True, PackNetSettings
-    search: ClassVar = {"packnet.prune_at": (0.1, 0.2, 1 / 3, 0.5, 2 / 3, 0.8, 0.9)}
+    search: ClassVar = {"packnet.prune_at": (0.1, 0.2, 1 / 3, 0.5, 2 / 3, 0.8, 0.9, 0.95, 0.98)}
     owner_bits: Tensor  # (bits of the highest owner, weights / 8) uint8
     shares: Tensor  # (tasks begun,): what each prunes
     freed: Tensor  # (tasks pruned,): the weights that each has left
