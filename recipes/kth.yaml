@@ -11,5 +11,8 @@ budgets:
         set: {replay.form: openings}
       - methods: [cpl-full, cpl-full-adapt, cpl-full-random, meta-replay, packnet, lora]
         set: {evaluation.inference: weighted}
+      # What `cplvid tune` found; leaderboard/tuning has the trials.
+      - {methods: [joint], set: {training.learning_rate: 0.002}}
+      - {methods: [cpl-base, cpl-plus], set: {training.learning_rate: 0.008}}
   paper:
     svg: {latent_size: 24, kl_weight: 1.0e-6}
