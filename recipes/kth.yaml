@@ -13,6 +13,5 @@ budgets:
         set: {evaluation.inference: weighted}
       # What `cplvid tune` found; leaderboard/tuning has the trials.
       - {methods: [joint], set: {training.learning_rate: 0.002}}
-      - {methods: [cpl-base, cpl-plus], set: {training.learning_rate: 0.008}}
   paper:
     svg: {latent_size: 24, kl_weight: 1.0e-6}

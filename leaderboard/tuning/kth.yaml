@@ -1,8 +1,8 @@
-# Where the KTH board's tuning starts: a standing and a moving action, at a quarter of the pixels.
+# Where the KTH board's tuning starts: the whole stream, at a quarter of the pixels.
 extends: kth
 frame_size: 32
-tasks: [handwaving, running]
 methods:
+  - joint
   - cpl-base
   - cpl-full
   - cpl-full-adapt
