@@ -35,8 +35,19 @@ def test_the_walk_starts_at_the_recipes_values_and_passes_the_peak():
     assert list(shorter.open_sides(fewer)) == [("rate", -1)]
 
 
-def test_a_value_of_the_recipe_joins_its_ladder():
-    assert Search.of(SPACE, {"rate": 0.006}, 3).ladders["rate"] == [0.001, 0.002, 0.004, 0.006, 0.008]
+def test_the_recipes_value_joins_its_ladder_and_only_a_real_number_has_half_steps():
+    ladders = Search.of(SPACE, {"weight": 50, "rate": 0.006}, 3).ladders
+    assert ladders["weight"] == [1, 10, 50, 100, 1000, 10_000]
+    assert ladders["rate"] == [0.001, 0.0014, 0.002, 0.0028, 0.004, 0.0049, 0.006, 0.0069, 0.008]
+
+
+def test_spare_trials_close_in_so_that_a_lucky_one_is_at_no_edge():
+    search, scores = Search.of(SPACE, {"weight": 100.0, "rate": 0.002}, trials=8), {}
+    while pending := search.pending(scores):
+        scores[pending[0]] = hill(**search.values(pending[0])) if len(scores) < 5 else len(scores)
+    spare = [tuple(search.values(point).values()) for point in scores][5:]
+    assert spare == [(320, 0.002), (320, 0.0028), (100, 0.0028)]
+    assert not list(search.open_sides(scores))
 
 
 def test_a_whole_grid_is_pending_at_once_and_its_best_does_not_depend_on_the_order():
