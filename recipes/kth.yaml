@@ -12,6 +12,6 @@ budgets:
       - methods: [cpl-full, cpl-full-adapt, cpl-full-random, meta-replay, packnet, lora]
         set: {evaluation.inference: weighted}
       # What `cplvid tune` found; leaderboard/tuning has the trials.
-      - {methods: [joint], set: {training.learning_rate: 0.002}}
+      - {methods: [joint], set: {training.learning_rate: 0.0028}}
   paper:
     svg: {latent_size: 24, kl_weight: 1.0e-6}
