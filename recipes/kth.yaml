@@ -13,5 +13,7 @@ budgets:
         set: {evaluation.inference: weighted}
       # What `cplvid tune` found; leaderboard/tuning has the trials.
       - {methods: [joint], set: {training.learning_rate: 0.0028}}
+      - {methods: [cpl-base], set: {training.learning_rate: 0.0057}}
+      - {methods: [cpl-full, cpl-full-adapt, cpl-full-random], set: {openings.noise: 1.4}}
   paper:
     svg: {latent_size: 24, kl_weight: 1.0e-6}
