@@ -8,7 +8,7 @@ budgets:
     training: {mirror: true, jitter: 1}
     tuned:
       - methods: [cpl-full, cpl-full-adapt, cpl-full-random, cpl-base-replay]
-        set: {replay.form: openings}
+        set: {replay.form: openings, openings.frames: 10, openings.latent_size: 32, openings.steps: 1200}
       - methods: [cpl-full, cpl-full-adapt, cpl-full-random, meta-replay, packnet, lora]
         set: {evaluation.inference: weighted}
       # What `cplvid tune` found; leaderboard/tuning has the trials.
