@@ -89,10 +89,10 @@ def test_a_variant_is_tuned_as_the_method_whose_training_it_reuses(name):
             assert all(key.startswith(TEST_TIME_SECTIONS) for key in departures)
 
 
-def test_a_folder_that_was_begun_untuned_goes_on_so(cplvid, tiny_data):
+def test_a_folder_that_was_begun_with_the_released_recipe_goes_on_with_it(cplvid, tiny_data):
     tiny = ["training.steps=1", "frame_size=16", "context=2", "horizon=2", "evaluation.max_clips=2"]
     options = ["--data", tiny_data, "--methods=cpl-full", *(f"--set={one}" for one in tiny)]
-    assert not cplvid("run", "kth", *options, "--set=tuned=[]", "--out=old")[0]
+    assert not cplvid("run", bundled_recipes("former")["kth"], *options, "--out=old")[0]
     status, printed, errors = cplvid("run", "kth", *options, "--out=old")
     assert not status and "cpl-full, seed 0: already finished" in printed and "former" in errors
     _, printed, errors = cplvid("run", "kth", *options, "--out=new", "--dry-run")
