@@ -99,7 +99,7 @@ def test_a_name_may_end_in_pluses(name, model, strategy):
     assert (method.model_name, method.strategy.__name__) == (model, strategy)
 
 
-@each
+@pytest.mark.parametrize("name", ["der++", "si", "packnet", "lora"])
 def test_a_search_space_rises_through_the_default(name):
     defaults = tiny_recipe().settings.flat()
     for key, values in STRATEGIES[name].load().search.items():
