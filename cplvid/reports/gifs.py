@@ -43,7 +43,7 @@ def uncertainty_frames(examples: Examples) -> NDArray[np.uint8] | None:
 
 def write_replay(replay: NDArray[np.uint8], tasks: Sequence[str], path: Path) -> None:
     _, clips, frames, *_ = replay.shape
-    captions = ["generated", *(f"rollout +{step}" for step in range(1, frames))]
+    captions = [f"frame {step + 1}" for step in range(frames)]
     write_grid(replay, tasks[: len(replay)], [f"replay {clip + 1}" for clip in range(clips)], captions, path)
 
 
