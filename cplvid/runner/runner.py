@@ -53,7 +53,10 @@ class Runner:
         with self.termination:
             if loop:
                 self.train(loop, segment)
+            started = time.monotonic()
             self.learner.end(segment)
+            if loop:  # a strategy may do much of its training here, as a generator's
+                self.position.costs.train_seconds += time.monotonic() - started
             self.position.tasks_done, self.position.step = segment.seen, 0
             ranks.on_leader(lambda: self.save(None))
 

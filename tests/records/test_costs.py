@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from types import SimpleNamespace
 
 import pytest
 from builders import CPU, read_results, run_recipe, tiny_recipe
@@ -10,8 +11,10 @@ from safetensors.torch import load_file
 
 from cplvid.core.device import machine, processor, processor_in
 from cplvid.forecasting.descriptions import description
+from cplvid.forecasting.strategies.base import Strategy
 from cplvid.records.run import Costs, RunFolder, RunRecord
 from cplvid.reports.machines import comparable_times
+from cplvid.runner import runner
 
 POSTERIOR = "meta-replay-uncertainty"
 FEW = {"tasks": ["oak", "ice"], "training.steps": 1, "evaluation.max_clips": 1}
@@ -146,3 +149,12 @@ def test_our_form_of_replay_is_not_shown_as_the_papers():
     found = description("cpl-full", "mixture", "openings")
     assert found["ours"] and found["about"].endswith("our form, openings")
     assert not description("cpl-base", "mixture", "openings")["ours"]
+
+
+def test_work_at_a_tasks_end_counts_as_training(tiny_data, tmp_path, monkeypatch):
+    ended = []
+    monkeypatch.setattr(runner, "time", SimpleNamespace(monotonic=lambda: 7.0 * len(ended)))
+    monkeypatch.setattr(Strategy, "end_task", lambda self, task: ended.append(task))
+    run_recipe(tiny_recipe(FEW | {"methods": ["cpl-base"]}), tiny_data, tmp_path, CPU)
+    seconds = {one.read().method: one.read().costs.train_seconds for one in RunFolder.all_in(tmp_path)}
+    assert seconds == {"persistence": 0, "cpl-base": 14}
