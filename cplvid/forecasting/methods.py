@@ -24,7 +24,7 @@ USUAL_MODEL = "cpl-base"  # what a strategy that is named alone trains
 LEARNING_RATES = {"training.learning_rate": [0.001 * 2**power for power in range(-5, 7)]}
 WEIGHTING = {"evaluation.sharpness": (0.3, 1, 3, 10, 30, 100)}
 ADAPTATION = {
-    "adaptation.learning_rate": [float(f"{lead}e{power}") for power in range(-6, 0) for lead in (1, 3)]
+    "adaptation.learning_rate": (1e-6, 3e-6, 1e-5, 3e-5, 1e-4, 3e-4, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3)
 }
 
 

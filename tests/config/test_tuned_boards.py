@@ -1,13 +1,12 @@
 """The settings that the recipes ship are those that the leaderboard's tuning found."""
 
-from pathlib import Path
-
 import pytest
 
+from cplvid.core.files import bundled
 from cplvid.experiment import load_recipe
 from cplvid.tuning.findings import FINDINGS, Findings
 
-FOLDERS = sorted(path.parent for path in Path(__file__).parents[2].glob(f"leaderboard/tuning/*/{FINDINGS}"))
+FOLDERS = sorted(path.parent for path in bundled("leaderboard").glob(f"tuning/*/{FINDINGS}"))
 
 
 def findings_in(folder):
