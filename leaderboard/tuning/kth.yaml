@@ -26,9 +26,9 @@ methods:
 budgets:
   fast:
     # The buffers hold as many frames as they do at full size.
-    er: {bytes: 750000}
-    der: {bytes: 750000}
-    agem: {bytes: 750000}
+    er: {bytes: 425000}
+    der: {bytes: 425000}
+    agem: {bytes: 425000}
     # This list takes the place of the one in kth.yaml, which holds what the tuning found.
     tuned:
       - methods: [cpl-full, cpl-full-adapt, cpl-base-replay]
