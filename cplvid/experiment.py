@@ -148,7 +148,7 @@ class Experiment:
         for record in (record for record in self.records if record.seed == self.records[0].seed):
             with closing(self.by_seed[record.seed].learner(record, self.device)) as learner:
                 new = [segment for segment in learner.schedule if segment.seen > record.data.inherited]
-                outlines[record.method] = learner.tasks, new
+                outlines[record.method] = learner.visit_names, new
         return outlines
 
     def run(
@@ -196,6 +196,7 @@ class Experiment:
         ):
             if self.last_row_only:
                 learner.schedule[:-1] = [replace(one, scored=False) for one in learner.schedule[:-1]]
+                learner.probes = None
             if donor:
                 ranks.on_leader(partial(reuse_training, donor, folder, record, learner.schedule))
             with Meter(record.title) as meter:

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 @unwinding_on_sigterm()
 def prepare(
     name: Annotated[
-        str, Argument(help="kth, robonet, lerobot, folder, cifar10, pushers, walker or metaworld.")
+        str, Argument(help="kth, robonet, lerobot, folder, cifar10, pushers, labs, walker or metaworld.")
     ],
     source: Annotated[
         Path | None,

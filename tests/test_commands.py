@@ -19,7 +19,7 @@ def test_each_command_runs_as_a_module(module):
 
 @pytest.mark.slow
 def test_quickstart_builds_its_data_runs_ranks_and_rescores(cplvid, monkeypatch, tmp_path):
-    monkeypatch.setattr(pushers, "EPISODES", {"train": 2, "test": 1})
+    monkeypatch.setattr(pushers, "EPISODES", {"pushers": 2})
     status, output, _ = cplvid("run", "quickstart", "--methods", "joint", "--seeds", "3", *set_options(TINY))
     out = tmp_path / "runs" / "quickstart-smoke"
     assert status == 0

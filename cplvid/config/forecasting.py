@@ -16,6 +16,7 @@ from pydantic import (
 )
 
 from cplvid.config.settings import CommonSettings, GeneratorSettings, Section, Share
+from cplvid.config.streams import DetectorSettings, ProbeSettings, ScheduleSettings
 
 
 class ModelSettings(Section):
@@ -72,6 +73,7 @@ class OpeningSettings(Section):
 
 class AppearanceSettings(Section):
     weight: NonNegativeFloat = 0.0  # of a frame's log density in the experts' weights; 0 keeps no statistics
+    features: Literal["looks", "motion"] = "looks"  # of a context's last frame, or of how its frames change
     clips: PositiveInt = 256  # of each task, from which the statistics are taken
 
 
@@ -95,10 +97,13 @@ class EvaluationSettings(Section):
     inference: Literal["context", "weighted", "uncertainty"] = "context"
     backtests: Annotated[int, Field(ge=1, le=100)] = 3  # forecasts within the context, that weigh the tasks
     sharpness: Annotated[float, Field(ge=0, le=1e6)] = 10.0  # a weight falls as the error to this power
+    shortlist: PositiveInt | None = None  # backtest only so many tasks, which appearance finds likeliest
+    least_weight: Share = 0.0  # a task with less has no part in a forecast, unless it is the best
     weight_samples: Annotated[int, Field(ge=2)] = 4  # whose spread is a forecast's uncertainty
     samples: PositiveInt = 10  # forecasts scored for each clip
     batch_size: PositiveInt = 16  # changes speed and memory, not scores
     max_clips: PositiveInt | None = None  # score only this many clips of a task, evenly spaced
+    cells: Literal["all", "seen", "diagonal"] = "all"  # of the matrix, beside its last row
     shuffle_actions: bool = False  # give each clip another's actions, to see whether a model uses them
     metrics: list[str] = Field(default=[])  # beside PSNR and SSIM: built-in names, or module:Class
     lpips: Literal["alex", "vgg"] | None = None  # also score LPIPS, with this trunk
@@ -130,6 +135,7 @@ class ForecastingSettings(CommonSettings, extra="forbid"):
             "evaluation.shuffle_actions",
         ),
         *("evaluation.metrics", "evaluation.lpips", "evaluation.lpips_weights"),
+        *("schedule", "probes", "evaluation.cells"),
     )
 
     kind: Literal["forecasting"] = "forecasting"
@@ -147,6 +153,9 @@ class ForecastingSettings(CommonSettings, extra="forbid"):
     replay: ReplaySettings = ReplaySettings()
     openings: OpeningSettings = OpeningSettings()
     appearance: AppearanceSettings = AppearanceSettings()
+    schedule: ScheduleSettings = ScheduleSettings()
+    detector: DetectorSettings = DetectorSettings()
+    probes: ProbeSettings = ProbeSettings()
     training: TrainingSettings = TrainingSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
     adaptation: AdaptationSettings = AdaptationSettings()
@@ -158,7 +167,10 @@ class ForecastingSettings(CommonSettings, extra="forbid"):
         return "folder"  # it leaves the methods as the budget has them
 
     def spending(self) -> dict[str, int]:
-        return {"training.steps x training.batch_size": self.training.steps * self.training.batch_size}
+        clips = self.training.batch_size
+        stated = {"schedule.steps x training.batch_size": sum(self.schedule.steps or ()) * clips}
+        usual = {"training.steps x training.batch_size": self.training.steps * clips}
+        return usual | (stated if self.schedule.steps else {})
 
     @model_validator(mode="after")
     def check_agreement(self) -> Self:
@@ -166,6 +178,14 @@ class ForecastingSettings(CommonSettings, extra="forbid"):
             raise ValueError("training.mirror would flip frames but not their actions. Set it to false.")
         if self.actions and self.training.jitter:
             raise ValueError("training.jitter would zoom frames but not their actions. Set it to 0.")
+        if self.evaluation.shortlist and not self.appearance.weight:
+            raise ValueError(
+                "evaluation.shortlist picks by appearance. Train with appearance.weight above 0."
+            )
+        if self.shuffle_tasks and self.schedule.order:
+            raise ValueError("shuffle_tasks would undo schedule.order. Use schedule.rounds with it.")
+        if unmet := [task for task in self.tasks or () if task not in (self.schedule.order or [task])]:
+            raise ValueError(f"tasks has {unmet[0]}, which schedule.order never visits.")
         if self.evaluation.shuffle_actions and not self.actions:
             raise ValueError("evaluation.shuffle_actions needs a recipe with actions.")
         return self

@@ -87,7 +87,7 @@ class CommonSettings(Section, extra="allow"):
     @model_validator(mode="after")
     def check_tasks(self) -> Self:
         if self.tasks and len(set(self.tasks)) < len(self.tasks):
-            raise ValueError("tasks names a task twice.")
+            raise ValueError("tasks names a task twice. In forecasting, schedule.order lets one return.")
         return self
 
 

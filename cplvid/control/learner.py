@@ -62,7 +62,6 @@ class ControlLearner(Learner):
         self.timetable = Timetable(settings, self.agents[0].schedule)
         steps = [self.timetable.updates if self.agents[0].trainable() else 0] * len(self.tasks)
         self.schedule = in_turn(steps, len(steps) if method.role == "joint" else 1, method.role != "single")
-        self.scored_per_row = settings.evaluation.episodes * len(self.tasks)
 
     def seed_for(self, *occasion: object) -> None:
         torch.manual_seed(stable_seed(self.seed, *occasion))
@@ -71,19 +70,19 @@ class ControlLearner(Learner):
         return self.agents[task if self.method.role == "single" else 0]
 
     def begin(self, segment: Segment) -> None:
-        for task in segment.tasks:
+        for task in segment.visits:
             self.agent_for(task).begin_task(task)
         if segment.steps:
             room = self.timetable.schedule.buffer_frames // self.state.buffer.frames.shape[1]
-            self.state.buffer.clear(len(segment.tasks) * max(1, min(room, self.timetable.episodes)))
+            self.state.buffer.clear(len(segment.visits) * max(1, min(room, self.timetable.episodes)))
 
     def loop(self, segment: Segment) -> ControlLoop:
         return ControlLoop(
-            self.agent_for(segment.tasks.start),
+            self.agent_for(segment.visits.start),
             self.state.buffer,
-            partial(self.play_what_is_due, segment.tasks),
+            partial(self.play_what_is_due, segment.visits),
             segment.steps,
-            stable_seed(self.seed, segment.tasks.start),
+            stable_seed(self.seed, segment.visits.start),
             self.settings.speed.cuda_graphs,
             self.trials,
         )
@@ -106,11 +105,11 @@ class ControlLearner(Learner):
         return {"return": float(self.state.history[-self.settings.environment.together :, 1].mean())}
 
     def end(self, segment: Segment) -> None:
-        if self.may_restart and segment.tasks == range(1) and not self.method.role:
+        if self.may_restart and segment.visits == range(1) and not self.method.role:
             reached = float(torch.cat([one.returns for one in self.trial(0, 1, "restart")]).mean())
             if reached < (self.settings.restart.below or 0):
                 raise StartAgain(f"the first task ended at a return of {reached:.1f}")
-        for task in segment.tasks:
+        for task in segment.visits:
             self.seed_for("end", task)
             self.agent_for(task).end_task(task, self.state.buffer)
         self.state.buffer.clear()
@@ -124,6 +123,9 @@ class ControlLearner(Learner):
         seeds = [stable_seed(self.scoring_seed, occasion, self.tasks[task], number) for number in numbers]
         torch.manual_seed(seeds[0])
         return self.arena.play(task, seeds, self.agent_for(task).policy(min(task, seen - 1), explore=False))
+
+    def scored_after(self, seen: int) -> int:
+        return self.settings.evaluation.episodes * len(self.tasks)
 
     def score(self, seen: int, advance: Callable[[int], None]) -> Row:
         cells = {}

@@ -1,34 +1,41 @@
-"""Schedules, which say what is learned when."""
+"""Schedules, which say what is learned when.
 
+A stream is a list of visits, each a stay on one task. Where no task returns, visit n is task n.
+"""
+
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from cplvid.core.noise import stable_seed
+
+Cells = Literal["all", "seen", "diagonal"]
 
 
 @dataclass(frozen=True)
 class Segment:
-    """A stretch of training on one task, or on an even mix of several. A method is told these tasks alone."""
+    """A stretch of training: one visit, or an even mix of the tasks of several."""
 
-    tasks: range  # places in the training order
+    visits: range
     steps: int = 0  # on real data
     scored: bool = True  # whether a row of the matrix follows it
 
     @property
     def seen(self) -> int:
-        """How many tasks are learned when it ends."""
-        return self.tasks.stop
+        """How many visits are over when it ends."""
+        return self.visits.stop
 
 
 Schedule = list[Segment]
 
 
 def in_turn(steps: Sequence[int], together: int = 1, score_each: bool = True) -> Schedule:
-    """Give each task its steps, one after another. The first `together` tasks share one segment."""
-    groups = [range(together), *(range(task, task + 1) for task in range(together, len(steps)))]
+    """Give each visit its steps, one after another. The first `together` visits share one segment."""
+    groups = [range(together), *(range(visit, visit + 1) for visit in range(together, len(steps)))]
     return [
-        Segment(tasks, sum(steps[task] for task in tasks), score_each or tasks is groups[-1])
-        for tasks in groups
+        Segment(visits, sum(steps[visit] for visit in visits), score_each or visits is groups[-1])
+        for visits in groups
     ]
 
 
@@ -36,3 +43,26 @@ def random_order(names: list[str], seed: int) -> list[str]:
     """The first tasks take turns, so that a few seeds give different orders. The rest are drawn afresh."""
     first = sorted(names, key=lambda name: stable_seed("first", name))[seed % len(names)]
     return sorted(names, key=lambda name: (name != first, stable_seed("order", seed, name)))
+
+
+def distinct(order: Sequence[str]) -> list[str]:
+    return list(dict.fromkeys(order))
+
+
+def visit_names(order: Sequence[str]) -> list[str]:
+    """Name each visit by its task, and number the later ones: oak, ice, oak (2)."""
+    tasks, met, names = set(order), Counter[str](), []
+    for task in order:
+        met[task] += 1
+        while met[task] > 1 and f"{task} ({met[task]})" in tasks:
+            met[task] += 1
+        names.append(f"{task} ({met[task]})" if met[task] > 1 else task)
+    return names
+
+
+def scored_tasks(tasks: Sequence[str], order: Sequence[str], visits: int, cells: Cells) -> Sequence[str]:
+    """Return the tasks that are scored after this many visits. The last row is always whole."""
+    if cells == "all" or visits == len(order):
+        return tasks
+    wanted = set(order[:visits]) if cells == "seen" else {order[visits - 1]}
+    return [task for task in tasks if task in wanted]

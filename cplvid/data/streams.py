@@ -92,11 +92,14 @@ class TrainingTask(Dataset):
         return torch.from_numpy(whole.action_rows(0, len(whole.frames) - 1, self.shape.action_size))
 
 
+def sample_windows(tasks: Sequence[TrainingTask], clips: int) -> list[Window]:
+    drawn = [tasks[which] for which in torch.randint(len(tasks), (clips,)).tolist()]
+    return [task.window(int(torch.randint(len(task), ()))) for task in drawn]
+
+
 def sample_clips(tasks: Sequence[TrainingTask], clips: int) -> Clips:
     """Draw a task for each clip, then any of its windows, with torch's global generator."""
-    drawn = [tasks[which] for which in torch.randint(len(tasks), (clips,)).tolist()]
-    windows = [task.window(int(torch.randint(len(task), ()))) for task in drawn]
-    return read_clips(windows, tasks[0].shape, Noise.fresh(clips))
+    return read_clips(sample_windows(tasks, clips), tasks[0].shape, Noise.fresh(clips))
 
 
 @dataclass(frozen=True)

@@ -59,13 +59,13 @@ def forecasting(name: str, data: Path, device: torch.device) -> Iterator[Finding
 
 @full_precision()
 def score(learner: ForecastingLearner) -> float:
-    return learner.evaluator(1).score(learner.stream.scored[0]).summary["psnr"]
+    return learner.evaluator().score(learner.stream.scored[0]).summary["psnr"]
 
 
 @full_precision()
 def against_the_cpu(name: str, learner: ForecastingLearner) -> Finding:
     twin = ForecastingLearner(learner.method, learner.stream, learner.settings, learner.seed, CPU)
-    twin.state = deepcopy(learner.state).to(CPU)
+    twin.state, twin.boundaries.labels = deepcopy(learner.state).to(CPU), learner.labels
     clips = sample_clips(learner.stream.training[:1], 2)
     there, here = (Outcome.of(Gradients(one.state), clips.to(one.device), 0.0) for one in (learner, twin))
     error = Outcome(there.losses.cpu(), there.gradient.cpu()).error(here)

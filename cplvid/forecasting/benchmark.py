@@ -15,19 +15,23 @@ from cplvid.core.console import note, warn
 from cplvid.core.errors import UserError
 from cplvid.data.cards import read_card
 from cplvid.data.manifest import MANIFEST, read_manifest
+from cplvid.data.schedule import visit_names
 from cplvid.data.sources.catalogue import SOURCES
 from cplvid.data.sources.planning import default_folder
 from cplvid.data.streams import Stream
+from cplvid.data.visits import plan_visits
 from cplvid.forecasting.catalogue import METHODS
 from cplvid.forecasting.continuing import allowed_changes, open_after
 from cplvid.forecasting.contract import Contract
 from cplvid.forecasting.descriptions import description
-from cplvid.forecasting.inputs import check_scorable, check_trainable, open_as, open_for
+from cplvid.forecasting.detectors import detector_of
+from cplvid.forecasting.inputs import check_scorable, check_single_pass, check_trainable, open_as, open_for
 from cplvid.forecasting.learner import ForecastingLearner
 from cplvid.forecasting.methods import find_method
 from cplvid.forecasting.metrics.choice import ALWAYS, chosen_metrics
 from cplvid.forecasting.models.persistence import Persistence
 from cplvid.forecasting.settings import Settings
+from cplvid.forecasting.strategies.base import Strategy, needs_boundaries
 from cplvid.records.run import DataRecord, RunFolder, RunRecord
 from cplvid.records.scores import read_table
 from cplvid.runner.benchmark import Benchmark, Outline
@@ -38,11 +42,13 @@ class ForecastingBenchmark(Benchmark):
 
     def __init__(self, stream: Stream, settings: ForecastingSettings, folder: Path) -> None:
         self.stream, self.settings, self.folder = stream, settings, folder
+        order = settings.schedule.visits(stream.task_names)
         self.data = DataRecord(
             name=stream.manifest.name,
             folder=str(folder.resolve()),
             fingerprint=stream.manifest.fingerprint,
             tasks=stream.task_names,
+            order=order if len(order) > len(stream.task_names) else [],
             shape=stream.shape,
             framing=stream.manifest.framing,
             action_scales=stream.action_scales,
@@ -89,6 +95,8 @@ class ForecastingBenchmark(Benchmark):
         assert isinstance(record.settings, ForecastingSettings)
         if find_method(record.name).strategy.takes_all_tasks:
             raise UserError(f"{record.method} needs every task's data at once, so it cannot go on.")
+        if not record.settings.schedule.is_plain or record.settings.probes.points:
+            raise UserError(f"{run.path} has a schedule or probes of its own, so --from cannot lengthen it.")
         if not (recipe or folder):
             raise UserError("--from needs the new tasks: name prepared data in --data.")
         tasks = forecasting_settings(recipe).tasks if recipe else None
@@ -107,16 +115,21 @@ class ForecastingBenchmark(Benchmark):
             or Path("data", recipe.data, MANIFEST).exists()
         ):
             return None
-        tasks, method = recipe.settings.tasks or list(read_card(recipe.data).tasks), find_method(entry.name)
-        steps = 0 if method.model is Persistence else entry.settings.training.steps
-        return tasks, method.schedule(len(tasks), steps)
+        settings, method = entry.settings, find_method(entry.name)
+        tasks = settings.tasks or settings.schedule.order or list(read_card(recipe.data).tasks)
+        visits = plan_visits(settings.schedule, tasks, settings.training.steps, recipe.seeds[0], {})
+        steps = [0 if method.model is Persistence else visit.steps for visit in visits]
+        return visit_names([visit.task for visit in visits]), method.schedule(steps)
 
     def vet(self, entry: Entry, device: torch.device) -> None:
         contract, users = Contract(entry.name, entry.settings, self.stream, device), ":" in entry.name
         # Building the method also refuses a frame size that it cannot take.
         built = contract.build(seed=0) if users else contract.method.build(self.stream.shape, entry.settings)
+        if entry.settings.schedule.hidden:
+            check_without_boundaries(entry.label, built)
         if built.trainable():
             check_trainable(self.stream, self.folder, self.data.inherited)
+        check_single_pass(self.stream, entry.settings)
         if users and not self.data.inherited:
             note(f"Checking a copy of {entry.label}: it takes a few steps, and is called outside training.")
             contract.check()
@@ -139,6 +152,16 @@ def forecasting_settings(recipe: Recipe) -> ForecastingSettings:
             f"{recipe.name} is a {recipe.settings.kind} recipe, and this takes a forecasting one."
         )
     return recipe.settings
+
+
+def check_without_boundaries(label: str, strategy: Strategy) -> None:
+    if not needs_boundaries(strategy):
+        return
+    refusal = f"{label} must be told where a task begins and ends, and schedule.boundaries is hidden."
+    if not strategy.trainable() or getattr(type(strategy), "plans_ahead", False):
+        raise UserError(f"{refusal} No detector can tell it all that it needs, so leave it out.")
+    if not detector_of(strategy):
+        raise UserError(f"{refusal} Leave it out, or set detector.signal to appearance or error.")
 
 
 def warn_of_unread_keys(recipe: Recipe) -> None:

@@ -15,6 +15,8 @@ def forecast_flops(evaluator: Evaluator, clip: Clips, true_task: str) -> float:
         counter.mod_tracker.__exit__()
         belief = evaluator.infer(clip, true_task)
         if belief.weights is not None:  # an expert with no weight is skipped, but another clip may need it
-            belief = belief._replace(weights=torch.full_like(belief.weights, 1 / len(belief.weights)))
+            weights, shortlist = belief.weights, evaluator.predictor.settings.evaluation.shortlist
+            most = weights.topk(min(len(weights), shortlist or len(weights)), dim=0).indices
+            belief = belief._replace(weights=torch.zeros_like(weights).scatter(0, most, 1 / len(most)))
         evaluator.forecast_under(belief, clip)
     return counter.get_total_flops()

@@ -17,7 +17,7 @@ from cplvid.data.clips import Clips, to_uint8
 from cplvid.data.streams import ScoredTask
 from cplvid.forecasting.metrics.base import Metric, SetMetric
 from cplvid.forecasting.metrics.choice import ALWAYS, chosen_metrics
-from cplvid.forecasting.prediction.predictor import Belief, Prediction, Predictor
+from cplvid.forecasting.prediction.predictor import Belief, Prediction, Predictor, last_label
 from cplvid.records.scores import CLIP_SCORES, STEP_SCORES, Cell
 
 GPU_BATCH_SIZE = 128  # a GPU takes as long to be told of a small batch as of a large one
@@ -28,7 +28,7 @@ Scores = dict[str, NDArray[np.float64]]  # by metric: (samples, clips), and then
 @dataclass(frozen=True)
 class Evaluator:
     predictor: Predictor
-    seen: list[str]  # the tasks learned so far, in order
+    seen: list[str]  # the task behind each of the predictor's labels
     seed: int
     device: torch.device
 
@@ -111,7 +111,7 @@ class Evaluator:
         settings, clips = self.predictor.settings, clips.to(self.device)
         told = settings.evaluation.task_label == "given" and true_task in self.seen
         context = clips.split(settings.context)[0]
-        return self.predictor.infer(context, clips.noise, self.seen.index(true_task) if told else None)
+        return self.predictor.infer(context, clips.noise, last_label(self.seen, true_task) if told else None)
 
     def forecast_under(self, belief: Belief, clips: Clips) -> Prediction:
         clips = clips.to(self.device)

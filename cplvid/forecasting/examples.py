@@ -4,17 +4,18 @@ import torch
 
 from cplvid.core.noise import stable_seed
 from cplvid.data.clips import as_pictures, to_uint8
-from cplvid.data.streams import Stream
+from cplvid.data.streams import Stream, spread
 from cplvid.forecasting.evaluator import Evaluator
 from cplvid.records.examples import Examples
 
 REPLAY_EXAMPLES = 4
+MOST_TASKS = 12  # of a long stream, evenly spaced
 
 
 def examples_of(evaluator: Evaluator, stream: Stream, mislabel: bool) -> Examples:
     """Forecast each task's middle clip. With `mislabel`, also the first task's as if it were of the last."""
     predictor, strategy = evaluator.predictor, evaluator.predictor.strategy
-    tasks = [task for task in stream.scored if task.windows]
+    tasks = spread([task for task in stream.scored if task.windows], MOST_TASKS)
     truth, forecasts, spreads, wrong = [], [], [], None
     for task in tasks:
         clip = task.read([task.windows[len(task) // 2]], evaluator.seed).to(evaluator.device)

@@ -1,5 +1,6 @@
 """Opening the data that the settings ask for, and saying early what cannot work with it."""
 
+from collections import Counter
 from pathlib import Path
 
 from cplvid.config.forecasting import ForecastingSettings
@@ -9,7 +10,7 @@ from cplvid.core.memory import explaining_lack_of_memory
 from cplvid.core.plugins import explaining
 from cplvid.data.clips import to_uint8
 from cplvid.data.manifest import read_manifest
-from cplvid.data.schedule import random_order
+from cplvid.data.schedule import distinct, random_order
 from cplvid.data.streams import ActionInput, Stream, open_stream
 from cplvid.forecasting.evaluator import measure
 from cplvid.forecasting.metrics.choice import chosen_metrics
@@ -21,6 +22,13 @@ def open_for(
 ) -> Stream:
     """With `shuffle_tasks`, `seed` draws the order."""
     tasks = settings.tasks
+    if (order := settings.schedule.order) and not trained:
+        prepared = [task.name for task in read_manifest(data).tasks]
+        if unknown := [name for name in order if name not in prepared]:
+            raise UserError(
+                f"{data} has no task '{unknown[0]}', only {', '.join(prepared)}. Correct schedule.order."
+            )
+        tasks = distinct(settings.schedule.visits(tasks or order))
     if settings.shuffle_tasks and seed is not None:
         names = tasks or [task.name for task in read_manifest(data).tasks]
         tasks = random_order(names, seed)
@@ -64,6 +72,16 @@ def check_trainable(stream: Stream, data: Path, first: int = 0) -> None:
             f"{data} has no training clip of {stream.shape.length} frames for {', '.join(empty)}. "
             "Prepare more videos, shorten the clips, or leave that out of `tasks`."
         )
+
+
+def check_single_pass(stream: Stream, settings: ForecastingSettings) -> None:
+    visits = Counter(settings.schedule.visits(stream.task_names))
+    for task in stream.training if settings.schedule.single_pass else ():
+        if len(task) < (needed := visits[task.name] * settings.training.batch_size):
+            raise UserError(
+                f"A single pass needs a batch for each visit, which is {needed} clips of {task.name}, and it "
+                f"has {len(task)}. Lower training.batch_size."
+            )
 
 
 def check_scorable(stream: Stream, settings: ForecastingSettings, data: Path) -> None:

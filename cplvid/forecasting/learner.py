@@ -1,6 +1,8 @@
 """Forecasting as the runner sees it: one method, one stream, one seed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from functools import cached_property
 
 import pandas as pd
 import torch
@@ -12,21 +14,27 @@ from cplvid.core.device import full_precision
 from cplvid.core.errors import UserError
 from cplvid.core.noise import stable_seed
 from cplvid.core.plugins import explaining
-from cplvid.data.schedule import Segment
-from cplvid.data.streams import Stream
+from cplvid.data.schedule import Segment, visit_names
+from cplvid.data.streams import Stream, TrainingTask
+from cplvid.data.visits import StreamDraws, plan_visits
 from cplvid.forecasting.cost import forecast_flops
+from cplvid.forecasting.detectors import detector_of
 from cplvid.forecasting.evaluator import Evaluator
 from cplvid.forecasting.examples import examples_of
+from cplvid.forecasting.matrix import MatrixScorer
 from cplvid.forecasting.methods import Method
 from cplvid.forecasting.prediction.predictor import Predictor
+from cplvid.forecasting.probes import Probes
 from cplvid.forecasting.strategies.base import Strategy, add_modules_for
+from cplvid.forecasting.training.boundaries import Boundaries, Detected, Given, Hidden
+from cplvid.forecasting.training.feed import Feed
 from cplvid.forecasting.training.flops import step_flops
 from cplvid.forecasting.training.loop import TrainingLoop, speed_for
 from cplvid.nn.trials import Trials
 from cplvid.records.examples import Examples
 from cplvid.records.run import Costs, RunFolder
 from cplvid.records.scores import Row, read_table, write_table
-from cplvid.runner.benchmark import Learner, sizes
+from cplvid.runner.benchmark import Learner, Loop, sizes
 from cplvid.runner.checkpoint import Checkpoint
 
 
@@ -46,56 +54,77 @@ class ForecastingLearner(Learner):
         """An earlier run learned the first `inherited` tasks. In rescoring, `tasks` are the run's own."""
         self.method, self.stream, self.settings = method, stream, settings
         self.seed, self.device, self.inherited = seed, device, inherited
-        self.tasks, self.scored_per_row = tasks or stream.task_names, stream.scored_clips
+        self.tasks = tasks or stream.task_names
         self.trials = Trials()
-        self.seed_for("build")
+        torch.manual_seed(stable_seed(seed, "build"))
         self.state = method.build(stream.shape, settings).to(device)
-        steps = settings.training.steps if self.state.trainable() else 0
-        self.schedule = method.schedule(len(self.tasks), steps, inherited)
+        schedule, clips = settings.schedule, settings.training.batch_size
+        batches = {task.name: len(task) // clips for task in stream.training}
+        self.visits = plan_visits(schedule, self.tasks, settings.training.steps, seed, batches)
+        self.order = [visit.task for visit in self.visits]
+        learns = bool(self.state.trainable())
+        self.schedule = method.schedule([visit.steps * learns for visit in self.visits], inherited)
+        self.boundaries = self.boundaries_of(
+            StreamDraws(self.visits, stream.training, clips, schedule.single_pass)
+        )
+        self.keeps_optimiser = isinstance(self.boundaries, Hidden)
+        if settings.probes.points and not method.trains_as:
+            self.probes = Probes(self.visits, stream.scored, settings.probes, self.evaluator)
+        self.matrix = MatrixScorer(stream.scored, self.order, settings.evaluation.cells)
 
-    def seed_for(self, *occasion: object) -> None:
-        torch.manual_seed(stable_seed(self.seed, *occasion))
+    def boundaries_of(self, draws: StreamDraws) -> Boundaries:
+        shared = self.state, draws, self.new_loop, self.seed, self.device
+        if detector := detector_of(self.state):
+            return Detected(*shared, detector=detector)
+        return (Hidden if self.settings.schedule.hidden and not self.state.takes_all_tasks else Given)(
+            *shared
+        )
+
+    @cached_property
+    def visit_names(self) -> list[str]:
+        return visit_names(self.order)
+
+    @property
+    def labels(self) -> list[str]:
+        return self.boundaries.labels
 
     def begin(self, segment: Segment) -> None:
-        for task in segment.tasks:
-            add_modules_for(self.state, task + 1, self.device, self.seed)
-            self.seed_for("begin", task)
-            self.state.begin_task(self.stream.training[task])
+        self.boundaries.begin(segment)
 
-    def loop(self, segment: Segment) -> TrainingLoop:
-        tasks = [self.stream.training[task] for task in segment.tasks]
-        speed = speed_for(self.settings.speed, self.device, self.method.pure)
-        return TrainingLoop(
-            self.state,
-            tasks,
+    def loop(self, segment: Segment) -> Loop:
+        return self.boundaries.loop(segment)
+
+    def new_loop(self, tasks: Sequence[TrainingTask], steps: int, feed: Feed | None) -> TrainingLoop:
+        speed, training = (
+            speed_for(self.settings.speed, self.device, self.method.pure),
             self.settings.training,
-            self.seed,
-            self.device,
-            speed,
-            segment.steps,
-            self.trials,
+        )
+        return TrainingLoop(
+            self.state, tasks, training, self.seed, self.device, speed, steps, self.trials, feed
         )
 
     def end(self, segment: Segment) -> None:
-        for task in segment.tasks:
-            self.seed_for("end", task)
-            self.state.end_task(self.stream.training[task])
+        self.boundaries.end(segment)
 
     def restore(self, checkpoint: Checkpoint, segment: Segment) -> None:
-        add_modules_for(self.state, segment.seen, self.device, self.seed)
+        self.boundaries.labels = list(checkpoint.position.labels or self.tasks[: segment.seen])
+        add_modules_for(self.state, len(self.labels), self.device, self.seed)
         super().restore(checkpoint, segment)
 
-    def evaluator(self, seen: int) -> Evaluator:
-        predictor = Predictor.of(self.method, self.state, seen, self.settings)
-        return Evaluator(predictor, self.tasks[:seen], self.seed, self.device)
+    def evaluator(self) -> Evaluator:
+        predictor = Predictor.of(self.method, self.state, len(self.labels), self.settings)
+        return Evaluator(predictor, list(self.labels), self.seed, self.device)
+
+    def scored_after(self, seen: int) -> int:
+        return self.matrix.clips[seen - 1]
 
     def score(self, seen: int, advance: Callable[[int], None]) -> Row:
-        return self.evaluator(seen).score_row(self.stream.scored, advance)
+        return self.matrix.row(self.evaluator(), seen, advance)
 
     @full_precision()
     def finish(self, folder: RunFolder, costs: Costs) -> dict[str, float]:
         # A variant at test time would show the same forecast under a wrong label as its original does.
-        examples = examples_of(self.evaluator(len(self.tasks)), self.stream, not self.method.trains_as)
+        examples = examples_of(self.evaluator(), self.stream, not self.method.trains_as)
         model = self.state.model
         totals = sizes(self.state, list(model.parameters()))
         totals["kept_bytes"] = totals["state_bytes"] - sum(one.nbytes for one in model.state_dict().values())
@@ -115,7 +144,7 @@ class ForecastingLearner(Learner):
         return totals
 
     def scoring_flops(self) -> float:
-        evaluator = self.evaluator(len(self.tasks))
+        evaluator = self.evaluator()
         task = next(task for task in self.stream.scored if task.windows)
         return forecast_flops(evaluator, task.read(task.windows[:1], self.seed), task.name)
 
@@ -131,7 +160,7 @@ class ForecastingLearner(Learner):
         total = first * step_flops(new, tasks[0], first, self.device)
         if steps > first:
             total += (steps - first) * step_flops(self.state, tasks[-1], training.steps, self.device)
-        return total * training.batch_size + len(tasks) * self.state.end_task_flops()
+        return total * training.batch_size + len(self.labels) * self.state.end_task_flops()
 
     def write_files(self, folder: RunFolder, examples: Examples) -> None:
         examples.write(folder.examples)
@@ -140,3 +169,7 @@ class ForecastingLearner(Learner):
             sources[:0] = read_table(folder.training_sources, ["task", "source"]).itertuples(index=False)
         table = pd.DataFrame(sources, columns=["task", "source"])
         write_table(table.drop_duplicates(), folder.training_sources)
+        if self.settings.probes.points or not self.settings.schedule.is_plain:
+            write_table(pd.DataFrame(map(asdict, self.visits)), folder.visits)
+        if detector := detector_of(self.state):
+            write_table(pd.DataFrame(detector.stays()[1:], columns=["step", "found"]), folder.alarms)

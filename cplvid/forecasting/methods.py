@@ -11,10 +11,11 @@ from cplvid.core.plugins import load_class
 from cplvid.data.clips import ClipShape
 from cplvid.data.schedule import Schedule, in_turn
 from cplvid.forecasting.catalogue import METHODS, MODELS, REPLAY_FORMS, STRATEGIES, WORLD_MODELS, find_class
+from cplvid.forecasting.detectors import ATTRIBUTE, DETECTORS
 from cplvid.forecasting.models.base import Forecaster
 from cplvid.forecasting.models.persistence import Persistence
 from cplvid.forecasting.settings import Settings
-from cplvid.forecasting.strategies.base import Strategy
+from cplvid.forecasting.strategies.base import Strategy, needs_boundaries
 from cplvid.forecasting.strategies.reservoir import Reservoir
 from cplvid.forecasting.strategies.stack import stacked
 from cplvid.runner.method import BaseMethod
@@ -58,17 +59,20 @@ class Method(BaseMethod):
         strategy = self.under(settings).strategy(model(shape, settings), shape, settings)
         if strategy.weights_by_task and not strategy.samples_weights and self.by_uncertainty:
             raise UserError("A Dirac posterior has no uncertainty to infer by. Change meta_replay.family.")
+        signal = settings.detector.signal or getattr(type(strategy), "detects", None)
+        if signal and settings.schedule.hidden and needs_boundaries(strategy):
+            strategy.add_module(ATTRIBUTE, DETECTORS[signal](shape, settings.detector))
         return strategy
 
     def at_test_time(self, settings: ForecastingSettings) -> ForecastingSettings:
         fixed = {key.removeprefix("evaluation."): value for key, value in self.fixed.items()}
         return settings.model_copy(update={"evaluation": settings.evaluation.model_copy(update=fixed)})
 
-    def schedule(self, tasks: int, steps: int, inherited: int = 0) -> Schedule:
-        """The `inherited` tasks, which an earlier run learned, make one segment."""
-        together = tasks if self.strategy.takes_all_tasks else max(1, inherited)
+    def schedule(self, steps: Sequence[int], inherited: int = 0) -> Schedule:
+        """Take each visit's steps. The `inherited` tasks, which an earlier run learned, make one segment."""
+        together = len(steps) if self.strategy.takes_all_tasks else max(1, inherited)
         # A variant at test time has the earlier rows of the method that it trains as, or is slow to score.
-        return in_turn([steps] * tasks, together, score_each=not self.trains_as)
+        return in_turn(steps, together, score_each=not self.trains_as)
 
 
 def find_method(name: str) -> Method:

@@ -1,4 +1,4 @@
-"""What each task's frames look like, as one Gaussian over coarse features. No frame is kept."""
+"""What each task's frames look like, or how they move, as a Gaussian over features. No frame is kept."""
 
 from collections.abc import Iterable
 
@@ -6,9 +6,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from cplvid.data.clips import ClipShape
+
 CELLS = 4  # a side of the grid over which features are averaged
 # Added to every variance, so that a still scene is not ruled out by a slight change of light.
 SLACK = 0.02**2
+STILL = 1e-3  # the change below which a scene counts as still
 
 
 def features_of(frames: Tensor) -> Tensor:
@@ -19,27 +22,88 @@ def features_of(frames: Tensor) -> Tensor:
     return F.avg_pool2d(maps, maps.shape[-1] // CELLS)[..., :CELLS, :CELLS].flatten(1)
 
 
+def motion_of(frames: Tensor) -> Tensor:
+    """Return the logs of how much changes, overall and in each band of rows. (B, T, C, H, W) to (B, 8)."""
+    grey = frames.mean(2)
+    change, drift = grey.diff(dim=1).abs(), grey[:, -1] - grey[:, 0]
+    by_row = change.square().mean((1, 3))
+    bands = [band.mean(1).sqrt() for band in by_row.tensor_split(CELLS, dim=1)]
+    overall = [change.mean((1, 2, 3)), by_row.mean(1).sqrt(), drift.square().mean((1, 2)).sqrt()]
+    return (torch.stack([*overall, change.amax((2, 3)).mean(1), *bands], dim=1) + STILL).log()
+
+
 class Appearance(nn.Module):
+    slack = SLACK
     means: Tensor  # (tasks, features)
     whitening: Tensor  # (tasks, features, features): the inverse of each covariance's Cholesky factor
+    counts: Tensor  # (tasks,) the clips that each has seen, if they are fitted a batch at a time
 
-    def __init__(self, channels: int) -> None:
+    def __init__(self, shape: ClipShape, running: bool = False) -> None:
         super().__init__()
-        size = (channels + 1) * CELLS**2
+        self.context = shape.context
+        size = self.features(torch.zeros(1, shape.context, shape.channels, CELLS, CELLS)).shape[1]
         self.register_buffer("means", torch.empty(0, size))
         self.register_buffer("whitening", torch.empty(0, size, size))
+        if running:
+            self.register_buffer("counts", torch.empty(0, dtype=torch.long))
+
+    def features(self, contexts: Tensor) -> Tensor:
+        return features_of(contexts[:, -1])
+
+    def samples(self, clips: Tensor) -> Tensor:
+        """Return the features that a Gaussian is fitted to, of which a clip may give several."""
+        return features_of(clips.flatten(0, 1))
+
+    def moments(self, batches: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
+        features = torch.cat([self.samples(clips) for clips in batches]).cpu().double()
+        return features.mean(0), features.T.cov(correction=0) + self.slack * torch.eye(features.shape[1])
 
     def add_task(self, batches: Iterable[Tensor]) -> None:
-        """Fit the next task's Gaussian to batches of frames (..., C, H, W)."""
-        features = torch.cat([features_of(frames.flatten(0, -4)) for frames in batches]).cpu().double()
-        covariance = features.T.cov(correction=0) + SLACK * torch.eye(features.shape[1])
+        """Fit the next task's Gaussian to batches of clips (B, T, C, H, W)."""
+        mean, covariance = self.moments(batches)
         whitening = torch.linalg.cholesky(covariance).inverse()
-        self.means = torch.cat([self.means, features.mean(0).to(self.means)[None]])
+        self.means = torch.cat([self.means, mean.to(self.means)[None]])
         self.whitening = torch.cat([self.whitening, whitening.to(self.whitening)[None]])
 
-    def forward(self, frames: Tensor) -> Tensor:
-        """Return the log density of `frames` (B, C, H, W) under each task, less a constant. (tasks, B)."""
-        whitened = (features_of(frames) - self.means[:, None]) @ self.whitening.mT
-        return (
-            self.whitening.diagonal(dim1=1, dim2=2).log().sum(1, keepdim=True) - whitened.square().sum(2) / 2
-        )
+    def update(self, task: int, clips: Tensor) -> None:
+        """Add a batch of clips to a task's Gaussian, or start the next task's with it."""
+        if task == len(self.counts):
+            self.add_task([clips])
+            self.counts = torch.cat([self.counts, self.counts.new_tensor([len(clips)])])
+            return
+        mean, covariance = self.moments([clips])
+        self.counts[task] += len(clips)
+        share, shift = len(clips) / int(self.counts[task]), mean - self.means[task].cpu()
+        factor = self.whitening[task].cpu().double().inverse()
+        pooled = (factor @ factor.T).lerp(covariance, share) + share * (1 - share) * shift.outer(shift)
+        self.means[task] += (share * shift).to(self.means)
+        self.whitening[task] = torch.linalg.cholesky(pooled).inverse().to(self.whitening)
+
+    def forward(self, contexts: Tensor) -> Tensor:
+        """Return the log density of contexts (B, T, C, H, W) under each task, less a constant. (tasks, B)"""
+        volumes = self.whitening.diagonal(dim1=1, dim2=2).log().sum(1, keepdim=True)
+        return volumes - self.whitened(self.features(contexts)).square().sum(2) / 2
+
+    def distances(self, contexts: Tensor) -> Tensor:
+        """Return the squared Mahalanobis distance per feature, which averages under 1 on a task's own."""
+        return self.whitened(self.features(contexts)).square().mean(2)
+
+    def separations(self) -> Tensor:
+        """Return that distance of each task's mean from each other task, summed both ways. (tasks, tasks)."""
+        one_way = self.whitened(self.means).square().mean(2)
+        return one_way + one_way.T
+
+    def whitened(self, features: Tensor) -> Tensor:
+        return (features - self.means[:, None]) @ self.whitening.mT
+
+
+class Motion(Appearance):
+    """For tasks that differ in what is done, and not in where: a new person looks like none of them."""
+
+    slack = 0.05
+
+    def features(self, contexts: Tensor) -> Tensor:
+        return motion_of(contexts)
+
+    def samples(self, clips: Tensor) -> Tensor:
+        return motion_of(clips[:, : self.context])

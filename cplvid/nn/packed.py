@@ -28,13 +28,23 @@ class PackedWeights(nn.Module):
     def __len__(self) -> int:
         return len(self.codes)
 
+    @property
+    def bytes_per_copy(self) -> int:
+        return self.codes.shape[1] * (BLOCK + self.scales.itemsize)
+
     def append(self, flat: Tensor) -> None:
         """Keep a copy of the tensors that lie end to end in `flat`."""
+        codes, scales = self.quantised(flat)
+        self.codes, self.scales = torch.cat([self.codes, codes[None]]), torch.cat([self.scales, scales[None]])
+
+    def replace(self, copy: int, flat: Tensor) -> None:
+        self.codes[copy], self.scales[copy] = self.quantised(flat)
+
+    def quantised(self, flat: Tensor) -> tuple[Tensor, Tensor]:
         tensors = [F.pad(one, (0, -len(one) % BLOCK)) for one in flat.split(self.sizes)]
         blocks = torch.cat(tensors).view(-1, BLOCK).to(self.scales.dtype)
         scales = blocks.abs().amax(1, keepdim=True) / LEVELS
-        codes = torch.where(scales > 0, blocks / scales, 0).round().to(torch.int8)
-        self.codes, self.scales = torch.cat([self.codes, codes[None]]), torch.cat([self.scales, scales[None]])
+        return torch.where(scales > 0, blocks / scales, 0).round().to(torch.int8), scales
 
     def unpacked(self, copy: int) -> Tensor:
         tensors = (self.codes[copy] * self.scales[copy]).flatten().split(self.padded)

@@ -55,6 +55,14 @@ class Target(nn.Module):
         for name, (key, table) in zip(self.kept, list(self.named_buffers()), strict=True):
             setattr(self, key, torch.cat([table, network.get_buffer(name)[None]]))
 
+    @torch.no_grad()
+    def load(self, network: nn.Module, flat: Tensor, task: int) -> None:
+        """Make the network what the vector and that task's buffers stand for."""
+        for name, weight in self.weights(network, flat).items():
+            network.get_parameter(name).copy_(weight)
+        for name, table in zip(self.kept, self.buffers(), strict=True):
+            network.get_buffer(name).copy_(table[task])
+
     def forward(self, network: nn.Module, flat: Tensor, task: int, *inputs: Any) -> Any:
         buffers = {name: table[task] for name, table in zip(self.kept, self.buffers(), strict=True)}
         tensors = self.weights(network, flat) | buffers

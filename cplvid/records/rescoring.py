@@ -42,8 +42,8 @@ class Rescoring(BaseModel):
 
     def write(self, matrix: Mapping[str, Row], out: Path) -> None:
         with TemporaryDirectory(dir=out, prefix=".") as staging:
-            for after_task, cells in matrix.items():
-                append_row(Path(staging), after_task, cells)
+            for row, (after_task, cells) in enumerate(matrix.items()):
+                append_row(Path(staging), after_task, cells, checked=row > 0)
             Path(staging, RESCORING_FILE).write_text(self.model_dump_json(indent=1), encoding="utf-8")
             for path in sorted(Path(staging).iterdir(), key=lambda path: path.name == SCORES):
                 path.replace(out / path.name)

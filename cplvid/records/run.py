@@ -34,11 +34,16 @@ class DataRecord(BaseModel):
     folder: str  # where `evaluate` looks by default; a run resumes on the same data anywhere
     fingerprint: str
     tasks: list[str]  # in training order
+    order: list[str] = []  # the task of each visit, where some task returns
     shape: ClipShape | None = None  # the supervised problems have no clips
     framing: Framing | None = None
     action_scales: dict[str, ActionScale] = {}  # by task; none where actions were taken as stored
     inherited: int = 0  # how many of the tasks were learned by the run that this one went on from
     earlier_fingerprints: list[str] = []  # of their data
+
+    @property
+    def visits(self) -> list[str]:
+        return self.order or self.tasks
 
     @property
     def frame_size(self) -> int | None:
@@ -186,6 +191,7 @@ class RunFolder:
     checkpoint_in_progress = within("checkpoints/in-progress.safetensors")
     log, training_sources = within("log.csv"), within("training_sources.csv")
     learning_curve, drift = within("learning.csv"), within("drift.csv")
+    timeline, visits, alarms = within("timeline.csv"), within("visits.csv"), within("alarms.csv")
     examples, showcase, maps = within("examples.npz"), within("showcase.npz"), within("maps.npz")
 
     @classmethod
@@ -235,9 +241,9 @@ class RunFolder:
         for partial in self.path.rglob(".*.partial"):
             partial.unlink()
 
-    def checkpoint_after(self, tasks: int) -> Path:
-        """The strategy as it was when it had learned this many tasks."""
-        return self.path / "checkpoints" / f"after-{tasks}.safetensors"
+    def checkpoint_after(self, visits: int) -> Path:
+        """The strategy as it was after this many visits, which are tasks where none returns."""
+        return self.path / "checkpoints" / f"after-{visits}.safetensors"
 
     @property
     def lock(self) -> Path:

@@ -53,6 +53,7 @@ class Cell:
 
 
 Row = Mapping[str, Cell]  # by task
+Lines = list[dict[str, int | float | str]]  # of a table
 
 
 def read_table(path: Path, required: Collection[str] = ()) -> pd.DataFrame:
@@ -88,7 +89,12 @@ def read_scores(folder: Path, required: Collection[str] = ()) -> pd.DataFrame:
 
 def write_table(table: pd.DataFrame, path: Path) -> None:
     with atomic(path) as partial:
-        in_text(table, f"^({FORMULA})", r"'\1").to_csv(partial, index=False, lineterminator="\n")
+        partial.write_bytes(as_csv(table))
+
+
+def as_csv(table: pd.DataFrame, header: bool = True) -> bytes:
+    safe = in_text(table, f"^({FORMULA})", r"'\1")
+    return safe.to_csv(index=False, header=header, lineterminator="\n").encode()
 
 
 def scored_rows(folder: Path) -> list[str]:
@@ -96,15 +102,40 @@ def scored_rows(folder: Path) -> list[str]:
     return list(read_scores(folder)["after_task"].unique()) if (folder / SCORES).exists() else []
 
 
-def append_row(folder: Path, after_task: str, cells: Row) -> None:
-    """Add a row of the matrix. `scores.csv` is written last, so it says which rows are whole."""
-    whole, tables = scored_rows(folder), {task: cell.tables() for task, cell in cells.items()}
+def append_row(folder: Path, after_task: str, cells: Row, checked: bool = False) -> None:
+    """Add a row of the matrix. `scores.csv` is written last, so it says which rows are whole.
+
+    The tables are `checked` if this process added the row before. Reading them again would slow a long run.
+    """
+    whole, tables = (
+        [] if checked else scored_rows(folder),
+        {task: one.tables() for task, one in cells.items()},
+    )
     for name in next(iter(tables.values())):
         by_task = {(after_task, task): parts[name] for task, parts in tables.items() if len(parts[name])}
-        table = pd.concat(by_task, names=list(CELL)).reset_index(level=[0, 1])
+        table = pd.DataFrame(columns=list(CELL))
+        if by_task:
+            table = pd.concat(by_task, names=list(CELL)).reset_index(level=[0, 1])
         if whole:
-            earlier = read_table(folder / name, CELL)
-            if name == SCORES:  # joining would bring a lost column back, blank in the earlier rows
-                require_columns(earlier, list(map(str, table)), folder / name)
-            table = pd.concat([earlier[earlier["after_task"].isin(whole)], table])
-        write_table(table, folder / name)
+            keep_rows(folder / name, whole, list(map(str, table)) if name == SCORES else [])
+        if whole or checked:
+            add_lines(table, folder / name)
+        else:
+            write_table(table, folder / name)
+
+
+def keep_rows(path: Path, whole: list[str], columns: list[str]) -> None:
+    """Drop the lines of a row that a stopped run left unfinished."""
+    table = read_table(path, CELL)
+    require_columns(table, columns, path)  # joining would bring a lost one back, blank in the earlier rows
+    if not (kept := table["after_task"].isin(whole)).all():
+        write_table(table[kept], path)
+
+
+def add_lines(table: pd.DataFrame, path: Path) -> None:
+    earlier = path.read_bytes()
+    if earlier.startswith(as_csv(table[:0])) and earlier.endswith(b"\n"):
+        with atomic(path) as partial:
+            partial.write_bytes(earlier + as_csv(table, header=False))
+    else:  # the columns differ, or another program has saved it
+        write_table(pd.concat([read_table(path, CELL), table]), path)

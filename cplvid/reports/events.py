@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from cplvid.core.errors import UserError
+from cplvid.data.schedule import visit_names
 from cplvid.records.run import RunFolder
 from cplvid.records.scores import read_table
 from cplvid.reports.boards import Board
@@ -40,16 +41,18 @@ def write_events(board: Board) -> None:
 
 
 def points(run: Result) -> Iterator[Point]:
-    learned = run.scores["after_task"].map(lambda task: run.record.data.tasks.index(task) + 1)
+    learned = run.scores["after_task"].map(visit_names(run.record.data.visits).index) + 1
     scores = run.scores[["task", *(metric.name for metric in run.scored_metrics)]]
     yield from curves(scores.assign(step=learned), "{} by tasks learned")
     yield from stored_curves(run.folder.log, "step", "training {}")
+    yield from stored_curves(run.folder.timeline, "step", "{} along the way")
     yield from stored_curves(run.folder.learning_curve, "steps", "{} by agent steps")
 
 
 def stored_curves(path: Path, step: str, title: str) -> Iterator[Point]:
     if path.exists():
-        yield from curves(read_table(path, ["task", step]).rename(columns={step: "step"}), title)
+        table = read_table(path, ["task", step]).rename(columns={step: "step"})
+        yield from curves(table.drop(columns="visit", errors="ignore"), title)
 
 
 def curves(table: pd.DataFrame, title: str) -> Iterator[Point]:

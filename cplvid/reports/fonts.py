@@ -1,5 +1,6 @@
 """Names in any script: installed fonts for the letters that matplotlib's own lacks, or else a stand-in."""
 
+import math
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
@@ -18,6 +19,13 @@ def task_labels(tasks: Iterable[object]) -> list[str]:
     """Return the names, where one that cannot be drawn gives way to its place in the order."""
     names = enumerate(map(str, tasks), start=1)
     return [name if drawable(name) == name else f"task {place}" for place, name in names]
+
+
+def task_ticks(tasks: Iterable[object], most: int) -> tuple[range, list[str]]:
+    """Return the places and the labels of at most `most` evenly spaced ticks."""
+    labels = task_labels(tasks)
+    every = math.ceil(len(labels) / most)
+    return range(0, len(labels), every), labels[::every]
 
 
 def choose_fonts(figure: Figure) -> None:

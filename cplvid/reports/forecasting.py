@@ -3,9 +3,13 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
+from matplotlib.figure import Figure
+
 from cplvid.config.validation import change_settings
+from cplvid.data.schedule import Cells
 from cplvid.records.examples import Examples
 from cplvid.records.run import RunFolder, RunRecord
 from cplvid.records.scores import MetricRecord
@@ -14,6 +18,8 @@ from cplvid.reports.footage import Footage
 from cplvid.reports.gifs import write_forecasts, write_replay
 from cplvid.reports.matrices import final, forgetting
 from cplvid.reports.results import Result, Results, or_nan
+from cplvid.reports.stream_measures import STREAM_COLUMNS, stream_measures
+from cplvid.reports.timeline import timeline_figure
 
 ALWAYS = (
     MetricRecord(name="psnr", label="PSNR", digits=1, unit="dB"),
@@ -51,6 +57,10 @@ class ForecastingResult(Result):
     def metrics(self) -> list[MetricRecord]:
         return [*ALWAYS, *self.record.metrics]
 
+    @property
+    def cells(self) -> Cells:
+        return self.record.settings.flat()["evaluation.cells"]
+
     def columns(self) -> list[Column]:
         return [
             Column("psnr", "PSNR, dB", ".2f", "PSNR", sign=1, meaning=PSNR),
@@ -58,6 +68,7 @@ class ForecastingResult(Result):
             forgetting_of(self.headline, "Forgot, dB", "z.2f", "forgot dB"),
             *transfers_of(self.headline, "z.2f"),
             *(column for metric in self.record.metrics for column in columns_of(metric)),
+            *STREAM_COLUMNS,
             TASK_FOUND,
             *COSTS,
             TRAIN_SECONDS,
@@ -73,14 +84,22 @@ class ForecastingResult(Result):
                 errors = self.matrix(name).iloc[-1].dropna()
                 row[name] = math.hypot(*errors) / len(errors) if len(errors) else math.nan
         row["task_accuracy"] = final(self.matrix("task_accuracy"))
+        row |= self.stream_measures
         costs = ("train_flops", "score_flops", "forecast_weights")
         return row | {name: or_nan(getattr(self.record, name)) for name in costs}
 
     def with_spread(self) -> list[str]:
-        return [*super().with_spread(), *self.transfer_names()]
+        return [*super().with_spread(), *self.transfer_names(), *self.stream_measures]
+
+    @cached_property
+    def stream_measures(self) -> dict[str, float]:
+        return stream_measures(self.folder, self.record.role)
+
+    def own_figures(self, results: Results, folder: Path) -> Mapping[str, Figure | None]:
+        return {"timeline": timeline_figure(results)}
 
     def remarks(self) -> list[str]:
-        forgot = forgetting(self.matrix("psnr"))
+        forgot = forgetting(self.matrix("psnr"), self.own)
         return [f"It forgets {forgot:.2f} dB."] if math.isfinite(forgot) else []
 
     def footage_file(self, folder: RunFolder) -> Path:

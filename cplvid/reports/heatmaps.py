@@ -17,11 +17,12 @@ from matplotlib.patches import Rectangle
 
 from cplvid.core.files import atomic
 from cplvid.records.scores import MetricRecord
-from cplvid.reports.fonts import choose_fonts, task_labels
+from cplvid.reports.fonts import choose_fonts, task_ticks
 from cplvid.reports.matrices import final
 from cplvid.reports.results import Results, baselines, mean_gain, mean_matrix
 
 COLUMNS = 4
+MOST_WITH_DIGITS = 12  # tasks; a larger matrix shows its colours alone
 OUTLIER = 4  # times the median distance from the baseline
 ROUNDING = 1e-9  # a smaller gain is the baseline's own, against its mean over seeds
 DARK = 0.3  # from the middle of the colour scale, beyond which digits are white
@@ -43,6 +44,7 @@ class Heat:
     gains: dict[str, pd.DataFrame]
     reach: float  # the gain that has the full colour
     clipped: bool
+    own: list[int]  # the column of each row's task
 
     @classmethod
     def of(cls, results: Results, name: str) -> Self:
@@ -56,7 +58,11 @@ class Heat:
         reach = (
             min(sizes.max(), OUTLIER * sizes[sizes > ROUNDING].median()) if sizes.max() > ROUNDING else 1.0
         )
-        return cls(metric, matrices, gains, reach, reach < sizes.max())
+        return cls(metric, matrices, gains, reach, reach < sizes.max(), baseline[0].own)
+
+    @property
+    def has_digits(self) -> bool:
+        return len(set(self.own)) <= MOST_WITH_DIGITS and len(self.own) <= 2 * MOST_WITH_DIGITS
 
     def final(self, method: str) -> str:
         return f"{final(self.matrices[method]):.{self.metric.digits + 1}f}"
@@ -77,8 +83,9 @@ def heatmaps(results: Results, name: str) -> Figure:
     run, heat = baselines(results)[0], Heat.of(results, name)
     metric, matrices = heat.metric, heat.matrices
     columns = min(COLUMNS, math.ceil(math.sqrt(len(matrices))))
-    rows, side = math.ceil(len(matrices) / columns), 1.5 + 0.5 * max(4, len(run.record.data.tasks))
-    figure = Figure(figsize=(columns * side + 1, rows * (side + 0.4) + 0.2), dpi=110, layout="constrained")
+    rows, sizes = math.ceil(len(matrices) / columns), (len(run.record.data.tasks), len(heat.own))
+    side, height = (1.5 + 0.5 * max(4, size) if heat.has_digits else 4.5 for size in sizes)
+    figure = Figure(figsize=(columns * side + 1, rows * (height + 0.4) + 0.2), dpi=110, layout="constrained")
     for place, method in enumerate(matrices, start=1):
         axes = figure.add_subplot(rows, columns, place)
         image = draw_matrix(axes, heat, method)
@@ -91,23 +98,23 @@ def heatmaps(results: Results, name: str) -> Figure:
         image, ax=figure.axes, shrink=0.7, label=label, extend="both" if heat.clipped else "neither"
     )
     figure.suptitle(f"{metric.label} on {run.subject}", parse_math=False)
-    figure.supxlabel("Boxed: the task just learned. Grey: not scored.", size="medium")
+    figure.supxlabel("Boxed: the task just learned. " * heat.has_digits + "Grey: not scored.", size="medium")
     return figure
 
 
 def draw_matrix(axes: Axes, heat: Heat, method: str) -> AxesImage:
     scores = heat.matrices[method]
     image = axes.imshow(heat.gains[method], COLOURS, vmin=-heat.reach, vmax=heat.reach, interpolation="none")
-    axes.set_facecolor(BLANK)
-    places = range(len(scores))
-    axes.set_xticks(places, task_labels(scores.columns), rotation=35, ha="right", parse_math=False)
-    axes.set_yticks(places, task_labels(scores.index), parse_math=False)
+    axes.set(facecolor=BLANK, aspect="equal" if heat.has_digits else "auto")
+    most = len(scores) if heat.has_digits else MOST_WITH_DIGITS
+    axes.set_xticks(*task_ticks(scores.columns, most), rotation=35, ha="right", parse_math=False)
+    axes.set_yticks(*task_ticks(scores.index, most), parse_math=False)
     axes.set(xlabel="scored on", ylabel="after learning")
-    for i, row in enumerate(heat.cells(method)):
+    for i, row in enumerate(heat.cells(method) if heat.has_digits else ()):
         for j, cell in enumerate(row):
             if cell.text:
                 axes.text(j, i, cell.text, ha="center", va="center", size=9, color=cell.ink, in_layout=False)
-                if i == j:
+                if j == heat.own[i]:
                     axes.add_patch(Rectangle((j - 0.5, i - 0.5), 1, 1, fill=False, linewidth=1.2))
     return image
 

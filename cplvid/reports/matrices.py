@@ -1,31 +1,47 @@
-"""The measures of continual learning, all from one matrix: R[i][j] scores task j after learning task i.
+"""The measures of continual learning, all from one matrix: R[i][j] scores task j after visit i.
 
-Blank cells are left out of every mean, and a measure with no cell to stand on is NaN.
+`own` has the column of each visit's task, and by default visit i is to task i. Blank cells are left out of
+every mean, and a measure with no cell to stand on is NaN.
 """
+
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
 
-def score_matrix(scores: pd.DataFrame, tasks: list[str], metric: str) -> pd.DataFrame:
-    """Return R from the rows of a `scores.csv`. Rows that were not scored are blank."""
-    return scores.pivot(index="after_task", columns="task", values=metric).reindex(index=tasks, columns=tasks)
+def score_matrix(
+    scores: pd.DataFrame, tasks: list[str], metric: str, visits: list[str] | None = None
+) -> pd.DataFrame:
+    """Return R from the rows of a `scores.csv`. Cells that were not scored are blank."""
+    cells = scores.pivot(index="after_task", columns="task", values=metric)
+    return cells.reindex(index=visits or tasks, columns=tasks)
+
+
+def visited(r: pd.DataFrame, own: Sequence[int] | None) -> np.ndarray:
+    """Mark the cell of each row's own task."""
+    return np.eye(r.shape[1], dtype=bool)[list(own or range(len(r)))]
 
 
 def final(r: pd.DataFrame) -> float:
     return float(r.iloc[-1].mean())
 
 
-def forgetting(r: pd.DataFrame) -> float:
-    """Return how far the earlier tasks end below the best that they scored once learned."""
-    once_learned = r.where(np.tri(len(r), dtype=bool))
-    return float((once_learned.iloc[:-1].max() - r.iloc[-1]).mean())
+def forgetting(r: pd.DataFrame, own: Sequence[int] | None = None) -> float:
+    """Return how far the tasks end below the best that they scored once learned, but for the last visit's."""
+    marks = visited(r, own)
+    once_learned = r.where(marks.cumsum(0) > 0)
+    return float((once_learned.iloc[:-1].max() - r.iloc[-1])[~marks[-1]].mean())
 
 
-def backward_transfer(r: pd.DataFrame) -> float:
-    return float((r.iloc[-1] - np.diag(r)).iloc[:-1].mean())
+def backward_transfer(r: pd.DataFrame, own: Sequence[int] | None = None) -> float:
+    """Return what those tasks have gained since their own last visits."""
+    marks = visited(r, own)
+    last_visits = len(r) - 1 - marks[::-1].argmax(0)
+    return float((r.iloc[-1] - r.to_numpy()[last_visits, range(r.shape[1])])[~marks[-1]].mean())
 
 
-def forward_transfer(r: pd.DataFrame, baseline: pd.Series) -> float:
-    """Return how far each task scores above the baseline just before it is learned."""
-    return float((np.diag(r, 1) - baseline.iloc[1:]).mean())
+def forward_transfer(r: pd.DataFrame, baseline: pd.Series, own: Sequence[int] | None = None) -> float:
+    """Return how far each task scores above the baseline just before it is first learned."""
+    first_visits = visited(r, own).argmax(0)
+    return float((r.to_numpy()[first_visits - 1, range(r.shape[1])] - baseline).iloc[1:].mean())

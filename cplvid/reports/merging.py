@@ -19,7 +19,7 @@ from cplvid.reports.page import PAGE, foreign_page, write_page
 from cplvid.reports.results import Reader, Result, by_method
 
 KEPT = "scores"  # OUT/<board>/scores/<method>/seed<N>
-FREE_FOOTAGE = ("pushers", "dmc", "walker", "metaworld")  # other data has terms, or shows people
+FREE_FOOTAGE = ("pushers", "labs", "dmc", "walker", "metaworld")  # other data has terms, or shows people
 
 
 @dataclass
@@ -147,7 +147,16 @@ def keep(run: Result, folder: Path, examples: Arrays | None) -> None:
     copy = RunFolder.of(folder, run.record.method, run.record.seed)
     if copy.path.resolve() == run.folder.path.resolve():
         return
-    for table in (run.folder.path / SCORES, run.folder.learning_curve, run.folder.drift, run.folder.maps):
+    own = run.folder
+    for table in (
+        own.path / SCORES,
+        own.learning_curve,
+        own.drift,
+        own.maps,
+        own.timeline,
+        own.visits,
+        own.alarms,
+    ):
         if table.exists():
             copy_whole(table, copy.path / table.name)
     if examples and (path := run.footage_file(copy)):

@@ -67,7 +67,9 @@ def section(board: Board, shown: Shown, home: Path) -> dict[str, object]:
     reference, results, compared = board.reference, board.results, board.comparisons
     runs = [run for own in results.values() for run in own]
     heated = [name.removeprefix("heatmaps_") for name in board.figures if name.startswith("heatmaps_")]
-    drawn = [name for name in board.figures if not name.startswith("heatmaps_")]
+    heats = [Heat.of(results, name) for name in heated]
+    as_tables = {f"heatmaps_{heat.metric.name}" for heat in heats if heat.has_digits}
+    drawn = [name for name in board.figures if name not in as_tables]
     files = ["leaderboard.csv", "comparisons.csv", "returns.csv", "leaderboard.tex"]
     files += [f"{name}.pdf" for name in board.figures]
     return {
@@ -87,7 +89,7 @@ def section(board: Board, shown: Shown, home: Path) -> dict[str, object]:
             if (board.folder / name).exists()
         },
         "figures": {name: inline_png((board.folder / f"{name}.png").read_bytes()) for name in drawn},
-        "heats": [Heat.of(results, name) for name in heated],
+        "heats": heats,
         "footage": reference.footage_on_page(shown) if shown else None,
     }
 

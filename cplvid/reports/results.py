@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from itertools import product
+from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -12,6 +12,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from cplvid.core.errors import REDO, UserError
+from cplvid.data.schedule import Cells, scored_tasks, visit_names
 from cplvid.records.run import RunFolder, RunRecord
 from cplvid.records.scores import SCORES, MetricRecord, read_scores
 from cplvid.reports.columns import Column
@@ -40,9 +41,12 @@ class Result:
     def read(cls, folder: RunFolder, record: RunRecord) -> Self:
         required = [cls.count, *cls.summary, *(metric.name for metric in record.metrics)]
         run = cls(folder, record, scores := read_scores(folder.path, required))
-        tasks, cells = record.data.tasks, list(zip(scores["after_task"], scores["task"], strict=True))
-        rows = tasks[max(0, record.data.inherited - 1) :]
-        whole = cells in (list(product(rows, tasks)), list(product(tasks[-1:], tasks)))
+        data, cells = record.data, list(zip(scores["after_task"], scores["task"], strict=True))
+        rows = [
+            [(name, task) for task in scored_tasks(data.tasks, data.visits, done, run.cells)]
+            for done, name in enumerate(visit_names(data.visits), 1)
+        ]
+        whole = cells in (list(chain(*rows[max(0, data.inherited - 1) :])), rows[-1])
         if not whole or (scores[run.headline.name].isna() & (scores[cls.count] != 0)).any():
             raise UserError(f"{folder.path / SCORES} does not hold the run's whole matrix. {REDO}")
         return run
@@ -50,6 +54,16 @@ class Result:
     @property
     def metrics(self) -> list[MetricRecord]:
         raise NotImplementedError
+
+    @property
+    def cells(self) -> Cells:
+        return "all"
+
+    @property
+    def own(self) -> list[int]:
+        """The column of each row's task."""
+        columns = {task: column for column, task in enumerate(self.record.data.tasks)}
+        return [columns[task] for task in self.record.data.visits]
 
     @property
     def headline(self) -> MetricRecord:
@@ -79,10 +93,10 @@ class Result:
         raise NotImplementedError
 
     def matrix(self, metric: str) -> pd.DataFrame:
-        r = score_matrix(self.scores, self.record.data.tasks, metric)
+        r = score_matrix(self.scores, self.record.data.tasks, metric, visit_names(self.record.data.visits))
         if self.record.settings.shuffle_tasks:  # seeds then share only the places in their orders
-            places = [f"task {place + 1}" for place in range(len(r))]
-            return r.set_axis(places, axis=0).set_axis(places, axis=1)
+            places = [f"task {place + 1}" for place in range(r.shape[1])]
+            return r.set_axis(visit_names([places[one] for one in self.own]), axis=0).set_axis(places, axis=1)
         return r
 
     def measures(self, results: Results) -> dict[str, float]:
@@ -95,9 +109,9 @@ class Result:
         for name, sign in ((metric.name, metric.sign) for metric in self.metrics if not metric.diagnostic):
             r = sign * self.matrix(name)
             level = task_means(baseline, name)[self.record.data.tasks] if baseline else r.iloc[0] * math.nan
-            row[f"forgetting_{name}"] = forgetting(r)
-            row[f"backward_transfer_{name}"] = backward_transfer(r)
-            row[f"forward_transfer_{name}"] = forward_transfer(r, sign * level)
+            row[f"forgetting_{name}"] = forgetting(r, self.own)
+            row[f"backward_transfer_{name}"] = backward_transfer(r, self.own)
+            row[f"forward_transfer_{name}"] = forward_transfer(r, sign * level, self.own)
         return row
 
     def transfer_names(self) -> list[str]:

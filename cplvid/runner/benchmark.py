@@ -15,11 +15,11 @@ from cplvid.core.errors import UserError
 from cplvid.data.schedule import Schedule, Segment
 from cplvid.nn.trials import Trials
 from cplvid.records.run import Costs, DataRecord, RunFolder, RunRecord
-from cplvid.records.scores import Row
+from cplvid.records.scores import Lines, Row
 from cplvid.runner.checkpoint import Checkpoint
 from cplvid.runner.method import BaseMethod
 
-Outline = tuple[list[str], Schedule]  # the tasks' names, and when they are learned
+Outline = tuple[list[str], Schedule]  # the visits' names, and when they are learned
 
 
 class StartAgain(Exception):
@@ -41,12 +41,23 @@ class Learner(Protocol):
     schedule: Schedule
     device: torch.device
     state: nn.Module  # all that a checkpoint holds
-    scored_per_row: int  # clips, episodes or examples
     trials: Trials  # of bf16 and CUDA graphs
+    keeps_optimiser: bool = False  # from one segment to the next
+    probes: Callable[[Segment, int], Lines] | None = None  # what it scores after some steps of a segment
+
+    @property
+    def visit_names(self) -> list[str]:
+        return self.tasks
+
+    @property
+    def labels(self) -> list[str]:
+        """What a checkpoint's `Position` says of the method's labels."""
+        return []
 
     def begin(self, segment: Segment) -> None: ...
     def loop(self, segment: Segment) -> Loop: ...  # only for a segment that has steps
     def end(self, segment: Segment) -> None: ...
+    def scored_after(self, seen: int) -> int: ...  # the clips, episodes or examples in that row
     def score(self, seen: int, advance: Callable[[int], None]) -> Row: ...
     def finish(self, folder: RunFolder, costs: Costs) -> dict[str, float]:
         """Write what the pictures need, and return the totals for `run.json`. This is the last call."""

@@ -15,16 +15,19 @@ from cplvid.core.errors import REDO, UserError
 from cplvid.core.files import atomic
 from cplvid.core.formats import parse_versioned
 from cplvid.records.run import Costs
+from cplvid.records.scores import Lines
 
 FORMAT_VERSION = 2  # adds the checksum
 
 
 class Position(BaseModel):
     format_version: int = FORMAT_VERSION
-    tasks_done: int = 0
+    tasks_done: int = 0  # a task that returns counts each time
     step: int = 0  # real steps done in the segment after those tasks
     costs: Costs = Costs()
-    log: list[dict[str, int | float | str]] = []
+    log: Lines = []
+    timeline: Lines = []  # the scores along the way
+    labels: list[str] = []  # the true task behind each of the method's; if none, the tasks done in turn
 
 
 def save_checkpoint(

@@ -23,8 +23,8 @@ def show_plan(recipe: Recipe, outlines: Mapping[str, Outline], out: Path) -> Non
     say(yaml.safe_dump(keys, sort_keys=False, allow_unicode=True).rstrip())
     orders = ", and each seed has its own order" if recipe.settings.shuffle_tasks else ""
     say(f"\n# Steps on real data for each seed{orders}. Tasks joined by + are learned at once.")
-    for label, (tasks, schedule) in outlines.items():
-        stages = (f"{'+'.join(tasks[task] for task in one.tasks)} {one.steps:,}" for one in schedule)
+    for label, (visits, schedule) in outlines.items():
+        stages = (f"{'+'.join(visits[visit] for visit in one.visits)} {one.steps:,}" for one in schedule)
         when = "each" if all(one.scored for one in schedule) and len(schedule) > 1 else "the last"
         say(f"#   {label}: {', '.join(stages)}; scored after {when}")
     total = len(recipe.seeds) * sum(one.steps for _, schedule in outlines.values() for one in schedule)

@@ -31,15 +31,18 @@ class Runner:
         self.learner, self.folder, self.meter = learner, folder, meter
         self.position = Position()
         self.termination = HeldTermination()
+        self.rows: set[str] = set()  # of the matrix, that are scored
+        self.has_scored = False
 
     def run(self) -> None:
         done = ranks.on_leader(self.tasks_done)
+        self.rows = set(ranks.on_leader(lambda: scored_rows(self.folder.path)))
         for segment in self.learner.schedule:
             if segment.seen > done:
                 self.learn(segment)
                 self.score(segment)
             elif segment.seen == done or self.lacks_row(segment):  # as when training was taken over
-                self.restore(checkpoint_of(self.folder, segment), segment)
+                self.restore(checkpoint_of(self.folder, segment.seen), segment)
                 self.score(segment)
         if ranks.is_leader():
             self.folder.checkpoint_in_progress.unlink(missing_ok=True)
@@ -51,6 +54,8 @@ class Runner:
     def learn(self, segment: Segment) -> None:
         loop = self.begin_or_resume(segment)
         with self.termination:
+            if not self.position.step:
+                self.probe(segment)
             if loop:
                 self.train(loop, segment)
             started = time.monotonic()
@@ -58,11 +63,12 @@ class Runner:
             if loop:  # a strategy may do much of its training here, as a generator's
                 self.position.costs.train_seconds += time.monotonic() - started
             self.position.tasks_done, self.position.step = segment.seen, 0
-            ranks.on_leader(lambda: self.save(None))
+            carried = loop.optimiser if loop and self.learner.keeps_optimiser else None
+            ranks.on_leader(lambda: self.save(carried))
 
     def train(self, loop: Loop, segment: Segment) -> None:
         position, costs = self.position, self.position.costs
-        name = "all tasks" if len(segment.tasks) > 1 else self.learner.tasks[segment.tasks.start]
+        name = "all tasks" if len(segment.visits) > 1 else self.learner.visit_names[segment.visits.start]
         self.meter.show("train", name, costs.real_steps, sum(one.steps for one in self.learner.schedule))
         save_at = time.monotonic() + CHECKPOINT_SECONDS
         costs.note_machine(machine(self.learner.device))
@@ -75,6 +81,7 @@ class Runner:
             costs.train_seconds += time.monotonic() - started
             if position.step % max(1, segment.steps // LOG_ROWS_PER_SEGMENT) == 0:
                 position.log.append({"task": name, "step": position.step, **losses[-1]})
+            self.probe(segment)
             if ranks.anyone(self.termination.asked):
                 ranks.on_leader(lambda: self.save(loop.optimiser))
                 self.termination.release()
@@ -85,12 +92,18 @@ class Runner:
                 save_at = time.monotonic() + CHECKPOINT_SECONDS * slowness
             self.meter.advance()
 
+    def probe(self, segment: Segment) -> None:
+        if self.learner.probes:
+            self.position.timeline += self.learner.probes(segment, self.position.step)
+
     def begin_or_resume(self, segment: Segment) -> Loop | None:
         if checkpoint := ranks.on_leader(lambda: self.left_in_progress(segment)):
             self.restore(checkpoint, segment)
         else:
             self.learner.begin(segment)
         loop = self.learner.loop(segment) if segment.steps else None
+        if loop and not checkpoint and self.learner.keeps_optimiser and segment.visits.start:
+            checkpoint = checkpoint_of(self.folder, segment.visits.start)
         if checkpoint and loop:
             checkpoint.restore_optimiser(loop.optimiser)
         return loop
@@ -98,18 +111,17 @@ class Runner:
     def left_in_progress(self, segment: Segment) -> Checkpoint | None:
         path = self.folder.checkpoint_in_progress
         checkpoint = Checkpoint.read(path, "Delete it to begin that task again.") if path.exists() else None
-        return checkpoint if checkpoint and checkpoint.position.tasks_done == segment.tasks.start else None
+        return checkpoint if checkpoint and checkpoint.position.tasks_done == segment.visits.start else None
 
     def lacks_row(self, segment: Segment) -> bool:
-        scored = ranks.on_leader(lambda: scored_rows(self.folder.path))
-        return segment.scored and self.learner.tasks[segment.seen - 1] not in scored
+        return segment.scored and row_name(self.learner, segment) not in self.rows
 
     def score(self, segment: Segment) -> None:
         started, seconds = time.monotonic(), 0.0
         if self.lacks_row(segment):
-            cells = score_row(self.learner, segment, self.meter)
-            ranks.on_leader(lambda: append_row(self.folder.path, self.learner.tasks[segment.seen - 1], cells))
-            seconds = time.monotonic() - started
+            name, cells = row_name(self.learner, segment), score_row(self.learner, segment, self.meter)
+            ranks.on_leader(lambda: append_row(self.folder.path, name, cells, checked=self.has_scored))
+            seconds, self.has_scored = time.monotonic() - started, True
         ranks.on_leader(lambda: self.record_costs(seconds))
 
     def record_costs(self, score_seconds: float) -> None:
@@ -119,31 +131,42 @@ class Runner:
         self.folder.write(record)
 
     def save(self, optimiser: torch.optim.Optimizer | None) -> None:
-        """Save a segment in progress, with its optimiser, or a finished one."""
+        """Save a segment in progress, or a finished one."""
         folder, position = self.folder, self.position
-        path = folder.checkpoint_in_progress if optimiser else folder.checkpoint_after(position.tasks_done)
+        position.labels = self.learner.labels
+        path = (
+            folder.checkpoint_in_progress if position.step else folder.checkpoint_after(position.tasks_done)
+        )
         save_checkpoint(path, position, self.learner.state, optimiser)
         self.write_log()
 
     def restore(self, checkpoint: Checkpoint, segment: Segment) -> None:
         self.learner.restore(checkpoint, segment)
         self.position = checkpoint.position
+        if not self.learner.probes:  # training that is taken over comes with another method's scores
+            self.position.timeline = []
         self.write_log()
 
     def write_log(self) -> None:
-        if self.position.log and ranks.is_leader():
-            write_table(pd.DataFrame(self.position.log), self.folder.log)
+        tables = (self.position.log, self.folder.log), (self.position.timeline, self.folder.timeline)
+        for lines, path in tables if ranks.is_leader() else ():
+            if lines:
+                write_table(pd.DataFrame(lines), path)
 
 
-def checkpoint_of(run: RunFolder, segment: Segment) -> Checkpoint:
-    return ranks.on_leader(partial(Checkpoint.read, run.checkpoint_after(segment.seen)))
+def checkpoint_of(run: RunFolder, visits: int) -> Checkpoint:
+    return ranks.on_leader(partial(Checkpoint.read, run.checkpoint_after(visits)))
+
+
+def row_name(learner: Learner, segment: Segment) -> str:
+    return learner.visit_names[segment.seen - 1]
 
 
 @full_precision()
 def score_row(learner: Learner, segment: Segment, meter: Meter) -> Row:
-    rows, each = [one for one in learner.schedule if one.scored], learner.scored_per_row
-    after = learner.tasks[segment.seen - 1]
-    meter.show("score", f"after {after}", rows.index(segment) * each, len(rows) * each)
+    rows = {one.seen: learner.scored_after(one.seen) for one in learner.schedule if one.scored}
+    done = sum(clips for seen, clips in rows.items() if seen < segment.seen)
+    meter.show("score", f"after {row_name(learner, segment)}", done, sum(rows.values()))
     return learner.score(segment.seen, meter.advance)
 
 
@@ -151,6 +174,6 @@ def score_checkpoints(learner: Learner, run: RunFolder, meter: Meter) -> dict[st
     """Return the matrix of a finished run, as `learner` scores it."""
     matrix = {}
     for segment in (segment for segment in learner.schedule if segment.scored):
-        learner.restore(checkpoint_of(run, segment), segment)
-        matrix[learner.tasks[segment.seen - 1]] = score_row(learner, segment, meter)
+        learner.restore(checkpoint_of(run, segment.seen), segment)
+        matrix[row_name(learner, segment)] = score_row(learner, segment, meter)
     return matrix

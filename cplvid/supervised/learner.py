@@ -38,26 +38,28 @@ class SupervisedLearner(Learner):
         self.state = method.build(problem, settings).to(device)
         unsized = in_turn([0] * len(self.tasks))
         self.schedule = in_turn([self.loop(one).steps for one in unsized]) if self.state.schedule else unsized
-        self.scored_per_row = sum(map(len, problem.scored))
 
     def points(self, segment: Segment) -> Points:
-        return self.problem.training[segment.tasks.start].to(self.device)
+        return self.problem.training[segment.visits.start].to(self.device)
 
     def begin(self, segment: Segment) -> None:
-        torch.manual_seed(stable_seed(self.seed, "begin", segment.tasks.start))
-        self.state.begin_task(segment.tasks.start, self.points(segment))
+        torch.manual_seed(stable_seed(self.seed, "begin", segment.visits.start))
+        self.state.begin_task(segment.visits.start, self.points(segment))
 
     def loop(self, segment: Segment) -> TaskLoop:
         return TaskLoop(
-            self.state, segment.tasks.start, self.state.trained_on(self.points(segment)), self.seed
+            self.state, segment.visits.start, self.state.trained_on(self.points(segment)), self.seed
         )
 
     def end(self, segment: Segment) -> None:
-        self.state.end_task(segment.tasks.start, self.points(segment))
+        self.state.end_task(segment.visits.start, self.points(segment))
 
     def final_solver(self) -> Solver:
         torch.manual_seed(stable_seed(self.seed, "after the last task"))
         return self.state.after_last_task()
+
+    def scored_after(self, seen: int) -> int:
+        return sum(map(len, self.problem.scored))
 
     def score(self, seen: int, advance: Callable[[int], None]) -> Row:
         """A task that is still to come has no classes or posterior yet, so its cell is blank."""

@@ -23,6 +23,7 @@ SOURCES = {
     "folder": Source("folder:plan", "Your own videos or images, with a folder for each task"),
     "lerobot": Source("lerobot.planning:plan", "Robots in LeRobot's format, from folders or the Hub"),
     "pushers": Source("pushers:plan", "The built-in stream: a hand and a puck in four labs", simulated=True),
+    "labs": Source("pushers:plan", "A long built-in stream: twenty labs of that world", simulated=True),
     "walker": Source("simulated:plan", "Four walkers, recorded under random actions", simulated=True),
     "metaworld": Source(
         "simulated:plan", "Four Meta-World tasks, recorded under noisy scripts", simulated=True

@@ -19,20 +19,39 @@ def infer_task(strategy: Strategy, context: Context, seen: int, noise: Noise) ->
 
 
 def task_weights(
-    strategy: Strategy, context: Context, seen: int, noise: Noise, backtests: int, sharpness: float
+    strategy: Strategy,
+    context: Context,
+    seen: int,
+    noise: Noise,
+    backtests: int,
+    sharpness: float,
+    shortlist: int | None = None,
 ) -> Tensor:
     """Weigh each task by how well it forecasts the context's end from earlier parts. Shape (seen, B).
 
-    A strategy that knows what its tasks look like adds that evidence.
+    A strategy that knows what its tasks look like adds that evidence, and can `shortlist` them by it.
     """
     if seen == 1:
         return context.frames.new_ones(1, len(context))
-    errors = []
+    evidence, noise, errors = strategy.task_evidence(context, seen), noise.fork("inference"), []
+    choices = None
+    if shortlist and shortlist < seen and evidence.any():
+        evidence, choices = evidence.topk(shortlist, dim=0)
     for at in backtest_cuts(context.frames.shape[1], backtests):
         start, rest = context.cut(at)
-        forecasts = strategy.predict_under_each_task(start, rest.shape[1], seen, noise.fork("inference"))
+        if choices is None:
+            forecasts = strategy.predict_under_each_task(start, rest.shape[1], seen, noise)
+        else:
+            forecasts = strategy.predict_under_choices(start, rest.shape[1], choices, noise)
         errors.append(log_error((forecasts.clamp(0, 1) - rest).square().flatten(3).mean(3)).mean(2))
-    return (strategy.task_evidence(context, seen) - sharpness * torch.stack(errors).mean(0)).softmax(0)
+    weights = (evidence - sharpness * torch.stack(errors).mean(0)).softmax(0)
+    return weights if choices is None else weights.new_zeros(seen, len(context)).scatter(0, choices, weights)
+
+
+def without_slight(weights: Tensor, least: float) -> Tensor:
+    """Drop the weights under `least`, but for a clip's largest, and share them among the rest."""
+    kept = weights * (weights >= weights.amax(0).clamp(max=least))
+    return kept / kept.sum(0)
 
 
 def backtest_cuts(frames: int, backtests: int) -> list[int]:

@@ -18,6 +18,7 @@ from cplvid.forecasting.prediction.inference import (
     least_uncertain_task,
     random_task,
     task_weights,
+    without_slight,
 )
 from cplvid.forecasting.strategies.base import Strategy
 
@@ -30,6 +31,11 @@ class Prediction(NamedTuple):
 class Belief(NamedTuple):
     label: Tensor  # (B,)
     weights: Tensor | None  # (seen, B), if all tasks share the forecast
+
+
+def last_label(labels: list[str], task: str) -> int:
+    """A strategy that took a returning task for a new one has several labels for it."""
+    return len(labels) - 1 - labels[::-1].index(task)
 
 
 @dataclass(frozen=True)
@@ -86,7 +92,10 @@ class Predictor:
             or options.inference != "weighted"
         ):
             return None
-        return task_weights(self.strategy, context, self.seen, noise, options.backtests, options.sharpness)
+        weights = task_weights(
+            self.strategy, context, self.seen, noise, options.backtests, options.sharpness, options.shortlist
+        )
+        return without_slight(weights, options.least_weight) if options.least_weight else weights
 
     def label(self, context: Context, noise: Noise, task: int | None) -> Tensor:
         options = self.settings.evaluation

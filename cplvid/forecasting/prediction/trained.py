@@ -16,13 +16,14 @@ from cplvid.data.clips import Context
 from cplvid.data.manifest import Framing
 from cplvid.data.plan import FRAME_SIZE
 from cplvid.data.scales import ActionScale
+from cplvid.data.schedule import distinct, visit_names
 from cplvid.data.sources.lerobot.finding import is_set
 from cplvid.data.sources.lerobot.one_episode import RobotEpisode
 from cplvid.forecasting.methods import find_method
 from cplvid.forecasting.prediction.actions import read_as_prepared
 from cplvid.forecasting.prediction.context import Actions, Video, VideoContext, read_context
 from cplvid.forecasting.prediction.forecast import Forecast
-from cplvid.forecasting.prediction.predictor import Predictor
+from cplvid.forecasting.prediction.predictor import Predictor, last_label
 from cplvid.forecasting.settings import Settings
 from cplvid.forecasting.strategies.base import add_modules_for
 from cplvid.records.mixing import warn_of_edits
@@ -49,12 +50,15 @@ class TrainedModel:
         if not (isinstance(self.record.settings, Settings) and self.record.data.shape):
             raise UserError(f"{path} is a {self.record.kind} run, and this takes a forecasting one.")
         self.settings, self.shape = self.record.settings, self.record.data.shape
-        self.tasks = tasks_learned(folder, self.record.data.tasks, after)
+        order = self.record.data.visits
+        visits = visits_done(folder, visit_names(order), after)
+        self.tasks, checkpoint = distinct(order[:visits]), Checkpoint.read(folder.checkpoint_after(visits))
+        self.labels = checkpoint.position.labels or self.tasks  # the task behind each of the method's
         self.method, self.device = find_method(self.record.name), set_up_device(device)
         warn_of_edits(self.record)
         self.strategy = self.method.build(self.shape, self.settings).to(self.device)
-        add_modules_for(self.strategy, len(self.tasks), self.device)
-        Checkpoint.read(folder.checkpoint_after(len(self.tasks))).restore_strategy(self.strategy)
+        add_modules_for(self.strategy, len(self.labels), self.device)
+        checkpoint.restore_strategy(self.strategy)
         # A run of format 3 or less does not say, but all data was then prepared in one way.
         framing = self.record.data.framing or Framing.of(self.record.data.name, FRAME_SIZE, {})
         self.framing = framing.model_copy(update={"grey": self.shape.channels == 1})
@@ -94,13 +98,15 @@ class TrainedModel:
         noise = Noise(torch.tensor([stable_seed(self.record.seed, "predict")])).to(self.device)
         keys = {"horizon": horizon, "evaluation.samples": 1, "evaluation.task_label": "inferred"}
         settings = change_settings(self.method.at_test_time(self.settings), keys)
-        predictor = Predictor(self.strategy, len(self.tasks), settings, self.method.adapts)
-        belief = predictor.infer(context, noise, None if task is None else self.tasks.index(task))
-        if self.strategy.tells_tasks_apart and (possible := [name for name in scales if name in self.tasks]):
+        predictor = Predictor(self.strategy, len(self.labels), settings, self.method.adapts)
+        belief = predictor.infer(
+            context, noise, last_label(self.labels, task) if task and task in self.labels else None
+        )
+        if self.strategy.tells_tasks_apart and (possible := [name for name in scales if name in self.labels]):
             # The actions' width rules tasks out. Among the rest, inference knows more than their ranges do.
-            if len(possible) == 1 or self.tasks[int(belief.label)] not in possible:
-                belief = predictor.infer(context, noise, self.tasks.index(possible[0]))
-            context = self.context_of(given, scales[self.tasks[int(belief.label)]])
+            if len(possible) == 1 or self.labels[int(belief.label)] not in possible:
+                belief = predictor.infer(context, noise, last_label(self.labels, possible[0]))
+            context = self.context_of(given, scales[self.labels[int(belief.label)]])
         if scales and context.actions is not None:
             warn_of_other_units(context.actions)
         frames, label = predictor.forecast(context, noise, belief)
@@ -108,7 +114,7 @@ class TrainedModel:
             frames[0, 0].movedim(1, -1).contiguous().cpu().numpy(),
             given.frames,
             given.numbers,
-            self.tasks[int(label)] if self.strategy.tells_tasks_apart else None,
+            self.labels[int(label)] if self.strategy.tells_tasks_apart else None,
             given.fps,
             predictor.uncertainty(context, noise, label)[0].cpu().numpy()
             if self.strategy.samples_weights
@@ -136,12 +142,12 @@ def warn_of_other_units(standardised: torch.Tensor) -> None:
         warn(f"These actions lie {far:,.0f} standard deviations from the training ones. Check their units.")
 
 
-def tasks_learned(folder: RunFolder, tasks: list[str], after: int | str | None) -> list[str]:
+def visits_done(folder: RunFolder, visits: list[str], after: int | str | None) -> int:
     if after is None:
-        return tasks
-    saved = {seen: task for seen, task in enumerate(tasks, 1) if folder.checkpoint_after(seen).exists()}
+        return len(visits)
+    saved = {seen: task for seen, task in enumerate(visits, 1) if folder.checkpoint_after(seen).exists()}
     for seen, task in saved.items():
         if after in (seen, task):
-            return tasks[:seen]
+            return seen
     choices = ", ".join(f"{seen} ({task})" for seen, task in saved.items()) or "no task yet"
     raise UserError(f"{folder.path} has no checkpoint after {after!r}. It has one after {choices}.")

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from cplvid.config.forecasting import ForecastingSettings
 from cplvid.config.settings import Section, Space
+from cplvid.config.streams import Signal
 from cplvid.core.noise import Noise, stable_seed
 from cplvid.data.clips import Clips, ClipShape, Context
 from cplvid.data.streams import TrainingTask
@@ -15,6 +16,7 @@ from cplvid.forecasting.models.base import Forecaster, Progress, Rollout
 from cplvid.nn.task_table import grow_task_tables
 
 ADDED = "_tasks_with_modules"
+BOUNDARY_HOOKS = ("add_task_modules", "begin_task", "end_task")
 
 
 class Strategy(nn.Module):
@@ -30,6 +32,9 @@ class Strategy(nn.Module):
     one_label: ClassVar[bool]  # true if the model always gets the first label, as each task has its weights
     stacks: ClassVar[bool]  # false if it cannot train one model together with other strategies
     pure: ClassVar[bool]  # as for a `Forecaster`, of `forward` and `predict`
+    takes_returns: ClassVar[bool]  # true if `begin_task` can be handed a task that it has met before
+    plans_ahead: ClassVar[bool]  # true if it must know how long a task lasts, or how many follow
+    detects: ClassVar[Signal]  # the detector that it has under hidden boundaries, unless another is asked for
     section: ClassVar[type[Section]]  # a built-in strategy's own settings
     search: ClassVar[Space]  # what `cplvid tune` may try
 
@@ -104,6 +109,10 @@ class Strategy(nn.Module):
         tasks = torch.arange(seen, device=device).repeat_interleave(len(context))
         return self.predict(context[clips], horizon, tasks, noise[clips]).frames.unflatten(0, (seen, -1))
 
+    def predict_under_choices(self, context: Context, horizon: int, choices: Tensor, noise: Noise) -> Tensor:
+        """Forecast each clip under its own few tasks (choices, B). Shape (choices, B, horizon, C, H, W)."""
+        return torch.stack([self.predict(context, horizon, tasks, noise).frames for tasks in choices])
+
     def predict_weighted(self, context: Context, horizon: int, weights: Tensor, noise: Noise) -> Tensor:
         """Average the tasks' forecasts by `weights` (seen, B). Shape (B, horizon, C, H, W)."""
         return weighted_mean(self.predict_under_each_task(context, horizon, len(weights), noise), weights)
@@ -129,6 +138,26 @@ def weighted_mean(forecasts: Tensor, weights: Tensor) -> Tensor:
 
 def has_one_label(strategy: Strategy) -> bool:
     return getattr(type(strategy), "one_label", False) is True
+
+
+def parts_with_hooks(strategy: Strategy) -> list[type[Strategy]]:
+    """Return the strategy's class, or those of a stack, if they act where a task begins or ends."""
+    return [
+        part
+        for part in vars(type(strategy)).get("parts", [type(strategy)])
+        if any(getattr(part, hook) is not getattr(Strategy, hook) for hook in BOUNDARY_HOOKS)
+    ]
+
+
+def needs_boundaries(strategy: Strategy) -> bool:
+    """Joint training has all tasks at once, so nothing can be hidden from it."""
+    return not strategy.takes_all_tasks and bool(parts_with_hooks(strategy) or strategy.tells_tasks_apart)
+
+
+def knows_returns(strategy: Strategy) -> bool:
+    """A subclass must say so again, as its own hooks may count on every task being new."""
+    declared = (vars(part).get("takes_returns") is True for part in parts_with_hooks(strategy))
+    return strategy.takes_all_tasks or all(declared)
 
 
 def model_label(strategy: Strategy, task: Tensor) -> Tensor:

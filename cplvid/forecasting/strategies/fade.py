@@ -26,7 +26,7 @@ class Fade(Strategy):
         super().__init__(model, shape, settings)
         self.register_buffer("means", torch.empty(0, shape.channels, shape.size, shape.size))
         self.register_buffer("weights", torch.empty(0, shape.horizon))
-        self.appearance = Appearance(shape.channels)
+        self.appearance = Appearance(shape)
 
     def forecast_weights(self) -> int:
         return self.means.numel() + self.weights.numel()
@@ -53,7 +53,7 @@ class Fade(Strategy):
         if not len(self.means):
             return super().predict(context, horizon, task, noise)
         last = context.frames[:, -1:]
-        nearest = self.appearance(last[:, 0]).argmax(0)
+        nearest = self.appearance(last).argmax(0)
         steps = torch.arange(horizon, device=last.device).clamp(max=self.shape.horizon - 1)
         weights = self.weights[nearest][:, steps, None, None, None]
         return Rollout(last + weights * (self.means[nearest, None] - last))

@@ -12,12 +12,14 @@ from cplvid.forecasting.strategies.experts import Experts
 class Fresh(Experts):
     """Each expert starts from the weights that the first one started from."""
 
-    pure, stacks = True, False
+    pure, takes_returns, stacks = True, True, False
 
     def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:
         super().__init__(model, shape, settings)
         self._untrained = deepcopy(model.state_dict())  # not saved, as the run's seed gives it again
 
     def begin_task(self, task: TrainingTask) -> None:
+        returns = self.has_met(task)
         super().begin_task(task)
-        self.model.load_state_dict(self._untrained)
+        if not returns:
+            self.model.load_state_dict(self._untrained)

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from cplvid.core.noise import stable_seed
+from cplvid.core.noise import Noise, stable_seed
 from cplvid.data.clips import Clips
-from cplvid.data.streams import TrainingTask, sample_clips
+from cplvid.data.streams import TrainingTask, Window, read_clips, sample_clips
+from cplvid.data.visits import StreamDraws
 
 
 class Fetched(NamedTuple):
@@ -26,18 +27,43 @@ class Feed:
 
     def take(self, step: int) -> Clips:
         """Return the step's clips, and leave torch's generators seeded for the rest of that step."""
-        fetched = self.fetched if self.fetched and self.fetched.step == step else self.fetch(step)
-        self.fetched = None
+        fetched, self.fetched = self.peek(step), None
         torch.manual_seed(self.seed_of(step))
         torch.set_rng_state(fetched.generator_state)
         return fetched.clips
 
+    def peek(self, step: int) -> Fetched:
+        return self.fetched if self.fetched and self.fetched.step == step else self.fetch(step)
+
     def fetch(self, step: int) -> Fetched:
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(self.seed_of(step))
-            clips = sample_clips(self.tasks, self.clips).to(self.device)
+            clips = self.draw(step).to(self.device)
             self.fetched = Fetched(step, clips, torch.get_rng_state())
         return self.fetched
 
+    def draw(self, step: int) -> Clips:
+        return sample_clips(self.tasks, self.clips)
+
     def seed_of(self, step: int) -> int:
         return stable_seed(self.seed, self.tasks[0].index, step)
+
+
+class StreamFeed(Feed):
+    """A stream's clips from its `first` step on. They carry `label`, whichever task they are of."""
+
+    def __init__(self, draws: StreamDraws, seed: int, device: torch.device, first: int, label: int) -> None:
+        super().__init__(list(draws.tasks.values()), draws.clips, seed, device)
+        self.draws, self.first, self.label = draws, first, label
+
+    def draw(self, step: int) -> Clips:
+        windows = [window._replace(task=self.label) for window in self.draws.windows(self.first + step)]
+        return read_clips(windows, self.tasks[0].shape, Noise.fresh(self.clips))
+
+    def windows_of(self, step: int) -> list[Window]:
+        with torch.random.fork_rng([]):
+            torch.default_generator.manual_seed(self.seed_of(step))
+            return self.draws.windows(self.first + step)
+
+    def seed_of(self, step: int) -> int:
+        return self.draws.seed_of(self.seed, self.first + step)

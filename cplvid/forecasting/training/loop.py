@@ -53,6 +53,7 @@ class TrainingLoop:
         speed: SpeedSettings | None = None,
         steps: int | None = None,
         trials: Trials | None = None,
+        feed: Feed | None = None,
     ) -> None:
         """`speed` is what `speed_for` allows. Without it, a batch takes one eager pass in fp32."""
         self.strategy = strategy
@@ -62,7 +63,7 @@ class TrainingLoop:
         self.device = device
         self.steps = steps or settings.steps * len(tasks)
         self.optimiser = optimiser_for(strategy.trainable(), settings)
-        self.feed = Feed(tasks, settings.batch_size, seed, device)
+        self.feed = feed or Feed(tasks, settings.batch_size, seed, device)
         self.trials = trials or Trials()
         self.gradients = self.gradients_at(speed) if speed else Gradients(strategy)
 

@@ -1,0 +1,101 @@
+"""Detectors, which find a stream's hidden changes from its training clips alone."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from cplvid.config.streams import DetectorSettings
+from cplvid.core import ranks
+from cplvid.data.clips import Clips, ClipShape
+from cplvid.forecasting.strategies.base import Strategy
+from cplvid.nn.appearance import Appearance
+
+ATTRIBUTE = "change_detector"  # of the strategy, so that checkpoints hold it and its bytes count
+# Of the Page-Hinkley test: the rise that is let pass, the fading of its sum, and the values before an alarm.
+DRIFT, FADING, FIRST_VALUES = 0.05, 0.9999, 30
+
+
+class Detector(nn.Module):
+    """It numbers the tasks that it finds from 0."""
+
+    alarms: Tensor  # (changes, 2): the step at which each was found, and the task that it led to
+
+    def __init__(self, shape: ClipShape, settings: DetectorSettings) -> None:
+        super().__init__()
+        self.shape, self.settings = shape, settings
+        self.register_buffer("alarms", torch.empty(0, 2, dtype=torch.long))
+
+    def stays(self) -> list[tuple[int, int]]:
+        """Return the first step and the task of each stretch between alarms."""
+        return [(0, 0), *map(tuple, self.alarms.tolist())]
+
+    def notices_change(self, clips: Clips, step: int, strategy: Strategy) -> bool:
+        """Look at a step's clips before they are learned from."""
+        current = self.stays()[-1][1]
+        if (task := self.task_of(clips, current, strategy)) != current:
+            self.alarms = torch.cat([self.alarms, self.alarms.new_tensor([[step, task]])])
+        return task != current
+
+    def task_of(self, clips: Clips, current: int, strategy: Strategy) -> int:
+        raise NotImplementedError
+
+
+class AppearanceDetector(Detector):
+    """Each clip votes for the task that it looks most like, or for a new one if it is far from all."""
+
+    def __init__(self, shape: ClipShape, settings: DetectorSettings) -> None:
+        super().__init__(shape, settings)
+        self.looks = Appearance(shape, running=True)
+
+    def task_of(self, clips: Clips, current: int, strategy: Strategy) -> int:
+        votes, known = self.votes(clips.frames[:, : self.shape.context]), len(self.looks.counts)
+        ranks.copy_from_leader(votes)
+        counts = votes.bincount()
+        task = int(counts.argmax()) if 2 * counts.max() > len(votes) else current
+        for voted in votes.unique().tolist():
+            if voted < known or voted == task:  # a few odd clips start no task
+                self.looks.update(voted, clips.frames[votes == voted])
+        return task
+
+    def votes(self, frames: Tensor) -> Tensor:
+        if not (known := len(self.looks.counts)):
+            return frames.new_zeros(len(frames), dtype=torch.long)
+        near = self.looks.distances(frames) < self.settings.distance
+        likeliest = self.looks(frames).masked_fill(~near, -math.inf).argmax(0)
+        # Until the newest task has shown its range, whatever is unlike the others belongs to it.
+        warming = bool(self.looks.counts[-1] < self.settings.warm_up)
+        return likeliest.where(near.any(0), known - warming)
+
+
+class ErrorDetector(Detector):
+    """A Page-Hinkley test on the log of the forecast error. Every alarm starts a new task."""
+
+    test: Tensor  # (3,) since the last alarm: the number of values, their mean, and the sum of their excess
+
+    def __init__(self, shape: ClipShape, settings: DetectorSettings) -> None:
+        super().__init__(shape, settings)
+        self.register_buffer("test", torch.zeros(3))
+
+    @torch.no_grad()
+    def task_of(self, clips: Clips, current: int, strategy: Strategy) -> int:
+        context, future = clips.split(self.shape.context)
+        rollout = strategy.eval().predict(context, self.shape.horizon, clips.task, clips.noise)
+        error = (rollout.frames.clamp(0, 1) - future).square().mean().clamp(min=1e-10).log()
+        ranks.copy_from_leader(error)
+        return current + self.rises(float(error))
+
+    def rises(self, value: float) -> bool:
+        count, mean, excess = self.test.tolist()
+        mean += (value - mean) / (count := count + 1)
+        excess = max(0.0, FADING * excess + value - mean - DRIFT)
+        alarm = count >= FIRST_VALUES and excess >= self.settings.threshold
+        self.test = self.test.new_tensor([0, 0, 0] if alarm else [count, mean, excess])
+        return alarm
+
+
+DETECTORS = {"appearance": AppearanceDetector, "error": ErrorDetector}
+
+
+def detector_of(strategy: Strategy) -> Detector | None:
+    return getattr(strategy, ATTRIBUTE, None)
