@@ -39,6 +39,10 @@ def explain(problem: ErrorDetails, schema: type[CommonSettings], others: Schemas
         return f"the key '{key}' is missing.{hint}"
     if problem["type"] == "value_error":
         return str(problem["ctx"]["error"])
+    known = dotted_keys(schema)
+    misplaced = [name for name in known if name.endswith(f".{problem['loc'][-1]}")]
+    if problem["type"] == "model_type" and misplaced:  # a section and a key share this name
+        return f"{key} is a section, and cannot be {problem['input']!r}. Did you mean '{misplaced[0]}'?"
     if problem["type"] != "extra_forbidden":
         example = ", written as [a, b]" if problem["type"] == "list_type" else ""
         return f"{key} cannot be {problem['input']!r}. {problem['msg']}{example}."
@@ -46,8 +50,6 @@ def explain(problem: ErrorDetails, schema: type[CommonSettings], others: Schemas
         return f"a method's entry takes name, as and set, not '{problem['loc'][-1]}'. Settings go under set."
     if meant := [other.kind_name() for other in others if key in other.model_fields]:
         return f"'{key}' is a key of {meant[0]}, whose recipes say `kind: {meant[0]}`."
-    known = dotted_keys(schema)
-    misplaced = [name for name in known if name.endswith(f".{problem['loc'][-1]}")]
     as_deep = [name for name in known if name.count(".") == key.count(".")]
     # A shared section's name alone must not make two keys alike.
     alike = [name for name in as_deep if get_close_matches(key.split(".")[-1], name.split(".")[-1:])]
