@@ -1,5 +1,6 @@
 """`cplvid bench`."""
 
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated
@@ -19,10 +20,15 @@ def bench(
         bool, Option("--growth", help="Instead, measure time and memory on ten times the clips.")
     ] = False,
     device: Device = None,
+    long_stream: Annotated[
+        bool, Option("--long-stream", help="Instead, measure whole runs of 5 and of 50 tasks.")
+    ] = False,
 ) -> None:
     """Time the code against the reference implementation, and check that they agree. Use an idle machine."""
     if growth and cases is not None:
         raise UserError("--growth has no --cases. Leave one of them out.")
+    if long_stream and (growth or cases is not None):
+        raise UserError("--long-stream goes with neither --growth nor --cases. Leave one of them out.")
     if out.is_dir():
         raise UserError(f"{out} is a folder. Name a file in --out, such as {out / 'bench.csv'}.")
     out.parent.mkdir(parents=True, exist_ok=True)
@@ -33,13 +39,20 @@ def bench(
     from cplvid.records.scores import write_table
     from cplvid.speed.cases import usual_cases
     from cplvid.speed.growth import measure_growth
+    from cplvid.speed.long_streams import measure_long_streams
     from cplvid.speed.table import measure_speeds
 
     kind, chosen = set_up_device(device).type, usual_cases() if cases is None else names("--cases", cases)
+    measure = (
+        measure_long_streams
+        if long_stream
+        else measure_growth
+        if growth
+        else partial(measure_speeds, chosen, rounds)
+    )
     rows = []
     with TemporaryDirectory() as name:
-        scratch = Path(name)
-        for row in measure_growth(kind, scratch) if growth else measure_speeds(chosen, rounds, kind, scratch):
+        for row in measure(kind, Path(name)):
             rows.append(row)
             write_table(table := pd.DataFrame(rows), out)  # so that a stop loses no finished row
     shown = table.drop(columns=["hardware", "torch"], errors="ignore")

@@ -1,7 +1,8 @@
 """The cases of `cplvid bench`. Each tuned way is the code that `run` calls."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
@@ -26,16 +27,15 @@ from cplvid.forecasting.settings import Settings
 from cplvid.forecasting.strategies.base import Strategy
 from cplvid.forecasting.training.loop import CPU_CLIPS_PER_PASS, TrainingLoop, speed_for
 from cplvid.nn.task_table import grow_task_tables
-from cplvid.speed import control, plain
+from cplvid.speed import control, experts, plain
 from cplvid.speed.footage import grey_episode
 from cplvid.speed.reference import plain_twin
-from cplvid.speed.timing import Case, Workload
+from cplvid.speed.timing import Case, Workload, nudge, relative_error
 
 METHOD = find_method("cpl-full")
 TASKS = [f"task {number}" for number in range(6)]  # as many as KTH has
-ROBOTS = "robots"  # the folder of `robot_plan`, within the other data's
+ROBOTS, LABS = "robots", "labs"  # the folders of `robot_plan` and `labs_plan`, within the other data's
 PLAIN_CLIPS = 16
-NUDGE = 0.3
 PROGRESS = 0.3  # early enough for scheduled sampling to mix true and forecast frames
 
 
@@ -59,13 +59,10 @@ class Bench:
         return open_for(settings, self.data)
 
     def strategy(self, settings: ForecastingSettings, tasks: int = 1) -> Strategy:
-        """Build the method with nudged weights: a new `fast` model repeats its input, whatever is wrong."""
         torch.manual_seed(0)
         strategy = METHOD.build(self.stream(settings).shape, settings)
         grow_task_tables(strategy.model, tasks)
-        with torch.no_grad():
-            for weight in strategy.trainable():
-                weight.add_(torch.randn_like(weight), alpha=NUDGE / weight[0].numel() ** 0.5)
+        nudge(strategy.trainable())
         return strategy.to(self.device)
 
     def clips(self, settings: ForecastingSettings, clips: int) -> Clips:
@@ -166,6 +163,10 @@ def forecasting_case(bench: Bench, evaluator: Evaluator, plainly: Callable[[Clip
     )
 
 
+def experts_after(tasks: int, bench: Bench) -> Case:
+    return experts.forecasts_after(tasks, bench.data / LABS, bench.fast, bench.device)
+
+
 def ssim(bench: Bench) -> Case:
     """Score one batch of forecasts, here each clip's context against its future."""
     frames = to_uint8(bench.clips(bench.fast, bench.fast.evaluation.batch_size).frames)
@@ -195,16 +196,6 @@ def loader(bench: Bench) -> Case:
     return Case(None, Workload(lambda: sample_clips([task], clips), clips), error)
 
 
-@torch.no_grad()
-def relative_error(pairs: Iterable[tuple[Tensor, Tensor]]) -> float:
-    """Return the largest |tuned - plain| / |plain| of any pair, or NaN if there is one."""
-    errors = [
-        (tuned.float() - plain.float()).norm() / plain.float().norm().clamp(min=1e-30)
-        for tuned, plain in pairs
-    ]
-    return float(torch.stack([error.cpu() for error in errors]).max())
-
-
 class Entry(NamedTuple):
     build: Callable[[Bench], Case]
     unit: str
@@ -221,6 +212,8 @@ CASES = {
     "adapt": Entry(adapt, "clips", 2, 1e-3),
     "ssim": Entry(ssim, "frames", 3, 1e-5),
     "loader": Entry(loader, "clips", 1500, 0),
+    "experts_6": Entry(partial(experts_after, 6), "clips", 1 / 3, 1e-3),
+    "experts_20": Entry(partial(experts_after, 20), "clips", 1 / 3, 1e-3),
     "control_update": Entry(lambda bench: control.updates("fast", bench.device), "updates"),
     "control_update_paper": Entry(lambda bench: control.updates("paper", bench.device), "updates"),
     "control_pushers": Entry(lambda bench: control.acting("control_quickstart", bench.device), "steps"),

@@ -28,6 +28,19 @@ def grey_episode(side: Side, episode: int) -> list[Stretch]:
     return [Stretch(colour.frames.mean(-1, keepdims=True).round().astype(np.uint8))]
 
 
+def labs_plan(labs: int, train: int, test: int) -> Plan:
+    """Plan the stream `labs` at any length, with one test clip in each episode."""
+    names = [f"lab{number + 1:02d}" for number in range(labs)]
+    counts: dict[Side, int] = {"train": train, "test": test}
+    recordings = [
+        Recording(lab, side, f"{lab}-{side}-{episode}", partial(record_episode, lab, side, episode))
+        for lab in names
+        for side, episodes in counts.items()
+        for episode in range(episodes)
+    ]
+    return Plan("labs", dict.fromkeys(names, EPISODE_FRAMES), recordings)
+
+
 def robot_plan(train: int) -> Plan:
     recordings = [
         Recording(LAB, "train", str(episode), partial(robot_episode, episode)) for episode in range(train)

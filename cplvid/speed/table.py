@@ -11,11 +11,11 @@ from cplvid.core.device import describe, set_up_device
 from cplvid.core.errors import UserError
 from cplvid.core.memory import explaining_lack_of_memory
 from cplvid.data.preparation import write_prepared
-from cplvid.speed.cases import CASES, ROBOTS, Bench
-from cplvid.speed.footage import grey_plan, robot_plan
+from cplvid.speed.cases import CASES, LABS, ROBOTS, Bench
+from cplvid.speed.footage import grey_plan, labs_plan, robot_plan
 from cplvid.speed.timing import in_new_process, race
 
-EPISODES = 256
+EPISODES, LAB_EPISODES = 256, 20
 
 
 def measure_speeds(
@@ -26,6 +26,8 @@ def measure_speeds(
     write_prepared(grey_plan(train=EPISODES, test=1), scratch)
     if "train_robots" in names:
         write_prepared(robot_plan(EPISODES), scratch / ROBOTS)
+    if any(name.startswith("experts") for name in names):
+        write_prepared(labs_plan(20, LAB_EPISODES, test=1), scratch / LABS)
     for name in names:
         say(f"Timing {name}")
         yield in_new_process(partial(measure_alone, name, rounds, device, scratch))

@@ -4,17 +4,19 @@ import multiprocessing
 import resource
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from statistics import median
 from typing import TypeVar
 
 import torch
+from torch import Tensor
 
 from cplvid.core.device import full_precision
 
 TURN_SECONDS = 2.0
+NUDGE = 0.3
 Result = TypeVar("Result")
 
 
@@ -51,6 +53,23 @@ def race(case: Case, rounds: int, device: torch.device) -> dict[str, float]:
     turns = [{name: way.speed() for name, way in ways.items()} for _ in range(rounds)]
     speeds = {"plain": float("nan")} | {name: median(turn[name] for turn in turns) for name in ways}
     return speeds | {"ratio": speeds["tuned"] / speeds["plain"], "peak_memory_mb": peak, "error": error}
+
+
+@torch.no_grad()
+def nudge(weights: Iterable[Tensor], scale: float = 1.0) -> None:
+    """A new `fast` model repeats its input, so without this two ways would agree whatever is wrong."""
+    for weight in weights:
+        weight.add_(torch.randn_like(weight), alpha=scale * NUDGE / weight[0].numel() ** 0.5)
+
+
+@torch.no_grad()
+def relative_error(pairs: Iterable[tuple[Tensor, Tensor]]) -> float:
+    """Return the largest |tuned - plain| / |plain| of any pair, or NaN if there is one."""
+    errors = [
+        (tuned.float() - plain.float()).norm() / plain.float().norm().clamp(min=1e-30)
+        for tuned, plain in pairs
+    ]
+    return float(torch.stack([error.cpu() for error in errors]).max())
 
 
 def peak_megabytes(device: torch.device) -> float:

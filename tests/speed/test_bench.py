@@ -15,10 +15,11 @@ from cplvid.experiment import load_recipe
 from cplvid.forecasting.metrics import pixels
 from cplvid.forecasting.prediction import predictor
 from cplvid.nn import st_lstm, warping
-from cplvid.speed import control, growth, timing
+from cplvid.speed import control, growth, long_streams, timing
 from cplvid.speed import table as speeds
-from cplvid.speed.cases import CASES, ROBOTS, Bench, relative_error
-from cplvid.speed.footage import grey_plan, robot_plan
+from cplvid.speed.cases import CASES, LABS, ROBOTS, Bench
+from cplvid.speed.footage import grey_plan, labs_plan, robot_plan
+from cplvid.speed.timing import relative_error
 
 SHORT = {"frame_size": 16, "context": 4, "horizon": 3, "evaluation.batch_size": 3}
 
@@ -32,6 +33,7 @@ def brief_turns(monkeypatch):
 def bench(tmp_path_factory):
     data = written(grey_plan(train=4, test=1), tmp_path_factory.mktemp("footage"))
     written(robot_plan(4), data / ROBOTS)
+    written(labs_plan(6, train=2, test=1), data / LABS)
     return Bench(data, CPU, load_recipe("kth", SHORT).settings, load_recipe("kth", NARROW_PAPER).settings)
 
 
@@ -39,7 +41,8 @@ def bench(tmp_path_factory):
 def small_command(bench, monkeypatch):
     monkeypatch.setattr(Bench, "on", lambda data, device: Bench(data, CPU, bench.fast, bench.paper))
     monkeypatch.setattr(speeds, "EPISODES", 4)
-    for module in (speeds, growth):
+    monkeypatch.setattr(speeds, "LAB_EPISODES", 2)
+    for module in (speeds, growth, long_streams):
         monkeypatch.setattr(module, "in_new_process", lambda work: work())
         monkeypatch.setattr(module, "write_prepared", written)
 
@@ -52,12 +55,12 @@ def test_the_command_writes_every_case(small_command, tmp_path, capsys, monkeypa
     table = pd.read_csv(tmp_path / "new" / "speeds.csv", index_col="case")
     training = ["train_paper", "train_fast", "train_robots"]
     assert list(table.index[:7]) == [*training, "evaluate", "adapt", "ssim", "loader"]
-    assert table["unit"].tolist()[7:10] == ["updates/s", "updates/s", "steps/s"]
+    assert table["unit"].tolist()[9:12] == ["updates/s", "updates/s", "steps/s"]
     assert ("control_walker" in table.index) == simulators.installed()
     assert (table["tuned"] > 0).all()
-    assert table["agrees"].dropna().tolist() == [True] * 7  # control has no plain way to agree with
+    assert table["agrees"].dropna().tolist() == [True] * 9  # control has no plain way to agree with
     pd.testing.assert_series_equal(table["ratio"], table["tuned"] / table["plain"], check_names=False)
-    assert table["plain"].isna().tolist() == [False] * 6 + [True] * (len(table) - 6)
+    assert table["plain"].isna().tolist() == [False] * 6 + [True, False, False] + [True] * (len(table) - 9)
     assert table["peak_memory_mb"].between(100, 100_000).all()
     assert "train_paper" in capsys.readouterr().out
 
@@ -78,6 +81,17 @@ def test_growth_measures_each_stage_at_both_sizes(small_command, tmp_path, monke
     assert rows == [[stage, clips] for stage in ("prepare", "train", "evaluate") for clips in (1, 10)]
 
 
+@pytest.mark.slow
+def test_a_long_stream_is_measured_as_a_whole_run(small_command, tmp_path, monkeypatch):
+    monkeypatch.setattr(long_streams, "LENGTHS", [2])
+    monkeypatch.setattr(long_streams, "TEST_EPISODES", 1)
+    monkeypatch.setattr(long_streams, "RUN", [*long_streams.RUN, "--budget", "smoke"])
+    command.bench(tmp_path / "long.csv", long_stream=True, device="cpu")
+    [row] = pd.read_csv(tmp_path / "long.csv").to_dict("records")
+    assert row["tasks"] == 2
+    assert 0.01 < row["disk_mb"] < 10
+
+
 ROWS, ENLARGE = StoredArray.rows, warping.Enlarge.forward
 
 
@@ -89,6 +103,7 @@ ROWS, ENLARGE = StoredArray.rows, warping.Enlarge.forward
         ("train_robots", warping.Enlarge, "forward", lambda self, maps: ENLARGE(self, maps).roll(1, -1)),
         ("evaluate", predictor, "infer_task", lambda strategy, context, seen, noise: noise.keys % seen),
         ("adapt", predictor, "AdaptedCopies", lambda strategy, *rest: strategy),
+        ("experts_6", torch.Tensor, "topk", lambda self, count, dim: torch.topk(self, count, dim, False)),
         ("loader", StoredArray, "rows", lambda array, start, number: ROWS(array, start - 1, number)),
     ],
 )
@@ -114,6 +129,7 @@ def test_the_ways_take_turns():
     [
         ({"cases": "sim"}, "no case 'sim'"),
         ({"cases": "ssim", "growth": True}, "no --cases"),
+        ({"long_stream": True, "growth": True}, "goes with neither"),
         ({}, "is a folder"),
     ],
 )
