@@ -62,7 +62,7 @@ def test_shares_are_even_and_cover_each_item_once(monkeypatch, items, count):
 
 
 @pytest.mark.parametrize(
-    ("run", "periods"), [("all", 25), ("one clip", 6), ("standard", 14), ("openings", 4)]
+    ("run", "periods"), [("all", 25), ("one clip", 6), ("standard", 14), ("openings", 4), ("hidden", 12)]
 )
 def test_every_strategys_state_agrees_and_only_the_leader_writes(out, run, periods):
     assert reported(out, run, "end") == ["finished"] * 2

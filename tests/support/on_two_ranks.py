@@ -91,6 +91,8 @@ def main(data, out):
         run("standard", {"methods": standard, "world_model": "action-flow", **brief})
         openings = {"replay.form": "openings", "openings": {"steps": 2, "clips": 8}}
         run("openings", {"methods": ["cpl-full"], **brief, **openings})
+        hidden = {"schedule": {"rounds": 2, "boundaries": "hidden"}, "probes": {"points": 1, "clips": 2}}
+        run("hidden", {"methods": ["cpl-plus", "er"], **brief, **hidden, "detector.warm_up": 2})
         run("stopped", {"methods": ["cpl-full"]}, stop_after=8)
         run("resumed", {"methods": ["cpl-full"]}, "stopped")
         run("changed", {"training.steps": 2}, "all")

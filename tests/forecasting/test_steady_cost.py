@@ -1,0 +1,77 @@
+"""`cpl-plus` with a shortlist, and under a limit on its bytes."""
+
+import pytest
+import torch
+from builders import tiny_recipe, written
+
+from cplvid.core.errors import UserError
+from cplvid.data.streams import sample_clips
+from cplvid.forecasting.inputs import open_for
+from cplvid.forecasting.methods import find_method
+from cplvid.forecasting.prediction.inference import without_slight
+from cplvid.forecasting.prediction.predictor import Predictor
+from cplvid.forecasting.strategies.experts import Experts
+from cplvid.forecasting.strategies.shelf import LIVE
+from cplvid.speed.footage import labs_plan
+
+METHOD = find_method("cpl-plus")
+
+
+@pytest.fixture(scope="module")
+def labs(tmp_path_factory):
+    data = written(labs_plan(6, train=3, test=1), tmp_path_factory.mktemp("labs"))
+    return open_for(tiny_recipe().settings, data).training
+
+
+def learned(tasks, keys):
+    """Task n's expert has n + 1 hundredths for every weight."""
+    strategy = METHOD.build(tasks[0].shape, tiny_recipe({"appearance.weight": 0.25} | keys).settings)
+    for task in tasks:
+        strategy.begin_task(task)
+        for weight in strategy.trainable():
+            torch.nn.init.constant_(weight, (task.index + 1) / 100)
+    return strategy
+
+
+@pytest.mark.parametrize("count", [3, 6])
+def test_a_shortlist_runs_as_many_experts_however_many_there_are(labs, monkeypatch, count):
+    keys = {"evaluation": {"shortlist": 2, "backtests": 1, "least_weight": 0.2}, "appearance.weight": 0.25}
+    predictor = Predictor.of(METHOD, learned(labs[:count], keys), count, tiny_recipe(keys).settings)
+    clips, run, forecast = sample_clips(labs[:count], 8), Experts.run_expert, []
+    monkeypatch.setattr(Experts, "run_expert", lambda *given: forecast.append(len(given[2])) or run(*given))
+    prediction = predictor(clips.split(predictor.settings.context)[0], clips.noise)
+    assert sum(forecast) == 8 * (2 + 1)
+    assert prediction.task.tolist() == clips.task.tolist()
+
+
+def test_slight_weights_go_to_the_rest_and_the_best_always_stays():
+    weights = torch.tensor([[0.6, 0.3, 0.1], [0.36, 0.33, 0.31]]).T
+    torch.testing.assert_close(without_slight(weights, 0.2)[:, 0], torch.tensor([2 / 3, 1 / 3, 0]))
+    assert without_slight(weights, 0.5).T.tolist() == [[1, 0, 0], [1, 0, 0]]
+
+
+@pytest.mark.parametrize(("when_full", "joined"), [("drop", 0.03), ("merge", 0.02)])
+def test_at_the_limit_the_two_most_alike_become_one(labs, when_full, joined):
+    limit = 2 * learned(labs[:1], {}).earlier.bytes_per_copy
+    tasks = [
+        type(one)(one.name, place, one.stretches, one.shape)
+        for place, one in enumerate(labs[n] for n in (0, 1, 0, 2))
+    ]
+    strategy = learned(tasks, {"experts": {"bytes": limit, "when_full": when_full}})
+    assert strategy.expert_slots() == [1, 0, 1, LIVE]
+    assert sum(one.nbytes for one in strategy.earlier.buffers()) == limit
+    means = [float(strategy.earlier.unpacked(slot).mean()) for slot in range(2)]
+    assert means == pytest.approx([0.02, joined], abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ({"experts.bytes": 10}, "one expert takes"),
+        ({"experts.bytes": 10**9, "appearance.weight": 0}, "Set appearance.weight above 0"),
+        ({"evaluation.shortlist": 2, "appearance.weight": 0}, "picks by appearance"),
+    ],
+)
+def test_a_limit_that_cannot_work_is_refused(labs, keys, cause):
+    with pytest.raises(UserError, match=cause):
+        learned(labs, keys)
