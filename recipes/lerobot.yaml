@@ -18,3 +18,5 @@ budgets:
   fast:
     <<: *small
     training: {steps: 500, batch_size: 12}
+    tuned:  # what `cplvid tune` found; leaderboard/tuning has the trials
+      - {methods: [cpl-base], set: {training.learning_rate: 0.011}}
