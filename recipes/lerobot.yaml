@@ -20,3 +20,4 @@ budgets:
     training: {steps: 500, batch_size: 12}
     tuned:  # what `cplvid tune` found; leaderboard/tuning has the trials
       - {methods: [cpl-base], set: {training.learning_rate: 0.011}}
+      - {methods: [joint], set: {training.learning_rate: 0.0028}}
