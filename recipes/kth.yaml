@@ -15,5 +15,6 @@ budgets:
       - {methods: [joint], set: {training.learning_rate: 0.0028}}
       - {methods: [cpl-base], set: {training.learning_rate: 0.0057}}
       - {methods: [cpl-full, cpl-full-adapt, cpl-full-random], set: {openings.noise: 1.4}}
+      - {methods: [er], set: {training.learning_rate: 0.0028}}
   paper:
     svg: {latent_size: 24, kl_weight: 1.0e-6}
