@@ -71,6 +71,11 @@ class OpeningSettings(Section):
     noise: NonNegativeFloat = 1.0  # on their forecast frames, as a multiple of the model's real error
 
 
+class ExpertSettings(Section):
+    bytes: PositiveInt | None = None  # for the packed experts together
+    when_full: Literal["drop", "merge"] = "drop"  # the older of the two most alike, or their mean
+
+
 class AppearanceSettings(Section):
     weight: NonNegativeFloat = 0.0  # of a frame's log density in the experts' weights; 0 keeps no statistics
     features: Literal["looks", "motion"] = "looks"  # of a context's last frame, or of how its frames change
@@ -153,6 +158,7 @@ class ForecastingSettings(CommonSettings, extra="forbid"):
     replay: ReplaySettings = ReplaySettings()
     openings: OpeningSettings = OpeningSettings()
     appearance: AppearanceSettings = AppearanceSettings()
+    experts: ExpertSettings = ExpertSettings()
     schedule: ScheduleSettings = ScheduleSettings()
     detector: DetectorSettings = DetectorSettings()
     probes: ProbeSettings = ProbeSettings()

@@ -18,6 +18,7 @@ from cplvid.data import decoded, preparation
 from cplvid.data.manifest import read_manifest
 from cplvid.data.sources import folder, folder_reading
 from cplvid.records.scores import read_scores
+from cplvid.runner import checkpoint
 
 pytestmark = pytest.mark.usefixtures("no_workers")
 KILLED = """
@@ -142,9 +143,7 @@ def test_run_goes_on_after_a_full_disk(cplvid, tiny_data, finished, tmp_path, mo
         *set_options(TINY),
     ]
     with monkeypatch.context() as patch:
-        patch.setattr(
-            Path, "write_bytes", full_after(4, Path.write_bytes)
-        )  # persistence has three checkpoints
+        patch.setattr(checkpoint, "save", full_after(4, checkpoint.save))  # persistence has three
         status, _, errors = cplvid(*arguments)
     first = tmp_path / "out/cpl-full/seed0/checkpoints/after-1.safetensors"
     assert status == 1 and "Make room" in errors and [*first.parent.iterdir()] == [first]

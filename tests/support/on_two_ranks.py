@@ -70,7 +70,11 @@ def main(data, out):
     spy(Path, "replace", lambda _, target: report["written"].append(target.name))
     spy(Runner, "learn", lambda runner, _: report["states"].append(digest(runner.learner.state)))
     spy(TrainingLoop, "step", note_step)
-    spy(ScoredTask, "batches", lambda task, *options: report["scored"].append([len(task), *options[-1]]))
+    spy(
+        ScoredTask,
+        "batches",
+        lambda task, *options: report["scored"].append([len(task), *(options[3] if options[3:] else ())]),
+    )
 
     def run(name, changes, folder=None, stop_after=None):
         report.update(written=[], states=[], steps=[], scored=[], stop_after=stop_after, end="finished")

@@ -1,14 +1,12 @@
 """An expert for each task: the weights that fine-tuning had reached when that task ended."""
 
+import math
 from collections.abc import Iterable, Iterator
-from typing import Literal
 
 import torch
-from pydantic import PositiveInt
 from torch import Tensor
 
 from cplvid.config.forecasting import ForecastingSettings
-from cplvid.config.settings import Section
 from cplvid.core.errors import UserError
 from cplvid.core.noise import Noise
 from cplvid.data.clips import Clips, ClipShape, Context
@@ -21,18 +19,11 @@ from cplvid.nn.packed import PackedWeights
 from cplvid.posterior.target import Target
 
 
-class ExpertSettings(Section):
-    key = "experts"
-
-    bytes: PositiveInt | None = None  # for the packed experts together
-    when_full: Literal["drop", "merge"] = "drop"  # the older of the two most alike, or their mean
-
-
 class Experts(Strategy):
     """The model is the current task's expert, and learns as in fine-tuning. The others are packed."""
 
     weights_by_task = one_label = pure = takes_returns = True
-    section, detects = ExpertSettings, "appearance"
+    detects = "appearance"
     homes: Tensor  # (tasks,) the slot of each one's expert; not kept where they can only lie in turn
 
     def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:
@@ -40,7 +31,7 @@ class Experts(Strategy):
         require_real_weights(model)
         self.target = Target(model)
         self.earlier = PackedWeights(self.target.shapes.values())
-        self.experts_settings, self.appearance_settings = ExpertSettings.of(settings), settings.appearance
+        self.experts_settings, self.appearance_settings = settings.experts, settings.appearance
         self.fits_as_it_goes = bool(settings.appearance.weight and settings.schedule.withholds_tasks)
         if settings.appearance.weight:
             kind = Motion if settings.appearance.features == "motion" else Appearance
@@ -71,9 +62,7 @@ class Experts(Strategy):
             shelf.take_out(shelf.slots[task.index])
         elif task.index and not returns:
             shelf.put_away()
-            if (limit := self.experts_settings.bytes) and len(
-                self.earlier
-            ) > limit // self.earlier.bytes_per_copy:
+            if len(self.earlier) * self.earlier.bytes_per_copy > (self.experts_settings.bytes or math.inf):
                 shelf.join_closest(self.appearance.separations(), self.experts_settings.when_full == "merge")
         if hasattr(self, "homes"):
             self.homes = self.homes.new_tensor(shelf.slots if returns else [*shelf.slots, LIVE])
