@@ -21,9 +21,9 @@ class Detector(nn.Module):
 
     alarms: Tensor  # (changes, 2): the step at which each was found, and the task that it led to
 
-    def __init__(self, shape: ClipShape, settings: DetectorSettings) -> None:
+    def __init__(self, shape: ClipShape, settings: DetectorSettings, draws_at_random: bool = True) -> None:
         super().__init__()
-        self.shape, self.settings = shape, settings
+        self.shape, self.settings, self.draws_at_random = shape, settings, draws_at_random
         self.register_buffer("alarms", torch.empty(0, 2, dtype=torch.long))
 
     def stays(self) -> list[tuple[int, int]]:
@@ -44,8 +44,8 @@ class Detector(nn.Module):
 class AppearanceDetector(Detector):
     """Each clip votes for the task that it looks most like, or for a new one if it is far from all."""
 
-    def __init__(self, shape: ClipShape, settings: DetectorSettings) -> None:
-        super().__init__(shape, settings)
+    def __init__(self, shape: ClipShape, settings: DetectorSettings, draws_at_random: bool = True) -> None:
+        super().__init__(shape, settings, draws_at_random)
         self.looks = Appearance(shape, running=True)
 
     def task_of(self, clips: Clips, current: int, strategy: Strategy) -> int:
@@ -63,9 +63,14 @@ class AppearanceDetector(Detector):
             return frames.new_zeros(len(frames), dtype=torch.long)
         near = self.looks.distances(frames) < self.settings.distance
         likeliest = self.looks(frames).masked_fill(~near, -math.inf).argmax(0)
+        votes = likeliest.where(near.any(0), known)
+        # A moving camera's Gaussian is so wide that another scene can lie within it. Only their mean tells.
+        for task in votes[votes < known].unique().tolist() if self.draws_at_random else ():
+            if self.looks.shifts(frames[votes == task])[task] >= self.settings.distance:
+                votes[votes == task] = known
         # Until the newest task has shown its range, whatever is unlike the others belongs to it.
         warming = bool(self.looks.counts[-1] < self.settings.warm_up)
-        return likeliest.where(near.any(0), known - warming)
+        return votes.clamp(max=known - warming)
 
 
 class ErrorDetector(Detector):
@@ -73,8 +78,8 @@ class ErrorDetector(Detector):
 
     test: Tensor  # (3,) since the last alarm: the number of values, their mean, and the sum of their excess
 
-    def __init__(self, shape: ClipShape, settings: DetectorSettings) -> None:
-        super().__init__(shape, settings)
+    def __init__(self, shape: ClipShape, settings: DetectorSettings, draws_at_random: bool = True) -> None:
+        super().__init__(shape, settings, draws_at_random)
         self.register_buffer("test", torch.zeros(3))
 
     @torch.no_grad()

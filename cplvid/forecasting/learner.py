@@ -1,6 +1,7 @@
 """Forecasting as the runner sees it: one method, one stream, one seed."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import asdict
 from functools import cached_property
 
@@ -159,7 +160,9 @@ class ForecastingLearner(Learner):
         new.begin_task(tasks[0])
         total = first * step_flops(new, tasks[0], first, self.device)
         if steps > first:
-            total += (steps - first) * step_flops(self.state, tasks[-1], training.steps, self.device)
+            last = copy(tasks[-1])
+            last.index = min(last.index, len(self.labels) - 1)  # it may know of fewer tasks than there were
+            total += (steps - first) * step_flops(self.state, last, training.steps, self.device)
         return total * training.batch_size + len(self.labels) * self.state.end_task_flops()
 
     def write_files(self, folder: RunFolder, examples: Examples) -> None:

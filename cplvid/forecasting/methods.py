@@ -61,7 +61,8 @@ class Method(BaseMethod):
             raise UserError("A Dirac posterior has no uncertainty to infer by. Change meta_replay.family.")
         signal = settings.detector.signal or getattr(type(strategy), "detects", None)
         if signal and settings.schedule.hidden and needs_boundaries(strategy):
-            strategy.add_module(ATTRIBUTE, DETECTORS[signal](shape, settings.detector))
+            detector = DETECTORS[signal](shape, settings.detector, not settings.schedule.single_pass)
+            strategy.add_module(ATTRIBUTE, detector)
         return strategy
 
     def at_test_time(self, settings: ForecastingSettings) -> ForecastingSettings:

@@ -88,6 +88,10 @@ class Appearance(nn.Module):
         """Return the squared Mahalanobis distance per feature, which averages under 1 on a task's own."""
         return self.whitened(self.features(contexts)).square().mean(2)
 
+    def shifts(self, contexts: Tensor) -> Tensor:
+        """Return that distance of their mean, in units of its standard error. (tasks,)"""
+        return len(contexts) * self.whitened(self.features(contexts)).mean(1).square().mean(1)
+
     def separations(self) -> Tensor:
         """Return that distance of each task's mean from each other task, summed both ways. (tasks, tasks)."""
         one_way = self.whitened(self.means).square().mean(2)

@@ -10,6 +10,7 @@ from cplvid.core.errors import UserError
 from cplvid.experiment import Experiment, read_result
 from cplvid.forecasting.catalogue import STRATEGIES
 from cplvid.forecasting.evaluator import Evaluator
+from cplvid.forecasting.training.flops import step_flops
 from cplvid.forecasting.training.loop import TrainingLoop
 from cplvid.records.run import RunFolder
 from cplvid.records.scores import read_scores, read_table
@@ -211,6 +212,11 @@ def test_fewer_cells_score_as_they_do_among_all(run, cells, count):
     rows = [runs[0].measures({}) for one in (every, few) for runs in read_results([one]).values()]
     for name in ("psnr", "backward_transfer_psnr"):
         assert rows[0][name] == rows[1][name]
+
+
+def test_flops_are_counted_for_a_method_that_missed_a_change(run, monkeypatch):
+    monkeypatch.setattr("cplvid.forecasting.learner.step_flops", step_flops)
+    assert run("cpl-plus", HIDDEN | {"detector.warm_up": 999, "appearance.weight": 1}).read().train_flops > 0
 
 
 def test_a_method_that_cannot_change_is_scored_once(tiny_data, tmp_path, monkeypatch):

@@ -48,6 +48,19 @@ def test_a_scene_that_returns_is_known_again():
     assert alarms([level] * 4 for level in levels) == [(4, 1), (8, 0), (12, 2)]
 
 
+@pytest.mark.parametrize(("draws_at_random", "found"), [(True, [(20, 1), (24, 0)]), (False, [])])
+def test_a_still_scene_is_found_within_the_range_of_a_moving_camera(draws_at_random, found):
+    def views(clips):
+        return torch.rand(clips, 1, 1, 4, 4).repeat_interleave(4, -1).repeat_interleave(4, -2)
+
+    detector, still = AppearanceDetector(SHAPE, DetectorSettings(), draws_at_random), views(1)
+    for step in range(28):
+        clips = random_clips(SHAPE, 16)
+        frames = (still if 20 <= step < 24 else views(16)).expand_as(clips.frames)
+        detector.notices_change(Clips(frames, None, clips.task, clips.noise), step, None)
+    assert detector.stays()[1:] == found
+
+
 def test_a_few_odd_clips_start_no_task():
     assert alarms([[DARK] * 4] * 4 + [[DARK, DARK, LIGHT, LIGHT]] * 4 + [[DARK] + [LIGHT] * 3]) == [(8, 1)]
 
