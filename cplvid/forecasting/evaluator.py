@@ -1,7 +1,7 @@
 """Scoring a predictor's forecasts of each task's clips."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -31,6 +31,7 @@ class Evaluator:
     seen: list[str]  # the task behind each of the predictor's labels
     seed: int
     device: torch.device
+    visited: Collection[str] = ()  # a detector may have missed some of these, which then have no label
 
     @property
     def batch_size(self) -> int:
@@ -72,7 +73,7 @@ class Evaluator:
         summary |= {f"{name}_se": error_over_videos(per_clip, name) for name in paired}
         tells_apart = self.predictor.strategy.tells_tasks_apart
         per_clip["label"] = [self.seen[label] for label in labels] if tells_apart else ""
-        if tells_apart and task.name in self.seen:
+        if tells_apart and task.name in (*self.seen, *self.visited):
             summary["task_accuracy"] = float((per_clip["label"] == task.name).mean())
         return Cell(summary, {CLIP_SCORES: per_clip, STEP_SCORES: per_step})
 

@@ -1,5 +1,6 @@
 """The forecasts and replayed clips that a finished run keeps for its pictures."""
 
+import numpy as np
 import torch
 
 from cplvid.core.noise import stable_seed
@@ -35,4 +36,5 @@ def examples_of(evaluator: Evaluator, stream: Stream, mislabel: bool) -> Example
         None if replay is None else as_pictures(to_uint8(replay)),
         wrong,
         torch.stack(spreads).half().cpu().numpy() if spreads else None,
+        None if replay is None else np.array(evaluator.seen[: len(replay)]),
     )

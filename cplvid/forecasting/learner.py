@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from copy import copy
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property
 
 import pandas as pd
@@ -120,7 +120,7 @@ class ForecastingLearner(Learner):
         return self.matrix.clips[seen - 1]
 
     def score(self, seen: int, advance: Callable[[int], None]) -> Row:
-        return self.matrix.row(self.evaluator(), seen, advance)
+        return self.matrix.row(replace(self.evaluator(), visited=self.order[:seen]), seen, advance)
 
     @full_precision()
     def finish(self, folder: RunFolder, costs: Costs) -> dict[str, float]:

@@ -40,6 +40,7 @@ class Examples(Arrays):
     replay: NDArray[np.uint8] | None = None  # (earlier tasks, clips, context + horizon, H, W, C)
     wrong_label: NDArray[np.uint8] | None = None  # (horizon, H, W, C): the first clip under the last label
     uncertainty: NDArray[np.float16] | None = None  # (tasks, horizon, H, W): a pixel's std, in grey levels
+    replayed_tasks: NDArray[np.str_] | None = None  # of each row of `replay`; if none, the tasks in turn
 
 
 @dataclass(frozen=True)

@@ -106,14 +106,16 @@ class ForecastingResult(Result):
         return folder.examples
 
     def read_footage(self) -> Examples:
-        return replace(Examples.read(self.folder.examples), replay=None)
+        return replace(Examples.read(self.folder.examples), replay=None, replayed_tasks=None)
 
     def write_footage(self, runs: Mapping[str, Result], out: Path) -> Mapping[str, Examples]:
         examples = {method: Examples.read(run.folder.examples) for method, run in runs.items()}
         write_forecasts(examples, out / "forecasts.gif")
         for method, run in runs.items():
             if (replay := examples[method].replay) is not None:
-                write_replay(replay, run.record.data.tasks, run.folder.path / "replay.gif")
+                named = examples[method].replayed_tasks
+                tasks = run.record.data.tasks if named is None else named.tolist()
+                write_replay(replay, tasks, run.folder.path / "replay.gif")
         return examples
 
     def footage_on_page(self, shown: Mapping[str, Examples]) -> Footage:

@@ -12,6 +12,7 @@ from cplvid.forecasting.catalogue import STRATEGIES
 from cplvid.forecasting.evaluator import Evaluator
 from cplvid.forecasting.training.flops import step_flops
 from cplvid.forecasting.training.loop import TrainingLoop
+from cplvid.records.examples import Examples
 from cplvid.records.run import RunFolder
 from cplvid.records.scores import read_scores, read_table
 from cplvid.runner import runner
@@ -217,6 +218,24 @@ def test_fewer_cells_score_as_they_do_among_all(run, cells, count):
 def test_flops_are_counted_for_a_method_that_missed_a_change(run, monkeypatch):
     monkeypatch.setattr("cplvid.forecasting.learner.step_flops", step_flops)
     assert run("cpl-plus", HIDDEN | {"detector.warm_up": 999, "appearance.weight": 1}).read().train_flops > 0
+
+
+def test_a_task_that_the_detector_missed_counts_as_not_found_and_cannot_be_given(run, capsys):
+    folder = run("cpl-plus", HIDDEN | {"detector.warm_up": 999})
+    assert read_result(folder).matrix("task_accuracy").iloc[-1].tolist() == [1, 0, 0]
+    api.TrainedModel(folder.path, "cpu").forecast(torch.rand(4, 3, 16, 16), 3, torch.zeros(6, 2), task="ice")
+    assert "never told ice" in capsys.readouterr().err
+
+
+def test_replayed_clips_of_other_tasks_do_not_change_what_a_task_looks_like(run):
+    state = final_state(run("er+experts", HIDDEN | {"appearance.weight": 1}))
+    gaps = torch.cdist(state["appearance.means"], state["change_detector.looks.means"])
+    assert gaps.diagonal().max() < 0.3
+
+
+def test_replayed_clips_are_named_by_their_visits(run):
+    examples = Examples.read(run("cpl-full", RETURNS).examples)
+    assert examples.replayed_tasks.tolist() == ["oak", "ice", "oak"]
 
 
 def test_a_method_that_cannot_change_is_scored_once(tiny_data, tmp_path, monkeypatch):

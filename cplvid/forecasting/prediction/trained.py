@@ -86,6 +86,8 @@ class TrainedModel:
             raise UserError(f"The horizon is from 1 to {limits.HORIZON:,} frames, not {horizon}.")
         if task is not None and task not in self.tasks:
             raise UserError(f"The run has no task '{task}'. Choose from {', '.join(self.tasks)}.")
+        if task is not None and task not in self.labels and self.strategy.tells_tasks_apart:
+            warn(f"The run's detector never told {task} from the other tasks, so the task is inferred.")
         footage = footage_of(video, episode, camera)
         if isinstance(actions, str | Path) and self.shape.action_size and not standardised:
             actions = read_as_prepared(

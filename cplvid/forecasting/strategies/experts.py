@@ -75,7 +75,8 @@ class Experts(Strategy):
 
     def batches(self, real: Clips, step: int) -> Iterable[Clips]:
         if self.fits_as_it_goes:
-            self.appearance.update(int(real.task[0]), real.frames)
+            task = int(real.task[0])  # in a stack, replayed clips of other tasks may follow
+            self.appearance.update(task, real.frames[real.task == task])
         yield real
 
     def task_evidence(self, context: Context, seen: int) -> Tensor:
