@@ -16,5 +16,6 @@ budgets:
       - {methods: [cpl-base], set: {training.learning_rate: 0.0057}}
       - {methods: [cpl-full, cpl-full-adapt, cpl-full-random], set: {openings.noise: 1.4}}
       - {methods: [er], set: {training.learning_rate: 0.0028}}
+      - {methods: [packnet], set: {packnet.prune_at: 0.8}}
   paper:
     svg: {latent_size: 24, kl_weight: 1.0e-6}
