@@ -17,5 +17,6 @@ budgets:
       - {methods: [cpl-full, cpl-full-adapt, cpl-full-random], set: {openings.noise: 1.4}}
       - {methods: [er], set: {training.learning_rate: 0.0028}}
       - {methods: [packnet], set: {packnet.prune_at: 0.8}}
+      - {methods: [rehearsal], set: {replay.every: 1, training.learning_rate: 0.002}}
   paper:
     svg: {latent_size: 24, kl_weight: 1.0e-6}
