@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Generic, Self
 
 from pydantic import Field, model_validator
 
-from cplvid.config.keys import Keys, stack
+from cplvid.config.keys import Keys, dotted, stack
 from cplvid.config.settings import CommonSettings, Section, section_of
 from cplvid.config.validation import Schema, validate
 from cplvid.core.errors import UserError
@@ -48,6 +48,7 @@ class Entry(Generic[Schema]):
     name: str  # of the method
     settings: Schema
     keys: Keys = field(default_factory=dict)  # those that it changes, with the recipe's values
+    written: tuple[str, ...] = ()  # the keys of its `set`, which may undo a tuned value and so change nothing
 
 
 def resolve(entry: EntryKeys, recipe_keys: Keys, shared: Schema) -> Entry[Schema]:
@@ -55,9 +56,9 @@ def resolve(entry: EntryKeys, recipe_keys: Keys, shared: Schema) -> Entry[Schema
     origin = f"the entry of {entry.label}"
     if shared.baseline in (entry.name, entry.label) and (entry.set or entry.label != entry.name):
         raise UserError(f"In {origin}: {shared.baseline} is every row's baseline, so it takes no set or as.")
-    return entry_of(
-        entry.label, entry.name, validate(type(shared), stack(recipe_keys, entry.set), origin), shared
-    )
+    settings = validate(type(shared), stack(recipe_keys, entry.set), origin)
+    written = tuple(dotted(stack(entry.set)))
+    return replace(entry_of(entry.label, entry.name, settings, shared), written=written)
 
 
 def entry_of(label: str, name: str, settings: Schema, shared: Schema) -> Entry[Schema]:

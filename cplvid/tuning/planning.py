@@ -33,7 +33,8 @@ def parse_grid(assignments: Sequence[str]) -> Space:
 
 
 def own_keys(entry: Entry) -> Keys:
-    return {key: value for key, value in entry.settings.flat().items() if key in entry.keys}
+    own = {*entry.keys, *entry.written}
+    return {key: value for key, value in entry.settings.flat().items() if key in own}
 
 
 def as_written(label: str, name: str, keys: Keys) -> Keys | str:

@@ -1,3 +1,4 @@
+import json
 from typing import ClassVar
 
 import pytest
@@ -14,8 +15,10 @@ from cplvid.forecasting.training.loop import TrainingLoop
 from cplvid.records.run import RunFolder
 from cplvid.records.scores import read_scores, read_table
 from cplvid.tune import tune as command
+from cplvid.tuning.findings import Findings
 from cplvid.tuning.planning import Request, parse_grid
 from cplvid.tuning.study import Study
+from cplvid.tuning.tuned import write_tuned
 from cplvid.tuning.tuner import show_findings, tune
 
 SMALL = TINY | {"training.steps": 2}
@@ -116,6 +119,17 @@ def test_a_settings_own_limit_is_no_edge(tmp_path, grid, edges):
     [study] = request.studies(tmp_path)
     study.scores = {(0,): 2.0, (1,): 1.0}
     assert study.edges() == edges
+
+
+def test_an_entry_that_undoes_a_tuned_key_keeps_it_undone(tmp_path):
+    keys = {"replay.form": "published", "evaluation.inference": "context"}
+    entry = {"name": "cpl-full", "as": "published", "set": keys}
+    (path := tmp_path / "r.yaml").write_text(json.dumps({"extends": "kth", "methods": ["joint", entry]}))
+    [_, study] = Request(path, {}, parse_grid(["training.learning_rate=0.1,0.2"]), None).studies(tmp_path)
+    assert keys.items() <= study.entry_with(study.keys((0,))).settings.flat().items()
+
+    write_tuned(Request(path, {}, {}, None), Findings(conditions={}, tasks=[], seeds=[]), path)
+    assert keys.items() <= load_recipe(path).entries[1].settings.flat().items()
 
 
 def test_a_trial_that_learned_nothing_cannot_win_by_forgetting_nothing(tiny_data, tmp_path, monkeypatch):
