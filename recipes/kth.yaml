@@ -18,7 +18,7 @@ budgets:
       - {methods: [er], set: {training.learning_rate: 0.0028}}
       - {methods: [packnet], set: {packnet.prune_at: 0.8}}
       - {methods: [rehearsal], set: {replay.every: 1, training.learning_rate: 0.002}}
-      - {methods: [meta-replay], set: {meta_replay.gain: 0.028, training.learning_rate: 0.0057}}
+      - {methods: [meta-replay, meta-replay-uncertainty], set: {meta_replay.gain: 0.028, training.learning_rate: 0.0057}}
       - {methods: [der++], set: {der.alpha: 0.095, training.learning_rate: 0.0057}}
   paper:
     svg: {latent_size: 24, kl_weight: 1.0e-6}

@@ -21,4 +21,4 @@ budgets:
     tuned:  # what `cplvid tune` found; leaderboard/tuning has the trials
       - {methods: [cpl-base], set: {training.learning_rate: 0.011}}
       - {methods: [joint], set: {training.learning_rate: 0.0028}}
-      - {methods: [cpl-full], set: {replay.every: 1}}
+      - {methods: [cpl-full, cpl-full-adapt, cpl-full-random], set: {replay.every: 1}}
