@@ -20,5 +20,6 @@ budgets:
       - {methods: [rehearsal], set: {replay.every: 1, training.learning_rate: 0.002}}
       - {methods: [meta-replay, meta-replay-uncertainty], set: {meta_replay.gain: 0.028, training.learning_rate: 0.0057}}
       - {methods: [der++], set: {der.alpha: 0.095, training.learning_rate: 0.0057}}
+      - {methods: [cpl-base-ewc], set: {ewc.weight: 55000}}
   paper:
     svg: {latent_size: 24, kl_weight: 1.0e-6}
