@@ -21,5 +21,6 @@ budgets:
       - {methods: [meta-replay, meta-replay-uncertainty], set: {meta_replay.gain: 0.028, training.learning_rate: 0.0057}}
       - {methods: [der++], set: {der.alpha: 0.095, training.learning_rate: 0.0057}}
       - {methods: [cpl-base-ewc], set: {ewc.weight: 55000}}
+      - {methods: [lora], set: {lora.rate: 5.5}}
   paper:
     svg: {latent_size: 24, kl_weight: 1.0e-6}
