@@ -77,7 +77,8 @@ def test_every_strategys_state_agrees_and_only_the_leader_writes(out, run, perio
 @pytest.mark.parametrize(("run", "shares"), [("all", ([5, 0, 1, 2], [5, 3, 4])), ("one clip", ([1, 0], [1]))])
 def test_each_clip_is_scored_by_one_process(out, run, shares):
     for scored, share in zip(reported(out, run, "scored"), shares, strict=True):
-        assert scored == [share] * {"all": 78, "one clip": 18}[run]
+        # persistence has no state, so it is scored on 3 cells where a learner is on 9.
+        assert scored == [share] * {"all": 72, "one clip": 12}[run]
 
 
 def test_two_processes_learn_and_score_what_one_does(out, tiny_data, tmp_path):
