@@ -22,5 +22,6 @@ budgets:
       - {methods: [der++], set: {der.alpha: 0.095, training.learning_rate: 0.0057}}
       - {methods: [cpl-base-ewc], set: {ewc.weight: 55000}}
       - {methods: [lora], set: {lora.rate: 5.5}}
+      - {methods: [si], set: {si.weight: 10}}
   paper:
     svg: {latent_size: 24, kl_weight: 1.0e-6}
