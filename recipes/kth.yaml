@@ -23,5 +23,6 @@ budgets:
       - {methods: [cpl-base-ewc], set: {ewc.weight: 55000}}
       - {methods: [lora], set: {lora.rate: 5.5}}
       - {methods: [si], set: {si.weight: 10}}
+      - {methods: [svg], set: {training.learning_rate: 0.023}}
   paper:
     svg: {latent_size: 24, kl_weight: 1.0e-6}
