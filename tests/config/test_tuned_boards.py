@@ -20,7 +20,7 @@ def findings_in(folder):
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
 def test_a_recipe_ships_the_best_of_each_search(folder):
-    found = {label: one for label, one in findings_in(folder).items() if label == one.name}
+    found = findings_in(folder)
     recipe = load_recipe(folder.name, {"methods": list(found), "budget": "fast"})
     assert len(recipe.entries) == len(found) > 0
     for entry in recipe.entries:
