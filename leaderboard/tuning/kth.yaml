@@ -5,7 +5,7 @@ methods:
   - joint
   - cpl-base
   - cpl-full
-  - cpl-full-adapt
+  - {name: cpl-full-adapt, set: {openings.noise: 1.4}}  # it trains as the best cpl-full does
   - cpl-plus
   - {name: cpl-full, as: cpl-full-published, set: {replay.form: published, evaluation.inference: context}}
   - cpl-base-ewc
