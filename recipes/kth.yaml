@@ -24,5 +24,6 @@ budgets:
       - {methods: [lora], set: {lora.rate: 5.5}}
       - {methods: [si], set: {si.weight: 10}}
       - {methods: [svg], set: {training.learning_rate: 0.023}}
+      - {methods: [predrnn], set: {training.learning_rate: 0.011}}
   paper:
     svg: {latent_size: 24, kl_weight: 1.0e-6}
