@@ -25,5 +25,6 @@ budgets:
       - {methods: [si], set: {si.weight: 10}}
       - {methods: [svg], set: {training.learning_rate: 0.023}}
       - {methods: [predrnn], set: {training.learning_rate: 0.011}}
+      - {methods: [phydnet], set: {training.learning_rate: 0.0005}}
   paper:
     svg: {latent_size: 24, kl_weight: 1.0e-6}
