@@ -101,6 +101,7 @@ class EvaluationSettings(Section):
     # The task that best explains the context, all by how well they do, or the least uncertain one.
     inference: Literal["context", "weighted", "uncertainty"] = "context"
     backtests: Annotated[int, Field(ge=1, le=100)] = 3  # forecasts within the context, that weigh the tasks
+    backtest_frames: Annotated[int, Field(ge=2)] | None = None  # instead, one on so many of its last frames
     sharpness: Annotated[float, Field(ge=0, le=1e6)] = 10.0  # a weight falls as the error to this power
     shortlist: PositiveInt | None = None  # backtest only so many tasks, which appearance finds likeliest
     least_weight: Share = 0.0  # a task with less has no part in a forecast, unless it is the best

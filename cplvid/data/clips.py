@@ -44,6 +44,11 @@ class Context:
         actions = None if self.actions is None else self.actions[:, : self.frames.shape[1] - 1]
         return Context(self.frames[:, :at], actions), self.frames[:, at:]
 
+    def last(self, count: int) -> "Context":
+        """Return the last `count` frames, or all if there are fewer, with the actions from there on."""
+        start = max(0, self.frames.shape[1] - count)
+        return Context(self.frames[:, start:], None if self.actions is None else self.actions[:, start:])
+
     def halves(self) -> tuple["Context", Tensor]:
         return self.cut(self.frames.shape[1] // 2)
 

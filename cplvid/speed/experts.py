@@ -22,7 +22,7 @@ from cplvid.forecasting.strategies.base import Strategy
 from cplvid.speed.timing import Case, Workload, nudge, relative_error
 
 TIMED_TASKS = 6  # the first ones, so that a longer stream is timed on the same clips
-STEADY = ("appearance.weight", "evaluation.shortlist", "evaluation.backtests", "evaluation.least_weight")
+STEADY = ("shortlist", "backtest_frames", "sharpness", "least_weight")  # under `evaluation`
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,8 @@ def learned(
 def forecasts_after(count: int, data: Path, kth: ForecastingSettings, device: torch.device) -> Case:
     """The clips have KTH's lengths, and the shortlist is that of `long_stream`."""
     steady = read_recipe("long_stream", None, [Settings]).settings.flat()
-    settings = change_settings(kth, {key: steady[key] for key in STEADY})
+    keys = ["appearance.weight", *(f"evaluation.{key}" for key in STEADY)]
+    settings = change_settings(kth, {key: steady[key] for key in keys})
     tasks = open_for(settings, data).training[:count]
     one, experts = (learned(name, tasks, settings, device) for name in ("cpl-base", "cpl-plus"))
     batches = [

@@ -5,10 +5,11 @@ import torch
 from builders import tiny_recipe, written
 
 from cplvid.core.errors import UserError
+from cplvid.data.clips import Context
 from cplvid.data.streams import sample_clips
 from cplvid.forecasting.inputs import open_for
 from cplvid.forecasting.methods import find_method
-from cplvid.forecasting.prediction.inference import without_slight
+from cplvid.forecasting.prediction.inference import backtests_of, without_slight
 from cplvid.forecasting.prediction.predictor import Predictor
 from cplvid.forecasting.strategies.experts import Experts
 from cplvid.forecasting.strategies.shelf import LIVE
@@ -42,6 +43,32 @@ def test_a_shortlist_runs_as_many_experts_however_many_there_are(labs, monkeypat
     prediction = predictor(clips.split(predictor.settings.context)[0], clips.noise)
     assert sum(forecast) == 8 * (2 + 1)
     assert prediction.task.tolist() == clips.task.tolist()
+
+
+@pytest.mark.parametrize(
+    ("frames", "start", "rest"),
+    [(5, [5, 6, 7], [8, 9]), (2, [8], [9]), (99, [0, 1, 2, 3, 4], [5, 6, 7, 8, 9])],
+)
+def test_a_short_backtest_takes_the_last_frames_and_their_own_actions(frames, start, rest):
+    context = Context(torch.arange(10.0).view(1, 10, 1, 1, 1), torch.arange(14.0).view(1, 14, 1))
+    [(given, truth)] = backtests_of(context, 3, frames)
+    assert (given.frames.flatten().tolist(), truth.flatten().tolist()) == (start, rest)
+    assert given.actions.flatten().tolist() == [*start, *rest][:-1]
+
+
+def test_a_short_backtest_shortens_what_the_experts_are_run_on(labs, monkeypatch):
+    keys = {"context": 6, "horizon": 4, "evaluation.backtest_frames": 3}
+    predictor = Predictor.of(METHOD, learned(labs[:2], {}), 2, tiny_recipe(keys).settings)
+    clips, run, lengths = sample_clips(labs[:2], 2), Experts.run_expert, []
+
+    def spy(self, slot, context, horizon, noise):
+        lengths.append((context.frames.shape[1], horizon))
+        return run(self, slot, context, horizon, noise)
+
+    monkeypatch.setattr(Experts, "run_expert", spy)
+    frames, actions = (one[:, :1].repeat_interleave(6, 1) for one in (clips.frames, clips.actions))
+    predictor.infer(Context(frames, actions), clips.noise)
+    assert lengths == [(2, 1), (2, 1)]
 
 
 def test_slight_weights_go_to_the_rest_and_the_best_always_stays():

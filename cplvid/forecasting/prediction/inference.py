@@ -26,6 +26,7 @@ def task_weights(
     backtests: int,
     sharpness: float,
     shortlist: int | None = None,
+    frames: int | None = None,
 ) -> Tensor:
     """Weigh each task by how well it forecasts the context's end from earlier parts. Shape (seen, B).
 
@@ -37,8 +38,7 @@ def task_weights(
     choices = None
     if shortlist and shortlist < seen and evidence.any():
         evidence, choices = evidence.topk(shortlist, dim=0)
-    for at in backtest_cuts(context.frames.shape[1], backtests):
-        start, rest = context.cut(at)
+    for start, rest in backtests_of(context, backtests, frames):
         if choices is None:
             forecasts = strategy.predict_under_each_task(start, rest.shape[1], seen, noise)
         else:
@@ -52,6 +52,15 @@ def without_slight(weights: Tensor, least: float) -> Tensor:
     """Drop the weights under `least`, but for a clip's largest, and share them among the rest."""
     kept = weights * (weights >= weights.amax(0).clamp(max=least))
     return kept / kept.sum(0)
+
+
+def backtests_of(context: Context, backtests: int, frames: int | None) -> list[tuple[Context, Tensor]]:
+    """Return what each starts from, and what it must forecast. With `frames`, one uses only the last ones."""
+    if frames is None:
+        return [context.cut(at) for at in backtest_cuts(context.frames.shape[1], backtests)]
+    recent = context.last(frames)
+    # A frame more to start from tells the tasks apart better than one more to forecast.
+    return [recent.cut((recent.frames.shape[1] + 1) // 2)]
 
 
 def backtest_cuts(frames: int, backtests: int) -> list[int]:

@@ -92,8 +92,9 @@ class Predictor:
             or options.inference != "weighted"
         ):
             return None
+        limits = options.shortlist, options.backtest_frames
         weights = task_weights(
-            self.strategy, context, self.seen, noise, options.backtests, options.sharpness, options.shortlist
+            self.strategy, context, self.seen, noise, options.backtests, options.sharpness, *limits
         )
         return without_slight(weights, options.least_weight) if options.least_weight else weights
 
