@@ -1,8 +1,8 @@
 """Forecasting as the runner sees it: one method, one stream, one seed."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from copy import copy
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import cached_property
 
 import pandas as pd
@@ -112,15 +112,15 @@ class ForecastingLearner(Learner):
         add_modules_for(self.state, len(self.labels), self.device, self.seed)
         super().restore(checkpoint, segment)
 
-    def evaluator(self) -> Evaluator:
+    def evaluator(self, visited: Collection[str] = ()) -> Evaluator:
         predictor = Predictor.of(self.method, self.state, len(self.labels), self.settings)
-        return Evaluator(predictor, list(self.labels), self.seed, self.device)
+        return Evaluator(predictor, list(self.labels), self.seed, self.device, visited)
 
     def scored_after(self, seen: int) -> int:
         return self.matrix.clips[seen - 1]
 
     def score(self, seen: int, advance: Callable[[int], None]) -> Row:
-        return self.matrix.row(replace(self.evaluator(), visited=self.order[:seen]), seen, advance)
+        return self.matrix.row(self.evaluator(self.order[:seen]), seen, advance)
 
     @full_precision()
     def finish(self, folder: RunFolder, costs: Costs) -> dict[str, float]:
