@@ -18,7 +18,7 @@ from cplvid.experiment import Experiment, load_recipe, read_result, recipe_to_re
 from cplvid.forecasting.benchmark import forecasting_settings
 from cplvid.forecasting.contract import Contract
 from cplvid.forecasting.inputs import check_trainable, open_for
-from cplvid.forecasting.metrics.base import Metric, SetMetric
+from cplvid.forecasting.metrics.base import EnsembleMetric, Metric, SetMetric
 from cplvid.forecasting.metrics.pixels import psnr, ssim
 from cplvid.forecasting.models.base import Forecaster, Rollout
 from cplvid.forecasting.models.fixed_window import FixedWindow
@@ -35,6 +35,7 @@ __all__ = [
     "ClipShape",
     "Clips",
     "Context",
+    "EnsembleMetric",
     "FixedWindow",
     "Forecast",
     "Forecaster",

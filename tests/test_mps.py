@@ -122,13 +122,14 @@ def test_every_metric_and_the_other_settings(tiny_data, tmp_path, optimiser):
     trunk = {name: one for name, one in alexnet().state_dict().items() if "features" in name}
     save_file(trunk, weights := tmp_path / "alex.safetensors")
     metrics = [name for name in catalogue.METRICS if optimiser != "sgd" or "action" not in name]
+    metrics.remove("kernel_distance")  # on a Mac, its network runs on the CPU
     changes = {
         "methods": ["fade", "cpl-plus"],
         "frame_size": 32,
         "actions": optimiser != "sgd",
         "appearance": {"weight": 1, "clips": 4},
         "training": {"optimiser": optimiser, "mirror": optimiser == "sgd", "max_grad_norm": 1},
-        "evaluation": {"metrics": metrics, "lpips_weights": str(weights)},
+        "evaluation": {"metrics": metrics, "lpips_weights": str(weights), "samples": 2},
     }
     assert_runs(tiny_recipe(BRIEF | changes), tiny_data, tmp_path / "out")
 

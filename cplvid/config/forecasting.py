@@ -113,7 +113,8 @@ class EvaluationSettings(Section):
     shuffle_actions: bool = False  # give each clip another's actions, to see whether a model uses them
     metrics: list[str] = Field(default=[])  # beside PSNR and SSIM: built-in names, or module:Class
     lpips: Literal["alex", "vgg"] | None = None  # also score LPIPS, with this trunk
-    lpips_weights: str | None = None  # a file of the trunk's weights, in place of torchvision's download
+    lpips_weights: str | None = None  # a file or a folder of the trunk's weights, in place of the download
+    dinov2_weights: str | None = None  # a folder of them, for the kernel distance
 
 
 class AdaptationSettings(Section):
@@ -140,7 +141,7 @@ class ForecastingSettings(CommonSettings, extra="forbid"):
             "evaluation.max_clips",
             "evaluation.shuffle_actions",
         ),
-        *("evaluation.metrics", "evaluation.lpips", "evaluation.lpips_weights"),
+        *("evaluation.metrics", "evaluation.lpips", "evaluation.lpips_weights", "evaluation.dinov2_weights"),
         *("schedule", "probes", "evaluation.cells"),
     )
 

@@ -74,6 +74,12 @@ METRICS: Mapping[str, Listed] = {
     "action_use": Listed("metrics.motion:ActionUse", "The PSNR that is lost under another clip's actions"),
     "moving_action_use": Listed("metrics.motion:MovingActionUse", "The same, on moving pixels"),
     "lpips": Listed("metrics.perceptual:LPIPS", "Distance between deep features; needs the lpips extra"),
+    "kernel_distance": Listed(
+        "metrics.kernel_distance:KernelDistance", "Between sets of clips; needs the pretrained extra"
+    ),
+    "crps": Listed("metrics.spread:CRPS", "Fair CRPS of a clip's forecasts together"),
+    "sharpness": Listed("metrics.spread:Sharpness", "The strength of edges, as a share of the truth's"),
+    "csi": Listed("metrics.spread:CSI", "Critical success index at 0.5, or at a threshold as in csi@0.2"),
 }
 
 

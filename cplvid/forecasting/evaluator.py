@@ -15,7 +15,7 @@ from cplvid.core import ranks
 from cplvid.core.errors import UserError
 from cplvid.data.clips import Clips, to_uint8
 from cplvid.data.streams import ScoredTask
-from cplvid.forecasting.metrics.base import Metric, SetMetric
+from cplvid.forecasting.metrics.base import EnsembleMetric, Metric, SetMetric
 from cplvid.forecasting.metrics.choice import ALWAYS, chosen_metrics
 from cplvid.forecasting.prediction.predictor import Belief, Prediction, Predictor, last_label
 from cplvid.records.scores import CLIP_SCORES, STEP_SCORES, Cell
@@ -60,9 +60,11 @@ class Evaluator:
         per_step = pd.DataFrame({"step": range(1, task.shape.horizon + 1)})
         for name, values in scores.items():
             if isinstance(metric := self.metrics[name], SetMetric):
-                by_sample = [float(metric.summarise(torch.from_numpy(one))) for one in values]
+                videos = list(per_clip["source"])
+                by_sample = [float(metric.summarise_videos(torch.from_numpy(one), videos)) for one in values]
                 summary[name] = float(np.mean(by_sample))
-                require_numbers(name, np.array(summary[name]))
+                if not (metric.may_be_blank and math.isnan(summary[name])):
+                    require_numbers(name, np.array(summary[name]))
             elif values.ndim == 2:
                 per_clip[name] = values.mean(0)
             else:
@@ -140,10 +142,11 @@ def measure(metrics: Mapping[str, Metric], forecasts: Tensor, clips: Clips) -> S
     context, future = clips.to(forecasts.device).split(clips.frames.shape[1] - horizon)
     truth, scores = to_uint8(future), Scores()
     for name, metric in metrics.items():
+        samples = forecasts[:1] if metric.first_sample_only else forecasts
         # Each call gets new frames, so that no metric can change what another scores.
         each = [
             torch.as_tensor(metric(sample.float().div_(255), truth.float().div_(255), context))
-            for sample in forecasts
+            for sample in (samples[None] if isinstance(metric, EnsembleMetric) else samples)
         ]
         shape = tuple(each[0].shape)
         if isinstance(metric, SetMetric) and (len(shape), *shape[:1]) != (2, batch):

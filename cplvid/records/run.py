@@ -24,8 +24,8 @@ from cplvid.records.scores import MetricRecord
 
 FORMAT_VERSION = 7
 RUN_FILE = "run.json"
-# Neither changes a score: one may be lowered after running out of memory, and one is where a file lies.
-UNCOMPARED = ("evaluation.batch_size", "evaluation.lpips_weights")
+# None changes a score: one may be lowered after running out of memory, and the others say where files lie.
+UNCOMPARED = ("evaluation.batch_size", "evaluation.lpips_weights", "evaluation.dinov2_weights")
 Change = tuple[str, Any, Any]  # a key, and its value in each of two runs
 
 

@@ -18,6 +18,7 @@ from cplvid.reports.footage import Footage
 from cplvid.reports.gifs import write_forecasts, write_replay
 from cplvid.reports.matrices import final, forgetting
 from cplvid.reports.results import Result, Results, or_nan
+from cplvid.reports.sharpness import sharpness_against_error
 from cplvid.reports.stream_measures import STREAM_COLUMNS, stream_measures
 from cplvid.reports.timeline import timeline_figure
 
@@ -96,7 +97,7 @@ class ForecastingResult(Result):
         return stream_measures(self.folder, self.record.role)
 
     def own_figures(self, results: Results, folder: Path) -> Mapping[str, Figure | None]:
-        return {"timeline": timeline_figure(results)}
+        return {"timeline": timeline_figure(results), "sharpness": sharpness_against_error(results)}
 
     def remarks(self) -> list[str]:
         forgot = forgetting(self.matrix("psnr"), self.own)
@@ -123,7 +124,8 @@ class ForecastingResult(Result):
 
     def without_paths(self) -> RunRecord:
         record = super().without_paths()
-        record.settings = change_settings(record.settings, {"evaluation.lpips_weights": None})
+        paths = dict.fromkeys(("evaluation.lpips_weights", "evaluation.dinov2_weights"))
+        record.settings = change_settings(record.settings, paths)
         return record
 
 

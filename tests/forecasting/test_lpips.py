@@ -1,4 +1,4 @@
-"""No real weights are at hand in the tests, so a file of random ones stands for the user's."""
+"""Here a file of random weights stands for the user's. test_pretrained.py has real ones."""
 
 import hashlib
 import sys

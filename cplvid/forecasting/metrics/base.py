@@ -1,6 +1,7 @@
 """What every metric offers."""
 
 import re
+from collections.abc import Sequence
 
 from torch import Tensor
 
@@ -20,6 +21,7 @@ class Metric:
     may_be_blank = False  # whether it gives NaN for a frame or a clip, which is then left out
     diagnostic = False  # whether it explains the other scores, and so has no forgetting and no heatmap
     against_other_actions = False  # whether the score under another clip's actions is subtracted
+    first_sample_only = False  # whether a clip's other forecasts are left unscored
 
     source = ""  # set by cplvid: the hash of a user's class, or of a metric's weights
 
@@ -43,9 +45,17 @@ class Metric:
         )
 
 
+class EnsembleMetric(Metric):
+    """It scores a clip's forecasts together, so `__call__` gets them as (samples, B, horizon, C, H, W)."""
+
+
 class SetMetric(Metric):
     """One score for all of a task's clips. `__call__` returns each clip's features, as (B, features)."""
 
     def summarise(self, features: Tensor) -> float:
         """Return the score of all clips' features (clips, features)."""
         raise NotImplementedError
+
+    def summarise_videos(self, features: Tensor, videos: Sequence[str]) -> float:
+        """The same, for a metric that must know which video each clip is from."""
+        return self.summarise(features)

@@ -24,11 +24,12 @@ def chosen_metrics(settings: EvaluationSettings) -> dict[str, Metric]:
     """Return the metrics by the names of their columns."""
     chosen: dict[str, Metric] = {}
     for given in dict.fromkeys([*ALWAYS, *settings.metrics, *(["lpips"] if settings.lpips else [])]):
-        kind = find_class(given, METRICS, Metric, f"There is no metric '{given}'")
+        listed, *thresholds = given.split("@", 1) if given.startswith("csi@") else [given]
+        kind = find_class(listed, METRICS, Metric, f"There is no metric '{given}'")
         with explaining(
             f"The metric {given} cannot be made", lambda: "Its __init__ takes the evaluation settings."
         ):
-            metric = kind(settings)
+            metric = kind(settings, *thresholds)
         if not isinstance(getattr(metric, "higher_is_better", None), bool):
             raise UserError(f"{given} must say which way is better. Set `higher_is_better` to True or False.")
         try:

@@ -17,13 +17,15 @@ from cplvid.core.console import say
 from cplvid.core.errors import UserError
 from cplvid.core.locks import taking_turns
 from cplvid.data.clips import Context, to_uint8
-from cplvid.data.manifest import checksum
 from cplvid.data.network import NotFetched
 from cplvid.data.transfer import fetch, has_checksum
 from cplvid.forecasting.metrics.base import Metric
+from cplvid.forecasting.metrics.weights import Pretrained, hash_of, weights_file
 
 SMALLEST_FRAME = {"alex": 31, "vgg": 16}  # or the trunk pools it to nothing
 IN_TORCHVISION = {"alex": "AlexNet_Weights.IMAGENET1K_V1", "vgg": "VGG16_Weights.IMAGENET1K_V1"}
+# It holds torchvision's weights unchanged.
+VGG = Pretrained("timm/vgg16.tv_in1k", "b8d8aa2dd860af9233c8c67385a8097fd6c35d3f", "evaluation.lpips_weights")
 
 
 class LPIPS(Metric):
@@ -31,9 +33,7 @@ class LPIPS(Metric):
 
     def __init__(self, settings: EvaluationSettings) -> None:
         super().__init__(settings)
-        # Downloaded weights are pinned by their checksum, and a missing file is reported when it is loaded.
-        if settings.lpips_weights and (path := Path(settings.lpips_weights).expanduser()).is_file():
-            self.source = checksum(path)
+        self.source = hash_of(settings.lpips_weights)
 
     def __call__(self, forecast: Tensor, truth: Tensor, context: Context) -> Tensor:
         trunk = self.settings.lpips or "alex"
@@ -51,15 +51,18 @@ def lpips_metric(trunk: str, weights: str | None, device: torch.device) -> Calla
         from torchvision.models import get_weight
     except ImportError as error:
         raise UserError("LPIPS needs an extra: run `pip install '.[lpips]'` in cplvid's folder.") from error
+    url = get_weight(IN_TORCHVISION[trunk]).url
+    if weights is None and trunk == "vgg" and not in_torchs_cache(url).exists():
+        weights = str(VGG.download())
     if weights is None:
-        download_trunk(get_weight(IN_TORCHVISION[trunk]).url, trunk)
+        download_trunk(url, trunk)
     with warnings.catch_warnings(action="ignore"):  # lpips calls torchvision by deprecated arguments
         network = Network(pretrained=False, net=trunk, pnet_rand=weights is not None, verbose=False)
     # The package's own file has an old format that torch 2.16 reads only so. It is as trusted as its code.
     with (files("lpips") / f"weights/v0.1/{trunk}.pth").open("rb") as linear_layers:
         network.load_state_dict(torch.load(linear_layers, "cpu", weights_only=False), strict=False)
     if weights is not None:
-        load_trunk(network.net, Path(weights).expanduser(), trunk)
+        load_trunk(network.net, weights_file(weights), trunk)
     network.to(device)
 
     @torch.no_grad()
@@ -70,9 +73,13 @@ def lpips_metric(trunk: str, weights: str | None, device: torch.device) -> Calla
     return lpips
 
 
+def in_torchs_cache(url: str) -> Path:
+    return Path(torch.hub.get_dir(), "checkpoints", url.rpartition("/")[2])
+
+
 def download_trunk(url: str, trunk: str) -> None:
     """Put the file where torchvision looks for it. Its own download neither resumes nor checks its cache."""
-    path = Path(torch.hub.get_dir(), "checkpoints", url.rpartition("/")[2])
+    path = in_torchs_cache(url)
     checksum = f"sha256:{path.stem.rpartition('-')[2]}"  # torch's names end in the first digits
 
     def whole() -> bool:

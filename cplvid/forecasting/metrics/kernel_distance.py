@@ -1,0 +1,97 @@
+"""A kernel distance between true and forecast clips, on DINOv2's features. It is not FVD."""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from cplvid.config.forecasting import EvaluationSettings
+from cplvid.core.errors import UserError
+from cplvid.data.clips import Context
+from cplvid.forecasting.metrics.base import SetMetric
+from cplvid.forecasting.metrics.weights import FILES, Pretrained, hash_of
+
+DINOV2 = Pretrained(
+    "facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056", "evaluation.dinov2_weights"
+)
+SIDE, MEAN, DEVIATION = 224, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+FRAMES_AT_ONCE, CLIPS_AT_ONCE = 16, 1024  # these bound the memory
+
+
+class KernelDistance(SetMetric):
+    label, higher_is_better = "Kernel distance", False
+    may_be_blank = first_sample_only = True
+
+    def __init__(self, settings: EvaluationSettings) -> None:
+        super().__init__(settings)
+        self.source = hash_of(settings.dinov2_weights)
+
+    def __call__(self, forecast: Tensor, truth: Tensor, context: Context) -> Tensor:
+        """Return the true clip's features, and then the forecast's."""
+        network = dinov2(self.settings.dinov2_weights, forecast.device)
+        last, real, made = (embedded(network, one) for one in (context.frames[:, -1:], truth, forecast))
+        return torch.cat([clip_features(last, real), clip_features(last, made)], dim=1)
+
+    def summarise_videos(self, features: Tensor, videos: Sequence[str]) -> float:
+        real, made = features.chunk(2, dim=1)
+        return kernel_distance(real, made, videos)
+
+
+def clip_features(last: Tensor, frames: Tensor) -> Tensor:
+    """Join what the frames (B, horizon, D) show to how fast that changes. Shape (B, 2D)."""
+    return torch.cat([frames.mean(1), frames.diff(dim=1, prepend=last).abs().mean(1)], dim=1)
+
+
+def kernel_distance(real: Tensor, made: Tensor, videos: Sequence[str]) -> float:
+    """Return the unbiased squared MMD. Clips of one video are alike, so only pairs of two videos count."""
+    numbers = {video: number for number, video in enumerate(dict.fromkeys(videos))}
+    video, x, y = torch.tensor([numbers[one] for one in videos]), real.double(), made.double()
+    total, pairs = 0.0, 0
+    for rows in torch.arange(len(x)).split(CLIPS_AT_ONCE):
+        apart = video[rows, None] != video
+        terms = kernel(x[rows], x) + kernel(y[rows], y) - kernel(x[rows], y) - kernel(y[rows], x)
+        total, pairs = total + float(terms[apart].sum()), pairs + int(apart.sum())
+    return total / pairs if pairs else math.nan
+
+
+def kernel(a: Tensor, b: Tensor) -> Tensor:
+    return (a @ b.T / a.shape[1] + 1) ** 3
+
+
+def embedded(network: nn.Module, frames: Tensor) -> Tensor:
+    """Return each frame's class token. Shape (B, T, C, H, W) to (B, T, D)."""
+    mean, deviation = (frames.new_tensor(one).view(3, 1, 1) for one in (MEAN, DEVIATION))
+    tokens = []
+    for some in frames.flatten(0, 1).split(FRAMES_AT_ONCE):
+        # DINOv2's own processor also crops, which would lose whatever happens at the edges.
+        pixels = F.interpolate(some, (SIDE, SIDE), mode="bicubic", antialias=True).clamp(0, 1)
+        tokens.append(network((pixels - mean) / deviation).pooler_output)
+    return torch.cat(tokens).unflatten(0, frames.shape[:2])
+
+
+@cache
+def dinov2(weights: str | None, device: torch.device) -> nn.Module:
+    try:
+        from transformers import Dinov2Model
+    except ImportError as error:
+        raise UserError(
+            "kernel_distance needs an extra: run `pip install '.[pretrained]'` in cplvid's folder."
+        ) from error
+    folder = Path(weights).expanduser() if weights else DINOV2.download()
+    refusal = f"{folder} is no folder with DINOv2's {' and '.join(FILES)}. Correct {DINOV2.key}."
+    if not all((folder / name).is_file() for name in FILES):
+        raise UserError(refusal)
+    try:
+        loaded: Any = Dinov2Model.from_pretrained(folder, output_loading_info=True)
+    except (OSError, RuntimeError, ValueError, SafetensorError) as error:
+        raise UserError(refusal) from error
+    network, loading = loaded
+    if loading["missing_keys"]:  # which would be left random
+        raise UserError(refusal)
+    return network.to(device).eval()

@@ -1,0 +1,41 @@
+"""Pretrained weights, from the Hugging Face Hub or from a folder of the user's."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from huggingface_hub import hf_hub_download
+
+from cplvid.core.errors import UserError
+from cplvid.data.manifest import checksum
+from cplvid.data.network import diagnose
+
+WEIGHTS = "model.safetensors"
+FILES = ("config.json", WEIGHTS)
+
+
+class Pretrained(NamedTuple):
+    repo: str
+    commit: str  # so that a score cannot change with the repository
+    key: str  # the setting that names a copy
+
+    def download(self) -> Path:
+        """Return the folder. Once it is in the Hub's cache, no host is asked."""
+        try:
+            files = [hf_hub_download(self.repo, name, revision=self.commit) for name in FILES]
+        except Exception as error:  # the Hub's HTTP library, and so its errors, differ between versions
+            raise UserError(
+                f"{self.repo} could not be downloaded: {diagnose(error) or f'{type(error).__name__}.'} "
+                f"You can also fetch it elsewhere with `hf download`, and name its folder in {self.key}."
+            ) from error
+        return Path(files[0]).parent
+
+
+def weights_file(place: str | Path) -> Path:
+    """Take a file, or a folder as the Hub has it."""
+    path = Path(place).expanduser()
+    return path / WEIGHTS if path.is_dir() else path
+
+
+def hash_of(place: str | None) -> str:
+    """Downloaded weights are pinned, and a missing file is reported when it is loaded."""
+    return checksum(weights_file(place)) if place and weights_file(place).is_file() else ""
