@@ -26,5 +26,6 @@ budgets:
       - {methods: [svg], set: {training.learning_rate: 0.023}}
       - {methods: [predrnn], set: {training.learning_rate: 0.011}}
       - {methods: [phydnet], set: {training.learning_rate: 0.0005}}
+      - {methods: [predrnn-ewc], set: {ewc.weight: 1000, training.learning_rate: 0.008}}
   paper:
     svg: {latent_size: 24, kl_weight: 1.0e-6}
