@@ -24,7 +24,7 @@ class LwFSettings(Section):
 
 class LwF(Strategy):
     pure, section = True, LwFSettings
-    search: ClassVar = {"lwf.weight": (0.001, 0.01, 0.1, 1, 3, 10, 30, 100, 300, 1000, 3000, 10_000)}
+    search: ClassVar = {"lwf.weight": [10.0**power for power in range(-3, 8)]}
     learned: Tensor  # the tasks so far: a buffer, so that a resumed run knows of them
 
     def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:
