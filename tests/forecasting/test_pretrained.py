@@ -51,7 +51,7 @@ def test_lpips_grows_with_blur_and_is_the_same_from_the_hub_and_from_a_folder(cl
 @torch.no_grad()
 def test_the_kernel_distance_sees_blur(clips):
     pytest.importorskip("transformers")
-    downloaded(DINOV2)
+    assert weights.hash_of(str(downloaded(DINOV2))) == KernelDistance(EvaluationSettings()).source
     metric, (context, truth) = KernelDistance(EvaluationSettings()), clips.split(2)
     features = metric(blurred(truth, 7), truth, context)
     assert features.shape == (3, 2 * 768) and metric.summarise_videos(features, "abc") > 1

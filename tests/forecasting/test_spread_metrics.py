@@ -43,6 +43,7 @@ def test_csi_pools_the_pixels_of_all_clips_and_counts_the_threshold_itself():
     )
     csi = metric("csi@0.2")
     assert (csi.record().name, csi.summarise(csi(ours, true, None))) == ("csi_0_2", 2 / 4)
+    assert math.isnan(csi.summarise(csi(ours, 0 * true, None)))
 
 
 @pytest.mark.parametrize(

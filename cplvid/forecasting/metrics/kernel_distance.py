@@ -20,6 +20,7 @@ from cplvid.forecasting.metrics.weights import FILES, Pretrained, hash_of
 DINOV2 = Pretrained(
     "facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056", "evaluation.dinov2_weights"
 )
+DINOV2_HASH = "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1"  # of the download
 SIDE, MEAN, DEVIATION = 224, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 FRAMES_AT_ONCE, CLIPS_AT_ONCE = 16, 1024  # these bound the memory
 
@@ -30,7 +31,7 @@ class KernelDistance(SetMetric):
 
     def __init__(self, settings: EvaluationSettings) -> None:
         super().__init__(settings)
-        self.source = hash_of(settings.dinov2_weights)
+        self.source = hash_of(settings.dinov2_weights) or DINOV2_HASH
 
     def __call__(self, forecast: Tensor, truth: Tensor, context: Context) -> Tensor:
         """Return the true clip's features, and then the forecast's."""

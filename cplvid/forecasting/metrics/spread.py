@@ -68,8 +68,9 @@ class CSI(SetMetric):
 
     def __call__(self, forecast: Tensor, truth: Tensor, context: Context) -> Tensor:
         ours, true = (frames.flatten(1) >= self.threshold for frames in (forecast, truth))
-        return torch.stack([(ours & true).sum(1), (ours | true).sum(1)], dim=1)
+        return torch.stack([(ours & true).sum(1), (ours | true).sum(1), true.sum(1)], dim=1)
 
     def summarise(self, features: Tensor) -> float:
-        hits, events = features.sum(0)
-        return float(hits / events)
+        hits, either, true = features.sum(0)
+        # The truth alone decides what is blank, so that all methods are averaged over the same tasks.
+        return float(hits / either) if true else math.nan
