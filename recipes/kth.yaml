@@ -27,5 +27,6 @@ budgets:
       - {methods: [predrnn], set: {training.learning_rate: 0.011}}
       - {methods: [phydnet], set: {training.learning_rate: 0.0005}}
       - {methods: [predrnn-ewc], set: {ewc.weight: 1000, training.learning_rate: 0.008}}
+      - {methods: [predrnn-lwf], set: {lwf.weight: 10000}}
   paper:
     svg: {latent_size: 24, kl_weight: 1.0e-6}
