@@ -28,5 +28,6 @@ budgets:
       - {methods: [phydnet], set: {training.learning_rate: 0.0005}}
       - {methods: [predrnn-ewc], set: {ewc.weight: 1000, training.learning_rate: 0.008}}
       - {methods: [predrnn-lwf], set: {lwf.weight: 10000}}
+      - {methods: [cpl-base-replay], set: {openings.noise: 2}}
   paper:
     svg: {latent_size: 24, kl_weight: 1.0e-6}
