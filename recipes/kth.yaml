@@ -29,5 +29,6 @@ budgets:
       - {methods: [predrnn-ewc], set: {ewc.weight: 1000, training.learning_rate: 0.008}}
       - {methods: [predrnn-lwf], set: {lwf.weight: 10000}}
       - {methods: [cpl-base-replay], set: {openings.noise: 2}}
+      - {methods: [cpl-full-adapt], set: {adaptation.learning_rate: 0.0001}}
   paper:
     svg: {latent_size: 24, kl_weight: 1.0e-6}
