@@ -6,6 +6,7 @@ import pytest
 
 from cplvid.core.files import bundled
 from cplvid.experiment import SCHEMAS, load_recipe
+from cplvid.forecasting.methods import find_method
 from cplvid.records.run import RunFolder
 from cplvid.tuning.findings import FINDINGS, Findings
 
@@ -20,7 +21,8 @@ def findings_in(folder):
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
 def test_a_recipe_ships_the_best_of_each_search(folder):
-    found = findings_in(folder)
+    # An entry with a label of its own is in no recipe. The next test checks its row.
+    found = {label: one for label, one in findings_in(folder).items() if label == one.name}
     recipe = load_recipe(folder.name, {"methods": list(found), "budget": "fast"})
     assert len(recipe.entries) == len(found) > 0
     for entry in recipe.entries:
@@ -35,7 +37,8 @@ def test_every_row_of_the_board_ran_with_the_best_of_its_search(folder):
     assert records
     for record in records:
         label = re.sub(r"-([\d.]+MB|wide)$", "", record.method)  # a size is a cost, and is not searched
-        assert found[label].chosen.items() <= record.settings.flat().items()
+        chosen = found[label if label in found else find_method(label).trains_as].chosen
+        assert chosen.items() <= record.settings.flat().items()
 
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
