@@ -63,8 +63,7 @@ class Evaluator:
                 videos = list(per_clip["source"])
                 by_sample = [float(metric.summarise_videos(torch.from_numpy(one), videos)) for one in values]
                 summary[name] = float(np.mean(by_sample))
-                if not (metric.may_be_blank and math.isnan(summary[name])):
-                    require_numbers(name, np.array(summary[name]))
+                require_numbers(name, metric, np.array([summary[name]]))
             elif values.ndim == 2:
                 per_clip[name] = values.mean(0)
             else:
@@ -157,12 +156,12 @@ def measure(metrics: Mapping[str, Metric], forecasts: Tensor, clips: Clips) -> S
                 f"here {(batch, horizon)} or {(batch,)}."
             )
         values = scores[name] = torch.stack(each).cpu().double().numpy()
-        require_numbers(name, values[~np.isnan(values)] if metric.may_be_blank else values)
+        require_numbers(name, metric, values)
     return scores
 
 
-def require_numbers(name: str, values: NDArray[np.float64]) -> None:
-    if not np.isfinite(values).all():
+def require_numbers(name: str, metric: Metric, values: NDArray[np.float64]) -> None:
+    if not np.isfinite(values[~np.isnan(values)] if metric.may_be_blank else values).all():
         raise UserError(
             f"The metric {name} gave NaN or infinity. Make it finite for every clip, a perfect forecast and "
             "a still clip included. The run then resumes."

@@ -22,7 +22,13 @@ from cplvid.forecasting.strategies.base import Strategy
 from cplvid.speed.timing import Case, Workload, nudge, relative_error
 
 TIMED_TASKS = 6  # the first ones, so that a longer stream is timed on the same clips
-STEADY = ("shortlist", "backtest_frames", "sharpness", "least_weight")  # under `evaluation`
+STEADY = (
+    "appearance.weight",
+    "evaluation.shortlist",
+    "evaluation.backtest_frames",
+    "evaluation.sharpness",
+    "evaluation.least_weight",
+)
 
 
 @dataclass(frozen=True)
@@ -62,8 +68,7 @@ def learned(
 def forecasts_after(count: int, data: Path, kth: ForecastingSettings, device: torch.device) -> Case:
     """The clips have KTH's lengths, and the shortlist is that of `long_stream`."""
     steady = read_recipe("long_stream", None, [Settings]).settings.flat()
-    keys = ["appearance.weight", *(f"evaluation.{key}" for key in STEADY)]
-    settings = change_settings(kth, {key: steady[key] for key in keys})
+    settings = change_settings(kth, {key: steady[key] for key in STEADY})
     tasks = open_for(settings, data).training[:count]
     one, experts = (learned(name, tasks, settings, device) for name in ("cpl-base", "cpl-plus"))
     batches = [

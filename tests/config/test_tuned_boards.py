@@ -6,7 +6,6 @@ import pytest
 
 from cplvid.core.files import bundled
 from cplvid.experiment import SCHEMAS, load_recipe
-from cplvid.forecasting.methods import find_method
 from cplvid.records.run import RunFolder
 from cplvid.tuning.findings import FINDINGS, Findings
 
@@ -37,8 +36,7 @@ def test_every_row_of_the_board_ran_with_the_best_of_its_search(folder):
     assert records
     for record in records:
         label = re.sub(r"-([\d.]+MB|wide)$", "", record.method)  # a size is a cost, and is not searched
-        chosen = found[label if label in found else find_method(label).trains_as].chosen
-        assert chosen.items() <= record.settings.flat().items()
+        assert found[label].chosen.items() <= record.settings.flat().items()
 
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
