@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -14,7 +14,7 @@ from torch import Tensor
 from cplvid.core import ranks
 from cplvid.core.errors import UserError
 from cplvid.data.clips import Clips, to_uint8
-from cplvid.data.streams import ScoredTask
+from cplvid.data.streams import ScoredTask, spread
 from cplvid.forecasting.metrics.base import EnsembleMetric, Metric, SetMetric
 from cplvid.forecasting.metrics.choice import ALWAYS, chosen_metrics
 from cplvid.forecasting.prediction.predictor import Belief, Prediction, Predictor, last_label
@@ -32,6 +32,7 @@ class Evaluator:
     seed: int
     device: torch.device
     visited: Collection[str] = ()  # a detector may have missed some of these, which then have no label
+    last_row: bool = False
 
     @property
     def batch_size(self) -> int:
@@ -43,6 +44,12 @@ class Evaluator:
     def metrics(self) -> dict[str, Metric]:
         return chosen_metrics(self.predictor.settings.evaluation)
 
+    @property
+    def put_off(self) -> dict[str, Metric]:
+        """The metrics that are scored only in the matrix's last row, and on a few clips."""
+        limited = self.predictor.settings.evaluation.deep_clips
+        return {name: metric for name, metric in self.metrics.items() if limited and metric.deep}
+
     def score_row(self, tasks: list[ScoredTask], advance: Callable[[int], None]) -> dict[str, Cell]:
         return {task.name: self.score(task, advance) for task in tasks}
 
@@ -53,35 +60,45 @@ class Evaluator:
         summary = dict.fromkeys(columns, math.nan) | {"clips": len(task)}
         if not task.windows:
             return Cell(summary, dict.fromkeys((CLIP_SCORES, STEP_SCORES), pd.DataFrame()))
-        scores, labels = self.score_all(task, advance)
+        usual = {name: metric for name, metric in self.metrics.items() if name not in self.put_off}
+        scores, labels = self.score_all(task, advance, scorable(usual, task))
+        scored = dict.fromkeys(scores, list(range(len(task))))  # the places of each metric's clips
+        if self.last_row and self.put_off:
+            places = spread(range(len(task)), self.predictor.settings.evaluation.deep_clips)
+            few = replace(task, windows=[task.windows[place] for place in places])
+            deep, _ = self.score_all(few, lambda clips: None, scorable(self.put_off, few))
+            scores, scored = scores | deep, scored | dict.fromkeys(deep, places)
         per_clip = pd.DataFrame(
             {"source": one.stretch.source, "first_frame": one.first_frame} for one in task.windows
         )
         per_step = pd.DataFrame({"step": range(1, task.shape.horizon + 1)})
         for name, values in scores.items():
             if isinstance(metric := self.metrics[name], SetMetric):
-                videos = list(per_clip["source"])
+                videos = list(per_clip["source"][scored[name]])
                 by_sample = [float(metric.summarise_videos(torch.from_numpy(one), videos)) for one in values]
                 summary[name] = float(np.mean(by_sample))
                 require_numbers(name, metric, np.array([summary[name]]))
             elif values.ndim == 2:
-                per_clip[name] = values.mean(0)
+                per_clip[name] = pd.Series(values.mean(0), scored[name])
             else:
-                per_clip[name], per_step[name] = mean_of(values, (0, 2)), mean_of(values, (0, 1))
+                per_clip[name] = pd.Series(mean_of(values, (0, 2)), scored[name])
+                per_step[name] = mean_of(values, (0, 1))
         for name in ALWAYS:
             per_clip[f"{name}_best"] = scores[name].mean(2).max(0)
         summary |= {name: float(per_clip[name].mean()) for name in summary if name in per_clip}
-        summary |= {f"{name}_se": error_over_videos(per_clip, name) for name in paired}
+        summary |= {f"{name}_se": error_over_videos(per_clip, name) for name in paired if name in scores}
         tells_apart = self.predictor.strategy.tells_tasks_apart
         per_clip["label"] = [self.seen[label] for label in labels] if tells_apart else ""
         if tells_apart and task.name in (*self.seen, *self.visited):
             summary["task_accuracy"] = float((per_clip["label"] == task.name).mean())
         return Cell(summary, {CLIP_SCORES: per_clip, STEP_SCORES: per_step})
 
-    def score_all(self, task: ScoredTask, advance: Callable[[int], None]) -> tuple[Scores, list[int]]:
+    def score_all(
+        self, task: ScoredTask, advance: Callable[[int], None], metrics: Mapping[str, Metric]
+    ) -> tuple[Scores, list[int]]:
         """Share the clips among the processes. Return all of their scores, and their labels."""
         mine, shuffled = ranks.share(len(task)), self.predictor.settings.evaluation.shuffle_actions
-        paired = {name: metric for name, metric in self.metrics.items() if metric.against_other_actions}
+        paired = {name: metric for name, metric in metrics.items() if metric.against_other_actions}
         has_others = paired and task.shape.action_size and len(task) > 1 and not shuffled
 
         def score_mine() -> list[tuple[Scores, list[int]]]:
@@ -89,7 +106,7 @@ class Evaluator:
             others = task.batches(self.batch_size, self.seed, True, mine) if has_others else None
             for clips in task.batches(self.batch_size, self.seed, shuffled, mine):
                 belief = self.infer(clips, task.name)
-                scores = measure(self.metrics, self.forecast_under(belief, clips).frames, clips)
+                scores = measure(metrics, self.forecast_under(belief, clips).frames, clips)
                 misled: Mapping[str, NDArray[np.float64] | float] = dict.fromkeys(paired, math.nan)
                 if others:  # with the same noise and the same task, so that only the actions differ
                     misled = measure(paired, self.forecast_under(belief, next(others)).frames, clips)
@@ -100,9 +117,7 @@ class Evaluator:
 
         batches = [batch for share in ranks.on_each(score_mine) for batch in share]
         advance(len(task) - len(mine))
-        scores = {
-            name: np.concatenate([scores[name] for scores, _ in batches], axis=1) for name in self.metrics
-        }
+        scores = {name: np.concatenate([scores[name] for scores, _ in batches], axis=1) for name in metrics}
         return scores, [label for _, labels in batches for label in labels]
 
     def forecast(self, clips: Clips, true_task: str) -> Prediction:
@@ -118,6 +133,15 @@ class Evaluator:
     def forecast_under(self, belief: Belief, clips: Clips) -> Prediction:
         clips = clips.to(self.device)
         return self.predictor.forecast(clips.split(self.predictor.settings.context)[0], clips.noise, belief)
+
+
+def scorable(metrics: Mapping[str, Metric], task: ScoredTask) -> dict[str, Metric]:
+    videos = len({window.stretch.source for window in task.windows})
+    return {
+        name: metric
+        for name, metric in metrics.items()
+        if not isinstance(metric, SetMetric) or videos >= metric.fewest_videos
+    }
 
 
 def mean_of(values: NDArray[np.float64], axes: tuple[int, int]) -> NDArray[np.float64]:

@@ -1,6 +1,7 @@
 """Scoring the cells of the matrix that are asked for, and no cell twice."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 from cplvid.data.schedule import Cells, scored_tasks
@@ -25,7 +26,8 @@ class MatrixScorer:
 
     def row(self, evaluator: Evaluator, visits: int, advance: Callable[[int], None]) -> Row:
         strategy, tasks = evaluator.predictor.strategy, self.tasks_after(visits)
-        if strategy.state_dict() or strategy.tells_tasks_apart:
+        evaluator = replace(evaluator, last_row=visits == len(self.order))
+        if strategy.state_dict() or strategy.tells_tasks_apart or (evaluator.last_row and evaluator.put_off):
             return evaluator.score_row(tasks, advance)
         # With no state it has learned nothing, so each task scores as it did before.
         advance(sum(len(task) for task in tasks if task.name in self.unchanging))

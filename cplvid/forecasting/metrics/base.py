@@ -22,6 +22,7 @@ class Metric:
     diagnostic = False  # whether it explains the other scores, and so has no forgetting and no heatmap
     against_other_actions = False  # whether the score under another clip's actions is subtracted
     first_sample_only = False  # whether a clip's other forecasts are left unscored
+    deep = False  # whether it runs a large network, so that `evaluation.deep_clips` limits it
 
     source = ""  # set by cplvid: the hash of a user's class, or of a metric's weights
 
@@ -51,6 +52,8 @@ class EnsembleMetric(Metric):
 
 class SetMetric(Metric):
     """One score for all of a task's clips. `__call__` returns each clip's features, as (B, features)."""
+
+    fewest_videos = 1  # a task with fewer is blank, and its features are not worked out
 
     def summarise(self, features: Tensor) -> float:
         """Return the score of all clips' features (clips, features)."""

@@ -3,8 +3,10 @@
 import math
 from collections.abc import Sequence
 from functools import cache
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from safetensors import SafetensorError
@@ -22,12 +24,14 @@ DINOV2 = Pretrained(
 )
 DINOV2_HASH = "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1"  # of the download
 SIDE, MEAN, DEVIATION = 224, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-FRAMES_AT_ONCE, CLIPS_AT_ONCE = 16, 1024  # these bound the memory
+FRAMES_AT_ONCE, CLIPS_AT_ONCE, KEPT_CLIPS = 16, 1024, 16_384  # these bound the memory
+TRUE_TOKENS = WeakKeyDictionary[nn.Module, dict[tuple[torch.Size, bytes], Tensor]]()
 
 
 class KernelDistance(SetMetric):
     label, higher_is_better = "Kernel distance", False
-    may_be_blank = first_sample_only = True
+    may_be_blank = first_sample_only = deep = True
+    fewest_videos = 2
 
     def __init__(self, settings: EvaluationSettings) -> None:
         super().__init__(settings)
@@ -36,7 +40,9 @@ class KernelDistance(SetMetric):
     def __call__(self, forecast: Tensor, truth: Tensor, context: Context) -> Tensor:
         """Return the true clip's features, and then the forecast's."""
         network = dinov2(self.settings.dinov2_weights, forecast.device)
-        last, real, made = (embedded(network, one) for one in (context.frames[:, -1:], truth, forecast))
+        known = torch.cat([context.frames[:, -1:], truth], dim=1)
+        tokens = torch.stack([true_tokens(network, clip) for clip in known])
+        last, real, made = tokens[:, :1], tokens[:, 1:], embedded(network, forecast)
         return torch.cat([clip_features(last, real), clip_features(last, made)], dim=1)
 
     def summarise_videos(self, features: Tensor, videos: Sequence[str]) -> float:
@@ -63,6 +69,17 @@ def kernel_distance(real: Tensor, made: Tensor, videos: Sequence[str]) -> float:
 
 def kernel(a: Tensor, b: Tensor) -> Tensor:
     return (a @ b.T / a.shape[1] + 1) ** 3
+
+
+def true_tokens(network: nn.Module, clip: Tensor) -> Tensor:
+    """Every row of every method has the same true clips, so their tokens (T, D) are kept."""
+    kept = TRUE_TOKENS.setdefault(network, {})
+    if (key := (clip.shape, sha256(clip.cpu().numpy().tobytes()).digest())) in kept:
+        return kept[key]
+    tokens = embedded(network, clip[None])[0]
+    if len(kept) < KEPT_CLIPS:
+        kept[key] = tokens
+    return tokens
 
 
 def embedded(network: nn.Module, frames: Tensor) -> Tensor:

@@ -29,7 +29,7 @@ VGG = Pretrained("timm/vgg16.tv_in1k", "b8d8aa2dd860af9233c8c67385a8097fd6c35d3f
 
 
 class LPIPS(Metric):
-    higher_is_better = False
+    higher_is_better, deep = False, True
 
     def __init__(self, settings: EvaluationSettings) -> None:
         super().__init__(settings)

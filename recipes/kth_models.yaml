@@ -1,0 +1,15 @@
+# Does the ranking of strategies hold across models and metrics? KTH; it needs the extra `pretrained`.
+extends: kth
+methods:
+  - persistence
+  - cpl-base
+  - {name: er, set: {er.bytes: 3000000}}
+  - cpl-plus
+  - cpl-full
+  - joint
+evaluation:
+  lpips: vgg
+  metrics: [sharpness, kernel_distance]
+budgets:
+  fast:
+    evaluation: {deep_clips: 16, cells: diagonal}

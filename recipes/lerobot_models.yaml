@@ -1,0 +1,16 @@
+# Does the ranking of strategies hold across models and metrics? The robots; it needs the extra `pretrained`.
+extends: lerobot
+methods:
+  - persistence
+  - fade
+  - cpl-base
+  - {name: er, set: {er.bytes: 8400000}}
+  - cpl-plus
+  - cpl-full
+  - joint
+evaluation:
+  lpips: vgg
+  metrics: [crps, sharpness, kernel_distance]
+budgets:
+  fast:
+    evaluation: {samples: 2, deep_clips: 16, cells: diagonal}
