@@ -12,18 +12,23 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    field_validator,
     model_validator,
 )
 
 from cplvid.config.settings import CommonSettings, GeneratorSettings, Section, Share
 from cplvid.config.streams import DetectorSettings, ProbeSettings, ScheduleSettings
+from cplvid.core.sizes import FrameSize, sides, size_of
 
 
-class ModelSettings(Section):
+class HeadSettings(Section):
     patch: PositiveInt = 4  # frames are folded space-to-depth by this
-    hidden: PositiveInt = 64  # channels of the maps that the head reads
     head: Literal["pixels", "flow"] = "pixels"  # draw the next frame, or warp and correct the last
     loss: Literal["mse", "log_mse"] = "mse"  # of each frame
+
+
+class ModelSettings(HeadSettings):
+    hidden: PositiveInt = 64  # channels of the maps that the head reads
     context_weight: NonNegativeFloat = 1.0  # of the loss on context frames, beside 1 for forecast frames
     teacher_forcing: Share = 2 / 3  # the share of a task over which it falls from 1 to 0
 
@@ -151,7 +156,7 @@ class ForecastingSettings(CommonSettings, extra="forbid"):
     horizon: PositiveInt
     actions: bool = False
     standardise_actions: bool | None = None  # by default, if the data was prepared with statistics of them
-    frame_size: Annotated[int, Field(ge=8)] | None = None  # resize frames as they are read
+    frame_size: FrameSize | None = None  # resize frames as they are read
     hold_out: Literal["persons", "ranges"] = "persons"  # of KTH's training videos, under `split: val`
     world_model: Literal["mixture", "action-flow"] = "mixture"  # what `cpl-base` and `mixture` stand for
     mixture: MixtureSettings = MixtureSettings()
@@ -180,6 +185,15 @@ class ForecastingSettings(CommonSettings, extra="forbid"):
         stated = {"schedule.steps x training.batch_size": sum(self.schedule.steps or ()) * clips}
         usual = {"training.steps x training.batch_size": self.training.steps * clips}
         return usual | (stated if self.schedule.steps else {})
+
+    @field_validator("frame_size", mode="before")
+    @classmethod
+    def in_one_spelling(cls, given: FrameSize | None) -> FrameSize | None:
+        if given is None:
+            return None
+        if min(grid := sides(int(given) if isinstance(given, float) and given.is_integer() else given)) < 8:
+            raise ValueError("A frame's sides must be greater than or equal to 8.")
+        return size_of(*grid)
 
     @model_validator(mode="after")
     def check_agreement(self) -> Self:

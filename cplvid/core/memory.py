@@ -1,10 +1,12 @@
 """Saying what to lower when memory runs out."""
 
+import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from cplvid.core.errors import UserError
+from cplvid.core.sizes import FrameSize, sides, spelled
 
 # Only CUDA's allocator has an error type. These are the others' words: the CPU's on Unix and on Windows,
 # C++'s, those of cuBLAS, cuDNN and cuSOLVER, and Metal's for one tensor that is too large.
@@ -29,7 +31,7 @@ def is_lack_of_memory(error: BaseException | None) -> bool:
 
 
 @contextmanager
-def explaining_lack_of_memory(frame_size: int | None = None) -> Iterator[None]:
+def explaining_lack_of_memory(frame_size: FrameSize | None = None) -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError, UserError) as error:
@@ -38,15 +40,15 @@ def explaining_lack_of_memory(frame_size: int | None = None) -> Iterator[None]:
         raise OutOfMemory(f"Out of memory. {advice(frame_size or 0)}") from error
 
 
-def advice(frame_size: int) -> str:
+def advice(frame_size: FrameSize) -> str:
     batches = (
         "While scoring, lower evaluation.batch_size with --set; while training, speed.clips_per_pass. The "
         "run then resumes. In a control recipe, lower the agent's buffer_frames or batch_size, and start "
         "again with --overwrite."
     )
-    if frame_size <= LARGE_FRAME:
+    if (pixels := math.prod(sides(frame_size))) <= LARGE_FRAME**2:
         return batches
     return (
-        f"Frames of {frame_size}x{frame_size} take {(frame_size / 64) ** 2:,.0f} times the memory of 64x64. "
+        f"Frames of {spelled(frame_size)} take {pixels / 64**2:,.0f} times the memory of 64x64. "
         f"Lower frame_size with --set, and start again with --overwrite. If they must be so large: {batches}"
     )

@@ -35,11 +35,13 @@ def jittered(frames: Tensor, noise: Noise, strength: float) -> Tensor:
     contrast, brightness, zoom, down, right = (
         strength * (2 * noise.uniform("jitter", 5, 1, 1, 1, 1) - 1)
     ).unbind(1)
-    mean, size = frames.mean((1, 2, 3, 4), keepdim=True), frames.shape[-1]
+    mean = frames.mean((1, 2, 3, 4), keepdim=True)
     frames = (mean + (frames - mean) * (CONTRAST * contrast).exp() + BRIGHTNESS * brightness).clamp(0, 1)
     # The nearest pixel, since interpolating would blur what the model must learn to keep sharp.
-    from_centre = torch.arange(size, device=frames.device) + 0.5 - size / 2
-    for axis, places, shift in ((-2, from_centre[:, None], down), (-1, from_centre, right)):
+    for axis, shift in ((-2, down), (-1, right)):
+        size = frames.shape[axis]
+        from_centre = torch.arange(size, device=frames.device) + 0.5 - size / 2
+        places = from_centre[:, None] if axis == -2 else from_centre
         sources = places * (ZOOM * zoom).exp() + size * (0.5 + SHIFT * shift)
         frames = frames.gather(axis, sources.floor().clamp(0, size - 1).long().expand_as(frames))
     return frames

@@ -10,7 +10,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from cplvid.core.device import to_device
+from cplvid.core.errors import UserError
 from cplvid.core.noise import Noise
+from cplvid.core.sizes import FrameSize, Grid, size_of
+from cplvid.data.value_range import ValueRange
 
 
 @dataclass(frozen=True)
@@ -18,12 +21,45 @@ class ClipShape:
     context: int
     horizon: int
     channels: int
-    size: int  # frames are square
+    size: int  # the height, and the width too unless there is another
     action_size: int  # 0 for action-free forecasting
+    other_width: int | None = None
+    value_range: ValueRange | None = None  # of data that is not 8-bit video
+
+    @property
+    def height(self) -> int:
+        return self.size
+
+    @property
+    def width(self) -> int:
+        return self.other_width or self.size
+
+    @property
+    def frame_size(self) -> FrameSize:
+        return size_of(self.height, self.width)
+
+    @property
+    def frame(self) -> tuple[int, int, int]:
+        return self.channels, self.height, self.width
 
     @property
     def length(self) -> int:
         return self.context + self.horizon
+
+    def grid(self, shrinks_by: int, taker: str = "this model") -> Grid:
+        if self.height % shrinks_by or self.width % shrinks_by:
+            raise UserError(
+                f"The frame size, {self.frame_size}, must be a multiple of {shrinks_by} for {taker}."
+            )
+        return self.height // shrinks_by, self.width // shrinks_by
+
+    def bounded(self, frames: Tensor) -> Tensor:
+        """Video has no values beyond 0 and 1, but other data may."""
+        return frames if self.value_range else frames.clamp(0, 1)
+
+    def stored(self, frames: Tensor) -> Tensor:
+        """Return frames as they are kept and scored: video as uint8, and other data as float32."""
+        return frames.float() if self.value_range else to_uint8(frames)
 
 
 @dataclass(frozen=True)
@@ -105,6 +141,12 @@ def to_uint8(frames: Tensor) -> Tensor:
     return (frames.clamp(0, 1) * 255).round_().to(torch.uint8)
 
 
+def from_stored(frames: Tensor) -> Tensor:
+    """Undo `ClipShape.stored`, in a new tensor."""
+    return frames / 255 if frames.dtype == torch.uint8 else frames.clone()
+
+
 def as_pictures(frames: Tensor) -> NDArray[np.uint8]:
-    """Return uint8 frames (..., C, H, W) as an array (..., H, W, C)."""
-    return frames.movedim(-3, -1).cpu().numpy()
+    """Return frames (..., C, H, W) as an array (..., H, W, 1 or 3). Of other channels, the first shows."""
+    shown = frames if frames.shape[-3] == 3 else frames[..., :1, :, :]
+    return (to_uint8(shown) if shown.is_floating_point() else shown).movedim(-3, -1).cpu().numpy()

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from cplvid.core.sizes import FrameSize, sides
 from cplvid.data import decord_reader, limits
 from cplvid.data.decoding import decode, first_frame, read_stamps
 from cplvid.data.frame_names import frame_numbers
@@ -145,15 +146,18 @@ def pictures(video: Video, decoder: Decoder, convert: Conversion) -> Iterator[Pi
 def framed(rgb: NDArray[np.uint8], framing: Framing, pixel_aspect: float = 1) -> NDArray[np.uint8]:
     if framing.crop:
         height, width, _ = rgb.shape
+        high, wide = sides(framing.size)
         rows, columns = (
-            min(height, math.ceil(width * pixel_aspect)),
-            min(width, math.ceil(height / pixel_aspect)),
+            min(height, math.ceil(width * pixel_aspect * (high / wide))),
+            min(width, math.ceil(height / pixel_aspect * (wide / high))),
         )
         top, left = (height - rows) // 2, (width - columns) // 2
         rgb = rgb[top : top + rows, left : left + columns]
     return fitted(rgb, framing.grey, max(rgb.shape[:2]) > framing.antialias_above, framing.size)
 
 
-def read_video(path: Video, *, grey: bool, antialias: bool, size: int = FRAME_SIZE) -> NDArray[np.uint8]:
-    """Return all of a short video's stored frames, resized. Shape (T, size, size, C)."""
+def read_video(
+    path: Video, *, grey: bool, antialias: bool, size: FrameSize = FRAME_SIZE
+) -> NDArray[np.uint8]:
+    """Return all of a short video's stored frames, resized. Shape (T, H, W, C)."""
     return np.stack([fitted(upright(frame), grey, antialias, size) for frame in decode(path)])

@@ -1,18 +1,23 @@
 """`manifest.json`: what a prepared folder holds."""
 
 import hashlib
+import math
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, JsonValue, PositiveInt, SerializerFunctionWrapHandler, model_serializer
 
 from cplvid.core.errors import UserError
 from cplvid.core.files import atomic
 from cplvid.core.formats import read_versioned
+from cplvid.core.sizes import FrameSize, sides, size_of
 from cplvid.data.plan import Side
 from cplvid.data.scales import ActionScale
+from cplvid.data.value_range import ValueRange
 
-FORMAT_VERSION = 2  # adds `action_scale`. Data that has none is still written as format 1
+# Format 2 adds `action_scale`, and 3 adds `value_range` and frames that are not square. Data is written in
+# the lowest format that holds it.
+FORMAT_VERSION = 3
 MANIFEST = "manifest.json"
 
 # Names become paths, so none may lead out of the folder.
@@ -43,14 +48,18 @@ class Skipped(BaseModel):
 class Framing(BaseModel, frozen=True):
     """How a data set's frames were made of its videos, and so how `predict` must make its own."""
 
-    size: PositiveInt
+    size: PositiveInt | str
     grey: bool = False
-    crop: bool = False  # to the central square; otherwise the whole frame is stretched
+    crop: bool = False  # to the centre; otherwise the whole frame is stretched
     fps: float | None = None  # faster videos lose frames
     antialias_above: int = 0  # pixels of the longer side
     levels: Levels | None = None  # the values that become 0 and 255, in data of more than 8 bits
     decoder: Decoder = "pyav"
     action_columns: tuple[str, ...] | None = None  # as --action-columns chose them
+
+    @property
+    def rgb_bytes(self) -> int:
+        return 3 * math.prod(sides(self.size))
 
     @model_serializer(mode="wrap")
     def as_options(self, dump: SerializerFunctionWrapHandler) -> dict[str, JsonValue]:
@@ -63,7 +72,7 @@ class Framing(BaseModel, frozen=True):
         }
 
     @classmethod
-    def of(cls, name: str, size: int, options: dict[str, JsonValue]) -> "Framing":
+    def of(cls, name: str, size: FrameSize, options: dict[str, JsonValue]) -> "Framing":
         if name == "kth":
             decoder: Decoder = "decord" if options.get("decoder") == "decord" else "pyav"
             return cls(size=size, grey=True, fps=25, antialias_above=160, decoder=decoder)
@@ -80,10 +89,11 @@ class Manifest(BaseModel):
     tasks: list[TaskEntry]
     skipped: list[Skipped]
     notes: list[str] = []  # what the source's form lacks
+    value_range: ValueRange | None = None  # of data that is not 8-bit video
 
     @property
     def framing(self) -> Framing:
-        framing = Framing.of(self.name, self.frame_shape[0], self.options)
+        framing = Framing.of(self.name, size_of(*self.frame_shape[:2]), self.options)
         return framing.model_copy(update={"grey": self.frame_shape[2] == 1})
 
     @property
@@ -101,7 +111,8 @@ class Manifest(BaseModel):
 
     def write(self, folder: Path) -> None:
         with atomic(folder / MANIFEST) as path:
-            absent = None if self.action_scales else {"tasks": {"__all__": {"action_scale"}}}
+            absent: dict[str, Any] = {} if self.value_range else {"value_range": True}
+            absent |= {} if self.action_scales else {"tasks": {"__all__": {"action_scale"}}}
             path.write_text(self.model_dump_json(indent=1, exclude=absent) + "\n", encoding="utf-8")
 
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from pydantic import JsonValue
 
 from cplvid.core.errors import UnusableFile
+from cplvid.core.sizes import FrameSize
 
 Side = Literal["train", "test"]
 FRAME_SIZE = 64
@@ -93,7 +94,7 @@ def stamp_of(files: Iterable[Path], *choices: object) -> str:
     return hashlib.sha256(repr((sorted(facts), choices)).encode()).hexdigest()
 
 
-def size_option(size: int) -> dict[str, JsonValue]:
+def size_option(size: FrameSize) -> dict[str, JsonValue]:
     """The usual size is left out, so that data prepared without the option is the same data."""
     return {} if size == FRAME_SIZE else {"size": size}
 

@@ -3,12 +3,13 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from cplvid.core.sizes import FrameSize, sides
 from cplvid.data.plan import FRAME_SIZE
 
 LUMA = (0.299, 0.587, 0.114)
 
 
-def fitted(rgb: NDArray[np.uint8], grey: bool, antialias: bool, size: int) -> NDArray[np.uint8]:
+def fitted(rgb: NDArray[np.uint8], grey: bool, antialias: bool, size: FrameSize) -> NDArray[np.uint8]:
     return resize((to_grey(rgb) if grey else rgb)[None], antialias=antialias, size=size)[0]
 
 
@@ -17,10 +18,13 @@ def to_grey(rgb: NDArray[np.uint8]) -> NDArray[np.uint8]:
     return luma.round().astype(np.uint8)
 
 
-def resize(frames: NDArray[np.uint8], *, antialias: bool, size: int = FRAME_SIZE) -> NDArray[np.uint8]:
-    """Resize (T, H, W, C) frames bilinearly, with no crop, and round."""
+def resize(frames: NDArray, *, antialias: bool, size: FrameSize = FRAME_SIZE) -> NDArray:
+    """Resize (T, H, W, C) frames bilinearly, with no crop. Only uint8 frames are rounded."""
     import torch  # here, so that `prepare` imports it only for its workers
 
-    pixels = torch.from_numpy(frames.astype(np.float32, order="C")).permute(0, 3, 1, 2)
-    resized = torch.nn.functional.interpolate(pixels, (size, size), mode="bilinear", antialias=antialias)
-    return resized.round().to(torch.uint8).permute(0, 2, 3, 1).contiguous().numpy()
+    pixels = torch.from_numpy(frames.astype(np.result_type(frames, np.float32), order="C")).permute(
+        0, 3, 1, 2
+    )
+    resized = torch.nn.functional.interpolate(pixels, sides(size), mode="bilinear", antialias=antialias)
+    resized = resized.round().to(torch.uint8) if frames.dtype == np.uint8 else resized
+    return resized.permute(0, 2, 3, 1).contiguous().numpy()

@@ -7,11 +7,13 @@ from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import Dataset
 
 from cplvid.core.errors import UserError
 from cplvid.core.noise import Noise, stable_seed
+from cplvid.core.sizes import FrameSize, sides
 from cplvid.data.clips import Clips, ClipShape
 from cplvid.data.manifest import Manifest, TaskEntry, read_manifest
 from cplvid.data.plan import Side
@@ -19,6 +21,7 @@ from cplvid.data.resizing import resize
 from cplvid.data.scales import ActionScale
 from cplvid.data.shards import StoredStretch, action_scale, index_shard
 from cplvid.data.validation import whole_persons
+from cplvid.data.value_range import ValueRange
 
 Split = Literal["test", "val"]
 HoldOut = Literal["persons", "ranges"]
@@ -36,12 +39,18 @@ class Window(NamedTuple):
         return self.stretch.first_frame + self.start
 
 
+def for_model(frames: NDArray, shape: ClipShape) -> Tensor:
+    """Take frames (T, H, W, C) as they are prepared. Shape (T, C, H, W)."""
+    frames = shape.value_range.scaled(frames) if shape.value_range else frames
+    if frames.shape[1:3] != (shape.height, shape.width):
+        frames = resize(frames, antialias=True, size=shape.frame_size)
+    planes = torch.from_numpy(frames.transpose(0, 3, 1, 2).astype(np.float32, order="C"))
+    return planes if shape.value_range else planes.div_(255)
+
+
 def read_clips(windows: Sequence[Window], shape: ClipShape, noise: Noise) -> Clips:
     frames = np.concatenate([stretch.frames.rows(start, shape.length) for stretch, start, _ in windows])
-    if frames.shape[1:3] != (shape.size, shape.size):
-        frames = resize(frames, antialias=True, size=shape.size)
-    planes = frames.transpose(0, 3, 1, 2).astype(np.float32, order="C")
-    pixels = torch.from_numpy(planes).div_(255).unflatten(0, (-1, shape.length))
+    pixels = for_model(frames, shape).unflatten(0, (-1, shape.length))
     actions = None
     if shape.action_size:
         rows = [
@@ -156,11 +165,12 @@ class Stream:
         return sum(len(task.windows) for task in self.scored)
 
 
-class ActionInput(NamedTuple):
-    """How a trained model takes actions."""
+class ModelInput(NamedTuple):
+    """How a trained model takes actions and values."""
 
     width: int
     scales: Mapping[str, ActionScale]  # by task; none if it learned from raw actions
+    value_range: ValueRange | None = None
 
 
 def open_stream(
@@ -172,10 +182,10 @@ def open_stream(
     tasks: Sequence[str] | None = None,
     split: Split = "test",
     hold_out: HoldOut = "persons",
-    frame_size: int | None = None,
+    frame_size: FrameSize | None = None,
     max_clips: int | None = None,
     standardise: bool | None = None,
-    trained: ActionInput | None = None,
+    trained: ModelInput | None = None,
 ) -> Stream:
     """Check a prepared folder against its manifest, and index it.
 
@@ -184,11 +194,13 @@ def open_stream(
     manifest = read_manifest(folder)
     if actions and not manifest.action_size:
         raise UserError(f"The {manifest.name} data in {folder} has no actions. Use an action-free recipe.")
-    size, _, channels = manifest.frame_shape
+    height, width = sides(frame_size) if frame_size else manifest.frame_shape[:2]
     asked = bool(manifest.action_scales) if standardise is None else standardise
     standardise = actions and (bool(trained.scales) if trained else asked)
-    width = action_width(manifest, standardise, trained) if actions else 0
-    shape = ClipShape(context, horizon, channels, frame_size or size, width)
+    numbers = action_width(manifest, standardise, trained) if actions else 0
+    value_range = trained.value_range if trained else manifest.value_range
+    other_width = None if width == height else width
+    shape = ClipShape(context, horizon, manifest.frame_shape[2], height, numbers, other_width, value_range)
     entries = {entry.name: entry for entry in manifest.tasks}
     training, scored, scales = [], [], {}
     by_person = split == "val" and manifest.name == "kth" and hold_out == "persons"
@@ -205,7 +217,7 @@ def open_stream(
             train = [stretch for stretch in train if not stretch.validation]
         if standardise and (scale := stored or action_scale(train, held_out)):
             learned = trained.scales.get(name) if trained else None
-            scales[name] = learned if learned and learned.numbers == scale.numbers else scale.within(width)
+            scales[name] = learned if learned and learned.numbers == scale.numbers else scale.within(numbers)
             train, held_out = (
                 [replace(one, scale=scales[name]) for one in side] for side in (train, held_out)
             )
@@ -219,7 +231,7 @@ def open_stream(
     return Stream(manifest, shape, training, scored, scales)
 
 
-def action_width(manifest: Manifest, standardised: bool, trained: ActionInput | None) -> int:
+def action_width(manifest: Manifest, standardised: bool, trained: ModelInput | None) -> int:
     """Every task counts, chosen or not, so that a run can go on to the others."""
     if not standardised:
         return manifest.action_size

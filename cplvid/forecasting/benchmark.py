@@ -111,7 +111,7 @@ class ForecastingBenchmark(Benchmark):
     @classmethod
     def outline_without_data(cls, recipe: Recipe, entry: Entry) -> Outline | None:
         if (
-            recipe.data not in SOURCES.keys() - {"folder", "lerobot"}
+            recipe.data not in SOURCES.keys() - {"folder", "lerobot", "arrays"}
             or Path("data", recipe.data, MANIFEST).exists()
         ):
             return None
@@ -135,7 +135,7 @@ class ForecastingBenchmark(Benchmark):
             contract.check()
 
     def facts(self, name: str, settings: ForecastingSettings) -> dict[str, Any]:
-        metrics = chosen_metrics(settings.evaluation)
+        metrics = chosen_metrics(settings.evaluation, self.stream.shape.value_range)
         return {"metrics": [metric.record() for key, metric in metrics.items() if key not in ALWAYS]}
 
     def learner(self, record: RunRecord, device: torch.device) -> ForecastingLearner:

@@ -43,6 +43,10 @@ MODELS: Mapping[str, Listed] = {
     "predrnn": Listed("models.predrnn:PredRNN", "Stacked spatiotemporal LSTMs"),
     "svg": Listed("models.svg:SVG", "Stochastic video generation with a learned prior"),
     "phydnet": Listed("models.phydnet:PhyDNet", "A PDE-like cell beside a ConvLSTM"),
+    "simvp": Listed("models.simvp:SimVP", "SimVP with gated attention: a block of frames at once"),
+    "diffusion": Listed(
+        "models.diffusion:Diffusion", "A small EDM, which denoises each frame in three steps"
+    ),
 }
 # What stands in for the paper's two models under each other value of the key `world_model`.
 WORLD_MODELS = {"action-flow": {"cpl-base": "action-flow", "mixture": "action-flow-by-task"}}
@@ -67,8 +71,8 @@ REPLAY_FORMS = {"openings": Listed("strategies.opening_replay:OpeningReplay", ""
 METRICS: Mapping[str, Listed] = {
     "psnr": Listed("metrics.pixels:PSNR", "Peak signal-to-noise ratio in dB; always scored"),
     "ssim": Listed("metrics.pixels:SSIM", "Structural similarity; always scored"),
-    "mse": Listed("metrics.pixels:MSE", "Mean squared error of pixels in 0..1"),
-    "mae": Listed("metrics.pixels:MAE", "Mean absolute error of pixels in 0..1"),
+    "mse": Listed("metrics.pixels:MSE", "Mean squared error of pixels in 0..1, or in an array's own units"),
+    "mae": Listed("metrics.pixels:MAE", "Mean absolute error, likewise; mae@2 scores one channel"),
     "moving_psnr": Listed("metrics.motion:MovingPSNR", "PSNR on the pixels that truly move"),
     "moving_share": Listed("metrics.motion:MovingShare", "The share of pixels that truly move"),
     "action_use": Listed("metrics.motion:ActionUse", "The PSNR that is lost under another clip's actions"),
@@ -100,6 +104,8 @@ METHODS: Mapping[str, Named] = {
     "svg": Named("svg", about="SVG, fine-tuned on each task in turn"),
     "predrnn": Named("predrnn", about="PredRNN, fine-tuned"),
     "phydnet": Named("phydnet", about="PhyDNet, fine-tuned"),
+    "simvp": Named("simvp", about="SimVP, fine-tuned"),
+    "diffusion": Named("diffusion", about="The diffusion forecaster, fine-tuned"),
     "cpl-base": Named("cpl-base", about="The paper's world model, fine-tuned"),
     "predrnn-lwf": Named("predrnn+lwf", about="PredRNN with learning without forgetting"),
     "predrnn-ewc": Named("predrnn+ewc", about="PredRNN with elastic weight consolidation"),

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from cplvid.core import ranks
 from cplvid.core.errors import UserError
-from cplvid.data.clips import Clips, to_uint8
+from cplvid.data.clips import Clips, from_stored, to_uint8
 from cplvid.data.streams import ScoredTask, spread
 from cplvid.forecasting.metrics.base import EnsembleMetric, Metric, SetMetric
 from cplvid.forecasting.metrics.choice import ALWAYS, chosen_metrics
@@ -42,7 +42,7 @@ class Evaluator:
 
     @cached_property
     def metrics(self) -> dict[str, Metric]:
-        return chosen_metrics(self.predictor.settings.evaluation)
+        return chosen_metrics(self.predictor.settings.evaluation, self.predictor.strategy.shape.value_range)
 
     @property
     def put_off(self) -> dict[str, Metric]:
@@ -62,7 +62,7 @@ class Evaluator:
             return Cell(summary, dict.fromkeys((CLIP_SCORES, STEP_SCORES), pd.DataFrame()))
         usual = {name: metric for name, metric in self.metrics.items() if name not in self.put_off}
         scores, labels = self.score_all(task, advance, scorable(usual, task))
-        scored = dict.fromkeys(scores, list(range(len(task))))  # the places of each metric's clips
+        scored = {name: list(range(len(task))) for name in scores}  # the places of each metric's clips
         if self.last_row and self.put_off:
             places = spread(range(len(task)), self.predictor.settings.evaluation.deep_clips)
             few = replace(task, windows=[task.windows[place] for place in places])
@@ -159,16 +159,16 @@ def error_over_videos(per_clip: pd.DataFrame, name: str) -> float:
 
 @torch.no_grad()
 def measure(metrics: Mapping[str, Metric], forecasts: Tensor, clips: Clips) -> Scores:
-    """Score uint8 `forecasts` (samples, B, horizon, C, H, W) of the clips' last frames."""
+    """Score stored `forecasts` (samples, B, horizon, C, H, W) of the clips' last frames."""
     forecasts = forecasts if forecasts.is_cuda else forecasts.cpu()  # MPS has no float64
     batch, horizon = forecasts.shape[1:3]
     context, future = clips.to(forecasts.device).split(clips.frames.shape[1] - horizon)
-    truth, scores = to_uint8(future), Scores()
+    truth, scores = future if forecasts.is_floating_point() else to_uint8(future), Scores()
     for name, metric in metrics.items():
         samples = forecasts[:1] if metric.first_sample_only else forecasts
         # Each call gets new frames, so that no metric can change what another scores.
         each = [
-            torch.as_tensor(metric(sample.float().div_(255), truth.float().div_(255), context))
+            torch.as_tensor(metric(from_stored(sample), from_stored(truth), context))
             for sample in (samples[None] if isinstance(metric, EnsembleMetric) else samples)
         ]
         shape = tuple(each[0].shape)

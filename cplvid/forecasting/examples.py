@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from cplvid.core.noise import stable_seed
-from cplvid.data.clips import as_pictures, to_uint8
+from cplvid.data.clips import as_pictures
 from cplvid.data.streams import Stream, spread
 from cplvid.forecasting.evaluator import Evaluator
 from cplvid.records.examples import Examples
@@ -21,7 +21,7 @@ def examples_of(evaluator: Evaluator, stream: Stream, mislabel: bool) -> Example
     for task in tasks:
         clip = task.read([task.windows[len(task) // 2]], evaluator.seed).to(evaluator.device)
         context, (forecast, label) = clip.split(stream.shape.context)[0], evaluator.forecast(clip, task.name)
-        truth.append(to_uint8(clip.frames[0]))
+        truth.append(clip.frames[0])
         forecasts.append(forecast[0, 0])
         if strategy.samples_weights:
             spreads.append(predictor.uncertainty(context, clip.noise, label)[0])
@@ -33,7 +33,7 @@ def examples_of(evaluator: Evaluator, stream: Stream, mislabel: bool) -> Example
         [task.name for task in tasks],
         as_pictures(torch.stack(truth)),
         as_pictures(torch.stack(forecasts)),
-        None if replay is None else as_pictures(to_uint8(replay)),
+        None if replay is None else as_pictures(replay),
         wrong,
         torch.stack(spreads).half().cpu().numpy() if spreads else None,
         None if replay is None else np.array(evaluator.seen[: len(replay)]),

@@ -8,17 +8,16 @@ from cplvid.core.console import warn
 from cplvid.core.errors import UserError
 from cplvid.core.memory import explaining_lack_of_memory
 from cplvid.core.plugins import explaining
-from cplvid.data.clips import to_uint8
 from cplvid.data.manifest import read_manifest
 from cplvid.data.schedule import distinct, random_order
-from cplvid.data.streams import ActionInput, Stream, open_stream
+from cplvid.data.streams import ModelInput, Stream, open_stream
 from cplvid.forecasting.evaluator import measure
 from cplvid.forecasting.metrics.choice import chosen_metrics
 from cplvid.records.run import DataRecord
 
 
 def open_for(
-    settings: ForecastingSettings, data: Path, seed: int | None = None, trained: ActionInput | None = None
+    settings: ForecastingSettings, data: Path, seed: int | None = None, trained: ModelInput | None = None
 ) -> Stream:
     """With `shuffle_tasks`, `seed` draws the order."""
     tasks = settings.tasks
@@ -51,8 +50,14 @@ def open_as(learned: DataRecord, settings: ForecastingSettings, data: Path, task
     """Open these tasks for a model that was trained on the `learned` data."""
     shape = learned.shape
     assert shape
-    settings = settings.model_copy(update={"tasks": tasks, "frame_size": shape.size})
-    stream = open_for(settings, data, trained=ActionInput(shape.action_size, learned.action_scales))
+    manifest = read_manifest(data)
+    if bool(shape.value_range) != bool(manifest.value_range):
+        kinds = ("arrays", "8-bit video") if shape.value_range else ("8-bit video", "arrays")
+        raise UserError(f"The run learned from {kinds[0]}, and {data} holds {kinds[1]}. Correct --data.")
+    settings = settings.model_copy(update={"tasks": tasks, "frame_size": shape.frame_size})
+    stream = open_for(
+        settings, data, trained=ModelInput(shape.action_size, learned.action_scales, shape.value_range)
+    )
     if stream.shape.channels != shape.channels:
         raise UserError(
             f"The run takes {shape.channels} colour channels, and {data} has {stream.shape.channels}. "
@@ -99,11 +104,14 @@ def check_scorable(stream: Stream, settings: ForecastingSettings, data: Path) ->
         warn(f"The actions of {', '.join(alone)} are not shuffled: that takes two clips, and each has one.")
     # A metric that cannot work fails here, on a forecast that repeats the last frame, and not after training.
     task = next(task for task in stream.scored if task.windows)
-    clips, metrics = task.read(task.windows[:2], seed=0), chosen_metrics(settings.evaluation)
-    last = to_uint8(clips.frames[None, :, stream.shape.context - 1, None])
+    clips, metrics = (
+        task.read(task.windows[:2], seed=0),
+        chosen_metrics(settings.evaluation, stream.shape.value_range),
+    )
+    last = stream.shape.stored(clips.frames[None, :, stream.shape.context - 1, None])
     for name, metric in metrics.items():
         with (
-            explaining_lack_of_memory(stream.shape.size),
+            explaining_lack_of_memory(stream.shape.frame_size),
             explaining(f"The metric {name} fails on a trial batch"),
         ):
             measure({name: metric}, last.expand(-1, -1, stream.shape.horizon, -1, -1, -1), clips)

@@ -19,7 +19,9 @@ def features_of(frames: Tensor) -> Tensor:
     grey = frames.mean(1, keepdim=True)
     edges = F.pad(grey.diff(dim=2).abs(), (0, 0, 0, 1)) + F.pad(grey.diff(dim=3).abs(), (0, 1))
     maps = torch.cat([frames, 2 * edges], dim=1)
-    return F.avg_pool2d(maps, maps.shape[-1] // CELLS)[..., :CELLS, :CELLS].flatten(1)
+    return F.avg_pool2d(maps, (maps.shape[-2] // CELLS, maps.shape[-1] // CELLS))[
+        ..., :CELLS, :CELLS
+    ].flatten(1)
 
 
 def motion_of(frames: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from cplvid.core.sizes import Grid
 from cplvid.nn.winograd import POINTS, TILE, WinogradConvolution
 
 DIRECT = ContextVar("direct", default=False)
@@ -19,10 +20,11 @@ class Convolution(Protocol):
         """Convolve maps (B, H, W, *) that are joined along their channels. Shape (B, H, W, outputs)."""
 
 
-def convolution(weight: Tensor, bias: Tensor, grid: int) -> Convolution:
+def convolution(weight: Tensor, bias: Tensor, grid: Grid) -> Convolution:
     # A GPU's own kernels choose their algorithm, and Winograd's transforms need more digits than bf16 has.
     exact_cpu = weight.is_cpu and weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    if exact_cpu and weight.shape[-1] in POINTS and grid % TILE == 0 and not DIRECT.get():
+    whole_tiles = all(side % TILE == 0 for side in grid)
+    if exact_cpu and weight.shape[-1] in POINTS and whole_tiles and not DIRECT.get():
         return WinogradConvolution(weight, bias, grid)
     return DirectConvolution(weight, bias)
 

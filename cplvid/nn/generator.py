@@ -6,7 +6,6 @@ import torch
 from torch import Tensor, nn
 
 from cplvid.config.settings import GeneratorSettings
-from cplvid.core.errors import UserError
 from cplvid.core.noise import Noise
 from cplvid.data.clips import ClipShape
 from cplvid.nn.gaussian import Gaussian, kl_divergence
@@ -47,16 +46,12 @@ class FrameGenerator(nn.Module):
         super().__init__()
         self.settings = settings
         widths, latent, patch = settings.widths, settings.latent_size, settings.patch
-        side, rest = divmod(shape.size, shrinks_by := patch * 2 ** len(widths))
-        if rest:
-            raise UserError(
-                f"The frame size, {shape.size}, must be a multiple of {shrinks_by} for this generator."
-            )
-        features = widths[-1] * side**2
+        rows, columns = shape.grid(patch * 2 ** len(widths), "this generator")
+        features = widths[-1] * rows * columns
         map_channels, inputs = (
             (shape.channels, shape.channels) if settings.backdrop else (1, shape.channels + 1)
         )
-        self.task_maps = TaskTable(map_channels, shape.size, shape.size, std=0.0, gain=settings.task_gain)
+        self.task_maps = TaskTable(map_channels, shape.height, shape.width, std=0.0, gain=settings.task_gain)
         self.task_priors = TaskTable(2 * latent, std=0.0, gain=settings.task_gain)
         self.task_features = TaskTable(features, std=0.3)
         self.encoder = nn.Sequential(
@@ -71,7 +66,7 @@ class FrameGenerator(nn.Module):
         if settings.backdrop:
             nn.init.zeros_(to_pixels.weight)
         self.decoder = nn.Sequential(
-            nn.Unflatten(1, (widths[-1], side, side)),
+            nn.Unflatten(1, (widths[-1], rows, columns)),
             *(doubling(*pair) for pair in pairwise([*reversed(widths), widths[0]])),
             to_pixels,
             nn.PixelShuffle(patch),

@@ -1,5 +1,6 @@
 """A generator of the frames that open a clip: for each task, a decoder and a prior fitted to its codes."""
 
+import math
 from itertools import pairwise
 
 import torch
@@ -8,8 +9,8 @@ from torch.func import functional_call
 from torch.utils.flop_counter import FlopCounterMode
 
 from cplvid.config.forecasting import OpeningSettings
-from cplvid.core.errors import UserError
 from cplvid.core.noise import Noise
+from cplvid.core.sizes import Grid
 from cplvid.data.clips import ClipShape
 from cplvid.nn.code_prior import CodePriors
 from cplvid.nn.learning_rate import one_cycle
@@ -27,7 +28,7 @@ def activated(layer: nn.Module, channels: int) -> list[nn.Module]:
     return [layer, nn.GroupNorm(1, channels), nn.SiLU()]
 
 
-def encoder(planes: int, side: int, settings: OpeningSettings) -> nn.Module:
+def encoder(planes: int, grid: Grid, settings: OpeningSettings) -> nn.Module:
     widths = settings.widths
     return nn.Sequential(
         nn.PixelUnshuffle(PATCH),
@@ -35,20 +36,20 @@ def encoder(planes: int, side: int, settings: OpeningSettings) -> nn.Module:
         nn.SiLU(),
         *(one for a, b in pairwise(widths) for one in activated(nn.Conv2d(a, b, 3, stride=2, padding=1), b)),
         nn.Flatten(),
-        nn.Linear(widths[-1] * side**2, settings.latent_size),
+        nn.Linear(widths[-1] * math.prod(grid), settings.latent_size),
         nn.BatchNorm1d(settings.latent_size, affine=False, track_running_stats=False),
     )
 
 
-def decoder(planes: int, side: int, settings: OpeningSettings) -> nn.Module:
+def decoder(planes: int, grid: Grid, settings: OpeningSettings) -> nn.Module:
     widths, hidden = settings.widths[::-1], 4 * settings.latent_size
     to_pixels = nn.Conv2d(widths[-1], planes * PATCH**2, 3, padding=1)
     nn.init.zeros_(to_pixels.weight)
     return nn.Sequential(
         nn.Linear(settings.latent_size, hidden),
         nn.SiLU(),
-        nn.Linear(hidden, widths[0] * side**2),
-        *activated(nn.Unflatten(1, (widths[0], side, side)), widths[0]),
+        nn.Linear(hidden, widths[0] * math.prod(grid)),
+        *activated(nn.Unflatten(1, (widths[0], *grid)), widths[0]),
         *(one for a, b in pairwise(widths) for one in activated(nn.ConvTranspose2d(a, b, 4, 2, 1), b)),
         to_pixels,
         nn.PixelShuffle(PATCH),
@@ -63,19 +64,15 @@ class OpeningGenerator(nn.Module):
 
     def __init__(self, shape: ClipShape, settings: OpeningSettings) -> None:
         super().__init__()
-        side, rest = divmod(shape.size, shrinks_by := PATCH * 2 ** (len(settings.widths) - 1))
-        if rest:
-            raise UserError(
-                f"The frame size, {shape.size}, must be a multiple of {shrinks_by} for these openings."
-            )
+        grid = shape.grid(PATCH * 2 ** (len(settings.widths) - 1), "these openings")
         # Kept actions would not agree with a motion that was drawn apart from them.
         self.frames = 1 if shape.action_size else min(settings.frames, shape.context)
-        self.settings, self.layout = settings, (self.frames * shape.channels, side, settings)
+        self.settings, self.layout = settings, (self.frames * shape.channels, grid, settings)
         with torch.device("meta"):
             self.blank = (decoder(*self.layout),)  # in a tuple, as it has no weights to save or to move
         self.decoders = PackedWeights(tuple(one.shape) for one in self.blank[0].parameters())
         self.priors = CodePriors(settings.components, settings.latent_size)
-        self.register_buffer("backdrops", torch.empty(0, shape.channels, shape.size, shape.size))
+        self.register_buffer("backdrops", torch.empty(0, *shape.frame))
         self.register_buffer("spreads", torch.empty(0))
 
     def __len__(self) -> int:

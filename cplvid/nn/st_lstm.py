@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from cplvid.core.sizes import Grid
 from cplvid.nn.convolution import Convolution, Pointwise, convolution
 
 FORGET_BIAS = 1.0
@@ -27,12 +28,12 @@ class CellState(NamedTuple):
 class STLSTMCell(nn.Module):
     """Four convolutions, each followed by a LayerNorm over channels, height and width."""
 
-    def __init__(self, inputs: int, hidden: int, kernel: int, grid: int) -> None:
+    def __init__(self, inputs: int, hidden: int, kernel: int, grid: Grid) -> None:
         super().__init__()
 
         def block(reads: int, writes: int) -> nn.Module:
             return nn.Sequential(
-                nn.Conv2d(reads, writes, kernel, padding=kernel // 2), nn.LayerNorm([writes, grid, grid])
+                nn.Conv2d(reads, writes, kernel, padding=kernel // 2), nn.LayerNorm([writes, *grid])
             )
 
         self.hidden, self.grid = hidden, grid
@@ -54,7 +55,7 @@ class STLSTMCell(nn.Module):
     def forward(
         self, x: Tensor, state: CellState, m: Tensor, layers: Prepared, h_gains: Tensor | None = None
     ) -> tuple[CellState, Tensor]:
-        """Return this layer's next state, and the memory M for the next layer. All are (B, *, grid, grid).
+        """Return this layer's next state, and the memory M for the next layer. All are (B, *, rows, columns).
 
         `h_gains` (B, 4 hidden, 1, 1) multiplies the maps made from H.
         """
@@ -72,7 +73,7 @@ class STLSTMCell(nn.Module):
 class SlimSTLSTMCell(nn.Module):
     """The same equations with no normalisation, and 1x1 kernels for all but the gates of C and H."""
 
-    def __init__(self, inputs: int, hidden: int, kernel: int, grid: int) -> None:
+    def __init__(self, inputs: int, hidden: int, kernel: int, grid: Grid) -> None:
         super().__init__()
         self.grid = grid
         self.from_x_and_h = nn.Conv2d(inputs + hidden, 4 * hidden, kernel, padding=kernel // 2)
@@ -106,7 +107,7 @@ def linear(weight: Tensor, bias: Tensor | None, gates: str) -> Callable[[Tensor]
     return partial(F.linear, weight=weight, bias=bias)
 
 
-def normalised(block: nn.Module, grid: int, gates: str) -> Convolution:
+def normalised(block: nn.Module, grid: Grid, gates: str) -> Convolution:
     conv, norm = block.children()
     assert isinstance(conv, nn.Conv2d) and conv.bias is not None and isinstance(norm, nn.LayerNorm)
     convolve = convolution(conv.weight, conv.bias, grid)

@@ -4,11 +4,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from cplvid.core.sizes import Grid
 
-def pixel_centres(size: int) -> Tensor:
-    """Return each pixel's x and y, where the frame's edges are -1 and 1. Shape (2, size, size)."""
-    places = (2 * torch.arange(size) + 1) / size - 1
-    return torch.stack(torch.meshgrid(places, places, indexing="xy"))
+
+def pixel_centres(grid: Grid) -> Tensor:
+    """Return each pixel's x and y, where the frame's edges are -1 and 1. Shape (2, rows, columns)."""
+    y, x = ((2 * torch.arange(side) + 1) / side - 1 for side in grid)
+    return torch.stack(torch.meshgrid(x, y, indexing="xy"))
 
 
 def warp(maps: Tensor, sources: Tensor) -> Tensor:
@@ -22,12 +24,14 @@ def warp(maps: Tensor, sources: Tensor) -> Tensor:
 class Enlarge(nn.Module):
     """Bilinear enlargement as two matrix products, which a CPU differentiates faster than `interpolate`."""
 
-    shares: Tensor  # (small, large)
+    down: Tensor  # (small, large), as is the other
+    across: Tensor
 
-    def __init__(self, small: int, large: int) -> None:
+    def __init__(self, small: Grid, large: Grid) -> None:
         super().__init__()
-        shares = F.interpolate(torch.eye(small)[None], large, mode="linear")[0]
-        self.register_buffer("shares", shares, persistent=False)
+        for name, few, many in zip(("down", "across"), small, large, strict=True):
+            shares = F.interpolate(torch.eye(few)[None], many, mode="linear")[0]
+            self.register_buffer(name, shares, persistent=False)
 
     def forward(self, maps: Tensor) -> Tensor:
-        return self.shares.T @ maps @ self.shares
+        return self.down.T @ maps @ self.across

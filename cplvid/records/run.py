@@ -15,6 +15,7 @@ from cplvid.config.settings import CommonSettings, section_of
 from cplvid.core.errors import REDO, UserError
 from cplvid.core.files import atomic
 from cplvid.core.formats import read_versioned
+from cplvid.core.sizes import FrameSize
 from cplvid.data.clips import ClipShape
 from cplvid.data.manifest import Framing, PathPart
 from cplvid.data.scales import ActionScale
@@ -22,7 +23,7 @@ from cplvid.records.code import Code
 from cplvid.records.migration import upgraded
 from cplvid.records.scores import MetricRecord
 
-FORMAT_VERSION = 7
+FORMAT_VERSION = 8
 RUN_FILE = "run.json"
 # None changes a score: one may be lowered after running out of memory, and the others say where files lie.
 UNCOMPARED = ("evaluation.batch_size", "evaluation.lpips_weights", "evaluation.dinov2_weights")
@@ -46,8 +47,8 @@ class DataRecord(BaseModel):
         return self.order or self.tasks
 
     @property
-    def frame_size(self) -> int | None:
-        return self.shape.size if self.shape else None
+    def frame_size(self) -> FrameSize | None:
+        return self.shape.frame_size if self.shape else None
 
 
 class Costs(BaseModel):

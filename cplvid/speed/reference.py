@@ -56,7 +56,7 @@ def tanh(x: Tensor) -> Tensor:
 
 class ReferenceConditioning(TiledConditioning):
     def forward(self, code: Tensor, task: Tensor) -> Tensor:
-        from_code = self.convolution(code[..., None, None].expand(-1, -1, self.grid, self.grid))
+        from_code = self.convolution(code[..., None, None].expand(-1, -1, *self.grid))
         # A tiled one-hot label is a plane of ones, so the task adds its kernel's taps that fall on the grid.
         return self.norm(from_code + (self.task_kernels(task) @ self.taps).view_as(from_code))
 
@@ -128,7 +128,9 @@ class ReferenceSinglePrior(ReferenceMixture):
 
 class ReferenceEnlarge(Enlarge):
     def forward(self, maps: Tensor) -> Tensor:
-        large = F.interpolate(maps.flatten(0, -4), self.shares.shape[1], mode="bilinear")
+        large = F.interpolate(
+            maps.flatten(0, -4), (self.down.shape[1], self.across.shape[1]), mode="bilinear"
+        )
         return large.unflatten(0, maps.shape[:-3])
 
 

@@ -49,6 +49,23 @@ phydnet:
   loss: log_mse
   context_weight: 0.5
   teacher_forcing: 0
+simvp:
+  hidden: 24
+  width: 64
+  blocks: 3
+  mlp_ratio: 2
+  norm: group
+  drop_path: 0
+  head: flow
+  loss: log_mse
+diffusion:
+  widths: [32, 32, 32]
+  blocks: 1
+  code_size: 64
+  head: flow
+  loss: log_mse
+  offset_noise: 0
+  rounds: false
 ewc:
   weight: 10000
   clips: 32

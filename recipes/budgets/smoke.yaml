@@ -9,6 +9,11 @@ svg:
   widths: [8]
 phydnet:
   hidden: 8
+simvp:
+  hidden: 4
+  width: 8
+diffusion:
+  widths: [8, 8]
 ewc:
   clips: 2
 rehearsal:

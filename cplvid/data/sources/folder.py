@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from cplvid.core.errors import UnusableFile, UserError
+from cplvid.core.sizes import FrameSize
 from cplvid.data import decord_reader
 from cplvid.data.images import natural_order
 from cplvid.data.manifest import Decoder, Framing, Levels
@@ -31,7 +32,7 @@ class FolderOptions:
 def plan(
     source: Path | None,
     tasks: Sequence[str] | None = None,
-    size: int = FRAME_SIZE,
+    size: FrameSize = FRAME_SIZE,
     options: FolderOptions | None = None,
     workers: int | None = None,
     *,

@@ -68,7 +68,7 @@ def read_stretches(
     With a `stride`, which a task has if any of its videos loses frames, the actions are also joined.
     """
     actions = read_action_file(action_file, framing.action_columns).in_order(order) if action_file else None
-    longest = max(STRETCH_BYTES // (3 * framing.size**2), 2 * clip_length)
+    longest = max(STRETCH_BYTES // framing.rgb_bytes, 2 * clip_length)
     held: dict[int, NDArray[np.uint8]] = {}  # by number in the source
     losses: set[str] = set()
     count = kept = 0
@@ -93,6 +93,6 @@ def read_stretches(
 
 
 def read_opening(path: Path, framing: Framing, stride: float) -> NDArray[np.uint8]:
-    count = min(round(OPENING * stride), STRETCH_BYTES // (3 * framing.size**2))
+    count = min(round(OPENING * stride), STRETCH_BYTES // framing.rgb_bytes)
     frames = islice(each_frame(path, framing.model_copy(update={"fps": None})), count)
     return np.stack([frame for frame in frames if frame is not None])

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cplvid.core.errors import UnusableFile, UserError
+from cplvid.core.sizes import FrameSize, spelled
 from cplvid.data.archives import Entry
 from cplvid.data.cards import read_card
 from cplvid.data.decord_reader import require
@@ -53,7 +54,7 @@ def plan(
     source: Path | None,
     tasks: Sequence[str] | None = None,
     test_persons: Collection[int] = TEST_PERSONS,
-    size: int = FRAME_SIZE,
+    size: FrameSize = FRAME_SIZE,
     decoder: Decoder = "pyav",
 ) -> Plan:
     require(decoder)
@@ -153,7 +154,7 @@ def parse_ranges(text: str) -> dict[str, list[range]]:
 
 
 def read_copy(
-    copy: Copy, ranges: list[range], side: Side, size: int, decoder: Decoder = "pyav"
+    copy: Copy, ranges: list[range], side: Side, size: FrameSize, decoder: Decoder = "pyav"
 ) -> list[Stretch]:
     with Conversion() as convert:
         if copy.of_images:
@@ -168,10 +169,10 @@ def read_copy(
     return [replace(stretch, losses=convert.losses) for stretch in cut(frames, ranges, side)]
 
 
-def read_frame_folder(entries: list[Entry], size: int, convert: Conversion) -> NDArray[np.uint8]:
+def read_frame_folder(entries: list[Entry], size: FrameSize, convert: Conversion) -> NDArray[np.uint8]:
     by_name = {entry.place.name: entry for entry in entries}
     # SVG's script writes every size that it is asked for into one folder.
-    numbers = frame_numbers([name for name in by_name if f"_{size}x{size}." in name] or by_name)
+    numbers = frame_numbers([name for name in by_name if f"_{spelled(size)}." in name] or by_name)
     if (first := min(numbers.values())) > 1 or max(numbers.values()) - first >= len(numbers):
         raise UnusableFile("its frames are not numbered one by one from the video's first")
     return np.stack(

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from cplvid.core.console import Meter
 from cplvid.core.errors import UnusableFile, UserError
+from cplvid.core.sizes import FrameSize
 from cplvid.data.archives import tar_members
 from cplvid.data.cards import read_card
 from cplvid.data.downloads import download
@@ -31,7 +32,7 @@ SECONDS = 60  # a trajectory takes about one, and h5py can spin for ever on a da
 def plan(
     source: Path | None,
     tasks: Sequence[str] | None = None,
-    size: int = FRAME_SIZE,
+    size: FrameSize = FRAME_SIZE,
     all_cameras: bool = False,
     sample: bool = False,
 ) -> Plan:
@@ -69,7 +70,7 @@ def archive_in(source: Path) -> Path | None:
     return archives[0]
 
 
-def plan_of_archive(archive: Path, tasks: Sequence[str] | None, size: int, all_cameras: bool) -> Plan:
+def plan_of_archive(archive: Path, tasks: Sequence[str] | None, size: FrameSize, all_cameras: bool) -> Plan:
     """The split needs every name, so the archive is read twice: to list it, and then to decode."""
     with Meter(archive.name) as meter:
         names = [plain_name(place.name) for place, _ in tar_members(archive, meter)]
@@ -88,7 +89,7 @@ def plan_of_archive(archive: Path, tasks: Sequence[str] | None, size: int, all_c
 
 
 def plan_of_names(
-    stamps: dict[str, str], tasks: Sequence[str] | None, size: int, all_cameras: bool
+    stamps: dict[str, str], tasks: Sequence[str] | None, size: FrameSize, all_cameras: bool
 ) -> tuple[Plan, set[str]]:
     """Return a plan whose recordings read nothing yet, and the names of those that validate."""
     card = read_card("robonet")
@@ -122,7 +123,7 @@ def split_lab(names: Iterable[str]) -> dict[Side, list[str]]:
 
 
 def read_trajectory(
-    path: Path | IO[bytes], validation: bool, size: int = FRAME_SIZE, all_cameras: bool = False
+    path: Path | IO[bytes], validation: bool, size: FrameSize = FRAME_SIZE, all_cameras: bool = False
 ) -> list[Stretch]:
     try:
         with h5py.File(path) as file:
@@ -138,7 +139,7 @@ def read_trajectory(
     ]
 
 
-def read_frames(env: h5py.Group, number: int = 0, size: int = FRAME_SIZE) -> NDArray[np.uint8]:
+def read_frames(env: h5py.Group, number: int = 0, size: FrameSize = FRAME_SIZE) -> NDArray[np.uint8]:
     """Return one camera's frames as RGB."""
     camera = env[f"cam{number}_video"]
     if env.attrs["cam_encoding"] == "mp4":

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cplvid.core.errors import UserError
+from cplvid.core.sizes import FrameSize
 from cplvid.data.cards import read_card
 from cplvid.data.images import read_image
 from cplvid.data.plan import FRAME_SIZE, Plan, Recording, Stretch, stamp_of
@@ -31,7 +32,7 @@ NOTES = [
 def plan_either_form(
     source: Path | None,
     tasks: Sequence[str] | None = None,
-    size: int = FRAME_SIZE,
+    size: FrameSize = FRAME_SIZE,
     all_cameras: bool = False,
     sample: bool = False,
     from_tfds: bool = False,
@@ -44,7 +45,7 @@ def plan_either_form(
     return plan(source, tasks, size) if from_tfds else robonet.plan(source, tasks, size, all_cameras, sample)
 
 
-def plan(source: Path | None, tasks: Sequence[str] | None = None, size: int = FRAME_SIZE) -> Plan:
+def plan(source: Path | None, tasks: Sequence[str] | None = None, size: FrameSize = FRAME_SIZE) -> Plan:
     read_card("robonet").choose_tasks(tasks)
     folder = prepared_folder(source)
     names = [example["filename"].decode() for example in examples(folder, names_only=True)]
@@ -91,7 +92,7 @@ def examples(folder: Path, names_only: bool = False) -> Iterator[dict[str, Any]]
 
 
 def read_example(
-    name: str, images: list[bytes], actions: NDArray[np.float32], validation: bool, size: int
+    name: str, images: list[bytes], actions: NDArray[np.float32], validation: bool, size: FrameSize
 ) -> list[Stretch]:
     rgb = np.stack([read_image(io.BytesIO(image), str(place)) for place, image in enumerate(images)])
     frames = resize(rgb[..., ::-1] if name.startswith(BGR) else rgb, antialias=True, size=size)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from cplvid.config.forecasting import EvaluationSettings
 from cplvid.data.clips import Context
+from cplvid.data.value_range import ValueRange
 from cplvid.records.scores import MetricRecord
 
 
@@ -23,15 +24,31 @@ class Metric:
     against_other_actions = False  # whether the score under another clip's actions is subtracted
     first_sample_only = False  # whether a clip's other forecasts are left unscored
     deep = False  # whether it runs a large network, so that `evaluation.deep_clips` limits it
+    takes_argument = False  # whether `name@text` passes the text to `__init__`; built-in metrics only
 
     source = ""  # set by cplvid: the hash of a user's class, or of a metric's weights
+    value_range: ValueRange | None = None  # set by cplvid, for data that is not 8-bit video
 
     def __init__(self, settings: EvaluationSettings) -> None:
         self.settings = settings
 
     def __call__(self, forecast: Tensor, truth: Tensor, context: Context) -> Tensor:
-        """Score frames (B, horizon, C, H, W) in [0, 1], rounded to 8 bits. Return (B, horizon) or (B,)."""
+        """Score frames (B, horizon, C, H, W). Return (B, horizon) or (B,).
+
+        Video is in [0, 1], rounded to 8 bits. Other data is scaled by `value_range`, and may pass its ends.
+        """
         raise NotImplementedError
+
+    def adopt_range(self, value_range: ValueRange | None) -> None:
+        """Called once, before any score. A metric refuses here the data that it cannot take."""
+        self.value_range = value_range
+
+    def in_own_units(self, differences: Tensor) -> Tensor:
+        """Scale differences (..., C, H, W) back to the data's units, as float64."""
+        differences = differences.double()
+        if not self.value_range:
+            return differences
+        return differences * differences.new_tensor(self.value_range.spans)[:, None, None]
 
     def record(self) -> MetricRecord:
         own = type(self).__name__

@@ -6,6 +6,7 @@ from cplvid.config.forecasting import EvaluationSettings
 from cplvid.core.errors import UserError
 from cplvid.core.plugins import explaining
 from cplvid.core.sources import plugin_hash
+from cplvid.data.value_range import ValueRange
 from cplvid.forecasting.catalogue import METRICS, find_class
 from cplvid.forecasting.metrics.base import Metric
 
@@ -20,16 +21,19 @@ TAKEN = re.compile(
 )
 
 
-def chosen_metrics(settings: EvaluationSettings) -> dict[str, Metric]:
+def chosen_metrics(settings: EvaluationSettings, value_range: ValueRange | None = None) -> dict[str, Metric]:
     """Return the metrics by the names of their columns."""
     chosen: dict[str, Metric] = {}
     for given in dict.fromkeys([*ALWAYS, *settings.metrics, *(["lpips"] if settings.lpips else [])]):
-        listed, *thresholds = given.split("@", 1) if given.startswith("csi@") else [given]
+        listed, *argument = [given] if ":" in given else given.split("@", 1)
         kind = find_class(listed, METRICS, Metric, f"There is no metric '{given}'")
+        if argument and not kind.takes_argument:
+            raise UserError(f"There is no metric '{given}', as {listed} takes nothing after @.")
         with explaining(
             f"The metric {given} cannot be made", lambda: "Its __init__ takes the evaluation settings."
         ):
-            metric = kind(settings, *thresholds)
+            metric = kind(settings, *argument)
+            metric.adopt_range(value_range)
         if not isinstance(getattr(metric, "higher_is_better", None), bool):
             raise UserError(f"{given} must say which way is better. Set `higher_is_better` to True or False.")
         try:

@@ -17,7 +17,7 @@ from cplvid.config.forecasting import EvaluationSettings
 from cplvid.core.errors import UserError
 from cplvid.data.clips import Context
 from cplvid.forecasting.metrics.base import SetMetric
-from cplvid.forecasting.metrics.weights import FILES, Pretrained, hash_of
+from cplvid.forecasting.metrics.weights import FILES, Pretrained, hash_of, require_pictures
 
 DINOV2 = Pretrained(
     "facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056", "evaluation.dinov2_weights"
@@ -39,6 +39,7 @@ class KernelDistance(SetMetric):
 
     def __call__(self, forecast: Tensor, truth: Tensor, context: Context) -> Tensor:
         """Return the true clip's features, and then the forecast's."""
+        require_pictures("kernel_distance", truth)
         network = dinov2(self.settings.dinov2_weights, forecast.device)
         known = torch.cat([context.frames[:, -1:], truth], dim=1)
         tokens = torch.stack([true_tokens(network, clip) for clip in known])

@@ -20,7 +20,7 @@ from cplvid.data.clips import Context, to_uint8
 from cplvid.data.network import NotFetched
 from cplvid.data.transfer import fetch, has_checksum
 from cplvid.forecasting.metrics.base import Metric
-from cplvid.forecasting.metrics.weights import Pretrained, hash_of, weights_file
+from cplvid.forecasting.metrics.weights import Pretrained, hash_of, require_pictures, weights_file
 
 SMALLEST_FRAME = {"alex": 31, "vgg": 16}  # or the trunk pools it to nothing
 IN_TORCHVISION = {"alex": "AlexNet_Weights.IMAGENET1K_V1", "vgg": "VGG16_Weights.IMAGENET1K_V1"}
@@ -37,7 +37,8 @@ class LPIPS(Metric):
 
     def __call__(self, forecast: Tensor, truth: Tensor, context: Context) -> Tensor:
         trunk = self.settings.lpips or "alex"
-        if forecast.shape[-1] < SMALLEST_FRAME[trunk]:
+        require_pictures("LPIPS", truth)
+        if min(forecast.shape[-2:]) < SMALLEST_FRAME[trunk]:
             raise UserError(f"LPIPS with {trunk} needs frames of {SMALLEST_FRAME[trunk]} pixels or more.")
         distance = lpips_metric(trunk, self.settings.lpips_weights, forecast.device)
         return distance(to_uint8(forecast), to_uint8(truth))

@@ -3,8 +3,10 @@
 import torch
 from torch import Tensor
 
+from cplvid.config.forecasting import EvaluationSettings
 from cplvid.core.errors import UserError
 from cplvid.data.clips import Context, to_uint8
+from cplvid.data.value_range import ValueRange
 from cplvid.forecasting.metrics.base import Metric
 
 PEAK = 255
@@ -40,20 +42,27 @@ def as_uint8(frames: Tensor) -> Tensor:
 
 
 def psnr(a: Tensor, b: Tensor) -> Tensor:
-    a, b = in_grey_levels(a, b)
+    return psnr_of_levels(*in_grey_levels(a, b))
+
+
+def psnr_of_levels(a: Tensor, b: Tensor) -> Tensor:
     mse = (a.double() - b.double()).square_().mean(dim=(-3, -2, -1))
     return (10 * torch.log10(PEAK**2 / mse)).clamp(max=PSNR_CAP)
 
 
 def ssim(a: Tensor, b: Tensor) -> Tensor:
     """Return scikit-image's default SSIM with `data_range=255`, averaged over channels."""
-    (a, b), n = (one.int() for one in in_grey_levels(a, b)), WINDOW**2
+    return ssim_of_levels(*(one.int() for one in in_grey_levels(a, b)))
+
+
+def ssim_of_levels(a: Tensor, b: Tensor) -> Tensor:
+    n = WINDOW**2
     if min(a.shape[-2:]) < WINDOW:
         raise UserError(
             f"SSIM takes (..., C, H, W) frames of {WINDOW}x{WINDOW} or more, not {tuple(a.shape)}."
         )
     sum_a, sum_b, squares, products = map(window_sums, (a, b, a * a + b * b, a * b))
-    # These are whole numbers below 2^31, so the variances lose nothing to cancellation.
+    # These are whole numbers below 2^31, or else float64, so the variances lose nothing to cancellation.
     cross, power = sum_a * sum_b, sum_a * sum_a + sum_b * sum_b
     covariance, variances = n * products - cross, n * squares - power
     c1, c2 = (0.01 * PEAK) ** 2 * n * n, (0.03 * PEAK) ** 2 * n * (n - 1)
@@ -77,6 +86,8 @@ class PSNR(Metric):
     higher_is_better, unit, digits = True, "dB", 1
 
     def __call__(self, forecast: Tensor, truth: Tensor, context: Context) -> Tensor:
+        if self.value_range:
+            return psnr_of_levels(PEAK * forecast.double(), PEAK * truth.double())
         return psnr(to_uint8(forecast), to_uint8(truth))
 
 
@@ -86,18 +97,43 @@ class SSIM(Metric):
     def __call__(self, forecast: Tensor, truth: Tensor, context: Context) -> Tensor:
         at_once = len(truth) if truth.is_cuda else 1  # a clip's many temporary maps then stay in the cache
         pairs = zip(forecast.split(at_once), truth.split(at_once), strict=True)
+        if self.value_range:
+            return torch.cat([ssim_of_levels(PEAK * a.double(), PEAK * b.double()) for a, b in pairs])
         return torch.cat([ssim(to_uint8(ours), to_uint8(theirs)) for ours, theirs in pairs])
 
 
-class MSE(Metric):
-    higher_is_better, digits = False, 4
+class Error(Metric):
+    """In the data's own units. Channels may have different ones, so `mae@2` scores the second alone."""
+
+    higher_is_better, takes_argument = False, True
+    power: int
+
+    def __init__(self, settings: EvaluationSettings, channel: str | None = None) -> None:
+        super().__init__(settings)
+        self.channel, own = None, type(self).__name__
+        if channel is not None:
+            if not (channel.isdecimal() and int(channel)):
+                raise UserError(f"{own.lower()}@{channel} needs a channel's number, counted from 1.")
+            self.channel = int(channel)
+            self.name, self.label = f"{own.lower()}_{self.channel}", f"{own} of channel {self.channel}"
+
+    def adopt_range(self, value_range: ValueRange | None) -> None:
+        super().adopt_range(value_range)
+        if value_range and value_range.unit:
+            self.unit = value_range.unit if self.power == 1 else f"({value_range.unit})²"
 
     def __call__(self, forecast: Tensor, truth: Tensor, context: Context) -> Tensor:
-        return (forecast - truth).double().square().mean(dim=(2, 3, 4))
+        errors = self.in_own_units(forecast - truth)
+        if self.channel:
+            if self.channel > errors.shape[2]:
+                raise UserError(f"There is no {self.label}, as the data has {errors.shape[2]}.")
+            errors = errors.narrow(2, self.channel - 1, 1)
+        return errors.abs().pow(self.power).mean(dim=(2, 3, 4))
 
 
-class MAE(Metric):
-    higher_is_better = False
+class MSE(Error):
+    power, digits = 2, 4
 
-    def __call__(self, forecast: Tensor, truth: Tensor, context: Context) -> Tensor:
-        return (forecast - truth).double().abs().mean(dim=(2, 3, 4))
+
+class MAE(Error):
+    power = 1

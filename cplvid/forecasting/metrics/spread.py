@@ -2,13 +2,17 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from cplvid.config.forecasting import EvaluationSettings
 from cplvid.core.errors import UserError
 from cplvid.data.clips import Context
+from cplvid.data.value_range import ValueRange
 from cplvid.forecasting.metrics.base import EnsembleMetric, Metric, SetMetric
+
+SCALING_ERROR = 1e-6  # of the range: scaling must not tip a value that lies at a threshold
 
 
 def fair_crps(samples: Tensor, truth: Tensor) -> Tensor:
@@ -28,9 +32,14 @@ class CRPS(EnsembleMetric):
         if settings.samples < 2:
             raise UserError("crps judges the spread of forecasts. Set evaluation.samples to 2 or more.")
 
+    def adopt_range(self, value_range: ValueRange | None) -> None:
+        super().adopt_range(value_range)
+        self.unit = value_range.unit if value_range else ""
+
     def __call__(self, forecast: Tensor, truth: Tensor, context: Context) -> Tensor:
         clips = zip(forecast.unbind(1), truth, strict=True)  # one at a time, as sorting takes much memory
-        return torch.stack([fair_crps(ours.double(), true).mean(dim=(1, 2, 3)) for ours, true in clips])
+        scores = (self.in_own_units(fair_crps(ours.double(), true)) for ours, true in clips)
+        return torch.stack([each.mean(dim=(1, 2, 3)) for each in scores])
 
 
 class Sharpness(Metric):
@@ -53,7 +62,7 @@ def edge_strength(frames: Tensor) -> Tensor:
 class CSI(SetMetric):
     """The critical success index: hits over hits, misses and false alarms, pooled over a task's pixels."""
 
-    higher_is_better = may_be_blank = True
+    higher_is_better = may_be_blank = takes_argument = True
 
     def __init__(self, settings: EvaluationSettings, threshold: str = "0.5") -> None:
         super().__init__(settings)
@@ -61,13 +70,23 @@ class CSI(SetMetric):
             self.threshold = float(threshold)
         except ValueError:
             self.threshold = math.nan
-        if not 0 < self.threshold <= 1:
-            raise UserError(f"csi@{threshold} needs a pixel value above 0 and up to 1, as in csi@0.5.")
+        self.refusal = f"csi@{threshold} needs a pixel value above 0 and up to 1, as in csi@0.5."
         self.label = f"CSI at {self.threshold:g}"
-        self.name = f"csi_{self.threshold:f}".rstrip("0").rstrip(".").replace(".", "_")
+        written = np.format_float_positional(self.threshold, trim="-")
+        self.name = f"csi_{written}".replace(".", "_").replace("-", "minus_")
+
+    def adopt_range(self, value_range: ValueRange | None) -> None:
+        super().adopt_range(value_range)
+        if value_range and not math.isfinite(self.threshold):
+            raise UserError("csi@ needs a value in the data's own units, as in csi@10.")
+        if not value_range and not 0 < self.threshold <= 1:
+            raise UserError(self.refusal)
 
     def __call__(self, forecast: Tensor, truth: Tensor, context: Context) -> Tensor:
-        ours, true = (frames.flatten(1) >= self.threshold for frames in (forecast, truth))
+        least: float | Tensor = self.threshold
+        if self.value_range:
+            least = truth.new_tensor(self.value_range.scaled(self.threshold))[:, None, None] - SCALING_ERROR
+        ours, true = ((frames >= least).flatten(1) for frames in (forecast, truth))
         return torch.stack([(ours & true).sum(1), (ours | true).sum(1), true.sum(1)], dim=1)
 
     def summarise(self, features: Tensor) -> float:

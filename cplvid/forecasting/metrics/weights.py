@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from huggingface_hub import hf_hub_download
+from torch import Tensor
 
 from cplvid.core.errors import UserError
 from cplvid.data.manifest import checksum
@@ -28,6 +29,11 @@ class Pretrained(NamedTuple):
                 f"You can also fetch it elsewhere with `hf download`, and name its folder in {self.key}."
             ) from error
         return Path(files[0]).parent
+
+
+def require_pictures(metric: str, frames: Tensor) -> None:
+    if (channels := frames.shape[-3]) not in (1, 3):
+        raise UserError(f"{metric} takes pictures of 1 channel or 3, and the data has {channels}.")
 
 
 def weights_file(place: str | Path) -> Path:

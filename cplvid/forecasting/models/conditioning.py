@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from cplvid.config.forecasting import MixtureSettings
+from cplvid.core.sizes import Grid
 from cplvid.nn.task_table import TaskTable
 
 
@@ -13,15 +14,15 @@ class TiledConditioning(nn.Module):
 
     taps: Tensor
 
-    def __init__(self, code_size: int, grid: int, settings: MixtureSettings) -> None:
+    def __init__(self, code_size: int, grid: Grid, settings: MixtureSettings) -> None:
         super().__init__()
         hidden, kernel = settings.hidden, settings.kernel
         self.grid, self.extra_channels = grid, hidden
         self.convolution = nn.Conv2d(code_size, hidden, kernel, padding=kernel // 2)
         like_its_weights = (3 * code_size * kernel**2) ** -0.5
         self.task_kernels = TaskTable(hidden, kernel**2, std=like_its_weights, gain=settings.task_gain)
-        self.norm = nn.LayerNorm([hidden, grid, grid])
-        taps = F.unfold(torch.ones(1, grid, grid), kernel, padding=kernel // 2)
+        self.norm = nn.LayerNorm([hidden, *grid])
+        taps = F.unfold(torch.ones(1, *grid), kernel, padding=kernel // 2)
         self.register_buffer("taps", taps, persistent=False)
 
     def forward(self, code: Tensor, task: Tensor) -> Tensor:
@@ -29,7 +30,7 @@ class TiledConditioning(nn.Module):
         weight, bias = self.convolution.weight, self.convolution.bias
         assert bias is not None
         kernels = torch.einsum("bc,hct->bht", code, weight.flatten(2)) + self.task_kernels(task)
-        maps = self.norm((kernels @ self.taps + bias[:, None]).unflatten(2, (self.grid, self.grid)))
+        maps = self.norm((kernels @ self.taps + bias[:, None]).unflatten(2, self.grid))
         return maps.movedim(1, -1).contiguous().movedim(-1, 1)  # channels last, as the cells take them
 
     def join(self, x: Tensor, condition: Tensor, layer: int) -> Tensor:
@@ -45,7 +46,7 @@ class FilmConditioning(nn.Module):
     extra_channels = 0
     gains: Tensor
 
-    def __init__(self, code_size: int, grid: int, settings: MixtureSettings) -> None:
+    def __init__(self, code_size: int, grid: Grid, settings: MixtureSettings) -> None:
         super().__init__()
         self.layers = settings.layers
         gains = torch.where(

@@ -47,16 +47,17 @@ class FixedWindow(Forecaster):
         missing = max(0, self.window - frames.shape[1])
         known = torch.cat([*[frames[:, :1]] * missing, frames], dim=1)
         padded = None if actions is None else F.pad(actions, (0, 0, missing, self.action_rows))
-        context = known.shape[1]
-        while known.shape[1] < context + horizon:
-            start = known.shape[1] - self.window
+        first, latest, blocks = known.shape[1] - self.window, known[:, -self.window :], list[Tensor]()
+        while (done := sum(block.shape[1] for block in blocks)) < horizon:
+            start = first + done
             rows = None if padded is None else padded[:, start : start + self.action_rows]
-            made = self.predict_window(known[:, start:], rows, task, noise.fork(f"window {start}"))
+            made = self.predict_window(latest, rows, task, noise.fork(f"window {start}"))
             if not made.numel() or made[:, :1].shape != frames[:, :1].shape:
                 raise UserError(
                     f"{type(self).__name__}.predict_window returns shape {tuple(made.shape)}. It must be "
                     f"(B, frames, C, H, W) with one frame or more, as in {tuple(frames[:, :1].shape)}."
                 )
-            known = torch.cat([known, made], dim=1)
-        forecast = known[:, context : context + horizon]
+            blocks.append(made)
+            latest = torch.cat([latest[:, made.shape[1] :], made[:, -self.window :]], dim=1)
+        forecast = torch.cat(blocks, dim=1)[:, :horizon]
         return Rollout(forecast, {} if targets is None else self.losses(forecast, targets))

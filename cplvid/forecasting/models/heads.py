@@ -5,7 +5,6 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from cplvid.config.forecasting import ModelSettings
-from cplvid.core.errors import UserError
 from cplvid.data.clips import ClipShape
 from cplvid.nn.convolution import Pointwise
 
@@ -35,21 +34,24 @@ class FlowHead(nn.Module):
     # These bring a change, a flow in pixels and a correction to about the size of a hidden unit.
     CHANGE_GAIN, FLOW_GAIN, CORRECTION_GAIN = 4.0, 4.0, 0.25
     no_flow: Tensor  # (H, W, 2): each pixel's own place, from -1 to 1
+    strides: Tensor  # (2,): how far a flow of 1 leads across and down, in those units
 
-    def __init__(self, shape: ClipShape, settings: ModelSettings) -> None:
+    def __init__(self, shape: ClipShape, patch: int, hidden: int, frames: int = 2) -> None:
+        """`encode` gives `input` two frames' worth of channels. A model may give it other `frames` itself."""
         super().__init__()
-        self.patch, self.features = settings.patch, settings.hidden
+        self.patch, self.features = patch, hidden
         self.input = nn.Sequential(
-            nn.PixelUnshuffle(settings.patch),
-            Pointwise(2 * shape.channels * settings.patch**2, settings.hidden),
-            nn.GroupNorm(1, settings.hidden),
+            nn.PixelUnshuffle(patch),
+            Pointwise(frames * shape.channels * patch**2, hidden),
+            nn.GroupNorm(1, hidden),
         )
-        self.output = Pointwise(settings.hidden, (2 + shape.channels) * settings.patch**2, bias=False)
+        self.output = Pointwise(hidden, (2 + shape.channels) * patch**2, bias=False)
         nn.init.zeros_(self.output.weight)
-        places = torch.linspace(-1, 1, shape.size)
-        self.pixel_width = 2 / (shape.size - 1)
-        no_flow = torch.stack(torch.meshgrid(places, places, indexing="xy"), dim=-1)
+        x, y = (torch.linspace(-1, 1, side) for side in (shape.width, shape.height))
+        no_flow = torch.stack(torch.meshgrid(x, y, indexing="xy"), dim=-1)
+        strides = torch.tensor([self.FLOW_GAIN * (2 / (len(axis) - 1)) for axis in (x, y)])
         self.register_buffer("no_flow", no_flow, persistent=False)
+        self.register_buffer("strides", strides, persistent=False)
 
     def encode(self, frame: Tensor, previous: Tensor) -> Tensor:
         return self.input(torch.cat([2 * frame - 1, self.CHANGE_GAIN * (frame - previous)], dim=1))
@@ -57,17 +59,15 @@ class FlowHead(nn.Module):
     def forward(self, h: Tensor, frame: Tensor) -> Tensor:
         maps = F.pixel_shuffle(self.output(h).contiguous(), self.patch)
         flow, correction = maps.split([2, frame.shape[1]], dim=1)
-        sources = self.no_flow + self.FLOW_GAIN * self.pixel_width * flow.movedim(1, -1)
+        sources = self.no_flow + self.strides * flow.movedim(1, -1)
         # On a CPU, the gradient of a sample at NaN crashes the process, before divergence can be reported.
         warped = F.grid_sample(frame, sources.nan_to_num(), padding_mode="border", align_corners=True)
         return warped + self.CORRECTION_GAIN * correction
 
 
 def head_for(shape: ClipShape, settings: ModelSettings) -> PixelHead | FlowHead:
-    return (PixelHead if settings.head == "pixels" else FlowHead)(shape, settings)
-
-
-def grid_size(shape: ClipShape, shrinks_by: int) -> int:
-    if shape.size % shrinks_by:
-        raise UserError(f"The frame size, {shape.size}, must be a multiple of {shrinks_by} for this model.")
-    return shape.size // shrinks_by
+    return (
+        PixelHead(shape, settings)
+        if settings.head == "pixels"
+        else FlowHead(shape, settings.patch, settings.hidden)
+    )

@@ -14,16 +14,14 @@ THUMBNAIL = 8
 
 def task_map_shape(shape: ClipShape, settings: MixtureSettings) -> tuple[int, int, int]:
     """Return the shape of the learned map that tells a `LatentEncoder` the task."""
-    grid = shape.size // settings.patch
-    return (
-        (settings.patch**2, grid, grid) if settings.latent_input == "patches" else (1, THUMBNAIL, THUMBNAIL)
-    )
+    grid = shape.grid(settings.patch)
+    return (settings.patch**2, *grid) if settings.latent_input == "patches" else (1, THUMBNAIL, THUMBNAIL)
 
 
 class LatentEncoder(nn.Module):
     def __init__(self, shape: ClipShape, settings: MixtureSettings) -> None:
         super().__init__()
-        width, (planes, side, _) = settings.latent_width, task_map_shape(shape, settings)
+        width, (planes, rows, columns) = settings.latent_width, task_map_shape(shape, settings)
         self.shrink: nn.Module
         if settings.latent_input == "patches":
             self.shrink = nn.PixelUnshuffle(settings.patch)
@@ -34,11 +32,11 @@ class LatentEncoder(nn.Module):
                 nn.ReLU(),
                 nn.Flatten(),
             )
-            features = width * (side // 4) ** 2
+            features = width * (rows // 4) * (columns // 4)
         else:
-            self.shrink = nn.AvgPool2d(shape.size // THUMBNAIL)
+            self.shrink = nn.AvgPool2d(shape.grid(THUMBNAIL))
             self.encode = nn.Sequential(
-                nn.Flatten(), nn.Linear((shape.channels + 1) * side**2, width), nn.ReLU()
+                nn.Flatten(), nn.Linear((shape.channels + 1) * rows * columns, width), nn.ReLU()
             )
             features = width
         self.lstm = nn.LSTMCell(features, settings.latent_hidden)

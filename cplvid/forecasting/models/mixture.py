@@ -10,7 +10,7 @@ from cplvid.config.forecasting import ForecastingSettings
 from cplvid.core.noise import Noise
 from cplvid.data.clips import ClipShape
 from cplvid.forecasting.models.base import Forecaster, Progress, Rollout
-from cplvid.forecasting.models.heads import grid_size, head_for
+from cplvid.forecasting.models.heads import head_for
 from cplvid.forecasting.models.latent import THUMBNAIL, LatentEncoder, task_map_shape
 from cplvid.forecasting.models.losses import forcing_chance, frame_loss
 from cplvid.forecasting.models.transition import Transition
@@ -24,8 +24,8 @@ class MixtureWorldModel(Forecaster):
     def __init__(self, shape: ClipShape, settings: ForecastingSettings) -> None:
         super().__init__()
         self.settings = own = settings.mixture
-        grid_size(shape, math.lcm(4 * own.patch, THUMBNAIL))
-        grid = shape.size // own.patch
+        shape.grid(math.lcm(4 * own.patch, THUMBNAIL))
+        grid = shape.grid(own.patch)
         self.task_maps = TaskTable(*task_map_shape(shape, own), std=0.3, gain=own.task_gain)
         self.posterior = LatentEncoder(shape, own)
         self.prior = LatentEncoder(shape, own)

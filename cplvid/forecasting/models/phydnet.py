@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from cplvid.config.forecasting import ForecastingSettings, ModelSettings
 from cplvid.data.clips import ClipShape
 from cplvid.forecasting.models.conditioning import FilmConditioning
-from cplvid.forecasting.models.heads import FlowHead, grid_size
+from cplvid.forecasting.models.heads import FlowHead
 from cplvid.forecasting.models.stepwise import Step, Stepwise
 from cplvid.nn.convolution import Convolution, convolution
 
@@ -91,8 +91,10 @@ class PhyDNet(Stepwise):
 
     def __init__(self, shape: ClipShape, settings: ForecastingSettings) -> None:
         super().__init__(own := PhyDNetSettings.of(settings))
-        self.grid = grid_size(shape, own.patch if own.head == "flow" else 4)
-        self.head = FlowHead(shape, own) if own.head == "flow" else SharedCoder(shape, own.hidden)
+        self.grid = shape.grid(own.patch if own.head == "flow" else 4)
+        self.head = (
+            FlowHead(shape, own.patch, own.hidden) if own.head == "flow" else SharedCoder(shape, own.hidden)
+        )
 
         def units() -> nn.Module:
             kernel = own.branch_kernel
@@ -121,7 +123,7 @@ class PhyDNet(Stepwise):
             return lambda *parts: convolve(*(part.movedim(1, -1) for part in parts)).movedim(-1, 1)
 
         def zeros(channels: int) -> Tensor:
-            return frames.new_zeros(len(frames), self.grid, self.grid, channels).movedim(-1, 1)
+            return frames.new_zeros(len(frames), *self.grid, channels).movedim(-1, 1)
 
         derivatives, gain, *lstms = map(
             prepared, [self.physics.derivatives, self.physics.gain, *self.residual]

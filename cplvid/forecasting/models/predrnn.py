@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from cplvid.config.forecasting import ForecastingSettings, RecurrentSettings
 from cplvid.data.clips import ClipShape
 from cplvid.forecasting.models.conditioning import FilmConditioning
-from cplvid.forecasting.models.heads import grid_size, head_for
+from cplvid.forecasting.models.heads import head_for
 from cplvid.forecasting.models.stepwise import Step, Stepwise
 from cplvid.nn.st_lstm import Cells, CellState, SlimSTLSTMCell, STLSTMCell
 
@@ -25,7 +25,7 @@ class PredRNN(Stepwise):
 
     def __init__(self, shape: ClipShape, settings: ForecastingSettings) -> None:
         super().__init__(own := PredRNNSettings.of(settings))
-        self.grid, self.full = grid_size(shape, own.patch), own.cell == "full"
+        self.grid, self.full = shape.grid(own.patch), own.cell == "full"
         self.head = head_for(shape, own)
         widths = [self.head.features, *[own.hidden] * (own.layers - 1)]
         cell = STLSTMCell if self.full else SlimSTLSTMCell
@@ -42,7 +42,7 @@ class PredRNN(Stepwise):
 
     def start(self, frames: Tensor) -> Step:
         prepared = self.cells.prepare()
-        memory = frames.new_zeros(len(frames), self.grid, self.grid, self.settings.hidden).movedim(-1, 1)
+        memory = frames.new_zeros(len(frames), *self.grid, self.settings.hidden).movedim(-1, 1)
         states = [CellState(memory, memory)] * len(self.cells)
 
         def step(frame: Tensor, previous: Tensor, action: Tensor | None) -> tuple[Tensor, Tensor]:

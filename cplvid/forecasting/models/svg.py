@@ -12,7 +12,7 @@ from cplvid.core.noise import Noise
 from cplvid.data.clips import ClipShape
 from cplvid.forecasting.models.base import Forecaster, Progress, Rollout
 from cplvid.forecasting.models.conditioning import FilmConditioning
-from cplvid.forecasting.models.heads import FlowHead, grid_size
+from cplvid.forecasting.models.heads import FlowHead
 from cplvid.forecasting.models.losses import forcing_chance, frame_loss
 from cplvid.nn.gaussian import Gaussian, kl_divergence
 
@@ -37,9 +37,9 @@ class Coder(nn.Module):
 
     def __init__(self, shape: ClipShape, settings: SVGSettings) -> None:
         super().__init__()
-        self.flow = FlowHead(shape, settings) if settings.head == "flow" else None
+        self.flow = FlowHead(shape, settings.patch, settings.hidden) if settings.head == "flow" else None
         patch, inputs = (settings.patch, settings.hidden) if self.flow else (1, shape.channels)
-        widths, side = settings.widths, grid_size(shape, patch * 2 ** len(settings.widths))
+        widths, grid = settings.widths, shape.grid(patch * 2 ** len(settings.widths))
 
         def block(layer: nn.Conv2d | nn.ConvTranspose2d, activation: nn.Module | None = None) -> nn.Module:
             channels = layer.out_channels
@@ -47,8 +47,8 @@ class Coder(nn.Module):
             return nn.Sequential(layer, norm, activation or nn.LeakyReLU(0.2))
 
         self.down = nn.ModuleList(block(nn.Conv2d(*pair, 4, 2, 1)) for pair in pairwise([inputs, *widths]))
-        self.to_code = block(nn.Conv2d(widths[-1], settings.code_size, side), nn.Tanh())
-        self.from_code = block(nn.ConvTranspose2d(settings.code_size, widths[-1], side))
+        self.to_code = block(nn.Conv2d(widths[-1], settings.code_size, grid), nn.Tanh())
+        self.from_code = block(nn.ConvTranspose2d(settings.code_size, widths[-1], grid))
         *inner, last = (
             nn.ConvTranspose2d(2 * a, b, 4, 2, 1) for a, b in pairwise([*reversed(widths), inputs])
         )

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from cplvid.config.forecasting import MixtureSettings
+from cplvid.core.sizes import Grid
 from cplvid.forecasting.models.conditioning import FilmConditioning, TiledConditioning
 from cplvid.nn.st_lstm import Cells, CellState, Prepared, SlimSTLSTMCell, STLSTMCell
 
@@ -20,9 +21,9 @@ class TransitionState(NamedTuple):
 
 
 class Transition(nn.Module):
-    def __init__(self, features: int, code_size: int, grid: int, settings: MixtureSettings) -> None:
+    def __init__(self, features: int, code_size: int, grid: Grid, settings: MixtureSettings) -> None:
         super().__init__()
-        self.state_shape = (settings.hidden, grid, grid)
+        self.state_shape = (settings.hidden, *grid)
         self.conditioning: TiledConditioning | FilmConditioning = (
             TiledConditioning if settings.conditioning == "tiled" else FilmConditioning
         )(code_size, grid, settings)
@@ -41,7 +42,7 @@ class Transition(nn.Module):
     def forward(
         self, x: Tensor, condition: Tensor, state: TransitionState, prepared: list[Prepared]
     ) -> TransitionState:
-        """Take one step on features `x` (B, *, grid, grid), under the step's output of `conditioning`."""
+        """Take one step on features `x` (B, *, rows, columns), under the step's output of `conditioning`."""
         layers, memory = [], state.memory
         for layer, (cell, before) in enumerate(zip(self.cells, state.layers, strict=True)):
             after, memory = cell(self.conditioning.join(x, condition, layer), before, memory, prepared[layer])

@@ -9,7 +9,7 @@ from torch import Tensor
 from cplvid.config.forecasting import ForecastingSettings
 from cplvid.core.errors import Diverged
 from cplvid.core.noise import Noise
-from cplvid.data.clips import Context, to_uint8
+from cplvid.data.clips import Context
 from cplvid.forecasting.methods import Method
 from cplvid.forecasting.prediction.adaptation import AdaptedCopies, adapted, clips_at_once
 from cplvid.forecasting.prediction.inference import (
@@ -24,7 +24,7 @@ from cplvid.forecasting.strategies.base import Strategy
 
 
 class Prediction(NamedTuple):
-    frames: Tensor  # (samples, B, horizon, C, H, W) uint8
+    frames: Tensor  # (samples, B, horizon, C, H, W) as stored: uint8 for video
     task: Tensor  # (B,) the label under which each clip was forecast, or the one that weighed most
 
 
@@ -75,7 +75,7 @@ class Predictor:
             forecasts = self.sample(self.strategy, context, label, noise)
         if not forecasts.isfinite().all():
             raise Diverged("Some forecasts are not numbers. Lower the learning rates.")
-        return Prediction(to_uint8(forecasts), label)
+        return Prediction(self.strategy.shape.stored(forecasts), label)
 
     @torch.no_grad()
     def uncertainty(self, context: Context, noise: Noise, label: Tensor) -> Tensor:

@@ -115,7 +115,8 @@ class Strategy(nn.Module):
 
     def predict_weighted(self, context: Context, horizon: int, weights: Tensor, noise: Noise) -> Tensor:
         """Average the tasks' forecasts by `weights` (seen, B). Shape (B, horizon, C, H, W)."""
-        return weighted_mean(self.predict_under_each_task(context, horizon, len(weights), noise), weights)
+        forecasts = self.predict_under_each_task(context, horizon, len(weights), noise)
+        return weighted_mean(self.shape.bounded(forecasts), weights)
 
     def task_evidence(self, context: Context, seen: int) -> Tensor:
         """Return log weights (seen, B), which weighted task inference adds to those from forecast error."""
@@ -133,7 +134,7 @@ class Strategy(nn.Module):
 
 
 def weighted_mean(forecasts: Tensor, weights: Tensor) -> Tensor:
-    return (weights[..., None, None, None, None] * forecasts.clamp(0, 1)).sum(0)
+    return (weights[..., None, None, None, None] * forecasts).sum(0)
 
 
 def has_one_label(strategy: Strategy) -> bool:

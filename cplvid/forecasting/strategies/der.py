@@ -13,7 +13,7 @@ from cplvid.config.settings import Section
 from cplvid.core import ranks
 from cplvid.core.noise import Noise
 from cplvid.data.augmentation import before_jitter
-from cplvid.data.clips import Clips, ClipShape, to_uint8
+from cplvid.data.clips import Clips, ClipShape, from_stored
 from cplvid.forecasting.models.action_flow.model import ActionFlow
 from cplvid.forecasting.models.base import Forecaster, Progress
 from cplvid.forecasting.models.losses import log_error
@@ -53,7 +53,7 @@ class DarkExperienceReplay(Reservoir):
     def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:
         super().__init__(model, shape, settings)
         self.der = DERSettings.of(settings)
-        forecasts = torch.empty(0, shape.horizon, shape.channels, shape.size, shape.size, dtype=torch.uint8)
+        forecasts = shape.stored(torch.empty(0, shape.horizon, *shape.frame))
         keys = torch.empty(0, dtype=torch.long)
         self.reservoir = KeptClips(shape, settings, DERSettings.key, forecasts=forecasts, keys=keys)
 
@@ -72,7 +72,7 @@ class DarkExperienceReplay(Reservoir):
             kept_actions=torch.stack(actions, dim=1) if actions else None,
             kept_task=torch.stack([draw.task for draw in draws], dim=1),
             kept_keys=torch.stack([draw.noise.keys for draw in draws], dim=1),
-            forecast=kept.get_buffer("forecasts")[slots] / 255,
+            forecast=from_stored(kept.get_buffer("forecasts")[slots]),
         )
 
     def forward(self, clips: Clips, progress: Progress) -> dict[str, Tensor]:
@@ -88,7 +88,7 @@ class DarkExperienceReplay(Reservoir):
         }
 
     def store(self, slots: list[int], clips: Clips) -> None:
-        forecasts = to_uint8(own_forecast(self, clips))
+        forecasts = self.shape.stored(own_forecast(self, clips))
         ranks.copy_from_leader(forecasts)  # running statistics differ between processes
         self.reservoir.put(slots, clips, forecasts=forecasts, keys=clips.noise.keys)
 

@@ -62,7 +62,7 @@ class Dreaming(Strategy):
         first = torch.cat(
             [self.openings_of(task, Noise(own)) for task, own in zip(counts, keys, strict=True)]
         )
-        frames = torch.zeros(len(label), shape.length, shape.channels, shape.size, shape.size, device=device)
+        frames = torch.zeros(len(label), shape.length, *shape.frame, device=device)
         if share := ranks.share(len(label)):
             mine = slice(share.start, share.stop)
             own_actions = None if actions is None else actions[mine]

@@ -106,7 +106,7 @@ class Experts(Strategy):
         for slot, shares in self.weights_of_experts(weights):
             clips = shares.nonzero()[:, 0]
             forecast = self.run_expert(slot, context[clips], horizon, noise[clips])
-            total[clips] += shares[clips, None, None, None, None] * forecast.clamp(0, 1)
+            total[clips] += shares[clips, None, None, None, None] * self.shape.bounded(forecast)
         return total
 
     def weights_of_experts(self, weights: Tensor) -> Iterator[tuple[int, Tensor]]:

@@ -24,7 +24,7 @@ class Fade(Strategy):
 
     def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:
         super().__init__(model, shape, settings)
-        self.register_buffer("means", torch.empty(0, shape.channels, shape.size, shape.size))
+        self.register_buffer("means", torch.empty(0, *shape.frame))
         self.register_buffer("weights", torch.empty(0, shape.horizon))
         self.appearance = Appearance(shape)
 

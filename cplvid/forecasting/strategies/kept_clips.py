@@ -10,22 +10,22 @@ from cplvid.core.device import to_device
 from cplvid.core.errors import UserError
 from cplvid.core.noise import Noise
 from cplvid.data.augmentation import augmented
-from cplvid.data.clips import Clips, ClipShape, to_uint8
+from cplvid.data.clips import Clips, ClipShape, from_stored
 
 
 class KeptClips(nn.Module):
     """Its tables grow as slots are filled, so that an empty slot counts for no bytes."""
 
-    frames: Tensor  # (clips, T, C, H, W) uint8, not augmented
+    frames: Tensor  # (clips, T, C, H, W) as stored, not augmented
     actions: Tensor  # (clips, T - 1, A)
     task: Tensor  # (clips,)
 
     def __init__(self, shape: ClipShape, settings: ForecastingSettings, key: str, **more: Tensor) -> None:
         """The section `key` has the limit. `more` are empty tables for what else is kept of each clip."""
         super().__init__()
-        self.augmentation, limit = settings.training, getattr(settings, key).bytes
+        self.shape, self.augmentation, limit = shape, settings.training, getattr(settings, key).bytes
         tables = {
-            "frames": torch.empty(0, shape.length, shape.channels, shape.size, shape.size, dtype=torch.uint8),
+            "frames": shape.stored(torch.empty(0, shape.length, *shape.frame)),
             "actions": torch.empty(0, shape.length - 1, shape.action_size),
             "task": torch.empty(0, dtype=torch.long),
         }
@@ -42,7 +42,7 @@ class KeptClips(nn.Module):
     def put(self, slots: list[int], clips: Clips, **more: Tensor) -> None:
         """Write each clip to its own slot. New slots must follow the filled ones without a gap."""
         actions = clips.frames.new_empty(len(clips), *self.actions.shape[1:])
-        new = {"frames": to_uint8(clips.frames), "task": clips.task, **more}
+        new = {"frames": self.shape.stored(clips.frames), "task": clips.task, **more}
         new["actions"] = actions if clips.actions is None else clips.actions
         for name, table in list(self.named_buffers()):
             if (missing := max(slots) + 1 - len(table)) > 0:
@@ -59,7 +59,7 @@ class KeptClips(nn.Module):
 
     def read(self, slots: Tensor, noise: Noise) -> Clips:
         actions = self.actions[slots] if self.actions.shape[2] else None
-        return Clips(self.frames[slots] / 255, actions, self.task[slots], noise)
+        return Clips(from_stored(self.frames[slots]), actions, self.task[slots], noise)
 
     def sample(self, clips: int) -> Clips:
         """Draw clips as the loop draws real ones: with fresh noise, and augmented as those are."""

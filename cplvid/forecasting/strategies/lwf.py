@@ -1,6 +1,7 @@
 """Learning without forgetting (Li and Hoiem, 2017), on a forecaster's recurrent memory."""
 
 from dataclasses import replace
+from functools import partial
 from typing import ClassVar
 
 import torch
@@ -12,7 +13,7 @@ from cplvid.config.settings import Section
 from cplvid.data.clips import Clips, ClipShape
 from cplvid.data.streams import TrainingTask
 from cplvid.forecasting.models.base import Forecaster, Progress, Rollout
-from cplvid.forecasting.strategies.base import Strategy
+from cplvid.forecasting.strategies.base import Strategy, model_label
 from cplvid.nn.frozen import Frozen
 
 
@@ -41,10 +42,18 @@ class LwF(Strategy):
         live = super().training_rollout(model, clips, progress)
         if not (self.training and model is self.model and len(self.learned)):
             return live
+        new, rollout_of = live, partial(super().training_rollout, clips=clips, progress=progress)
+        if not model.forecasts_in_training:
+            rollout_of = partial(self.next_frame, clips=clips)
+            new = rollout_of(model)
         with torch.no_grad():
-            old = super().training_rollout(self.teacher.network, clips, progress)
-        distances = [(a - b).square().mean() for a, b in zip(distilled(live), distilled(old), strict=True)]
+            old = rollout_of(self.teacher.network)
+        distances = [(a - b).square().mean() for a, b in zip(distilled(new), distilled(old), strict=True)]
         return replace(live, losses=live.losses | {"lwf": self.lwf.weight * torch.stack(distances).sum()})
+
+    def next_frame(self, model: Forecaster, clips: Clips) -> Rollout:
+        context = clips.split(self.shape.context)[0]
+        return model(context.frames, context.actions, model_label(self, clips.task), 1, clips.noise)
 
     def end_task(self, task: TrainingTask) -> None:
         self.learned = torch.arange(task.index + 1, device=self.learned.device)

@@ -12,7 +12,7 @@ from cplvid.config.settings import Section
 from cplvid.core.device import to_device
 from cplvid.core.noise import Noise
 from cplvid.data.augmentation import augmented
-from cplvid.data.clips import Clips, ClipShape, to_uint8
+from cplvid.data.clips import Clips, ClipShape, from_stored
 from cplvid.data.streams import TrainingTask, sample_clips
 from cplvid.forecasting.models.base import Forecaster
 from cplvid.forecasting.strategies.base import Strategy
@@ -27,15 +27,15 @@ class RehearsalSettings(Section):
 class Rehearsal(Strategy):
     pure, section = True, RehearsalSettings
     search: ClassVar = {"replay.every": (1, 2, 3, 6, 12)}
-    frames: Tensor  # (tasks, clips, T, C, H, W) uint8
+    frames: Tensor  # (tasks, clips, T, C, H, W) as stored
     actions: Tensor  # (tasks, clips, T - 1, A)
 
     def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:
         super().__init__(model, shape, settings)
         self.every, self.augmentation = settings.replay.every, settings.training
         self.clips = RehearsalSettings.of(settings).clips
-        clip = (shape.length, shape.channels, shape.size, shape.size)
-        self.register_buffer("frames", torch.empty(0, self.clips, *clip, dtype=torch.uint8))
+        clip = (shape.length, *shape.frame)
+        self.register_buffer("frames", shape.stored(torch.empty(0, self.clips, *clip)))
         self.register_buffer("actions", torch.empty(0, self.clips, shape.length - 1, shape.action_size))
 
     def batches(self, real: Clips, step: int) -> Iterable[Clips]:
@@ -48,11 +48,11 @@ class Rehearsal(Strategy):
         drawn = to_device(torch.randint(self.clips, (clips,)), device)
         actions = self.actions[task][drawn] if self.shape.action_size else None
         label, noise = torch.full_like(drawn, task), Noise.fresh(clips).to(device)
-        recalled = Clips(self.frames[task][drawn] / 255, actions, label, noise)
+        recalled = Clips(from_stored(self.frames[task][drawn]), actions, label, noise)
         return augmented(recalled, self.augmentation)
 
     def end_task(self, task: TrainingTask) -> None:
         kept = sample_clips([task], self.clips).to(self.frames.device)
-        self.frames = torch.cat([self.frames, to_uint8(kept.frames)[None]])
+        self.frames = torch.cat([self.frames, self.shape.stored(kept.frames)[None]])
         if kept.actions is not None:
             self.actions = torch.cat([self.actions, kept.actions[None]])

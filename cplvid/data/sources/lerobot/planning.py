@@ -15,6 +15,7 @@ from pydantic import JsonValue
 
 from cplvid.core.console import say
 from cplvid.core.errors import UnusableFile, UserError
+from cplvid.core.sizes import FrameSize
 from cplvid.data.manifest import Framing
 from cplvid.data.plan import FRAME_SIZE, Plan, Recording, Side, stamp_of
 from cplvid.data.sources.lerobot.cameras import candidates
@@ -75,7 +76,7 @@ class Listing:
 def plan(
     source: Path | None,
     tasks: Sequence[str] | None = None,
-    size: int = FRAME_SIZE,
+    size: FrameSize = FRAME_SIZE,
     camera: Sequence[str] | None = None,
     options: LeRobotOptions | None = None,
 ) -> Plan:
@@ -112,7 +113,7 @@ def plan(
 
 def arranged(
     listings: Sequence[Listing],
-    size: int,
+    size: FrameSize,
     options: LeRobotOptions,
     notes: list[str],
     unusable: Mapping[str, str],

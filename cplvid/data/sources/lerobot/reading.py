@@ -40,7 +40,7 @@ class Reader:
         """A long episode comes in stretches, which overlap so that each clip lies in exactly one."""
         actions, kept = self.actions(episode), self.kept(episode)
         stride = stride_for(Header(episode.length, self.rate), self.framing.fps)
-        longest = max(STRETCH_BYTES // (3 * self.framing.size**2), 2 * self.clip_length)
+        longest = max(STRETCH_BYTES // self.framing.rgb_bytes, 2 * self.clip_length)
         held: list[NDArray[np.uint8]] = []
         losses: set[str] = set()
         first = 0

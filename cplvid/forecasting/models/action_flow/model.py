@@ -12,7 +12,6 @@ from cplvid.forecasting.models.action_flow.motion import MotionEncoder, summarie
 from cplvid.forecasting.models.action_flow.renderer import Renderer
 from cplvid.forecasting.models.action_flow.scene import PATCH, SceneEncoder
 from cplvid.forecasting.models.base import Forecaster, Progress, Rollout
-from cplvid.forecasting.models.heads import grid_size
 from cplvid.forecasting.models.losses import log_error
 
 
@@ -28,7 +27,7 @@ class ActionFlow(Forecaster):
 
     def __init__(self, shape: ClipShape, settings: ForecastingSettings) -> None:
         super().__init__()
-        grid_size(shape, 4 * PATCH)
+        shape.grid(4 * PATCH)
         self.settings, self.span = settings.action_flow, shape.horizon
         self.scene = SceneEncoder(shape, self.settings)
         self.motion = MotionEncoder(shape, self.settings)

@@ -1,10 +1,13 @@
 """Making forecast frames of the last true frame: warp it, and paint what the warp cannot show."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from cplvid.config.forecasting import ActionFlowSettings
+from cplvid.core.sizes import Grid
 from cplvid.data.clips import ClipShape
 from cplvid.forecasting.models.action_flow.motion import AFFINE_FIELDS, Motion
 from cplvid.forecasting.models.action_flow.scene import PATCH
@@ -18,8 +21,8 @@ AFFINE_GAIN, FIELD_GAIN, REFINED_GAIN, SHADE_GAIN = 1 / 4, 1 / 8, 1 / 16, 0.1
 CLOSED = -3.0  # the gate starts almost shut, so that an untrained model is close to `persistence`
 
 
-def affine_fields(grid: int) -> Tensor:
-    """Return the flows of two shifts, a zoom, a turn and two shears. Shape (6, 2, grid, grid)."""
+def affine_fields(grid: Grid) -> Tensor:
+    """Return the flows of two shifts, a zoom, a turn and two shears. Shape (6, 2, rows, columns)."""
     x, y = pixel_centres(grid)
     one, zero = torch.ones_like(x), torch.zeros_like(x)
     return torch.stack(
@@ -36,17 +39,18 @@ class Renderer(nn.Module):
 
     def __init__(self, shape: ClipShape, settings: ActionFlowSettings) -> None:
         super().__init__()
-        hidden, colours, self.grid = settings.hidden, shape.channels, shape.size // PATCH
+        hidden, colours, self.grid = settings.hidden, shape.channels, shape.grid(PATCH)
+        self.sketch_grid, pixels = shape.grid(2 * PATCH), shape.grid(1)
         self.parts = [2, 1, colours]  # a flow, a gate and a change of shade
         self.fields = TaskLinear(hidden, settings.fields * sum(self.parts) + 1)
         self.carried = Pointwise(hidden, SKETCH)
-        self.sketch = TaskLinear(settings.code_size, SKETCH * (self.grid // 2) ** 2)
-        self.backdrops = TaskTable(colours, shape.size, shape.size, std=0.0)
+        self.sketch = TaskLinear(settings.code_size, SKETCH * math.prod(self.sketch_grid))
+        self.backdrops = TaskTable(*shape.frame, std=0.0)
         self.refine = Refiner(2 * SKETCH + 2 * colours + 3, sum(self.parts) + colours, settings)
-        self.to_grid, self.to_pixels = Enlarge(self.grid // 2, self.grid), Enlarge(self.grid, shape.size)
+        self.to_grid, self.to_pixels = Enlarge(self.sketch_grid, self.grid), Enlarge(self.grid, pixels)
         self.register_buffer("affine", affine_fields(self.grid), persistent=False)
         self.register_buffer("cells", pixel_centres(self.grid), persistent=False)
-        self.register_buffer("pixels", pixel_centres(shape.size), persistent=False)
+        self.register_buffer("pixels", pixel_centres(pixels), persistent=False)
 
     def forward(self, last: Tensor, maps: Tensor, motion: Motion, task: Tensor) -> Tensor:
         """Return a frame for each of the motion's N codes. Shape (B, N, C, H, W)."""
@@ -54,7 +58,7 @@ class Renderer(nn.Module):
         colours, small = last.shape[1], 2 * F.avg_pool2d(last, PATCH) - 1
         sources = self.cells + flow
         moved = warp(torch.cat([self.carried(maps), small], dim=1), sources)
-        sketch = self.to_grid(self.sketch(motion.codes, task).unflatten(2, (SKETCH, self.grid // 2, -1)))
+        sketch = self.to_grid(self.sketch(motion.codes, task).unflatten(2, (SKETCH, *self.sketch_grid)))
         out_of_view = (4 * (sources.abs().amax(2, keepdim=True) - 1)).tanh()
         still = small[:, None].expand(-1, flow.shape[1], -1, -1, -1)
         refined = self.refine(
@@ -71,12 +75,12 @@ class Renderer(nn.Module):
         return torch.addcmul(warped + painted, gate, self.backdrops(task)[:, None] - warped)
 
     def weighted_fields(self, maps: Tensor, weights: Tensor, task: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Return the flow, the gate and the shade, each (B, N, its channels, grid, grid)."""
+        """Return the flow, the gate and the shade, each (B, N, its channels, rows, columns)."""
         own, affine = weights[..., :-AFFINE_FIELDS], weights[..., -AFFINE_FIELDS:]
         learned = self.fields(maps.movedim(1, -1), task).movedim(-1, 1)
         # The last map says where the scene moves with the camera. A gripper beside that camera does not.
         fields, follows = learned[:, :-1].reshape(len(maps), own.shape[2], -1), learned[:, None, -1:]
-        flow, gate, shade = (own @ fields).unflatten(2, (-1, self.grid, self.grid)).split(self.parts, dim=2)
+        flow, gate, shade = (own @ fields).unflatten(2, (-1, *self.grid)).split(self.parts, dim=2)
         camera = (affine @ self.affine.flatten(1)).view_as(flow) * (follows + 1).sigmoid()
         return FIELD_GAIN * flow + AFFINE_GAIN * camera, gate, shade
 

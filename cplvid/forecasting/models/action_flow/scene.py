@@ -1,5 +1,6 @@
 """Reading the context once, for all the frames that follow."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -16,7 +17,7 @@ CHANGE_GAIN = 4.0  # brings the change between two frames to about the size of a
 
 
 class Scene(NamedTuple):
-    maps: Tensor  # (B, hidden, grid, grid)
+    maps: Tensor  # (B, hidden, rows, columns)
     summary: Tensor  # (B, code_size)
 
 
@@ -25,10 +26,10 @@ class SceneEncoder(nn.Module):
 
     def __init__(self, shape: ClipShape, settings: ActionFlowSettings) -> None:
         super().__init__()
-        hidden, grid = settings.hidden, shape.size // PATCH
+        hidden, grid = settings.hidden, shape.grid(PATCH)
         middle, deep = 2 * hidden, 3 * hidden
         self.embed = Pointwise(2 * shape.channels * PATCH**2, hidden)
-        self.places = TaskTable(grid, grid, hidden, std=0.3)
+        self.places = TaskTable(*grid, hidden, std=0.3)
         self.norm = nn.GroupNorm(1, hidden)
         self.near = nn.Conv2d(hidden, hidden, 3, padding=1)
         self.to_middle = nn.Conv2d(hidden, middle, 3, stride=2, padding=1)
@@ -37,7 +38,7 @@ class SceneEncoder(nn.Module):
         self.from_middle = nn.Conv2d(middle, hidden, 3, padding=1)
         self.summarise = nn.Sequential(
             nn.Flatten(),
-            nn.Linear(deep * (grid // 4) ** 2, settings.code_size),
+            nn.Linear(deep * math.prod(shape.grid(4 * PATCH)), settings.code_size),
             nn.LayerNorm(settings.code_size),
         )
 

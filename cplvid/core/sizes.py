@@ -1,0 +1,21 @@
+"""The size of a frame: one number for a square, or its height and width as in `48x64`."""
+
+import re
+
+FrameSize = int | str
+Grid = tuple[int, int]  # rows and columns
+
+
+def sides(size: FrameSize) -> Grid:
+    if not (given := re.fullmatch(r"([0-9]{1,6})(?:x([0-9]{1,6}))?", str(size).strip().lower())):
+        raise ValueError(f"A frame size is one number, or a height and a width as in 48x64, not '{size}'.")
+    return int(given[1]), int(given[2] or given[1])
+
+
+def size_of(height: int, width: int) -> FrameSize:
+    """Each size has one spelling, so that settings and options can be compared."""
+    return height if height == width else f"{height}x{width}"
+
+
+def spelled(size: FrameSize) -> str:
+    return "{}x{}".format(*sides(size))

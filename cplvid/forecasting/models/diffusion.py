@@ -1,0 +1,102 @@
+"""A diffusion forecaster after DIAMOND (Alonso et al., 2024): each frame is denoised in a few Euler steps."""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from cplvid.config.forecasting import ForecastingSettings
+from cplvid.core.noise import Noise
+from cplvid.data.clips import ClipShape
+from cplvid.forecasting.models.base import Progress, Rollout
+from cplvid.forecasting.models.denoiser import Denoiser, DiffusionSettings, Preconditioning
+from cplvid.forecasting.models.fixed_window import FixedWindow
+from cplvid.forecasting.models.losses import log_error
+
+LEAST_SIGMA, FIRST_SIGMA, MOST_SIGMA = 0.002, 5.0, 20.0
+LOG_SIGMA_DEVIATION = 1.2
+RHO = 7
+TRAINED_FRAMES = 2  # in a row, of each clip
+
+
+def noise_levels(steps: int) -> list[float]:
+    first, last = FIRST_SIGMA ** (1 / RHO), LEAST_SIGMA ** (1 / RHO)
+    return [*((first + (last - first) * step / (steps - 1)) ** RHO for step in range(steps)), 0.0]
+
+
+def euler(x: Tensor, denoise: Callable[[Tensor, float], Tensor], levels: Sequence[float]) -> Tensor:
+    for sigma, lower in pairwise(levels):
+        x = torch.lerp(denoise(x, sigma), x, lower / sigma)
+    return x
+
+
+class Diffusion(FixedWindow):
+    stochastic = pure = True
+    forecasts_in_training, section = False, DiffusionSettings
+
+    def __init__(self, shape: ClipShape, settings: ForecastingSettings) -> None:
+        own = DiffusionSettings.of(settings)
+        super().__init__(shape, settings, window=min(own.frames, shape.context))
+        self.settings, self.is_video, self.action_rows = own, not shape.value_range, self.window
+        self.denoiser = Denoiser(shape, self.window, own)
+
+    def forward(
+        self,
+        frames: Tensor,
+        actions: Tensor | None,
+        task: Tensor,
+        horizon: int,
+        noise: Noise,
+        targets: Tensor | None = None,
+        progress: Progress = 1.0,
+    ) -> Rollout:
+        if targets is None:
+            return super().forward(frames, actions, task, horizon, noise)
+        # Its estimates have seen the targets, so none is handed on as a forecast.
+        loss = horizon * self.denoising_loss(frames, actions, targets, noise)
+        return Rollout(frames[:, -1:].expand_as(targets), {"frames": loss})
+
+    def predict_window(self, frames: Tensor, actions: Tensor | None, task: Tensor, noise: Noise) -> Tensor:
+        known, start = 2 * frames - 1, self.settings.start_noise * noise.normal("start", *frames.shape[2:])
+
+        def denoise(x: Tensor, sigma: float) -> Tensor:
+            return self.as_frame(self.denoiser(x, x.new_full((len(x), 1, 1, 1), sigma), known, actions))
+
+        return (euler(start, denoise, noise_levels(self.settings.steps))[:, None] + 1) / 2
+
+    def as_frame(self, estimate: Tensor) -> Tensor:
+        """The gradient passes through the rounding, for the strategies that learn from forecasts."""
+        if not self.is_video:
+            return estimate
+        frame = estimate.clamp(-1, 1)
+        if not self.settings.rounds:
+            return frame
+        return frame + (((frame + 1) * 127.5).round() / 127.5 - 1 - frame).detach()
+
+    def denoising_loss(self, frames: Tensor, actions: Tensor | None, targets: Tensor, noise: Noise) -> Tensor:
+        """Denoise frames in a row, from anywhere in the clip. Each reads the estimates before it."""
+        own, count, missing = (
+            self.settings,
+            min(TRAINED_FRAMES, targets.shape[1]),
+            max(0, self.window - frames.shape[1]),
+        )
+        whole = torch.cat([*[frames[:, :1]] * missing, frames, targets], dim=1)
+        length, clips = self.window + count, torch.arange(len(frames), device=frames.device)[:, None]
+        first = (noise.uniform("first", 1) * (whole.shape[1] - length + 1)).long()
+        places = first + torch.arange(length, device=frames.device)
+        known, truths = (2 * whole[clips, places] - 1).split([self.window, count], dim=1)
+        rows = None if actions is None else F.pad(actions, (0, 0, missing, 0))[clips, places[:, :-1]]
+        sigmas = (own.log_sigma + LOG_SIGMA_DEVIATION * noise.normal("sigma", count, 1, 1, 1)).exp()
+        sigmas = sigmas.clamp(LEAST_SIGMA, MOST_SIGMA)
+        offsets = own.offset_noise * noise.normal("offset", count, frames.shape[2], 1, 1)
+        noisy, losses = truths + sigmas * noise.normal("pixels", *truths.shape[1:]) + offsets, []
+        for step, sigma in enumerate(sigmas.unbind(1)):
+            moves = None if rows is None else rows[:, step : step + self.window]
+            estimate = self.denoiser(noisy[:, step], sigma, known, moves)
+            mse = (estimate - truths[:, step]).square().mean(dim=(1, 2, 3))
+            scale = Preconditioning.of(sigma.flatten(), own.offset_noise).output
+            losses.append(log_error(mse / 4) if own.loss == "log_mse" else mse / scale**2)
+            known = torch.cat([known[:, 1:], self.as_frame(estimate.detach())[:, None]], dim=1)
+        return torch.stack(losses).mean(0)
