@@ -1,5 +1,6 @@
 """cplvid from Python: what the commands do, and the classes that a method of your own builds on."""
 
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,13 @@ from cplvid.config.recipes import Recipe
 from cplvid.core.device import set_up_device
 from cplvid.core.errors import UserError
 from cplvid.core.noise import Noise
+from cplvid.core.sizes import FrameSize
 from cplvid.data.clips import Clips, ClipShape, Context, to_uint8
-from cplvid.data.sources.planning import default_folder
+from cplvid.data.preparation import write_prepared
+from cplvid.data.sources.arrays.axes import LEAST_FRAMES, checked
+from cplvid.data.sources.arrays.memory import tasks_in_memory
+from cplvid.data.sources.arrays.planning import CLIP_LENGTH, ArrayOptions, plan_of
+from cplvid.data.sources.planning import checked_size, default_folder
 from cplvid.data.streams import ScoredTask, Stream, TrainingTask, sample_clips
 from cplvid.experiment import Experiment, load_recipe, read_result, recipe_to_resume
 from cplvid.forecasting.benchmark import forecasting_settings
@@ -55,6 +61,7 @@ __all__ = [
     "check",
     "load",
     "plain_twin",
+    "prepare_arrays",
     "psnr",
     "run",
     "sample_clips",
@@ -85,6 +92,31 @@ def run(
     experiment = Experiment.of(resolved, Path(data) if data else None, set_up_device(device))
     experiment.run(folder or resolved.default_out, overwrite, boards.append, mix_code)
     return boards[0].table
+
+
+def prepare_arrays(
+    tasks: Mapping[str, Any],
+    out: str | Path = "data/arrays",
+    *,
+    value_range: tuple[float, float] | None = None,
+    unit: str = "",
+    axes: str | None = None,
+    frame_size: FrameSize | None = None,
+    clip_length: int = CLIP_LENGTH,
+    overwrite: bool = False,
+) -> Path:
+    """Do as `cplvid prepare arrays` does with each task's array, tensor, list or `Dataset`. Return `out`."""
+    if value_range and not (len(value_range) == 2 and -math.inf < value_range[0] < value_range[1] < math.inf):
+        raise UserError(f"value_range takes a number and a higher one, not {value_range}.")
+    if clip_length < LEAST_FRAMES or not isinstance(tasks, Mapping):
+        raise UserError(f"Give a dict of each task's arrays, and a clip_length of {LEAST_FRAMES} or more.")
+    levels = (float(value_range[0]), float(value_range[1])) if value_range else None
+    options = ArrayOptions(
+        None if frame_size is None else checked_size(frame_size), levels, unit, clip_length
+    )
+    plan = plan_of(tasks_in_memory(tasks, axes and checked(axes)), options, {})
+    write_prepared(plan, Path(out), overwrite=overwrite)
+    return Path(out)
 
 
 def load(folder: str | Path) -> Runs:

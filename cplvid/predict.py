@@ -14,7 +14,7 @@ def predict(
     run: Annotated[
         Path, Argument(help="A finished forecasting run, OUT/METHOD/seedN, or one of its checkpoints.")
     ],
-    video: Annotated[Path, Argument(help="A video, a folder of numbered images, or a LeRobot data set.")],
+    video: Annotated[Path, Argument(help="A video, a folder of images, a LeRobot data set or an array.")],
     out: Annotated[Path, Option(help="A .gif, .mp4 or .npy file for the forecast frames.")],
     horizon: Annotated[int | None, Option(help="Frames to forecast. By default, as in training.")] = None,
     actions: Annotated[

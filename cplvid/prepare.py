@@ -14,15 +14,19 @@ from typer import Argument, Option
 from cplvid.core.command import free_names, launch_alone, names, numbers, unwinding_on_sigterm
 from cplvid.core.console import say
 from cplvid.core.errors import UserError
+from cplvid.core.sizes import size_of
 
 if TYPE_CHECKING:
     from cplvid.data.manifest import Manifest
+
+USERS_OWN = ("folder", "lerobot", "arrays")
 
 
 @unwinding_on_sigterm()
 def prepare(
     name: Annotated[
-        str, Argument(help="kth, robonet, lerobot, folder, cifar10, pushers, labs, walker or metaworld.")
+        str,
+        Argument(help="kth, robonet, lerobot, folder, arrays, cifar10, pushers, labs, walker or metaworld."),
     ],
     source: Annotated[
         Path | None,
@@ -43,7 +47,9 @@ def prepare(
     episodes: Annotated[
         int | None, Option(min=1, help="Training episodes of each simulated task. A fifth as many test.")
     ] = None,
-    frame_size: Annotated[int | None, Option(min=1, help="Of the square frames. By default, 64.")] = None,
+    frame_size: Annotated[
+        str | None, Option(help="As in 64 or 48x64, the height first. By default 64, and arrays keep theirs.")
+    ] = None,
     strict: Annotated[
         bool, Option("--strict", help="Stop at an unusable file, or at test frames that also train.")
     ] = False,
@@ -64,7 +70,7 @@ def prepare(
         bool, Option("--stretch", help="folder: keep the whole frame, not its centre.")
     ] = False,
     clip_length: Annotated[
-        int | None, Option(min=3, help="Frames of context and forecast together. folder: 10. lerobot: 12.")
+        int | None, Option(min=3, help="Frames of context and forecast together. By default 10; lerobot: 12.")
     ] = None,
     no_actions: Annotated[bool, Option("--no-actions", help="folder, lerobot: ignore the actions.")] = False,
     path: Annotated[Path | None, Argument(help="The same as --source.", show_default=False)] = None,
@@ -73,21 +79,25 @@ def prepare(
     ] = None,
     levels: Annotated[
         str | None,
-        Option("--range", metavar="LO,HI", help="folder: the values of deep pixels that become 0 and 255."),
+        Option("--range", metavar="LO,HI", help="folder, arrays: the values that become black and white."),
     ] = None,
     decoder: Annotated[str | None, Option(help="folder, kth: pyav, which is the default, or decord.")] = None,
+    axes: Annotated[str | None, Option(help="arrays: their order, as in NTHW or TCHW.")] = None,
+    key: Annotated[str | None, Option(help="arrays: which one of an .npz or HDF5 file.")] = None,
+    unit: Annotated[str | None, Option(help="arrays: of the values, as in mm/h.")] = None,
 ) -> None:
     """Turn a data set, or your own videos, into shards. Running it again goes on from where it stopped."""
     from cplvid.data.preparation import write_prepared
     from cplvid.data.sources.folder import FolderOptions
     from cplvid.data.sources.lerobot.planning import LeRobotOptions
     from cplvid.data.sources.planning import plan_for
+    from cplvid.data.wording import some
 
     if source and path:
         raise UserError(f"The source is both {source} and {path}. Put a path that has spaces in quotes.")
     if decoder not in (None, "pyav", "decord"):
         raise UserError(f"--decoder takes pyav or decord, not '{decoder}'.")
-    task_names = free_names if name in ("folder", "lerobot") else names
+    task_names = free_names if name in USERS_OWN else names
     own: FolderOptions | LeRobotOptions
     if name != "lerobot":
         own = FolderOptions(fps, grey, stretch, clip_length or FolderOptions.clip_length, no_actions)
@@ -111,16 +121,23 @@ def prepare(
         action_columns=None if action_columns is None else columns_in(action_columns),
         levels=None if levels is None else levels_in(levels),
         decoder=decoder,
+        axes=axes,
+        key=key,
+        unit=unit,
     )
     out = out or Path("data", name)
     manifest = write_prepared(plan, out, workers=workers, overwrite=overwrite, strict=strict)
-    samples = "images" if name == "cifar10" else "stretches of video"
+    samples = {"cifar10": "images", "arrays": "stretches"}.get(name, "stretches of video")
     for task in manifest.tasks:
         train, test = (sum(shard.samples for shard in task.shards[side]) for side in ("train", "test"))
         say(f"  {task.name}: {train} training and {test} test {samples}")
     skipped = f" Skipped: {len(manifest.skipped)}, named in manifest.json." if manifest.skipped else ""
     say(f"Wrote {out}, with fingerprint {manifest.fingerprint[:12]}.{skipped}")
-    if name in ("folder", "lerobot"):
+    if manifest.value_range:
+        ends = zip(manifest.value_range.low, manifest.value_range.high, strict=True)
+        shown = some([f"{low:g} to {high:g}" for low, high in ends], 6)
+        say(f"Models see {shown}{f' {unit}' if unit else ''} as 0 to 1. Values beyond that are kept.")
+    if name in USERS_OWN:
         say(what_to_run(manifest, out, own.clip_length))
 
 
@@ -168,6 +185,7 @@ def changed_keys(manifest: "Manifest", clip_length: int) -> list[str]:
     """Return the settings in which the data differs from the recipe of its name."""
     from cplvid.data.sources import folder
     from cplvid.data.sources.lerobot import planning as lerobot
+    from cplvid.data.sources.planning import SIZE_STEP
 
     if manifest.name == "lerobot":
         keys = [] if manifest.action_size else ["actions=false"]
@@ -175,6 +193,9 @@ def changed_keys(manifest: "Manifest", clip_length: int) -> list[str]:
     else:
         keys = ["actions=true"] if manifest.action_size else []
         usual, context = folder.CLIP_LENGTH, max(2, clip_length // 2)
+    grid = manifest.frame_shape[:2]
+    if any(side % SIZE_STEP for side in grid):  # arrays keep their size, and are resized as they are read
+        keys.append(f"frame_size={size_of(*(SIZE_STEP * max(1, round(side / SIZE_STEP)) for side in grid))}")
     return keys if clip_length == usual else [*keys, f"context={context}", f"horizon={clip_length - context}"]
 
 

@@ -59,7 +59,7 @@ def test_a_run_finishes_and_the_cpu_scores_it_alike(tiny_data, tmp_path, method,
 
 
 @both_sizes
-@pytest.mark.parametrize("method", ["cpl-full", "svg", "phydnet+ewc", "predrnn-lwf"])
+@pytest.mark.parametrize("method", ["cpl-full", "svg", "phydnet+ewc", "predrnn-lwf", "simvp", "diffusion"])
 def test_the_contract_holds(tiny_data, method, size):
     api.check(method, data=tiny_data, overrides=SIZES[size], device="cuda")
 

@@ -1,6 +1,7 @@
-"""The examples of docs/extending.md and docs/api.md, run as they are printed."""
+"""The examples of the guides and of docs/api.md, run as they are printed."""
 
 import re
+import shlex
 import sys
 from pathlib import Path
 
@@ -70,3 +71,18 @@ def test_the_examples_of_the_reference_run_in_order(tiny_data, tmp_path, monkeyp
 def test_the_reference_names_all_of_the_api():
     page = (DOCS / "api.md").read_text(encoding="utf-8")
     assert [name for name in api.__all__ if not re.search(rf"`(api\.)?{name}\b", page)] == []
+
+
+@pytest.mark.slow
+def test_the_guide_to_arrays_runs_in_order(cplvid, no_figures):
+    saving, *using = blocks("own-arrays.md", "python")
+    exec(saving, made := {})
+    preparing, running = (shlex.split(command)[1:] for command in blocks("own-arrays.md", "sh"))
+    assert not cplvid(*preparing)[0]
+    assert not cplvid(*running, "--device=cpu", "--methods=cpl-base,cpl-plus", "--set=training.steps=25")[0]
+    exec("\n".join(using), made)
+    board = read_table(Path("runs/rain/leaderboard.csv")).set_index("method")
+    assert board.loc["cpl-plus", "mae"] < board.loc[["cpl-base", "persistence"], "mae"].min()
+    assert board.loc["cpl-base", "forgetting_mae"] > 0
+    assert made["board"].loc[0, "mae"] == board.loc["persistence", "mae"]
+    assert (made["forecast"].task, made["forecast"].frames.shape) == ("northerly", (5, 32, 48, 1))

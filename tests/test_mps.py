@@ -100,7 +100,7 @@ def test_the_actors_draws_and_their_gradients_are_the_cpus():
     cases(
         [
             *(("fast", name) for name in uncovered(catalogue.METHODS, "forecasting")),
-            *(("paper", name) for name in ("cpl-full-adapt", "svg", "phydnet")),
+            *(("paper", name) for name in ("cpl-full-adapt", "svg", "phydnet", "simvp", "diffusion")),
             *(("action-flow", name) for name in ("cpl-full-adapt", "cpl-plus")),
         ],
         quick=[("fast", "cpl-full-adapt"), ("action-flow", "cpl-plus")],

@@ -188,11 +188,11 @@ class ForecastingSettings(CommonSettings, extra="forbid"):
 
     @field_validator("frame_size", mode="before")
     @classmethod
-    def in_one_spelling(cls, given: FrameSize | None) -> FrameSize | None:
+    def in_one_spelling(cls, given: FrameSize | float | None) -> FrameSize | None:
         if given is None:
             return None
-        if min(grid := sides(int(given) if isinstance(given, float) and given.is_integer() else given)) < 8:
-            raise ValueError("A frame's sides must be greater than or equal to 8.")
+        if min(grid := sides(str(given).removesuffix(".0"))) < 8:
+            raise ValueError("frame_size takes sides of 8 pixels or more.")
         return size_of(*grid)
 
     @model_validator(mode="after")

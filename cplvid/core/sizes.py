@@ -8,7 +8,7 @@ Grid = tuple[int, int]  # rows and columns
 
 def sides(size: FrameSize) -> Grid:
     if not (given := re.fullmatch(r"([0-9]{1,6})(?:x([0-9]{1,6}))?", str(size).strip().lower())):
-        raise ValueError(f"A frame size is one number, or a height and a width as in 48x64, not '{size}'.")
+        raise ValueError(f"frame_size takes a number, or a height and a width as in 48x64, not '{size}'.")
     return int(given[1]), int(given[2] or given[1])
 
 

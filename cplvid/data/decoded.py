@@ -20,7 +20,7 @@ class Decoded:
     passing: Path  # for recordings with no stamp, of which nobody could tell whether they have changed
 
     def path(self, recording: Recording) -> Path:
-        identity = (self.plan.name, self.plan.options, recording.task, recording.source)
+        identity = (self.plan.name, self.plan.options, recording.task, recording.source + recording.part)
         key = hashlib.sha256(repr((identity, recording.stamp)).encode()).hexdigest()
         return (self.passing if recording.stamp is None else self.kept) / key
 

@@ -15,6 +15,7 @@ from cplvid.core.console import Meter
 from cplvid.data import likeness
 from cplvid.data.likeness import RUN, Thumbnails
 from cplvid.data.shards import StoredArray
+from cplvid.data.value_range import ValueRange
 
 BATCH_BYTES = 2**18
 TRIES = 4  # partners compared for each stretch
@@ -31,6 +32,7 @@ class Piece:
     use: str
     frames: StoredArray
     picked: Sequence[int] | None = None  # of an opening, the frames that make this piece
+    value_range: ValueRange | None = None
 
     def __len__(self) -> int:
         return len(self.picked or self.frames)
@@ -44,6 +46,8 @@ class Piece:
             end = min(first + size, stop)
             if self.picked:
                 yield np.concatenate([self.frames.rows(number, 1) for number in self.picked[first:end]])
+            elif self.value_range:  # likeness is judged in grey levels, and a few channels show a copy
+                yield 255 * self.value_range.scaled(self.frames.rows(first, end - first))[..., :3]
             else:
                 yield self.frames.rows(first, end - first)
 

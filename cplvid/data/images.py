@@ -97,28 +97,26 @@ def by_ffmpeg(codec: Literal["png", "tiff"], data: bytes) -> av.VideoFrame:
     return [*decoder.decode(av.Packet(data)), *decoder.decode(None)][0]
 
 
+def stored_samples(path: Path) -> NDArray:
+    """Return an image's values with all of their bits and no conversion of colour. (H, W) or (H, W, C)."""
+    if (data := path.read_bytes()).startswith(TIFF_STARTS):
+        with tifffile.TiffFile(io.BytesIO(data)) as tiff:
+            return tiff_samples(tiff.pages.first, data)[0]
+    with Image.open(io.BytesIO(data)) as image:
+        check_side(*image.size)
+        samples = np.asarray(image.convert("RGB") if image.mode == "P" else image)
+        if image.format == "PNG" and data[PNG_DEPTH_AT] == 16 and samples.ndim == 3:
+            return by_ffmpeg("png", data).to_ndarray(format="rgba64le")[..., : samples.shape[2]]
+        return samples
+
+
 def read_deep_tiff(page: tifffile.TiffPage, data: bytes, convert: Conversion) -> RGB:
-    """No one library reads them all: tifffile lacks LZW, Pillow deep colour, and FFmpeg floats."""
-    check_side(page.imagewidth, page.imagelength)
-    orientation = page.tags.valueof("Orientation", 1)
     kinds = tifffile.PHOTOMETRIC
     if page.photometric not in (kinds.MINISBLACK, kinds.MINISWHITE, kinds.RGB) or page.imagedepth > 1:
         raise UnusableFile(
             "it holds a TIFF of more than 8 bits that is neither grey nor RGB. Save it as either"
         )
-    whole_bytes = page.bitspersample % 8 == 0
-    if whole_bytes and page.compression in tifffile.TIFF.DECOMPRESSORS and page.predictor in (1, 2):
-        # Stored as (planes, depth, H, W, samples), where either planes or samples is 1.
-        samples = np.concatenate([*page.asarray(squeeze=False)[:, 0]], 2)
-    elif page.samplesperpixel == 1:
-        with Image.open(io.BytesIO(data)) as image:
-            samples, orientation = np.asarray(image)[..., None], 1  # Pillow turns a TIFF as it loads it
-    elif page.dtype == np.uint16 and not page.is_tiled:
-        samples = by_ffmpeg("tiff", data).to_ndarray(format="rgba64le")[..., : page.samplesperpixel]
-    else:
-        raise UnusableFile(
-            "it holds a TIFF whose compression cannot be read. Save it with deflate, or with none"
-        )
+    samples, orientation = tiff_samples(page, data)
     channels = 3 if page.photometric == kinds.RGB or samples.shape[2] == 3 else 1
     if samples.shape[2] > channels:
         note_extra_samples(samples[..., channels:], page, convert)
@@ -126,6 +124,24 @@ def read_deep_tiff(page: tifffile.TiffPage, data: bytes, convert: Conversion) ->
     if page.photometric == kinds.MINISWHITE:
         rgb = 255 - rgb
     return turned(in_profile(rgb, page.tags.valueof("InterColorProfile"), convert), orientation)
+
+
+def tiff_samples(page: tifffile.TiffPage, data: bytes) -> tuple[NDArray, int]:
+    """Return the samples (H, W, C), and the orientation that they still need.
+
+    No one library reads them all: tifffile lacks LZW, Pillow deep colour, and FFmpeg floats.
+    """
+    check_side(page.imagewidth, page.imagelength)
+    orientation, whole_bytes = page.tags.valueof("Orientation", 1), page.bitspersample % 8 == 0
+    if whole_bytes and page.compression in tifffile.TIFF.DECOMPRESSORS and page.predictor in (1, 2):
+        # Stored as (planes, depth, H, W, samples), where either planes or samples is 1.
+        return np.concatenate([*page.asarray(squeeze=False)[:, 0]], 2), orientation
+    if page.samplesperpixel == 1:
+        with Image.open(io.BytesIO(data)) as image:
+            return np.asarray(image)[..., None], 1  # Pillow turns a TIFF as it loads it
+    if page.dtype == np.uint16 and not page.is_tiled:
+        return by_ffmpeg("tiff", data).to_ndarray(format="rgba64le")[..., : page.samplesperpixel], orientation
+    raise UnusableFile("it holds a TIFF whose compression cannot be read. Save it with deflate, or with none")
 
 
 def note_extra_samples(extra: NDArray, page: tifffile.TiffPage, convert: Conversion) -> None:

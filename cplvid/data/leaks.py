@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, zip_longest
 
 from scipy.cluster.hierarchy import DisjointSet
@@ -13,6 +13,7 @@ from cplvid.data.decoded import Decoded
 from cplvid.data.frame_index import Index, Piece
 from cplvid.data.plan import Recording
 from cplvid.data.shards import index_shard
+from cplvid.data.value_range import ValueRange
 from cplvid.data.wording import some
 
 ADVICE = "Scores on footage that was trained on are too good, so keep only one of them."
@@ -31,9 +32,12 @@ class Leak:
         return f"The same frames are in {some(self.videos, len(self.videos))}."
 
 
-def find_leaks(decoded: Decoded, recordings: Sequence[Recording], meter: Meter) -> list[Leak]:
+def find_leaks(
+    decoded: Decoded, recordings: Sequence[Recording], meter: Meter, value_range: ValueRange | None = None
+) -> list[Leak]:
     # Openings come first, so that a frame is paired with them and a run is not split between two pieces.
     pieces = [piece for find in (openings, stretches) for one in recordings for piece in find(decoded, one)]
+    pieces = [replace(piece, value_range=value_range) for piece in pieces] if value_range else pieces
     meter.show("compare", "stretches", 0, len(pieces))
     index, linked = Index(pieces, meter), DisjointSet(range(len(pieces)))
     for one, other in chain(index.copies(), index.exact_runs(), index.alike_runs(linked)):
@@ -49,7 +53,8 @@ def use_of(recording: Recording, validation: bool = False) -> str:
 
 def stretches(decoded: Decoded, recording: Recording) -> Iterator[Piece]:
     for one in index_shard(decoded.path(recording)):
-        name = (recording.file or recording.source) + f" image {one.first_frame}" * (len(one.frames) == 1)
+        video = one.source if decoded.plan.values else recording.file or recording.source
+        name = video + f" image {one.first_frame}" * (len(one.frames) == 1)
         yield Piece(name, recording.task, use_of(recording, one.validation), one.frames)
 
 

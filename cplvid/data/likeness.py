@@ -11,7 +11,7 @@ from itertools import groupby
 import numpy as np
 from numpy.typing import NDArray
 
-Frames = NDArray[np.uint8]  # (T, H, W, C)
+Frames = NDArray[np.uint8 | np.float32]  # (T, H, W, C) in grey levels
 Thumbnails = NDArray[np.float32]  # (T, values)
 
 SIDE = 16  # averaging down to this takes out most of a codec's noise

@@ -16,7 +16,10 @@ ALPHA = (
     "transparency was dropped, so the colours under it show. Flatten the frames onto a background, "
     "or save the alpha channel as frames of its own"
 )
-DEEP = "values of more than 8 bits were reduced to 256 levels. --range LO,HI spends those on a narrower range"
+DEEP = (
+    "values of more than 8 bits were reduced to 256 levels. --range LO,HI spends those on a narrower range, "
+    "and `prepare arrays` keeps every bit of an image"
+)
 NARROW = (
     "the values fill less than a third of their range, so the frames have few levels and PSNR is too kind. "
     "State their range, as in --range 0,4095 for 12 bits"
@@ -78,7 +81,8 @@ class Conversion:
         else:
             raise UnusableFile(
                 f"it has {8 * samples.itemsize}-bit pixels of unknown range. "
-                "State the values for black and white in `prepare --range LO,HI`"
+                "State the values for black and white in `prepare --range LO,HI`, "
+                "or keep every bit with `prepare arrays`"
             )
         self.darkest, self.brightest = (
             min(self.darkest, int(shown.min())),

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,7 +25,7 @@ class Misfit(UnusableFile):
 class Stretch:
     """One unbroken stretch of video, which becomes one sample of a shard."""
 
-    frames: NDArray[np.uint8]  # (T, H, W, C)
+    frames: NDArray  # (T, H, W, C), and uint8 for video
     actions: NDArray[np.float32] | None = None  # (T - 1, A); row t leads from frame t to frame t + 1
     first_frame: int = 0  # where it starts in its file, from 0
     validation: bool = False  # held out of training, and scored, under `--split val`
@@ -60,6 +60,14 @@ class Recording:
     known_damage: bool = False  # in the published set too, so `--strict` skips it if it is unusable
     validation: bool = False  # for all its stretches; set here, a new split needs no new decoding
     opening: Opening | None = None  # where the rate drops frames
+    part: str = ""  # tells apart the recordings of one source
+
+
+class Values(NamedTuple):
+    """How to scale data whose values are stored as they are."""
+
+    levels: tuple[float, float] | None  # that become 0 and 1; with none, the training data's extremes do
+    unit: str
 
 
 @dataclass(frozen=True)
@@ -79,6 +87,7 @@ class Plan:
     misfits: Collection[str] = ()  # those of `skipped` that a plan without other files may take
     # Where files shape the plan, this plans again as if those that proved unusable (source -> why) were gone.
     without: Callable[[Mapping[str, str]], "Plan"] | None = None
+    values: Values | None = None  # of arrays, which are read in this process, as they may lie in its memory
 
 
 def certain(failures: Mapping[str, UnusableFile]) -> dict[str, str]:

@@ -18,6 +18,7 @@ from cplvid.data.leaks import ADVICE, find_leaks
 from cplvid.data.manifest import FORMAT_VERSION, MANIFEST, Manifest, Skipped, TaskEntry, read_manifest
 from cplvid.data.plan import Plan, Recording, Side, Stretch, certain
 from cplvid.data.shards import StoredStretch, action_scale, index_shard, write_shards
+from cplvid.data.value_range import Extremes, ValueRange
 from cplvid.data.wording import some
 from cplvid.data.workers import Outcome, default_workers, read_all
 
@@ -134,9 +135,12 @@ def build(decoded: Decoded, folder: Path, tally: "Tally", meter: Meter) -> Manif
             task.action_scale = task.action_scale.model_copy(update={"names": plan.action_names[task.name]})
     if scaled := any(task.action_scale for task in tasks.values()):
         tally.fingerprint.update(b"standardised")
-    notes = tell(decoded, usable, tally.strict, meter)
+    if value_range := plan.values and tally.extremes.value_range(tally.last.frames.shape[3], *plan.values):
+        tally.fingerprint.update(repr((value_range.low, value_range.high)).encode())
+    notes = tell(decoded, usable, tally.strict, meter, value_range)
+    height, width, _ = tally.last.frames.shape[1:]
     return Manifest(
-        format_version=FORMAT_VERSION if scaled else 1,
+        format_version=FORMAT_VERSION if value_range or height != width else 2 if scaled else 1,
         name=plan.name,
         options=plan.options,
         fingerprint=tally.fingerprint.hexdigest(),
@@ -145,10 +149,13 @@ def build(decoded: Decoded, folder: Path, tally: "Tally", meter: Meter) -> Manif
         tasks=list(tasks.values()),
         skipped=[Skipped(source=source, reason=reason) for source, reason in sorted(tally.skipped)],
         notes=notes,
+        value_range=value_range,
     )
 
 
-def tell(decoded: Decoded, usable: list[Recording], strict: bool, meter: Meter) -> list[str]:
+def tell(
+    decoded: Decoded, usable: list[Recording], strict: bool, meter: Meter, value_range: ValueRange | None
+) -> list[str]:
     """Print what the user should know of the data. Return what the manifest keeps of it."""
     plan, losses = decoded.plan, defaultdict(list)
     for recording in usable:
@@ -158,7 +165,7 @@ def tell(decoded: Decoded, usable: list[Recording], strict: bool, meter: Meter) 
         *plan.warnings,
         *(f"{some(names)}: {clause.rstrip('.')}." for clause, names in losses.items()),
     ]
-    leaks = find_leaks(decoded, usable, meter)
+    leaks = find_leaks(decoded, usable, meter, value_range)
     if leaks and strict:
         raise UserError(f"{leaks[0].brief} Keep one of them, or leave out --strict.")
     for remark in (*plan.remarks, *plan.notes):
@@ -177,6 +184,9 @@ def stored(folder: Path, task: TaskEntry, side: Side) -> list[StoredStretch]:
 def decode_all(
     recordings: Iterable[Recording], decoded: Decoded, workers: int
 ) -> Generator[tuple[Recording, Outcome], None, None]:
+    if decoded.plan.values:
+        yield from ((one, store(one, decoded.path(one))) for one in recordings)
+        return
     started: deque[Recording] = deque()
 
     def storing(recording: Recording) -> Recording:
@@ -191,7 +201,7 @@ class Tally:
     """What the manifest needs to know about the stretches that pass on their way to the shards."""
 
     def __init__(self, plan: Plan, strict: bool = False) -> None:
-        self.strict = strict
+        self.strict, self.keeps_values, self.extremes = strict, bool(plan.values), Extremes()
         self.fingerprint = hashlib.sha256()
         self.last: Stretch | None = None
         self.action_size = 0
@@ -220,6 +230,10 @@ class Tally:
                 self.action_size = max(self.action_size, stretch.actions.shape[1])
             if stretch.joined is not None:
                 self.fingerprint.update(stretch.joined.tobytes())
+            if self.keeps_values:
+                self.fingerprint.update(stretch.frames.dtype.str.encode())
+                if recording.side == "train":
+                    self.extremes.add(stretch.frames)
             self.last = stretch
             yield source, stretch
 

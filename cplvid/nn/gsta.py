@@ -21,6 +21,7 @@ class DilatedDepthwise(nn.Conv2d):
         if not maps.is_cpu:
             return super().forward(maps)
         (batch, channels, height, width), apart, kernel = maps.shape, self.dilation[0], self.kernel_size[0]
+        assert self.bias is not None
         padded = F.pad(maps.movedim(1, -1), (0, 0, 0, -width % apart, 0, -height % apart))
         rows, columns = padded.shape[1] // apart, padded.shape[2] // apart
         grids = padded.reshape(batch, rows, apart, columns, apart, channels).permute(0, 2, 4, 1, 3, 5)

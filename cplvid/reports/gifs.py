@@ -51,32 +51,40 @@ def write_grid(
     clips: NDArray[np.uint8], rows: Sequence[str], columns: Sequence[str], captions: Sequence[str], path: Path
 ) -> None:
     """Write (rows, columns, T, H, W, C) clips as one GIF, with a caption for each frame."""
-    font, pitch = ImageFont.load_default(14), CELL + GAP
-    blank, pages = labelled_page(task_labels(rows), columns), []
+    font, (height, width) = ImageFont.load_default(14), clips.shape[3:5]
+    cell = (
+        CELL * width // min(height, width),
+        CELL * height // min(height, width),
+    )  # the shorter side is CELL
+    blank, pages = labelled_page(task_labels(rows), columns, cell), []
     for t, caption in enumerate(captions):
         page = blank.copy()
         ImageDraw.Draw(page).text((GAP, TOP / 2), caption, "firebrick", font, anchor="lm")
         for i in range(len(rows)):
             for j, frame in enumerate(clips[i, :, t]):
-                picture = Image.fromarray(frame.squeeze()).resize((CELL, CELL), Image.Resampling.NEAREST)
-                page.paste(picture, (LEFT + j * pitch, TOP + i * pitch))
+                picture = Image.fromarray(frame.squeeze()).resize(cell, Image.Resampling.NEAREST)
+                page.paste(picture, (LEFT + j * (cell[0] + GAP), TOP + i * (cell[1] + GAP)))
         pages.append(page)
     durations = [FRAME_MILLISECONDS] * (len(pages) - 1) + [END_MILLISECONDS]
     with atomic(path) as partial:
         pages[0].save(partial, "GIF", save_all=True, append_images=pages[1:], duration=durations, loop=0)
 
 
-def labelled_page(rows: Sequence[str], columns: Sequence[str]) -> Image.Image:
+def labelled_page(
+    rows: Sequence[str], columns: Sequence[str], cell: tuple[int, int] = (CELL, CELL)
+) -> Image.Image:
     """matplotlib draws the names, as Pillow cannot take their letters from several fonts."""
-    pitch = CELL + GAP
-    width, height = LEFT + pitch * len(columns), TOP + pitch * len(rows)
+    across, down = (side + GAP for side in cell)
+    width, height = LEFT + across * len(columns), TOP + down * len(rows)
     # At 72 dots an inch a point is a pixel. The half keeps the size from being rounded down.
     canvas = FigureCanvasAgg(
         figure := Figure(((width + 0.5) / 72, (height + 0.5) / 72), 72, facecolor="white")
     )
-    places = [(name, LEFT + j * pitch + CELL / 2, TOP / 2, CELL, TOP) for j, name in enumerate(columns)]
+    places = [
+        (name, LEFT + j * across + cell[0] / 2, TOP / 2, cell[0], TOP) for j, name in enumerate(columns)
+    ]
     places += [
-        (textwrap.fill(name, LINE_LETTERS), LEFT / 2, TOP + i * pitch + CELL / 2, LEFT - 2 * GAP, CELL)
+        (textwrap.fill(name, LINE_LETTERS), LEFT / 2, TOP + i * down + cell[1] / 2, LEFT - 2 * GAP, cell[1])
         for i, name in enumerate(rows)
     ]
     for name, x, y, *_ in places:

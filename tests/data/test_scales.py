@@ -16,7 +16,7 @@ from cplvid.data.scales import ActionScale
 from cplvid.data.sources import folder
 from cplvid.data.sources.folder import FolderOptions
 from cplvid.data.sources.planning import plan_for
-from cplvid.data.streams import ActionInput, open_stream
+from cplvid.data.streams import ModelInput, open_stream
 
 pytestmark = pytest.mark.usefixtures("no_workers")
 
@@ -117,10 +117,10 @@ def test_data_of_format_1_keeps_its_raw_means_even_when_prepared_again(tmp_path)
 
 def test_a_trained_model_gets_new_data_as_it_got_the_old(tmp_path):
     out = prepared(own_videos(tmp_path / "videos", {"a": 2, "b": 2}), tmp_path / "out", fps=5)
-    raw = stream_of(out, trained=ActionInput(2, {}))
+    raw = stream_of(out, trained=ModelInput(2, {}))
     assert (raw.shape.action_size, raw.action_scales) == (2, {})
     learned = ActionScale(numbers=2, mean=[90, 90], std=[2, 2])
-    stream = stream_of(out, trained=ActionInput(3, {"a": learned}))
+    stream = stream_of(out, trained=ModelInput(3, {"a": learned}))
     known, new = map(training_actions, stream.training)
     torch.testing.assert_close(known[:, :2], (training_actions(raw.training[0]) - 90) / 2)
     assert new.std(0, correction=0).tolist() == pytest.approx([1, 1, 0], abs=1e-5)

@@ -53,7 +53,7 @@ def test_it_keeps_the_contract(tiny_data, method, actions):
 
 
 def test_a_flow_of_one_pixel_shifts_by_one_pixel():
-    frames, sources = torch.rand(1, 3, 8, 8), pixel_centres(8).repeat(1, 2, 1, 1, 1)
+    frames, sources = torch.rand(1, 3, 8, 8), pixel_centres((8, 8)).repeat(1, 2, 1, 1, 1)
     sources[:, 1, 0] += 2 / 8
     still, moved = warp(frames, sources).unbind(1)
     torch.testing.assert_close(still, frames)
@@ -89,7 +89,7 @@ def test_every_step_is_trained_on_equally_often():
 def spots(clips, targets):
     """A spot on a walk, with its steps or its next places as the actions."""
     places = (0.15 * torch.randn(clips, 6, 2)).cumsum(1)
-    frames = (-(pixel_centres(16) - places[..., None, None]).square().sum(2, keepdim=True) / 0.1).exp()
+    frames = (-(pixel_centres((16, 16)) - places[..., None, None]).square().sum(2, keepdim=True) / 0.1).exp()
     actions = places[:, 1:] / 0.3 if targets else places.diff(dim=1) / 0.15
     return Clips(frames, actions, torch.zeros(clips, dtype=torch.long), Noise.fresh(clips))
 

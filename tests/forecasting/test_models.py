@@ -45,7 +45,7 @@ def test_a_cell_changes_every_state_and_reads_every_input(kind):
 
 
 def test_the_published_cell_follows_its_equations():
-    cell, (x, h, c, m) = STLSTMCell(4, 4, 5, 8), torch.randn(4, 2, 4, 8, 8)
+    cell, (x, h, c, m) = STLSTMCell(4, 4, 5, (8, 8)), torch.randn(4, 2, 4, 8, 8)
     xi, xf, xg, xo, xi2, xf2, xg2 = cell.from_x(x).chunk(7, 1)
     hi, hf, hg, ho = cell.from_h(h).chunk(4, 1)
     mi, mf, mg = cell.from_m(m).chunk(3, 1)
@@ -59,7 +59,7 @@ def test_the_published_cell_follows_its_equations():
 
 
 def test_task_kernels_equal_a_convolution_of_the_tiled_one_hot_label():
-    conditioning = TiledConditioning(3, 8, MixtureSettings(hidden=4, latent_size=3))
+    conditioning = TiledConditioning(3, (8, 8), MixtureSettings(hidden=4, latent_size=3))
     grow_task_tables(conditioning, 2)
     kernels = torch.nn.init.normal_(conditioning.task_kernels.rows).view(2, 4, 5, 5).transpose(0, 1)
     code, task = torch.randn(3, 3), torch.tensor([1, 0, 1])

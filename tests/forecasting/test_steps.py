@@ -177,7 +177,7 @@ def test_replaying_graphs_trains_as_eager_steps_do(tiny_data, graphs, size):
     torch.testing.assert_close(graphed.strategy.state_dict(), eager.strategy.state_dict(), atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("method", ["predrnn-lwf", "phydnet+ewc", "predrnn+rehearsal"])
+@pytest.mark.parametrize("method", ["predrnn-lwf", "phydnet+ewc", "predrnn+rehearsal", "diffusion+lwf"])
 def test_the_baselines_are_as_pure_as_they_claim(tiny_data, graphs, method):
     eager, graphed = (
         on_second_task(tiny_data, "paper", CPU, method, cuda_graphs=one) for one in (False, True)

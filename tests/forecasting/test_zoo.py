@@ -1,4 +1,4 @@
-"""PredRNN, SVG and PhyDNet."""
+"""The baseline models."""
 
 import pytest
 import torch
@@ -17,7 +17,7 @@ from cplvid.speed.reference import ReferenceCell
 
 COLOUR = ClipShape(context=4, horizon=3, channels=3, size=16, action_size=2)
 GREY = ClipShape(context=4, horizon=3, channels=1, size=16, action_size=0)
-every_model = pytest.mark.parametrize("method", ["predrnn", "svg", "phydnet"])
+every_model = pytest.mark.parametrize("method", ["predrnn", "svg", "phydnet", "simvp", "diffusion"])
 both_sizes = pytest.mark.parametrize("size", ["fast", "paper"])
 
 
@@ -30,7 +30,7 @@ def test_every_parameter_gets_a_gradient(method, size, shape):
     assert [name for name, parameter in strategy.named_parameters() if not parameter.grad.any()] == []
 
 
-@every_model
+@pytest.mark.parametrize("method", ["predrnn", "svg", "phydnet", "diffusion"])
 @both_sizes
 def test_a_forecast_follows_the_first_frame_and_only_the_actions_so_far(method, size):
     model, clips = (
@@ -93,7 +93,11 @@ def test_it_learns(one_lab, method, size, share):
 
 
 def test_an_action_multiplies_the_maps_made_from_h():
-    cell, (x, h, c, m), gains = STLSTMCell(4, 4, 5, 8), torch.randn(4, 2, 4, 8, 8), torch.randn(2, 16, 1, 1)
+    cell, (x, h, c, m), gains = (
+        STLSTMCell(4, 4, 5, (8, 8)),
+        torch.randn(4, 2, 4, 8, 8),
+        torch.randn(2, 16, 1, 1),
+    )
     gated = cell(x, CellState(h, c), m, cell.prepare(), gains)
     cell.from_h.register_forward_hook(lambda _, inputs, maps: gains * maps)
     torch.testing.assert_close(
@@ -111,7 +115,14 @@ def test_the_moment_loss_is_zero_for_finite_differences_alone():
 
 
 @pytest.mark.parametrize(
-    ("method", "parameters"), [("predrnn", 8_019_968), ("svg", 12_632_033), ("phydnet", 3_091_732)]
+    ("method", "parameters"),
+    [
+        ("predrnn", 8_019_968),
+        ("svg", 12_632_033),
+        ("phydnet", 3_091_732),
+        ("simvp", 15_632_961),
+        ("diffusion", 0),
+    ],
 )
 def test_the_paper_sizes_are_those_in_the_docs(method, parameters):
     with torch.device("meta"):

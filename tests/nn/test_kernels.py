@@ -30,7 +30,7 @@ GREY = ClipShape(context=4, horizon=3, channels=1, size=32, action_size=0)
 def test_a_convolution_and_its_gradients_equal_torchs(kernel, grid, kind, batch):
     shapes = (batch, grid, grid, 2), (batch, grid, grid, 5), (6, 7, kernel, kernel), (6,)
     a, b, weight, bias = inputs = [torch.randn(shape, requires_grad=True) for shape in shapes]
-    convolve, upstream = convolution(weight, bias, grid), torch.randn(batch, grid, grid, 6)
+    convolve, upstream = convolution(weight, bias, (grid, grid)), torch.randn(batch, grid, grid, 6)
     assert type(convolve) is kind
     expected = F.conv2d(torch.cat([a, b], -1).movedim(-1, 1), weight, bias, padding="same").movedim(1, -1)
     results = [[maps, *torch.autograd.grad(maps, inputs, upstream)] for maps in (convolve(a, b), expected)]
@@ -41,8 +41,8 @@ def test_a_convolution_trains_after_its_first_use_was_in_inference_mode():
     winograd.transforms.cache_clear()
     weight, bias, maps = torch.randn(2, 2, 3, 3, requires_grad=True), torch.zeros(2), torch.ones(1, 4, 4, 2)
     with torch.inference_mode():
-        convolution(weight, bias, 4)(maps)
-    convolution(weight, bias, 4)(maps).sum().backward()
+        convolution(weight, bias, (4, 4))(maps)
+    convolution(weight, bias, (4, 4))(maps).sum().backward()
     assert weight.grad[0, 0].round().tolist() == [[9, 12, 9], [12, 16, 12], [9, 12, 9]]
 
 

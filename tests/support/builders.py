@@ -44,6 +44,8 @@ NARROW_PAPER = TINY | {
     "predrnn": {"layers": 2, "hidden": 4},
     "svg": {"widths": [4, 4], "code_size": 6, "lstm_size": 5, "latent_size": 3},
     "phydnet": {"hidden": 4, "lstm_widths": [3]},
+    "simvp": {"hidden": 4, "width": 6, "blocks": 2, "mlp_ratio": 2},
+    "diffusion": {"widths": [4, 4], "blocks": 1, "code_size": 8},
     "ewc.clips": 2,
     "rehearsal.clips": 2,
     "generator": {"widths": [4, 4], "latent_size": 3},
@@ -120,7 +122,7 @@ class Brightening(Forecaster):
 
 
 def random_clips(shape, clips=4, task=0):
-    frames = torch.rand(clips, shape.length, shape.channels, shape.size, shape.size)
+    frames = torch.rand(clips, shape.length, *shape.frame)
     actions = torch.randn(clips, shape.length - 1, shape.action_size) if shape.action_size else None
     return Clips(frames, actions, torch.full((clips,), task), Noise.fresh(clips))
 

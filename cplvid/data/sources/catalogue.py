@@ -21,6 +21,7 @@ SOURCES = {
         "cifar10:plan", "Small images of ten classes, for the supervised problems", downloaded=True
     ),
     "folder": Source("folder:plan", "Your own videos or images, with a folder for each task"),
+    "arrays": Source("arrays.folder:plan", "Your own arrays or deep images, with their values kept exactly"),
     "lerobot": Source("lerobot.planning:plan", "Robots in LeRobot's format, from folders or the Hub"),
     "pushers": Source("pushers:plan", "The built-in stream: a hand and a puck in four labs", simulated=True),
     "labs": Source("pushers:plan", "A long built-in stream: twenty labs of that world", simulated=True),

@@ -1,12 +1,15 @@
 """From a data set's name and `prepare`'s options to its plan, and to its usual folder."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from inspect import signature
 from pathlib import Path
 from pkgutil import resolve_name
+from typing import Any
 
 from cplvid.core.errors import UserError
 from cplvid.core.locks import taking_turns
+from cplvid.core.sizes import FrameSize, sides, size_of
 from cplvid.data import limits
 from cplvid.data.manifest import MANIFEST, Levels
 from cplvid.data.plan import Plan
@@ -30,37 +33,54 @@ def plan_for(
     test_persons: Sequence[int] | None = None,
     episodes: int | None = None,
     *,
-    frame_size: int | None = None,
+    frame_size: FrameSize | None = None,
     own: FolderOptions | LeRobotOptions | None = None,
     camera: Sequence[str] | None = None,
     workers: int | None = None,
     action_columns: Sequence[str] | None = None,
     levels: Levels | None = None,
     decoder: str | None = None,
-    **switches: bool,
+    **switches: bool | str | None,
 ) -> Plan:
     """A source takes the options that its plan function has parameters for."""
     if name not in SOURCES:
         raise UserError(f"There is no data set '{name}'. Choose from {', '.join(SOURCES)}.")
     takes = {known: signature(resolve_name(one.plan)).parameters for known, one in SOURCES.items()}
-    options = {"test_persons": test_persons, "episodes": episodes, "size": frame_size, "camera": camera}
+    size = None if frame_size is None else checked_size(frame_size)
+    options = {"test_persons": test_persons, "episodes": episodes, "size": size, "camera": camera}
     decoding = {"action_columns": action_columns, "levels": levels, "decoder": decoder}
     given = {key: value for key, value in (options | decoding | switches).items() if value}
     for key in given:
         if name not in (takers := [known for known in SOURCES if key in takes[known]]):
             flags = FLAGS.get(key, f"--{key.replace('_', '-')}")
             raise UserError(f"Only {', '.join(takers)} take{'s' * (len(takers) == 1)} {flags}.")
-    if own and own != FolderOptions() and "options" not in takes[name]:
+    length: dict[str, Any] = {"clip_length": own.clip_length} if own and "clip_length" in takes[name] else {}
+    if own and own != FolderOptions(**length) and "options" not in takes[name]:
         raise UserError(
             "Only folder takes --fps, --grey, --stretch, --clip-length and --no-actions. "
-            "All but --stretch also apply to lerobot."
+            "All but --stretch also apply to lerobot, and --clip-length to arrays."
         )
-    if frame_size and frame_size not in range(SIZE_STEP, limits.FRAME_SIZE + 1, SIZE_STEP):
-        raise UserError(f"--frame-size takes a multiple of {SIZE_STEP}, up to {limits.FRAME_SIZE}.")
     if source and SOURCES[name].simulated:
         raise UserError(f"{name} is simulated here, so it takes no --source.")
-    offered = {"name": name, "source": source, "tasks": tasks, "options": own, "workers": workers, **given}
+    offered: dict[str, Any] = {
+        "name": name,
+        "source": source,
+        "tasks": tasks,
+        "options": own,
+        "workers": workers,
+    }
+    offered |= given | length
     return resolve_name(SOURCES[name].plan)(**{key: offered[key] for key in offered if key in takes[name]})
+
+
+def checked_size(given: FrameSize) -> FrameSize:
+    with suppress(ValueError):
+        if all(side in range(SIZE_STEP, limits.FRAME_SIZE + 1, SIZE_STEP) for side in sides(given)):
+            return size_of(*sides(given))
+    raise UserError(
+        f"--frame-size takes a multiple of {SIZE_STEP}, up to {limits.FRAME_SIZE}, or a height and a width "
+        "as in 48x64."
+    )
 
 
 def default_folder(name: str) -> Path:

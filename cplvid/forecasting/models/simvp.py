@@ -1,5 +1,6 @@
 """SimVP with gSTA (Tan et al., 2022): frames are encoded apart, translated together, and decoded apart."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Annotated, Literal
 
@@ -61,7 +62,8 @@ class Translator(nn.Module):
             nn.init.zeros_(self.to_films.weight)
 
     def forward(self, x: Tensor, actions: Tensor | None, noise: Noise) -> Tensor:
-        films = paths = [None] * len(self.blocks)
+        films: Sequence[Tensor | None] = [None] * len(self.blocks)
+        paths = films
         if actions is not None:
             films = self.to_films(F.silu(self.code(actions))).split(self.film_sizes, dim=1)
         if self.training and self.drop_path:

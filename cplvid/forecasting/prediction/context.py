@@ -29,7 +29,7 @@ Actions = str | Path | ArrayLike | None
 
 class VideoContext(NamedTuple):
     numbers: list[int]
-    frames: NDArray[np.uint8]
+    frames: NDArray  # (T, H, W, C): uint8, or an array's own values
     actions: OwnActions | None
     fps: float
 
@@ -74,8 +74,8 @@ def read_context(
             f"The model starts from {shape.context} frames, and {name} gives {len(latest)}{where}."
         )
     numbers, frames = [number for number, _ in latest], np.stack([frame for _, frame in latest])
-    if frames.shape[1] != shape.size:
-        frames = resize(frames, antialias=True, size=shape.size)
+    if frames.shape[1:3] != (shape.height, shape.width):
+        frames = resize(frames, antialias=True, size=shape.frame_size)
     own, stride = None, stride_for(header, framing.fps)
     if actions is not None:
         if len(actions) < (needed := ahead(numbers[-1])[-1]):
@@ -103,8 +103,8 @@ def open_frames(
         return header_for(path, rows), kept, each_frame(path, framing, losses, rows)
     with Conversion(framing.levels, losses) as convert:
         frames = as_frames(video, convert)
-    if frames.shape[1:3] == (shape.size, shape.size):  # already as the model takes them
-        framing = framing.model_copy(update={"size": shape.size})
+    if frames.shape[1:3] == (shape.height, shape.width):  # already as the model takes them
+        framing = framing.model_copy(update={"size": shape.frame_size})
     return (
         Header(len(frames), 0),
         [],

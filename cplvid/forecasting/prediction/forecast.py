@@ -7,23 +7,27 @@ from typing import IO
 
 import av
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from PIL import Image
 
 from cplvid.core.errors import UserError
 from cplvid.core.files import atomic
+from cplvid.data.clips import as_pictures
+from cplvid.data.value_range import ValueRange
 
 SHORTEST_GIF_MILLISECONDS = 20  # browsers slow down anything faster
 
 
 @dataclass(frozen=True)
 class Forecast:
-    frames: NDArray[np.uint8]  # (horizon, size, size, C)
-    context: NDArray[np.uint8]  # the frames before them, as the model saw them
+    frames: NDArray  # (horizon, H, W, C): uint8, or for a model of arrays, float64 in the data's own units
+    context: NDArray  # the frames before them; those of a video are as the model saw them
     context_numbers: list[int]  # which of the video's those are, from 0
     task: str | None  # none for a method that tells no tasks apart
     fps: float
-    uncertainty: NDArray[np.float32] | None = None  # (horizon, size, size): a pixel's std, in grey levels
+    uncertainty: NDArray[np.float32] | None = None  # (horizon, H, W): a pixel's std, in grey levels
+    value_range: ValueRange | None = None
 
     def save(self, path: str | Path) -> None:
         """Write the forecast frames as a GIF, an mp4 or a .npy, by the suffix."""
@@ -33,7 +37,10 @@ class Forecast:
 
     @property
     def rgb(self) -> NDArray[np.uint8]:
-        return self.frames.repeat(3 // self.frames.shape[-1], axis=-1)
+        frames = self.frames
+        if self.value_range:
+            frames = as_pictures(torch.from_numpy(self.value_range.scaled(frames)).movedim(-1, 1))
+        return frames.repeat(3 // frames.shape[-1], axis=-1)
 
 
 def write_gif(forecast: Forecast, file: IO[bytes]) -> None:
@@ -45,7 +52,9 @@ def write_gif(forecast: Forecast, file: IO[bytes]) -> None:
 def write_mp4(forecast: Forecast, file: IO[bytes]) -> None:
     with av.open(file, "w", format="mp4") as container:
         stream = container.add_stream("h264", Fraction(forecast.fps).limit_denominator(1001), {"crf": "12"})
-        stream.width = stream.height = forecast.frames.shape[1] // 2 * 2  # players need even sides
+        stream.height, stream.width = (
+            side // 2 * 2 for side in forecast.frames.shape[1:3]
+        )  # even, for players
         for frame in forecast.rgb:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
         container.mux(stream.encode())

@@ -19,9 +19,11 @@ from cplvid.data.scales import ActionScale
 from cplvid.data.schedule import distinct, visit_names
 from cplvid.data.sources.lerobot.finding import is_set
 from cplvid.data.sources.lerobot.one_episode import RobotEpisode
+from cplvid.data.streams import for_model
 from cplvid.forecasting.methods import find_method
 from cplvid.forecasting.prediction.actions import read_as_prepared
-from cplvid.forecasting.prediction.context import Actions, Video, VideoContext, read_context
+from cplvid.forecasting.prediction.array_context import read_array_context
+from cplvid.forecasting.prediction.context import Actions, Video, VideoContext, actions_for, read_context
 from cplvid.forecasting.prediction.forecast import Forecast
 from cplvid.forecasting.prediction.predictor import Predictor, last_label
 from cplvid.forecasting.settings import Settings
@@ -93,7 +95,11 @@ class TrainedModel:
             actions = read_as_prepared(
                 Path(actions), self.framing.action_columns, self.record.data.action_scales
             )
-        given = read_context(footage, self.framing, replace(self.shape, horizon=horizon), actions, start)
+        if value_range := self.shape.value_range:
+            actions_for(self.shape, actions)  # which refuses any
+            given = read_array_context(footage, self.shape, start)
+        else:
+            given = read_context(footage, self.framing, replace(self.shape, horizon=horizon), actions, start)
         learned, width = {} if standardised else self.record.data.action_scales, self.shape.action_size
         scales = given.actions.scales_that_fit(learned, width, task) if given.actions else {}
         context = self.context_of(given, next(iter(scales.values()), None))
@@ -112,8 +118,9 @@ class TrainedModel:
         if scales and context.actions is not None:
             warn_of_other_units(context.actions)
         frames, label = predictor.forecast(context, noise, belief)
+        made = frames[0, 0].movedim(1, -1).contiguous().cpu().numpy()
         return Forecast(
-            frames[0, 0].movedim(1, -1).contiguous().cpu().numpy(),
+            value_range.unscaled(made) if value_range else made,
             given.frames,
             given.numbers,
             self.labels[int(label)] if self.strategy.tells_tasks_apart else None,
@@ -121,10 +128,11 @@ class TrainedModel:
             predictor.uncertainty(context, noise, label)[0].cpu().numpy()
             if self.strategy.samples_weights
             else None,
+            value_range,
         )
 
     def context_of(self, given: VideoContext, scale: ActionScale | None) -> Context:
-        frames = (torch.from_numpy(given.frames).movedim(-1, 1)[None].contiguous() / 255).to(self.device)
+        frames = for_model(given.frames, self.shape)[None].to(self.device)
         if given.actions is None:
             return Context(frames, None)
         actions = given.actions.for_model(scale, self.shape.action_size)
