@@ -8,6 +8,14 @@ methods:
   - cpl-plus
   - cpl-full
   - joint
+  - simvp
+  - {name: simvp+er, set: {er.bytes: 8400000}}
+  - {name: simvp+experts, set: {evaluation.inference: weighted, evaluation.least_weight: 0.01}}
+  - simvp+joint
+  - diffusion
+  - {name: diffusion+er, set: {er.bytes: 8400000}}
+  - {name: diffusion+experts, set: {evaluation.inference: weighted, evaluation.least_weight: 0.01}}
+  - diffusion+joint
 evaluation:
   lpips: vgg
   metrics: [crps, sharpness, kernel_distance]

@@ -13,11 +13,11 @@ def pixel_centres(grid: Grid) -> Tensor:
     return torch.stack(torch.meshgrid(x, y, indexing="xy"))
 
 
-def warp(maps: Tensor, sources: Tensor) -> Tensor:
+def warp(maps: Tensor, sources: Tensor, mode: str = "bilinear") -> Tensor:
     """Sample `maps` (B, C, H, W) at each of N grids of `sources` (B, N, 2, H, W). Shape (B, N, C, H, W)."""
     # On a CPU, the gradient of a sample at NaN crashes the process, before divergence can be reported.
     tall = sources.movedim(2, -1).flatten(1, 2).nan_to_num()
-    warped = F.grid_sample(maps, tall, padding_mode="border", align_corners=False)
+    warped = F.grid_sample(maps, tall, mode, padding_mode="border", align_corners=False)
     return warped.unflatten(2, (sources.shape[1], -1)).transpose(1, 2)
 
 

@@ -65,6 +65,8 @@ diffusion:
   head: flow
   loss: log_mse
   offset_noise: 0
+  log_sigma: 0.7
+  start_noise: 5
   rounds: false
 ewc:
   weight: 10000

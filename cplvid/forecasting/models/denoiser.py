@@ -9,18 +9,18 @@ from typing import NamedTuple
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from cplvid.config.forecasting import HeadSettings
 from cplvid.data.clips import ClipShape
 from cplvid.forecasting.models.action_code import ActionCode
-from cplvid.forecasting.models.heads import FlowHead
 from cplvid.nn.convolution import Pointwise
 from cplvid.nn.unet import UNet
+from cplvid.nn.warping import Enlarge, pixel_centres, warp
 
 DATA_DEVIATION = 0.5
 CHANGE_DEVIATION = 0.25  # between two frames, where something moves
-FIRST_LOG_VARIANCE = -6.0
+PIXEL_VARIANCE = 3e-4  # that a warp leaves unexplained
+FLOW_GAIN = 1 / 8  # a flow of 1 is then a sixteenth of the frame
 
 
 class DiffusionSettings(HeadSettings):
@@ -34,6 +34,7 @@ class DiffusionSettings(HeadSettings):
     log_sigma: float = -0.4  # the mean in training
     steps: int = Field(default=3, ge=2)  # of the sampler
     start_noise: PositiveFloat = 1.0  # the deviation of what it starts from
+    shade: NonNegativeFloat = 0.03  # with the flow head, the most that a frame adds to a warped pixel
     rounds: bool = True  # each estimate of a video's frame to 256 levels
 
 
@@ -50,6 +51,11 @@ class Preconditioning(NamedTuple):
         s = (sigma**2 + offset_noise**2).sqrt()
         v = s**2 + DATA_DEVIATION**2
         return cls(v.rsqrt(), DATA_DEVIATION**2 / v, DATA_DEVIATION * s * v.rsqrt(), s.log() / 4)
+
+    @property
+    def variance(self) -> Tensor:
+        """Of all the noise in a pixel."""
+        return (8 * self.noise).exp()
 
 
 class PixelEnds(nn.Module):
@@ -69,28 +75,37 @@ class PixelEnds(nn.Module):
 
 
 class FlowEnds(nn.Module):
-    """The network gives a mean, by warping the last frame, and a variance. D is the posterior's mean.
+    """The network warps the last frame along a smooth flow, and D is a posterior's mean around that.
 
     So a narrow network need not carry each pixel's noise through its layers in order to cancel it.
     """
 
+    pixels: Tensor
+
     def __init__(self, shape: ClipShape, window: int, settings: DiffusionSettings) -> None:
         super().__init__()
-        self.patch, width = settings.patch, settings.widths[0]
-        self.head = FlowHead(shape, self.patch, width, frames=window + 1)
-        self.variance = Pointwise(width, self.patch**2, bias=False)
-        nn.init.zeros_(self.variance.weight)
+        patch, width, self.shade = settings.patch, settings.widths[0], settings.shade
+        self.input = nn.Sequential(
+            nn.PixelUnshuffle(patch),
+            Pointwise((window + 1) * shape.channels * patch**2, width),
+            nn.GroupNorm(1, width),
+        )
+        self.output = Pointwise(width, 2 + shape.channels, bias=False)
+        nn.init.zeros_(self.output.weight)
+        self.to_pixels = Enlarge(shape.grid(patch), shape.grid(1))
+        self.register_buffer("pixels", pixel_centres(shape.grid(1)), persistent=False)
 
     def encode(self, x: Tensor, frames: Tensor, c: Preconditioning) -> Tensor:
-        last, noise_variance = frames[:, -1], (8 * c.noise).exp()
-        changes = frames.diff(dim=1).flatten(1, 2) / (2 * CHANGE_DEVIATION)
-        departure = (x - last) * CHANGE_DEVIATION / (noise_variance + CHANGE_DEVIATION**2)
-        return self.head.input(torch.cat([last, changes, departure], dim=1))
+        last, changes = frames[:, -1], frames.diff(dim=1).flatten(1, 2) / (2 * CHANGE_DEVIATION)
+        departure = (x - last) * CHANGE_DEVIATION / (c.variance + CHANGE_DEVIATION**2)
+        return self.input(torch.cat([last, changes, departure], dim=1))
 
     def forward(self, maps: Tensor, x: Tensor, frames: Tensor, c: Preconditioning) -> Tensor:
-        mean = 2 * self.head(maps, (frames[:, -1] + 1) / 2) - 1
-        log_variance = FIRST_LOG_VARIANCE + F.pixel_shuffle(self.variance(maps).contiguous(), self.patch)
-        return torch.addcmul(mean, (log_variance - 8 * c.noise).sigmoid(), x - mean)
+        flow, shade = self.to_pixels(self.output(maps).contiguous()).split([2, x.shape[1]], dim=1)
+        # Each frame is made of the one before, so a bilinear warp's blur, or a free shade, would compound.
+        warped = warp(frames[:, -1], (self.pixels + FLOW_GAIN * flow)[:, None], "bicubic")[:, 0]
+        mean = warped + self.shade * shade.tanh()
+        return torch.addcmul(mean, PIXEL_VARIANCE / (PIXEL_VARIANCE + c.variance), x - mean)
 
 
 class Denoiser(nn.Module):

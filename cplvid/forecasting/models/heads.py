@@ -36,13 +36,12 @@ class FlowHead(nn.Module):
     no_flow: Tensor  # (H, W, 2): each pixel's own place, from -1 to 1
     strides: Tensor  # (2,): how far a flow of 1 leads across and down, in those units
 
-    def __init__(self, shape: ClipShape, patch: int, hidden: int, frames: int = 2) -> None:
-        """`encode` gives `input` two frames' worth of channels. A model may give it other `frames` itself."""
+    def __init__(self, shape: ClipShape, patch: int, hidden: int) -> None:
         super().__init__()
         self.patch, self.features = patch, hidden
         self.input = nn.Sequential(
             nn.PixelUnshuffle(patch),
-            Pointwise(frames * shape.channels * patch**2, hidden),
+            Pointwise(2 * shape.channels * patch**2, hidden),
             nn.GroupNorm(1, hidden),
         )
         self.output = Pointwise(hidden, (2 + shape.channels) * patch**2, bias=False)
