@@ -106,11 +106,13 @@ def prepare_arrays(
     overwrite: bool = False,
 ) -> Path:
     """Do as `cplvid prepare arrays` does with each task's array, tensor, list or `Dataset`. Return `out`."""
-    if value_range and not (len(value_range) == 2 and -math.inf < value_range[0] < value_range[1] < math.inf):
+    if value_range is not None and not (
+        len(value_range) == 2 and -math.inf < value_range[0] < value_range[1] < math.inf
+    ):
         raise UserError(f"value_range takes a number and a higher one, not {value_range}.")
     if clip_length < LEAST_FRAMES or not isinstance(tasks, Mapping):
         raise UserError(f"Give a dict of each task's arrays, and a clip_length of {LEAST_FRAMES} or more.")
-    levels = (float(value_range[0]), float(value_range[1])) if value_range else None
+    levels = (float(value_range[0]), float(value_range[1])) if value_range is not None else None
     options = ArrayOptions(
         None if frame_size is None else checked_size(frame_size), levels, unit, clip_length
     )

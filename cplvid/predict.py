@@ -31,6 +31,8 @@ def predict(
         int | None, Option(min=0, help="Of a LeRobot data set, with its recorded actions.")
     ] = None,
     camera: Annotated[str | None, Option(help="Of that episode. By default, as `prepare` chooses.")] = None,
+    axes: Annotated[str | None, Option(help="Of an array, as in THWC.")] = None,
+    key: Annotated[str | None, Option(help="Which array of an .npz or HDF5 file.")] = None,
 ) -> None:
     """Forecast how a video goes on, with a trained model."""
     from cplvid.forecasting.prediction.forecast import check_suffix
@@ -40,7 +42,7 @@ def predict(
     if out.exists() and not overwrite:
         raise UserError(f"{out} exists. Choose another --out, or add --overwrite to replace it.")
     forecast = TrainedModel(run, device).forecast(
-        video, horizon, actions, start=start, task=task, episode=episode, camera=camera
+        video, horizon, actions, start=start, task=task, episode=episode, camera=camera, axes=axes, key=key
     )
     forecast.save(out)
     if forecast.task is None:

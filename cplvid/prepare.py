@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from cplvid.core.command import free_names, launch_alone, names, numbers, unwinding_on_sigterm
-from cplvid.core.console import say
+from cplvid.core.console import say, warn
 from cplvid.core.errors import UserError
 from cplvid.core.sizes import size_of
 
@@ -83,7 +83,9 @@ def prepare(
     ] = None,
     decoder: Annotated[str | None, Option(help="folder, kth: pyav, which is the default, or decord.")] = None,
     axes: Annotated[str | None, Option(help="arrays: their order, as in NTHW or TCHW.")] = None,
-    key: Annotated[str | None, Option(help="arrays: which one of an .npz or HDF5 file.")] = None,
+    key: Annotated[
+        str | None, Option(help="arrays: which of an .npz or HDF5 file, as in rain or */data.")
+    ] = None,
     unit: Annotated[str | None, Option(help="arrays: of the values, as in mm/h.")] = None,
 ) -> None:
     """Turn a data set, or your own videos, into shards. Running it again goes on from where it stopped."""
@@ -127,9 +129,10 @@ def prepare(
     )
     out = out or Path("data", name)
     manifest = write_prepared(plan, out, workers=workers, overwrite=overwrite, strict=strict)
-    samples = {"cifar10": "images", "arrays": "stretches"}.get(name, "stretches of video")
+    samples = {"cifar10": "images", "arrays": "frames"}.get(name, "stretches of video")
     for task in manifest.tasks:
-        train, test = (sum(shard.samples for shard in task.shards[side]) for side in ("train", "test"))
+        sides = (task.shards["train"], task.shards["test"])
+        train, test = (sum(one.frames if name == "arrays" else one.samples for one in side) for side in sides)
         say(f"  {task.name}: {train} training and {test} test {samples}")
     skipped = f" Skipped: {len(manifest.skipped)}, named in manifest.json." if manifest.skipped else ""
     say(f"Wrote {out}, with fingerprint {manifest.fingerprint[:12]}.{skipped}")
@@ -167,6 +170,8 @@ def levels_in(text: str) -> tuple[float, float]:
 def what_to_run(manifest: "Manifest", out: Path, clip_length: int) -> str:
     trainable = [task for task in manifest.tasks if task.shards["train"]]
     if not any(task.shards["test"] for task in trainable):
+        if manifest.value_range:
+            return "No task has a clip to train on and another to test. Add frames, or lower --clip-length."
         return (
             "No task has both a training and a test video, so `run` would have nothing to score. "
             "The split is by video: add a second to a task, and prepare again with --overwrite."
@@ -178,6 +183,10 @@ def what_to_run(manifest: "Manifest", out: Path, clip_length: int) -> str:
     runs = Path("runs", f"{manifest.name}-{manifest.fingerprint[:6]}")
     words = ["cplvid", "run", manifest.name, "--data", str(out), "--out", str(runs)]
     quote = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
+    if any(key.startswith("frame_size=") for key in keys):
+        warn(
+            "Models need sides in multiples of 16. Resizing smooths the truth too, so crop for exact errors."
+        )
     return "To train on it:\n  " + quote([*words, *(word for key in keys for word in ("--set", key))])
 
 

@@ -49,7 +49,8 @@ class ClipShape:
     def grid(self, shrinks_by: int, taker: str = "this model") -> Grid:
         if self.height % shrinks_by or self.width % shrinks_by:
             raise UserError(
-                f"The frame size, {self.frame_size}, must be a multiple of {shrinks_by} for {taker}."
+                f"The frame size, {self.frame_size}, must be a multiple of {shrinks_by} for {taker}. "
+                "Set another with --set frame_size."
             )
         return self.height // shrinks_by, self.width // shrinks_by
 

@@ -126,14 +126,19 @@ def read_deep_tiff(page: tifffile.TiffPage, data: bytes, convert: Conversion) ->
     return turned(in_profile(rgb, page.tags.valueof("InterColorProfile"), convert), orientation)
 
 
+def tifffile_reads(page: tifffile.TiffPage) -> bool:
+    whole_bytes = page.bitspersample % 8 == 0
+    return whole_bytes and page.compression in tifffile.TIFF.DECOMPRESSORS and page.predictor in (1, 2)
+
+
 def tiff_samples(page: tifffile.TiffPage, data: bytes) -> tuple[NDArray, int]:
     """Return the samples (H, W, C), and the orientation that they still need.
 
     No one library reads them all: tifffile lacks LZW, Pillow deep colour, and FFmpeg floats.
     """
     check_side(page.imagewidth, page.imagelength)
-    orientation, whole_bytes = page.tags.valueof("Orientation", 1), page.bitspersample % 8 == 0
-    if whole_bytes and page.compression in tifffile.TIFF.DECOMPRESSORS and page.predictor in (1, 2):
+    orientation = page.tags.valueof("Orientation", 1)
+    if tifffile_reads(page):
         # Stored as (planes, depth, H, W, samples), where either planes or samples is 1.
         return np.concatenate([*page.asarray(squeeze=False)[:, 0]], 2), orientation
     if page.samplesperpixel == 1:

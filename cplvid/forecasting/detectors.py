@@ -86,7 +86,7 @@ class ErrorDetector(Detector):
     def task_of(self, clips: Clips, current: int, strategy: Strategy) -> int:
         context, future = clips.split(self.shape.context)
         rollout = strategy.eval().predict(context, self.shape.horizon, clips.task, clips.noise)
-        error = (rollout.frames.clamp(0, 1) - future).square().mean().clamp(min=1e-10).log()
+        error = (self.shape.bounded(rollout.frames) - future).square().mean().clamp(min=1e-10).log()
         ranks.copy_from_leader(error)
         return current + self.rises(float(error))
 

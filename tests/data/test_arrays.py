@@ -51,6 +51,7 @@ def prepared(task, **options):
     return out
 
 
+NO_DATA = (42113, "s", 0, "-9")
 SAVERS = {
     "x.npy": np.save,
     "fortran.npy": lambda path, array: np.save(path, np.asfortranarray(array)),
@@ -118,7 +119,9 @@ def test_a_shape_with_one_reading_is_taken(shape, axes):
     assert axes_of("x", shape, None) == axes
 
 
-@pytest.mark.parametrize("shape", [(200, 32, 48, 12), (200, 3, 32, 48), (64, 64, 200), (32, 48, 3)])
+@pytest.mark.parametrize(
+    "shape", [(200, 32, 48, 12), (200, 3, 32, 48), (64, 64, 200), (32, 48, 3), (10, 32, 32, 50), (32, 48, 10)]
+)
 def test_any_other_shape_is_a_question(shape):
     with pytest.raises(UserError, match=r"Is that .*\? Say so with --axes"):
         axes_of("x", shape, None)
@@ -150,12 +153,20 @@ def test_packed_values_are_unpacked(task):
     [
         (lambda at: np.savez(at / "x.npz", u=field(12, 8, 9), v=field(12, 8, 9)), r"u \(12, 8, 9\).*--key"),
         (lambda at: (at / "x.npy").write_bytes(b"not an array"), "a/x.npy is damaged"),
-        (lambda at: (at / "x.h5").write_bytes(b""), "a/x.h5 is damaged"),
+        (lambda at: (at / "x.h5").write_bytes(b""), "a/x.h5 cannot be used: it is not HDF5"),
         (lambda at: np.save(at / "x.npy", field(12, 8, 9).astype(object)), "not an array of numbers"),
         (lambda at: np.save(at / "x.npy", field(12, 8, 9).astype(complex)), "holds complex128"),
         (lambda at: np.save(at / "x.npy", np.zeros((12, 8, 600), bool)), "Shrink them with --frame-size"),
         (lambda at: [np.save(at / f"{n}.npy", field(12, 8, n)) for n in (9, 10)], "one size"),
         (lambda at: [np.save(at / f"{n}.npy", field(12, 9, 9, n)) for n in (1, 2)], "same channels"),
+        (
+            lambda at: tifffile.imwrite(at / "x.tif", np.full((12, 8, 9), -9), extratags=[NO_DATA]),
+            "missing value",
+        ),
+        (
+            lambda at: h5py.File(at / "x.h5", "w").create_dataset("x", (12, 8, 9), "f", fillvalue=9e36),
+            "missing value",
+        ),
         (lambda at: (at / "notes.txt").touch(), "has no task"),
     ],
 )
@@ -195,6 +206,29 @@ def test_names_set_the_split_and_a_copy_in_the_test_set_is_named(task):
         "a/test.npy": "test",
     }
     assert any("a/train.npy" in note and "a/test.npy" in note for note in read_manifest(out).notes)
+
+
+def test_a_split_word_in_the_names_sets_the_split_and_stray_files_are_skipped(task):
+    for name in ("radar_train", "radar_test"):
+        np.save(task / f"{name}.npy", field(12, 8, 9))
+    np.save(task / "latitudes.npy", np.arange(8))
+    Image.new("RGB", (50, 50)).save(task / "plot1.png")
+    assert uses(prepared(task)) == {"a/radar_train.npy": "train", "a/radar_test.npy": "test"}
+
+
+def test_keys_name_the_split_or_many_sequences(task, tmp_path):
+    np.savez(task / "x.npz", test=field(12, 8, 9), train=field(13, 8, 9))
+    assert uses(prepared(task)) == {"a/x.npz/train": "train", "a/x.npz/test": "test"}
+    assert [one.source for one in plan_for("arrays", task.parent, key="t*n").recordings] == ["a/x.npz"]
+    with pytest.raises(UserError, match="has no array 'rain'"):
+        plan_for("arrays", task.parent, key="rain")
+
+
+@pytest.mark.parametrize(("shape", "axes"), [((16, 24), None), ((12, 16, 24), "CHW")])
+def test_a_file_for_each_time_step_is_a_frame(task, shape, axes):
+    for number, frame in enumerate(frames := field(12, *shape)):
+        in_hdf5(task / f"scan{number}.h5", frame)
+    assert same_bits(prepared(task, axes=axes), np.moveaxis(frames, 1, -1) if axes else frames)
 
 
 def test_a_long_sequence_is_read_in_pieces_that_hold_each_clip_once(task, monkeypatch):

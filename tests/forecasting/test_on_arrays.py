@@ -52,6 +52,12 @@ def data(weather, tmp_path_factory):
     return api.prepare_arrays(dict(zip("ab", weather, strict=True)), tmp_path_factory.mktemp("weather"))
 
 
+def test_tiny_errors_keep_their_digits(weather, cplvid):
+    api.prepare_arrays({"a": (humidity := 1e-9 * weather[0, ..., 2])})
+    printed = cplvid("run", "arrays", "--methods", "persistence", "--device=cpu")[1]
+    assert f"{abs(humidity[4, 5:] - humidity[4, 4]).mean():.12f}" in printed
+
+
 def test_a_channel_is_scored_alone_in_its_own_units(weather, data, tmp_path):
     scores = scores_of(data, tmp_path, "persistence", ["mae@2", "mse@5"])
     errors = weather[1, 4, 5:] - weather[1, 4, 4]
@@ -90,6 +96,10 @@ def test_a_run_draws_its_pictures_and_forecasts_in_the_datas_units(
     np.save("seen.npy", seen := 2 * weather[0, 0])
     assert not cplvid("predict", "runs/persistence/seed0", "seen.npy", "--out", "next.npy", "--start", 2)[0]
     np.testing.assert_allclose(np.load("next.npy"), seen[[6] * 5], rtol=1e-6, atol=1e-5)
+    np.savez("both.npz", seen=seen.T, other=seen)
+    options = ["--out", "same.npy", "--start", 2, "--key", "seen", "--axes", "CWHT"]
+    assert not cplvid("predict", "runs/persistence/seed0", "both.npz", *options)[0]
+    assert np.array_equal(np.load("same.npy"), np.load("next.npy"))
     forecast = api.TrainedModel("runs/cpl-full/seed0").forecast(torch.from_numpy(seen).movedim(-1, 1))
     forecast.save("next.gif")
     assert Image.open("next.gif").size == (32, 16)

@@ -121,7 +121,7 @@ def test_the_moment_loss_is_zero_for_finite_differences_alone():
         ("svg", 12_632_033),
         ("phydnet", 3_091_732),
         ("simvp", 15_632_961),
-        ("diffusion", 0),
+        ("diffusion", 2_731_200),
     ],
 )
 def test_the_paper_sizes_are_those_in_the_docs(method, parameters):

@@ -1,5 +1,6 @@
 """What every metric offers."""
 
+import math
 import re
 from collections.abc import Sequence
 
@@ -42,6 +43,14 @@ class Metric:
     def adopt_range(self, value_range: ValueRange | None) -> None:
         """Called once, before any score. A metric refuses here the data that it cannot take."""
         self.value_range = value_range
+
+    def report_in_own_units(self, power: int = 1, channel: int | None = None) -> None:
+        """Name the unit of an error, and keep its digits where the values are tiny."""
+        if self.value_range:
+            spans, unit = self.value_range.spans, self.value_range.unit
+            span = max(spans[channel - 1 : channel] or spans) if channel else max(spans)
+            self.digits = max(0, self.digits - round(power * math.log10(span)))
+            self.unit = f"({unit})²" if unit and power == 2 else unit
 
     def in_own_units(self, differences: Tensor) -> Tensor:
         """Scale differences (..., C, H, W) back to the data's units, as float64."""

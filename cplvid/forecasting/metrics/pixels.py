@@ -119,8 +119,7 @@ class Error(Metric):
 
     def adopt_range(self, value_range: ValueRange | None) -> None:
         super().adopt_range(value_range)
-        if value_range and value_range.unit:
-            self.unit = value_range.unit if self.power == 1 else f"({value_range.unit})²"
+        self.report_in_own_units(self.power, self.channel)
 
     def __call__(self, forecast: Tensor, truth: Tensor, context: Context) -> Tensor:
         errors = self.in_own_units(forecast - truth)

@@ -34,7 +34,7 @@ class CRPS(EnsembleMetric):
 
     def adopt_range(self, value_range: ValueRange | None) -> None:
         super().adopt_range(value_range)
-        self.unit = value_range.unit if value_range else ""
+        self.report_in_own_units()
 
     def __call__(self, forecast: Tensor, truth: Tensor, context: Context) -> Tensor:
         clips = zip(forecast.unbind(1), truth, strict=True)  # one at a time, as sorting takes much memory

@@ -43,7 +43,9 @@ def task_weights(
             forecasts = strategy.predict_under_each_task(start, rest.shape[1], seen, noise)
         else:
             forecasts = strategy.predict_under_choices(start, rest.shape[1], choices, noise)
-        errors.append(log_error((forecasts.clamp(0, 1) - rest).square().flatten(3).mean(3)).mean(2))
+        errors.append(
+            log_error((strategy.shape.bounded(forecasts) - rest).square().flatten(3).mean(3)).mean(2)
+        )
     weights = (evidence - sharpness * torch.stack(errors).mean(0)).softmax(0)
     return weights if choices is None else weights.new_zeros(seen, len(context)).scatter(0, choices, weights)
 
@@ -85,7 +87,7 @@ def forecast_variance(
 ) -> Tensor:
     """Return each pixel's variance across weight samples, as a mean over channels. (B, horizon, H, W)."""
     forecasts = strategy.predict_with_samples(context, horizon, task, noise.fork("inference"), samples)
-    return forecasts.clamp(0, 1).var(0).mean(2)
+    return strategy.shape.bounded(forecasts).var(0).mean(2)
 
 
 def random_task(seen: int, noise: Noise) -> Tensor:

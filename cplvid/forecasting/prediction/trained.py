@@ -77,6 +77,8 @@ class TrainedModel:
         standardised: bool = False,
         episode: int | None = None,
         camera: str | None = None,
+        axes: str | None = None,
+        key: str | None = None,
     ) -> Forecast:
         """Forecast how a video, a folder of numbered images, an array or a tensor goes on.
 
@@ -97,7 +99,9 @@ class TrainedModel:
             )
         if value_range := self.shape.value_range:
             actions_for(self.shape, actions)  # which refuses any
-            given = read_array_context(footage, self.shape, start)
+            given = read_array_context(footage, self.shape, start, axes, key)
+        elif axes or key:
+            raise UserError("Only a model of arrays takes --axes and --key.")
         else:
             given = read_context(footage, self.framing, replace(self.shape, horizon=horizon), actions, start)
         learned, width = {} if standardised else self.record.data.action_scales, self.shape.action_size

@@ -73,7 +73,7 @@ class Dreaming(Strategy):
     def continued(self, first: Tensor, actions: Tensor | None, label: Tensor, noise: Noise) -> Tensor:
         label = model_label(self, label)
         rest = self.frozen_model.network(first, actions, label, self.shape.length - first.shape[1], noise)
-        return torch.cat([first, rest.frames.clamp(0, 1)], dim=1)
+        return torch.cat([first, self.shape.bounded(rest.frames)], dim=1)
 
     def rehearsal_examples(self, clips_per_task: int) -> Tensor | None:
         examples = [self.generate(task, clips_per_task).frames for task in range(self.earlier_tasks)]

@@ -2,9 +2,9 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from cplvid.core.errors import UserError
 from cplvid.core.sizes import FrameSize
@@ -12,9 +12,11 @@ from cplvid.data.images import natural_order
 from cplvid.data.manifest import Levels
 from cplvid.data.plan import Plan
 from cplvid.data.sources.arrays.axes import axes_of, checked
-from cplvid.data.sources.arrays.files import SUFFIXES, folder_of_frames, is_frame, open_sequences
+from cplvid.data.sources.arrays.files import SUFFIXES, open_sequences, reading, shapes_in
+from cplvid.data.sources.arrays.frames import folder_of_frames, is_frame
 from cplvid.data.sources.arrays.planning import CLIP_LENGTH, ArrayOptions, Tasks, plan_of
-from cplvid.data.sources.folder_split import deciding, side_named, task_among
+from cplvid.data.sources.arrays.sequences import Sequences
+from cplvid.data.sources.folder_split import deciding, hint_in, side_named, task_among
 from cplvid.data.sources.listing import find_all, rejoined
 
 
@@ -40,20 +42,8 @@ def plan(
         raise UserError(f"{source} has no task '{unknown[0]}'. Choose from {', '.join(known)}.")
     found: Tasks = {}
     for task in rejoined(tasks or (), known) or known:
-        frames, arrays = defaultdict(list), []
-        for name, path in files[task].items():
-            if is_frame(path, name):
-                frames[name.rpartition("/")[0]].append(path)
-            elif path.suffix.lower() in SUFFIXES:
-                arrays.append(open_sequences(path, name, partial(axes_of, stated=axes), key))
-        arrays += [folder_of_frames(paths, name) for name, paths in frames.items()]
-        arrays.sort(key=lambda one: natural_order(one.name))
-        said = [use_of(one.name, one.name in frames) for one in arrays]
-        held = "val" if "test" in said and "val" not in said else "test"
-        if arrays:
-            found[task] = [
-                (held if use == "held" else use, one) for use, one in zip(said, arrays, strict=True)
-            ]
+        if arrays := arrays_among(files[task], axes, key, skipped):
+            found[task] = [*zip(uses_of([one.name for one in arrays]), arrays, strict=True)]
         else:
             skipped[task] = "it holds no array or numbered frames"
     if not found:
@@ -73,8 +63,29 @@ def files_by_task(source: Path) -> dict[str | None, dict[str, Path]]:
     return files
 
 
-def use_of(name: str, is_folder: bool) -> str:
-    """A folder such as `test` decides, or else a file's own name, as in `test.npy`."""
-    *folders, last = name.split("/")
-    names = deciding([*folders, last]) if is_folder else [*deciding(folders), Path(last).stem]
-    return next(filter(None, map(side_named, names)), "")
+def arrays_among(
+    files: Mapping[str, Path], axes: str | None, key: str | None, skipped: dict[str, str]
+) -> list[Sequences]:
+    frames, arrays = defaultdict(list), []
+    for name, path in files.items():
+        if is_frame(path, name, axes):
+            frames[name.rpartition("/")[0]].append(path)
+        elif path.suffix.lower() in SUFFIXES:
+            with reading(name):
+                holds_frames = any(len(shape) > 2 for shape in shapes_in(path).values())
+            if holds_frames:
+                arrays += open_sequences(path, name, partial(axes_of, stated=axes), key)
+            else:  # as the coordinates that lie beside the data
+                skipped[name] = "it has fewer than 3 axes, and is no numbered frame"
+    arrays += [folder_of_frames(paths, name, axes, key) for name, paths in frames.items()]
+    return sorted(arrays, key=lambda one: natural_order(one.name))
+
+
+def uses_of(names: Sequence[str]) -> list[str]:
+    """A folder such as `test` decides, or a file such as `test.npy`, or `x_test.npy` beside `x_train.npy`."""
+    parts = [[*name.split("/")[:-1], PurePosixPath(name).stem] for name in names]
+    said = [next(filter(None, map(side_named, deciding(each))), "") for each in parts]
+    hints = [next((hint[0] for part in each[:0:-1] if (hint := hint_in(part))), "") for each in parts]
+    said = [use or hint for use, hint in zip(said, hints, strict=True)] if len({*hints}) > 1 else said
+    held = "val" if "test" in said and "val" not in said else "test"
+    return [held if use == "held" else use for use in said]

@@ -51,7 +51,10 @@ def item(items: Any, place: int, label: str) -> Iterator[NDArray]:
     elif isinstance(one, tuple | list) and len(one) == 1:  # as a TensorDataset gives it
         [one] = one
     if not hasattr(one, "shape"):
-        raise UserError(f"{label} must be one array of frames, or a dict that has it under 'frames'.")
+        raise UserError(
+            f"{label} must be one array of frames, or a dict that has it under 'frames'. "
+            "Join a pair of context and future into one."
+        )
     yield as_numpy(one)
 
 

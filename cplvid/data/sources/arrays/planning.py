@@ -21,6 +21,7 @@ from cplvid.data.sources.arrays.axes import LEAST_SIDE, described
 from cplvid.data.sources.arrays.files import reading
 from cplvid.data.sources.arrays.sequences import Sequences
 from cplvid.data.sources.arrays.split import Part, split
+from cplvid.data.wording import some
 
 CLIP_LENGTH = 10  # as in recipes/arrays.yaml
 PIECE_VALUES = 4 * 2**20  # that are read at once, unless two clips have more
@@ -37,12 +38,22 @@ class ArrayOptions:
 
 def plan_of(tasks: Tasks, options: ArrayOptions, skipped: dict[str, str]) -> Plan:
     length, recordings, skipped = options.clip_length, [], dict(skipped)
+    every, remarks, warnings = list[Sequences](), [], []
     for task, arrays in tasks.items():
         if not (isinstance(task, str) and re.fullmatch(r"[^./\\][^/\\]*", task)):
             raise UserError(f"{task!r} cannot name a task's folder. Use text with no slash or leading dot.")
         short = {one.name: one.sizes[1] for _, one in arrays if one.sizes[1] < length}
         skipped |= {name: f"it has {n} frames, and --clip-length is {length}" for name, n in short.items()}
-        parts = split([pair for pair in arrays if pair[1].name not in short], length)
+        parts = split(long := [pair for pair in arrays if pair[1].name not in short], length)
+        every += [one for _, one in long]
+        if tested := [part for part in parts if part.use == "test"]:
+            remarks.append(
+                f"{task} is tested on {some([part.array.name + part.label for part in tested], 2)}."
+            )
+        if 2 * sum(len(part.frames) for part in tested) > sum(len(part.frames) for part in parts):
+            warnings.append(
+                f"Most frames of {task} are for testing. To choose, call a file or a folder test."
+            )
         for (array, use), group in groupby(parts, key=lambda part: (part.array, part.use)):
             own = [*group]
             recordings.append(
@@ -56,7 +67,7 @@ def plan_of(tasks: Tasks, options: ArrayOptions, skipped: dict[str, str]) -> Pla
                     part=use,
                 )
             )
-    require_alike(every := [one for each in tasks.values() for _, one in each], options.size)
+    require_alike(every, options.size)
     chosen: dict[str, Any] = {
         "size": options.size,
         "range": options.levels and [*options.levels],
@@ -68,7 +79,8 @@ def plan_of(tasks: Tasks, options: ArrayOptions, skipped: dict[str, str]) -> Pla
         recordings,
         {"clip_length": length, **{key: value for key, value in chosen.items() if value}},
         skipped,
-        remarks=readings(every),
+        warnings=warnings,
+        remarks=[*readings(every), *remarks],
         values=Values(options.levels, options.unit),
     )
 
@@ -98,6 +110,7 @@ def readings(arrays: Sequence[Sequences]) -> list[str]:
     return [
         f"{one.name} is read as {axes}: {described(one.sizes)}."
         + f" {counts[axes] - 1:,} more have those axes." * (counts[axes] > 1)
+        + " If that is wrong, state --axes."
         for axes, one in firsts.items()
     ]
 
