@@ -214,7 +214,7 @@ def test_a_task_with_a_comma_can_be_named(cplvid, tmp_path, tasks, asked, expect
         (["folder", "--range", "9,1"], "--range takes"),
         (["folder", "--range", "0,inf"], "--range takes"),
         (["folder", "--decoder", "cv2"], "pyav or decord"),
-        (["kth", "--range", "0,1"], "Only folder takes --range"),
+        (["kth", "--range", "0,1"], "Only folder, arrays take --range"),
         (["pushers", "--decoder", "decord"], "Only kth, folder take --decoder"),
     ],
 )

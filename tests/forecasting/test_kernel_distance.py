@@ -69,3 +69,15 @@ def test_without_the_extra_the_message_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
     with pytest.raises(UserError, match=r"\[pretrained\]"):
         dinov2("anywhere", CPU)
+
+
+def test_true_clips_are_embedded_once(weights, monkeypatch):
+    metric, frames = (
+        KernelDistance(EvaluationSettings(dinov2_weights=str(weights))),
+        torch.rand(2, 3, 1, 8, 8),
+    )
+    first = metric(frames[:, :2], frames[:, 1:], Context(frames[:, :1], None))
+    embedded, sizes = module.embedded, []
+    monkeypatch.setattr(module, "embedded", lambda net, some: sizes.append(some.shape) or embedded(net, some))
+    assert torch.equal(metric(frames[:, :2], frames[:, 1:], Context(frames[:, :1], None)), first)
+    assert sizes == [(2, 2, 1, 8, 8)]

@@ -38,7 +38,7 @@ def forecast(model, clips, **changes):
 @pytest.mark.parametrize("kind", [STLSTMCell, SlimSTLSTMCell])
 def test_a_cell_changes_every_state_and_reads_every_input(kind):
     x, h, c, m = inputs = [torch.randn(2, 4, 8, 8, requires_grad=True) for _ in range(4)]
-    cell = kind(4, 4, 3, 8)
+    cell = kind(4, 4, 3, (8, 8))
     state, memory = cell(x, CellState(h, c), m, cell.prepare())
     assert not any(torch.allclose(new, old) for new, old in ((state.h, h), (state.c, c), (memory, m)))
     assert all(gradient.any() for gradient in torch.autograd.grad(state.h.sum(), inputs))

@@ -1,13 +1,14 @@
 import numpy as np
 import pytest
 import torch
-from builders import CPU, TINY, Brightening, counting_plan, evaluator_for, tiny_recipe, written
+from builders import CPU, TINY, Brightening, counting_plan, evaluator_for, run_recipe, tiny_recipe, written
 
 from cplvid import api
 from cplvid.core.errors import UserError
 from cplvid.experiment import read_result
 from cplvid.forecasting.inputs import open_for
 from cplvid.records.run import RunFolder
+from cplvid.records.scores import CLIP_SCORES, SCORES, read_table
 
 
 class LastSeen(api.Metric):
@@ -111,3 +112,27 @@ def test_a_metric_that_cannot_work_is_refused_before_training(tiny_data, tmp_pat
             device=CPU.type,
         )
     assert not (tmp_path / "out").exists()
+
+
+class Deep(api.Metric):
+    higher_is_better, deep = False, True
+
+    def __call__(self, forecast, truth, context):
+        return (forecast - truth).abs().mean((2, 3, 4))
+
+
+@pytest.mark.parametrize("method", ["persistence", "cpl-base"])
+def test_a_deep_metric_can_wait_for_the_last_row_and_a_few_clips(tiny_data, tmp_path, method):
+    keys = {
+        "methods": [method],
+        "evaluation.metrics": ["mae", f"{__name__}:Deep"],
+        "evaluation.deep_clips": 2,
+    }
+    run_recipe(tiny_recipe(keys), tiny_data, tmp_path, CPU)
+    scores, clips = (read_table(tmp_path / method / "seed0" / name) for name in (SCORES, CLIP_SCORES))
+    assert scores["deep"].notna().tolist() == [False] * 6 + [True] * 3
+    assert scores["mae"].notna().all()
+    few = clips.dropna(subset="deep")
+    assert len(few) == 3 * 2 < len(clips) / 3
+    assert [*few["deep"]] == pytest.approx([*few["mae"]])
+    assert [*scores["deep"][6:]] == pytest.approx([*few.groupby("task", sort=False)["mae"].mean()])

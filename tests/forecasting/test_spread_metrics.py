@@ -48,7 +48,7 @@ def test_csi_pools_the_pixels_of_all_clips_and_counts_the_threshold_itself():
 
 @pytest.mark.parametrize(
     ("given", "cause"),
-    [("crps", "samples to 2"), ("csi@128", "up to 1"), ("csi@rain", "csi@0.5"), ("mae@1", "no metric")],
+    [("crps", "samples to 2"), ("csi@128", "up to 1"), ("csi@rain", "csi@0.5"), ("ssim@1", "no metric")],
 )
 def test_a_metric_that_cannot_be_scored_is_refused(given, cause):
     with pytest.raises(UserError, match=cause):

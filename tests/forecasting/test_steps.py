@@ -96,7 +96,7 @@ def test_only_a_pure_method_is_sped_up_unasked(monkeypatch, device, pure, asked,
         tuple(speed_for(SpeedSettings(**asked), torch.device(device), pure).model_dump().values()) == allowed
     )
     impure = {name for name in METHODS if not find_method(name).pure}
-    assert impure == {"persistence", "fade", "svg", "meta-replay", "meta-replay-uncertainty"}
+    assert impure == {"persistence", "fade", "svg", "simvp", "meta-replay", "meta-replay-uncertainty"}
 
 
 def test_fetching_ahead_changes_no_draw(tiny_data):
