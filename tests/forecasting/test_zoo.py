@@ -77,8 +77,7 @@ def one_lab(tmp_path_factory):
 @pytest.mark.slow
 def test_it_learns(one_lab, method, size, share):
     """At `fast` a new model is persistence, so it must beat that."""
-    steps = 100 if method == "simvp" else 50  # its blocks start almost closed
-    brief = {"context": 2, "horizon": 2, "training.steps": steps, "training.batch_size": 8}
+    brief = {"context": 2, "horizon": 2, "training.steps": 50, "training.batch_size": 8}
     settings = tiny_recipe(brief | {"training.learning_rate": 0.01}, size).settings
     stream = open_for(settings, one_lab)
     strategy, clips = find_method(method).build(stream.shape, settings), sample_clips(stream.training, 64)

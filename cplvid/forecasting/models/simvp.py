@@ -57,15 +57,14 @@ class Translator(nn.Module):
         )
         self.film_sizes = [2 * n for n in widths]
         if shape.action_size:
-            self.code = ActionCode(2 * shape.context - 1, shape.action_size, settings.width)
             self.to_films = nn.Linear(settings.width, sum(self.film_sizes), bias=False)
             nn.init.zeros_(self.to_films.weight)
 
-    def forward(self, x: Tensor, actions: Tensor | None, noise: Noise) -> Tensor:
+    def forward(self, x: Tensor, code: Tensor | None, noise: Noise) -> Tensor:
         films: Sequence[Tensor | None] = [None] * len(self.blocks)
         paths = films
-        if actions is not None:
-            films = self.to_films(F.silu(self.code(actions))).split(self.film_sizes, dim=1)
+        if code is not None:
+            films = self.to_films(code).split(self.film_sizes, dim=1)
         if self.training and self.drop_path:
             rates = torch.linspace(FIRST_DROP_PATH, self.drop_path, len(self.blocks), device=x.device)[
                 :, None
@@ -99,6 +98,11 @@ class SimVP(FixedWindow):
             *(unit(hidden, hidden, "up" if n % 2 else None) for n in range(1, own.units))
         )
         self.last = unit(hidden, hidden)
+        if shape.action_size:
+            self.code = ActionCode(self.action_rows, shape.action_size, own.width)
+            # The blocks start almost closed, so through them alone the actions are learned very late.
+            self.to_frames = nn.Linear(own.width, self.window * 2 * hidden, bias=False)
+            nn.init.zeros_(self.to_frames.weight)
         if not self.flow:
             self.output = nn.Conv2d(hidden, shape.channels, 1)
 
@@ -109,7 +113,11 @@ class SimVP(FixedWindow):
         skips = self.first(inputs)
         codes = self.encoder(skips)
         folded = codes.reshape(len(frames), -1, *codes.shape[2:]).movedim(1, -1).contiguous().movedim(-1, 1)
-        maps = self.last(self.decoder(self.translator(folded, actions, noise).reshape(codes.shape)) + skips)
+        code = None if actions is None else F.silu(self.code(actions))
+        maps = self.last(self.decoder(self.translator(folded, code, noise).reshape(codes.shape)) + skips)
+        if code is not None:
+            scale, shift = self.to_frames(code).view(len(maps), 2, -1, 1, 1).unbind(1)
+            maps = torch.addcmul(shift, maps, 1 + scale)
         if not self.flow:
             return self.output(maps).unflatten(0, frames.shape[:2])
         made = [frames[:, -1]]
