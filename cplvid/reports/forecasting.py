@@ -62,6 +62,15 @@ class ForecastingResult(Result):
     def cells(self) -> Cells:
         return self.record.settings.flat()["evaluation.cells"]
 
+    @property
+    def limits(self) -> str:
+        clips = self.record.settings.flat()["evaluation.deep_clips"]
+        return (
+            f"Deep metrics, such as LPIPS, are of at most {clips} clips a task, after the last."
+            if clips
+            else ""
+        )
+
     def columns(self) -> list[Column]:
         return [
             Column("psnr", "PSNR, dB", ".2f", "PSNR", sign=1, meaning=PSNR),

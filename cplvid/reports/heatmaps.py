@@ -98,7 +98,8 @@ def heatmaps(results: Results, name: str) -> Figure:
         image, ax=figure.axes, shrink=0.7, label=label, extend="both" if heat.clipped else "neither"
     )
     figure.suptitle(f"{metric.label} on {run.subject}", parse_math=False)
-    figure.supxlabel("Boxed: the task just learned. " * heat.has_digits + "Grey: not scored.", size="medium")
+    key = "Boxed: the task just learned. " * heat.has_digits + "Grey: not scored."
+    figure.supxlabel(f"{key}\n{run.limits}".strip(), size="medium")
     return figure
 
 

@@ -85,6 +85,11 @@ class Result:
         return f"{self.matrix(self.count).iloc[-1].sum():,.0f} {split} {self.count}"
 
     @property
+    def limits(self) -> str:
+        """What `subject` leaves unsaid of some metrics."""
+        return ""
+
+    @property
     def subject(self) -> str:
         """What a figure or a table must say of its scores, to stand alone."""
         return f"{self.record.data.name}, {self.record.settings.budget} budget, {self.scored}"
