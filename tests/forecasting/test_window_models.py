@@ -1,5 +1,7 @@
 """SimVP and the diffusion forecaster."""
 
+from unittest.mock import Mock
+
 import pytest
 import torch
 from builders import CPU, random_clips, scrambled, tiny_recipe
@@ -12,6 +14,7 @@ from cplvid.forecasting.inputs import open_for
 from cplvid.forecasting.models.action_code import ActionCode
 from cplvid.forecasting.models.denoiser import Preconditioning
 from cplvid.forecasting.models.diffusion import euler, noise_levels
+from cplvid.forecasting.training.flops import pass_flops
 from cplvid.nn.gsta import DilatedDepthwise
 
 SHAPE = ClipShape(context=2, horizon=5, channels=3, size=16, action_size=2)
@@ -59,6 +62,13 @@ def test_a_missing_action_is_no_change():
 def test_the_dilated_convolution_is_torchs_own(grid):
     layer, maps = DilatedDepthwise(5, 7, 3), torch.randn(2, 5, *grid)
     torch.testing.assert_close(layer(maps), nn.Conv2d.forward(layer, maps))
+
+
+@pytest.mark.parametrize("groups", [1, 6])
+def test_a_convolutions_two_gradients_count_as_two_convolutions(groups):
+    layer, strategy = nn.Conv2d(6, 6, 3, 2, 1, groups=groups), Mock()
+    strategy.side_effect = lambda *_: {"loss": layer(torch.ones(1, 6, 8, 8, requires_grad=True)).sum()}
+    assert pass_flops(strategy, None) == 3 * 2 * layer.weight.numel() * 4 * 4
 
 
 def test_simvp_drops_paths_in_training_alone():

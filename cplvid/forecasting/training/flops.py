@@ -1,8 +1,10 @@
 """Estimating a run's training FLOPs, from torch's count for a few small batches."""
 
+import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch.utils.flop_counter import FlopCounterMode
@@ -56,8 +58,18 @@ def fill_buffers(strategy: Strategy, real: Clips) -> None:
             strategy.after_step(batch, 0.5)
 
 
+def convolution_gradient_flops(
+    output: torch.Size, maps: torch.Size, weight: torch.Size, *options: Any, **unused: Any
+) -> int:
+    """Each gradient costs what the convolution did. torch's own count forgets a kernel's groups."""
+    *_, transposed, _, _, wanted = options
+    places = maps if transposed else output
+    return 2 * places[0] * math.prod(places[2:]) * math.prod(weight) * sum(wanted[:2])
+
+
 def pass_flops(strategy: Strategy, clips: Clips) -> float:
-    with FlopCounterMode(display=False) as counter:
+    mended = {torch.ops.aten.convolution_backward: convolution_gradient_flops}
+    with FlopCounterMode(display=False, custom_mapping=mended) as counter:
         torch.stack(list(strategy(clips, 0.5).values())).sum().backward()
         strategy.after_backward(clips, 0.5)
     return counter.get_total_flops()
