@@ -44,7 +44,7 @@ class Evaluator:
     def metrics(self) -> dict[str, Metric]:
         return chosen_metrics(self.predictor.settings.evaluation, self.predictor.strategy.shape.value_range)
 
-    @property
+    @cached_property
     def put_off(self) -> dict[str, Metric]:
         """The metrics that are scored only in the matrix's last row, and on a few clips."""
         limited = self.predictor.settings.evaluation.deep_clips

@@ -1,8 +1,8 @@
 """Finding the videos of each task in a user's folder, and their action files."""
 
-import os
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path, PurePosixPath
 
 from cplvid.core.errors import UserError
@@ -10,7 +10,7 @@ from cplvid.data.actions import ACTION_SUFFIXES
 from cplvid.data.archives import is_stray
 from cplvid.data.images import IMAGE_SUFFIXES, natural_order, numbers_in
 from cplvid.data.sources.folder_split import task_among
-from cplvid.data.sources.listing import find_all
+from cplvid.data.sources.listing import find_all, name_within
 from cplvid.data.video import VIDEO_SUFFIXES
 
 OTHER_VIDEOS = (".mpg", ".mpeg", ".wmv", ".flv", ".mts", ".ts", ".3gp", ".ogv")
@@ -38,9 +38,7 @@ def find_videos(source: Path) -> tuple[list[Found], dict[str, str]]:
         if path.suffix.lower() in ACTION_SUFFIXES:
             tables[path.parent, path.stem.casefold()].append(path)
 
-    def name_of(path: Path) -> str:
-        return os.fsencode(path.relative_to(source).as_posix()).decode(errors="backslashreplace")
-
+    name_of = partial(name_within, source)
     found: list[Found] = []
     skipped = {
         name_of(path): f"{path.suffix} is not read. Convert it to mp4"

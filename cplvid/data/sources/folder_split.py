@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from cplvid.data.plan import Side
@@ -55,10 +55,15 @@ def deciding(folders: Sequence[str]) -> list[str]:
     return sorted(named, key=lambda folder: folder.lower() not in PLAIN)
 
 
+def use_of_held(sides: Collection[str | None]) -> str:
+    """Say what a folder such as `eval` is for, given the sides that a task's folders name."""
+    return "val" if "test" in sides and "val" not in sides else "test"
+
+
 def split(task: str, videos: Mapping[str, Sequence[str]]) -> tuple[list[Placed], list[str]]:
     """Take a task's videos, each with its folders. Return their places, and warnings."""
     said = {name: next(map(side_named, deciding(folders)), None) for name, folders in videos.items()}
-    held = "val" if "test" in said.values() and "val" not in said.values() else "test"
+    held = use_of_held(said.values())
     warnings = [*contradictions(videos), *unread(task, videos)]
     if "test" in said.values() and (unsure := [name for name in said if said[name] == "held"]):
         warnings.append(

@@ -1,5 +1,6 @@
 """Finding the files and the tasks that the user named."""
 
+import os
 from collections.abc import Collection, Sequence
 from glob import iglob
 from pathlib import Path, PurePosixPath
@@ -13,6 +14,11 @@ def find_all(source: Path, pattern: str) -> list[Path]:
     # Unlike `Path.rglob`, this follows linked folders and leaves out hidden files.
     names = iglob(f"**/{pattern}", root_dir=source, recursive=True)  # noqa: PTH207
     return sorted(source / name for name in names if "__MACOSX" not in Path(name).parts)
+
+
+def name_within(source: Path, path: Path) -> str:
+    """Return the path as text that can be printed and stored, whatever bytes its name has."""
+    return os.fsencode(path.relative_to(source).as_posix()).decode(errors="backslashreplace")
 
 
 def rejoined(asked: Sequence[str], known: Collection[str]) -> list[str]:

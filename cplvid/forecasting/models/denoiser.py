@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from cplvid.config.forecasting import HeadSettings
 from cplvid.data.clips import ClipShape
 from cplvid.forecasting.models.action_code import ActionCode
+from cplvid.forecasting.models.heads import patch_features
 from cplvid.nn.convolution import Pointwise
 from cplvid.nn.unet import UNet
 from cplvid.nn.warping import Enlarge, pixel_centres, warp
@@ -85,11 +86,7 @@ class FlowEnds(nn.Module):
     def __init__(self, shape: ClipShape, window: int, settings: DiffusionSettings) -> None:
         super().__init__()
         patch, width, self.shade = settings.patch, settings.widths[0], settings.shade
-        self.input = nn.Sequential(
-            nn.PixelUnshuffle(patch),
-            Pointwise((window + 1) * shape.channels * patch**2, width),
-            nn.GroupNorm(1, width),
-        )
+        self.input = patch_features((window + 1) * shape.channels, patch, width)
         self.output = Pointwise(width, 2 + shape.channels, bias=False)
         nn.init.zeros_(self.output.weight)
         self.to_pixels = Enlarge(shape.grid(patch), shape.grid(1))

@@ -5,14 +5,13 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from cplvid.config.forecasting import ForecastingSettings
 from cplvid.core.noise import Noise
 from cplvid.data.clips import ClipShape
 from cplvid.forecasting.models.base import Progress, Rollout
 from cplvid.forecasting.models.denoiser import Denoiser, DiffusionSettings, Preconditioning
-from cplvid.forecasting.models.fixed_window import FixedWindow
+from cplvid.forecasting.models.fixed_window import FixedWindow, padded_for
 from cplvid.forecasting.models.losses import log_error
 
 LEAST_SIGMA, FIRST_SIGMA, MOST_SIGMA = 0.002, 5.0, 20.0
@@ -77,17 +76,14 @@ class Diffusion(FixedWindow):
 
     def denoising_loss(self, frames: Tensor, actions: Tensor | None, targets: Tensor, noise: Noise) -> Tensor:
         """Denoise frames in a row, from anywhere in the clip. Each reads the estimates before it."""
-        own, count, missing = (
-            self.settings,
-            min(TRAINED_FRAMES, targets.shape[1]),
-            max(0, self.window - frames.shape[1]),
-        )
-        whole = torch.cat([*[frames[:, :1]] * missing, frames, targets], dim=1)
+        own, count = self.settings, min(TRAINED_FRAMES, targets.shape[1])
+        frames, actions = padded_for(self, frames, actions)
+        whole = torch.cat([frames, targets], dim=1)
         length, clips = self.window + count, torch.arange(len(frames), device=frames.device)[:, None]
         first = (noise.uniform("first", 1) * (whole.shape[1] - length + 1)).long()
         places = first + torch.arange(length, device=frames.device)
         known, truths = (2 * whole[clips, places] - 1).split([self.window, count], dim=1)
-        rows = None if actions is None else F.pad(actions, (0, 0, missing, 0))[clips, places[:, :-1]]
+        rows = None if actions is None else actions[clips, places[:, :-1]]
         sigmas = (own.log_sigma + LOG_SIGMA_DEVIATION * noise.normal("sigma", count, 1, 1, 1)).exp()
         sigmas = sigmas.clamp(LEAST_SIGMA, MOST_SIGMA)
         offsets = own.offset_noise * noise.normal("offset", count, frames.shape[2], 1, 1)

@@ -44,9 +44,7 @@ class FixedWindow(Forecaster):
         targets: Tensor | None = None,
         progress: Progress = 1.0,
     ) -> Rollout:
-        missing = max(0, self.window - frames.shape[1])
-        known = torch.cat([*[frames[:, :1]] * missing, frames], dim=1)
-        padded = None if actions is None else F.pad(actions, (0, 0, missing, self.action_rows))
+        known, padded = padded_for(self, frames, actions)
         first, latest, blocks = known.shape[1] - self.window, known[:, -self.window :], list[Tensor]()
         while (done := sum(block.shape[1] for block in blocks)) < horizon:
             start = first + done
@@ -61,3 +59,10 @@ class FixedWindow(Forecaster):
             latest = torch.cat([latest[:, made.shape[1] :], made[:, -self.window :]], dim=1)
         forecast = torch.cat(blocks, dim=1)[:, :horizon]
         return Rollout(forecast, {} if targets is None else self.losses(forecast, targets))
+
+
+def padded_for(model: FixedWindow, frames: Tensor, actions: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    """Fill a short context up to the model's window, and add zeros for the actions that do not exist."""
+    missing = max(0, model.window - frames.shape[1])
+    known = torch.cat([*[frames[:, :1]] * missing, frames], dim=1)
+    return known, None if actions is None else F.pad(actions, (0, 0, missing, model.action_rows))

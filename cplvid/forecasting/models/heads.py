@@ -25,6 +25,12 @@ class PixelHead(nn.Module):
         return F.pixel_shuffle(self.output(h), self.patch)
 
 
+def patch_features(planes: int, patch: int, hidden: int) -> nn.Module:
+    return nn.Sequential(
+        nn.PixelUnshuffle(patch), Pointwise(planes * patch**2, hidden), nn.GroupNorm(1, hidden)
+    )
+
+
 class FlowHead(nn.Module):
     """The layers also read the last change, and give a flow that warps the frame, plus a correction.
 
@@ -39,11 +45,7 @@ class FlowHead(nn.Module):
     def __init__(self, shape: ClipShape, patch: int, hidden: int) -> None:
         super().__init__()
         self.patch, self.features = patch, hidden
-        self.input = nn.Sequential(
-            nn.PixelUnshuffle(patch),
-            Pointwise(2 * shape.channels * patch**2, hidden),
-            nn.GroupNorm(1, hidden),
-        )
+        self.input = patch_features(2 * shape.channels, patch, hidden)
         self.output = Pointwise(hidden, (2 + shape.channels) * patch**2, bias=False)
         nn.init.zeros_(self.output.weight)
         x, y = (torch.linspace(-1, 1, side) for side in (shape.width, shape.height))

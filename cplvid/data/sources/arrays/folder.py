@@ -1,6 +1,5 @@
 """A user's arrays on the disk: one subfolder for each task."""
 
-import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -16,8 +15,8 @@ from cplvid.data.sources.arrays.files import SUFFIXES, open_sequences, reading, 
 from cplvid.data.sources.arrays.frames import folder_of_frames, is_frame
 from cplvid.data.sources.arrays.planning import CLIP_LENGTH, ArrayOptions, Tasks, plan_of
 from cplvid.data.sources.arrays.sequences import Sequences
-from cplvid.data.sources.folder_split import deciding, hint_in, side_named, task_among
-from cplvid.data.sources.listing import find_all, rejoined
+from cplvid.data.sources.folder_split import deciding, hint_in, side_named, task_among, use_of_held
+from cplvid.data.sources.listing import find_all, name_within, rejoined
 
 
 def plan(
@@ -38,10 +37,11 @@ def plan(
         if name.lower().endswith(SUFFIXES):
             skipped[name] = "it lies in no task's folder"
     known = sorted(map(str, files), key=natural_order)
-    if unknown := [task for task in rejoined(tasks or (), known) if task not in known]:
+    tasks = rejoined(tasks or (), known)
+    if unknown := [task for task in tasks if task not in known]:
         raise UserError(f"{source} has no task '{unknown[0]}'. Choose from {', '.join(known)}.")
     found: Tasks = {}
-    for task in rejoined(tasks or (), known) or known:
+    for task in tasks or known:
         if arrays := arrays_among(files[task], axes, key, skipped):
             found[task] = [*zip(uses_of([one.name for one in arrays]), arrays, strict=True)]
         else:
@@ -57,7 +57,7 @@ def plan(
 def files_by_task(source: Path) -> dict[str | None, dict[str, Path]]:
     files: dict[str | None, dict[str, Path]] = defaultdict(dict)
     for path in (path for path in find_all(source, "*") if not path.is_dir()):
-        name = os.fsencode(path.relative_to(source).as_posix()).decode(errors="backslashreplace")
+        name = name_within(source, path)
         task = task_among(name.split("/")[:-1])
         files[task and task.replace("\\", "_")][name] = path
     return files
@@ -87,5 +87,5 @@ def uses_of(names: Sequence[str]) -> list[str]:
     said = [next(filter(None, map(side_named, deciding(each))), "") for each in parts]
     hints = [next((hint[0] for part in each[:0:-1] if (hint := hint_in(part))), "") for each in parts]
     said = [use or hint for use, hint in zip(said, hints, strict=True)] if len({*hints}) > 1 else said
-    held = "val" if "test" in said and "val" not in said else "test"
+    held = use_of_held(said)
     return [held if use == "held" else use for use in said]
