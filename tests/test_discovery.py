@@ -84,7 +84,11 @@ def test_a_dry_run_with_data_checks_it(cplvid, tiny_data, finished, tmp_path):
 
 @pytest.mark.parametrize(
     ("recipe", "line"),
-    [("control_quickstart", "random: oak 0,"), ("posterior_regression", "chance: left 0,")],
+    [
+        ("control_quickstart", "random: oak 0,"),
+        ("control_quickstart", "updates in all"),
+        ("posterior_regression", "chance: left 0,"),
+    ],
 )
 def test_every_kind_has_a_dry_run(cplvid, tmp_path, recipe, line):
     assert line in cplvid("run", recipe, "--dry-run", "--budget=smoke")[1]

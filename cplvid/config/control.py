@@ -140,6 +140,7 @@ class ControlSettings(CommonSettings, extra="forbid"):
 
     baseline = "random"
     budgets_folder, keys_page = "budgets/control", "control-recipes"
+    step_name = "updates"  # its steps are those of the environment
     own_sections = ("dreamer", "cpl", "generator", "curl", "ewc", "options")
     protocol = ("frame_size", "environment", "experience.steps", "restart", "evaluation.episodes")
 

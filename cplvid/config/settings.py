@@ -50,6 +50,7 @@ class CommonSettings(Section, extra="allow"):
     baseline: ClassVar[str]  # the method in every table: one below it has learned nothing
     budgets_folder: ClassVar[str]  # under recipes/
     keys_page: ClassVar[str]  # under docs/
+    step_name: ClassVar[str] = "steps"  # of the optimiser, as users are told of them
     # Sections that only some methods read. Runs of other methods may differ in them and be ranked together.
     own_sections: ClassVar[tuple[str, ...]] = ()
     protocol: ClassVar[tuple[str, ...]] = ()  # keys and sections that no method may set for itself

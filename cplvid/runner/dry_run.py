@@ -22,10 +22,11 @@ def show_plan(recipe: Recipe, outlines: Mapping[str, Outline], out: Path) -> Non
     keys = lineup | {"seeds": recipe.seeds} | recipe.settings.model_dump(mode="json")
     say(yaml.safe_dump(keys, sort_keys=False, allow_unicode=True).rstrip())
     orders = ", and each seed has its own order" if recipe.settings.shuffle_tasks else ""
-    say(f"\n# Steps on real data for each seed{orders}. Tasks joined by + are learned at once.")
+    steps = recipe.settings.step_name
+    say(f"\n# {steps.title()} on real data for each seed{orders}. Tasks joined by + are learned at once.")
     for label, (visits, schedule) in outlines.items():
         stages = (f"{'+'.join(visits[visit] for visit in one.visits)} {one.steps:,}" for one in schedule)
         when = "each" if all(one.scored for one in schedule) and len(schedule) > 1 else "the last"
         say(f"#   {label}: {', '.join(stages)}; scored after {when}")
     total = len(recipe.seeds) * sum(one.steps for _, schedule in outlines.values() for one in schedule)
-    say(f"# {len(outlines) * len(recipe.seeds)} runs of at most {total:,} steps in all would go to {out}.")
+    say(f"# {len(outlines) * len(recipe.seeds)} runs of at most {total:,} {steps} in all would go to {out}.")

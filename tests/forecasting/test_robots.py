@@ -1,6 +1,7 @@
 """The robot recipe's floor, bound and task inference, and its way from data sets to a forecast."""
 
 import shlex
+import shutil
 from functools import partial
 
 import numpy as np
@@ -11,6 +12,7 @@ from lerobot_sets import episode_file, random_actions, write_set
 
 from cplvid import api
 from cplvid.config.recipes import bundled_recipes
+from cplvid.core.errors import UserError
 from cplvid.data.clips import to_uint8
 from cplvid.data.plan import Plan, Recording, Stretch
 from cplvid.data.sources.planning import plan_for
@@ -199,6 +201,12 @@ def test_predict_reads_an_episode_as_prepare_does_at_an_uneven_ratio(
     np.testing.assert_array_equal(np.load("a.npy"), forecast.frames)
     assert "an --episode" in cplvid("predict", run, source, "--out=b.npy")[2]
     assert "from 0 to 1" in cplvid("predict", run, source, "--episode=2", "--out=b.npy")[2]
+
+
+def test_predict_names_the_video_that_a_partial_download_lacks(sets, robot_runs, tmp_path):
+    (video := episode_file(source := shutil.copytree(sets / "hand", tmp_path / "hand"), 1, "mp4")).unlink()
+    with pytest.raises(UserError, match=f"{video.name}, which is missing"):
+        api.TrainedModel(robot_runs / "cpl-plus/seed0", "cpu").forecast(source, episode=1)
 
 
 def test_predict_never_answers_with_a_robot_of_another_width(sets, robot_runs):

@@ -28,6 +28,8 @@ class RobotEpisode:
         if index not in (listed := {episode.index: episode for episode in episodes}):
             raise UserError(f"{root} has no episode {index}. They run from {min(listed)} to {max(listed)}.")
         self.episode = listed[index]
+        if self.episode.video and not (root / self.episode.video).is_file():
+            raise UserError(f"{self} needs {self.episode.video}, which is missing. Download that file.")
         self.header = Header(self.episode.length, self.info.fps)
         if len(allowed) > 1:
             say(f"The camera is {self.camera}. If the run learned from another, name it in --camera.")
