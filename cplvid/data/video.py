@@ -3,7 +3,7 @@
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import av
 from av.container import InputContainer
@@ -18,6 +18,8 @@ from cplvid.data.timing import SAME_RATE
 VIDEO_SUFFIXES = (".avi", ".mp4", ".mov", ".m4v", ".webm", ".mkv", ".gif")
 # FFmpeg goes by content, and would follow a playlist to other files or hosts.
 CONTAINERS = {"format_whitelist": "avi,mov,matroska,gif"}
+# Tags need not be UTF-8. PyAV 18, the last for Python 3.11, must be told so, and later ones lack the option.
+ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
 STREAMS = "only the first of several video streams was used. Save each as a file of its own"
 Video = Path | IO[bytes]
 
@@ -36,7 +38,7 @@ def opened(video: Video) -> Iterator[InputContainer]:
     try:
         with video.open("rb") if isinstance(video, Path) else video as file:
             check_form(file)
-            with av.open(file, "r", container_options=CONTAINERS, metadata_errors="ignore") as container:
+            with av.open(file, "r", container_options=CONTAINERS, **ANY_TAGS) as container:
                 if not video_streams(container):
                     raise UnusableFile("it holds no video")
                 yield container
