@@ -55,7 +55,7 @@ def bench(
         for row in measure(kind, Path(name)):
             rows.append(row)
             write_table(table := pd.DataFrame(rows), out)  # so that a stop loses no finished row
-    shown = table.drop(columns=["hardware", "torch"], errors="ignore")
+    shown = table.drop(columns=["hardware", "torch"], errors="ignore").fillna(float("nan"))  # not None
     say(shown.to_string(index=False, na_rep="-", float_format=in_few_digits))
     say(f"Measured on {rows[0]['hardware']}. The table is in {out}")
     if wrong := [str(row["case"]) for row in rows if row.get("agrees") is False]:

@@ -16,7 +16,7 @@ from cplvid.records.run import RunFolder
 from cplvid.records.scores import read_scores
 from cplvid.runner import runner
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+pytestmark = pytest.mark.gpu
 both_sizes = pytest.mark.parametrize("size", ["fast", "paper"])
 every_method = pytest.mark.parametrize("method", [*METHODS, "er", "der++", "agem", "si", "packnet", "lora"])
 

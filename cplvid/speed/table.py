@@ -42,13 +42,14 @@ def measure(name: str, rounds: int, bench: Bench) -> dict[str, object]:
     entry = CASES[name]
     case = entry.build(bench)
     figures = race(case, rounds, bench.device)
+    target = entry.target if bench.device.type == "cpu" else None  # they are set for 2 cores
     return {
         "case": name,
         **figures,
         "unit": f"{entry.unit}/s",
         "agrees": figures["error"] <= entry.tolerance if case.error else None,
-        "target": entry.target,
-        "met": figures["ratio" if case.plain else "tuned"] >= entry.target if entry.target else None,
+        "target": target,
+        "met": figures["ratio" if case.plain else "tuned"] >= target if target else None,
         "hardware": describe(bench.device),
         "torch": str(torch.__version__),
     }

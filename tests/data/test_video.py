@@ -34,6 +34,15 @@ def test_every_format_gives_its_frames_in_order_and_in_colour(tmp_path, suffix):
     np.testing.assert_allclose(found[5, 1, 1], (220, 120, 20), atol=10)
 
 
+@pytest.mark.parametrize("suffix", [".mp4", ".avi", ".webm"])
+def test_a_tag_in_latin_1_changes_nothing(tmp_path, suffix):
+    path = write_video(tmp_path / f"clip{suffix}", counting())
+    muxer = b"Lavf"  # in the tag that names the program
+    assert muxer in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(muxer, "Café".encode("latin-1")))
+    assert numbers_of(read(path)) == [*range(12)]
+
+
 def test_a_name_is_never_a_protocol_and_a_playlist_is_no_video(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     named = write_video(tmp_path / "a.mp4", counting()).rename("concat:a.mp4")

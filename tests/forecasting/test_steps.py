@@ -244,7 +244,7 @@ def test_faulty_bf16_is_given_up_once_and_recorded(tiny_data, tmp_path, monkeypa
     assert capsys.readouterr().err.count("goes on without bf16") == 1
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+@pytest.mark.gpu
 @each_model
 @pytest.mark.parametrize("bf16", [False, True])
 def test_on_a_gpu_graphs_follow_the_cpu_and_never_wait(tiny_data, size, bf16):

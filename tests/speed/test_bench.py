@@ -62,7 +62,9 @@ def test_the_command_writes_every_case(small_command, tmp_path, capsys, monkeypa
     pd.testing.assert_series_equal(table["ratio"], table["tuned"] / table["plain"], check_names=False)
     assert table["plain"].isna().tolist() == [False] * 6 + [True, False, False] + [True] * (len(table) - 9)
     assert table["peak_memory_mb"].between(100, 100_000).all()
-    assert "train_paper" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "train_paper" in printed
+    assert "None" not in printed
 
 
 def test_a_disagreement_fails_the_command_and_is_written_down(small_command, tmp_path, monkeypatch):
@@ -70,6 +72,14 @@ def test_a_disagreement_fails_the_command_and_is_written_down(small_command, tmp
     with pytest.raises(UserError, match="disagrees with the reference implementation in ssim"):
         command.bench(tmp_path / "speeds.csv", cases="loader,ssim", rounds=1, device="cpu")
     assert pd.read_csv(tmp_path / "speeds.csv")["agrees"].tolist() == [True, False]
+
+
+@pytest.mark.parametrize(("device", "target", "met"), [("cpu", 3, True), ("meta", None, None)])
+def test_only_a_cpu_is_held_to_the_targets(bench, monkeypatch, device, target, met):
+    monkeypatch.setitem(CASES, "ssim", CASES["ssim"]._replace(build=lambda _: timing.Case(True, True, None)))
+    monkeypatch.setattr(speeds, "race", lambda *_: {"ratio": 4})
+    row = speeds.measure("ssim", 1, Bench(bench.data, torch.device(device), bench.fast, bench.paper))
+    assert (row["target"], row["met"]) == (target, met)
 
 
 def test_growth_measures_each_stage_at_both_sizes(small_command, tmp_path, monkeypatch):
