@@ -131,12 +131,21 @@ def tifffile_reads(page: tifffile.TiffPage) -> bool:
     return whole_bytes and page.compression in tifffile.TIFF.DECOMPRESSORS and page.predictor in (1, 2)
 
 
+def check_uncut(page: tifffile.TiffPage | tifffile.TiffFrame) -> None:
+    """tifffile fills the lost part of a strip or a tile with zeros."""
+    ends = map(sum, zip(page.dataoffsets, page.databytecounts, strict=False))
+    # Contiguous samples are read by their number, and fail by themselves. Their counts may be overstated.
+    if not page.is_contiguous and max(ends, default=0) > page.parent.filehandle.size:
+        raise tifffile.TiffFileError("it is cut short")
+
+
 def tiff_samples(page: tifffile.TiffPage, data: bytes) -> tuple[NDArray, int]:
     """Return the samples (H, W, C), and the orientation that they still need.
 
     No one library reads them all: tifffile lacks LZW, Pillow deep colour, and FFmpeg floats.
     """
     check_side(page.imagewidth, page.imagelength)
+    check_uncut(page)
     orientation = page.tags.valueof("Orientation", 1)
     if tifffile_reads(page):
         # Stored as (planes, depth, H, W, samples), where either planes or samples is 1.

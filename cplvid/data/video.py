@@ -69,7 +69,7 @@ def header_of(container: InputContainer) -> Header:
     seconds = float((stream.duration or 0) * (stream.time_base or 0))
     if container.format.name == "avi":  # whose duration FFmpeg fits to what is left of the file
         seconds = stream.frames / rate
-    check_side(stream.width, stream.height)
+    check_side(stream.codec_context.width, stream.codec_context.height)
     check_length(stream.frames or round(rate * (container.duration or 0) / av.time_base))
     return Header(stream.frames, rate, seconds, float(stream.sample_aspect_ratio or 1))
 

@@ -14,7 +14,7 @@ from cplvid import api
 from cplvid.core.errors import UserError
 from cplvid.data.manifest import read_manifest
 from cplvid.data.preparation import write_prepared
-from cplvid.data.sources.arrays import planning
+from cplvid.data.sources.arrays import files, planning
 from cplvid.data.sources.arrays.axes import axes_of
 from cplvid.data.sources.planning import plan_for
 from cplvid.data.streams import index_side, open_stream
@@ -102,6 +102,28 @@ def test_a_stack_that_was_written_a_page_at_a_time_is_one_sequence(task):
     for frame in (frames := field(12, 16, 24)):
         tifffile.imwrite(task / "stack.tif", frame, append=True)
     assert same_bits(prepared(task), frames)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"metadata": None},
+        {"imagej": True},
+        {"compression": "zlib"},
+        {"tile": (16, 16)},
+        {"tile": (16, 16), "metadata": None, "bigtiff": True, "byteorder": ">"},
+    ],
+    ids=str,
+)
+def test_a_stack_is_refused_wherever_it_is_cut(task, options):
+    tifffile.imwrite(path := task / "x.tif", frames := field(6, 16, 32), **options)
+    whole = path.read_bytes()
+    for length in range(9, len(whole) - 200, 61):  # the last bytes may be padding
+        path.write_bytes(whole[:length])
+        with pytest.raises(UserError, match="is damaged"), files.reading("x.tif"):
+            files.shapes_in(path)
+    path.write_bytes(whole)
+    assert files.shapes_in(path) == {"": frames.shape}
 
 
 @pytest.mark.parametrize(

@@ -149,7 +149,7 @@ def write_mp4(path, frames, fps, key_every=2, times=None, x264=""):
     options = {"qp": "2", "x264-params": f"keyint={key_every}:scenecut=0:threads=1{x264}"}
     with av.open(str(path), "w", options={"movflags": "faststart"}) as container:
         stream = container.add_stream("h264", rate, options)
-        stream.height, stream.width = frames[0].shape[:2]
+        stream.codec_context.height, stream.codec_context.width = frames[0].shape[:2]
         for time, pixels in zip(times or range(len(frames)), frames, strict=True):
             frame = av.VideoFrame.from_ndarray(pixels)
             frame.pts, frame.time_base = time, 1 / rate

@@ -37,7 +37,7 @@ def write_video(path, frames, rate=25, times=None, rotation=0, mirrored=False, p
         options = {"movflags": "faststart"} if CODECS[suffix] == "h264" else {}
         with av.open(str(path), "w", suffix[1:], options=options) as container:
             stream = container.add_stream(CODECS[suffix], rate, {"qmin": "1", "qmax": "4", "crf": "4"})
-            stream.height, stream.width = frames[0].shape[:2]
+            stream.codec_context.height, stream.codec_context.width = frames[0].shape[:2]
             stream.set_display_rotation(rotation, hflip=mirrored)
             stream.codec_context.sample_aspect_ratio = Fraction(pixel_aspect)
             for time, pixels in zip(times or range(len(frames)), frames, strict=True):
@@ -53,9 +53,10 @@ def encode(path, frames, codec, layout, given="rgb24", options=None, **tags):
     with av.open(str(path), "w") as container:
         stream = container.add_stream(codec, 30, options or {})
         frames = [av.VideoFrame.from_ndarray(np.ascontiguousarray(one), given) for one in frames]
-        stream.height, stream.width, stream.pix_fmt = frames[0].height, frames[0].width, layout
+        context = stream.codec_context
+        context.height, context.width, context.pix_fmt = frames[0].height, frames[0].width, layout
         for tag, value in tags.items():
-            for tagged in (stream.codec_context, *(frames if given == layout else ())):
+            for tagged in (context, *(frames if given == layout else ())):
                 setattr(tagged, tag, value)
         for frame in (*frames, None):
             container.mux(stream.encode(frame))

@@ -51,10 +51,9 @@ def write_gif(forecast: Forecast, file: IO[bytes]) -> None:
 
 def write_mp4(forecast: Forecast, file: IO[bytes]) -> None:
     with av.open(file, "w", format="mp4") as container:
-        stream = container.add_stream("h264", Fraction(forecast.fps).limit_denominator(1001), {"crf": "12"})
-        stream.height, stream.width = (
-            side // 2 * 2 for side in forecast.frames.shape[1:3]
-        )  # even, for players
+        rate = Fraction(forecast.fps).limit_denominator(1001)
+        height, width = (side // 2 * 2 for side in forecast.frames.shape[1:3])  # even, for players
+        stream = container.add_stream("h264", rate, {"crf": "12"}, height=height, width=width)
         for frame in forecast.rgb:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
         container.mux(stream.encode())

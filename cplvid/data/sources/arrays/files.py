@@ -1,5 +1,6 @@
 """Opening the arrays in .npy, .npz, HDF5 and TIFF files without loading them."""
 
+import struct
 import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -16,7 +17,7 @@ import tifffile
 from numpy.typing import NDArray
 
 from cplvid.core.errors import UnusableFile, UserError
-from cplvid.data.images import DAMAGE, natural_order, tifffile_reads
+from cplvid.data.images import DAMAGE, check_uncut, natural_order, tifffile_reads
 from cplvid.data.plan import stamp_of
 from cplvid.data.sources.arrays.sequences import Sequences
 from cplvid.data.sources.folder_split import side_named
@@ -33,7 +34,7 @@ def reading(name: str) -> Iterator[None]:
         yield
     except UnusableFile as problem:
         raise UserError(f"{name} cannot be used: {problem}.") from problem
-    except (*DAMAGE, EOFError, zipfile.BadZipFile) as error:
+    except (*DAMAGE, EOFError, RuntimeError, zipfile.BadZipFile) as error:
         raise UserError(f"{name} is damaged, or is not an array of numbers ({error}).") from error
 
 
@@ -66,6 +67,7 @@ def shapes_in(path: Path) -> dict[str, Shape]:
             return {member.removesuffix(".npy"): shape_in_header(archive.open(member)) for member in members}
     if suffix in TIFF:
         with tifffile.TiffFile(path) as tiff:
+            check_stack(tiff)
             first, count = tiff.series[0].shape, len(tiff.series)
             return {"": (count, *first) if count > 1 else first}
     if not h5py.is_hdf5(path):
@@ -73,6 +75,17 @@ def shapes_in(path: Path) -> dict[str, Shape]:
     with h5py.File(path) as hdf5:
         hdf5.visit((keys := list[str]()).append)
         return {key: hdf5[key].shape or () for key in keys if isinstance(hdf5[key], h5py.Dataset)}
+
+
+def check_stack(tiff: tifffile.TiffFile) -> None:
+    """Of a stack that is cut short, tifffile reads the pages that are left."""
+    for page in tiff.pages:
+        check_uncut(page)
+    if link := tiff.pages.next_page_offset:
+        tiff.filehandle.seek(link)
+        [following] = struct.unpack(tiff.tiff.offsetformat, tiff.filehandle.read(tiff.tiff.offsetsize))
+        if following and following + tiff.tiff.tagnosize + tiff.tiff.tagsize > tiff.filehandle.size:
+            raise tifffile.TiffFileError("it is cut short")
 
 
 def shape_in_header(file: IO[bytes]) -> Shape:
