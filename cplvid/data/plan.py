@@ -84,6 +84,7 @@ class Plan:
     warnings: list[str] = field(default_factory=list)  # what the user may not have meant; kept as notes
     remarks: list[str] = field(default_factory=list)  # only printed
     action_names: dict[str, list[str]] = field(default_factory=dict)  # by task, where files name them
+    robots: dict[str, str] = field(default_factory=dict)  # by task; tasks of one robot share its action units
     misfits: Collection[str] = ()  # those of `skipped` that a plan without other files may take
     # Where files shape the plan, this plans again as if those that proved unusable (source -> why) were gone.
     without: Callable[[Mapping[str, str]], "Plan"] | None = None
