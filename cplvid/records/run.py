@@ -23,7 +23,7 @@ from cplvid.records.code import Code
 from cplvid.records.migration import upgraded
 from cplvid.records.scores import MetricRecord
 
-FORMAT_VERSION = 8
+FORMAT_VERSION = 9
 RUN_FILE = "run.json"
 # None changes a score: one may be lowered after running out of memory, and the others say where files lie.
 UNCOMPARED = ("evaluation.batch_size", "evaluation.lpips_weights", "evaluation.dinov2_weights")
@@ -41,6 +41,7 @@ class DataRecord(BaseModel):
     action_scales: dict[str, ActionScale] = {}  # by task; none where actions were taken as stored
     inherited: int = 0  # how many of the tasks were learned by the run that this one went on from
     earlier_fingerprints: list[str] = []  # of their data
+    left_out: dict[str, int] = {}  # by task, the clips not scored because they share frames with training
 
     @property
     def visits(self) -> list[str]:

@@ -154,7 +154,7 @@ def test_a_run_of_format_1_is_ranked_and_goes_on(tiny_data, finished, tmp_path, 
     board = read_table(run_tiny(tiny_data, out) / "leaderboard.csv")
     assert board["psnr"].tolist() == read_table(finished / "leaderboard.csv")["psnr"].tolist()
     assert board.loc[board["train_flops"].notna(), "method"].tolist() == ["joint"]
-    assert RunFolder.of(out, "joint", 0).read().format_version == 8
+    assert RunFolder.of(out, "joint", 0).read().format_version == 9
 
 
 def test_real_footage_is_shown_only_when_asked_for_and_never_kept(tmp_path, no_figures):
