@@ -102,6 +102,8 @@ class RunRecord(BaseModel):
     restarts: int = 0  # of a control run whose first task fell short
     inference: str = ""  # how a posterior run infers the task
     batch_wise: bool = False  # whether it is told which examples share one
+    table_lines: dict[str, int] = {}  # of each CSV file when the run finished; none before format 9
+    options_read: list[str] | None = None  # the keys under `options` that it read, if it ran in one piece
     finished: bool = False
 
     @property
