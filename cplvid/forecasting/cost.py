@@ -1,18 +1,15 @@
 """What a forecast costs, by torch's count of its matrix products and convolutions."""
 
 import torch
-from torch.utils.flop_counter import FlopCounterMode
 
 from cplvid.data.clips import Clips
 from cplvid.forecasting.evaluator import Evaluator
-from cplvid.forecasting.training.flops import countable
+from cplvid.nn.flop_counter import counting_flops
 
 
 def forecast_flops(evaluator: Evaluator, clip: Clips, true_task: str) -> float:
     """Count all that scoring one clip runs but the metrics: task inference, adaptation and every sample."""
-    with countable(), FlopCounterMode(display=False) as counter:
-        # Its hooks only share the count among modules, and fail on a view of a weight with autograd off.
-        counter.mod_tracker.__exit__()
+    with counting_flops() as counter:
         belief = evaluator.infer(clip, true_task)
         if belief.weights is not None:  # an expert with no weight is skipped, but another clip may need it
             weights, shortlist = belief.weights, evaluator.predictor.settings.evaluation.shortlist

@@ -444,3 +444,47 @@ def test_clips_are_kept_as_they_were_before_jitter(tiny_data, name):
     assert torch.equal(plain.reservoir.frames, jittered.reservoir.frames)
     assert not same_state(plain.model.state_dict(), jittered.model.state_dict())
     assert not torch.equal((drawn := jittered.reservoir.sample(2)).frames, drawn.plain)
+
+
+class Pretrained(Small):
+    def __init__(self, shape, settings):
+        super().__init__(shape, settings)
+        (self.net if settings.options.get("whole") else self.net[0]).requires_grad_(False)
+        if settings.options.get("detached"):
+            self.net[0].register_forward_hook(lambda module, inputs, output: output.detach())
+
+
+PRETRAINED = "test_strategies:Pretrained+"
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ({}, "frozen weights, such as net.0.weight"),
+        ({"options.whole": True}, "frozen weights"),
+        ({"options.detached": True, "lora.frozen": "adapt"}, "no gradient"),
+    ],
+)
+def test_lora_never_passes_over_a_frozen_backbone(tiny_data, keys, cause):
+    with pytest.raises(UserError, match=cause):
+        api.check(PRETRAINED + "lora", data=tiny_data, overrides=TINY | keys, device="cpu")
+
+
+@pytest.mark.parametrize(("choice", "whole"), [("adapt", False), ("adapt", True), ("keep", False)])
+def test_lora_adapts_a_frozen_backbone_to_every_task_or_to_none(tiny_data, choice, whole):
+    learner = learner_of(PRETRAINED + "lora", tiny_data, {"lora.frozen": choice, "options.whole": whole})
+    pretrained = learner.state.model.net[0].weight.clone()
+    strategy = learn(learner, 0, 1)
+    assert torch.equal(strategy.model.net[0].weight, pretrained)
+    for task in (0, 1):
+        used = strategy.weights_of(task).get("net.0.weight", pretrained)
+        assert torch.equal(used, pretrained) == (choice == "keep")
+
+
+@pytest.mark.parametrize("name", ["packnet", "experts", "meta-replay"])
+def test_other_strategies_learn_every_task_beside_a_frozen_backbone(tiny_data, name):
+    learner = learner_of(PRETRAINED + name, tiny_data, {"ewc.clips": 2})
+    pretrained, clips = learner.state.model.net[0].weight.clone(), random_clips(learner.stream.shape, 2)
+    first, second = (forecast(learn(learner, task), clips, task) for task in (0, 1))
+    assert not torch.equal(first, second)
+    assert torch.equal(learner.state.model.net[0].weight, pretrained)

@@ -56,14 +56,14 @@ class Isolation(Strategy):
         return torch.stack([self.run_as(task, *inputs).frames for task in range(seen)])
 
 
-def matrices_of(model: nn.Module) -> dict[str, int]:
-    """Name the convolution, linear and recurrent weights that learn, each with the axis of its outputs."""
+def matrices_of(model: nn.Module, learning: bool = True) -> dict[str, int]:
+    """Map the convolution, linear and recurrent weights that learn, or do not, to their outputs' axis."""
     linear_tables = [module.matrices for module in model.modules() if isinstance(module, TaskLinear)]
     axes = {}
     for name, weight in model.named_parameters():
         place, _, own_name = name.rpartition(".")
         module = model.get_submodule(place)
-        if not weight.requires_grad or not weight.numel() or weight.ndim < 2 or "bias" in own_name:
+        if weight.requires_grad != learning or not weight.numel() or weight.ndim < 2 or "bias" in own_name:
             continue
         if module in linear_tables:
             axes[name] = 2

@@ -1,7 +1,7 @@
 """Low-rank adaptation (Hu et al., 2022): the first task trains the model, and each later one an adapter."""
 
-from collections.abc import Mapping
-from typing import ClassVar
+from collections.abc import Iterable, Mapping
+from typing import ClassVar, Literal
 
 import torch
 from pydantic import PositiveFloat, PositiveInt
@@ -9,9 +9,11 @@ from torch import Tensor, nn
 
 from cplvid.config.forecasting import ForecastingSettings
 from cplvid.config.settings import Section
+from cplvid.core.errors import UserError
 from cplvid.data.clips import Clips, ClipShape
+from cplvid.data.streams import TrainingTask
 from cplvid.forecasting.models.base import Forecaster, Progress, Rollout
-from cplvid.forecasting.strategies.isolation import Isolation
+from cplvid.forecasting.strategies.isolation import Isolation, matrices_of
 
 
 class LoRASettings(Section):
@@ -19,6 +21,8 @@ class LoRASettings(Section):
 
     rank: PositiveInt = 4
     rate: PositiveFloat = 3.0  # an adapter's learning rate, as a multiple of the first task's
+    # Frozen weights may be a backbone, or a loss's network, which adapters would learn to fool.
+    frozen: Literal["adapt", "keep"] | None = None
 
 
 class LowRankChange(nn.Module):
@@ -28,8 +32,8 @@ class LowRankChange(nn.Module):
         super().__init__()
         self.axis, self.shape = outputs_axis, weight.movedim(outputs_axis, 0).shape
         inputs = self.shape[1:].numel()
-        self.u = nn.Parameter(torch.zeros(self.shape[0], rank))
-        self.v = nn.Parameter(torch.empty(rank, inputs).uniform_(-(inputs**-0.5), inputs**-0.5))
+        self.u = nn.Parameter(weight.new_zeros(self.shape[0], rank))
+        self.v = nn.Parameter(torch.empty(rank, inputs).uniform_(-(inputs**-0.5), inputs**-0.5).to(weight))
 
     def forward(self) -> Tensor:
         return (self.u @ self.v).view(self.shape).movedim(0, self.axis)
@@ -59,6 +63,9 @@ class Adapter(nn.Module):
         pairs = zip(self.names, self.changes, strict=True)
         return {name: model.get_parameter(name) + change() for name, change in pairs}
 
+    def has_gradient(self) -> bool:
+        return any(weight.grad is not None for weight in self.parameters())
+
 
 class LoRA(Isolation):
     pure, section = True, LoRASettings
@@ -67,24 +74,39 @@ class LoRA(Isolation):
     def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:
         super().__init__(model, shape, settings)
         self.lora, self.adapters = LoRASettings.of(settings), nn.ModuleList()
-        self.adapted = [name for name, weight in model.named_parameters() if weight.requires_grad]
+        self.trained = [name for name, weight in model.named_parameters() if weight.requires_grad]
+        self.frozen = matrices_of(model, learning=False)
+        self.backbone = self.frozen if self.lora.frozen == "adapt" else {}
+        self.first_adapter = self.adapter_for(self.backbone)  # as the first task cannot train those either
         self._before_step: list[tuple[Tensor, Tensor]] = []  # each weight and a copy; gone after it
 
     def forecast_weights(self) -> int:
-        return super().forecast_weights() + sum(weight.numel() for weight in self.adapters.parameters())
+        return sum(weight.numel() for weight in self.parameters())
+
+    def adapter_for(self, names: Iterable[str]) -> Adapter:
+        weights = {name: self.model.get_parameter(name) for name in names}
+        return Adapter(weights, self.matrices | self.backbone, self.lora.rank)
 
     def add_task_modules(self, task: int) -> None:
         super().add_task_modules(task)
         if task:
             self.requires_grad_(False)
-            weights = {name: self.model.get_parameter(name) for name in self.adapted}
-            self.adapters.append(Adapter(weights, self.matrices, self.lora.rank))
+            self.adapters.append(self.adapter_for([*self.trained, *self.backbone]))
+
+    def begin_task(self, task: TrainingTask) -> None:
+        if self.frozen and not self.lora.frozen:
+            raise UserError(
+                f"{type(self.model).__name__} has frozen weights, such as {min(self.frozen)}. If they are a "
+                "backbone that lora should adapt, add --set lora.frozen=adapt. If they must stay as they "
+                "are, as in a loss, add --set lora.frozen=keep."
+            )
 
     def weights_of(self, task: int) -> dict[str, Tensor]:
         if task:
             return self.adapters[task - 1](self.model)
         # Copies, since torch rounds a product otherwise once a parameter is frozen.
-        return {name: self.model.get_parameter(name).clone() for name in self.adapted}
+        trained = {name: self.model.get_parameter(name).clone() for name in self.trained}
+        return trained | self.first_adapter(self.model)
 
     def training_rollout(self, model: Forecaster, clips: Clips, progress: Progress) -> Rollout:
         context, future = clips.split(self.shape.context)
@@ -92,8 +114,13 @@ class LoRA(Isolation):
         return self.run_as(self.newest, *inputs, future, progress)
 
     def after_backward(self, clips: Clips, progress: float) -> None:
-        if self.newest:
-            self._before_step = [(weight, weight.detach().clone()) for weight in self.trainable()]
+        if self.backbone and not self.newest and not self.first_adapter.has_gradient():
+            raise UserError(
+                f"lora cannot adapt {min(self.backbone)} or the other frozen weights, as no gradient reaches "
+                "them. Call them outside torch.no_grad(), and do not detach their output."
+            )
+        adapter = self.adapters[-1] if self.newest else self.first_adapter
+        self._before_step = [(weight, weight.detach().clone()) for weight in adapter.parameters()]
 
     def after_step(self, clips: Clips, progress: float) -> None:
         """A step's length follows the learning rate in every optimiser, so this multiplies that rate."""
