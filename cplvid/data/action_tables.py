@@ -16,7 +16,7 @@ Rows = dict[int, list[str]]  # cells by line number
 LIST = re.compile(r"[\[(]\s*-?\d[^\[\]()]*[\])]")
 TRUTH = {"true": 1.0, "false": 0.0}
 UNIT = re.compile(
-    r"|[\[(][^\d\s-].*[\])]|-|%|°|(?:[mnuµ]?s|sec|[cm]?m|rad|deg|px|N|Nm|V|A|Hz)(?:/s\^?[2²]?)?"
+    r"|[\[(][^\d\s-].*[\])]|[-\u2013\u2014]+|%|°|(?:[mnuµ]?s|sec|[cm]?m|rad|deg|px|N|Nm|V|A|Hz)(?:/s\^?[2²]?)?"
 )
 # As 1,234.5 and 50% are. Such a column is not text, and leaving it out would lose an action.
 ALMOST_A_NUMBER = re.compile(r"[-+(]?[$€£]?\.?\d[-+\de\s.,']*(?<!\.)(?:[%°)]|[a-z/]{1,5})?", re.IGNORECASE)
@@ -128,23 +128,32 @@ def columns_of(rows: Rows) -> list[Column]:
 def beheaded(rows: Rows) -> tuple[list[str] | None, Rows]:
     """Return the header, and the rows below it. Titles may stand above a header, and units below."""
     table = list(rows.values())
-    width = len(table[-1])
-
-    def is_title(row: list[str]) -> bool:
-        return not any(row) or (number(row[0]) is None and (len(row) < width - 1 or row[1:2] in ([], [""])))
-
-    def is_full(row: list[str]) -> bool:
-        return len(row) in (width - 1, width) and all(row[1:2]) and len(row) >= min(width, 2)
-
-    top = next((place for place, row in enumerate(table) if is_full(row) or not is_title(row)), 0)
-    if not is_header(header := table[top], table[top + 1 :]):
+    width, top = len(table[-1]), None
+    for place, row in enumerate(table):
+        is_words = all(number(cell) is None and not LIST.fullmatch(cell) for cell in row)
+        is_full = len(row) in (width - 1, width) and all(row[1:2]) and len(row) >= min(width, 2)
+        if top is None and is_full and is_header(row, table[place + 1 :]):
+            top = place
+        elif is_full and is_words and len({*row} - {""}) > 1 and not is_units(row):
+            top = place  # the row before it named groups of columns
+        # A title leaves cells empty, or repeats a group's name over its columns.
+        has_gaps = len(row) < width or not all(row[1:]) or not any(row)
+        if any(row) and (number(row[0]) is not None or not (has_gaps or (is_words and len({*row}) < width))):
+            break
+        if top is not None and (not is_words or is_units(row)):
+            break
+    if top is None:
         return None, rows
-    below = top + 1
-    if table[below:] and {*table[below]} - {"", "-"} and all(map(UNIT.fullmatch, table[below])):
+    header, below = table[top], top + 1
+    if table[below:] and is_units(table[below]):
         below += 1
     if len(header) == width - 1 and all(row[0].isdigit() for row in table[below:]):
         header = ["", *header]  # R gives its column of row numbers no cell
     return header, dict(list(rows.items())[below:])
+
+
+def is_units(row: list[str]) -> bool:
+    return any(row) and all(map(UNIT.fullmatch, row))
 
 
 def is_header(first: list[str], others: list[list[str]]) -> bool:
