@@ -4,9 +4,10 @@ Errors are told apart by what lies beneath them, so `requests` and the Hub's HTT
 """
 
 import errno
+import re
 import socket
 import ssl
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from http.client import HTTPException, responses
 from time import sleep
 from typing import TypeVar
@@ -14,7 +15,7 @@ from typing import TypeVar
 from cplvid.core.console import note
 
 PAUSES = (1, 3, 10, 30)  # seconds before each further try
-LONGEST_PAUSE = 120  # that a host may ask for
+LONGEST_PAUSE = 310  # that a host may ask for; the Hub's rate limits last up to five minutes
 PASSING_STATUSES = {408, 429, *range(500, 600)} - {501}
 REPEAT = "Repeat the command to go on."
 CUT = "the connection was cut"
@@ -69,7 +70,7 @@ def diagnose(error: BaseException) -> NotFetched | None:
         return proxy_fault("the proxy cannot be reached, or refused the request")
     for one in chain:
         if (answer := getattr(one, "response", None)) is not None and answer.status_code >= 400:
-            return refusal(answer.status_code, answer.headers.get("Retry-After", ""))
+            return refusal(answer.status_code, asked_pause(answer.headers))
     if untrusted := first(ssl.SSLCertVerificationError):
         return NotFetched(
             f"the host's TLS certificate was refused ({getattr(untrusted, 'verify_message', untrusted)})",
@@ -88,13 +89,19 @@ def diagnose(error: BaseException) -> NotFetched | None:
     return None
 
 
-def refusal(status: int, retry_after: str) -> NotFetched:
+def asked_pause(headers: Mapping[str, str]) -> int:
+    """The Hub sends `RateLimit: "api";r=0;t=55`, for no request left in the next 55 seconds."""
+    if limit := re.search(r"\br=0\s*;\s*t=(\d+)", headers.get("RateLimit", "")):
+        return int(limit[1]) + 1
+    return int(after) if (after := headers.get("Retry-After", "")).isdecimal() else 0
+
+
+def refusal(status: int, pause: int) -> NotFetched:
     reason = f"the host answered {status} {responses.get(status, '')}".strip()
     if status == 407:
         return proxy_fault("the proxy asks for a name and a password")
     if status in (404, 410):
         return NotFetched(reason, "The file has been moved or withdrawn.")
-    pause = int(retry_after) if retry_after.isdecimal() else 0
     passing = status in PASSING_STATUSES and pause <= LONGEST_PAUSE
     return NotFetched(reason, "Repeat the command later.", passing, pause)
 

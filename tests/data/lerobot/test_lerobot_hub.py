@@ -9,7 +9,7 @@ from urllib.parse import unquote, urlsplit
 
 import pytest
 from huggingface_hub import constants
-from lerobot_sets import TOP, WRIST, episode_file, marks_of, read_plan, write_set
+from lerobot_sets import TOP, WRIST, change_rows, episode_file, marks_of, read_plan, write_set
 
 from cplvid.core.errors import UserError
 from cplvid.data.sources.lerobot.planning import plan
@@ -25,8 +25,10 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append(path := unquote(urlsplit(self.path).path))
         _, owner, name, verb, *rest = path.removeprefix("/api").strip("/").split("/")
+        if verb == self.server.stalled:
+            return self.server.done.wait()
         if self.server.busy:
-            return self.answer(self.server.busy.pop())
+            return self.answer(self.server.busy.pop(), headers=self.server.busy_headers)
         if name == "gated":
             return self.answer(403, headers={"X-Error-Code": "GatedRepo"})
         if not (root := self.server.root / owner / name).is_dir():
@@ -81,7 +83,8 @@ def hub(tmp_path, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.root, server.requests, server.failing = tmp_path / "hub", [], []
         server.tags, server.branches, server.busy = ["v2.1"], ["main"], []
-        monkeypatch.setattr("cplvid.data.network.sleep", lambda seconds: None)
+        server.busy_headers, server.pauses, server.stalled, server.done = {}, [], None, threading.Event()
+        monkeypatch.setattr("cplvid.data.network.sleep", server.pauses.append)
         address = f"http://127.0.0.1:{server.server_port}"
         for name, value in {
             "ENDPOINT": address,
@@ -95,6 +98,7 @@ def hub(tmp_path, monkeypatch):
         monkeypatch.chdir(tmp_path)
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
+        server.done.set()
         server.shutdown()
 
 
@@ -158,6 +162,45 @@ def test_a_busy_hub_is_asked_again_a_few_times_and_then_named(hub):
     with pytest.raises(UserError, match="from the Hub: the host answered 503"):
         plan(Path("lab/arm"))
     assert len(plan(Path("lab/arm")).recordings) == 3
+
+
+def test_a_rate_limit_is_waited_out(hub):
+    write_set(hub.root / "lab/arm")
+    hub.busy, hub.busy_headers = [429], {"RateLimit": '"api";r=0;t=280'}
+    assert len(plan(Path("lab/arm")).recordings) == 3
+    assert hub.pauses == [281]
+
+
+@pytest.mark.parametrize("verb", ["refs", "revision"])
+def test_a_hub_that_never_answers_is_given_up(hub, monkeypatch, verb):
+    write_set(hub.root / "lab/arm")
+    monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 0.05)
+    hub.stalled = verb
+    with pytest.raises(UserError, match="did not answer in time"):
+        plan(Path("lab/arm"))
+
+
+@pytest.mark.parametrize("version", ["v2.1", "v3.0"])
+def test_offline_the_cache_gives_the_same_plan_or_names_what_it_lacks(hub, monkeypatch, version):
+    root = write_set(hub.root / "lab/arm", version, cameras=(TOP, WRIST), per_file={TOP: 1})
+    max(path for path in root.rglob("*.mp4") if TOP in path.parts).unlink()
+    online = plan(Path("lab/arm"))
+    hub.requests.clear()
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    offline = plan(Path("lab/arm"))
+    assert (offline.options, list(offline.skipped)) == (online.options, ["arm/episode_000002"])
+    assert [one.stamp for one in offline.recordings] == [one.stamp for one in online.recordings]
+    with pytest.raises(UserError, match=r"cache lacks .*wrist.*HF_HUB_OFFLINE"):
+        plan(Path("lab/arm"), camera=["wrist"])
+    assert not hub.requests
+
+
+def test_a_table_that_no_episode_lists_is_fetched_for_its_rows(hub):
+    root = write_set(hub.root / "lab/arm", "v3.0")
+    change_rows(
+        next(root.glob("meta/episodes/*/*")), lambda rows: [row | {"data/file_index": 7} for row in rows]
+    )
+    assert list(read_plan(plan(Path("lab/arm")))[0]) == [0, 1, 2]
 
 
 def test_a_failed_download_stops_the_command_and_a_repeat_goes_on(hub):

@@ -65,6 +65,39 @@ def test_an_episode_that_is_listed_under_the_file_before_its_own_is_found(tmp_pa
     assert_read_back(tmp_path, LENGTHS)
 
 
+def test_rows_are_found_in_whichever_shared_table_holds_them(tmp_path):
+    write_set(tmp_path, "v3.0", LENGTHS, per_file={"data": 2})
+    listing = next(tmp_path.glob("meta/episodes/*/*"))
+    change_rows(listing, lambda rows: [row | {"data/file_index": 4 - row["episode_index"]} for row in rows])
+    assert_read_back(tmp_path, LENGTHS)
+
+
+@pytest.mark.parametrize("version", ["v2.1", "v3.0"])
+def test_episodes_that_the_list_lacks_are_not_lost_in_silence(tmp_path, version):
+    root = write_set(tmp_path / "arm", version, per_file={"meta": 2, "data": 2})
+    change_info(root, total_episodes=3)
+    if version == "v3.0":
+        max(root.glob("meta/episodes/*/*")).unlink()
+    else:
+        (listing := root / "meta/episodes.jsonl").write_text("\n".join(listing.read_text().splitlines()[:2]))
+    with pytest.raises(UserError, match="counts 3 episodes, and only 2"):
+        plan(root)
+    max(root.glob("data/*/*")).unlink()
+    [reason] = plan(root).skipped.values()
+    assert "counts 3 episodes, and only 2" in reason
+
+
+@pytest.mark.parametrize("files", ["videos/*/*/*.mp4", "data/*/*.parquet", "meta/tasks.parquet"])
+def test_a_git_lfs_pointer_is_called_one(tmp_path, files):
+    [path] = write_set(tmp_path, "v3.0").glob(files)
+    path.write_text("version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 12\n")
+    try:
+        [reason] = {*read_plan(plan(tmp_path))[1].values()}
+    except UserError as refusal:
+        reason = str(refusal)
+    assert "Git LFS pointer" in reason and path.name in reason
+
+
 def test_version_2_bears_with_the_marks_of_editing_by_hand(tmp_path):
     write_set(tmp_path, lengths=LENGTHS)
     changes = [

@@ -52,7 +52,8 @@ def test_an_episode_that_starts_after_its_video_has_ended_is_skipped(tmp_path):
     write_set(tmp_path, "v3.0")
     late = {f"videos/{TOP}/from_timestamp": 900.0}
     change_rows(next(tmp_path.glob("meta/episodes/*/*")), lambda rows: [*rows[:2], rows[2] | late])
-    assert read(tmp_path)[1] == {2: "its video ends after 0 of 12 frames"}
+    usable, skipped = read(tmp_path)
+    assert list(usable) == [0, 1] and "from_timestamp" in skipped[2]
 
 
 def test_damage_in_a_shared_video_costs_only_the_episodes_that_it_touches(tmp_path):
@@ -121,8 +122,8 @@ def test_an_action_is_a_scalar_or_a_list_of_any_depth(tmp_path, shape, width):
 
 
 def test_a_set_without_actions_names_its_numeric_columns_and_can_be_read_as_video(tmp_path):
-    write_set(tmp_path, action_column="action.left_arm")
-    with pytest.raises(UserError, match=r"numeric columns are: action\.left_arm\. Add --no-actions"):
+    write_set(tmp_path, action_column="left_arm")
+    with pytest.raises(UserError, match=r"numeric columns are: left_arm\. Add --no-actions"):
         plan(tmp_path)
     [stretch] = read(tmp_path, no_actions=True, grey=True)[0][0]
     assert (stretch.actions, stretch.joined, stretch.frames.shape) == (None, None, (12, 64, 64, 1))

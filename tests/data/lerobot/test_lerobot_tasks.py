@@ -12,6 +12,8 @@ from cplvid.data.manifest import read_manifest
 from cplvid.data.sources.lerobot.cameras import candidates
 from cplvid.data.sources.lerobot.language import folder_name
 from cplvid.data.sources.lerobot.planning import LeRobotOptions, plan
+from cplvid.data.sources.lerobot.split import split
+from cplvid.data.streams import index_side
 
 
 def episodes_by_task(made):
@@ -63,6 +65,64 @@ def test_the_listed_task_serves_where_the_rows_give_none(tmp_path):
     )
     episode_file(tmp_path, 2, "parquet").unlink()
     assert episodes_by_task(plan(tmp_path)) == {"a": [0], "b": [1, 2]}
+
+
+def relist(root, tasks):
+    listed = [{"episode_index": index, "length": 12, "tasks": [task]} for index, task in enumerate(tasks)]
+    write_records(root / "meta/episodes.jsonl", listed)
+
+
+@pytest.mark.parametrize(("texts", "listed"), [(2, "pull"), (1, "pull"), (2, 1)])
+def test_an_episode_whose_tables_name_different_tasks_is_skipped(tmp_path, texts, listed):
+    root = write_set(tmp_path / "arm", tasks=["push"] * 3)
+    table = [{"task_index": 0, "task": "push"}, {"task_index": 1, "task": "pull"}]
+    write_records(root / "meta/tasks.jsonl", table[:texts])
+    relist(root, ["push", "push", listed])
+    made = plan(root)
+    assert episodes_by_task(made) == {"push": [0, 1], "pull": []}
+    assert all(text in made.skipped["arm/episode_000002"] for text in ("push", "pull"))
+    assert episodes_by_task(plan(tmp_path)) == {"arm": [0, 1, 2]}
+
+
+def test_a_text_that_was_reworded_in_one_table_is_still_one_task(tmp_path):
+    relist(write_set(tmp_path, tasks=["a", "a", "b"]), ["Lift it", "lift it.", "Drop it"])
+    assert episodes_by_task(plan(tmp_path)) == {"a": [0, 1], "b": [2]}
+
+
+def test_tasks_without_texts_stay_apart_and_an_index_with_two_is_refused(tmp_path):
+    relist(write_set(tmp_path, tasks=["a", "a", "b"]), [None] * 3)
+    (tmp_path / "meta/tasks.jsonl").unlink()
+    assert episodes_by_task(plan(tmp_path)) == {"task-0": [0, 1], "task-1": [2]}
+    write_records(tmp_path / "meta/tasks.jsonl", [{"task_index": 0, "task": text} for text in "ab"])
+    with pytest.raises(UserError, match="task_index 0"):
+        plan(tmp_path)
+
+
+def test_a_set_in_the_hubs_cache_is_read_once_under_its_own_name(tmp_path):
+    repo = tmp_path / "hub/datasets--lab--arm"
+    write_set(repo / "snapshots" / ("f" * 40), lengths=[12, 12])
+    write_set(old := repo / "snapshots" / ("0" * 40), lengths=[12])
+    shutil.copytree(old, tmp_path / "hub/datasets--lab--cup/snapshots" / ("1" * 40))
+    (repo / "refs").mkdir()
+    (repo / "refs/v2.1").write_text("f" * 40)
+    assert episodes_by_task(plan(tmp_path)) == {"arm": [0, 1], "cup": [0]}
+    assert plan(old).recordings[0].source == "arm/episode_000000"
+
+
+@pytest.mark.parametrize("spoil", [Path.unlink, lambda path: path.write_bytes(b"no video")])
+@pytest.mark.usefixtures("no_workers")
+def test_a_task_that_lost_its_only_test_episode_gets_another(tmp_path, spoil):
+    spoil(episode_file(root := write_set(tmp_path / "arm", lengths=[12] * 5), 1, "mp4"))
+    [task] = read_manifest(out := written(plan(root, size=16), tmp_path / "out")).tasks
+    sources = {
+        side: [int(one.source[-6:]) for one in index_side(out, task, side)] for side in ("train", "test")
+    }
+    assert sources == {"train": [0, 2, 3], "test": [4]}
+
+
+def test_of_two_episodes_that_are_left_one_trains_and_one_tests():
+    assert split([True, False, True])[::2] == [("train", False), ("test", False)]
+    assert split([True, False])[0] == ("train", False)
 
 
 def test_names_made_of_text_are_safe_and_distinct(tmp_path):

@@ -1,15 +1,30 @@
 """The episodes that a data set lists, and the files that hold each."""
 
+import math
+from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import accumulate
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import pyarrow.parquet as pq
 from pydantic import BaseModel, Field, NonNegativeInt
 
 from cplvid.core.errors import UserError
 from cplvid.data.sources.lerobot.info import INFO, Info, fill, reading_metadata
+
+SLACK = 0.5  # frames by which two listed times may differ and be the same
+
+
+class SharedVideo(NamedTuple):
+    """What the list says of all episodes in one video, in seconds."""
+
+    start: float
+    end: float
+    counted_frames: int  # the sum of their lengths, if each starts where the lengths before it end; or 0
+    ends_on_frame: bool  # some writers give the time of an episode's last frame as `to_timestamp`
+    next_start: float  # of the episode after this one
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,11 +33,14 @@ class Episode:
 
     index: int
     length: int
-    tasks: tuple[str, ...]
-    tables: tuple[str, ...]  # the parquet file that is named for its rows, and then where else they may be
+    tasks: tuple[str | int, ...]  # texts, or with some writers their indices
+    table: str
     video: str | None  # with none, the pictures are in the table
     start: float = 0  # seconds into the video
+    end: float | None = None
     shares_files: bool = False
+    shared: SharedVideo | None = None
+    fault: str | None = None  # in what the metadata says of it
 
 
 class Listed(BaseModel):
@@ -33,9 +51,9 @@ class Listed(BaseModel):
     tasks: list[str | int | None] | str | None = None
 
     @property
-    def texts(self) -> tuple[str, ...]:
+    def texts(self) -> tuple[str | int, ...]:
         tasks = self.tasks if isinstance(self.tasks, list) else [self.tasks]
-        return tuple(task for task in tasks if isinstance(task, str))
+        return tuple(task for task in tasks if task is not None)
 
 
 class Located(Listed):
@@ -49,6 +67,7 @@ class Filmed(Located):
     video_chunk: NonNegativeInt = Field(alias="videos/chunk_index")
     video_file: NonNegativeInt = Field(alias="videos/file_index")
     start: Annotated[float, Field(alias="videos/from_timestamp", ge=0, le=1e9)]
+    end: Annotated[float | None, Field(alias="videos/to_timestamp", ge=0, le=1e9)] = None
 
 
 def read_episodes(root: Path, info: Info, camera: str) -> list[Episode]:
@@ -65,6 +84,12 @@ def read_episodes(root: Path, info: Info, camera: str) -> list[Episode]:
     if not episodes:
         raise UserError(f"{root / 'meta'} lists no episode. Download the data set again.")
     by_index = {episode.index: episode for episode in episodes}
+    by_video = defaultdict(list)
+    for episode in by_index.values():
+        if episode.video and not episode.fault:
+            by_video[episode.video].append(episode)
+    for group in by_video.values():
+        by_index |= {episode.index: episode for episode in in_one_video(group, info.fps)}
     return [by_index[index] for index in sorted(by_index)]
 
 
@@ -87,18 +112,37 @@ def in_own_files(listed: Listed, info: Info, camera: str, video_path: str | None
     index, chunk = listed.episode_index, listed.episode_index // info.chunks_size
     fields: dict[str, Any] = {"episode_index": index, "episode_chunk": chunk, "chunk_index": chunk}
     video = fill(video_path, video_key=camera, **fields) if video_path else None
-    return Episode(index, listed.length, listed.texts, (fill(info.data_path, **fields),), video)
+    return Episode(index, listed.length, listed.texts, fill(info.data_path, **fields), video)
 
 
 def in_shared_files(row: Located, info: Info, camera: str, video_path: str | None) -> Episode:
-    # An early converter listed the episode that opens a file under the file before.
-    following = (row.chunk, row.file + 1) if row.file + 1 < info.chunks_size else (row.chunk + 1, 0)
-    tables = tuple(
-        fill(info.data_path, chunk_index=chunk, file_index=file)
-        for chunk, file in ((row.chunk, row.file), following)
+    table = fill(info.data_path, chunk_index=row.chunk, file_index=row.file)
+    episode = Episode(row.episode_index, row.length, row.texts, table, None, shares_files=True)
+    if not (video_path and isinstance(row, Filmed)):
+        return episode
+    video = fill(video_path, video_key=camera, chunk_index=row.video_chunk, file_index=row.video_file)
+    backwards = row.end is not None and row.end <= row.start
+    fault = "its to_timestamp in meta/episodes is not after its from_timestamp" if backwards else None
+    return replace(episode, video=video, start=row.start, end=row.end, fault=fault)
+
+
+def in_one_video(episodes: list[Episode], fps: float) -> Iterator[Episode]:
+    """Tell each episode of the others. Where two claim the same frames, either may be the wrong one."""
+    episodes = sorted(episodes, key=lambda one: one.start)
+    starts = [*(one.start for one in episodes), math.inf]
+    ends = [one.end or one.start + 1 / fps for one in episodes]
+    reached = [-math.inf, *accumulate(ends, max)]
+    before = [0, *accumulate(one.length for one in episodes)]
+    is_counted = all(abs(one.start * fps - before[place]) < SLACK for place, one in enumerate(episodes))
+    end = max(one.end or one.start + one.length / fps for one in episodes)
+    ends_on_frame = all(
+        (ends[place] - one.start) * fps < one.length - SLACK for place, one in enumerate(episodes)
     )
-    video, start = None, 0.0
-    if video_path and isinstance(row, Filmed):
-        video = fill(video_path, video_key=camera, chunk_index=row.video_chunk, file_index=row.video_file)
-        start = row.start
-    return Episode(row.episode_index, row.length, row.texts, tables, video, start, shares_files=True)
+    video = SharedVideo(starts[0], end, before[-1] * is_counted, ends_on_frame, math.inf)
+    for place, one in enumerate(episodes):
+        if max(reached[place] - one.start, ends[place] - starts[place + 1]) * fps > SLACK:
+            yield replace(
+                one, fault=f"the metadata gives the same seconds of {one.video} to several episodes"
+            )
+        elif one.shares_files:
+            yield replace(one, shared=video._replace(next_start=starts[place + 1]))

@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 from cplvid.core.errors import UserError
 from cplvid.data.archives import is_stray
 from cplvid.data.images import natural_order
+from cplvid.data.sources.lerobot.cache import best_snapshot, naming_parts
 from cplvid.data.sources.lerobot.info import INFO
 
 HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
@@ -26,6 +27,9 @@ def sets_under(folder: Path, seen: set[Path]) -> Iterator[Path]:
     if is_set(folder):
         yield folder
         return
+    if copy := best_snapshot(folder):  # the others hold the same episodes
+        yield copy
+        return
     for path in sorted(folder.iterdir()):
         if path.is_dir() and not is_stray(PurePosixPath(path.name)):
             yield from sets_under(path, seen | {real})
@@ -35,7 +39,7 @@ def places_in(part: str) -> list[Place]:
     path = Path(part).expanduser()
     if path.is_dir():
         found = sets_under(Path(os.path.abspath(path)), set())  # noqa: PTH100 (a link keeps its own name)
-        if ordered := sorted(found, key=lambda folder: natural_order(folder.name)):
+        if ordered := sorted(found, key=lambda folder: natural_order(naming_parts(folder)[-1])):
             return [*ordered]
         raise UserError(f"There is no LeRobot data set in {part}: no folder there has a {INFO}.")
     if path.exists():
@@ -56,7 +60,7 @@ def find_sets(source: Path) -> tuple[dict[str, Place], bool]:
 
 def distinct_names(places: list[Place]) -> list[str]:
     """A set is named after its folder, with as many of the folders above as tell it from the others."""
-    paths, depths = [Path(place).parts for place in places], [1] * len(places)
+    paths, depths = [naming_parts(Path(place)) for place in places], [1] * len(places)
     while True:
         names = [safe("-".join(parts[-depth:])) for parts, depth in zip(paths, depths, strict=True)]
         counts = Counter(name.casefold() for name in names)

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path, PureWindowsPath
 from string import Formatter
 from typing import Annotated, Any
@@ -14,11 +14,12 @@ from pydantic import BaseModel, Field, PositiveInt, ValidationError
 from cplvid.core.errors import UserError
 
 INFO = "meta/info.json"
-ACTION_COLUMNS = ("action", "actions")
+LFS_POINTER = "a Git LFS pointer in place of the file. Run `git lfs pull` in the data set's folder"
 
 
 class Feature(BaseModel):
     dtype: str = ""
+    names: Any = None
     info: dict[str, Any] | None = None
     video_info: dict[str, Any] | None = None
 
@@ -29,13 +30,20 @@ class Feature(BaseModel):
         return self.dtype in ("video", "image") and not depth
 
 
-class Info(BaseModel):
+class Info(BaseModel, coerce_numbers_to_str=True):
     codebase_version: str
     fps: Annotated[float, Field(gt=0, allow_inf_nan=False)]
     features: dict[str, Feature]
     chunks_size: PositiveInt = 1000
     data_path: str
     video_path: str | None = None
+    robot_type: str | None = None
+    total_episodes: int | None = None
+
+    @property
+    def data_pattern(self) -> str:
+        """Matches every table of rows."""
+        return re.sub(r"(?:\{[^}]*\}|\*)+", "*", self.data_path)
 
     @property
     def shares_files(self) -> bool:
@@ -51,10 +59,22 @@ def major(version: object) -> str:
     return str(version).removeprefix("v").partition(".")[0]
 
 
+def absence(path: Path) -> str | None:
+    """Say why there is no such file to read, as in "it is missing"."""
+    if not path.is_file():
+        return "is missing"
+    with suppress(OSError), path.open("rb") as file:  # its reader names any other fault
+        if file.read(64).startswith(b"version https://git-lfs"):
+            return f"is {LFS_POINTER}"
+    return None
+
+
 @contextmanager
 def reading_metadata(path: Path) -> Iterator[None]:
     """Without its metadata no episode of a set can be found, so damage there stops the command."""
     mend = "Mend it, or download the data set again."
+    if path.exists() and (problem := absence(path)):
+        raise UserError(f"{path} cannot be read: it {problem}.")
     try:
         yield
     except ValidationError as error:
@@ -77,16 +97,6 @@ def read_info(root: Path) -> Info:
                 "Convert it with LeRobot's scripts."
             )
         return Info.model_validate(facts)
-
-
-def action_column(name: str, info: Info) -> str:
-    if column := next((column for column in ACTION_COLUMNS if column in info.features), None):
-        return column
-    numeric = [key for key, feature in info.features.items() if re.match("float|u?int", feature.dtype)]
-    raise UserError(
-        f"{name} has no column `action` or `actions`. Its numeric columns are: "
-        f"{', '.join(numeric) or 'none'}. Add --no-actions to prepare the video alone."
-    )
 
 
 def fill(template: str, **fields: int | str) -> str:

@@ -1,6 +1,6 @@
 """One episode of a data set on the disk, as `predict` reads it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +10,10 @@ from cplvid.core.console import say
 from cplvid.core.errors import UserError
 from cplvid.data.manifest import Framing
 from cplvid.data.sources.lerobot.cameras import candidates
+from cplvid.data.sources.lerobot.columns import action_columns
 from cplvid.data.sources.lerobot.finding import is_set
-from cplvid.data.sources.lerobot.info import INFO, action_column, read_info
+from cplvid.data.sources.lerobot.info import INFO, absence, read_info
+from cplvid.data.sources.lerobot.locating import located
 from cplvid.data.sources.lerobot.planning import DataSet, first_at_hand
 from cplvid.data.sources.lerobot.reading import Reader, kept_in_order
 from cplvid.data.sources.lerobot.tables import complete_rows, read_actions
@@ -19,17 +21,22 @@ from cplvid.data.video import Header
 
 
 class RobotEpisode:
-    def __init__(self, root: Path, index: int, camera: str | None) -> None:
+    def __init__(
+        self, root: Path, index: int, camera: str | None, columns: Sequence[str] | None = None
+    ) -> None:
+        """`columns` are those that `prepare` was given in --action-columns."""
         if not is_set(root):
             raise UserError(f"--episode needs a LeRobot data set, and {root} has no {INFO}.")
-        self.root, self.info = root, read_info(root)
+        self.root, self.info, self.columns = root, read_info(root), columns
         [allowed] = candidates({str(root): self.info.cameras}, [camera] if camera else None).values()
         self.camera, episodes = first_at_hand(DataSet(root.name, root, self.info), allowed)
         if index not in (listed := {episode.index: episode for episode in episodes}):
             raise UserError(f"{root} has no episode {index}. They run from {min(listed)} to {max(listed)}.")
-        self.episode = listed[index]
-        if self.episode.video and not (root / self.episode.video).is_file():
-            raise UserError(f"{self} needs {self.episode.video}, which is missing. Download that file.")
+        [self.episode] = located(root, self.info, [listed[index]])
+        if self.episode.video and (problem := absence(root / self.episode.video)):
+            raise UserError(f"{self} needs {self.episode.video}, which {problem}.")
+        if self.episode.fault:
+            raise UserError(f"{self} cannot be used: {self.episode.fault}.")
         self.header = Header(self.episode.length, self.info.fps)
         if len(allowed) > 1:
             say(f"The camera is {self.camera}. If the run learned from another, name it in --camera.")
@@ -38,13 +45,14 @@ class RobotEpisode:
         return f"Episode {self.episode.index} of {self.root}"
 
     def actions(self) -> NDArray[np.float32]:
-        return read_actions(complete_rows(self.root, self.episode), action_column(str(self.root), self.info))
+        columns = action_columns(str(self.root), self.info, self.columns)
+        return read_actions(complete_rows(self.root, self.episode), columns)
 
     def each_frame(
         self, framing: Framing, losses: set[str] | None = None
     ) -> Iterator[NDArray[np.uint8] | None]:
         """Yield as `footage.each_frame` does."""
-        reader, before = Reader(self.root, self.info.fps, self.camera, None, 0, framing, 0), -1
+        reader, before = Reader(self.root, self.info.fps, self.camera, (), 0, framing, 0), -1
         kept = reader.kept(self.episode)
         for number, frame in zip(
             kept, kept_in_order(reader.pictures(self.episode, losses), kept, framing), strict=True

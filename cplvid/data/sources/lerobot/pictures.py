@@ -6,8 +6,10 @@ from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 
+import numpy as np
 from av.container import InputContainer
 from av.packet import Packet
+from numpy.typing import NDArray
 
 from cplvid.core.errors import UnusableFile
 from cplvid.data.decoding import frames_of
@@ -17,7 +19,7 @@ from cplvid.data.manifest import Levels
 from cplvid.data.orientation import upright
 from cplvid.data.pixels import Conversion
 from cplvid.data.sources.lerobot.tables import Rows, cells
-from cplvid.data.video import header_of, note_unread_streams, opened, video_streams
+from cplvid.data.video import note_unread_streams, opened, video_streams
 
 IMAGE_BATCH = 16
 
@@ -34,35 +36,27 @@ def from_table(
 
 
 def from_video(
-    path: Path,
-    start: float,
-    length: int,
-    fps: float,
-    levels: Levels | None = None,
-    losses: set[str] | None = None,
+    path: Path, ticks: NDArray[np.int64], levels: Levels | None = None, losses: set[str] | None = None
 ) -> Iterator[tuple[int, Picture]]:
-    """Frame i is the one at `start + i / fps` seconds."""
+    """Frame i is the one whose pts is `ticks[i]`."""
     with Conversion(levels, losses) as convert, opened(path) as container:
-        # A file of just these frames needs no clock, and some are encoded at another rate than the set's.
-        in_order = header_of(container).frames == length and not start
         note_unread_streams(container, convert.losses)
         stream, number = video_streams(container)[0], 0
-        packets = packets_from(container, start + 0.25 / fps) if start else container.demux(stream)
+        is_later = ticks[0] > (stream.start_time or 0)
+        packets = packets_from(container, int(ticks[0])) if is_later else container.demux(stream)
         for frame in frames_of(stream, packets):
-            found = number if in_order or frame.pts is None else round((frame.time - start) * fps)
-            if found > number:
-                raise UnusableFile(f"its video lacks frame {number} of {length}")
-            if found == number:
+            if frame.pts is not None and frame.pts > ticks[number]:
+                break
+            if frame.pts is None or frame.pts == ticks[number]:
                 yield number, partial(upright, frame, convert)
-                if (number := number + 1) == length:
+                if (number := number + 1) == len(ticks):
                     return
-    raise UnusableFile(f"its video ends after {number} of {length} frames")
+    raise UnusableFile(f"it is damaged: frame {number} of {len(ticks)} does not decode")
 
 
-def packets_from(container: InputContainer, seconds: float) -> Iterator[Packet]:
-    """Seek the last key frame that is shown by this time, and return the packets from there on."""
-    stream = video_streams(container)[0]
-    wanted = target = int(seconds / (stream.time_base or 1))
+def packets_from(container: InputContainer, wanted: int) -> Iterator[Packet]:
+    """Seek the last key frame that is shown by this pts, and return the packets from there on."""
+    stream, target = video_streams(container)[0], wanted
     while True:
         container.seek(target, stream=stream)
         packets = container.demux(stream)

@@ -2,11 +2,11 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain
+from itertools import chain, compress
 from pathlib import Path
 from statistics import median_low
 from typing import TYPE_CHECKING, TypeVar
@@ -19,11 +19,14 @@ from cplvid.core.sizes import FrameSize
 from cplvid.data.manifest import Framing
 from cplvid.data.plan import FRAME_SIZE, Plan, Recording, Side, stamp_of
 from cplvid.data.sources.lerobot.cameras import candidates
+from cplvid.data.sources.lerobot.columns import columns_by_set, robot_id
 from cplvid.data.sources.lerobot.episodes import Episode, read_episodes
 from cplvid.data.sources.lerobot.finding import Place, find_sets
-from cplvid.data.sources.lerobot.info import Info, action_column, read_info
+from cplvid.data.sources.lerobot.info import Info, absence, read_info
 from cplvid.data.sources.lerobot.language import by_language
-from cplvid.data.sources.lerobot.reading import Reader
+from cplvid.data.sources.lerobot.locating import located, unlisted
+from cplvid.data.sources.lerobot.reading import Reader, plain_fault
+from cplvid.data.sources.lerobot.split import split
 from cplvid.data.sources.lerobot.tables import complete_rows, read_actions
 from cplvid.data.sources.listing import rejoined
 from cplvid.data.timing import SAME_RATE
@@ -65,7 +68,7 @@ class Listing:
 
     data: DataSet
     camera: str
-    column: str | None
+    columns: tuple[str, ...]  # of the actions
     episodes: list[Episode]
     tasks: dict[str, list[Episode]]
 
@@ -79,42 +82,57 @@ def plan(
     size: FrameSize = FRAME_SIZE,
     camera: Sequence[str] | None = None,
     options: LeRobotOptions | None = None,
+    action_columns: Sequence[str] | None = None,
 ) -> Plan:
     options = options or LeRobotOptions()
     if not source:
         raise UserError("prepare lerobot needs --source: a data set's folder, a folder of them, or a Hub id.")
+    if action_columns and options.no_actions:
+        raise UserError("--action-columns and --no-actions contradict each other. Leave one out.")
     places, alone = find_sets(source)
     sets = [open_set(*item) for item in (places if alone else chosen(source, places, tasks)).items()]
     # What can be refused is refused before any large file is downloaded.
     notes = [note for one in sets if (note := rate_note(one, options.fps))]
-    columns = {one.name: None if options.no_actions else action_column(one.name, one.info) for one in sets}
+    infos = {one.name: one.info for one in sets}
+    columns = {} if options.no_actions else columns_by_set(infos, action_columns)
     if camera:
         keys = [key for one in sets for key in one.info.cameras]
         camera = rejoined(camera, [*keys, *(key.rpartition(".")[2] for key in keys)])
     allowed = candidates({one.name: one.info.cameras for one in sets}, camera)
-    listings = []
+    listings, unusable = [], {}
     for one, (key, episodes) in [(one, first_at_hand(one, allowed[one.name])) for one in sets]:
         others = ", ".join(other for other in one.info.cameras if other != key)
         say(f"{one.name}: camera {key}" + (f" (also on offer: {others})" if others else ""))
-        one.fetch(table for episode in episodes for table in episode.tables)
+        if len(own := columns.get(one.name, ())) > 1 or action_columns:
+            say(f"{one.name}: actions from {', '.join(own)}")
+        episodes = with_tables(one, episodes)
+        if problem := unlisted(one.root, one.info, episodes):
+            unusable[f"{one.name}/unlisted episodes"] = problem
         groups = chosen(source, by_language(one.root, episodes), tasks) if alone else {one.name: episodes}
         one.fetch(episode.video for group in groups.values() for episode in group if episode.video)
-        listings.append(Listing(one, key, columns[one.name], episodes, groups))
+        listings.append(Listing(one, key, own, episodes, groups))
     if alone and (many := len(listings[0].tasks)) > MANY_TASKS:
         notes.append(f"Each of the {many:,} instructions is a task to train on. --tasks chooses fewer.")
-    missing = {
-        listing.name_of(episode): f"its video {episode.video} is missing"
+    unusable |= {
+        listing.name_of(episode): problem
         for listing in listings
         for episode in chain(*listing.tasks.values())
-        if episode.video and not (listing.data.root / episode.video).is_file()
+        if (problem := plain_fault(listing.data.root, episode))
     }
-    return arranged(listings, size, options, notes, missing)
+    return arranged(listings, size, options, action_columns, notes, unusable)
+
+
+def with_tables(one: DataSet, episodes: list[Episode]) -> list[Episode]:
+    """Return the episodes, each with the table that holds its rows."""
+    one.fetch([*(episode.table for episode in episodes), *(one.snapshot.tables if one.snapshot else ())])
+    return located(one.root, one.info, episodes)
 
 
 def arranged(
     listings: Sequence[Listing],
     size: FrameSize,
     options: LeRobotOptions,
+    action_columns: Sequence[str] | None,
     notes: list[str],
     unusable: Mapping[str, str],
 ) -> Plan:
@@ -126,7 +144,10 @@ def arranged(
         for listing, episodes in zip(listings, left, strict=True)
         if episodes
     ]
-    framing = Framing(size=size, grey=options.grey, fps=options.fps or rate_for(lengths, options.clip_length))
+    fps = options.fps or rate_for(lengths, options.clip_length)
+    framing = Framing(
+        size=size, grey=options.grey, fps=fps, action_columns=(*(action_columns or ()),) or None
+    )
     raised = (
         f"At {FPS:g} frames a second, most episodes of a data set are shorter than a clip. "
         f"So all data sets keep up to {framing.fps:g}."
@@ -134,17 +155,25 @@ def arranged(
 
     recordings: list[Recording] = []
     misfits: dict[str, str] = {}
+    robots: dict[str, str] = {}
     for listing, episodes in zip(listings, left, strict=True):
-        one, column = listing.data, listing.column
-        width = usual_width(one.root, episodes, column) if column else 0
-        reader = Reader(one.root, one.info.fps, listing.camera, column, width, framing, options.clip_length)
+        one, columns = listing.data, listing.columns
+        width = usual_width(one.root, episodes, columns) if columns else 0
+        reader = Reader(one.root, one.info.fps, listing.camera, columns, width, framing, options.clip_length)
         for task, group in listing.tasks.items():
-            for episode, (side, validation) in zip(group, split(len(group)), strict=True):
+            robots[task] = robot_id(one.name, one.info, columns, width)
+            names = [listing.name_of(episode) for episode in group]
+            for name, episode in zip(names, group, strict=True):
                 try:
-                    if (name := listing.name_of(episode)) not in unusable:
-                        recordings.append(recording(reader, episode, task, side, name, validation))
+                    if name not in unusable:
+                        check_size(reader, episode)
                 except UnusableFile as problem:
                     misfits[name] = str(problem)
+            usable = [name not in unusable and name not in misfits for name in names]
+            recordings += [
+                recording(reader, episode, task, name, *use)
+                for episode, name, use in compress(zip(group, names, split(usable), strict=True), usable)
+            ]
 
     cameras: dict[str, JsonValue] = {task: listing.camera for listing in listings for task in listing.tasks}
     stored: dict[str, JsonValue] = {
@@ -163,8 +192,9 @@ def arranged(
         {**unusable, **misfits},
         notes if options.fps or framing.fps == FPS else [*notes, raised],
         standardise=not options.no_actions,
+        robots=robots,
         misfits=misfits,
-        without=lambda more: arranged(listings, size, options, notes, {**unusable, **more}),
+        without=lambda more: arranged(listings, size, options, action_columns, notes, {**unusable, **more}),
     )
 
 
@@ -203,43 +233,34 @@ def first_at_hand(one: DataSet, cameras: Sequence[str]) -> tuple[str, list[Episo
     """Return a camera and its episodes. A partial download may hold no video of the best one."""
     for camera in cameras:
         episodes = read_episodes(one.root, one.info, camera)
-        if one.snapshot or any(not each.video or (one.root / each.video).is_file() for each in episodes):
+        if one.snapshot or any(not each.video or not absence(one.root / each.video) for each in episodes):
             return camera, episodes
     return cameras[0], read_episodes(one.root, one.info, cameras[0])
 
 
-def usual_width(root: Path, episodes: Sequence[Episode], column: str) -> int:
+def usual_width(root: Path, episodes: Sequence[Episode], columns: Sequence[str]) -> int:
     """Return the numbers in an action. The tables are asked, as the shape in `info.json` may be stale."""
     widths: Counter[int] = Counter()
     for episode in episodes:
         with suppress(UnusableFile):
-            widths[read_actions(complete_rows(root, episode), column).shape[1]] += 1
+            widths[read_actions(complete_rows(root, episode), columns).shape[1]] += 1
         if widths.total() == WIDTH_VOTES:
             break
     return max(widths, key=widths.__getitem__, default=0)
 
 
-def split(episodes: int) -> Iterator[tuple[Side, bool]]:
-    """Yield the side of each of a task's listed episodes, and whether it validates."""
-    training = 0
-    for position in range(episodes):
-        if position % 5 == 1:
-            yield "test", False
-        else:
-            yield "train", training % 10 == 1
-            training += 1
-
-
-def recording(
-    reader: Reader, episode: Episode, task: str, side: Side, name: str, validation: bool
-) -> Recording:
-    """Raise `UnusableFile` for what shows without decoding."""
+def check_size(reader: Reader, episode: Episode) -> None:
     check_length(episode.length)
     if (kept := len(reader.kept(episode))) < reader.clip_length:
         mend = "Raise --fps" if episode.length >= reader.clip_length else "Lower --clip-length"
         raise UnusableFile(
             f"it is too short: it gives {kept} frames, and a clip has {reader.clip_length}. {mend}"
         )
-    files = [reader.root / file for file in (*episode.tables, episode.video) if file]
+
+
+def recording(
+    reader: Reader, episode: Episode, task: str, name: str, side: Side, validation: bool
+) -> Recording:
+    files = [reader.root / file for file in (episode.table, episode.video) if file]
     stamp = stamp_of(files, reader, episode, validation)
     return Recording(task, side, name, partial(reader.stretches, episode, validation), stamp)

@@ -14,6 +14,8 @@ from cplvid.data.manifest import Framing
 from cplvid.data.plan import Misfit, Stretch
 from cplvid.data.sources.folder_reading import STRETCH_BYTES
 from cplvid.data.sources.lerobot.episodes import Episode
+from cplvid.data.sources.lerobot.info import absence
+from cplvid.data.sources.lerobot.pairing import paired_ticks
 from cplvid.data.sources.lerobot.pictures import Picture, from_table, from_video
 from cplvid.data.sources.lerobot.tables import complete_rows, read_actions
 from cplvid.data.video import Header
@@ -28,7 +30,7 @@ class Reader:
     root: Path
     rate: float
     camera: str
-    action_column: str | None
+    action_columns: tuple[str, ...]
     action_size: int
     framing: Framing
     clip_length: int
@@ -60,9 +62,9 @@ class Reader:
             yield stretch()
 
     def actions(self, episode: Episode) -> NDArray[np.float32] | None:
-        if self.action_column is None:
+        if not self.action_columns:
             return None
-        actions = read_actions(complete_rows(self.root, episode), self.action_column)
+        actions = read_actions(complete_rows(self.root, episode), self.action_columns)
         if actions.shape[1] != self.action_size:
             raise Misfit(
                 f"its actions have {actions.shape[1]} numbers, and those of the others {self.action_size}"
@@ -73,7 +75,15 @@ class Reader:
         levels = self.framing.levels
         if episode.video is None:
             return from_table(complete_rows(self.root, episode), self.camera, levels, losses)
-        return from_video(self.root / episode.video, episode.start, episode.length, self.rate, levels, losses)
+        ticks = paired_ticks(self.root, episode.video, episode, self.rate)
+        return from_video(self.root / episode.video, ticks, levels, losses)
+
+
+def plain_fault(root: Path, episode: Episode) -> str | None:
+    """Say what makes an episode unusable, if that shows without reading its rows or its frames."""
+    if episode.video and (problem := absence(root / episode.video)):
+        return f"its video {episode.video} {problem}"
+    return episode.fault
 
 
 def kept_in_order(

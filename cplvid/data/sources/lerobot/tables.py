@@ -1,6 +1,6 @@
 """An episode's rows in the parquet files, which are read in batches and a column at a time."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 from cplvid.core.errors import UnusableFile
 from cplvid.data.actions import as_actions
 from cplvid.data.sources.lerobot.episodes import Episode
+from cplvid.data.sources.lerobot.info import absence
 
 BUFFER_BYTES = 2**20  # without a buffer, pyarrow reads a row group's whole column
-ACTION_BATCH = 4096
+NUMBER_BATCH = 4096
 Counters = dict[str, NDArray[np.int64]]
 
 
@@ -51,30 +52,28 @@ def read_counters(root: Path, table: str) -> Counters:
 
 
 def find_rows(root: Path, episode: Episode, read: Callable[[Path, str], Counters] = read_counters) -> Rows:
-    for table in episode.tables:
-        if not (root / table).is_file():
-            continue
-        counters = read(root, table)
-        owners = counters["episode_index"]
-        # A set that was merged or thinned may have renamed an episode's file and not renumbered its rows.
-        whole_file = not episode.shares_files and len(np.unique(owners)) == 1
-        if len(places := np.flatnonzero(whole_file | (owners == episode.index))):
-            places = places[np.argsort(counters["frame_index"][places], kind="stable")]
-            return Rows(root, table, places, {name: column[places] for name, column in counters.items()})
-    problem = "has no row of it" if (root / episode.tables[0]).is_file() else "is missing"
-    raise UnusableFile(f"its table {episode.tables[0]} {problem}")
+    if problem := absence(root / episode.table):
+        raise UnusableFile(f"its table {episode.table} {problem}")
+    counters = read(root, episode.table)
+    owners = counters["episode_index"]
+    # A set that was merged or thinned may have renamed an episode's file and not renumbered its rows.
+    whole_file = not episode.shares_files and len(np.unique(owners)) == 1
+    if not len(places := np.flatnonzero(whole_file | (owners == episode.index))):
+        raise UnusableFile(f"its table {episode.table} has no row of it")
+    places = places[np.argsort(counters["frame_index"][places], kind="stable")]
+    return Rows(root, episode.table, places, {name: column[places] for name, column in counters.items()})
 
 
 def complete_rows(root: Path, episode: Episode) -> Rows:
     """Return one row for each of the episode's frames."""
     rows = find_rows(root, episode)
-    if len(rows.places) < episode.length:
+    if len(rows.places) != episode.length:
         raise UnusableFile(f"it has {len(rows.places)} rows for {episode.length} frames")
-    numbers = rows.counters["frame_index"][: episode.length]
+    numbers = rows.counters["frame_index"]
     if (numbers >= 0).any() and (steps := np.diff(numbers) != 1).any():
         before = steps.argmax()
         raise UnusableFile(f"its rows go from frame {numbers[before]} to frame {numbers[before + 1]}")
-    return rows._replace(places=rows.places[: episode.length])
+    return rows
 
 
 def cells(rows: Rows, column: str, batch_size: int) -> Iterator[tuple[int, Any]]:
@@ -96,18 +95,35 @@ def cells(rows: Rows, column: str, batch_size: int) -> Iterator[tuple[int, Any]]
                     return
 
 
-def read_actions(rows: Rows, column: str) -> NDArray[np.float32]:
-    """Shape (frames - 1, A). The last row's action leads to no frame."""
-    leading = rows._replace(places=rows.places[:-1])
+def read_numbers(rows: Rows, column: str) -> NDArray[np.float64]:
+    """Shape (rows, numbers)."""
     try:
         found = {
-            number: np.array(value, np.float64).ravel()
-            for number, value in cells(leading, column, ACTION_BATCH)
+            number: np.array(value, np.float64).ravel() for number, value in cells(rows, column, NUMBER_BATCH)
         }
-        table = np.stack([found[number] for number in sorted(found)])
+        return np.stack([found[number] for number in sorted(found)])
     except (TypeError, ValueError) as error:
         raise UnusableFile(f"its column {column} does not hold as many numbers in every row") from error
+
+
+def read_actions(rows: Rows, columns: Sequence[str]) -> NDArray[np.float32]:
+    """Shape (frames - 1, A). The last row's action leads to no frame."""
+    leading = rows._replace(places=rows.places[:-1])
+    table = np.hstack([read_numbers(leading, column) for column in columns])
     try:
         return as_actions(table)
     except ValueError as error:
         raise UnusableFile(f"its actions are unusable: {error}") from error
+
+
+def read_timestamps(rows: Rows, fps: float) -> NDArray[np.float64]:
+    """Return each row's seconds since the start of the episode's video."""
+    first = max(rows.counters["frame_index"][0], 0)
+    with opened(rows.root, rows.table) as file:
+        if "timestamp" not in file.schema_arrow.names:
+            return (first + np.arange(len(rows.places))) / fps
+    seconds = read_numbers(rows, "timestamp")[:, 0]
+    # Rows were cut from the start, and only one of the two says how many. Some writers count from 1.
+    if first - seconds[0] * fps > 1.5:
+        raise UnusableFile(f"its first row has frame_index {first}, but timestamp {seconds[0]:.3f} s")
+    return seconds
