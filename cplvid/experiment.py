@@ -12,8 +12,8 @@ import torch
 
 from cplvid.config.control import ControlSettings
 from cplvid.config.entries import entry_of, folder_name
-from cplvid.config.keys import Keys, stack
-from cplvid.config.recipes import Recipe, read_recipe
+from cplvid.config.keys import Keys, dotted, stack
+from cplvid.config.recipes import Recipe, find_recipe, read_recipe
 from cplvid.config.settings import TEST_TIME_SECTIONS, CommonSettings, section_of
 from cplvid.config.supervised import SupervisedSettings
 from cplvid.config.validation import change_settings
@@ -36,10 +36,12 @@ from cplvid.reports.results import Result
 from cplvid.reports.summary import write_summary
 from cplvid.reports.supervised import SupervisedResult
 from cplvid.runner.benchmark import Benchmark, Outline, StartAgain
+from cplvid.runner.command_line import check_fixed
 from cplvid.runner.planning import entries_of, records_of
 from cplvid.runner.reuse import hand_over, reuse_training
 from cplvid.runner.runner import Runner, score_checkpoints
 from cplvid.runner.sharing import SharedOutput
+from cplvid.runner.tuned_data import data_for, with_origin
 from cplvid.supervised.benchmark import SupervisedBenchmark
 
 
@@ -59,12 +61,12 @@ SCHEMAS = [kind.settings for kind in KINDS.values()]
 
 
 def load_recipe(recipe: str | Path, overrides: Mapping[str, Any] | None = None) -> Recipe:
-    return read_recipe(recipe, overrides, SCHEMAS)
+    return with_origin(read_recipe(recipe, overrides, SCHEMAS), find_recipe(recipe))
 
 
 def recipe_to_resume(recipe: str | Path, overrides: Mapping[str, Any], out: Path | None) -> Recipe:
     """Load the recipe, or its former version if the runs in `out` were begun with that."""
-    now, former = (read_recipe(recipe, overrides, SCHEMAS, former) for former in (False, True))
+    now, former = load_recipe(recipe, overrides), read_recipe(recipe, overrides, SCHEMAS, former=True)
     if (now.settings, now.entries) == (former.settings, former.entries):
         return now
     begun = ranks.on_leader(partial(begun_settings, out or now.default_out))
@@ -110,7 +112,7 @@ class Experiment:
     def of(cls, recipe: Recipe, data: Path | None, device: torch.device) -> Self:
         benchmark = KINDS[recipe.settings.kind].benchmark
         with explaining_lack_of_memory(getattr(recipe.settings, "frame_size", None)):
-            entries, by_seed = entries_of(recipe, benchmark), benchmark.open(recipe, data)
+            entries, by_seed = entries_of(recipe, benchmark), benchmark.open(recipe, data_for(recipe, data))
         return cls(recipe, by_seed, records_of(recipe.name, entries, by_seed, device), device)
 
     @classmethod
@@ -121,6 +123,7 @@ class Experiment:
         """Go on from a finished run with new tasks. The method, the seed and the settings are that run's."""
         record = ranks.on_leader(run.read_finished)
         warn_of_edits(record)
+        data = data_for(recipe, data) if recipe else data
         benchmark = KINDS[record.kind].benchmark.extend(run, recipe, data, keys)
         settings, name = benchmark.settings, recipe.name if recipe else record.recipe
         # What the method's entry had set stays its own, unless it is changed now.
@@ -130,7 +133,7 @@ class Experiment:
         )
         entry = entry_of(record.method, record.name, settings, shared)
         whole, by_seed = (
-            Recipe(name, benchmark.data.name, [entry], [record.seed], shared),
+            Recipe(name, benchmark.data.name, [entry], [record.seed], shared, given=dotted(stack(keys))),
             {record.seed: benchmark},
         )
         return cls(
@@ -212,7 +215,7 @@ def outline(recipe: Recipe, data: Path | None, device: torch.device) -> dict[str
     early = {
         entry.label: benchmark.outline_without_data(recipe, entry) for entry in entries_of(recipe, benchmark)
     }
-    if data or not all(early.values()):
+    if data or recipe.tuned_on or not all(early.values()):
         return Experiment.of(recipe, data, device).outlines()
     warn(f"The {recipe.data} data is not prepared yet, so the methods are not checked against it.")
     return {label: one for label, one in early.items() if one}
@@ -233,10 +236,7 @@ def rescore(
         raise UserError("After training, --set can change only keys under evaluation and adaptation.")
     kind, out = KINDS[stored.kind], out or run.path / "rescored"
     record = stored.model_copy(update={"settings": change_settings(stored.settings, overrides)})
-    for key, fixed in kind.benchmark.find_method(record.name).fixed.items():
-        section, _, inner = key.partition(".")
-        if (asked := stack(overrides).get(section, {}).get(inner, fixed)) != fixed:
-            warn(f"{record.method} always has {key}={fixed}, so {asked} is ignored.")
+    check_fixed(record.method, kind.benchmark.find_method(record.name), dotted(stack(overrides)))
     benchmark = kind.benchmark.reopen(run, record, data)
     check_data(record.data, benchmark.data, data)
     warn_of_edits(record)

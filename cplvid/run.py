@@ -43,14 +43,13 @@ def run(
     """Train each method on task after task, score it, and rank the methods. Running it again resumes."""
     from cplvid.config.keys import parse_assignments
 
-    flags = {
-        "budget": budget,
-        "split": split,
-        "methods": None if methods is None else names("--methods", methods),
-        "seeds": None if seeds is None else numbers("--seeds", seeds),
-    }
-    given = {key: value for key, value in flags.items() if value is not None}
-    overrides = parse_assignments(assignments or []) | given
+    overrides = parse_assignments(
+        assignments or [],
+        budget=budget,
+        split=split,
+        methods=None if methods is None else names("--methods", methods),
+        seeds=None if seeds is None else numbers("--seeds", seeds),
+    )
     if not (recipe or earlier):
         raise UserError("Name a recipe, as in `cplvid run quickstart`.")
 

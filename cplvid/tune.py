@@ -26,7 +26,9 @@ def tune(
     data: Annotated[Path | None, Option(help="Prepared data. By default, where `prepare` wrote it.")] = None,
     out: Annotated[Path | None, Option(help="By default, tuning/RECIPE-BUDGET.")] = None,
     budget: Annotated[str | None, Option(help="smoke, demo, fast or paper.")] = None,
-    seeds: Annotated[str, Option(help="As in 0,1. A trial's score is its mean over these.")] = "0",
+    seeds: Annotated[
+        str | None, Option(help="As in 0,1; by default 0. A trial's score is its mean over these.")
+    ] = None,
     assignments: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a key for every trial.")
     ] = None,
@@ -39,9 +41,12 @@ def tune(
     """Choose each method's settings on validation data, and write a recipe. Running it again resumes."""
     from cplvid.config.keys import parse_assignments
 
-    overrides = parse_assignments(assignments or []) | {"seeds": numbers("--seeds", seeds)}
-    overrides |= {"budget": budget} if budget else {}
-    overrides |= {} if methods is None else {"methods": names("--methods", methods)}
+    overrides = {"seeds": [0]} | parse_assignments(
+        assignments or [],
+        budget=budget,
+        methods=None if methods is None else names("--methods", methods),
+        seeds=None if seeds is None else numbers("--seeds", seeds),
+    )
     if overrides.pop("split", "val") != "val":
         raise UserError("tune scores only validation clips. Leave out `split`.")
 

@@ -51,13 +51,27 @@ class Entry(Generic[Schema]):
     written: tuple[str, ...] = ()  # the keys of its `set`, which may undo a tuned value and so change nothing
 
 
-def resolve(entry: EntryKeys, recipe_keys: Keys, shared: Schema) -> Entry[Schema]:
-    """Lay the entry's keys over the recipe's."""
+@dataclass(frozen=True)
+class Wish:
+    """What a recipe asks for one row, before the command line changes it."""
+
+    label: str
+    name: str
+    keys: Keys  # its tuned ones, and its `set`
+
+    def overruled(self, given: Keys) -> list[str]:
+        """Name the keys that a renamed row loses to the command line."""
+        renamed = self.label != self.name
+        return [key for key, value in self.keys.items() if renamed and given.get(key, value) != value]
+
+
+def resolve(entry: EntryKeys, recipe_keys: Keys, given: Keys, shared: Schema) -> Entry[Schema]:
+    """Lay the entry's keys over the recipe's, and those `given` on the command line over both."""
     origin = f"the entry of {entry.label}"
     if shared.baseline in (entry.name, entry.label) and (entry.set or entry.label != entry.name):
         raise UserError(f"In {origin}: {shared.baseline} is every row's baseline, so it takes no set or as.")
-    settings = validate(type(shared), stack(recipe_keys, entry.set), origin)
-    written = tuple(dotted(stack(entry.set)))
+    settings = validate(type(shared), stack(recipe_keys, entry.set, given), origin)
+    written = tuple(key for key in dotted(stack(entry.set)) if key not in dotted(given))
     return replace(entry_of(entry.label, entry.name, settings, shared), written=written)
 
 

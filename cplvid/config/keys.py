@@ -76,12 +76,16 @@ def dotted(keys: Mapping[str, Any]) -> Keys:
     return values
 
 
-def parse_assignments(assignments: Sequence[str]) -> Keys:
-    """Turn `--set` arguments into overrides. Values are YAML."""
+def parse_assignments(assignments: Sequence[str], **flags: object) -> Keys:
+    """Turn `--set` arguments, whose values are YAML, and the `flags` that were given into overrides."""
     overrides = {}
     for assignment in assignments:
         key, equals, value = assignment.partition("=")
         if not equals:
             raise UserError(f"--set takes key=value, as in training.steps=100, not '{assignment}'.")
+        overrides.pop(key.strip(), None)  # so that it also follows a section that was set in between
         overrides[key.strip()] = parse_yaml(value, f"--set {assignment}")
+    for key, flag in flags.items():
+        if flag is not None and overrides.setdefault(key, flag) != flag:
+            raise UserError(f"--{key} and --set {key} disagree. Leave one of them out.")
     return overrides

@@ -1,17 +1,17 @@
-"""Reading a recipe: a budget, the recipe's keys, its tuned ones, `--set` and an entry's, in that order."""
+"""Reading a recipe: a budget, the recipe's keys, its tuned ones, an entry's and `--set`, in that order."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any, Generic
 
 from pydantic import Field, NonNegativeInt, create_model
 
-from cplvid.config.entries import Entry, EntryKeys, distinct, resolve
-from cplvid.config.keys import Keys, read_keys, stack
+from cplvid.config.entries import Entry, EntryKeys, Wish, distinct, resolve
+from cplvid.config.keys import Keys, dotted, read_keys, stack
 from cplvid.config.settings import CommonSettings, Section
-from cplvid.config.tuned import Tuned, inherited_under, keys_for, untuned
+from cplvid.config.tuned import Tuned, TunedOn, inherited_under, keys_for, untuned
 from cplvid.config.validation import COMMAND_LINE, Schema, Schemas, validate
 from cplvid.core.errors import UserError
 from cplvid.core.files import bundled
@@ -25,6 +25,7 @@ class Lineup(Section):
     methods: list[EntryKeys] = Field(min_length=1)
     seeds: list[NonNegativeInt] = Field(default=[0], min_length=1)
     tuned: list[Tuned] = Field(default=[])
+    tuned_on: TunedOn | None = None
     budgets: dict[str, Keys] = Field(default={})  # keys that apply under one budget only
 
 
@@ -36,6 +37,9 @@ class Recipe(Generic[Schema]):
     seeds: list[int]
     settings: Schema
     tuned: tuple[str, ...] = ()  # the methods that it has tuned settings for, listed or not
+    given: Keys = field(default_factory=dict)  # the dotted keys of the command line
+    wishes: tuple[Wish, ...] = ()  # of its entries, and of those that `--methods` left out
+    tuned_on: TunedOn | None = None
 
     @property
     def methods(self) -> list[str]:
@@ -75,21 +79,35 @@ def read_recipe(
     under = schema.defaults_for(chosen.data), budget_keys(chosen.budget, schema, former)
     layers = *under, own, budgets.get(chosen.budget, {})
     whole = checked(COMMAND_LINE, *layers, changes)
-    keys = {key: value for key, value in stack(*layers, changes).items() if key not in Lineup.model_fields}
+    keys, given = without_lineup(stack(*layers, changes)), without_lineup(changes)
     settings = validate(schema, keys, COMMAND_LINE)
     if path not in bundled_recipes().values():
         look_in(path.parent)
+    if whole.tuned_on:
+        for folder in ("", *whole.tuned_on.modules):
+            look_in(Path(folder))
     # A plain name in --methods means the recipe's entry of that label, if it has one.
     listed = {one.label: one for one in checked(path.name, *layers).methods} if "methods" in changes else {}
     entries = distinct(one if one.set or one.alias else listed.get(one.name, one) for one in whole.methods)
     for one in whole.tuned:
         validate(schema, stack(keys, one.set), f"the tuned settings of {one.methods[0]}")
     resolved = [
-        resolve(one, stack(keys, keys_for(one.name, whole.tuned, changes, one.set)), settings)
+        resolve(one, stack(keys, keys_for(one.name, whole.tuned, changes, one.set)), given, settings)
         for one in entries
     ]
     tuned = tuple(name for one in whole.tuned for name in one.methods)
-    return Recipe(path.stem, whole.data, resolved, list(dict.fromkeys(whole.seeds)), settings, tuned)
+    wishes = tuple(
+        Wish(one.label, one.name, dotted(stack(keys_for(one.name, whole.tuned, one.set), one.set)))
+        for one in (listed | {one.label: one for one in entries}).values()
+    )
+    seeds = list(dict.fromkeys(whole.seeds))
+    return Recipe(
+        path.stem, whole.data, resolved, seeds, settings, tuned, dotted(changes), wishes, whole.tuned_on
+    )
+
+
+def without_lineup(keys: Keys) -> Keys:
+    return {key: value for key, value in keys.items() if key not in Lineup.model_fields}
 
 
 def schema_for(keys: Keys, schemas: Schemas, path: Path) -> type[CommonSettings]:

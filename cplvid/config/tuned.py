@@ -10,11 +10,22 @@ from cplvid.config.settings import Section, section_of
 
 # Only the published form of replay reads these, so whoever sets one means that form.
 OF_PUBLISHED_REPLAY = {"replay.every", "generator"}
+HEADING = "# Tuned on the validation data"  # how each tuned.yaml starts
 
 
 class Tuned(Section):
     methods: list[str] = Field(min_length=1)
     set: Keys
+
+
+class TunedOn(Section):
+    """What `tune` notes in the recipe that it writes."""
+
+    name: str  # the recipe's `data`
+    folder: str = ""  # of prepared data
+    fingerprint: str = ""
+    budget: str = ""
+    modules: list[str] = Field(default=[])  # the folders in which the user's modules were looked for
 
 
 def yielding(keys: Keys, to: Mapping[str, Any]) -> Keys:

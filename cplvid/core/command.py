@@ -2,6 +2,7 @@
 
 import csv
 import errno
+import io
 import re
 import signal
 import sys
@@ -22,6 +23,10 @@ def new_app() -> typer.Typer:
 
 
 def launch(app: typer.Typer) -> None:
+    if isinstance(
+        sys.stdout, io.TextIOWrapper
+    ):  # Windows gives a log file a code page that lacks most letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except (UserError, OSError) as error:

@@ -118,7 +118,7 @@ def machine(device: torch.device) -> str:
 def processor() -> str:
     with suppress(OSError, subprocess.CalledProcessError):
         if platform.system() == "Linux":
-            return processor_in(CPU_INFO.read_text(errors="replace"))
+            return processor_in(CPU_INFO.read_text(encoding="utf-8", errors="replace"))
         if platform.system() == "Darwin":
             return subprocess.check_output(["sysctl", "-n", "machdep.cpu.brand_string"], text=True).strip()
         return platform.processor()

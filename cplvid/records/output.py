@@ -62,7 +62,7 @@ def way_to_go_on(stored: RunRecord, asked: RunRecord) -> str:
     was = stored.settings.departures_from(asked.settings)
     changed = stored.model_copy(update={"settings": asked.settings})
     if changed.differences(asked) or was.keys() & {*stored.method_keys, *asked.method_keys}:
-        return ""  # `--set` changes neither the data nor an entry
+        return ""  # `--set` cannot change the data, or one row alone
     options = [f"--set {shlex.quote(f'{key}={json.dumps(value)}')}" for key, value in was.items()]
     return f" To go on with it, add {' '.join(options)}"
 

@@ -20,3 +20,7 @@ class BaseMethod:
     def under(self, settings: Any) -> "BaseMethod":
         """Return the method as these settings make it."""
         return self
+
+    def ignores(self) -> set[str]:
+        """Name the keys and sections that it has no use for, outside the settings' `own_sections`."""
+        return set()

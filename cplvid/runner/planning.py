@@ -11,6 +11,7 @@ from cplvid.core.memory import explaining_lack_of_memory
 from cplvid.records.code import Code
 from cplvid.records.run import RunRecord
 from cplvid.runner.benchmark import Benchmark
+from cplvid.runner.command_line import check_rows
 
 
 def entries_of(recipe: Recipe, benchmark: type[Benchmark]) -> list[Entry]:
@@ -21,6 +22,7 @@ def entries_of(recipe: Recipe, benchmark: type[Benchmark]) -> list[Entry]:
         benchmark.find_method(tuned)  # a misspelt name would leave its method untuned
     for entry in others:
         check_entry(entry, benchmark)
+    check_rows(recipe, benchmark.find_method)
     others.sort(key=lambda entry: bool(benchmark.find_method(entry.name).trains_as))
     return [Entry(name, name, recipe.settings), *others]
 

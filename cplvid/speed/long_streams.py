@@ -41,7 +41,7 @@ def measure_run(data: Path, out: Path, device: str) -> dict[str, object]:
         f"--device={device}",
     ]
     started = time.perf_counter()
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if done.returncode:
         raise UserError(f"The run failed: {done.stderr.strip()}")
     return {

@@ -1,7 +1,6 @@
-"""Timing two ways of doing a job in turns, so that a machine's moods touch both alike."""
+"""Timing two ways of doing a job in turns, so that background load affects both equally."""
 
 import multiprocessing
-import resource
 import sys
 import time
 from collections.abc import Callable, Iterable
@@ -76,6 +75,10 @@ def peak_megabytes(device: torch.device) -> float:
     """Return the most that this process or one of its workers has held, on a GPU if that is the device."""
     if device.type == "cuda":
         return torch.cuda.max_memory_reserved(device) / 1e6
+    try:
+        import resource
+    except ImportError:  # Windows keeps no account of workers that have ended
+        return float("nan")
     most = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
     return most * (1 if sys.platform == "darwin" else 1024) / 1e6
 

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from cplvid.config.entries import Entry
-from cplvid.config.keys import Keys, parse_yaml
+from cplvid.config.keys import Keys, dotted, parse_yaml, stack
 from cplvid.config.recipes import Recipe
 from cplvid.config.settings import TEST_TIME_SECTIONS, Space, section_of
 from cplvid.core.console import note
@@ -59,17 +59,20 @@ class Request:
         return recipe.entries[0]
 
     def space(self, entry: Entry, method: BaseMethod) -> Space:
-        """A grid takes the place of what the method declares. Either loses the keys that it cannot read."""
-        unread = set(entry.settings.own_sections) - set(method.sections)
+        """A grid takes the place of what the method declares. Either loses the keys that cannot vary."""
+        unread = {*entry.settings.own_sections} - {*method.sections} | method.ignores()
+        pinned = {*method.fixed, *dotted(stack(self.overrides))}
         return {
             key: values
             for key, values in (self.grid or method.under(entry.settings).search).items()
-            if key not in method.fixed and section_of(key) not in unread
+            if not {key, section_of(key)} & (pinned | unread)
         }
 
     def studies(self, out: Path) -> list[Study]:
         recipe, studies = self.recipe(), dict[str, Study]()
         benchmark = KINDS[recipe.settings.kind].benchmark
+        if both := [key for key in self.grid if key in recipe.given]:
+            raise UserError(f"This command fixes {both[0]} for every trial, so --grid cannot vary it.")
         for entry in entries_of(recipe, benchmark)[1:]:
             method = benchmark.find_method(entry.name)
             space, original = self.space(entry, method), studies.get(method.trains_as or "")
@@ -84,7 +87,9 @@ class Request:
         if unused := [key for key in self.grid if key not in searched]:
             raise UserError(f"None of these methods can change {unused[0]}. Correct --grid or --methods.")
         if not studies:
-            raise UserError("None of these methods declares what to tune. Name keys and values in --grid.")
+            raise UserError(
+                "None of these methods declares a key to tune that --set leaves free. Use --grid."
+            )
         return list(studies.values())
 
     def search(self, entry: Entry, space: Space) -> Search:

@@ -53,7 +53,7 @@ def tune(
         findings.write(out)
         write_table(findings.table(), out / "trials.csv")
         save_figure(scores_against_values(findings), out / "trials.png")
-        write_tuned(request, findings, out / "tuned.yaml")
+        write_tuned(request, findings, stream, out / "tuned.yaml")
     return findings
 
 

@@ -1,5 +1,7 @@
 """Settings for each method, and which rows may share a leaderboard."""
 
+import json
+
 import pytest
 from builders import CPU, TINY, run_recipe, tiny_recipe
 
@@ -12,8 +14,15 @@ from cplvid.records.scores import read_scores
 SLOW = {"name": "cpl-base", "as": "slow", "set": {"training.learning_rate": 0.001}}
 
 
-def test_an_entry_wins_over_the_recipe_and_set_for_its_row_alone():
-    recipe = tiny_recipe({"methods": ["cpl-base", SLOW, SLOW], "training.learning_rate": 0.5})
+def tiny_file(folder, keys):
+    """On the command line, these keys would win over an entry's."""
+    (path := folder / "r.yaml").write_text(json.dumps({"extends": "quickstart"} | TINY | keys))
+    return path
+
+
+def test_an_entry_wins_over_the_recipe_for_its_row_alone(tmp_path):
+    path = tiny_file(tmp_path, {"training.learning_rate": 0.5})
+    recipe = load_recipe(path, {"methods": ["cpl-base", SLOW, SLOW]})
     rates = {entry.label: (entry.settings.training.learning_rate, entry.keys) for entry in recipe.entries}
     assert rates == {"cpl-base": (0.5, {}), "slow": (0.001, {"training.learning_rate": 0.5})}
 
@@ -45,16 +54,17 @@ def test_methods_on_the_command_line_select_entries_by_label(tmp_path):
         ({"training.learning_rate": 1}, "Settings go under set"),
     ],
 )
-def test_an_entry_that_cannot_be_ranked_is_refused(tiny_data, entry, message):
+def test_an_entry_that_cannot_be_ranked_is_refused(tiny_data, tmp_path, entry, message):
+    path = tiny_file(tmp_path, {"methods": ["joint", {"name": "cpl-base"} | entry]})
     with pytest.raises(UserError, match=message):
-        Experiment.of(tiny_recipe({"methods": ["joint", {"name": "cpl-base"} | entry]}), tiny_data, CPU)
+        Experiment.of(load_recipe(path), tiny_data, CPU)
 
 
 @pytest.mark.slow
 def test_rows_from_separate_commands_share_a_board_and_a_changed_entry_is_another_run(tiny_data, tmp_path):
-    def run(method, out=tmp_path, **overrides):
-        keys = TINY | {"tasks": ["oak"], **overrides}
-        return api.run("quickstart", [method], data=tiny_data, out=out, overrides=keys, device="cpu")
+    def run(method):
+        path = tiny_file(tmp_path, {"tasks": ["oak"]})
+        return api.run(path, [method], data=tiny_data, out=tmp_path, device="cpu")
 
     run(SLOW)
     wide = {"name": "cpl-base", "set": {"training": {"steps": 3, "batch_size": 4}}}
@@ -118,11 +128,12 @@ def test_every_kind_takes_entries(recipe, name, key, tmp_path):
     assert (stored.method, stored.name, stored.entry_settings()) == ("mine", name, {key: 0.125})
 
 
-def test_a_row_with_its_own_value_belongs_only_to_the_board_of_its_recipe(tiny_data):
-    def records(**keys):
-        return Experiment.of(tiny_recipe({"methods": ["cpl-base", SLOW], **keys}), tiny_data, CPU).records
+def test_a_row_with_its_own_value_belongs_only_to_the_board_of_its_recipe(tiny_data, tmp_path):
+    def records(rate):
+        path = tiny_file(tmp_path, {"methods": ["cpl-base", SLOW], "training.learning_rate": rate})
+        return Experiment.of(load_recipe(path), tiny_data, CPU).records
 
-    here, elsewhere = records(), records(**{"training.learning_rate": 0.01})
+    here, elsewhere = records(0.004), records(0.01)
     assert not any(one.differences(other) for one in here for other in here)
     for other in elsewhere:
         assert here[2].differences(other) == ["training.learning_rate was 0.004 and is now 0.01"]

@@ -12,7 +12,7 @@ from cplvid.experiment import SCHEMAS, load_recipe, read_result
 from cplvid.forecasting.catalogue import METHODS, STRATEGIES
 from cplvid.forecasting.methods import find_method
 from cplvid.forecasting.training.loop import TrainingLoop
-from cplvid.records.run import RunFolder
+from cplvid.records.run import DataRecord, RunFolder
 from cplvid.records.scores import read_scores, read_table
 from cplvid.tune import tune as command
 from cplvid.tuning.findings import Findings
@@ -95,7 +95,7 @@ def test_methods_get_as_many_trials_and_run_takes_the_best(tiny_data, tmp_path, 
 
 
 def test_a_users_space_is_walked_to_its_peak(tiny_data, tmp_path, capsys):
-    findings = tuned(tiny_data, tmp_path, [BRIGHTER], trials=6, keys={"options.shift": 0.2})
+    findings = tuned(tiny_data, tmp_path, [{"name": BRIGHTER, "set": {"options.shift": 0.2}}], trials=6)
     finding = findings.methods[BRIGHTER]
     assert [trial.values["options.shift"] for trial in finding.trials[:5]] == [0.2, 0.3, 0.1, 0, -0.1]
     assert finding.chosen["options.shift"] == 0 and "options.shift" not in finding.edges
@@ -128,7 +128,8 @@ def test_an_entry_that_undoes_a_tuned_key_keeps_it_undone(tmp_path):
     [_, study] = Request(path, {}, parse_grid(["training.learning_rate=0.1,0.2"]), None).studies(tmp_path)
     assert keys.items() <= study.entry_with(study.keys((0,))).settings.flat().items()
 
-    write_tuned(Request(path, {}, {}, None), Findings(conditions={}, tasks=[], seeds=[]), path)
+    data = DataRecord(name="kth", folder="", fingerprint="0", tasks=[])
+    write_tuned(Request(path, {}, {}, None), Findings(conditions={}, tasks=[], seeds=[]), data, path)
     assert keys.items() <= load_recipe(path).entries[1].settings.flat().items()
 
 
@@ -223,8 +224,9 @@ def test_other_conditions_need_another_folder(tiny_data, tmp_path):
         (["ewc.wieght=1,2"], "Did you mean 'ewc.weight'"),
         (["ewc.weight=1,-1"], "cannot be -1"),
         (["lwf.weight=1,2"], "None of these methods can change lwf.weight"),
-        (["training.steps=1,2"], "learn from as much data"),
-        (["split=test,val"], "share split"),
+        (["training.steps=1,2"], "fixes training.steps"),
+        (["evaluation.samples=1,2"], "share evaluation.samples"),
+        (["split=test,val"], "fixes split"),
         ([f"training.{key}={','.join(map(str, range(50)))}" for key in "abc"], "over 100,000"),
     ],
 )
