@@ -35,7 +35,7 @@ def jittered(frames: Tensor, noise: Noise, strength: float) -> Tensor:
     contrast, brightness, zoom, down, right = (
         strength * (2 * noise.uniform("jitter", 5, 1, 1, 1, 1) - 1)
     ).unbind(1)
-    mean = frames.mean((1, 2, 3, 4), keepdim=True)
+    mean = frames.nanmean((1, 2, 3, 4), keepdim=True)
     frames = (mean + (frames - mean) * (CONTRAST * contrast).exp() + BRIGHTNESS * brightness).clamp(0, 1)
     # The nearest pixel, since interpolating would blur what the model must learn to keep sharp.
     for axis, shift in ((-2, down), (-1, right)):

@@ -25,6 +25,8 @@ class ClipShape:
     action_size: int  # 0 for action-free forecasting
     other_width: int | None = None
     value_range: ValueRange | None = None  # of data that is not 8-bit video
+    own_grid: Grid | None = None  # the data's, where its frames are padded for the model
+    masked: bool = False  # whether frames hold NaN, for missing pixels or as padding
 
     @property
     def height(self) -> int:
@@ -35,8 +37,18 @@ class ClipShape:
         return self.other_width or self.size
 
     @property
+    def scored_grid(self) -> Grid:
+        return self.own_grid or (self.height, self.width)
+
+    @property
     def frame_size(self) -> FrameSize:
-        return size_of(self.height, self.width)
+        return size_of(*self.scored_grid)
+
+    @property
+    def border(self) -> tuple[int, int, int, int]:
+        """The padding on the left, right, top and bottom."""
+        down, across = self.height - self.scored_grid[0], self.width - self.scored_grid[1]
+        return across // 2, across - across // 2, down // 2, down - down // 2
 
     @property
     def frame(self) -> tuple[int, int, int]:
@@ -50,9 +62,20 @@ class ClipShape:
         if self.height % shrinks_by or self.width % shrinks_by:
             raise UserError(
                 f"The frame size, {self.frame_size}, must be a multiple of {shrinks_by} for {taker}. "
-                "Set another with --set frame_size."
+                "Set another with --set frame_size, or for arrays with `prepare --frame-size`."
             )
         return self.height // shrinks_by, self.width // shrinks_by
+
+    def cropped(self, frames: Tensor) -> Tensor:
+        """Take the padding off frames (..., H, W)."""
+        (left, _, top, _), (height, width) = self.border, self.scored_grid
+        return frames[..., top : top + height, left : left + width]
+
+    def shown(self, forecasts: Tensor, context: "Context") -> Tensor:
+        """Crop stored forecasts, and blank the pixels that the context never had."""
+        if self.value_range:
+            forecasts = forecasts.masked_fill(context.frames.isnan().all(1, keepdim=True), torch.nan)
+        return self.cropped(forecasts)
 
     def bounded(self, frames: Tensor) -> Tensor:
         """Video has no values beyond 0 and 1, but other data may."""
@@ -148,6 +171,14 @@ def from_stored(frames: Tensor) -> Tensor:
 
 
 def as_pictures(frames: Tensor) -> NDArray[np.uint8]:
-    """Return frames (..., C, H, W) as an array (..., H, W, 1 or 3). Of other channels, the first shows."""
+    """Return frames (..., C, H, W) as an array (..., H, W, 1 or 3). Of other channels, the first shows.
+
+    Missing pixels are grey.
+    """
     shown = frames if frames.shape[-3] == 3 else frames[..., :1, :, :]
-    return (to_uint8(shown) if shown.is_floating_point() else shown).movedim(-3, -1).cpu().numpy()
+    return (
+        (to_uint8(shown.nan_to_num(0.5)) if shown.is_floating_point() else shown)
+        .movedim(-3, -1)
+        .cpu()
+        .numpy()
+    )

@@ -2,8 +2,9 @@
 
 import hashlib
 import math
+from collections.abc import Collection
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, JsonValue, PositiveInt, SerializerFunctionWrapHandler, model_serializer
 
@@ -13,11 +14,11 @@ from cplvid.core.formats import read_versioned
 from cplvid.core.sizes import FrameSize, sides, size_of
 from cplvid.data.plan import Side
 from cplvid.data.scales import ActionScale
-from cplvid.data.value_range import ValueRange
+from cplvid.data.value_range import Extremes, ValueRange, range_over
 
-# Format 2 adds `action_scale`, and 3 adds `value_range` and frames that are not square. Data is written in
-# the lowest format that holds it.
-FORMAT_VERSION = 3
+# Format 2 adds `action_scale`, 3 adds `value_range` and frames that are not square, and 4 adds missing pixels
+# and each task's `extremes`.
+FORMAT_VERSION = 4
 MANIFEST = "manifest.json"
 
 # Names become paths, so none may lead out of the folder.
@@ -38,6 +39,8 @@ class TaskEntry(BaseModel):
     test_stride: PositiveInt | None  # with none, a stretch gives one test clip: its first window
     shards: dict[Side, list[Shard]]
     action_scale: ActionScale | None = None
+    extremes: Extremes | None = None  # of an array's training values, unless the range was stated
+    missing: int = 0  # values that are NaN
 
 
 class Skipped(BaseModel):
@@ -100,6 +103,11 @@ class Manifest(BaseModel):
     def action_scales(self) -> dict[str, ActionScale]:
         return {task.name: task.action_scale for task in self.tasks if task.action_scale}
 
+    def range_of(self, tasks: Collection[str]) -> ValueRange | None:
+        """Return the range of these tasks alone, so that no other can change what is learned from them."""
+        own = [task.extremes for task in self.tasks if task.name in tasks and task.extremes]
+        return range_over(own, self.value_range.unit) if own and self.value_range else self.value_range
+
     def shard_paths(self) -> list[Path]:
         """Return every shard's path within the prepared folder."""
         return [
@@ -111,9 +119,7 @@ class Manifest(BaseModel):
 
     def write(self, folder: Path) -> None:
         with atomic(folder / MANIFEST) as path:
-            absent: dict[str, Any] = {} if self.value_range else {"value_range": True}
-            absent |= {} if self.action_scales else {"tasks": {"__all__": {"action_scale"}}}
-            path.write_text(self.model_dump_json(indent=1, exclude=absent) + "\n", encoding="utf-8")
+            path.write_text(self.model_dump_json(indent=1) + "\n", encoding="utf-8")
 
 
 def read_manifest(folder: Path) -> Manifest:

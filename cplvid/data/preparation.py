@@ -18,7 +18,8 @@ from cplvid.data.leaks import ADVICE, find_leaks
 from cplvid.data.manifest import FORMAT_VERSION, MANIFEST, Manifest, Skipped, TaskEntry, read_manifest
 from cplvid.data.plan import Plan, Recording, Side, Stretch, certain
 from cplvid.data.shards import StoredStretch, action_scale, index_shard, write_shards
-from cplvid.data.value_range import Extremes, ValueRange
+from cplvid.data.survey import Survey
+from cplvid.data.value_range import ValueRange
 from cplvid.data.wording import some
 from cplvid.data.workers import Outcome, default_workers, read_all
 
@@ -120,9 +121,10 @@ def build(decoded: Decoded, folder: Path, tally: "Tally", meter: Meter) -> Manif
     }
     tally.fingerprint.update(repr(plan.tasks).encode())
     usable = [recording for recording in in_order(plan) if decoded.path(recording).exists()]
+    survey = Survey(decoded, usable, plan.values) if plan.values else None
     meter.show("write", "shards", 0, len(usable))
     for (task, side), group in groupby(meter.counting(usable), key=lambda one: (one.task, one.side)):
-        stretches = chain.from_iterable(tally.counted(one, decoded.stretches(one)) for one in group)
+        stretches = chain.from_iterable(tally.counted(one, decoded.stretches(one), survey) for one in group)
         tasks[task].shards[side] = write_shards(folder / task / side, stretches)
     if tally.last is None:
         wanted = f" for {', '.join(tasks)}" if tasks else ""  # a folder's tasks follow from its usable files
@@ -133,14 +135,18 @@ def build(decoded: Decoded, folder: Path, tally: "Tally", meter: Meter) -> Manif
         task.action_scale = action_scale(*(stored(folder, task, side) for side in ("train", "test")))
         if task.action_scale and task.name in plan.action_names:
             task.action_scale = task.action_scale.model_copy(update={"names": plan.action_names[task.name]})
-    if scaled := any(task.action_scale for task in tasks.values()):
+    if any(task.action_scale for task in tasks.values()):
         tally.fingerprint.update(b"standardised")
-    if value_range := plan.values and tally.extremes.value_range(tally.last.frames.shape[3], *plan.values):
+    value_range = None
+    if survey:
+        value_range = survey.value_range(tally.last.frames.shape[3])
         tally.fingerprint.update(repr((value_range.low, value_range.high)).encode())
+        for task in tasks.values():
+            survey.describe(task)
+        decoded = replace(decoded, plan=replace(plan, notes=[*plan.notes, *survey.notes()]))
     notes = tell(decoded, usable, tally.strict, meter, value_range)
-    height, width, _ = tally.last.frames.shape[1:]
     return Manifest(
-        format_version=FORMAT_VERSION if value_range or height != width else 2 if scaled else 1,
+        format_version=FORMAT_VERSION,
         name=plan.name,
         options=plan.options,
         fingerprint=tally.fingerprint.hexdigest(),
@@ -201,7 +207,7 @@ class Tally:
     """What the manifest needs to know about the stretches that pass on their way to the shards."""
 
     def __init__(self, plan: Plan, strict: bool = False) -> None:
-        self.strict, self.keeps_values, self.extremes = strict, bool(plan.values), Extremes()
+        self.strict = strict
         self.fingerprint = hashlib.sha256()
         self.last: Stretch | None = None
         self.action_size = 0
@@ -220,9 +226,10 @@ class Tally:
         self.skipped.add((source, reason))
 
     def counted(
-        self, recording: Recording, stretches: Iterable[tuple[str, Stretch]]
+        self, recording: Recording, stretches: Iterable[tuple[str, Stretch]], survey: Survey | None
     ) -> Iterator[tuple[str, Stretch]]:
         for source, stretch in stretches:
+            stretch = survey.cleaned(recording, stretch) if survey else stretch
             place = (recording.task, recording.side, stretch.validation, stretch.frames.shape)
             self.fingerprint.update(repr(place).encode() + stretch.frames.tobytes())
             if stretch.actions is not None:
@@ -230,10 +237,8 @@ class Tally:
                 self.action_size = max(self.action_size, stretch.actions.shape[1])
             if stretch.joined is not None:
                 self.fingerprint.update(stretch.joined.tobytes())
-            if self.keeps_values:
+            if survey:
                 self.fingerprint.update(stretch.frames.dtype.str.encode())
-                if recording.side == "train":
-                    self.extremes.add(stretch.frames)
             self.last = stretch
             yield source, stretch
 

@@ -1,5 +1,7 @@
 """Bringing frames to the size and the channels in which they are stored."""
 
+from functools import partial
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -19,12 +21,20 @@ def to_grey(rgb: NDArray[np.uint8]) -> NDArray[np.uint8]:
 
 
 def resize(frames: NDArray, *, antialias: bool, size: FrameSize = FRAME_SIZE) -> NDArray:
-    """Resize (T, H, W, C) frames bilinearly, with no crop. Only uint8 frames are rounded."""
+    """Resize (T, H, W, C) frames bilinearly, with no crop. Only uint8 frames are rounded.
+
+    A new pixel is the mean of the known ones in it, and is missing if most of them are.
+    """
     import torch  # here, so that `prepare` imports it only for its workers
 
     pixels = torch.from_numpy(frames.astype(np.result_type(frames, np.float32), order="C")).permute(
         0, 3, 1, 2
     )
-    resized = torch.nn.functional.interpolate(pixels, sides(size), mode="bilinear", antialias=antialias)
+    scale = partial(torch.nn.functional.interpolate, size=sides(size), mode="bilinear", antialias=antialias)
+    if frames.dtype.kind == "f" and (missing := pixels.isnan()).any():
+        known = scale((~missing).to(pixels.dtype))
+        resized = (scale(pixels.masked_fill(missing, 0)) / known).where(known >= 0.5, torch.nan)
+    else:
+        resized = scale(pixels)
     resized = resized.round().to(torch.uint8) if frames.dtype == np.uint8 else resized
     return resized.permute(0, 2, 3, 1).contiguous().numpy()

@@ -5,6 +5,7 @@ import io
 import json
 import math
 import os
+import re
 import tarfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -140,6 +141,11 @@ class StoredStretch:
     actions: StoredArray | None
     joined: StoredArray | None = None
     scale: ActionScale | None = None  # a stream gives it its task's
+
+    @property
+    def recording(self) -> str:
+        """Its source, whichever camera saw it."""
+        return re.sub(r"#cam\d+$", "", self.source)
 
     def action_rows(self, start: int, number: int, width: int) -> NDArray[np.float32]:
         """Return actions as a model takes them. Shape (number, width)."""

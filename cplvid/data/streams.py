@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import Dataset
 
@@ -17,53 +17,14 @@ from cplvid.core.sizes import FrameSize, sides
 from cplvid.data.clips import Clips, ClipShape
 from cplvid.data.manifest import Manifest, TaskEntry, read_manifest
 from cplvid.data.plan import Side
-from cplvid.data.resizing import resize
 from cplvid.data.scales import ActionScale
 from cplvid.data.shards import StoredStretch, action_scale, index_shard
 from cplvid.data.validation import whole_persons
-from cplvid.data.value_range import ValueRange
+from cplvid.data.windows import Window, padded_shape, read_clips, read_item
 
 Split = Literal["test", "val"]
 HoldOut = Literal["persons", "ranges"]
 Item = TypeVar("Item")
-
-
-class Window(NamedTuple):
-    stretch: StoredStretch
-    start: int
-    task: int
-
-    @property
-    def first_frame(self) -> int:
-        """Where the clip starts in its source file, from 0."""
-        return self.stretch.first_frame + self.start
-
-
-def for_model(frames: NDArray, shape: ClipShape) -> Tensor:
-    """Take frames (T, H, W, C) as they are prepared. Shape (T, C, H, W)."""
-    frames = shape.value_range.scaled(frames) if shape.value_range else frames
-    if frames.shape[1:3] != (shape.height, shape.width):
-        frames = resize(frames, antialias=True, size=shape.frame_size)
-    planes = torch.from_numpy(frames.transpose(0, 3, 1, 2).astype(np.float32, order="C"))
-    return planes if shape.value_range else planes.div_(255)
-
-
-def read_clips(windows: Sequence[Window], shape: ClipShape, noise: Noise) -> Clips:
-    frames = np.concatenate([stretch.frames.rows(start, shape.length) for stretch, start, _ in windows])
-    pixels = for_model(frames, shape).unflatten(0, (-1, shape.length))
-    actions = None
-    if shape.action_size:
-        rows = [
-            stretch.action_rows(start, shape.length - 1, shape.action_size) for stretch, start, _ in windows
-        ]
-        actions = torch.from_numpy(np.stack(rows))
-    return Clips(pixels, actions, torch.tensor([window.task for window in windows]), noise)
-
-
-def read_item(window: Window, shape: ClipShape) -> dict[str, Tensor]:
-    """Return one clip as torch's `DataLoader` can batch it: its frames, its task and any actions."""
-    clip = read_clips([window], shape, Noise(torch.zeros(1, dtype=torch.long)))
-    return {name: tensor[0] for name, tensor in clip.named_tensors().items()}
 
 
 class TrainingTask(Dataset):
@@ -125,6 +86,21 @@ class ScoredTask(Dataset):
     def __getitem__(self, number: int) -> dict[str, Tensor]:
         return read_item(self.windows[number], self.shape)
 
+    @cached_property
+    def others(self) -> list[Window]:
+        """For each clip, the next from half the task away that is not a view of it. None if one has none."""
+        moments = [(window.stretch.recording, window.first_frame) for window in self.windows]
+        if len(set(moments)) < 2:
+            return []
+        count = len(moments)
+        places = (
+            next(
+                at % count for at in range(own + count // 2, own + 2 * count) if moments[at % count] != moment
+            )
+            for own, moment in enumerate(moments)
+        )
+        return [self.windows[place] for place in places]
+
     def read(self, windows: Sequence[Window], seed: int) -> Clips:
         keys = [stable_seed(seed, self.name, window.stretch.source, window.first_frame) for window in windows]
         return read_clips(windows, self.shape, Noise(torch.tensor(keys)))
@@ -132,9 +108,8 @@ class ScoredTask(Dataset):
     def batches(
         self, size: int, seed: int, shuffle_actions: bool = False, only: range | None = None
     ) -> Iterator[Clips]:
-        """Yield every clip once, or `only` some. Shuffled, each has the actions of one half the task away."""
-        half = len(self.windows) // 2
-        others = self.windows[half:] + self.windows[:half]
+        """Yield every clip once, or `only` some. Shuffled, each has the actions of another."""
+        others = (shuffle_actions and self.others) or self.windows
         only = range(len(self.windows)) if only is None else only
         for start in only[::size]:
             batch = slice(start, min(start + size, only.stop))
@@ -166,11 +141,10 @@ class Stream:
 
 
 class ModelInput(NamedTuple):
-    """How a trained model takes actions and values."""
+    """How a trained model takes frames and actions."""
 
-    width: int
+    shape: ClipShape
     scales: Mapping[str, ActionScale]  # by task; none if it learned from raw actions
-    value_range: ValueRange | None = None
 
 
 def open_stream(
@@ -186,6 +160,7 @@ def open_stream(
     max_clips: int | None = None,
     standardise: bool | None = None,
     trained: ModelInput | None = None,
+    padded: bool = True,
 ) -> Stream:
     """Check a prepared folder against its manifest, and index it.
 
@@ -198,16 +173,19 @@ def open_stream(
     asked = bool(manifest.action_scales) if standardise is None else standardise
     standardise = actions and (bool(trained.scales) if trained else asked)
     numbers = action_width(manifest, standardise, trained) if actions else 0
-    value_range = trained.value_range if trained else manifest.value_range
+    entries = {entry.name: entry for entry in manifest.tasks}
+    if unknown := [name for name in tasks or () if name not in entries]:
+        raise UserError(f"{folder} has no task '{unknown[0]}', only {', '.join(entries)}. Correct `tasks`.")
+    value_range = trained.shape.value_range if trained else manifest.range_of(tasks or [*entries])
     other_width = None if width == height else width
     shape = ClipShape(context, horizon, manifest.frame_shape[2], height, numbers, other_width, value_range)
-    entries = {entry.name: entry for entry in manifest.tasks}
+    shape = replace(shape, masked=any(entries[name].missing for name in tasks or entries))
+    if padded:
+        shape = padded_shape(shape, trained.shape.frame[1:] if trained else None)
     training, scored, scales = [], [], {}
     by_person = split == "val" and manifest.name == "kth" and hold_out == "persons"
     held_videos = whole_persons(training_videos(folder, manifest)) if by_person else set()
     for index, name in enumerate(tasks or entries):
-        if name not in entries:
-            raise UserError(f"{folder} has no task '{name}', only {', '.join(entries)}. Correct `tasks`.")
         train, held_out = (index_side(folder, entries[name], side) for side in ("train", "test"))
         stored = entries[name].action_scale
         if split == "val":  # the stored statistics include the validation episodes
@@ -235,7 +213,11 @@ def action_width(manifest: Manifest, standardised: bool, trained: ModelInput | N
     """Every task counts, chosen or not, so that a run can go on to the others."""
     if not standardised:
         return manifest.action_size
-    widths = [trained.width] if trained else [len(scale.mean) for scale in manifest.action_scales.values()]
+    widths = (
+        [trained.shape.action_size]
+        if trained
+        else [len(scale.mean) for scale in manifest.action_scales.values()]
+    )
     return max(manifest.action_size, *widths, 0)
 
 

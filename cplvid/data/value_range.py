@@ -1,5 +1,9 @@
 """Between the units of data that is not 8-bit video and the 0 to 1 that models work in."""
 
+import math
+from collections.abc import Sequence
+from typing import Self
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from pydantic import BaseModel, FiniteFloat
@@ -26,21 +30,30 @@ class ValueRange(BaseModel, frozen=True):
         return np.asarray(frames, np.float64) * self.spans + self.low
 
 
-class Extremes:
-    """Each channel's least and greatest values among the frames that pass."""
+class Extremes(BaseModel, frozen=True):
+    """Each channel's least and greatest values. A channel that is wholly missing has none."""
 
-    def __init__(self) -> None:
-        self.low, self.high = np.array(np.inf), np.array(-np.inf)
+    low: tuple[FiniteFloat | None, ...]
+    high: tuple[FiniteFloat | None, ...]
 
-    def add(self, frames: NDArray) -> None:
-        self.low = np.minimum(self.low, frames.min((0, 1, 2)), dtype=np.float64)
-        self.high = np.maximum(self.high, frames.max((0, 1, 2)), dtype=np.float64)
+    @classmethod
+    def of(cls, values: NDArray) -> Self:
+        """Take values (..., C)."""
+        axes = tuple(range(values.ndim - 1))
+        ends = (pick.reduce(values, axes).astype(np.float64) for pick in (np.fmin, np.fmax))
+        low, high = (tuple(None if math.isnan(one) else one for one in end.tolist()) for end in ends)
+        return cls(low=low, high=high)
 
-    def value_range(self, channels: int, stated: tuple[float, float] | None, unit: str) -> ValueRange:
-        if stated:
-            return ValueRange(low=(stated[0],) * channels, high=(stated[1],) * channels, unit=unit)
-        if not self.low.ndim:
-            raise UserError("No array trains, so the range of the values is not known. State it in --range.")
-        # A channel that never changes has no span to divide by.
-        high = np.where(self.high > self.low, self.high, self.low + np.maximum(1, abs(self.low)))
-        return ValueRange(low=self.low.tolist(), high=high.tolist(), unit=unit)
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        return cls.of(np.array([[part.low, part.high] for part in parts], np.float64))
+
+
+def range_over(parts: Sequence[Extremes], unit: str) -> ValueRange:
+    if not parts:
+        raise UserError("No array trains, so the range of the values is not known. State it in --range.")
+    whole = Extremes.joined(parts)
+    low, high = (np.nan_to_num(np.array(end, np.float64)) for end in (whole.low, whole.high))
+    # A channel that never changes has no span to divide by.
+    high = np.where(high > low, high, low + np.maximum(1, abs(low)))
+    return ValueRange(low=low.tolist(), high=high.tolist(), unit=unit)

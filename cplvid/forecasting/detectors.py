@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from cplvid.config.streams import DetectorSettings
 from cplvid.core import ranks
 from cplvid.data.clips import Clips, ClipShape
+from cplvid.data.missing import known_errors
 from cplvid.forecasting.strategies.base import Strategy
 from cplvid.nn.appearance import Appearance
 
@@ -86,7 +87,7 @@ class ErrorDetector(Detector):
     def task_of(self, clips: Clips, current: int, strategy: Strategy) -> int:
         context, future = clips.split(self.shape.context)
         rollout = strategy.eval().predict(context, self.shape.horizon, clips.task, clips.noise)
-        error = (self.shape.bounded(rollout.frames) - future).square().mean().clamp(min=1e-10).log()
+        error = known_errors(self.shape.bounded(rollout.frames), future).mean().clamp(min=1e-10).log()
         ranks.copy_from_leader(error)
         return current + self.rises(float(error))
 

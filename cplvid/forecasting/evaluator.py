@@ -8,21 +8,19 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 import torch
-from numpy.typing import NDArray
-from torch import Tensor
 
 from cplvid.core import ranks
-from cplvid.core.errors import UserError
-from cplvid.data.clips import Clips, from_stored, to_uint8
+from cplvid.data.clips import Clips
 from cplvid.data.streams import ScoredTask, spread
-from cplvid.forecasting.metrics.base import EnsembleMetric, Metric, SetMetric
+from cplvid.forecasting.metrics.base import Metric, SetMetric
 from cplvid.forecasting.metrics.choice import ALWAYS, chosen_metrics
+from cplvid.forecasting.metrics.measuring import Scored, measure, require_numbers
 from cplvid.forecasting.prediction.predictor import Belief, Prediction, Predictor, last_label
 from cplvid.records.scores import CLIP_SCORES, STEP_SCORES, Cell
 
 GPU_BATCH_SIZE = 128  # a GPU takes as long to be told of a small batch as of a large one
 SUMMARY = ("clips", "psnr", "ssim", "psnr_best", "ssim_best", "task_accuracy")  # other metrics follow these
-Scores = dict[str, NDArray[np.float64]]  # by metric: (samples, clips), and then any steps or features
+Scores = dict[str, Scored]  # by metric
 
 
 @dataclass(frozen=True)
@@ -72,21 +70,22 @@ class Evaluator:
             {"source": one.stretch.source, "first_frame": one.first_frame} for one in task.windows
         )
         per_step = pd.DataFrame({"step": range(1, task.shape.horizon + 1)})
-        for name, values in scores.items():
+        videos = pd.Series(window.stretch.recording for window in task.windows)
+        for name, own in scores.items():
             if isinstance(metric := self.metrics[name], SetMetric):
-                videos = list(per_clip["source"][scored[name]])
-                by_sample = [float(metric.summarise_videos(torch.from_numpy(one), videos)) for one in values]
-                summary[name] = float(np.mean(by_sample))
+                of_clips = list(videos[scored[name]])
+                by_sample = [metric.summarise_videos(torch.from_numpy(one), of_clips) for one in own.values]
+                summary[name] = float(np.mean([float(one) for one in by_sample]))
                 require_numbers(name, metric, np.array([summary[name]]))
-            elif values.ndim == 2:
-                per_clip[name] = pd.Series(values.mean(0), scored[name])
-            else:
-                per_clip[name] = pd.Series(mean_of(values, (0, 2)), scored[name])
-                per_step[name] = mean_of(values, (0, 1))
+                continue
+            by_clip = own.mean((0, 2)[: own.values.ndim - 1])
+            per_clip[name], summary[name] = pd.Series(by_clip, scored[name]), own.over_clips(by_clip)
+            if own.values.ndim == 3:
+                per_step[name] = own.mean((0, 1))
         for name in ALWAYS:
-            per_clip[f"{name}_best"] = scores[name].mean(2).max(0)
-        summary |= {name: float(per_clip[name].mean()) for name in summary if name in per_clip}
-        summary |= {f"{name}_se": error_over_videos(per_clip, name) for name in paired if name in scores}
+            per_clip[f"{name}_best"] = best = scores[name].mean(2).max(0)
+            summary[f"{name}_best"] = scores[name].over_clips(best)
+        summary |= {f"{name}_se": error_over(videos, per_clip[name]) for name in paired if name in scores}
         tells_apart = self.predictor.strategy.tells_tasks_apart
         per_clip["label"] = [self.seen[label] for label in labels] if tells_apart else ""
         if tells_apart and task.name in (*self.seen, *self.visited):
@@ -99,25 +98,28 @@ class Evaluator:
         """Share the clips among the processes. Return all of their scores, and their labels."""
         mine, shuffled = ranks.share(len(task)), self.predictor.settings.evaluation.shuffle_actions
         paired = {name: metric for name, metric in metrics.items() if metric.against_other_actions}
-        has_others = paired and task.shape.action_size and len(task) > 1 and not shuffled
+        has_others = paired and task.shape.action_size and task.others and not shuffled
 
         def score_mine() -> list[tuple[Scores, list[int]]]:
             batches = []
             others = task.batches(self.batch_size, self.seed, True, mine) if has_others else None
             for clips in task.batches(self.batch_size, self.seed, shuffled, mine):
                 belief = self.infer(clips, task.name)
-                scores = measure(metrics, self.forecast_under(belief, clips).frames, clips)
-                misled: Mapping[str, NDArray[np.float64] | float] = dict.fromkeys(paired, math.nan)
+                scores = measure(metrics, self.forecast_under(belief, clips).frames, clips, task.shape)
+                misled: Scores = {}
                 if others:  # with the same noise and the same task, so that only the actions differ
-                    misled = measure(paired, self.forecast_under(belief, next(others)).frames, clips)
-                scores |= {name: scores[name] - misled[name] for name in paired}
+                    misled = measure(
+                        paired, self.forecast_under(belief, next(others)).frames, clips, task.shape
+                    )
+                for name in paired:
+                    scores[name].values[:] -= misled[name].values if misled else math.nan
                 batches.append((scores, belief.label.tolist()))
                 advance(len(clips))
             return batches
 
         batches = [batch for share in ranks.on_each(score_mine) for batch in share]
         advance(len(task) - len(mine))
-        scores = {name: np.concatenate([scores[name] for scores, _ in batches], axis=1) for name in metrics}
+        scores = {name: Scored.joined([scores[name] for scores, _ in batches]) for name in metrics}
         return scores, [label for _, labels in batches for label in labels]
 
     def forecast(self, clips: Clips, true_task: str) -> Prediction:
@@ -136,7 +138,7 @@ class Evaluator:
 
 
 def scorable(metrics: Mapping[str, Metric], task: ScoredTask) -> dict[str, Metric]:
-    videos = len({window.stretch.source for window in task.windows})
+    videos = len({window.stretch.recording for window in task.windows})
     return {
         name: metric
         for name, metric in metrics.items()
@@ -144,49 +146,8 @@ def scorable(metrics: Mapping[str, Metric], task: ScoredTask) -> dict[str, Metri
     }
 
 
-def mean_of(values: NDArray[np.float64], axes: tuple[int, int]) -> NDArray[np.float64]:
-    """Leave blanks out. Where all are blank, so is the mean."""
-    with np.errstate(invalid="ignore"):
-        return np.nansum(values, axes) / np.isfinite(values).sum(axes)
-
-
-def error_over_videos(per_clip: pd.DataFrame, name: str) -> float:
+def error_over(videos: pd.Series, per_clip: pd.Series) -> float:
     """Return the standard error of the clips' mean. A video's clips are alike, so they count as one draw."""
-    scored = per_clip.dropna(subset=name)
-    totals = (scored[name] - scored[name].mean()).groupby(scored["source"]).sum()
+    scored = per_clip.dropna()
+    totals = (scored - scored.mean()).groupby(videos).sum()
     return math.sqrt(len(totals) * totals.var()) / len(scored) if len(totals) > 1 else math.nan
-
-
-@torch.no_grad()
-def measure(metrics: Mapping[str, Metric], forecasts: Tensor, clips: Clips) -> Scores:
-    """Score stored `forecasts` (samples, B, horizon, C, H, W) of the clips' last frames."""
-    forecasts = forecasts if forecasts.is_cuda else forecasts.cpu()  # MPS has no float64
-    batch, horizon = forecasts.shape[1:3]
-    context, future = clips.to(forecasts.device).split(clips.frames.shape[1] - horizon)
-    truth, scores = future if forecasts.is_floating_point() else to_uint8(future), Scores()
-    for name, metric in metrics.items():
-        samples = forecasts[:1] if metric.first_sample_only else forecasts
-        # Each call gets new frames, so that no metric can change what another scores.
-        each = [
-            torch.as_tensor(metric(from_stored(sample), from_stored(truth), context))
-            for sample in (samples[None] if isinstance(metric, EnsembleMetric) else samples)
-        ]
-        shape = tuple(each[0].shape)
-        if isinstance(metric, SetMetric) and (len(shape), *shape[:1]) != (2, batch):
-            raise UserError(f"The metric {name} returns shape {shape}, and (B, features) is ({batch}, any).")
-        if not isinstance(metric, SetMetric) and shape not in ((batch, horizon), (batch,)):
-            raise UserError(
-                f"The metric {name} returns shape {shape}. It must be (B, horizon) or (B,): "
-                f"here {(batch, horizon)} or {(batch,)}."
-            )
-        values = scores[name] = torch.stack(each).cpu().double().numpy()
-        require_numbers(name, metric, values)
-    return scores
-
-
-def require_numbers(name: str, metric: Metric, values: NDArray[np.float64]) -> None:
-    if not np.isfinite(values[~np.isnan(values)] if metric.may_be_blank else values).all():
-        raise UserError(
-            f"The metric {name} gave NaN or infinity. Make it finite for every clip, a perfect forecast and "
-            "a still clip included. The run then resumes."
-        )

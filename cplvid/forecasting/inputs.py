@@ -4,20 +4,26 @@ from collections import Counter
 from pathlib import Path
 
 from cplvid.config.forecasting import ForecastingSettings
+from cplvid.config.recipes import usual_settings
 from cplvid.core.console import warn
 from cplvid.core.errors import UserError
 from cplvid.core.memory import explaining_lack_of_memory
 from cplvid.core.plugins import explaining
-from cplvid.data.manifest import read_manifest
+from cplvid.core.sizes import FrameSize, Grid, sides, spelled
+from cplvid.data.manifest import Manifest, read_manifest
 from cplvid.data.schedule import distinct, random_order
 from cplvid.data.streams import ModelInput, Stream, open_stream
-from cplvid.forecasting.evaluator import measure
 from cplvid.forecasting.metrics.choice import chosen_metrics
+from cplvid.forecasting.metrics.measuring import measure
 from cplvid.records.run import DataRecord
 
 
 def open_for(
-    settings: ForecastingSettings, data: Path, seed: int | None = None, trained: ModelInput | None = None
+    settings: ForecastingSettings,
+    data: Path,
+    seed: int | None = None,
+    trained: ModelInput | None = None,
+    padded: bool = True,
 ) -> Stream:
     """With `shuffle_tasks`, `seed` draws the order."""
     tasks = settings.tasks
@@ -39,11 +45,31 @@ def open_for(
         tasks=tasks,
         split=settings.split,
         hold_out=settings.hold_out,
-        frame_size=settings.frame_size,
+        frame_size=trained.shape.frame_size if trained else frame_size_for(settings, read_manifest(data)),
         max_clips=settings.evaluation.max_clips,
         standardise=settings.standardise_actions,
         trained=trained,
+        padded=padded,
     )
+
+
+def frame_size_for(settings: ForecastingSettings, manifest: Manifest) -> FrameSize | None:
+    """A budget's size only saves time, so it gives way where it would change the truth."""
+    size, grid, arrays = settings.frame_size, manifest.frame_shape[:2], bool(manifest.value_range)
+    if size is None or sides(size) == grid or not (arrays or enlarges(grid, size)):
+        return size
+    if size == getattr(usual_settings(settings, manifest.name), "frame_size", None):
+        return None
+    mend = "Arrays are padded for the model" if arrays else "Video is never enlarged"
+    raise UserError(
+        f"The data's frames are {grid[0]}x{grid[1]}, and frame_size is {spelled(size)}. Resized truth is "
+        f"smoother, and would flatter the scores, so leave it out. {mend}, and "
+        "`prepare --frame-size` sets the grid."
+    )
+
+
+def enlarges(grid: Grid, size: FrameSize) -> bool:
+    return any(asked > side for asked, side in zip(sides(size), grid, strict=True))
 
 
 def open_as(learned: DataRecord, settings: ForecastingSettings, data: Path, tasks: list[str]) -> Stream:
@@ -54,10 +80,15 @@ def open_as(learned: DataRecord, settings: ForecastingSettings, data: Path, task
     if bool(shape.value_range) != bool(manifest.value_range):
         kinds = ("arrays", "8-bit video") if shape.value_range else ("8-bit video", "arrays")
         raise UserError(f"The run learned from {kinds[0]}, and {data} holds {kinds[1]}. Correct --data.")
-    settings = settings.model_copy(update={"tasks": tasks, "frame_size": shape.frame_size})
-    stream = open_for(
-        settings, data, trained=ModelInput(shape.action_size, learned.action_scales, shape.value_range)
-    )
+    grid = manifest.frame_shape[:2]
+    resized = grid != shape.scored_grid if shape.value_range else enlarges(grid, shape.frame_size)
+    if resized and manifest.fingerprint != learned.fingerprint:
+        raise UserError(
+            f"The run takes frames of {spelled(shape.frame_size)}, and {data} has {grid[0]}x{grid[1]}. "
+            "Resized truth is smoother, and would flatter the scores. Prepare data of the run's size."
+        )
+    settings = settings.model_copy(update={"tasks": tasks})
+    stream = open_for(settings, data, trained=ModelInput(shape, learned.action_scales))
     if stream.shape.channels != shape.channels:
         raise UserError(
             f"The run takes {shape.channels} colour channels, and {data} has {stream.shape.channels}. "
@@ -99,9 +130,9 @@ def check_scorable(stream: Stream, settings: ForecastingSettings, data: Path) ->
         )
     if blank:
         warn(f"There are no {settings.split} clips of {', '.join(blank)}, so the scores are partial.")
-    alone = [task.name for task in stream.scored if len(task.windows) == 1]
+    alone = [task.name for task in stream.scored if task.windows and not task.others]
     if alone and settings.evaluation.shuffle_actions:
-        warn(f"The actions of {', '.join(alone)} are not shuffled: that takes two clips, and each has one.")
+        warn(f"The actions of {', '.join(alone)} are not shuffled: that takes two different clips.")
     # A metric that cannot work fails here, on a forecast that repeats the last frame, and not after training.
     task = next(task for task in stream.scored if task.windows)
     clips, metrics = (
@@ -109,9 +140,20 @@ def check_scorable(stream: Stream, settings: ForecastingSettings, data: Path) ->
         chosen_metrics(settings.evaluation, stream.shape.value_range),
     )
     last = stream.shape.stored(clips.frames[None, :, stream.shape.context - 1, None])
+    if lacking := [
+        one.name for one in stream.manifest.tasks if one.missing and one.name in stream.task_names
+    ]:
+        for name, metric in metrics.items():
+            if not metric.skips_missing:
+                raise UserError(
+                    f"{lacking[0]} has missing pixels, which the metric {name} cannot skip. Leave it out. "
+                    "A metric of your own can skip the NaN in its frames, and set `skips_missing = True`."
+                )
     for name, metric in metrics.items():
         with (
             explaining_lack_of_memory(stream.shape.frame_size),
             explaining(f"The metric {name} fails on a trial batch"),
         ):
-            measure({name: metric}, last.expand(-1, -1, stream.shape.horizon, -1, -1, -1), clips)
+            measure(
+                {name: metric}, last.expand(-1, -1, stream.shape.horizon, -1, -1, -1), clips, stream.shape
+            )

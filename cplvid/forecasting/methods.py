@@ -13,6 +13,7 @@ from cplvid.data.schedule import Schedule, in_turn
 from cplvid.forecasting.catalogue import METHODS, MODELS, REPLAY_FORMS, STRATEGIES, WORLD_MODELS, find_class
 from cplvid.forecasting.detectors import ATTRIBUTE, DETECTORS
 from cplvid.forecasting.models.base import Forecaster
+from cplvid.forecasting.models.masking import masking
 from cplvid.forecasting.models.persistence import Persistence
 from cplvid.forecasting.settings import Settings
 from cplvid.forecasting.strategies.base import Strategy, needs_boundaries
@@ -56,7 +57,7 @@ class Method(BaseMethod):
     def build(self, shape: ClipShape, settings: ForecastingSettings) -> Strategy:
         stand_in = WORLD_MODELS.get(settings.world_model, {}).get(self.model_name)
         model = MODELS[stand_in].load() if stand_in else self.model
-        strategy = self.under(settings).strategy(model(shape, settings), shape, settings)
+        strategy = self.under(settings).strategy(masking(model(shape, settings), shape), shape, settings)
         if strategy.weights_by_task and not strategy.samples_weights and self.by_uncertainty:
             raise UserError("A Dirac posterior has no uncertainty to infer by. Change meta_replay.family.")
         signal = settings.detector.signal or getattr(type(strategy), "detects", None)

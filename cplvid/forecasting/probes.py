@@ -3,14 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from cplvid.config.streams import ProbeSettings
 from cplvid.core.device import full_precision
 from cplvid.data.schedule import Segment, distinct
 from cplvid.data.streams import ScoredTask, spread
 from cplvid.data.visits import Visit
-from cplvid.forecasting.evaluator import Evaluator, measure
+from cplvid.forecasting.evaluator import Evaluator
+from cplvid.forecasting.metrics.measuring import Scored, measure
 from cplvid.forecasting.metrics.pixels import MSE, PSNR
 from cplvid.records.scores import Lines
 
@@ -49,8 +48,10 @@ class Probes:
         evaluator, few = self.evaluator(), replace(task, windows=spread(task.windows, self.settings.clips))
         options = evaluator.predictor.settings.evaluation
         metrics = {"psnr": PSNR(options), "mse": MSE(options)}
+        for metric in metrics.values():
+            metric.adopt_range(task.shape.value_range)
         batches = [
-            measure(metrics, evaluator.forecast(clips, task.name).frames, clips)
+            measure(metrics, evaluator.forecast(clips, task.name).frames, clips, task.shape)
             for clips in few.batches(evaluator.batch_size, evaluator.seed)
         ]
-        return {name: float(np.concatenate([one[name] for one in batches], 1).mean()) for name in metrics}
+        return {name: float(Scored.joined([one[name] for one in batches]).mean()) for name in metrics}

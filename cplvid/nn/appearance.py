@@ -16,6 +16,7 @@ STILL = 1e-3  # the change below which a scene counts as still
 
 def features_of(frames: Tensor) -> Tensor:
     """Return each cell's colour and the strength of its edges. Shape (B, C, H, W) to (B, features)."""
+    frames = frames.nan_to_num()
     grey = frames.mean(1, keepdim=True)
     edges = F.pad(grey.diff(dim=2).abs(), (0, 0, 0, 1)) + F.pad(grey.diff(dim=3).abs(), (0, 1))
     maps = torch.cat([frames, 2 * edges], dim=1)
@@ -27,7 +28,7 @@ def features_of(frames: Tensor) -> Tensor:
 def motion_of(frames: Tensor) -> Tensor:
     """Return the logs of how much changes, overall and in each band of rows. (B, T, C, H, W) to (B, 8)."""
     grey = frames.mean(2)
-    change, drift = grey.diff(dim=1).abs(), grey[:, -1] - grey[:, 0]
+    change, drift = grey.diff(dim=1).abs().nan_to_num(), (grey[:, -1] - grey[:, 0]).nan_to_num()
     by_row = change.square().mean((1, 3))
     bands = [band.mean(1).sqrt() for band in by_row.tensor_split(CELLS, dim=1)]
     overall = [change.mean((1, 2, 3)), by_row.mean(1).sqrt(), drift.square().mean((1, 2)).sqrt()]

@@ -82,6 +82,7 @@ class ReferenceMixture(MixtureWorldModel):
         noise: Noise,
         targets: Tensor | None = None,
         progress: Progress = 1.0,
+        valid: Tensor | None = None,
     ) -> Rollout:
         context = frames.shape[1]
         steps = context + horizon - 1
@@ -118,7 +119,7 @@ class ReferenceMixture(MixtureWorldModel):
         losses = {}
         if targets is not None:
             kl = kl_divergence(Gaussian.stack(posteriors), Gaussian.stack(priors))
-            losses = self.losses(predicted, known, kl, context)
+            losses = self.losses(predicted, known, kl, context, valid)
         return Rollout(predicted[:, context - 1 :], losses, memories)
 
 

@@ -10,8 +10,9 @@ import torch
 from builders import evaluator_for, scrambled, tiny_recipe
 
 from cplvid.data.clips import Context
-from cplvid.forecasting.evaluator import error_over_videos, mean_of
+from cplvid.forecasting.evaluator import error_over
 from cplvid.forecasting.inputs import open_for
+from cplvid.forecasting.metrics.measuring import Scored
 from cplvid.forecasting.metrics.motion import MovingPSNR, MovingShare
 
 METRICS = {"evaluation.metrics": ["moving_psnr", "moving_share", "action_use", "moving_action_use"]}
@@ -35,13 +36,13 @@ def test_four_moving_pixels_that_are_wrong_by_51_give_13_98_db(size):
 
 def test_blank_frames_and_clips_are_left_out_of_the_means():
     scores = np.array([[[10, math.nan], [math.nan, math.nan], [20, 40]]])
-    np.testing.assert_array_equal(mean_of(scores, (0, 2)), [10, math.nan, 30])
+    np.testing.assert_array_equal(Scored(scores, np.ones_like(scores)).mean((0, 2)), [10, math.nan, 30])
 
 
 def test_the_standard_error_counts_videos_and_not_clips():
     clips = pd.DataFrame({"source": list("aabbccd"), "use": [1, 1, 2, 2, 6, 6, math.nan]})
-    assert error_over_videos(clips, "use") == pytest.approx(pd.Series([1, 2, 6]).sem())
-    assert math.isnan(error_over_videos(clips[:2], "use"))
+    assert error_over(clips["source"], clips["use"]) == pytest.approx(pd.Series([1, 2, 6]).sem())
+    assert math.isnan(error_over(clips["source"][:2], clips["use"][:2]))
 
 
 def scored(data, method="cpl-full", keys=None, change=lambda strategy: None, clips=None):

@@ -21,6 +21,7 @@ class Metric:
     unit = ""
     digits = 3  # after the point, in a heatmap
     may_be_blank = False  # whether it gives NaN for a frame or a clip, which is then left out
+    skips_missing = False  # whether it skips NaN pixels, without which it is refused on data that has them
     diagnostic = False  # whether it explains the other scores, and so has no forgetting and no heatmap
     against_other_actions = False  # whether the score under another clip's actions is subtracted
     first_sample_only = False  # whether a clip's other forecasts are left unscored
@@ -37,6 +38,7 @@ class Metric:
         """Score frames (B, horizon, C, H, W). Return (B, horizon) or (B,).
 
         Video is in [0, 1], rounded to 8 bits. Other data is scaled by `value_range`, and may pass its ends.
+        A pixel that is not scored is NaN in both, and the score of a frame that has no other is ignored.
         """
         raise NotImplementedError
 

@@ -11,7 +11,7 @@ MOVES = 10  # grey levels, in any channel, from the last context frame
 
 def moving(truth: Tensor, context: Context) -> Tensor:
     """Return which true pixels move. No forecast has a say. Shape (B, horizon, H, W)."""
-    change = (truth - context.frames[:, -1:]).abs_().amax(2)
+    change = (truth - context.frames[:, -1:]).abs_().nan_to_num_().amax(2)
     return change > (MOVES + 0.5) / PEAK  # halfway to the next level, where rounding cannot tip it
 
 
@@ -19,20 +19,20 @@ class MovingPSNR(Metric):
     """A frame in which nothing moves has no score."""
 
     name, label, unit, digits = "moving_psnr", "Moving PSNR", "dB", 1
-    higher_is_better = may_be_blank = True
+    higher_is_better = may_be_blank = skips_missing = True
 
     def __call__(self, forecast: Tensor, truth: Tensor, context: Context) -> Tensor:
-        mask, errors = moving(truth, context).double(), (forecast - truth).square_().mean(2)
-        mse = (errors * mask).sum(dim=(2, 3)) / mask.sum(dim=(2, 3))
+        mask, errors = moving(truth, context).double(), (forecast - truth).square_().nanmean(2)
+        mse = (errors * mask).nansum(dim=(2, 3)) / mask.sum(dim=(2, 3))
         return (-10 * mse.log10()).clamp(max=PSNR_CAP)
 
 
 class MovingShare(Metric):
     label, digits = "Moving share", 1
-    higher_is_better = diagnostic = True
+    higher_is_better = diagnostic = skips_missing = True
 
     def __call__(self, forecast: Tensor, truth: Tensor, context: Context) -> Tensor:
-        return moving(truth, context).double().mean(dim=(2, 3))
+        return moving(truth, context).double().sum(dim=(2, 3)) / (~truth.isnan()).any(2).sum(dim=(2, 3))
 
 
 class ActionUse(PSNR):

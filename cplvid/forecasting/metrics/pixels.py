@@ -46,7 +46,7 @@ def psnr(a: Tensor, b: Tensor) -> Tensor:
 
 
 def psnr_of_levels(a: Tensor, b: Tensor) -> Tensor:
-    mse = (a.double() - b.double()).square_().mean(dim=(-3, -2, -1))
+    mse = (a.double() - b.double()).square_().nanmean(dim=(-3, -2, -1))
     return (10 * torch.log10(PEAK**2 / mse)).clamp(max=PSNR_CAP)
 
 
@@ -62,13 +62,25 @@ def ssim_of_levels(a: Tensor, b: Tensor) -> Tensor:
             f"SSIM takes (..., C, H, W) frames of {WINDOW}x{WINDOW} or more, not {tuple(a.shape)}."
         )
     sum_a, sum_b, squares, products = map(window_sums, (a, b, a * a + b * b, a * b))
-    # These are whole numbers below 2^31, or else float64, so the variances lose nothing to cancellation.
+    # These are whole numbers below 2^31, so the variances lose nothing to cancellation.
     cross, power = sum_a * sum_b, sum_a * sum_a + sum_b * sum_b
     covariance, variances = n * products - cross, n * squares - power
     c1, c2 = (0.01 * PEAK) ** 2 * n * n, (0.03 * PEAK) ** 2 * n * (n - 1)
     luminance = (2 * cross).double().add_(c1).div_(power.double().add_(c1))
     structure = (2 * covariance).double().add_(c2).div_(variances.double().add_(c2))
     return luminance.mul_(structure).mean(dim=(-3, -2, -1))
+
+
+def ssim_of_known(a: Tensor, b: Tensor) -> Tensor:
+    """Take float64 levels with NaN. Each window counts by its known pixels, and has their statistics."""
+    n = window_sums((~b.isnan()).double())
+    a, b = a.nan_to_num(), b.nan_to_num()
+    mean_a, mean_b, squares, products = (window_sums(one) / n for one in (a, b, a * a + b * b, a * b))
+    cross, power, unbiased = mean_a * mean_b, mean_a * mean_a + mean_b * mean_b, n / (n - 1).clamp(min=1)
+    c1, c2 = (0.01 * PEAK) ** 2, (0.03 * PEAK) ** 2
+    structure = (2 * unbiased * (products - cross) + c2) / (unbiased * (squares - power) + c2)
+    scores = (2 * cross + c1) / (power + c1) * structure
+    return (n * scores).nansum(dim=(-3, -2, -1)) / n.sum(dim=(-3, -2, -1))
 
 
 def window_sums(image: Tensor) -> Tensor:
@@ -83,7 +95,7 @@ def window_sums(image: Tensor) -> Tensor:
 
 
 class PSNR(Metric):
-    higher_is_better, unit, digits = True, "dB", 1
+    higher_is_better, skips_missing, unit, digits = True, True, "dB", 1
 
     def __call__(self, forecast: Tensor, truth: Tensor, context: Context) -> Tensor:
         if self.value_range:
@@ -92,20 +104,20 @@ class PSNR(Metric):
 
 
 class SSIM(Metric):
-    higher_is_better = True
+    higher_is_better = skips_missing = True
 
     def __call__(self, forecast: Tensor, truth: Tensor, context: Context) -> Tensor:
         at_once = len(truth) if truth.is_cuda else 1  # a clip's many temporary maps then stay in the cache
         pairs = zip(forecast.split(at_once), truth.split(at_once), strict=True)
         if self.value_range:
-            return torch.cat([ssim_of_levels(PEAK * a.double(), PEAK * b.double()) for a, b in pairs])
+            return torch.cat([ssim_of_known(PEAK * a.double(), PEAK * b.double()) for a, b in pairs])
         return torch.cat([ssim(to_uint8(ours), to_uint8(theirs)) for ours, theirs in pairs])
 
 
 class Error(Metric):
     """In the data's own units. Channels may have different ones, so `mae@2` scores the second alone."""
 
-    higher_is_better, takes_argument = False, True
+    higher_is_better, takes_argument, skips_missing = False, True, True
     power: int
 
     def __init__(self, settings: EvaluationSettings, channel: str | None = None) -> None:
@@ -127,7 +139,7 @@ class Error(Metric):
             if self.channel > errors.shape[2]:
                 raise UserError(f"There is no {self.label}, as the data has {errors.shape[2]}.")
             errors = errors.narrow(2, self.channel - 1, 1)
-        return errors.abs().pow(self.power).mean(dim=(2, 3, 4))
+        return errors.abs().pow(self.power).nanmean(dim=(2, 3, 4))
 
 
 class MSE(Error):

@@ -25,7 +25,7 @@ def fair_crps(samples: Tensor, truth: Tensor) -> Tensor:
 
 
 class CRPS(EnsembleMetric):
-    higher_is_better, digits = False, 4
+    higher_is_better, skips_missing, digits = False, True, 4
 
     def __init__(self, settings: EvaluationSettings) -> None:
         super().__init__(settings)
@@ -39,13 +39,13 @@ class CRPS(EnsembleMetric):
     def __call__(self, forecast: Tensor, truth: Tensor, context: Context) -> Tensor:
         clips = zip(forecast.unbind(1), truth, strict=True)  # one at a time, as sorting takes much memory
         scores = (self.in_own_units(fair_crps(ours.double(), true)) for ours, true in clips)
-        return torch.stack([each.mean(dim=(1, 2, 3)) for each in scores])
+        return torch.stack([each.nanmean(dim=(1, 2, 3)) for each in scores])
 
 
 class Sharpness(Metric):
     """The strength of a forecast's edges, as a share of the truth's. Blur is under 1, and noise over it."""
 
-    higher_is_better = diagnostic = may_be_blank = True
+    higher_is_better = diagnostic = may_be_blank = skips_missing = True
     digits = 2
 
     def __call__(self, forecast: Tensor, truth: Tensor, context: Context) -> Tensor:
@@ -55,14 +55,14 @@ class Sharpness(Metric):
 
 def edge_strength(frames: Tensor) -> Tensor:
     """Neighbours' differences are squared, as their plain sum is the same for a blurred edge."""
-    down, across = (frames.diff(dim=axis).square().sum(dim=(2, 3, 4)) for axis in (3, 4))
+    down, across = (frames.diff(dim=axis).square().nansum(dim=(2, 3, 4)) for axis in (3, 4))
     return (down + across).sqrt()
 
 
 class CSI(SetMetric):
     """The critical success index: hits over hits, misses and false alarms, pooled over a task's pixels."""
 
-    higher_is_better = may_be_blank = takes_argument = True
+    higher_is_better = may_be_blank = takes_argument = skips_missing = True
 
     def __init__(self, settings: EvaluationSettings, threshold: str = "0.5") -> None:
         super().__init__(settings)

@@ -42,5 +42,9 @@ class Forecaster(nn.Module):
 
         `actions` is (B, T + horizon - 1, A) and `task` is (B,). Training passes the true future as `targets`,
         and the share of the task's steps that is done as `progress`.
+
+        Missing pixels have been filled in. A model with a further parameter `valid` is then told which pixels
+        of `frames` and `targets` are real, as (B, T + horizon, C, H, W). Any other has its own forecast as
+        the target of the rest, which costs a pass.
         """
         raise NotImplementedError

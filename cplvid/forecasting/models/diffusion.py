@@ -9,6 +9,7 @@ from torch import Tensor
 from cplvid.config.forecasting import ForecastingSettings
 from cplvid.core.noise import Noise
 from cplvid.data.clips import ClipShape
+from cplvid.data.missing import frame_errors
 from cplvid.forecasting.models.base import Progress, Rollout
 from cplvid.forecasting.models.denoiser import Denoiser, DiffusionSettings, Preconditioning
 from cplvid.forecasting.models.fixed_window import FixedWindow, padded_for
@@ -50,11 +51,12 @@ class Diffusion(FixedWindow):
         noise: Noise,
         targets: Tensor | None = None,
         progress: Progress = 1.0,
+        valid: Tensor | None = None,
     ) -> Rollout:
         if targets is None:
             return super().forward(frames, actions, task, horizon, noise)
         # Its estimates have seen the targets, so none is handed on as a forecast.
-        loss = horizon * self.denoising_loss(frames, actions, targets, noise)
+        loss = horizon * self.denoising_loss(frames, actions, targets, noise, valid)
         return Rollout(frames[:, -1:].expand_as(targets), {"frames": loss})
 
     def predict_window(self, frames: Tensor, actions: Tensor | None, task: Tensor, noise: Noise) -> Tensor:
@@ -74,7 +76,14 @@ class Diffusion(FixedWindow):
             return frame
         return frame + (((frame + 1) * 127.5).round() / 127.5 - 1 - frame).detach()
 
-    def denoising_loss(self, frames: Tensor, actions: Tensor | None, targets: Tensor, noise: Noise) -> Tensor:
+    def denoising_loss(
+        self,
+        frames: Tensor,
+        actions: Tensor | None,
+        targets: Tensor,
+        noise: Noise,
+        valid: Tensor | None = None,
+    ) -> Tensor:
         """Denoise frames in a row, from anywhere in the clip. Each reads the estimates before it."""
         own, count = self.settings, min(TRAINED_FRAMES, targets.shape[1])
         frames, actions = padded_for(self, frames, actions)
@@ -91,7 +100,11 @@ class Diffusion(FixedWindow):
         for step, sigma in enumerate(sigmas.unbind(1)):
             moves = None if rows is None else rows[:, step : step + self.window]
             estimate = self.denoiser(noisy[:, step], sigma, known, moves)
-            mse = (estimate - truths[:, step]).square().mean(dim=(1, 2, 3))
+            # `valid` lacks the copies that fill a short context, so it is counted from the end.
+            real = (
+                None if valid is None else valid[clips[:, 0], places[:, self.window + step] - whole.shape[1]]
+            )
+            mse = frame_errors(estimate, truths[:, step], real)
             scale = Preconditioning.of(sigma.flatten(), own.offset_noise).output
             losses.append(log_error(mse / 4) if own.loss == "log_mse" else mse / scale**2)
             known = torch.cat([known[:, 1:], self.as_frame(estimate.detach())[:, None]], dim=1)

@@ -43,6 +43,7 @@ class FixedWindow(Forecaster):
         noise: Noise,
         targets: Tensor | None = None,
         progress: Progress = 1.0,
+        valid: Tensor | None = None,
     ) -> Rollout:
         known, padded = padded_for(self, frames, actions)
         first, latest, blocks = known.shape[1] - self.window, known[:, -self.window :], list[Tensor]()
@@ -58,7 +59,11 @@ class FixedWindow(Forecaster):
             blocks.append(made)
             latest = torch.cat([latest[:, made.shape[1] :], made[:, -self.window :]], dim=1)
         forecast = torch.cat(blocks, dim=1)[:, :horizon]
-        return Rollout(forecast, {} if targets is None else self.losses(forecast, targets))
+        if targets is None:
+            return Rollout(forecast)
+        # The target stands in for the forecast of a missing pixel, so that no loss has a gradient there.
+        scored = forecast if valid is None else torch.where(valid[:, -horizon:], forecast, targets)
+        return Rollout(forecast, self.losses(scored, targets))
 
 
 def padded_for(model: FixedWindow, frames: Tensor, actions: Tensor | None) -> tuple[Tensor, Tensor | None]:

@@ -41,6 +41,7 @@ class MixtureWorldModel(Forecaster):
         noise: Noise,
         targets: Tensor | None = None,
         progress: Progress = 1.0,
+        valid: Tensor | None = None,
     ) -> Rollout:
         """Only the recurrence goes step by step. What true frames decide is computed in one batch."""
         context = frames.shape[1]
@@ -94,18 +95,20 @@ class MixtureWorldModel(Forecaster):
             predicted = torch.cat([in_context, forecast], dim=1)
         priors, _ = self.prior(torch.stack(fed, dim=1), task_map)
         return Rollout(
-            forecast, self.losses(predicted, known, kl_divergence(beliefs, priors), context), memories
+            forecast, self.losses(predicted, known, kl_divergence(beliefs, priors), context, valid), memories
         )
 
     def teacher_forcing(self, progress: Progress) -> Progress:
         """Return the chance that a forecast step is fed the true frame."""
         return forcing_chance(progress, self.settings.teacher_forcing)
 
-    def losses(self, predicted: Tensor, known: Tensor, kl: Tensor, context: int) -> dict[str, Tensor]:
+    def losses(
+        self, predicted: Tensor, known: Tensor, kl: Tensor, context: int, valid: Tensor | None = None
+    ) -> dict[str, Tensor]:
         """Return each clip's terms, summed over steps. `predicted` and `kl` start at the second frame."""
         settings, kl = self.settings, kl.sum(1)
         return {
-            "frames": frame_loss(predicted, known, context, settings),
+            "frames": frame_loss(predicted, known, context, settings, valid),
             "kl": settings.kl_weight * torch.where(kl > settings.free_nats, kl, 0),
         }
 

@@ -36,6 +36,7 @@ class Stepwise(Forecaster):
         noise: Noise,
         targets: Tensor | None = None,
         progress: Progress = 1.0,
+        valid: Tensor | None = None,
     ) -> Rollout:
         context, span = frames.shape[1], self.settings.teacher_forcing
         steps = context + horizon - 1
@@ -55,6 +56,6 @@ class Stepwise(Forecaster):
 
         predicted, losses = torch.stack(predictions, dim=1), {}
         if targets is not None:
-            losses = {"frames": frame_loss(predicted, known, context, self.settings)}
+            losses = {"frames": frame_loss(predicted, known, context, self.settings, valid)}
             losses |= {name: term.expand(len(frames)) for name, term in self.penalties().items()}
         return Rollout(predicted[:, context - 1 :], losses, memories)

@@ -111,6 +111,7 @@ class SVG(Forecaster):
         noise: Noise,
         targets: Tensor | None = None,
         progress: Progress = 1.0,
+        valid: Tensor | None = None,
     ) -> Rollout:
         settings, context = self.settings, frames.shape[1]
         steps, span = context + horizon - 1, settings.teacher_forcing
@@ -145,5 +146,5 @@ class SVG(Forecaster):
         predicted, losses = torch.stack(predictions, dim=1), {}
         if targets is not None:
             kl = settings.kl_weight * torch.stack(divergences).sum(0)
-            losses = {"frames": frame_loss(predicted, known, context, settings), "kl": kl}
+            losses = {"frames": frame_loss(predicted, known, context, settings, valid), "kl": kl}
         return Rollout(predicted[:, context - 1 :], losses)

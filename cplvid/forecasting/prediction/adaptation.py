@@ -7,11 +7,11 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call, vmap
-from torch.nn import functional as F
 
 from cplvid.config.forecasting import AdaptationSettings
 from cplvid.core.noise import Noise
 from cplvid.data.clips import Context
+from cplvid.data.missing import known_errors
 from cplvid.forecasting.models.base import Rollout
 from cplvid.forecasting.strategies.base import Strategy
 
@@ -30,7 +30,7 @@ def adapted(
     for step in range(settings.steps):
         forecast = copy.predict(first, second.shape[1], task, noise.fork(f"adaptation {step}")).frames
         optimiser.zero_grad()
-        F.mse_loss(forecast, second).backward()
+        known_errors(forecast, second).mean().backward()
         optimiser.step()
     return copy
 
@@ -58,7 +58,7 @@ class AdaptedCopies:
         for step in range(settings.steps):
             forecast = self.predict(first, second.shape[1], task, noise.fork(f"adaptation {step}")).frames
             optimiser.zero_grad()
-            (forecast - second).square().flatten(1).mean(1).sum().backward()
+            known_errors(forecast, second).mean(1).sum().backward()
             optimiser.step()
 
     def predict(self, context: Context, horizon: int, task: Tensor, noise: Noise) -> Rollout:

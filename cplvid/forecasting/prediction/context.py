@@ -74,7 +74,7 @@ def read_context(
             f"The model starts from {shape.context} frames, and {name} gives {len(latest)}{where}."
         )
     numbers, frames = [number for number, _ in latest], np.stack([frame for _, frame in latest])
-    if frames.shape[1:3] != (shape.height, shape.width):
+    if frames.shape[1:3] != shape.scored_grid:
         frames = resize(frames, antialias=True, size=shape.frame_size)
     own, stride = None, stride_for(header, framing.fps)
     if actions is not None:
@@ -103,7 +103,7 @@ def open_frames(
         return header_for(path, rows), kept, each_frame(path, framing, losses, rows)
     with Conversion(framing.levels, losses) as convert:
         frames = as_frames(video, convert)
-    if frames.shape[1:3] == (shape.height, shape.width):  # already as the model takes them
+    if frames.shape[1:3] == shape.scored_grid:  # already as the model takes them
         framing = framing.model_copy(update={"size": shape.frame_size})
     return (
         Header(len(frames), 0),

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from cplvid.core.noise import Noise
 from cplvid.data.clips import Context
+from cplvid.data.missing import known_errors
 from cplvid.forecasting.models.losses import log_error
 from cplvid.forecasting.strategies.base import Strategy
 
@@ -15,7 +16,7 @@ def infer_task(strategy: Strategy, context: Context, seen: int, noise: Noise) ->
         return torch.zeros(len(context), dtype=torch.long, device=context.frames.device)
     first, second = context.halves()
     forecasts = strategy.predict_under_each_task(first, second.shape[1], seen, noise.fork("inference"))
-    return (forecasts - second).square().flatten(2).sum(2).argmin(0)
+    return known_errors(forecasts, second).sum(2).argmin(0)
 
 
 def task_weights(
@@ -43,9 +44,7 @@ def task_weights(
             forecasts = strategy.predict_under_each_task(start, rest.shape[1], seen, noise)
         else:
             forecasts = strategy.predict_under_choices(start, rest.shape[1], choices, noise)
-        errors.append(
-            log_error((strategy.shape.bounded(forecasts) - rest).square().flatten(3).mean(3)).mean(2)
-        )
+        errors.append(log_error(known_errors(strategy.shape.bounded(forecasts), rest)).mean(2))
     weights = (evidence - sharpness * torch.stack(errors).mean(0)).softmax(0)
     return weights if choices is None else weights.new_zeros(seen, len(context)).scatter(0, choices, weights)
 
@@ -79,7 +78,7 @@ def least_uncertain_task(
     if seen == 1:
         return labels[0]
     variances = [forecast_variance(strategy, context, horizon, task, noise, samples) for task in labels]
-    return torch.stack(variances).flatten(2).mean(2).argmin(0)
+    return strategy.shape.cropped(torch.stack(variances)).flatten(2).mean(2).argmin(0)
 
 
 def forecast_variance(

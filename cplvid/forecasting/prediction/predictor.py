@@ -73,7 +73,7 @@ class Predictor:
             )
         else:
             forecasts = self.sample(self.strategy, context, label, noise)
-        if not forecasts.isfinite().all():
+        if not (forecasts.isfinite() | context.frames[:, -1:].isnan()).all():  # those pixels are not scored
             raise Diverged("Some forecasts are not numbers. Lower the learning rates.")
         return Prediction(self.strategy.shape.stored(forecasts), label)
 
@@ -81,7 +81,8 @@ class Predictor:
     def uncertainty(self, context: Context, noise: Noise, label: Tensor) -> Tensor:
         """Return each pixel's standard deviation over weight samples, in grey levels. (B, horizon, H, W)."""
         horizon, samples = self.settings.horizon, self.settings.evaluation.weight_samples
-        return 255 * forecast_variance(self.strategy.eval(), context, horizon, label, noise, samples).sqrt()
+        variance = forecast_variance(self.strategy.eval(), context, horizon, label, noise, samples)
+        return 255 * self.strategy.shape.cropped(variance).sqrt()
 
     def weights(self, context: Context, noise: Noise) -> Tensor | None:
         """Return each task's share of the forecasts (seen, B), or None where one task answers."""

@@ -19,7 +19,7 @@ from cplvid.data.scales import ActionScale
 from cplvid.data.schedule import distinct, visit_names
 from cplvid.data.sources.lerobot.finding import is_set
 from cplvid.data.sources.lerobot.one_episode import RobotEpisode
-from cplvid.data.streams import for_model
+from cplvid.data.windows import for_model
 from cplvid.forecasting.methods import find_method
 from cplvid.forecasting.prediction.actions import read_as_prepared
 from cplvid.forecasting.prediction.array_context import read_array_context
@@ -122,7 +122,7 @@ class TrainedModel:
         if scales and context.actions is not None:
             warn_of_other_units(context.actions)
         frames, label = predictor.forecast(context, noise, belief)
-        made = frames[0, 0].movedim(1, -1).contiguous().cpu().numpy()
+        made = self.shape.shown(frames[0], context)[0].movedim(1, -1).contiguous().cpu().numpy()
         return Forecast(
             value_range.unscaled(made) if value_range else made,
             given.frames,

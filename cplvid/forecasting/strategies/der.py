@@ -14,6 +14,7 @@ from cplvid.core import ranks
 from cplvid.core.noise import Noise
 from cplvid.data.augmentation import before_jitter
 from cplvid.data.clips import Clips, ClipShape, from_stored
+from cplvid.data.missing import frame_errors
 from cplvid.forecasting.models.action_flow.model import ActionFlow
 from cplvid.forecasting.models.base import Forecaster, Progress
 from cplvid.forecasting.models.losses import log_error
@@ -80,7 +81,9 @@ class DarkExperienceReplay(Reservoir):
         if not isinstance(clips, WithDraws):
             return losses
         terms = self.training_rollout(self.model, clips.draw(1), progress).losses.values()
-        errors = (own_forecast(self, clips.draw(0)) - clips.forecast).square().mean(dim=(2, 3, 4))
+        first = clips.draw(0)
+        valid = ~first.frames[:, self.shape.context :].isnan() if self.shape.masked else None
+        errors = frame_errors(own_forecast(self, first), clips.forecast, valid)
         distances = log_error(errors) if learns_by_log_error(self.model) else errors
         return losses | {
             "kept_forecasts": self.der.alpha * distances.sum(1).mean(),

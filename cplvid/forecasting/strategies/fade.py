@@ -6,6 +6,7 @@ from torch import Tensor
 from cplvid.config.forecasting import ForecastingSettings
 from cplvid.core.noise import Noise
 from cplvid.data.clips import Clips, ClipShape, Context
+from cplvid.data.missing import filled
 from cplvid.data.streams import TrainingTask
 from cplvid.forecasting.metrics.pixels import PSNR_CAP
 from cplvid.forecasting.models.base import Forecaster, Rollout
@@ -34,9 +35,8 @@ class Fade(Strategy):
     def begin_task(self, task: TrainingTask) -> None:
         if not len(task):
             return
-        totals = [clips.frames.mean(1).sum(0) for clips in task.evenly(CLIPS)]
-        mean = torch.stack(totals).sum(0) / min(CLIPS, len(task))
-        log_errors = torch.cat([self.log_errors(clips, mean) for clips in task.evenly(CLIPS)]).mean(0)
+        mean = torch.cat([clips.frames.nanmean(1) for clips in task.evenly(CLIPS)]).nanmean(0).nan_to_num()
+        log_errors = torch.cat([self.log_errors(clips, mean) for clips in task.evenly(CLIPS)]).nanmean(0)
         self.appearance.add_task(clips.frames for clips in task.evenly(CLIPS))
         self.means = torch.cat([self.means, mean.to(self.means)[None]])
         self.weights = torch.cat([self.weights, BLENDS[log_errors.argmin(1)].to(self.weights)[None]])
@@ -45,14 +45,15 @@ class Fade(Strategy):
         """Return the log of each frame's MSE, as PSNR has it, under each blend. (B, horizon, blends)."""
         context, future = clips.split(self.shape.context)
         last = context.frames[:, -1:]
-        change, pull = (future - last).flatten(2), (mean - last).flatten(2)
-        a, b, c = (one.mean(2, keepdim=True) for one in (change * change, change * pull, pull * pull))
+        change = (future - last).flatten(2)
+        pull = (mean - last).flatten(2).where(~change.isnan(), torch.nan)
+        a, b, c = (one.nanmean(2, keepdim=True) for one in (change * change, change * pull, pull * pull))
         return (a - 2 * b * BLENDS + c * BLENDS**2).clamp(min=10 ** (-PSNR_CAP / 10)).log()
 
     def predict(self, context: Context, horizon: int, task: Tensor, noise: Noise) -> Rollout:
         if not len(self.means):
             return super().predict(context, horizon, task, noise)
-        last = context.frames[:, -1:]
+        last = filled(context.frames)[:, -1:]
         nearest = self.appearance(last).argmax(0)
         steps = torch.arange(horizon, device=last.device).clamp(max=self.shape.horizon - 1)
         weights = self.weights[nearest][:, steps, None, None, None]

@@ -13,6 +13,7 @@ from cplvid.core import ranks
 from cplvid.core.noise import Noise
 from cplvid.data.augmentation import augmented
 from cplvid.data.clips import Clips, ClipShape, joined
+from cplvid.data.missing import filled, known_errors
 from cplvid.data.streams import TrainingTask
 from cplvid.forecasting.models.base import Forecaster
 from cplvid.forecasting.models.losses import MSE_FLOOR, log_error
@@ -82,7 +83,8 @@ class OpeningReplay(Dreaming):
 
     def end_task(self, task: TrainingTask) -> None:
         super().end_task(task)
-        first = [in_motion(one.frames, self.generator.frames) for one in task.evenly(self.openings.clips)]
+        whole = (filled(one.frames) for one in task.evenly(self.openings.clips))  # as the model is given them
+        first = [in_motion(frames, self.generator.frames) for frames in whole]
         self.generator.add_task(torch.cat(first).to(self.errors.device))
         self.errors = torch.cat([self.errors, self.typical_error(task)[None]])
         for buffer in (self.errors, *self.generator.buffers()):  # GPUs round differently from one another
@@ -96,6 +98,6 @@ class OpeningReplay(Dreaming):
         """Average over clips as PSNR does. Shape (horizon,)."""
         logs = []
         for clips in (one.to(self.errors.device) for one in task.evenly(ERROR_CLIPS)):
-            errors = own_forecast(self, clips) - clips.frames[:, self.shape.context :]
-            logs.append(log_error(errors.square().mean((2, 3, 4))))
+            future = clips.frames[:, self.shape.context :]
+            logs.append(log_error(known_errors(own_forecast(self, clips), future)))
         return (MSE_FLOOR * torch.cat(logs).mean(0).expm1()).sqrt()

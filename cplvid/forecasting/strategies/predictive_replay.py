@@ -9,6 +9,7 @@ from torch import Tensor
 from cplvid.config.forecasting import ForecastingSettings
 from cplvid.core.noise import Noise
 from cplvid.data.clips import Clips, ClipShape
+from cplvid.data.missing import filled
 from cplvid.data.streams import TrainingTask
 from cplvid.forecasting.models.base import Forecaster, Progress
 from cplvid.forecasting.strategies.dreaming import Dreaming, GeneratedClips
@@ -47,7 +48,8 @@ class PredictiveReplay(Dreaming):
             terms.pop("backdrop", None)  # no other task disturbs it, so rehearsal could only make it drift
         else:
             # A real clip may start at any frame, so its later frames are examples of first frames too.
-            spread = spread_over(clips.frames, self.generator.settings.frames_per_clip)
+            frames = filled(clips.frames) if self.shape.masked else clips.frames  # as the model is given them
+            spread = spread_over(frames, self.generator.settings.frames_per_clip)
             terms = self.generator(spread, clips.task, clips.noise)
         return super().forward(clips, progress) | {name: term.mean() for name, term in terms.items()}
 

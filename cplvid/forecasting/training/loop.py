@@ -18,6 +18,7 @@ from cplvid.nn.learning_rate import learning_rate
 from cplvid.nn.trials import Eager, Trials, TriedInBf16
 
 CPU_CLIPS_PER_PASS = 8  # more are no faster, as they fall out of the cache
+MISSING_PIXELS = " In a strategy of your own, skip the NaN in `clips.frames`, which mark missing pixels."
 
 
 def speed_for(asked: SpeedSettings, device: torch.device, pure: bool) -> SpeedSettings:
@@ -84,7 +85,7 @@ class TrainingLoop:
             raise Diverged(
                 f"Training diverged on {self.tasks[-1].name} at step {step + 1}: the loss or its "
                 "gradient is not a number. The last good checkpoint is kept. "
-                "Lower training.learning_rate."
+                "Lower training.learning_rate." + MISSING_PIXELS * self.strategy.shape.masked
             )
         if step + 1 == self.steps:
             for buffer in self.strategy.buffers():  # running statistics have followed each process's share

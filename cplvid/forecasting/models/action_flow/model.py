@@ -8,6 +8,7 @@ from torch import Tensor
 from cplvid.config.forecasting import ForecastingSettings
 from cplvid.core.noise import Noise
 from cplvid.data.clips import ClipShape
+from cplvid.data.missing import frame_errors
 from cplvid.forecasting.models.action_flow.motion import MotionEncoder, summaries
 from cplvid.forecasting.models.action_flow.renderer import Renderer
 from cplvid.forecasting.models.action_flow.scene import PATCH, SceneEncoder
@@ -42,13 +43,14 @@ class ActionFlow(Forecaster):
         noise: Noise,
         targets: Tensor | None = None,
         progress: Progress = 1.0,
+        valid: Tensor | None = None,
     ) -> Rollout:
         """Beyond the horizon that it was trained on, it goes on from its own last frames."""
         context, task = frames.shape[1], task if self.uses_task else torch.zeros_like(task)
         if actions is None:
             actions = frames.new_zeros(len(frames), context + horizon - 1, 0)
         if targets is not None:
-            return self.training_rollout(frames, actions, task, noise, targets)
+            return self.training_rollout(frames, actions, task, noise, targets, valid)
         while (made := frames.shape[1] - context) < horizon:
             start = recent(frames, actions, min(self.span, horizon - made))
             ways = summaries(start.before, start.ahead, self.span)
@@ -56,7 +58,13 @@ class ActionFlow(Forecaster):
         return Rollout(frames[:, context:])
 
     def training_rollout(
-        self, frames: Tensor, actions: Tensor, task: Tensor, noise: Noise, targets: Tensor
+        self,
+        frames: Tensor,
+        actions: Tensor,
+        task: Tensor,
+        noise: Noise,
+        targets: Tensor,
+        valid: Tensor | None,
     ) -> Rollout:
         """Forecast a few of the frames, which teach almost as much as all. The others repeat the last."""
         context, horizon = frames.shape[1], targets.shape[1]
@@ -77,7 +85,9 @@ class ActionFlow(Forecaster):
             frames[clips, places.clamp(max=context - 1)],
             targets[clips, (places - context).clamp(min=0)],
         )
-        loss = log_error((forecasts - truth).square().mean(dim=(2, 3, 4))).mean(1)
+        loss = log_error(
+            frame_errors(forecasts, truth, None if valid is None else valid[clips, places])
+        ).mean(1)
         last = frames[:, -1:]
         whole = last.expand_as(targets).index_put((clips, steps), either(alone, last, forecasts))
         return Rollout(whole, {"frames": horizon * loss})

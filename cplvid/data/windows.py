@@ -1,0 +1,71 @@
+"""From a window of a stored stretch to the tensors that a model takes."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional as F
+
+from cplvid.core.noise import Noise
+from cplvid.core.sizes import Grid
+from cplvid.data.clips import Clips, ClipShape
+from cplvid.data.resizing import resize
+from cplvid.data.shards import StoredStretch
+
+SIZE_STEP = 16  # every built-in model takes a multiple of this
+
+
+class Window(NamedTuple):
+    stretch: StoredStretch
+    start: int
+    task: int
+
+    @property
+    def first_frame(self) -> int:
+        """Where the clip starts in its source file, from 0."""
+        return self.stretch.first_frame + self.start
+
+
+def padded_shape(shape: ClipShape, grid: Grid | None = None) -> ClipShape:
+    """Put a border around frames that models cannot take, up to the `grid` of a trained one."""
+    own = shape.scored_grid
+    height, width = grid or (-(-side // SIZE_STEP) * SIZE_STEP for side in own)
+    if (height, width) == own:
+        return shape
+    other_width = None if width == height else width
+    return replace(shape, size=height, other_width=other_width, own_grid=own, masked=bool(shape.value_range))
+
+
+def for_model(frames: NDArray, shape: ClipShape) -> Tensor:
+    """Take frames (T, H, W, C) as they are prepared. Shape (T, C, H, W)."""
+    frames = shape.value_range.scaled(frames) if shape.value_range else frames
+    if frames.shape[1:3] != shape.scored_grid:
+        frames = resize(frames, antialias=True, size=shape.frame_size)
+    planes = torch.from_numpy(frames.transpose(0, 3, 1, 2).astype(np.float32, order="C"))
+    if shape.value_range:
+        return F.pad(planes, shape.border, value=math.nan) if shape.own_grid else planes
+    # Video is kept in 8 bits, which cannot mark a pixel as missing.
+    return (F.pad(planes, shape.border, "replicate") if shape.own_grid else planes).div_(255)
+
+
+def read_clips(windows: Sequence[Window], shape: ClipShape, noise: Noise) -> Clips:
+    frames = np.concatenate([stretch.frames.rows(start, shape.length) for stretch, start, _ in windows])
+    pixels = for_model(frames, shape).unflatten(0, (-1, shape.length))
+    actions = None
+    if shape.action_size:
+        rows = [
+            stretch.action_rows(start, shape.length - 1, shape.action_size) for stretch, start, _ in windows
+        ]
+        actions = torch.from_numpy(np.stack(rows))
+    return Clips(pixels, actions, torch.tensor([window.task for window in windows]), noise)
+
+
+def read_item(window: Window, shape: ClipShape) -> dict[str, Tensor]:
+    """Return one clip as torch's `DataLoader` can batch it: its frames, its task and any actions."""
+    clip = read_clips([window], shape, Noise(torch.zeros(1, dtype=torch.long)))
+    return {name: tensor[0] for name, tensor in clip.named_tensors().items()}

@@ -1,0 +1,48 @@
+"""Between clips with missing pixels and a model, which is given whole frames and learns from known pixels."""
+
+from collections.abc import Callable
+from functools import cache
+from inspect import signature
+from typing import Any
+
+import torch
+from torch import nn
+
+from cplvid.data.clips import ClipShape
+from cplvid.data.missing import carried_on, filled
+from cplvid.forecasting.models.base import Forecaster
+
+INPUTS = ("frames", "actions", "task", "horizon", "noise", "targets", "progress")
+Call = tuple[tuple[Any, ...], dict[str, Any]]
+
+
+def masking(model: Forecaster, shape: ClipShape) -> Forecaster:
+    """Hook the model, so that its copies and every strategy's calls are covered."""
+    if shape.value_range:  # a model that learned from whole frames may yet be asked about others
+        model.register_forward_pre_hook(with_masks if shape.masked else with_whole_context, with_kwargs=True)
+    return model
+
+
+def with_whole_context(model: nn.Module, args: tuple[Any, ...], named: dict[str, Any]) -> Call:
+    return (args, named) if model.training or not args else ((filled(args[0]), *args[1:]), named)
+
+
+def with_masks(model: nn.Module, args: tuple[Any, ...], named: dict[str, Any]) -> Call:
+    given = dict(zip(INPUTS, args, strict=False)) | named
+    frames, targets = given["frames"], given.get("targets")
+    given["frames"] = filled(frames)
+    if targets is not None:
+        given["targets"] = carried_on(given["frames"][:, -1], targets)
+        if takes_valid(type(model).forward):
+            given["valid"] = ~torch.cat([frames, targets], dim=1).isnan()
+        else:  # a pixel whose target is the model's own forecast has no error, whatever the loss
+            with torch.no_grad():
+                own = model.forward(*(given[name] for name in INPUTS if name in given)).frames
+            torch.clear_autocast_cache()  # its weights have no gradient
+            given["targets"] = torch.where(targets.isnan(), own, targets)
+    return tuple(given.pop(name) for name in INPUTS[: len(args)]), given
+
+
+@cache
+def takes_valid(forward: Callable[..., Any]) -> bool:
+    return "valid" in signature(forward).parameters
