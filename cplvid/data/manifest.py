@@ -20,6 +20,7 @@ from cplvid.data.value_range import Extremes, ValueRange, range_over
 # and each task's `extremes`.
 FORMAT_VERSION = 4
 MANIFEST = "manifest.json"
+KTH = ("kth", "kth_action")
 
 # Names become paths, so none may lead out of the folder.
 PathPart = Annotated[str, Field(pattern=r"^[^./\\][^/\\]*$")]
@@ -76,7 +77,7 @@ class Framing(BaseModel, frozen=True):
 
     @classmethod
     def of(cls, name: str, size: FrameSize, options: dict[str, JsonValue]) -> "Framing":
-        if name == "kth":
+        if name in KTH:
             decoder: Decoder = "decord" if options.get("decoder") == "decord" else "pyav"
             return cls(size=size, grey=True, fps=25, antialias_above=160, decoder=decoder)
         return cls.model_validate(options if name in ("folder", "lerobot") else {"size": size})

@@ -2,7 +2,7 @@
 
 import hashlib
 import shutil
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
@@ -128,7 +128,7 @@ def build(decoded: Decoded, folder: Path, tally: "Tally", meter: Meter) -> Manif
         tasks[task].shards[side] = write_shards(folder / task / side, stretches)
     if tally.last is None:
         wanted = f" for {', '.join(tasks)}" if tasks else ""  # a folder's tasks follow from its usable files
-        raise UserError(f"No usable {plan.name} file was found{wanted}. Check --source.")
+        raise UserError(f"No usable {plan.name} file was found{wanted}. {tally.cause()}Check --source.")
     if empty := [name for name, task in tasks.items() if not any(task.shards.values())]:
         warn(f"No usable file was found for {', '.join(empty)}. Check --source, or choose --tasks.")
     for task in tasks.values() if plan.standardise else ():
@@ -215,9 +215,24 @@ class Tally:
         self.skip_all({name: why for name, why in plan.skipped.items() if name not in plan.misfits})
 
     def skip_all(self, reasons: Mapping[str, str]) -> None:
+        by_reason = defaultdict(list)
         for source, reason in reasons.items():
             if (source, reason) not in self.skipped:
-                self.skip(source, reason)
+                by_reason[reason].append(source)
+        for reason, sources in by_reason.items():
+            if len(sources) > 2 and not self.strict:  # as when many episodes share one video
+                warn(f"Skipped {some(sources)}: {reason}.")
+                self.skipped.update((source, reason) for source in sources)
+            else:
+                for source in sources:
+                    self.skip(source, reason)
+
+    def cause(self) -> str:
+        """Return a sentence on the commonest reason to skip a file, if there was any."""
+        for reason, _ in Counter(why for _, why in sorted(self.skipped)).most_common(1):
+            example = min(source for source, why in self.skipped if why == reason)
+            return f"Skipped: {len(self.skipped):,}, such as {example}: {reason}. "
+        return ""
 
     def skip(self, source: str, reason: str, known_damage: bool = False) -> None:
         if self.strict and not known_damage:

@@ -140,7 +140,8 @@ class StoredStretch:
     frames: StoredArray
     actions: StoredArray | None
     joined: StoredArray | None = None
-    scale: ActionScale | None = None  # a stream gives it its task's
+    scale: ActionScale | None = None  # a stream gives it its robot's
+    stride: int = 1  # between the starts of its training clips
 
     @property
     def recording(self) -> str:

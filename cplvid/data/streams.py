@@ -15,7 +15,7 @@ from cplvid.core.errors import UserError
 from cplvid.core.noise import Noise, stable_seed
 from cplvid.core.sizes import FrameSize, sides
 from cplvid.data.clips import Clips, ClipShape
-from cplvid.data.manifest import Manifest, TaskEntry, read_manifest
+from cplvid.data.manifest import KTH, Manifest, TaskEntry, read_manifest
 from cplvid.data.plan import Side
 from cplvid.data.scales import ActionScale
 from cplvid.data.shards import StoredStretch, action_scale, index_shard
@@ -36,7 +36,7 @@ class TrainingTask(Dataset):
         self.name, self.index, self.shape = name, index, shape
         self.stretches = [stretch for stretch in stretches if len(stretch.frames) >= shape.length]
         self._offsets = np.cumsum(
-            [0, *(len(stretch.frames) - shape.length + 1 for stretch in self.stretches)]
+            [0, *((len(one.frames) - shape.length) // one.stride + 1 for one in self.stretches)]
         )
 
     def __len__(self) -> int:
@@ -48,7 +48,8 @@ class TrainingTask(Dataset):
 
     def window(self, number: int) -> Window:
         which = int(np.searchsorted(self._offsets, number, side="right")) - 1
-        return Window(self.stretches[which], number - int(self._offsets[which]), self.index)
+        stretch = self.stretches[which]
+        return Window(stretch, (number - int(self._offsets[which])) * stretch.stride, self.index)
 
     def evenly(self, most: int, at_once: int = 16) -> Iterator[Clips]:
         """Yield at most `most` clips, evenly spaced over the task, in batches."""
@@ -183,10 +184,12 @@ def open_stream(
     if padded:
         shape = padded_shape(shape, trained.shape.frame[1:] if trained else None)
     training, scored, scales = [], [], {}
-    by_person = split == "val" and manifest.name == "kth" and hold_out == "persons"
+    by_person = split == "val" and manifest.name in KTH and hold_out == "persons"
     held_videos = whole_persons(training_videos(folder, manifest)) if by_person else set()
     for index, name in enumerate(tasks or entries):
         train, held_out = (index_side(folder, entries[name], side) for side in ("train", "test"))
+        if manifest.name == "kth_action":  # the paper's code cuts training clips as it cuts test clips
+            train = [replace(one, stride=entries[name].test_stride or 1) for one in train]
         stored = entries[name].action_scale
         if split == "val":  # the stored statistics include the validation episodes
             if any(stretch.source in held_videos for stretch in train):

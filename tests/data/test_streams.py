@@ -100,7 +100,7 @@ def test_a_damaged_shard_is_named(folder, damage):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 4}, "Upgrade"),
+        ({"format_version": 99}, "Upgrade"),
         ({"tasks": [{"name": "../a", "test_stride": 1, "shards": {}}]}, "damaged"),
     ],
 )
