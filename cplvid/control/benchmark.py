@@ -22,6 +22,11 @@ from cplvid.records.run import DataRecord, RunFolder, RunRecord, installed_versi
 from cplvid.runner.benchmark import Benchmark
 
 
+class CheckedLearner(ProbedLearner):
+    def caches(self, name: str, tasks: int, steps: int) -> set[str]:
+        return check_method(name, self.arena.suite, self.tasks, self.settings, self.device, tasks, steps)
+
+
 class ControlBenchmark(Benchmark):
     methods, find_method = METHODS, staticmethod(find_method)
 
@@ -69,10 +74,10 @@ class ControlBenchmark(Benchmark):
     def facts(self, name: str, settings: ControlSettings) -> dict[str, Any]:
         return {"versions": installed_versions() | self.suite.versions()}
 
-    def learner(self, record: RunRecord, device: torch.device) -> ProbedLearner:
+    def learner(self, record: RunRecord, device: torch.device) -> CheckedLearner:
         assert isinstance(record.settings, ControlSettings)
         method, arena = find_method(record.name), Arena(self.suite, self.data.tasks, record.settings)
-        return ProbedLearner(method, arena, record.settings, record.seed, device, record.restarts)
+        return CheckedLearner(method, arena, record.settings, record.seed, device, record.restarts)
 
 
 def refuse_data_and_ranks(data: Path | None) -> None:

@@ -1,6 +1,7 @@
 """Trying a user's environment, agent or strategy before any training, so that a mistake costs seconds."""
 
 from contextlib import closing
+from copy import deepcopy
 from dataclasses import replace
 from typing import cast
 
@@ -19,6 +20,7 @@ from cplvid.core.plugins import explaining
 from cplvid.data.schedule import Segment
 from cplvid.envs.suites import Suite
 from cplvid.runner.checkpoint import saved_and_read
+from cplvid.runner.unsaved import Unsaved
 
 UPDATES = 3  # on each of two tasks
 LOST_STATE = (
@@ -61,9 +63,18 @@ def check_tasks(arena: Arena, settings: ControlSettings) -> None:
 
 
 def check_method(
-    name: str, suite: Suite, tasks: list[str], settings: ControlSettings, device: torch.device
-) -> None:
-    """Train a copy briefly. Another that loads its checkpoint must then learn and act in the same way."""
+    name: str,
+    suite: Suite,
+    tasks: list[str],
+    settings: ControlSettings,
+    device: torch.device,
+    seen: int = 2,
+    updates: int = UPDATES,
+) -> set[str]:
+    """Train a copy briefly. Another that loads its checkpoint must then learn and act in the same way.
+
+    Return the places of the method's caches.
+    """
     *strategies, agent = (method := find_method(name)).load().__bases__
     witnessed = replace(method, custom=type("Checked", (*strategies, Witness, agent), {}))
 
@@ -72,36 +83,51 @@ def check_method(
 
     with explaining(f"{name} failed its check"), closing(learner()) as first, closing(learner()) as second:
         first.may_restart = False
-        *earlier, last = first.schedule[:2]
-        for segment in earlier:
+        unsaved, rebuilt = (Unsaved(one.method_state, name) for one in (first, second))
+        *_, last = segments = first.schedule[:seen]
+        for segment in segments:
             first.begin(segment)
-            update(first, segment)
-            first.end(segment)
-        first.begin(last)
-        update(first, last)
+            if segment is segments[0]:
+                unsaved.find_shared_caches(lambda: try_on_new_episode(first))
+            update(first, segment, updates)
+            if segment is not last:
+                first.end(segment)
         with explaining(f"{name} cannot load its checkpoint", lambda: LOST_STATE):
             second.restore(saved_and_read(first.state), last)
         # A GPU adds numbers up in no fixed order, and a few updates magnify that.
         tolerance = 1e-5 if device.type == "cpu" else 0.05
-        kept, loaded = outcome(first, last), outcome(second, last)
+        losses = {one: update(one, last, 1) for one in (first, second)}
+        unsaved.refuse_queues(rebuilt)
+        kept, loaded = (torch.tensor(losses[one] + outcome(one, last, updates)) for one in losses)
         if kept.shape != loaded.shape or not kept.allclose(loaded, tolerance, tolerance):
-            raise UserError(f"After loading its checkpoint, {name} learns or acts differently. {LOST_STATE}")
+            mend = unsaved.hint() + LOST_STATE
+            raise UserError(f"After loading its checkpoint, {name} learns or acts differently. {mend}")
+        caches = unsaved.caches_by(rebuilt, (len(segments) + 1) * updates)
         first.end(last)
         hooks = {"begin_task", "end_task", *(["update_targets"] if last.steps else [])}
         if missed := hooks - cast(Witness, first.agent_for(0)).reached:
             raise UserError(f"In {name}, a strategy's {min(missed)} does not call super().{min(missed)}.")
+        return caches
 
 
-def update(learner: ControlLearner, segment: Segment) -> list[float]:
+def try_on_new_episode(learner: ControlLearner) -> None:
+    agent, buffer = learner.agent_for(0), deepcopy(learner.state.buffer)
+    buffer.clear(capacity=1)
+    buffer.add(next(learner.trial(0, 1, f"check {torch.rand(())}", 1)))
+    if agent.trainable():
+        agent.train()(agent.sample(buffer, agent.schedule.batch_size).to(agent.device))
+
+
+def update(learner: ControlLearner, segment: Segment, updates: int) -> list[float]:
     if not segment.steps:
         return []
     loop = learner.loop(segment)
-    steps = range(min(UPDATES, segment.steps))
+    steps = range(min(updates, segment.steps))
     return [loss for step in steps for losses in loop.step(step) for loss in losses.values()]
 
 
-def outcome(learner: ControlLearner, segment: Segment) -> torch.Tensor:
+def outcome(learner: ControlLearner, segment: Segment, updates: int) -> list[float]:
     """Return the losses of a few more updates, and the first actions on the first task."""
-    losses = update(learner, segment)
+    losses = update(learner, segment, updates)
     episode = next(learner.trial(0, segment.seen, "check", 1))
-    return torch.cat([torch.tensor([*losses, *learner.finds(0, episode)]), episode.actions[0, 1]])
+    return [*losses, *learner.finds(0, episode), *episode.actions[0, 1].tolist()]

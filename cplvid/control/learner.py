@@ -66,6 +66,10 @@ class ControlLearner(Learner):
         steps = [self.timetable.updates if self.agents[0].trainable() else 0] * len(self.tasks)
         self.schedule = in_turn(steps, len(steps) if method.role == "joint" else 1, method.role != "single")
 
+    @property
+    def method_state(self) -> nn.Module:
+        return self.agents[0]
+
     def seed_for(self, *occasion: object) -> None:
         torch.manual_seed(stable_seed(self.seed, *occasion))
 
@@ -74,6 +78,7 @@ class ControlLearner(Learner):
 
     def begin(self, segment: Segment) -> None:
         for task in segment.visits:
+            self.seed_for("begin", task)
             self.agent_for(task).begin_task(task)
         if segment.steps:
             room = self.timetable.schedule.buffer_frames // self.state.buffer.frames.shape[1]

@@ -1,13 +1,13 @@
 """What every method must do for its scores to be trusted, checked on a few steps and clips."""
 
-from collections import deque
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from copy import copy
 from dataclasses import replace
 from difflib import get_close_matches
+from itertools import cycle, islice
 from typing import Any
 
-import numpy as np
 import torch
 from pydantic import BaseModel
 from torch import Tensor
@@ -26,11 +26,17 @@ from cplvid.forecasting.strategies.base import ADDED, Strategy, add_modules_for
 from cplvid.forecasting.strategies.stack import EVENTS, Stack, stacked
 from cplvid.forecasting.training.loop import TrainingLoop
 from cplvid.runner.checkpoint import saved_and_read
+from cplvid.runner.unsaved import Unsaved
 
 CLIPS, STEPS = 2, 3
 TOLERANCE = 1e-3  # a quarter of a grey level
 FORECASTING = "while it forecasts outside training, in eval mode and with autograd off"
 PROBING = "when the check calls the strategy's `forward` outside training, in eval mode and with autograd off"
+
+LOST_STATE = (
+    "Keep all state in parameters and buffers that __init__ registers, of which only a first axis may grow. "
+    "Make a task's modules in `add_task_modules`."
+)
 
 
 class Marking(Strategy):
@@ -40,29 +46,40 @@ class Marking(Strategy):
 
 class Contract:
     def __init__(
-        self, name: str, settings: ForecastingSettings, stream: Stream, device: torch.device
+        self,
+        name: str,
+        settings: ForecastingSettings,
+        stream: Stream,
+        device: torch.device,
+        tasks: int = 2,
+        steps: int = STEPS,
     ) -> None:
         self.name, self.settings, self.device = name, settings, device
         self.method = find_method(name).under(settings)
-        self.shape, self.tasks = stream.shape, stream.training[:2]
+        self.shape, self.steps = stream.shape, steps
+        # A run that goes on from another has no clips of that one's tasks.
+        with_clips = [task for task in stream.training if len(task)] or stream.training
+        self.tasks = [*map(copy, islice(cycle(with_clips), min(tasks, len(stream.training))))]
+        for task, place in zip(self.tasks, stream.training, strict=False):
+            task.index, task.later_tasks = place.index, place.later_tasks
         self.asked: tuple[int, int] | None = None  # the context and horizon of the model's call in progress
 
     @full_precision()
-    def check(self) -> None:
-        """Raise a `UserError` that names the first thing that the method gets wrong."""
+    def check(self) -> set[str]:
+        """Return the places of the method's caches, or raise a `UserError` that names its first fault."""
         if issubclass(self.method.strategy, Stack):
             with self.stage("while its strategies are tried apart"):
                 self.check_stack(self.method.strategy.parts)
         warn_of_misspelt_hooks(self.method.strategy)
         strategy = self.build(seed=0)
-        clips = sample_clips(self.tasks[:1], CLIPS).to(self.device)
+        unsaved, clips = Unsaved(strategy, self.name), self.random_clips()
         for task in self.tasks:
             with self.stage(f"while it begins task {task.index + 1}"):
                 self.begin(strategy, task)
             if task is self.tasks[0]:
-                self.check_shapes(strategy, clips)
+                unsaved.find_shared_caches(lambda: self.check_shapes(strategy, self.random_clips()))
             with self.stage(f"while it trains on task {task.index + 1}"):
-                self.train(strategy, task.index)
+                self.train(strategy, task.index, self.steps)
             if task is not self.tasks[-1]:
                 with self.stage(f"while it ends task {task.index + 1}"):
                     strategy.end_task(task)
@@ -71,9 +88,14 @@ class Contract:
         clips.task[1:] = self.tasks[-1].index
         with self.stage(FORECASTING):
             self.check_forecasts(strategy, clips)
-            self.check_declarations(strategy, clips)
-        with self.stage("after its checkpoint is loaded"):
-            self.check_round_trip(strategy, clips)
+        with explaining(
+            f"{self.name} fails the contract check after its checkpoint is loaded",
+            lambda: unsaved.hint() + LOST_STATE,
+        ):
+            return self.check_round_trip(strategy, clips, unsaved)
+
+    def random_clips(self) -> Clips:
+        return sample_clips(self.tasks[:1], CLIPS).to(self.device)
 
     def stage(self, when: str) -> AbstractContextManager[None]:
         return explaining(f"{self.name} fails the contract check {when}", self.window_hint)
@@ -119,12 +141,12 @@ class Contract:
         fault = f"its forecast has shape {given}, and (B, horizon, C, H, W) is {wanted}. {self.window_hint()}"
         self.require(given == wanted, fault.strip())
 
-    def train(self, strategy: Strategy, task: int) -> list[float]:
+    def train(self, strategy: Strategy, task: int, steps: int) -> list[float]:
         if not strategy.trainable():
             return []
-        brief = self.settings.training.model_copy(update={"steps": STEPS, "batch_size": CLIPS})
+        brief = self.settings.training.model_copy(update={"steps": steps, "batch_size": CLIPS})
         loop = TrainingLoop(strategy, [self.tasks[task]], brief, 0, self.device)
-        return [loss for step in range(STEPS) for batch in loop.step(step) for loss in batch.values()]
+        return [loss for step in range(steps) for batch in loop.step(step) for loss in batch.values()]
 
     @torch.no_grad()
     def forecast(self, strategy: Strategy, clips: Clips) -> Tensor:
@@ -154,7 +176,7 @@ class Contract:
         for part in parts[:-1]:
             self.begin(probe := self.build(0, stacked([part, Marking])), self.tasks[0])
             self.require(
-                "mark" in probe(sample_clips(self.tasks[:1], CLIPS).to(self.device), 0.0),
+                "mark" in probe(self.random_clips(), 0.0),
                 f"{part.__name__}.forward drops the losses of the strategies after it. "
                 "Add yours to `super().forward(clips, progress)`, or name it last.",
             )
@@ -174,6 +196,7 @@ class Contract:
                 )
 
     def check_forecasts(self, strategy: Strategy, clips: Clips) -> None:
+        torch.manual_seed(0)
         expected = self.forecast(strategy, clips)
         self.require(
             alike(self.forecast(strategy, clips), expected),
@@ -191,6 +214,7 @@ class Contract:
                 alike(self.forecast(strategy, clips), expected),
                 "its forecast follows future frames that it was shown before, as `targets`.",
             )
+        self.check_declarations(strategy, clips)
 
     def check_declarations(self, strategy: Strategy, clips: Clips) -> None:
         model, expected = strategy.model, self.forecast(strategy, clips)
@@ -205,31 +229,28 @@ class Contract:
         if not model.stochastic:
             redrawn = self.forecast(strategy, replace(clips, noise=clips.noise.fork("other")))
             self.require(alike(redrawn, expected), "it draws noise, so its model needs `stochastic = True`.")
-        saved = {id(tensor) for tensor in strategy.state_dict(keep_vars=True).values()}
-        for name, value in vars(strategy).items():
-            # Those with an underscore first are torch's own.
-            self.require(
-                name.startswith("_") or not holds_data(value, saved),
-                f"the strategy's `{name}` holds data that is neither saved nor counted. Keep it in a buffer.",
-            )
 
-    def check_round_trip(self, strategy: Strategy, clips: Clips) -> None:
-        add_modules_for(restored := self.build(seed=1), len(self.tasks), self.device, seed=1)
-        mend = (
-            "Keep all state in parameters and buffers that __init__ registers, of which only a first axis "
-            "may grow. Make a task's modules in `add_task_modules`."
-        )
+    def check_round_trip(self, strategy: Strategy, clips: Clips, unsaved: Unsaved) -> set[str]:
+        rebuilt = Unsaved(restored := self.build(seed=1), self.name)
+        add_modules_for(restored, len(self.tasks), self.device, seed=1)
+        mend = unsaved.hint() + LOST_STATE
         checkpoint = saved_and_read(strategy)
         try:
             checkpoint.restore_strategy(restored)
         except RuntimeError as error:
             self.require(False, f"its checkpoint does not load. {mend} {' '.join(str(error).split())[:300]}")
+        self.check_forecasts(restored, clips)  # so that it fills the same caches
         same = alike(self.forecast(restored, clips), self.forecast(strategy, clips))
         self.require(same, f"it forecasts differently after loading its checkpoint. {mend}")
-        again, before = [torch.tensor(self.train(one, len(self.tasks) - 1)) for one in (restored, strategy)]
+        last = len(self.tasks) - 1
+        losses = {one: self.train(one, last, 1) for one in (restored, strategy)}
+        unsaved.refuse_queues(rebuilt)
+        again, before = (torch.tensor(losses[one] + self.train(one, last, self.steps)) for one in losses)
+        caches = unsaved.caches_by(rebuilt, (len(self.tasks) + 1) * self.steps)
         # A GPU sums gradients in no fixed order, and Adam magnifies that.
         same = again.shape == before.shape and torch.allclose(again, before, rtol=0.02, atol=1e-6)
         self.require(same, f"it learns differently after loading its checkpoint. {mend}")
+        return caches
 
 
 def warn_of_misspelt_hooks(strategy: type[Strategy]) -> None:
@@ -242,12 +263,6 @@ def warn_of_misspelt_hooks(strategy: type[Strategy]) -> None:
 
 def alike(a: Tensor, b: Tensor) -> bool:
     return torch.allclose(a, b, rtol=0, atol=TOLERANCE)
-
-
-def holds_data(value: object, saved: set[int]) -> bool:
-    if isinstance(value, dict | list | tuple | set | deque):
-        return any(holds_data(one, saved) for one in (value.values() if isinstance(value, dict) else value))
-    return isinstance(value, Tensor | np.ndarray | Clips | TrainingTask) and id(value) not in saved
 
 
 def is_same_setting(a: object, b: object) -> bool:

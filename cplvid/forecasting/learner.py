@@ -18,6 +18,7 @@ from cplvid.core.plugins import explaining
 from cplvid.data.schedule import Segment, visit_names
 from cplvid.data.streams import Stream, TrainingTask
 from cplvid.data.visits import StreamDraws, plan_visits
+from cplvid.forecasting.contract import Contract
 from cplvid.forecasting.cost import forecast_flops
 from cplvid.forecasting.detectors import detector_of
 from cplvid.forecasting.evaluator import Evaluator
@@ -88,6 +89,9 @@ class ForecastingLearner(Learner):
     @property
     def labels(self) -> list[str]:
         return self.boundaries.labels
+
+    def caches(self, name: str, tasks: int, steps: int) -> set[str]:
+        return Contract(name, self.settings, self.stream, self.device, tasks, steps).check()
 
     def begin(self, segment: Segment) -> None:
         self.boundaries.begin(segment)

@@ -55,6 +55,15 @@ class Learner(Protocol):
         """What a checkpoint's `Position` says of the method's labels."""
         return []
 
+    @property
+    def method_state(self) -> nn.Module:
+        """The part of `state` that is the method's."""
+        return self.state
+
+    def caches(self, name: str, tasks: int, steps: int) -> set[str]:
+        """Run the contract check of a user's method for so long, and return the places of its caches."""
+        return set()
+
     def begin(self, segment: Segment) -> None: ...
     def loop(self, segment: Segment) -> Loop: ...  # only for a segment that has steps
     def end(self, segment: Segment) -> None: ...

@@ -15,10 +15,12 @@ from cplvid.records.scores import Row, append_row, scored_rows, write_table
 from cplvid.runner.benchmark import Learner, Loop
 from cplvid.runner.checkpoint import Checkpoint, Position, save_checkpoint
 from cplvid.runner.termination import HeldTermination
+from cplvid.runner.unsaved import Unsaved
 
 CHECKPOINT_SECONDS = 20.0
 QUICK_SAVE_SECONDS = 0.2
 LOG_ROWS_PER_SEGMENT = 30
+CHECK_STEPS = (3, 24, 1000)  # of a task, in ever longer contract checks
 
 
 class Runner:
@@ -33,6 +35,9 @@ class Runner:
         self.termination = HeldTermination()
         self.rows: set[str] = set()  # of the matrix, that are scored
         self.has_scored = False
+        name = ranks.on_leader(folder.read).name
+        self.unsaved = Unsaved(learner.method_state, name) if ":" in name else None
+        self.caches: set[str] = set()
 
     def run(self) -> None:
         done = ranks.on_leader(self.tasks_done)
@@ -62,6 +67,7 @@ class Runner:
             self.learner.end(segment)
             if loop:  # a strategy may do much of its training here, as a generator's
                 self.position.costs.train_seconds += time.monotonic() - started
+            self.require_all_saved(segment)
             self.position.tasks_done, self.position.step = segment.seen, 0
             carried = loop.optimiser if loop and self.learner.keeps_optimiser else None
             ranks.on_leader(lambda: self.save(carried))
@@ -82,6 +88,8 @@ class Runner:
             if position.step % max(1, segment.steps // LOG_ROWS_PER_SEGMENT) == 0:
                 position.log.append({"task": name, "step": position.step, **losses[-1]})
             self.probe(segment)
+            if position.step.bit_count() == 1:  # at ever longer intervals
+                self.require_all_saved(segment)
             if ranks.anyone(self.termination.asked):
                 ranks.on_leader(lambda: self.save(loop.optimiser))
                 self.termination.release()
@@ -91,6 +99,19 @@ class Runner:
                 slowness = max(1, (time.monotonic() - now) / QUICK_SAVE_SECONDS)
                 save_at = time.monotonic() + CHECKPOINT_SECONDS * slowness
             self.meter.advance()
+
+    def unsaved_places(self) -> set[str]:
+        return self.unsaved.beyond(self.caches, self.position.costs.real_steps) if self.unsaved else set()
+
+    def require_all_saved(self, segment: Segment) -> None:
+        """A method may start to hoard, or to cache, only after the few steps of its first check."""
+        if not self.unsaved:
+            return
+        for steps in sorted({min(one, segment.steps) for one in CHECK_STEPS}):
+            if not ranks.anyone(bool(self.unsaved_places())):
+                return
+            self.caches |= self.learner.caches(self.unsaved.method, max(2, segment.seen), steps)
+        ranks.on_each(lambda: self.unsaved and self.unsaved.refuse(self.unsaved_places()))
 
     def probe(self, segment: Segment) -> None:
         if self.learner.probes:
@@ -133,6 +154,8 @@ class Runner:
     def save(self, optimiser: torch.optim.Optimizer | None) -> None:
         """Save a segment in progress, or a finished one."""
         folder, position = self.folder, self.position
+        if position.step and self.unsaved_places():  # it could not be resumed from here
+            return
         position.labels = self.learner.labels
         path = (
             folder.checkpoint_in_progress if position.step else folder.checkpoint_after(position.tasks_done)
