@@ -13,7 +13,16 @@ from numpy.typing import NDArray
 
 from cplvid.core.errors import UnusableFile
 from cplvid.data.timing import gif_slack, usual_rate
-from cplvid.data.video import Header, Video, header_of, note_unread_streams, opened, packets, video_streams
+from cplvid.data.video import (
+    Header,
+    Video,
+    decoder_of,
+    header_of,
+    note_unread_streams,
+    opened,
+    packets,
+    video_streams,
+)
 
 # What H.264 says of the frames before a cut, which an open group of pictures mentions and does not need.
 BEFORE_THE_CUT = "mmco: unref short failure|number of reference frames .* exceeds max"
@@ -101,7 +110,7 @@ def frames_of(stream: av.VideoStream, source: Iterator[av.Packet]) -> Iterator[a
 
     It would then also fail on an open group of pictures. There, its log tells damage apart.
     """
-    decoder, first = stream.codec_context, next(source)
+    decoder, first = decoder_of(stream), next(source)
     lenient = starts_open(first, decoder)
     decoder.options, decoder.thread_count = {} if lenient else {"err_detect": "explode"}, 1
     av.logging.set_level(av.logging.ERROR)
@@ -112,7 +121,7 @@ def frames_of(stream: av.VideoStream, source: Iterator[av.Packet]) -> Iterator[a
             raise UnusableFile("it is damaged: a frame is cut short")
         groups += packet.is_keyframe
         with av.logging.Capture() as errors:
-            frames = packet.decode()
+            frames = decoder.decode(packet)
         leading = not groups or packet.pts is None or packet.pts < (first.pts or 0)
         expected = NOT_SHOWN if leading else BEFORE_THE_CUT
         harmless = groups <= 1 and all(re.match(expected, text) for _, _, text in errors)

@@ -13,7 +13,7 @@ from cplvid.core.errors import UnusableFile, UserError
 from cplvid.data.decoding import first_frame, read_stamps
 from cplvid.data.manifest import Decoder
 from cplvid.data.orientation import is_mirrored, upright
-from cplvid.data.pixels import RGB, Conversion, bits_of, needs_colour_conversion
+from cplvid.data.pixels import ALPHA, RGB, Conversion, bits_of, needs_colour_conversion
 from cplvid.data.video import Video
 
 ADVICE = "Leave out --decoder decord"
@@ -47,6 +47,8 @@ def pictures(video: Video, convert: Conversion) -> Iterator[RGB]:
         if bits_of(first) > 8 or needs_colour_conversion(first) or is_mirrored(first):
             raise UnusableFile(f"decord cannot convert deep, HDR, wide-gamut or mirrored video. {ADVICE}")
         expected = upright(first, convert)
+        if ALPHA in convert.losses:
+            raise UnusableFile(f"decord cannot tell whether transparency holds the picture. {ADVICE}")
         height, width, _ = expected.shape
         try:
             # By default it puts a copy of another frame in place of one that it cannot decode.

@@ -1,7 +1,7 @@
 """Any video or folder of images, brought to one size and frame rate a frame at a time."""
 
 import math
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Collection, Generator, Iterator
 from functools import partial
 from itertools import count, islice
 from pathlib import Path
@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from cplvid.core.sizes import FrameSize, sides
+from cplvid.core.sizes import FrameSize, Grid, sides, size_of
 from cplvid.data import decord_reader, limits
 from cplvid.data.decoding import decode, first_frame, read_stamps
 from cplvid.data.frame_names import frame_numbers
-from cplvid.data.images import each_image, images_in
+from cplvid.data.images import each_image, images_in, upright_grid
 from cplvid.data.manifest import Decoder, Framing
 from cplvid.data.orientation import is_turned, upright
 from cplvid.data.pixels import RGB, Conversion
@@ -143,14 +143,40 @@ def pictures(video: Video, decoder: Decoder, convert: Conversion) -> Iterator[Pi
     return (partial(upright, frame, convert) for frame in decode(video, convert.losses))
 
 
+def used_grid(path: Path, framing: Framing, pixel_aspect: float) -> Grid:
+    """Return the fewest rows and columns that `framed` resizes. A video's first frame stands for all."""
+    if path.is_dir():
+        grids = [upright_grid(path / name) for name in frame_numbers(images_in(path))]
+    elif is_turned(frame := first_frame(path)):
+        grids, pixel_aspect = [(frame.width, frame.height)], 1 / pixel_aspect
+    else:
+        grids = [(frame.height, frame.width)]
+    grids = [centre(grid, framing.size, pixel_aspect) if framing.crop else grid for grid in grids]
+    return min(rows for rows, _ in grids), min(columns for _, columns in grids)
+
+
+def unenlarged(grids: Collection[Grid], framing: Framing) -> FrameSize:
+    """Return the size of `framing`, or as much of it as enlarges none of these."""
+    high, wide = sides(framing.size)
+    height, width = min([high, *(rows for rows, _ in grids)]), min([wide, *(columns for _, columns in grids)])
+    if framing.crop:  # the crop has the shape that was asked for, so the size must keep it
+        height, width = min(height, round(width * high / wide)), min(width, round(height * wide / high))
+    return size_of(max(1, height), max(1, width))
+
+
+def centre(grid: Grid, size: FrameSize, pixel_aspect: float = 1) -> Grid:
+    """Return the most rows and columns that have the shape of `size` on a screen."""
+    (height, width), (high, wide) = grid, sides(size)
+    return (
+        min(height, math.ceil(width * pixel_aspect * (high / wide))),
+        min(width, math.ceil(height / pixel_aspect * (wide / high))),
+    )
+
+
 def framed(rgb: NDArray[np.uint8], framing: Framing, pixel_aspect: float = 1) -> NDArray[np.uint8]:
     if framing.crop:
         height, width, _ = rgb.shape
-        high, wide = sides(framing.size)
-        rows, columns = (
-            min(height, math.ceil(width * pixel_aspect * (high / wide))),
-            min(width, math.ceil(height / pixel_aspect * (wide / high))),
-        )
+        rows, columns = centre((height, width), framing.size, pixel_aspect)
         top, left = (height - rows) // 2, (width - columns) // 2
         rgb = rgb[top : top + rows, left : left + columns]
     return fitted(rgb, framing.grey, max(rgb.shape[:2]) > framing.antialias_above, framing.size)

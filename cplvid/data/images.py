@@ -6,6 +6,7 @@ import re
 import struct
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Literal
 
@@ -16,8 +17,9 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps
 
 from cplvid.core.errors import UnusableFile
+from cplvid.core.sizes import Grid
 from cplvid.data.frame_names import frame_numbers
-from cplvid.data.pixels import ALPHA, RGB, Conversion
+from cplvid.data.pixels import RGB, Conversion
 from cplvid.data.video import check_side
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp")
@@ -89,6 +91,25 @@ def read_image(file: Path | IO[bytes], name: str, convert: Conversion | None = N
         raise UnusableFile(f"its image {name} is damaged or too large") from error
 
 
+def upright_grid(path: Path) -> Grid:
+    """Return the height and width that `read_image` will give, from the header."""
+    try:
+        if path.suffix.lower().startswith(".tif"):
+            with suppress(tifffile.TiffFileError), tifffile.TiffFile(path) as tiff:
+                page = tiff.pages.first
+                return turned_grid(page.imagelength, page.imagewidth, page.tags.valueof("Orientation", 1))
+        with Image.open(path) as image:
+            # A PNG's own `getexif` decodes the whole picture.
+            exif = Image.Image.getexif(image)
+            return turned_grid(image.height, image.width, exif.get(ExifTags.Base.Orientation, 1))
+    except DAMAGE as error:
+        raise UnusableFile(f"its image {path.name} is damaged or too large") from error
+
+
+def turned_grid(height: int, width: int, orientation: int) -> Grid:
+    return (width, height) if orientation in (5, 6, 7, 8) else (height, width)
+
+
 def by_ffmpeg(codec: Literal["png", "tiff"], data: bytes) -> av.VideoFrame:
     """Pillow cuts 16-bit colour to 8 bits without a word."""
     decoder = av.CodecContext.create(codec, "r")
@@ -119,7 +140,7 @@ def read_deep_tiff(page: tifffile.TiffPage, data: bytes, convert: Conversion) ->
     samples, orientation = tiff_samples(page, data)
     channels = 3 if page.photometric == kinds.RGB or samples.shape[2] == 3 else 1
     if samples.shape[2] > channels:
-        note_extra_samples(samples[..., channels:], page, convert)
+        drop_extra_samples(samples[..., :channels], samples[..., channels:], page, convert)
     rgb = convert.of_samples(samples[..., :channels], page.bitspersample)
     if page.photometric == kinds.MINISWHITE:
         rgb = 255 - rgb
@@ -158,10 +179,14 @@ def tiff_samples(page: tifffile.TiffPage, data: bytes) -> tuple[NDArray, int]:
     raise UnusableFile("it holds a TIFF whose compression cannot be read. Save it with deflate, or with none")
 
 
-def note_extra_samples(extra: NDArray, page: tifffile.TiffPage, convert: Conversion) -> None:
+def drop_extra_samples(
+    colours: NDArray, extra: NDArray, page: tifffile.TiffPage, convert: Conversion
+) -> None:
     opaque = np.iinfo(extra.dtype).max if extra.dtype.kind in "iu" else 1
-    if (extra != opaque).any():
-        convert.losses.add(ALPHA if any(page.extrasamples) and extra.shape[2] == 1 else BANDS)
+    if any(page.extrasamples) and extra.shape[2] == 1:
+        convert.drop_alpha(colours, extra[..., 0], opaque)
+    elif (extra != opaque).any():
+        convert.losses.add(BANDS)
 
 
 def in_profile(rgb: RGB, profile: bytes | None, convert: Conversion) -> RGB:

@@ -10,12 +10,10 @@ from PIL import Image, ImageCms
 
 from cplvid.core.errors import UnusableFile
 from cplvid.data import colour
+from cplvid.data.lost_picture import Depth, PictureLost, Transparency
 from cplvid.data.manifest import Levels
 
-ALPHA = (
-    "transparency was dropped, so the colours under it show. Flatten the frames onto a background, "
-    "or save the alpha channel as frames of its own"
-)
+ALPHA = "transparency was dropped, so the colours under it show. Flatten the frames onto a background"
 DEEP = (
     "values of more than 8 bits were reduced to 256 levels. --range LO,HI spends those on a narrower range, "
     "and `prepare arrays` keeps every bit of an image"
@@ -53,11 +51,14 @@ class Conversion:
         self.levels, self.losses = levels, set() if losses is None else losses
         self.darkest, self.brightest = 255, 0  # that deep values became
         self.lit = self.faint = 0  # deep values above the lowest level, and those of them that became 0
+        self.depth, self.transparency = Depth(), Transparency()
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        if error in (None, GeneratorExit):
+            self.depth.check()
         if 0 <= self.brightest - self.darkest < 255 / 3:
             self.losses.add(NARROW)
         if self.faint > 0.01 * self.lit:
@@ -78,10 +79,12 @@ class Conversion:
         elif samples.dtype.kind == "u" and samples.itemsize == 2:
             low, shown = 0, (samples >> ((bits or 16) - 8)).astype(np.uint8)
             self.losses.add(DEEP)
+            if bits in (None, 16):
+                self.depth.add(samples)
         else:
-            raise UnusableFile(
+            raise PictureLost(
                 f"it has {8 * samples.itemsize}-bit pixels of unknown range. "
-                "State the values for black and white in `prepare --range LO,HI`, "
+                "State the values for black and white in `prepare folder --range LO,HI`, "
                 "or keep every bit with `prepare arrays`"
             )
         self.darkest, self.brightest = (
@@ -92,14 +95,20 @@ class Conversion:
         self.faint += int((lit & (shown == 0)).sum())
         return shown.repeat(3 // shown.shape[2], 2)
 
+    def drop_alpha(self, colours: NDArray, alpha: NDArray, opaque: float = 255) -> None:
+        self.transparency.add(colours, alpha, opaque)
+        if (alpha != opaque).any():
+            self.losses.add(ALPHA)
+
     def of_image(self, image: Image.Image) -> RGB:
         """Take an image of 8 bits a channel or fewer."""
         if self.levels:
             self.losses.add(SHALLOW)
         profile = image.info.get("icc_profile")
         mode = "L" if image.mode in ("1", "L", "LA") else "CMYK" if image.mode == "CMYK" else "RGB"
-        if image.has_transparency_data and np.asarray(image := image.convert("RGBA"))[..., 3].min() < 255:
-            self.losses.add(ALPHA)
+        if image.has_transparency_data:
+            rgba = np.asarray(image := image.convert("RGBA"))
+            self.drop_alpha(rgba[..., :3], rgba[..., 3])
         if mode == "CMYK" and not profile:
             self.losses.add(CMYK)
         return self.in_srgb(image.convert(mode), profile)
@@ -121,9 +130,9 @@ class Conversion:
         layout, bits = frame.format, bits_of(frame)
         if frame.interlaced_frame:
             self.losses.add(INTERLACED)
-        has_alpha = layout.has_palette or any(part.is_alpha for part in layout.components)
-        if has_alpha and array_of(frame, "rgba")[..., 3].min() < 255:
-            self.losses.add(ALPHA)
+        if layout.has_palette or any(part.is_alpha for part in layout.components):
+            rgba = array_of(frame, "rgba")
+            self.drop_alpha(rgba[..., :3], rgba[..., 3])
         if frame.color_trc in ODD_CURVES or frame.color_primaries == ColorPrimaries.SMPTE428:
             self.losses.add(CURVE)
         elif frame.color_trc in colour.HDR or (

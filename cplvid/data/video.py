@@ -3,7 +3,7 @@
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, cast
 
 import av
 from av.container import InputContainer
@@ -11,7 +11,6 @@ from av.stream import Disposition
 
 from cplvid.core.errors import UnusableFile
 from cplvid.data import limits
-from cplvid.data.pixels import ALPHA
 from cplvid.data.signatures import check_form
 from cplvid.data.timing import SAME_RATE
 
@@ -54,12 +53,16 @@ def video_streams(container: InputContainer) -> list[av.VideoStream]:
 
 
 def note_unread_streams(container: InputContainer, losses: set[str]) -> None:
-    first, *others = video_streams(container)
-    if others:
+    if len(video_streams(container)) > 1:
         losses.add(STREAMS)
-    # WebM keeps alpha in a stream of its own, which FFmpeg's decoder leaves out.
-    if any(key.lower() == "alpha_mode" and value == "1" for key, value in first.metadata.items()):
-        losses.add(ALPHA)
+
+
+def decoder_of(stream: av.VideoStream) -> av.VideoCodecContext:
+    """WebM keeps alpha beside each frame, and only libvpx decodes it."""
+    has_alpha = any(key.lower() == "alpha_mode" and value == "1" for key, value in stream.metadata.items())
+    if has_alpha and (name := {"vp8": "libvpx", "vp9": "libvpx-vp9"}.get(stream.codec_context.name)):
+        return cast(av.VideoCodecContext, av.CodecContext.create(name, "r"))
+    return stream.codec_context
 
 
 def header_of(container: InputContainer) -> Header:

@@ -159,7 +159,7 @@ def test_what_would_be_a_guess_is_refused(tmp_path):
 
 def test_a_long_video_is_never_held_whole_and_gives_every_clip_once(tmp_path, monkeypatch):
     monkeypatch.setattr(folder_reading, "STRETCH_BYTES", 25 * 64 * 64 * 3)
-    video = write_video(tmp_path / "t" / "long.mp4", counting(1000, 16, 16))
+    video = write_video(tmp_path / "t" / "long.mp4", counting(1000, 64, 64))
     np.save(video.with_suffix(".npy"), np.arange(999))
     plan = folder.plan(tmp_path)
     tracemalloc.start()
@@ -174,7 +174,7 @@ def test_a_long_video_is_never_held_whole_and_gives_every_clip_once(tmp_path, mo
 
 
 @pytest.mark.parametrize(
-    ("options", "actions", "size"), [([], 0, 64), (["--frame-size", 128, "--clip-length", 6], 2, 128)]
+    ("options", "actions", "size"), [([], 0, 48), (["--frame-size", 32, "--clip-length", 6], 2, 32)]
 )
 @pytest.mark.slow
 def test_the_printed_command_works_and_the_model_follows_the_frame_size(
@@ -235,3 +235,47 @@ def test_with_one_video_a_task_it_says_why_there_is_nothing_to_run(cplvid, tmp_p
     status, output, _ = cplvid("prepare", "folder", source, "--tasks", "c, a b")
     assert status == 0 and "add a second" in output and "cplvid run" not in output
     assert [task.name for task in read_manifest(tmp_path / "data" / "folder").tasks] == ["c", "a b"]
+
+
+@pytest.mark.parametrize("name", ["small.mp4", "small"])
+def test_no_video_is_enlarged(tmp_path, name):
+    write_video(tmp_path / "t/large.mp4", counting(12, 96, 96))
+    write_video(tmp_path / "t" / name, counting(12, 20, 80))
+    for options, shape in ((FolderOptions(), (20, 20)), (FolderOptions(stretch=True), (20, 64))):
+        out = written(folder.plan(tmp_path, options=options), tmp_path / ".out", overwrite=True)
+        assert read_manifest(out).frame_shape[:2] == shape
+    for asked, size in ((16, 16), (128, 20), ("32x64", "20x40")):
+        plan = folder.plan(tmp_path, size=asked)
+        assert plan.options["size"] == size and (f"t/{name}" in str(plan.remarks)) == (size != asked)
+
+
+def test_a_small_video_that_is_damaged_does_not_lower_the_size(tmp_path):
+    write_video(tmp_path / "t/large.mp4", counting(12, 96, 96))
+    image = write_video(tmp_path / "t/small", counting(12, 16, 16)) / "frame9.png"
+    image.write_bytes(image.read_bytes()[:-30])
+    plan = folder.plan(tmp_path)
+    assert plan.options["size"] == 64 and [*plan.skipped] == ["t/small"]
+
+
+@pytest.mark.parametrize(("kind", "suffix"), [(np.uint16, "png"), (np.float32, "tif")])
+def test_one_video_of_unknown_range_stops_the_command_until_a_range_is_given(tmp_path, kind, suffix):
+    write_video(tmp_path / "in/t/usual.mp4", counting())
+    (deep := tmp_path / "in/t/deep").mkdir()
+    for number in range(12):
+        Image.fromarray(np.full((16, 16), 80 * number, kind)).save(deep / f"{number}.{suffix}")
+    with pytest.raises(UserError, match=r"deep cannot be used.*--range"):
+        prepared(tmp_path / "in", tmp_path / "out")
+    out = written(folder.plan(tmp_path / "in", levels=(0, 1020)), tmp_path / "out")
+    [frames] = [
+        one.frames.whole() for side in ("train", "test") for one in stored(out, side) if "deep" in one.source
+    ]
+    assert frames[:, 0, 0, 0].tolist() == [*range(0, 240, 20)]
+
+
+def test_tasks_with_the_same_action_columns_are_of_one_robot(tmp_path):
+    headers = {"a": "dx,dy", "b": "dy,dx", "c": "pan,tilt", "d": "dx,dy,dz", "e": "", "f": ""}
+    for task, header in headers.items():
+        video = write_video(tmp_path / task / "v.mp4", counting())
+        rows = np.random.default_rng(0).random((11, max(2, len(header.split(",")))))
+        np.savetxt(video.with_suffix(".csv"), rows, delimiter=",", header=header, comments="")
+    assert folder.plan(tmp_path).robots == dict(zip("abcdef", "aacdee", strict=True))

@@ -1,6 +1,7 @@
 """Pixels come as a player shows them, or with a word on what was lost."""
 
 import struct
+from contextlib import nullcontext
 
 import av
 import numpy as np
@@ -11,6 +12,7 @@ from video_builders import counting, encode, frames_and_losses, numbers_of, writ
 
 from cplvid.core.errors import UnusableFile
 from cplvid.data import images, pixels, video
+from cplvid.data.lost_picture import PictureLost
 from cplvid.data.sources.lerobot.pictures import from_video
 
 RED = np.array([217, 38, 38])
@@ -122,14 +124,72 @@ FORMS = ["png", "lzw", "tiled", "planar", "ffv1", "ffv1 tagged tv"]
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("channels", [1, 3])
-def test_12_bits_in_16_are_named_and_a_range_restores_them(tmp_path, form, channels):
+def test_12_bits_in_16_are_refused_and_a_range_restores_them(tmp_path, form, channels):
     samples = np.random.default_rng(0).integers(320, 3761, (16, 16, channels), np.uint16)
     path = write_deep(tmp_path, form, samples)
-    frames, losses = frames_and_losses(path)
-    assert (frames[0] == samples >> 8).all() and losses == {pixels.DEEP, pixels.NARROW}
+    with pytest.raises(PictureLost, match="--range 0,4095"):
+        frames_and_losses(path)
     frames, losses = frames_and_losses(path, levels=(0, 4095))
     assert (frames[0] == (samples / 4095 * 255).round()).all() and not losses
     assert frames_and_losses(path, levels=(0, 2000))[1] == {pixels.CLIPPED}
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "odd", "advice"),
+    [
+        (0, 255, 0, "0,255"),
+        (0, 1023, 60_000, "0,1023"),
+        (0, 16_383, 2**16 - 1, "0,16383"),
+        (30_000, 31_000, 0, "300..,309.."),
+        (0, 0, 0, "0,255"),
+        (0, 2**16 - 1, 0, None),
+        (0, 0, 2**16 - 1, None),
+        (0, 0, 50_000, None),
+    ],
+)
+def test_16_bits_pass_only_if_the_picture_fills_them_whatever_one_pixel_holds(
+    tmp_path, low, high, odd, advice
+):
+    samples = np.random.default_rng(0).integers(low, high + 1, (16, 16, 1), np.uint16)
+    samples[0, 0] = odd
+    with pytest.raises(PictureLost, match=f"--range {advice}`") if advice else nullcontext():
+        assert (frames_and_losses(write_deep(tmp_path, "png", samples))[0][0] == samples >> 8).all()
+
+
+def write_rgba(folder, form, frames):
+    codecs = {"a.mov": ("qtrle", "argb"), "a.mkv": ("ffv1", "bgra"), "a.webm": ("libvpx-vp9", "yuva420p")}
+    if form in codecs:
+        return encode(folder / form, frames, *codecs[form], "rgba")
+    for number, rgba in enumerate(frames):
+        if form == "deep.png":
+            (folder / f"{number}.png").write_bytes(by_ffmpeg("png", rgba * np.uint16(257)))
+        elif form == "deep.tif":
+            tifffile.imwrite(folder / f"{number}.tif", rgba * np.uint16(257), extrasamples=["unassalpha"])
+        else:
+            image = Image.fromarray(rgba).convert("LA" if form == "grey.png" else "RGBA")
+            image.save(folder / f"{number}.{form.partition('.')[2]}", lossless=True)
+    return folder
+
+
+def moving_square(colour, background):
+    frames = np.full((3, 16, 16, 4), (*[background] * 3, 0), np.uint8)
+    for number, frame in enumerate(frames):
+        frame[4:8, 4 * number : 4 * number + 4] = (*[colour] * 3, 255)
+    return frames
+
+
+@pytest.mark.parametrize(
+    "form", ["a.png", "grey.png", "deep.png", "a.tif", "deep.tif", "a.webp", "a.mov", "a.mkv", "a.webm"]
+)
+def test_a_picture_in_the_alpha_channel_is_refused(tmp_path, form):
+    with pytest.raises(PictureLost, match="alpha"):
+        frames_and_losses(write_rgba(tmp_path, form, moving_square(0, 0)))
+
+
+@pytest.mark.parametrize("form", ["a.png", "deep.tif", "a.mov"])
+def test_a_figure_that_its_colours_show_too_is_kept(tmp_path, form):
+    frames, losses = frames_and_losses(write_rgba(tmp_path, form, rgba := moving_square(200, 0)))
+    assert (frames == rgba[..., :3]).all() and pixels.ALPHA in losses
 
 
 @pytest.mark.parametrize("form", FORMS[:5])
@@ -151,7 +211,7 @@ def test_a_range_counts_in_the_videos_own_values(tmp_path, layout):
 def test_light_rain_beside_a_storm_is_named_and_can_be_kept(tmp_path):
     rain = np.zeros((16, 16, 1), np.uint16)
     rain[8:], rain[0, 0] = 100, 60_000
-    assert centre(write_deep(tmp_path, "png", rain))[1] == {pixels.DEEP, pixels.FAINT}
+    assert centre(write_deep(tmp_path, "png", rain), levels=(0, 60_000))[1] == {pixels.FAINT}
     found, losses = centre(tmp_path, levels=(0, 2550))
     assert (found == 10).all() and losses == {pixels.CLIPPED}
 

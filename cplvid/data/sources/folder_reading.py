@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, suppress
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -9,11 +10,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cplvid.core.errors import UnusableFile
+from cplvid.core.errors import UnusableFile, UserError
+from cplvid.core.sizes import Grid
 from cplvid.data.action_columns import Outlines
 from cplvid.data.actions import between, joined, read_action_file
-from cplvid.data.footage import each_frame, header_for
+from cplvid.data.footage import each_frame, header_for, used_grid
 from cplvid.data.likeness import RUN
+from cplvid.data.lost_picture import PictureLost
 from cplvid.data.manifest import Framing
 from cplvid.data.plan import Misfit, Stretch
 from cplvid.data.sources.folder_layout import Found
@@ -27,6 +30,7 @@ class Inspected(NamedTuple):
     video: Found
     header: Header
     actions: Outlines | None
+    grid: Grid  # the rows and columns that are left after the crop
 
 
 def inspect(video: Found, framing: Framing, clip_length: int) -> Inspected:
@@ -35,10 +39,10 @@ def inspect(video: Found, framing: Framing, clip_length: int) -> Inspected:
     actions = read_action_file(files[0], framing.action_columns) if len(files) == 1 else None
     header = header_for(video.path, len(actions.rows) if actions else None)
     check_long_enough(header.frames, clip_length)
-    if not actions:
-        return Inspected(video, header, None)
-    check_count(len(actions.rows), header.frames)
-    return Inspected(video, header, Outlines.of(actions))
+    if actions:
+        check_count(len(actions.rows), header.frames)
+    grid = used_grid(video.path, framing, header.pixel_aspect)
+    return Inspected(video, header, Outlines.of(actions) if actions else None, grid)
 
 
 def check_long_enough(frames: int, clip_length: int) -> None:
@@ -79,12 +83,15 @@ def read_stretches(
         return Stretch(np.stack(list(held.values())), leading, kept - len(held), joined=both, losses=losses)
 
     rows = None if actions is None else len(actions)
-    for count, frame in enumerate(each_frame(path, framing, losses, rows), 1):
-        if frame is not None and (actions is None or count <= len(actions) + 1):
-            held[count - 1], kept = frame, kept + 1
-        if len(held) == longest:
-            yield stretch()
-            held = dict(list(held.items())[1 - clip_length :])
+    try:
+        for count, frame in enumerate(each_frame(path, framing, losses, rows), 1):
+            if frame is not None and (actions is None or count <= len(actions) + 1):
+                held[count - 1], kept = frame, kept + 1
+            if len(held) == longest:
+                yield stretch()
+                held = dict(list(held.items())[1 - clip_length :])
+    except PictureLost as problem:
+        raise UserError(f"{path} cannot be used: {problem}.") from problem
     if actions is not None:
         check_count(len(actions), count)
     check_long_enough(kept, clip_length)
@@ -94,5 +101,8 @@ def read_stretches(
 
 def read_opening(path: Path, framing: Framing, stride: float) -> NDArray[np.uint8]:
     count = min(round(OPENING * stride), STRETCH_BYTES // framing.rgb_bytes)
-    frames = islice(each_frame(path, framing.model_copy(update={"fps": None})), count)
+    each = each_frame(path, framing.model_copy(update={"fps": None}))
+    frames: list[NDArray[np.uint8] | None] = []
+    with suppress(PictureLost), closing(each):  # the whole video has passed, and its start may be dark
+        frames.extend(islice(each, count))
     return np.stack([frame for frame in frames if frame is not None])

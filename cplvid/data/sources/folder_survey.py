@@ -1,12 +1,13 @@
-"""From the usable videos of a user's folder to its rate, its columns and its split."""
+"""From the usable videos of a user's folder to its rate, its size, its columns and its split."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 from cplvid.core.errors import UnusableFile, UserError
+from cplvid.core.sizes import spelled
 from cplvid.data.action_columns import doubts, ranges
-from cplvid.data.footage import stride_for
+from cplvid.data.footage import stride_for, unenlarged
 from cplvid.data.images import natural_order
 from cplvid.data.manifest import Framing
 from cplvid.data.plan import Opening, Plan, Recording, Stretch, certain, stamp_of
@@ -24,7 +25,7 @@ class Survey:
     asked: Sequence[str]  # the tasks, if the user chose them
     usable: list[Inspected]
     skipped: dict[str, str]
-    framing: Framing  # with the rate that the user asked for, if any
+    framing: Framing  # with the rate that the user asked for, if any, and the largest size to store
     clip_length: int
     run: Callable[[list[Callable[[], None]]], Iterable[UnusableFile | None]]  # in workers
 
@@ -36,20 +37,24 @@ class Survey:
         return replace(self, usable=usable, skipped={**self.skipped, **unusable})
 
     def plan(self) -> Plan:
-        """Refuse a conflict only once the videos that cause it have decoded whole."""
+        """Refuse a conflict, or lower the size, only once the videos that cause it have decoded whole."""
         survey = self
-        while conflict := (draft := Draft(survey)).conflict():
-            suspects = [*dict.fromkeys([*conflict.videos, *draft.by_rate[:1]])]
+        while (conflict := (draft := Draft(survey)).conflict()) or draft.lowering_alone():
+            suspects = (
+                [*dict.fromkeys([*conflict.videos, *draft.by_rate[:1]])] if conflict else draft.smallest
+            )
             jobs = [partial(read_through, draft.reader(name)) for name in suspects]
             results = zip(suspects, list(self.run([*jobs])), strict=True)
             if not (failures := {name: why for name, why in results if isinstance(why, UnusableFile)}):
-                raise UserError(conflict.message)
+                if conflict:
+                    raise UserError(conflict.message)
+                break
             survey = survey.less(certain(failures))
         return draft.plan()
 
 
 class Draft:
-    """The rate, the columns and the split that a survey's videos lead to."""
+    """The rate, the size, the columns and the split that a survey's videos lead to."""
 
     def __init__(self, survey: Survey) -> None:
         self.survey = survey
@@ -77,7 +82,15 @@ class Draft:
         self.by_rate = sorted(self.rates, key=self.rates.__getitem__)
         # The lowest, since repeating frames to reach a higher rate would flatter `persistence`.
         fps = (survey.framing.fps or round(self.rates[self.by_rate[0]], 3)) if self.rates else None
-        self.framing = survey.framing.model_copy(update={"fps": fps})
+        self.grids = {name: one.grid for name, one in self.videos.items()}
+        size = unenlarged(self.grids.values(), survey.framing)
+        self.framing = survey.framing.model_copy(update={"fps": fps, "size": size})
+        self.smallest = sorted(self.grids, key=lambda name: min(self.grids[name]))[:1]
+
+    def lowering_alone(self) -> list[str]:
+        """Return the video without which the frames would be larger, if there is one."""
+        others = [grid for name, grid in self.grids.items() if name not in self.smallest]
+        return self.smallest if unenlarged(others, self.survey.framing) != self.framing.size else []
 
     def conflict(self) -> Conflict | None:
         videos = [one.video for one in self.videos.values()]
@@ -89,7 +102,7 @@ class Draft:
         return None
 
     def reader(self, name: str, stride: float = 0) -> "partial[Iterator[Stretch]]":
-        video, _, outlines = self.videos[name]
+        video, _, outlines, _ = self.videos[name]
         actions, order = (video.action_files[0], self.orders[video.task]) if outlines else (None, ())
         return partial(
             read_stretches, video.path, actions, self.framing, self.survey.clip_length, order, stride
@@ -135,11 +148,25 @@ class Draft:
             warnings=warnings,
             remarks=[*self.remarks()],
             action_names={task: [*names] for task, names in self.orders.items()},
+            robots=self.robots(),
             misfits=self.copies,
             without=survey.without,
         )
 
+    def robots(self) -> dict[str, str]:
+        """Tasks whose actions have the same width and names are of one robot, named for the first."""
+        firsts: dict[tuple[int, tuple[str, ...]], str] = {}
+        return {
+            task: firsts.setdefault((len(next(iter(files.values())).used), self.orders[task]), task)
+            for task, files in self.actions.items()
+        }
+
     def remarks(self) -> Iterator[str]:
+        if (size := self.framing.size) != (asked := self.survey.framing.size):
+            yield (
+                f"Frames are stored at {spelled(size)}, and not {spelled(asked)}, "
+                f"since enlarging a video such as {self.smallest[0]} would flatter the scores."
+            )
         if self.rates and not self.survey.framing.fps:
             slowest, rate = self.by_rate[0], self.rates[self.by_rate[0]]
             if any(stride_for(one.header, rate) > 1 for one in self.videos.values()):
