@@ -14,12 +14,12 @@ files:
 # The sizes are estimated from a sample of the videos.
 downloads:
   00sequences.txt: {url: "https://www.csc.kth.se/cvap/actions/00sequences.txt", bytes: 40_000}
-  boxing.zip: {url: "https://www.csc.kth.se/cvap/actions/boxing.zip", bytes: 200_000_000}
-  handclapping.zip: {url: "https://www.csc.kth.se/cvap/actions/handclapping.zip", bytes: 200_000_000}
-  handwaving.zip: {url: "https://www.csc.kth.se/cvap/actions/handwaving.zip", bytes: 200_000_000}
-  jogging.zip: {url: "https://www.csc.kth.se/cvap/actions/jogging.zip", bytes: 200_000_000}
-  running.zip: {url: "https://www.csc.kth.se/cvap/actions/running.zip", bytes: 200_000_000}
-  walking.zip: {url: "https://www.csc.kth.se/cvap/actions/walking.zip", bytes: 200_000_000}
+  boxing.zip: {url: "https://www.csc.kth.se/cvap/actions/boxing.zip", bytes: 200_000_000, recordings: 100}
+  handclapping.zip: {url: "https://www.csc.kth.se/cvap/actions/handclapping.zip", bytes: 200_000_000, recordings: 100}
+  handwaving.zip: {url: "https://www.csc.kth.se/cvap/actions/handwaving.zip", bytes: 200_000_000, recordings: 100}
+  jogging.zip: {url: "https://www.csc.kth.se/cvap/actions/jogging.zip", bytes: 200_000_000, recordings: 100}
+  running.zip: {url: "https://www.csc.kth.se/cvap/actions/running.zip", bytes: 200_000_000, recordings: 100}
+  walking.zip: {url: "https://www.csc.kth.se/cvap/actions/walking.zip", bytes: 200_000_000, recordings: 100}
 # In training order, each with the frames between the starts of its test clips.
 tasks:
   boxing: 20

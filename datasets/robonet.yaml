@@ -11,9 +11,11 @@ downloads:
   robonet.tar.gz:  # 162,417 trajectories
     url: https://drive.google.com/uc?id=1BkqHzfRkfzgzCfc73NbNnPMK_rg3i1n9
     bytes: 38_868_540_771
+    recordings: 4800
   robonet_sampler.tar.gz:  # 700 trajectories
     url: https://drive.google.com/uc?id=1YX2TgT8IKSn9V4wGCwdzbRnS53yicV2P
     bytes: 125_618_217
+    recordings: 175
 # In training order. With no stride, a trajectory gives one test clip: its first window.
 tasks:
   berkeley: null

@@ -39,11 +39,16 @@ class Entry:
     def contents(self) -> Path | IO[bytes]:
         if self.member is None:
             return self.file
+        with ZipFile(self.file) as archive:
+            return io.BytesIO(self.read_from(archive))
+
+    def read_from(self, archive: ZipFile) -> bytes:
+        assert self.member
         try:
-            with ZipFile(self.file) as archive, archive.open(self.member) as member:
+            with archive.open(self.member) as member:
                 if (size := archive.getinfo(self.member).file_size) > limits.MEMBER_BYTES:
                     raise UnusableFile(too_large(size))
-                return io.BytesIO(member.read(limits.MEMBER_BYTES))
+                return member.read(limits.MEMBER_BYTES)
         except (BadZipFile, EOFError, RuntimeError, zlib.error) as error:
             raise UnusableFile(f"it cannot be read from {self.file.name}: {error}") from error
 

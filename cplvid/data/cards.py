@@ -12,6 +12,7 @@ from cplvid.core.files import bundled
 class Download(BaseModel, extra="forbid", frozen=True):
     url: str
     bytes: int
+    recordings: int = 0  # about how many of its videos a task takes
 
 
 class Damage(BaseModel, extra="forbid", frozen=True):

@@ -1,7 +1,7 @@
 """What can be known of `--out` before hours go into downloading and decoding."""
 
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
@@ -11,6 +11,8 @@ from cplvid.core.errors import UserError
 from cplvid.data.manifest import Manifest
 from cplvid.data.plan import Plan
 from cplvid.data.preparation import STAGING, earlier_manifest, require_same_plan
+
+Need = tuple[Path, int]  # a folder, and the bytes that it will gain
 
 
 class Destination(NamedTuple):
@@ -29,22 +31,23 @@ class Destination(NamedTuple):
             f"{self.out} holds other data ({what}). Choose another --out, or add --overwrite to replace it."
         )
 
-    def needs(self, shard_bytes: int) -> dict[Path, int]:
+    def need(self, shard_bytes: int) -> Need:
         """Decoded files stay until all the shards are written. A stopped command has left some of them."""
         begun = sum(path.stat().st_size for path in (self.out / STAGING).rglob("*") if path.is_file())
-        return {self.out: max(0, 2 * shard_bytes - begun)}
+        return self.out, 2 * shard_bytes - begun
 
 
-def require_room(needs: Mapping[Path, int]) -> None:
-    """Take the bytes that each folder will gain. Those on one disk count together."""
-    disks: dict[int, list[Path]] = {}
-    for folder in filter(needs.get, needs):
+def require_room(needs: Iterable[Need]) -> None:
+    """Folders on one disk count together."""
+    disks: dict[int, list[Need]] = {}
+    for folder, size in needs:
         folder.mkdir(parents=True, exist_ok=True)
-        disks.setdefault(folder.stat().st_dev, []).append(folder)
-    for folders in disks.values():
-        if (free := shutil.disk_usage(folders[0]).free) < (total := sum(needs[one] for one in folders)):
-            parts = " and ".join(f"{decimal(needs[one])} in {one}" for one in folders)
+        if size > 0:
+            disks.setdefault(folder.stat().st_dev, []).append((folder, size))
+    for shared in disks.values():
+        if (free := shutil.disk_usage(shared[0][0]).free) < (total := sum(size for _, size in shared)):
+            parts = " and ".join(f"{decimal(size)} in {folder}" for folder, size in shared)
             raise UserError(
-                f"This needs about {decimal(total)} on a disk that has {decimal(free)} free: {parts}. "
+                f"This needs {decimal(total)} on a disk that has {decimal(free)} free: {parts}. "
                 "Make room, or use another disk: CPLVID_CACHE places downloads, and --out the shards."
             )

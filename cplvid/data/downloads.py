@@ -1,7 +1,6 @@
 """Fetching a card's files into a cache."""
 
 import os
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,31 +11,41 @@ from cplvid.core.console import say
 from cplvid.core.errors import UserError
 from cplvid.core.locks import taking_turns
 from cplvid.data.cards import Card
+from cplvid.data.destination import Destination, Need, require_room
 from cplvid.data.network import NotFetched
+from cplvid.data.plan import Plan
 from cplvid.data.transfer import fetch, part_of, size_of
+
+ORIGIN = "Made of the downloaded "
 
 
 def cache_folder(name: str) -> Path:
     return Path(os.environ.get("CPLVID_CACHE") or user_cache_path("cplvid")) / name
 
 
-def download(name: str, card: Card, files: Sequence[str]) -> Path:
-    """Return a folder that holds these files. One has its own name there only once it has been checked."""
+def download_for(
+    destination: Destination | None, outline: Plan, card: Card, files: Sequence[str], shard_bytes: int
+) -> tuple[Path, str]:
+    """Download only if the result can then be written. Return the folder, and a note for the manifest."""
+    origin = f"{ORIGIN}{', '.join(sorted(files))}."
+    if destination and (kept := destination.kept(outline)) and origin not in kept.notes:
+        cached = all((cache_folder(outline.name) / file).exists() for file in files)
+        if not cached or any(note.startswith(ORIGIN) for note in kept.notes):
+            destination.refuse(f"its manifest does not say that it is made of {', '.join(files)}")
+    then = [destination.need(shard_bytes)] if destination else []
+    return download(outline.name, card, files, *then), origin
+
+
+def download(name: str, card: Card, files: Sequence[str], *then: Need) -> Path:
+    """Return a folder that holds these files. `then` has the bytes that other folders will gain from them."""
     (folder := cache_folder(name)).mkdir(parents=True, exist_ok=True)
     with taking_turns([folder / ".lock"]):
         missing = {file: card.downloads[file] for file in files if not (folder / file).exists()}
         say(f"{card.title}, by {card.credit}. Terms: {card.terms}")
-        if not missing:
-            say(f"Using the copy in {folder}")
-            return folder
         size = sum(one.bytes for one in missing.values())
-        say(f"Downloading about {decimal(size)} to {folder}")
         begun = sum(size_of(part_of(folder / file)) for file in missing)
-        if (free := shutil.disk_usage(folder).free) < size - begun:
-            raise UserError(
-                f"The download needs {decimal(size - begun)}, and {folder} has {decimal(free)} free. "
-                "Make room, or set CPLVID_CACHE to a folder on another disk."
-            )
+        require_room([(folder, size - begun), *then])
+        say(f"Downloading about {decimal(size)} to {folder}" if missing else f"Using the copy in {folder}")
         for file, wanted in missing.items():
             try:
                 fetch(wanted.url, card.files[file], folder / file)

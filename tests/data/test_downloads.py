@@ -83,6 +83,65 @@ def test_robonet_fetches_the_whole_or_the_sampler(
     assert status == 0 and "penn: 1 training" in output and host.asked == [(file, None)]
 
 
+def robonet_archives(host, monkeypatch, tmp_path):
+    files, trajectory = {}, write_trajectory(tmp_path / "a", counting(4), np.zeros((3, 5)))
+    for file, count in (("robonet_sampler.tar.gz", 1), ("robonet.tar.gz", 3)):
+        with tarfile.open(tmp_path / file, "w:gz") as tar:
+            for number in range(count):
+                tar.add(trajectory, f"hdf5/penn_{number}.hdf5")
+        files[file] = (tmp_path / file).read_bytes()
+    card = offer(host, "robonet", files)
+    monkeypatch.setattr("cplvid.data.sources.robonet.read_card", lambda name: card)
+
+
+@pytest.mark.parametrize("first", [["--sample"], ["--source", "robonet_sampler.tar.gz"]])
+def test_other_data_in_out_is_refused_before_a_download_or_any_decoding(
+    cplvid, host, monkeypatch, no_workers, tmp_path, first
+):
+    robonet_archives(host, monkeypatch, tmp_path)
+    assert cplvid("prepare", "robonet", *first)[0] == 0
+    host.asked.clear()
+    for then in (
+        ["robonet"],
+        ["robonet", "--source", "robonet.tar.gz"],
+        ["robonet", "--sample", "--all-cameras"],
+        ["robonet", "--sample", "--tasks", "penn"],
+        ["kth", "--out", "data/robonet"],
+    ):
+        with monkeypatch.context() as patch:
+            patch.setattr("cplvid.data.preparation.read_all", None)
+            patch.setattr(downloads, "fetch", None)
+            status, _, errors = cplvid("prepare", *then)
+        assert status and "holds other data" in errors and "--overwrite" in errors
+    assert "penn: 2 training" in cplvid("prepare", "robonet", "--overwrite")[1]
+    shutil.rmtree(downloads.cache_folder("robonet"))
+    assert cplvid("prepare", "robonet")[0] == 0 and len(host.asked) == 2
+
+
+@pytest.mark.parametrize(
+    ("options", "free", "fits"),
+    [
+        (["robonet"], 50e9, False),
+        (["robonet"], 53e9, True),
+        (["robonet", "--all-cameras"], 70e9, False),
+        (["robonet", "--frame-size", "128"], 70e9, False),
+        (["robonet", "--tasks", "google"], 42e9, True),
+        (["kth"], 2e9, False),
+        (["kth"], 4e9, True),
+    ],
+)
+def test_the_room_counts_the_archive_the_decoded_files_and_the_shards(
+    cplvid, monkeypatch, options, free, fits
+):
+    def fetch(*_):
+        raise UserError("The download began.")
+
+    usage = shutil.disk_usage(".")._replace(free=free)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
+    monkeypatch.setattr(downloads, "fetch", fetch)
+    assert ("The download began" if fits else "Make room") in cplvid("prepare", *options)[2]
+
+
 def fetched(card):
     folder = downloads.download("robonet", card, ["big"])
     assert {path.name for path in folder.iterdir()} <= {"big", ".lock"}

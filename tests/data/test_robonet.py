@@ -63,8 +63,45 @@ def test_autograsp_reads_the_next_gripper_state_against_its_bounds(tmp_path, gri
     assert actions[:, 4].tolist() == [-1, 1, -1]
 
 
+def test_a_recorded_fifth_action_is_kept_under_autograsp(tmp_path):
+    path = write_trajectory(tmp_path / "a.hdf5", ORANGE, np.full((3, 5), 0.25), gripper=(0, 1, [0, 1, 0, 1]))
+    assert (read(path).actions == 0.25).all()
+
+
+@pytest.mark.parametrize("place", ["metadata", "misc", "metadata, and others in env"])
+def test_the_bounds_may_lie_in_the_metadata(tmp_path, place):
+    path = write_trajectory(tmp_path / "a.hdf5", ORANGE, np.zeros((3, 4)), gripper=(0, 1, [90, 10, 60, 40]))
+    with h5py.File(path, "a") as file:
+        file["metadata"].attrs["primitives"] = np.bytes_("autograsp")
+        for key, bound in (("low_bound", 0), ("high_bound", 100)):
+            (file.require_group("misc") if place == "misc" else file["metadata"].attrs)[key] = [0, 0, bound]
+            if "env" not in place:
+                del file["env"][key]
+    assert read(path).actions[:, 4].tolist() == [-1, 1, -1]
+
+
 @pytest.mark.parametrize(
-    ("actions", "reason"), [(np.full((3, 5), np.nan), "not numbers"), (np.zeros((2, 5)), "2 act")]
+    ("states", "rows", "frames"), [(4, 2, 3), (3, 3, 3), (6, 5, 4), (4, 7, 4), (2, 3, 2)]
+)
+def test_the_shortest_of_frames_states_and_actions_sets_the_length(tmp_path, states, rows, frames):
+    actions = np.arange(4.0 * rows).reshape(rows, 4)
+    with h5py.File(write_trajectory(tmp_path / "a.hdf5", ORANGE, actions, gripper=(0, 1, 0)), "a") as file:
+        del file["env/state"]
+        file["env/state"] = np.arange(states)[:, None].repeat(5, 1) % 2
+    stretch = read(tmp_path / "a.hdf5")
+    assert len(stretch.frames) == frames
+    assert stretch.actions.tolist() == [[*actions[step], (1, -1)[step % 2]] for step in range(frames - 1)]
+
+
+def test_a_video_that_is_shorter_than_it_declares_is_damaged(tmp_path):
+    with h5py.File(write_trajectory(tmp_path / "a.hdf5", ORANGE, np.zeros((3, 5))), "a") as file:
+        file["env/cam0_video/frames"].attrs["T"] = 5
+    with pytest.raises(UnusableFile, match="4 of 5"):
+        read(tmp_path / "a.hdf5")
+
+
+@pytest.mark.parametrize(
+    ("actions", "reason"), [(np.full((3, 5), np.nan), "not numbers"), (np.zeros((0, 5)), "no two frames")]
 )
 def test_bad_actions_are_refused(tmp_path, actions, reason):
     with pytest.raises(UnusableFile, match=reason):

@@ -1,5 +1,6 @@
 """KTH human actions: one task per action, split by person."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -10,13 +11,15 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import JsonValue
 
 from cplvid.core.errors import UnusableFile, UserError
-from cplvid.core.sizes import FrameSize, spelled
+from cplvid.core.sizes import FrameSize, sides, spelled
 from cplvid.data.archives import Entry
 from cplvid.data.cards import read_card
 from cplvid.data.decord_reader import require
-from cplvid.data.downloads import download
+from cplvid.data.destination import Destination
+from cplvid.data.downloads import download_for
 from cplvid.data.footage import pictures
 from cplvid.data.frame_names import frame_numbers
 from cplvid.data.images import IMAGE_SUFFIXES, read_image
@@ -31,7 +34,10 @@ PERSONS = range(1, 26)
 TEST_PERSONS = range(17, 26)
 RANGES_FILE = "00sequences.txt"
 RATE = 25
+USUAL_FRAMES = 380  # within the ranges of one video
 VIDEO_NAME = re.compile(r"person(?P<person>\d\d)_(?P<action>[a-z]+)_d\d")
+TRIMMED_FRAME = re.compile(r"image.\d{4}\.(jpe?g|png|bmp)", re.IGNORECASE)  # as `kth_action` names them
+IF_TRIMMED = "For the trimmed frames that PredRNN and CPL use, run `cplvid prepare kth_action`."
 NOT_ORIGINAL = (
     "Some videos are re-encodes or frames. Their clips are the originals', but unless they are lossless "
     "and 160x120, their pixels, the fingerprint and the scores are not."
@@ -56,17 +62,23 @@ def plan(
     test_persons: Collection[int] = TEST_PERSONS,
     size: FrameSize = FRAME_SIZE,
     decoder: Decoder = "pyav",
+    destination: Destination | None = None,
 ) -> Plan:
     require(decoder)
-    card = read_card("kth")
+    card, notes = read_card("kth"), []
     strides = card.choose_tasks(tasks)
-    if not set(test_persons) <= set(PERSONS):
-        raise UserError("--test-persons takes numbers from 1 to 25, as in 10,20,25.")
-    source = source or download("kth", card, [RANGES_FILE, *(f"{task}.zip" for task in strides)])
+    options = options_of(test_persons, size) | ({} if decoder == "pyav" else {"decoder": decoder})
+    outline = Plan("kth", strides, [], options, warnings=enlargement(size))
+    if not source:
+        files = [RANGES_FILE, *(f"{task}.zip" for task in strides)]
+        frames = USUAL_FRAMES * sum(card.downloads[file].recordings for file in files)
+        source, origin = download_for(destination, outline, card, files, frames * math.prod(sides(size)))
+        notes.append(origin)
     entries = entries_under(source)
     if not (copies := copies_among(entries)):
         raise UserError(f"There is no .avi file under {source}, nor a zip, re-encode or folder of frames.")
     ranges = find_ranges(source, entries, card.source)
+    refuse_trimmed(copies, ranges)
 
     recordings: dict[str, Recording] = {}
     skipped, all_original = {}, True
@@ -97,18 +109,26 @@ def plan(
                 known_damage=official in card.known_damage,
             )
             all_original &= copy.is_original
-    return Plan(
-        "kth",
-        strides,
-        [recordings[name] for name in sorted(recordings)],
-        {
-            "test_persons": [*sorted(set(test_persons))],
-            **size_option(size),
-            **({} if decoder == "pyav" else {"decoder": decoder}),
-        },
-        skipped,
-        [] if all_original else [NOT_ORIGINAL],
+    return replace(
+        outline,
+        recordings=[recordings[name] for name in sorted(recordings)],
+        skipped=skipped,
+        notes=notes if all_original else [*notes, NOT_ORIGINAL],
     )
+
+
+def options_of(test_persons: Collection[int], size: FrameSize) -> dict[str, JsonValue]:
+    if not set(test_persons) <= set(PERSONS):
+        raise UserError("--test-persons takes numbers from 1 to 25, as in 10,20,25.")
+    return {"test_persons": [*sorted(set(test_persons))], **size_option(size)}
+
+
+def enlargement(size: FrameSize) -> list[str]:
+    """Refuse to enlarge the frames, but to the 128x128 that much of the literature uses."""
+    height, width = sides(size)
+    if height > 128 or width > 160:
+        raise UserError(f"KTH is 120x160, and {spelled(size)} would enlarge it, which flatters scores.")
+    return ["KTH is 120 pixels high, so it is enlarged a little, as is usual at 128."] * (height > 120)
 
 
 def copies_among(entries: list[Entry]) -> list[Copy]:
@@ -125,12 +145,27 @@ def copies_among(entries: list[Entry]) -> list[Copy]:
     return sorted(copies, key=lambda one: (not one.is_original, one.of_images, bool(one.entries[0].member)))
 
 
+def refuse_trimmed(copies: list[Copy], ranges: dict[str, list[range]]) -> None:
+    """The ranges count a whole video's frames. If one folder is trimmed, those that seem whole may be too."""
+    best = {name[0]: copy for copy in copies[::-1] if (name := VIDEO_NAME.match(copy.place.name.lower()))}
+    for name, copy in best.items():
+        files = (entry.place.name for entry in copy.entries)
+        if numbers := {int(file[6:10]) for file in files if TRIMMED_FRAME.fullmatch(file)}:
+            first, length = min(1, *numbers), max((span.stop for span in ranges.get(name, ())), default=0)
+            if not numbers.issuperset(range(first, first + length)):
+                raise UserError(
+                    f"{copy.place} lacks frames that {RANGES_FILE} counts. {IF_TRIMMED} "
+                    "If it is only damaged, remove it."
+                )
+
+
 def find_ranges(source: Path, entries: list[Entry], address: str) -> dict[str, list[range]]:
     if source.is_file():
         entries = [*entries, *(Entry(PurePosixPath(path.name), path) for path in source.parent.iterdir())]
     entry = next((entry for entry in entries if entry.place.name.lower() == RANGES_FILE), None)
     if entry is None:
-        raise UserError(f"There is no {RANGES_FILE} under {source}. Save it there from {address}")
+        other = f"{IF_TRIMMED} " * any(TRIMMED_FRAME.fullmatch(entry.place.name) for entry in entries)
+        raise UserError(f"{other}There is no {RANGES_FILE} under {source}. Save it there from {address}")
     try:
         stored = entry.contents()
     except UnusableFile as problem:

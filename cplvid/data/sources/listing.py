@@ -1,12 +1,14 @@
 """Finding the files and the tasks that the user named."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
 from glob import iglob
 from pathlib import Path, PurePosixPath
+from zipfile import ZipFile
 
 from cplvid.core.errors import UserError
-from cplvid.data.archives import Entry, zip_entries
+from cplvid.data.archives import Entry, tar_members, zip_entries
 from cplvid.data.cards import Card
 
 
@@ -53,6 +55,32 @@ def entries_under(source: Path) -> list[Entry]:
         if not path.is_dir():
             entries += zip_entries(path, place) if place.suffix.lower() == ".zip" else [Entry(place, path)]
     return entries
+
+
+def members(source: Path) -> Iterator[tuple[PurePosixPath, Callable[[], bytes]]]:
+    """Yield as `tar_members` does, from a folder, a zip or a tar."""
+    if source.is_dir():
+        for path in filter(Path.is_file, find_all(source, "*")):
+            yield PurePosixPath(source.resolve().name, path.relative_to(source).as_posix()), path.read_bytes
+    elif source.suffix.lower() == ".zip":
+        entries = zip_entries(source, PurePosixPath())
+        with ZipFile(source) as archive:
+            yield from ((entry.place, partial(entry.read_from, archive)) for entry in entries)
+    else:
+        yield from tar_members(source)
+
+
+def archive_in(source: Path, is_unpacked: Callable[[str], object], *suffixes: str) -> Path | None:
+    """Return the source if it is a file, or the one archive in a folder that has no unpacked file."""
+    if source.is_file():
+        return source
+    files = find_all(source, "*")
+    archives = [path for path in files if path.name.lower().endswith((".tar.gz", ".tgz", ".tar", *suffixes))]
+    if not archives or any(is_unpacked(path.name) for path in files):
+        return None
+    if len(archives) > 1:
+        raise UserError(f"{source} holds several archives. Name one in --source, as {archives[0]}.")
+    return archives[0]
 
 
 def find_files(source: Path, suffix: str, card: Card) -> list[Path]:

@@ -2,30 +2,27 @@
 
 import hashlib
 import io
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import IO
-
-import h5py
-import numpy as np
-from numpy.typing import NDArray
 
 from cplvid.core.console import Meter
-from cplvid.core.errors import UnusableFile, UserError
-from cplvid.core.sizes import FrameSize
+from cplvid.core.errors import UserError
+from cplvid.core.sizes import FrameSize, sides
 from cplvid.data.archives import tar_members
 from cplvid.data.cards import read_card
-from cplvid.data.downloads import download
-from cplvid.data.footage import read_video
-from cplvid.data.images import read_image
-from cplvid.data.plan import FRAME_SIZE, Plan, Recording, Side, Stretch, is_validation, size_option, stamp_of
-from cplvid.data.resizing import resize
-from cplvid.data.sources.listing import find_all, find_files
+from cplvid.data.destination import Destination, require_room
+from cplvid.data.downloads import download_for
+from cplvid.data.plan import FRAME_SIZE, Plan, Recording, Side, is_validation, size_option, stamp_of
+from cplvid.data.sources.listing import archive_in, find_files
+from cplvid.data.sources.robonet_reading import read_trajectory
 
 TRAJECTORIES_PER_LAB = 4800
-ACTION_SIZE = 5
+# A trajectory's usual frames and most cameras, from which the room on the disk is estimated.
+FRAMES = {"berkeley": 31, "google": 20, "penn": 31, "stanford": 26}
+CAMERAS = {"berkeley": 5, "google": 1, "penn": 4, "stanford": 3}
 SECONDS = 60  # a trajectory takes about one, and h5py can spin for ever on a damaged file
 
 
@@ -35,14 +32,46 @@ def plan(
     size: FrameSize = FRAME_SIZE,
     all_cameras: bool = False,
     sample: bool = False,
+    destination: Destination | None = None,
 ) -> Plan:
-    card = read_card("robonet")
-    card.choose_tasks(tasks)
+    card, notes = read_card("robonet"), []
+    outline, _ = plan_of_names({}, tasks, size, all_cameras)
     if not source:
         name = "robonet_sampler.tar.gz" if sample else "robonet.tar.gz"
-        source = download("robonet", card, [name]) / name
-    if archive := archive_in(source):
-        return plan_of_archive(archive, tasks, size, all_cameras)
+        labs = [*outline.tasks] * card.downloads[name].recordings
+        folder, origin = download_for(destination, outline, card, [name], bytes_of(labs, size, all_cameras))
+        source, notes = folder / name, [origin]
+    elif destination:
+        destination.kept(outline)
+    if source.suffix.lower() == ".hdf5":
+        raise UserError(f"{source} is one trajectory. Name the folder that holds them all in --source.")
+    if archive := archive_in(source, lambda name: name.lower().endswith(".hdf5")):
+        whole = plan_of_archive(archive, tasks, size, all_cameras)
+    else:
+        whole = plan_of_folder(source, tasks, size, all_cameras)
+    if destination:
+        require_fit(destination, whole, size, all_cameras)
+    return replace(whole, notes=notes)
+
+
+def bytes_of(labs: Iterable[str], size: FrameSize, all_cameras: bool) -> int:
+    """Estimate the shards of one trajectory for each mention of a lab."""
+    views = (FRAMES[lab] * (CAMERAS[lab] if all_cameras else 1) for lab in labs)
+    return sum(views) * 3 * math.prod(sides(size))
+
+
+def require_fit(destination: Destination, whole: Plan, size: FrameSize, all_cameras: bool) -> None:
+    """Once the names are known, refuse what would otherwise fail only after hours of decoding."""
+    if kept := destination.kept(whole):
+        stored = sum(shard.samples for task in kept.tasks for side in task.shards.values() for shard in side)
+        planned = len(whole.recordings)
+        if planned > stored + len(kept.skipped) or (planned < stored and not all_cameras):
+            destination.refuse(f"{stored:,} stretches there, {planned:,} trajectories now")
+    require_room([destination.need(bytes_of((one.task for one in whole.recordings), size, all_cameras))])
+
+
+def plan_of_folder(source: Path, tasks: Sequence[str] | None, size: FrameSize, all_cameras: bool) -> Plan:
+    card = read_card("robonet")
     paths = {plain_name(path.name): path for path in find_files(source, ".hdf5", card)}
     stamps = {name: stamp_of([path]) for name, path in paths.items()}
     whole, validating = plan_of_names(stamps, tasks, size, all_cameras)
@@ -53,21 +82,6 @@ def plan(
         for one in whole.recordings
     ]
     return replace(whole, recordings=recordings)
-
-
-def archive_in(source: Path) -> Path | None:
-    """Return the source if it is a file, or the one archive in a folder that has no trajectories."""
-    if source.suffix.lower() == ".hdf5":
-        raise UserError(f"{source} is one trajectory. Name the folder that holds them all in --source.")
-    if source.is_file():
-        return source
-    files = find_all(source, "*")
-    archives = [path for path in files if path.name.lower().endswith((".tar.gz", ".tgz", ".tar"))]
-    if not archives or any(path.suffix.lower() == ".hdf5" for path in files):
-        return None
-    if len(archives) > 1:
-        raise UserError(f"{source} holds several archives. Name one in --source, as {archives[0]}.")
-    return archives[0]
 
 
 def plan_of_archive(archive: Path, tasks: Sequence[str] | None, size: FrameSize, all_cameras: bool) -> Plan:
@@ -120,57 +134,3 @@ def lab_of(name: str) -> str:
 def split_lab(names: Iterable[str]) -> dict[Side, list[str]]:
     chosen = sorted(names, key=lambda name: hashlib.sha256(name.encode()).digest())[:TRAJECTORIES_PER_LAB]
     return {"train": [name for place, name in enumerate(chosen) if place % 5 != 1], "test": chosen[1::5]}
-
-
-def read_trajectory(
-    path: Path | IO[bytes], validation: bool, size: FrameSize = FRAME_SIZE, all_cameras: bool = False
-) -> list[Stretch]:
-    try:
-        with h5py.File(path) as file:
-            env = file["env"]
-            cameras = sum(name.endswith("_video") for name in env) if all_cameras else 1
-            views = [read_frames(env, camera, size) for camera in range(max(1, cameras))]
-            actions = read_actions(file, steps=len(views[0]) - 1)
-    except (OSError, KeyError, IndexError, ValueError) as error:
-        raise UnusableFile(f"it is not a whole RoboNet trajectory: {error}") from error
-    return [
-        Stretch(frames, actions, validation=validation, view=f"#cam{camera}" if camera else "")
-        for camera, frames in enumerate(views)
-    ]
-
-
-def read_frames(env: h5py.Group, number: int = 0, size: FrameSize = FRAME_SIZE) -> NDArray[np.uint8]:
-    """Return one camera's frames as RGB."""
-    camera = env[f"cam{number}_video"]
-    if env.attrs["cam_encoding"] == "mp4":
-        stored = camera["frames"]
-        frames = read_video(io.BytesIO(stored[:].tobytes()), grey=False, antialias=True, size=size)
-    else:
-        stored, names = camera["frame0"], [f"frame{t}" for t in range(len(camera))]
-        images = [read_image(io.BytesIO(camera[name][:].tobytes()), name) for name in names]
-        frames = resize(np.stack(images), antialias=True, size=size)
-    if len(frames) != len(env["state"]):
-        raise UnusableFile(f"it has {len(frames)} frames for {len(env['state'])} states")
-    return np.ascontiguousarray(frames[..., ::-1]) if stored.attrs.get("image_format") == "BGR" else frames
-
-
-def padded(stored: NDArray[np.floating], steps: int) -> NDArray[np.float32]:
-    """Return the action that leads out of each frame but the last. Shape (steps, ACTION_SIZE)."""
-    if len(stored) not in (steps, steps + 1):
-        raise UnusableFile(f"it has {len(stored)} actions for {steps + 1} frames")
-    actions = np.zeros((steps, ACTION_SIZE), np.float32)
-    actions[:, : stored.shape[1]] = stored[:steps]
-    if not np.isfinite(actions).all():
-        raise UnusableFile("some of its actions are not numbers")
-    return actions
-
-
-def read_actions(file: h5py.File, steps: int) -> NDArray[np.float32]:
-    actions = padded(file["policy/actions"][:], steps)
-    if file["metadata"].attrs.get("primitives") == "autograsp":
-        env = file["env"]
-        middle = (env["low_bound"][-1, -1] + env["high_bound"][-1, -1]) / 2
-        if not np.isfinite(env["state"][1:, -1] - middle).all():
-            raise UnusableFile("some of its gripper states are not numbers")
-        actions[:, -1] = np.where(env["state"][1:, -1] > middle, 1, -1)
-    return actions

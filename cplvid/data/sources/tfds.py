@@ -14,11 +14,13 @@ from numpy.typing import NDArray
 from cplvid.core.errors import UserError
 from cplvid.core.sizes import FrameSize
 from cplvid.data.cards import read_card
+from cplvid.data.destination import Destination
 from cplvid.data.images import read_image
 from cplvid.data.plan import FRAME_SIZE, Plan, Recording, Stretch, stamp_of
 from cplvid.data.resizing import resize
 from cplvid.data.sources import robonet
 from cplvid.data.sources.listing import find_all
+from cplvid.data.sources.robonet_reading import padded
 
 INFO = "dataset_info.json"
 BGR = ("google_", "stanford_fetch")
@@ -36,13 +38,19 @@ def plan_either_form(
     all_cameras: bool = False,
     sample: bool = False,
     from_tfds: bool = False,
+    destination: Destination | None = None,
 ) -> Plan:
     """Plan RoboNet from its own files, or from a tensorflow-datasets folder."""
     if sample and (source or from_tfds):
         raise UserError("--sample chooses what is downloaded, so it takes no --source.")
     if from_tfds and all_cameras:
         raise UserError("TFDS holds only the first camera. Leave out --all-cameras.")
-    return plan(source, tasks, size) if from_tfds else robonet.plan(source, tasks, size, all_cameras, sample)
+    if not from_tfds:
+        return robonet.plan(source, tasks, size, all_cameras, sample, destination)
+    whole = plan(source, tasks, size)
+    if destination:
+        robonet.require_fit(destination, whole, size, all_cameras)
+    return whole
 
 
 def plan(source: Path | None, tasks: Sequence[str] | None = None, size: FrameSize = FRAME_SIZE) -> Plan:
@@ -96,4 +104,5 @@ def read_example(
 ) -> list[Stretch]:
     rgb = np.stack([read_image(io.BytesIO(image), str(place)) for place, image in enumerate(images)])
     frames = resize(rgb[..., ::-1] if name.startswith(BGR) else rgb, antialias=True, size=size)
-    return [Stretch(frames, robonet.padded(actions, len(frames) - 1), validation=validation)]
+    steps = min(len(frames) - 1, len(actions))
+    return [Stretch(frames[: steps + 1], padded(actions, steps), validation=validation)]
