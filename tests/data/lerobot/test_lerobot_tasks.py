@@ -183,6 +183,16 @@ def test_a_slow_set_keeps_its_rate_unless_a_higher_one_is_asked_for(tmp_path):
         plan(tmp_path, options=LeRobotOptions(fps=5))
 
 
+@pytest.mark.parametrize("shape", [[32, 64, 3], [3, 32, 64]])
+def test_a_small_camera_is_not_enlarged(tmp_path, shape):
+    change_info(
+        write_set(tmp_path, lengths=[12]), features={TOP: {"dtype": "video", "shape": shape}, "action": {}}
+    )
+    for size, stored in [(64, 32), (16, 16)]:
+        [stretch] = plan(tmp_path, size=size).recordings[0].read()
+        assert stretch.frames.shape[1] == stored and stretch.frames.shape[2] <= size
+
+
 def test_a_stamp_changes_with_the_episodes_own_files_alone(tmp_path):
     before = [one.stamp for one in plan(write_set(tmp_path)).recordings]
     change_rows(episode_file(tmp_path, 1, "parquet"), lambda rows: [row | {"action": [0, 0]} for row in rows])

@@ -20,8 +20,17 @@ LFS_POINTER = "a Git LFS pointer in place of the file. Run `git lfs pull` in the
 class Feature(BaseModel):
     dtype: str = ""
     names: Any = None
+    shape: Any = None
     info: dict[str, Any] | None = None
     video_info: dict[str, Any] | None = None
+
+    @property
+    def grid(self) -> tuple[int, int] | None:
+        """A camera's declared height and width. Its channels come first or last."""
+        match self.shape:
+            case [int(height), int(width), 1 | 3 | 4] | [1 | 3 | 4, int(height), int(width)]:
+                return (height, width) if min(height, width) > 0 else None
+        return None
 
     @property
     def is_camera(self) -> bool:

@@ -15,7 +15,8 @@ from pydantic import JsonValue
 
 from cplvid.core.console import say
 from cplvid.core.errors import UnusableFile, UserError
-from cplvid.core.sizes import FrameSize
+from cplvid.core.sizes import FrameSize, spelled
+from cplvid.data.footage import unenlarged
 from cplvid.data.manifest import Framing
 from cplvid.data.plan import FRAME_SIZE, Plan, Recording, Side, stamp_of
 from cplvid.data.sources.lerobot.cameras import candidates
@@ -113,13 +114,19 @@ def plan(
         listings.append(Listing(one, key, own, episodes, groups))
     if alone and (many := len(listings[0].tasks)) > MANY_TASKS:
         notes.append(f"Each of the {many:,} instructions is a task to train on. --tasks chooses fewer.")
+    grids = [grid for one in listings if (grid := one.data.info.features[one.camera].grid)]
+    if (fitting := unenlarged(grids, Framing(size=size))) != size:
+        notes.append(
+            f"Frames are stored at {spelled(fitting)}, and not {spelled(size)}, "
+            "since enlarging a camera's pictures would flatter the scores."
+        )
     unusable |= {
         listing.name_of(episode): problem
         for listing in listings
         for episode in chain(*listing.tasks.values())
         if (problem := plain_fault(listing.data.root, episode))
     }
-    return arranged(listings, size, options, action_columns, notes, unusable)
+    return arranged(listings, fitting, options, action_columns, notes, unusable)
 
 
 def with_tables(one: DataSet, episodes: list[Episode]) -> list[Episode]:
