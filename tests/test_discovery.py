@@ -55,7 +55,6 @@ def test_a_dry_run_needs_no_data_writes_nothing_and_prints_a_recipe(cplvid, tmp_
         "--set",
         methods,
         "--set=tasks=[boxing, running]",
-        "--set=training={steps: 120, batch_size: 6}",
     )
     assert not status and not list(tmp_path.iterdir())
     assert "joint: boxing+running 240; scored after the last" in printed
@@ -76,8 +75,8 @@ def test_a_dry_run_with_data_checks_it(cplvid, tiny_data, finished, tmp_path):
         in cplvid("run", "quickstart", "--dry-run", "--data", tiny_data, *set_options(TINY))[1]
     )
     assert (
-        "multiple of"
-        in cplvid("run", "quickstart", "--dry-run", "--data", tiny_data, "--set=frame_size=20")[2]
+        "never enlarged"
+        in cplvid("run", "quickstart", "--dry-run", "--data", tiny_data, "--set=frame_size=400")[2]
     )
     assert not list(tmp_path.iterdir())
 

@@ -43,6 +43,20 @@ class Method(BaseMethod):
     def by_uncertainty(self) -> bool:
         return self.fixed.get("evaluation.inference") == "uncertainty"
 
+    def ignores(self) -> set[str]:
+        if "options" in self.sections:  # a user's class may read any key
+            return set()
+        parts, standing_in = {self.model_name, *self.strategy_names}, WORLD_MODELS["action-flow"]
+        readers = {
+            "mixture": {*standing_in},
+            "action_flow": {*standing_in, *standing_in.values()},
+            "replay": {"replay", "rehearsal"},
+            **{key: {"replay"} for key in ("replay.form", "replay.kept_actions", "generator", "openings")},
+            **{section: {"experts", "fresh"} for section in ("experts", "appearance")},
+        }
+        unread = {key for key, names in readers.items() if not names & parts}
+        return unread if self.adapts else unread | {"adaptation"}
+
     def under(self, settings: Any) -> "Method":
         """Put the form of predictive replay that the settings ask for in the place of the published one."""
         if not (form := REPLAY_FORMS.get(settings.replay.form)) or "replay" not in self.strategy_names:

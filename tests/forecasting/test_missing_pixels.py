@@ -126,6 +126,19 @@ def test_every_method_learns_and_forecasts_around_holes(tmp_path):
     assert (np.isnan(forecast[..., 0]) == np.isnan(seen).all(0)).all()
 
 
+def test_a_streams_scaled_frames_are_never_taken_for_the_datas_units(tmp_path):
+    kelvin = 280 + with_holes((5, 10, 12, 20))
+    scores_of(data := prepared(tmp_path, a=kelvin), tmp_path / "runs", {})
+    model = api.TrainedModel(tmp_path / "runs/persistence/seed0")
+    seen = api.stream("arrays", data=data).scored[0][0]["frames"][:5]
+    with pytest.raises(UserError, match="standardised=True"):
+        model.forecast(seen)
+    own = model.forecast(kelvin[4, :5, None]).frames
+    np.testing.assert_allclose(model.forecast(seen, standardised=True).frames, own, rtol=1e-6)
+    known = ~np.isnan(kelvin[4, 4])
+    np.testing.assert_allclose(own[0, ..., 0][known], kelvin[4, 4][known], rtol=1e-6)
+
+
 class Wet(api.Metric):
     higher_is_better = True
 

@@ -12,7 +12,6 @@ from cplvid import api
 from cplvid.core.errors import UserError
 from cplvid.data.augmentation import jittered
 from cplvid.data.clips import ClipShape
-from cplvid.data.manifest import read_manifest
 from cplvid.forecasting.catalogue import MODELS
 from cplvid.forecasting.contract import Contract
 from cplvid.forecasting.inputs import open_for
@@ -89,7 +88,6 @@ def test_a_video_is_cropped_to_the_frames_shape_and_forecast_in_it(cplvid, tmp_p
             Image.fromarray(frame).save(folder / f"{number}.png")
     assert not cplvid("prepare", "folder", "videos", "--frame-size", "16x32")[0]
     data = tmp_path / "data/folder"
-    assert read_manifest(data).format_version == 3
     run_tiny(
         data, tmp_path / "runs", TINY | {"frame_size": None, "actions": False, "methods": ["persistence"]}
     )

@@ -146,18 +146,40 @@ def test_predict_takes_each_robots_own_units_and_forecasts_as_scoring_does(
     assert forecast.task == (scored.name if method == "cpl-plus" else None)
 
 
+def test_a_streams_clip_is_never_taken_for_a_robots_own_nor_cut_short(robot_runs):
+    model = api.TrainedModel(robot_runs / "cpl-base/seed0", "cpu")
+    clip = api.stream("lerobot", data=robot_runs / "data").scored[1][0]
+    frames, actions = clip["frames"], clip["actions"]
+    for forms in ((frames[:2], actions), (api.to_uint8(frames[:2]).numpy(), actions.tolist())):
+        with pytest.raises(api.UserError, match="standardised=True"):
+            model.forecast(forms[0], actions=forms[1])
+    for given in (6, len(frames)):
+        with pytest.raises(api.UserError, match=f"after frame {given - 1} takes"):
+            model.forecast(frames[:given], actions=actions, standardised=True)
+    assert model.forecast(frames[:6], 1, actions, standardised=True).context_numbers == [4, 5]
+    assert model.forecast(frames[:6], actions=actions, standardised=True, start=0).context_numbers == [0, 1]
+
+
+def test_a_files_context_moves_back_only_for_its_own_actions(sets, robot_runs):
+    model = api.TrainedModel(robot_runs / "cpl-base/seed0", "cpu")
+    video = episode_file(sets / "arm", 1, "mp4")
+    assert model.forecast(video, actions=random_actions(1, 75)).context_numbers[-1] > 40
+    with pytest.raises(api.UserError, match="there are 25"):
+        model.forecast(video, actions=random_actions(1, 25))
+
+
 def test_predict_names_a_wrong_width_and_warns_of_wrong_units(sets, robot_runs, capsys):
     model, video = (
         api.TrainedModel(robot_runs / "cpl-plus/seed0", "cpu"),
         episode_file(sets / "arm", 1, "mp4"),
     )
     with pytest.raises(api.UserError, match="2 numbers in crane, 3 numbers in hand, and these have 6"):
-        model.forecast(video, actions=np.zeros((25, 6)))
+        model.forecast(video, actions=np.zeros((75, 6)))
     with pytest.raises(api.UserError, match="have 2 numbers in arm, and these have 3"):
-        model.forecast(video, actions=np.zeros((25, 3)), task="arm")
-    model.forecast(video, actions=random_actions(1, 25))
+        model.forecast(video, actions=np.zeros((75, 3)), task="arm")
+    model.forecast(video, actions=random_actions(1, 75))
     assert "units" not in capsys.readouterr().err
-    model.forecast(video, actions=57 * random_actions(1, 25), task="arm")
+    model.forecast(video, actions=57 * random_actions(1, 75), task="arm")
     assert "Check their units" in capsys.readouterr().err
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,16 @@ class OwnActions:
     rows: NDArray[np.float32]  # one for each of the video's frames
     frames: Sequence[int]  # the numbers of the context's frames, and then of the forecast's
     stride: float
+
+    @classmethod
+    def covering(cls, rows: NDArray[np.float32], context: list[int], ahead: list[int], stride: float) -> Self:
+        if len(rows) < ahead[-1]:
+            raise UserError(
+                f"Forecasting {len(ahead)} frames after frame {context[-1]} takes {ahead[-1]} rows of "
+                f"actions, and there are {len(rows)}. Row t leads from frame t, counted from the first. "
+                "Add rows, lower the horizon, or choose an earlier context with `start`."
+            )
+        return cls(rows, [*context, *ahead], stride)
 
     def columns(self, scale: ActionScale | None) -> NDArray[np.float32]:
         if scale and scale.joined:

@@ -37,10 +37,10 @@ class VideoContext(NamedTuple):
 def read_context(
     video: Video | RobotEpisode, framing: Framing, shape: ClipShape, given: Actions, start: int | None
 ) -> VideoContext:
-    """With no `start`, take the last frames for which the actions, if any, reach to the horizon."""
+    """With no `start`, take the last frames, or of a file with its own actions, the last that they cover."""
     name = video if isinstance(video, str | Path | RobotEpisode) else "this array"
     latest: deque[tuple[int, NDArray[np.uint8]]] = deque(maxlen=shape.context)
-    losses: set[str] = set()
+    covered, losses = latest.copy(), set[str]()  # the last frames from which the actions reach the horizon
     try:
         recorded = given is None and shape.action_size
         actions = (
@@ -55,13 +55,15 @@ def read_context(
             last, lacking = [number, *known][-1], shape.horizon - len(known)
             return known + frames_after(last, lacking, header, framing.fps)
 
-        for number, frame in enumerate(each):
-            if frame is None or number < (start or 0):
+        count = 0
+        for count, frame in enumerate(each, 1):
+            if frame is None or count <= (start or 0):
                 continue
-            in_reach = actions is None or ahead(number)[-1] <= len(actions)
-            if len(latest) == shape.context and (start is not None or not in_reach):
+            if len(latest) == shape.context and start is not None:
                 break
-            latest.append((number, frame))
+            latest.append((count - 1, frame))
+            if rows is not None and ahead(count - 1)[-1] <= rows:
+                covered.append(latest[-1])
         if isinstance(each, Generator):
             each.close()  # which completes `losses`
     except UnusableFile as problem:
@@ -73,17 +75,14 @@ def read_context(
         raise UserError(
             f"The model starts from {shape.context} frames, and {name} gives {len(latest)}{where}."
         )
+    is_recording = isinstance(video, str | Path | RobotEpisode) and rows in (count - 1, count)
+    if start is None and is_recording and len(covered) == shape.context:
+        latest = covered
     numbers, frames = [number for number, _ in latest], np.stack([frame for _, frame in latest])
     if frames.shape[1:3] != shape.scored_grid:
         frames = resize(frames, antialias=True, size=shape.frame_size)
-    own, stride = None, stride_for(header, framing.fps)
-    if actions is not None:
-        if len(actions) < (needed := ahead(numbers[-1])[-1]):
-            raise UserError(
-                f"Forecasting {shape.horizon} frames after frame {numbers[-1]} takes {needed} rows of "
-                f"actions, and there are {len(actions)}. Add rows, or lower the horizon."
-            )
-        own = OwnActions(actions, [*numbers, *ahead(numbers[-1])], stride)
+    stride = stride_for(header, framing.fps)
+    own = None if actions is None else OwnActions.covering(actions, numbers, ahead(numbers[-1]), stride)
     return VideoContext(numbers, frames, own, header.rate / stride or framing.fps or RATE_OF_IMAGES)
 
 

@@ -12,6 +12,7 @@ from cplvid.core.device import full_precision, set_up_device
 from cplvid.core.errors import UserError
 from cplvid.core.noise import Noise, stable_seed
 from cplvid.data import limits
+from cplvid.data.actions import Choice
 from cplvid.data.clips import Context
 from cplvid.data.manifest import Framing
 from cplvid.data.plan import FRAME_SIZE
@@ -21,11 +22,19 @@ from cplvid.data.sources.lerobot.finding import is_set
 from cplvid.data.sources.lerobot.one_episode import RobotEpisode
 from cplvid.data.windows import for_model
 from cplvid.forecasting.methods import find_method
-from cplvid.forecasting.prediction.actions import read_as_prepared
+from cplvid.forecasting.prediction.actions import OwnActions, read_as_prepared
 from cplvid.forecasting.prediction.array_context import read_array_context
-from cplvid.forecasting.prediction.context import Actions, Video, VideoContext, actions_for, read_context
+from cplvid.forecasting.prediction.context import (
+    Actions,
+    Video,
+    VideoContext,
+    actions_for,
+    as_array,
+    read_context,
+)
 from cplvid.forecasting.prediction.forecast import Forecast
 from cplvid.forecasting.prediction.predictor import Predictor, last_label
+from cplvid.forecasting.prediction.units import in_own_units, require_own_units
 from cplvid.forecasting.settings import Settings
 from cplvid.forecasting.strategies.base import add_modules_for
 from cplvid.records.mixing import warn_of_edits
@@ -74,7 +83,7 @@ class TrainedModel:
         *,
         start: int | None = None,
         task: str | None = None,
-        standardised: bool = False,
+        standardised: bool | None = None,
         episode: int | None = None,
         camera: str | None = None,
         axes: str | None = None,
@@ -82,7 +91,8 @@ class TrainedModel:
     ) -> Forecast:
         """Forecast how a video, a folder of numbered images, an array or a tensor goes on.
 
-        Actions are in the robot's own units, unless they are `standardised`, as a stream's clips have them.
+        Actions and arrays are in their own units, unless they are `standardised`, as a stream's clips are.
+        Arrays that could be either are refused until that is stated.
         With `episode`, the video is a LeRobot data set, and the actions are by default the recorded ones.
         """
         horizon = self.shape.horizon if horizon is None else horizon
@@ -92,14 +102,24 @@ class TrainedModel:
             raise UserError(f"The run has no task '{task}'. Choose from {', '.join(self.tasks)}.")
         if task is not None and task not in self.labels and self.strategy.tells_tasks_apart:
             warn(f"The run's detector never told {task} from the other tasks, so the task is inferred.")
-        footage = footage_of(video, episode, camera)
+        # The chosen columns are either those of a LeRobot data set's tables, or those of action files.
+        chosen, of_tables = self.framing.action_columns, self.record.data.name == "lerobot"
+        footage = footage_of(video, episode, camera, chosen if of_tables else None)
+        value_range, in_memory = self.shape.value_range, not isinstance(video, str | Path)
+        if in_memory and standardised is None:
+            rows = None if actions is None or isinstance(actions, str | Path) else as_array(actions)
+            require_own_units(as_array(video), rows, self.shape, self.record.data.action_scales)
+        if in_memory and standardised and value_range:
+            footage, axes = in_own_units(as_array(video), self.shape), "THWC"
         if isinstance(actions, str | Path) and self.shape.action_size and not standardised:
             actions = read_as_prepared(
-                Path(actions), self.framing.action_columns, self.record.data.action_scales
+                Path(actions), None if of_tables else chosen, self.record.data.action_scales
             )
-        if value_range := self.shape.value_range:
-            actions_for(self.shape, actions)  # which refuses any
+        if value_range:
             given = read_array_context(footage, self.shape, start, axes, key)
+            if (rows := actions_for(self.shape, actions)) is not None:
+                ahead = [given.numbers[-1] + step for step in range(1, horizon + 1)]
+                given = given._replace(actions=OwnActions.covering(rows, given.numbers, ahead, 1))
         elif axes or key:
             raise UserError("Only a model of arrays takes --axes and --key.")
         else:
@@ -143,9 +163,11 @@ class TrainedModel:
         return Context(frames, torch.from_numpy(actions)[None].to(self.device))
 
 
-def footage_of(video: Video, episode: int | None, camera: str | None) -> Video | RobotEpisode:
+def footage_of(
+    video: Video, episode: int | None, camera: str | None, columns: Choice
+) -> Video | RobotEpisode:
     if isinstance(video, str | Path) and episode is not None:
-        return RobotEpisode(Path(video), episode, camera)
+        return RobotEpisode(Path(video), episode, camera, columns)
     if episode is not None or camera or (isinstance(video, str | Path) and is_set(Path(video))):
         raise UserError("For a LeRobot data set, name its folder and an --episode. Only that takes --camera.")
     return video

@@ -1,0 +1,43 @@
+"""Whether arrays are in the data's own units, or as a stream's clips have them. No value can prove which."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cplvid.core.errors import UserError
+from cplvid.data.clips import ClipShape
+from cplvid.data.scales import ActionScale
+
+SAME = 0.001  # of the range, by which the two readings may differ unasked
+LARGEST = 2.0  # that the median of a stream's scaled values could be
+
+
+def require_own_units(
+    frames: NDArray, actions: NDArray | None, shape: ClipShape, scales: Mapping[str, ActionScale]
+) -> None:
+    """Refuse what could have come from a stream, unless both readings mean the same."""
+    if not {*shape.scored_grid} <= {*frames.shape[1:]}:
+        return
+    if scales and actions is not None and actions.shape[1:] == (shape.action_size,):
+        raise question("actions", "the robot's")
+    if shape.value_range and frames.shape[1:] == (shape.channels, *shape.scored_grid):
+        values = np.ma.masked_invalid(np.moveaxis(frames, 1, -1))
+        differs = (abs(shape.value_range.scaled(values) - values) > SAME).any()
+        if frames.dtype.kind == "f" and differs and np.ma.median(abs(values)) <= LARGEST:
+            raise question("frames", "the data's")
+
+
+def question(what: str, whose: str) -> UserError:
+    return UserError(
+        f"These {what} could be a stream's, which are scaled for the model. Pass standardised=True if they "
+        f"are, or standardised=False if they are in {whose} own units."
+    )
+
+
+def in_own_units(frames: NDArray, shape: ClipShape) -> NDArray:
+    """Take the frames of a stream of arrays. Shape (T, C, H, W) to (T, H, W, C)."""
+    assert shape.value_range
+    if frames.shape[1:] != (wanted := (shape.channels, *shape.scored_grid)):
+        raise UserError(f"A stream's frames have shape (T, *{wanted}), and these have {frames.shape}.")
+    return shape.value_range.unscaled(np.moveaxis(frames, 1, -1))
