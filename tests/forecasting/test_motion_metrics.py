@@ -89,3 +89,18 @@ def test_action_use_is_blank_with_no_actions_or_one_clip(tiny_data, options):
     summary = scored(tiny_data, **options).summary
     assert math.isnan(summary["action_use"]) and math.isnan(summary["action_use_se"])
     assert math.isfinite(summary["moving_psnr"])
+
+
+@pytest.mark.parametrize("trajectories", ["aa", "aaab", "aabbcc"])
+def test_other_actions_are_never_those_of_another_camera(tiny_data, trajectories):
+    task = open_for(tiny_recipe().settings, tiny_data).scored[0]
+    first = task.windows[0]
+    views = [
+        first._replace(
+            stretch=replace(first.stretch, source=f"{name}.hdf5#cam{camera}".removesuffix("#cam0"))
+        )
+        for camera, name in enumerate(trajectories)
+    ]
+    others = [window.stretch.source[0] for window in replace(task, windows=views).others]
+    assert len(others) == len(trajectories) * (len({*trajectories}) > 1)
+    assert all(other != own for other, own in zip(others, trajectories, strict=False))

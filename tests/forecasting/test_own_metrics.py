@@ -1,7 +1,17 @@
 import numpy as np
 import pytest
 import torch
-from builders import CPU, TINY, Brightening, counting_plan, evaluator_for, run_recipe, tiny_recipe, written
+from builders import (
+    CPU,
+    TINY,
+    Brightening,
+    counting_plan,
+    evaluator_for,
+    run_recipe,
+    scrambled,
+    tiny_recipe,
+    written,
+)
 
 from cplvid import api
 from cplvid.core.errors import UserError
@@ -52,6 +62,28 @@ def test_forgetting_is_positive_where_an_error_grew(cplvid, finished, tmp_path):
     run.scores["mae"] = [1, 9, 9, 2, 1, 9, 4, 2, 1]
     measures = run.measures({})
     assert (measures["forgetting_mae"], measures["backward_transfer_mae"]) == (2, -2)
+
+
+class Vandal(api.Metric):
+    higher_is_better = True
+
+    def __call__(self, forecast, truth, context):
+        for tensor in (forecast, truth, context.frames, context.actions):
+            tensor.zero_()
+        return torch.zeros(len(truth))
+
+
+def test_a_metric_cannot_change_what_the_next_one_scores(tiny_data):
+    def summary(*first):
+        metrics = [*first, "moving_psnr", "action_use"]
+        settings = tiny_recipe({"evaluation.metrics": metrics}).settings
+        stream = open_for(settings, tiny_data)
+        torch.manual_seed(0)
+        strategy = scrambled("cpl-base", stream.shape, settings)
+        scores = evaluator_for(strategy, stream.task_names, settings).score(stream.scored[0]).summary
+        return scores["moving_psnr"], scores["action_use"]
+
+    assert summary(f"{__name__}:Vandal") == summary()
 
 
 class Undirected(api.Metric):

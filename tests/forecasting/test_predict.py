@@ -100,7 +100,7 @@ def test_a_run_of_format_3_forecasts_alike(two_labs, episode, tmp_path):
     [
         ({"actions": None}, "needs actions. Name a file"),
         ({"actions": np.zeros((23, 3))}, "these have 3"),
-        ({"actions": np.zeros((5, 2))}, "takes 6 rows of actions, and there are 5"),
+        ({"actions": np.zeros((5, 2))}, "takes 26 rows of actions, and there are 5"),
         ({"actions": "absent.csv"}, "absent.csv is no table"),
         ({"start": 22}, "gives 2 from frame 22 on"),
         ({"horizon": 0}, "from 1 to 10,000"),

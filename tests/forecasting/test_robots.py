@@ -163,7 +163,7 @@ def test_a_streams_clip_is_never_taken_for_a_robots_own_nor_cut_short(robot_runs
 def test_a_files_context_moves_back_only_for_its_own_actions(sets, robot_runs):
     model = api.TrainedModel(robot_runs / "cpl-base/seed0", "cpu")
     video = episode_file(sets / "arm", 1, "mp4")
-    assert model.forecast(video, actions=random_actions(1, 75)).context_numbers[-1] > 40
+    assert model.forecast(video, actions=random_actions(1, 75)).context_numbers[-1] in range(20, 26)
     with pytest.raises(api.UserError, match="there are 25"):
         model.forecast(video, actions=random_actions(1, 25))
 
