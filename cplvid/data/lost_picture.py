@@ -17,14 +17,15 @@ class Depth:
     """One file's 16-bit values, which may be those of a sensor with fewer bits."""
 
     def __init__(self) -> None:
-        self.counts = np.zeros(FULL, np.int64)
+        self.counts = np.zeros(0, np.int64)  # of each value, once there are any
 
     def add(self, samples: NDArray) -> None:
-        self.counts += np.bincount(samples.ravel(), minlength=FULL)
+        counts = np.bincount(samples.ravel(), minlength=FULL)
+        self.counts = self.counts + counts if self.counts.size else counts
 
     def check(self) -> None:
         """Black, white and the outer hundredths do not count: they may be background, gaps or hot pixels."""
-        if not self.counts[1:-1].any() and (self.counts[-1] or not self.counts[0]):
+        if not self.counts.size or (self.counts[-1] and not self.counts[1:-1].any()):
             return
         between = np.append(0, self.counts[1:-1]).cumsum()
         low, high = np.searchsorted(between, between[-1] * np.array([0.01, 0.99])).tolist()
