@@ -262,7 +262,7 @@ def warn_of_misspelt_hooks(strategy: type[Strategy]) -> None:
 
 
 def alike(a: Tensor, b: Tensor) -> bool:
-    return torch.allclose(a, b, rtol=0, atol=TOLERANCE)
+    return torch.allclose(a, b, rtol=0, atol=TOLERANCE, equal_nan=True)
 
 
 def is_same_setting(a: object, b: object) -> bool:

@@ -22,4 +22,5 @@ def description(name: str, world_model: str, replay_form: str = "published") -> 
         sentences.append(f"Here {whose}{stand_in} takes the place of {parts[0]}")
     if our_replay := "replay" in parts and replay_form != "published":
         sentences.append(f"Here replay has our form, {replay_form}")
-    return {"about": ". ".join(sentences), "ours": our_replay or bool(OURS & {name, *parts})}
+    ours = our_replay or bool(OURS & {name, stand_in, *parts})
+    return {"about": ". ".join(sentences), "ours": ours, "parts": [part for part in parts if part]}

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import pandas as pd
 import torch
+from torch.nn.parameter import is_lazy
 
 from cplvid.config.forecasting import ForecastingSettings
 from cplvid.core import ranks
@@ -130,9 +131,7 @@ class ForecastingLearner(Learner):
     def finish(self, folder: RunFolder, costs: Costs) -> dict[str, float]:
         # A variant at test time would show the same forecast under a wrong label as its original does.
         examples = examples_of(self.evaluator(), self.stream, not self.method.trains_as)
-        model = self.state.model
-        totals = sizes(self.state, list(model.parameters()))
-        totals["kept_bytes"] = totals["state_bytes"] - sum(one.nbytes for one in model.state_dict().values())
+        totals = sizes(self.state, list(self.state.model.parameters()), self.single_task_model())
         totals["forecast_weights"] = self.state.forecast_weights()
         try:
             with explaining("The FLOPs of a forecast could not be counted"):
@@ -147,6 +146,13 @@ class ForecastingLearner(Learner):
             warn(str(problem))
         ranks.on_leader(lambda: self.write_files(folder, examples))
         return totals
+
+    def single_task_model(self) -> list[torch.Tensor]:
+        """Return the model's state as it is for one task, before any table or head is added for another."""
+        first = self.settings.model_copy(update={"tasks": self.settings.tasks and self.tasks[:1]})
+        add_modules_for(new := self.method.build(self.stream.shape, first), 1, torch.device("cpu"))
+        trained = self.state.model.state_dict()
+        return [trained[name] if is_lazy(one) else one for name, one in new.model.state_dict().items()]
 
     def scoring_flops(self) -> float:
         evaluator = self.evaluator()

@@ -1,11 +1,13 @@
 """Bringing a `run.json` of an earlier format up to date. What it cannot tell stays unknown."""
 
 import json
+import re
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from cplvid.config.keys import stack
+from cplvid.records import task_weights
 
 ROLES = dict.fromkeys(("persistence", "random", "chance"), "baseline") | {
     "joint": "joint",
@@ -16,12 +18,36 @@ LPIPS = {"name": "lpips", "label": "LPIPS", "digits": 3, "sign": -1}
 OURS = {"cpl-plus", "experts", "fade", "action-flow", "action-flow-by-task"}
 EXPERTS = {"cpl-plus", "single", "experts", "fresh"}
 UNKNOWN = {"meta-replay", "meta-replay-uncertainty", "lora", "packnet"}
+# At format 8: the models, the parts of the named methods, and the strategies that give a model one label.
+MODELS = {
+    "cpl-base",
+    "mixture",
+    "action-flow",
+    "action-flow-by-task",
+    "predrnn",
+    "svg",
+    "phydnet",
+    "simvp",
+    "diffusion",
+}
+PARTS = {
+    **dict.fromkeys(("persistence", "fade"), ""),
+    **dict.fromkeys(("cpl-full", "cpl-full-random", "cpl-full-adapt"), "mixture+replay"),
+    "predrnn-lwf": "predrnn+lwf",
+    "predrnn-ewc": "predrnn+ewc",
+    "cpl-base-ewc": "ewc",
+    "cpl-base-replay": "replay",
+    "cpl-plus": "experts",
+    "meta-replay-uncertainty": "meta-replay",
+    "single": "fresh",
+}
+ONE_LABEL = {"experts", "fresh", "meta-replay", "lora", "packnet"}
 
 
 def upgraded(stored: dict[str, Any]) -> dict[str, Any]:
     try:
         stored = with_hold_out(stored)
-        version = stored.get("format_version", 7)
+        version = stored.get("format_version", 9)  # a new record states none
         if version < 5:
             stored = stored | {
                 "role": ROLES.get(stored["method"], ""),
@@ -32,7 +58,7 @@ def upgraded(stored: dict[str, Any]) -> dict[str, Any]:
             name = stored.get("implementation") or stored["method"]
             count = forecast_weights(name, stored) if stored.get("finished") else None
             stored = stored | {"forecast_weights": count, "ours": bool(OURS & set(name.split("+")))}
-        return stored
+        return with_task_weights_kept(with_parts(stored)) if version < 9 else stored
     except (KeyError, TypeError, AttributeError) as error:
         raise ValueError("This is not the record of a run.") from error
 
@@ -43,6 +69,58 @@ def with_hold_out(stored: dict[str, Any]) -> dict[str, Any]:
     if isinstance(settings, dict) and settings.get("split") == "val" and stored["data"]["name"] == "kth":
         return stored | {"settings": {"hold_out": "ranges"} | settings}
     return stored
+
+
+def with_parts(stored: dict[str, Any]) -> dict[str, Any]:
+    name = stored.get("implementation") or stored["method"]
+    if stored["settings"].get("kind") not in (None, "forecasting") or not (whole := PARTS.get(name, name)):
+        return stored
+    parts = re.split(r"\+(?=[^+])", whole)
+    return stored | {"parts": parts if parts[0] in MODELS or ":" in parts[0] else ["cpl-base", *parts]}
+
+
+def with_task_weights_kept(stored: dict[str, Any]) -> dict[str, Any]:
+    """A user's class may have kept data, or run fused attention, that no count saw."""
+    name, kind = stored.get("implementation") or stored["method"], stored["settings"].get("kind")
+    if kind == "posterior" or stored.get("kept_bytes") is None:
+        return stored
+    now: dict[str, int | None]
+    if ":" in name:
+        now = dict.fromkeys(("kept_bytes", "train_flops", "score_flops"))
+    elif kind == "control" and name == "single":
+        one = stored["parameters"] // len(stored["data"]["tasks"])
+        now = {"parameters": one, "kept_bytes": stored["state_bytes"] - 4 * one}
+    else:
+        each = agents_task_weights(name, stored) if kind == "control" else models_task_weights(stored)
+        # Where tasks return or are hidden, the record does not say how many the model took them for.
+        hidden = stored["settings"].get("schedule", {}).get("boundaries") == "hidden"
+        known = not (each and (hidden or stored["data"].get("order")))
+        later = 4 * each * (len(stored["data"]["tasks"]) - 1)
+        now = {"kept_bytes": stored["kept_bytes"] + later if known else None}
+    superseded = {key: stored[key] for key in now if stored.get(key) not in (None, now[key])}
+    return stored | now | {"superseded": superseded}
+
+
+def models_task_weights(stored: dict[str, Any]) -> int:
+    settings, shape, parts = stored["settings"], stored["data"]["shape"], stored.get("parts") or [""]
+    if parts[0] not in ("mixture", "action-flow-by-task") or ONE_LABEL & set(parts):
+        return 0
+    pixels = shape["size"] * (shape.get("other_width") or shape["size"])
+    if parts[0] == "mixture" and settings.get("world_model", "mixture") == "mixture":
+        return task_weights.in_mixture(settings["mixture"], pixels)
+    return task_weights.in_action_flow(
+        settings["action_flow"], pixels, shape["channels"], shape["action_size"]
+    )
+
+
+def agents_task_weights(name: str, stored: dict[str, Any]) -> int:
+    settings = stored["settings"]
+    replays = name.startswith("cpl-") and name not in ("cpl-base", "cpl-plus")
+    gains = name in ("cpl-base", "joint") or (name == "dreamer-ewc" and settings["ewc"].get("task_gains"))
+    count = task_weights.in_dreamer(settings["dreamer"]) if replays or gains else 0
+    if replays and settings["cpl"]["first_frames"] == "generated":
+        count += task_weights.in_generator(settings["generator"], stored["data"]["shape"]["size"] ** 2)
+    return count
 
 
 def forecast_weights(name: str, stored: dict[str, Any]) -> int | None:

@@ -78,6 +78,7 @@ class RunRecord(BaseModel):
     role: str = ""  # baseline, joint or single, for a run that others are measured against
     about: str = ""  # what the method is, for the page
     ours: bool = False  # whether cplvid's authors designed it
+    parts: list[str] = []  # a forecasting method's model and strategies, by the names that it has for them
     seed: int
     settings: SerializeAsAny[CommonSettings]
     sections: list[str] = []  # which of the settings' `own_sections` the method may read
@@ -93,12 +94,13 @@ class RunRecord(BaseModel):
     fallbacks: dict[str, str] = {}  # the keys under `speed` that failed their trial, with the cause
     costs: Costs = Costs()
     score_seconds: float = 0.0
-    parameters: int = 0  # of the forecaster
+    parameters: int = 0  # of the forecaster, or of one agent's networks
     forecast_weights: int | None = None  # all that a forecast can use, those of every task included
     state_bytes: int = 0  # of all that the strategy holds, the forecaster included
-    kept_bytes: int | None = None  # of all that it holds beside the forecaster
+    kept_bytes: int | None = None  # of all that it holds beyond one model for a single task
     train_flops: float | None = None
     score_flops: float | None = None  # of one clip after the last task, with task inference
+    superseded: dict[str, float] = {}  # the figures above as an earlier format counted them, if otherwise
     restarts: int = 0  # of a control run whose first task fell short
     inference: str = ""  # how a posterior run infers the task
     batch_wise: bool = False  # whether it is told which examples share one
@@ -138,6 +140,21 @@ class RunRecord(BaseModel):
     def entry_settings(self) -> dict[str, Any]:
         return {key: value for key, value in self.settings.flat().items() if key in self.method_keys}
 
+    def departures_from_paper(self) -> dict[str, Any]:
+        """Return the settings that put our design behind the name of the paper's model or of its replay."""
+        published: dict[str, Any] = {}
+        if self.parts[:1] in (["cpl-base"], ["mixture"]):
+            published["world_model"] = "mixture"
+        if "replay" in self.parts:
+            published["replay.form"] = "published"
+            if self.data.shape and self.data.shape.action_size:
+                published["replay.kept_actions"] = 0.07
+        flat = self.settings.flat()
+        found = {key: flat[key] for key, value in published.items() if flat.get(key, value) != value}
+        if "mixture" in self.parts and flat.get("evaluation.inference") == "weighted":
+            found["evaluation.inference"] = "weighted"
+        return found
+
     def differences(self, other: "RunRecord", exact: bool = False) -> list[str]:
         """Name what would make the two runs' scores unfit to be joined or ranked together."""
         if self.kind != other.kind:
@@ -167,6 +184,9 @@ class RunRecord(BaseModel):
     def conditions(self, own_sections: bool = True) -> Iterator[tuple[str, Any]]:
         yield "the data's fingerprint", self.data.fingerprint[:12]
         yield "the data learned before", [one[:12] for one in self.data.earlier_fingerprints]
+        if self.data.shape:
+            yield "the grid that is scored", self.data.shape.scored_grid
+            yield "the range of the values", self.data.shape.value_range
         tasks = sorted(self.data.tasks) if self.settings.shuffle_tasks else self.data.tasks
         unread = set(self.settings.own_sections) - set(self.sections if own_sections else ())
         for key, value in (self.settings.flat() | {"tasks": tasks}).items():

@@ -26,7 +26,7 @@ class ControlResult(Result):
     guides = ("control.md",)
     costs = (
         ("train_seconds", "training seconds", 1),
-        ("kept_bytes", "MB kept beside the networks that learn", 1e6),
+        ("kept_bytes", "MB kept beyond a single task's networks", 1e6),
     )
 
     @property
@@ -49,13 +49,13 @@ class ControlResult(Result):
             Column(
                 "restarts", "Restarts", ".0f", meaning="How often a run began anew, as its first task failed."
             ),
-            cost("parameters", "Weights, M", ".3f", 1e6, "The weights of all networks that learn."),
+            cost("parameters", "Weights, M", ".3f", 1e6, "The weights of one agent's networks that learn."),
             cost(
                 "kept_bytes",
                 "Kept, MB",
                 ".2f",
                 1e6,
-                "All that is stored beside those, but the replay buffer.",
+                "All that is stored beyond one agent's networks for a single task, but the replay buffer.",
             ),
             TRAIN_SECONDS,
         ]

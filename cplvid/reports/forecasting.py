@@ -31,7 +31,7 @@ PSNR = f"The forecasts' peak signal-to-noise ratio {AT_THE_END}. 3 dB more is ha
 SSIM = f"The forecasts' structural similarity to the true frames {AT_THE_END}. 1 is perfect."
 COSTS = [
     cost("forecast_weights", "Weights, M", ".3f", 1e6, "Every weight that a forecast can use, of all tasks."),
-    cost("kept_bytes", "Kept, MB", ".2f", 1e6, "All that is stored beside the one model that learns."),
+    cost("kept_bytes", "Kept, MB", ".2f", 1e6, "All that is stored beyond one model for a single task."),
     cost("train_flops", "Train TFLOP", ",.1f", 1e12, "The arithmetic of training, on any machine."),
     cost(
         "score_flops",
@@ -49,7 +49,7 @@ class ForecastingResult(Result):
     guides = ("methods.md", "protocol.md")
     costs = (
         ("train_flops", "TFLOP of training", 1e12),
-        ("kept_bytes", "MB kept beside the model that learns", 1e6),
+        ("kept_bytes", "MB kept beyond a single task's model", 1e6),
         ("score_flops", "GFLOP to score one clip", 1e9),
         ("forecast_weights", "millions of weights that a forecast can use", 1e6),
     )

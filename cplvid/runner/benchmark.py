@@ -128,11 +128,13 @@ class Benchmark(Protocol):
     def learner(self, record: RunRecord, device: torch.device) -> Learner: ...
 
 
-def sizes(state: nn.Module, weights: Sequence[nn.Parameter]) -> dict[str, float]:
-    """Return the totals for `run.json`, where all but `weights` counts as kept."""
+def sizes(
+    state: nn.Module, weights: Sequence[nn.Parameter], single_task: Sequence[torch.Tensor] | None = None
+) -> dict[str, float]:
+    """Return the totals for `run.json`, where all but a single task's model, or `weights`, is kept."""
     whole = sum(tensor.nbytes for tensor in state.state_dict().values())
     return {
         "parameters": sum(weight.numel() for weight in weights),
         "state_bytes": whole,
-        "kept_bytes": whole - sum(weight.nbytes for weight in weights),
+        "kept_bytes": whole - sum(one.nbytes for one in (weights if single_task is None else single_task)),
     }

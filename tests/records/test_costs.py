@@ -5,15 +5,22 @@ import shutil
 from types import SimpleNamespace
 
 import pytest
-from builders import CPU, read_results, run_recipe, tiny_recipe
+import torch
+from builders import CPU, read_results, report, run_recipe, tiny_recipe
+from control_builders import NARROW_PAPER, learner_for
 from report_builders import copied, trained_on
 from safetensors.torch import load_file
 
+from cplvid.config.validation import change_settings
 from cplvid.core.device import machine, processor, processor_in
+from cplvid.forecasting.catalogue import METHODS, MODELS, STRATEGIES
 from cplvid.forecasting.descriptions import description
+from cplvid.forecasting.settings import Settings
 from cplvid.forecasting.strategies.base import Strategy
+from cplvid.records.migration import upgraded
 from cplvid.records.run import Costs, RunFolder, RunRecord
 from cplvid.reports.machines import comparable_times
+from cplvid.reports.terminal import show_ranking
 from cplvid.runner import runner
 
 POSTERIOR = "meta-replay-uncertainty"
@@ -69,6 +76,113 @@ def test_an_older_run_has_the_exact_count_or_none(runs):
         assert (old.score_flops, old.ours) == (None, new.ours)
     assert at_format_6(runs["cpl-plus"], implementation="mine:Experts").forecast_weights is None
     assert at_format_6(runs["cpl-plus"], finished=False).forecast_weights is None
+
+
+def as_format_8(folder, **counted_then):
+    stored = json.loads((folder.path / "run.json").read_text())
+    del stored["parts"], stored["superseded"]
+    return RunRecord.model_validate(stored | {"format_version": 8} | counted_then)
+
+
+@pytest.mark.parametrize(
+    ("size", "method", "keys"),
+    [
+        ("fast", "mixture", {}),
+        ("paper", "mixture+ewc", {}),
+        ("action-flow", "cpl-full", {}),
+        ("action-flow", "action-flow-by-task", {"actions": False, "frame_size": "16x32"}),
+        ("action-flow", "mixture+experts", {}),
+    ],
+)
+def test_weights_for_each_task_count_as_kept_in_new_and_stored_runs(tiny_data, tmp_path, size, method, keys):
+    run_recipe(tiny_recipe(FEW | keys | {"methods": [method]}, size), tiny_data, tmp_path, CPU)
+    record = (folder := RunFolder.of(tmp_path, method, 0)).read()
+    first, both = (
+        sum(one.nbytes for name, one in load_file(path).items() if name.startswith("strategy/model."))
+        for path in map(folder.checkpoint_after, (1, 2))
+    )
+    assert record.kept_bytes == record.state_bytes - first
+    assert (both > first) == ("experts" not in method)
+    old = as_format_8(folder, kept_bytes=record.state_bytes - both)
+    assert (old.kept_bytes, old.parts) == (record.kept_bytes, record.parts)
+
+
+class Heads(Strategy):
+    def add_task_modules(self, task):
+        self.model.add_module(f"head{task}", torch.nn.Linear(4, 5))
+
+
+def test_heads_on_a_users_model_count_from_the_second_and_were_not_known(tiny_data, tmp_path):
+    name = f"{__name__}:Heads"
+    run_recipe(tiny_recipe(FEW | {"methods": [name]}), tiny_data, tmp_path, CPU)
+    folder = RunFolder.of(tmp_path, name, 0)
+    assert folder.read().kept_bytes == 4 * 25
+    old = as_format_8(folder, kept_bytes=0)
+    assert (old.kept_bytes, old.train_flops, old.score_flops) == (None, None, None)
+    assert (old.superseded["kept_bytes"], old.superseded["train_flops"]) == (0, folder.read().train_flops)
+
+
+def test_a_stored_run_whose_tasks_returned_has_no_figure_for_their_weights(runs):
+    data = runs["cpl-full"].read().data.model_dump() | {"order": ["oak", "ice", "felt", "oak"]}
+    assert as_format_8(runs["cpl-full"], data=data).kept_bytes is None
+    assert as_format_8(runs["cpl-base"], data=data).kept_bytes == 0
+
+
+@pytest.mark.parametrize("keys", [{}, NARROW_PAPER], ids=["fast", "paper"])
+@pytest.mark.parametrize("method", ["cpl-full", "cpl-base", "dreamer-ewc", "cpl-plus", "single"])
+def test_control_counts_all_beyond_one_agent_for_one_task(tmp_path, method, keys):
+    learner = learner_for(method, keys)
+    one = sum(weight.nbytes for weight in learner.agents[0].trainable())
+    for segment in learner.schedule:
+        learner.begin(segment)
+    new = learner.finish(RunFolder(tmp_path), Costs())
+    assert new["kept_bytes"] == new["state_bytes"] - one
+    assert (4 * new["parameters"] == one) == (method in ("cpl-plus", "single"))
+    then = sum(weight.numel() for agent in learner.agents for weight in agent.trainable())
+    stored = {
+        "format_version": 8,
+        "method": method,
+        "settings": learner.settings.model_dump(),
+        "data": {"name": "pushers", "tasks": learner.tasks, "shape": {"size": learner.settings.frame_size}},
+    }
+    old = upgraded(stored | new | {"parameters": then, "kept_bytes": new["state_bytes"] - 4 * then})
+    assert {key: old[key] for key in new} == new
+
+
+def test_a_stored_run_has_the_parts_that_a_new_one_has():
+    for name in (*METHODS, *MODELS, *STRATEGIES, "der+++ewc", "mine:Net+replay"):
+        stored = upgraded({"format_version": 8, "method": name, "settings": {}})
+        assert stored.get("parts", []) == description(name, "mixture")["parts"], name
+
+
+@pytest.mark.parametrize(
+    ("method", "keys", "shown"),
+    [
+        ("cpl-full", {}, ""),
+        ("cpl-base", {"world_model": "action-flow", "replay.kept_actions": 1}, "world_model=action-flow"),
+        ("cpl-full", {"replay.kept_actions": 1}, "replay.kept_actions=1.0"),
+        ("cpl-full", {"replay.form": "openings"}, "replay.form=openings"),
+        ("cpl-full", {"evaluation.inference": "weighted"}, "evaluation.inference=weighted"),
+    ],
+)
+def test_a_stored_row_says_where_it_is_not_the_papers(
+    finished, tmp_path, capsys, no_figures, method, keys, shown
+):
+    folders = [copied(finished, tmp_path / "runs", name, 0) for name in ("persistence", method)]
+    for folder in folders:
+        record = as_format_8(folder)
+        settings = change_settings(folder.read(Settings).settings, keys)
+        folder.write(record.model_copy(update={"settings": settings}))
+    [board] = report([tmp_path / "runs"], tmp_path / "report")
+    show_ranking(board)
+    table = board.table.set_index("method")
+    assert table["ours"].to_dict() == {method: bool(shown), "persistence": False}
+    assert table["settings"].to_dict() == {method: shown, "persistence": ""}
+    for text in (
+        " ".join(capsys.readouterr().out.split()),
+        (tmp_path / "report/index.html").read_text("utf-8"),
+    ):
+        assert (f"our variant, with {shown}" in text) == bool(shown)
 
 
 def test_training_that_moves_to_another_processor_goes_on_and_names_both(
@@ -136,7 +250,7 @@ def test_a_processor_is_named_with_its_numbers(cpu_info, name):
         ("action-flow+ewc", "mixture", True, "ewc: Elastic weight"),
         ("der+++ewc", "mixture", False, "der++: Replays kept clips"),
         ("ewc", "mixture", False, "cpl-base: The paper's world model"),
-        ("cpl-full", "action-flow", False, "our model action-flow-by-task takes the place of mixture"),
+        ("cpl-full", "action-flow", True, "our model action-flow-by-task takes the place of mixture"),
         ("no_such_module:Net+lwf", "action-flow", False, "no_such_module:Net: A custom class"),
     ],
 )

@@ -52,7 +52,7 @@ def test_costs_count_replay_and_what_is_kept(finished):
     assert flops["persistence"] == kept["persistence"] == kept["cpl-base"] == 0
     assert flops["joint"] == flops["cpl-base"] > 0
     assert flops["cpl-full-adapt"] == flops["cpl-full"] > 22 / 18 * flops["cpl-base"]
-    assert kept["cpl-full"] == board.loc["cpl-full", "state_bytes"] - 4 * board.loc["cpl-full", "parameters"]
+    assert kept["cpl-full"] == board.loc["cpl-full", "state_bytes"] - board.loc["cpl-base", "state_bytes"]
 
 
 @pytest.mark.slow
