@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -13,6 +13,7 @@ import torch
 from cplvid.config.control import ControlSettings
 from cplvid.config.entries import entry_of, folder_name
 from cplvid.config.keys import Keys, dotted, stack
+from cplvid.config.options import noting_reads
 from cplvid.config.recipes import Recipe, find_recipe, read_recipe
 from cplvid.config.settings import TEST_TIME_SECTIONS, CommonSettings, section_of
 from cplvid.config.supervised import SupervisedSettings
@@ -29,6 +30,7 @@ from cplvid.records.output import start_run
 from cplvid.records.rescoring import Rescoring
 from cplvid.records.run import DataRecord, RunFolder, RunRecord
 from cplvid.records.scores import read_scores
+from cplvid.records.tables import check_sources, count_lines
 from cplvid.reports.boards import Board
 from cplvid.reports.control import ControlResult
 from cplvid.reports.forecasting import ForecastingResult
@@ -37,7 +39,8 @@ from cplvid.reports.summary import write_summary
 from cplvid.reports.supervised import SupervisedResult
 from cplvid.runner.benchmark import Benchmark, Outline, StartAgain
 from cplvid.runner.command_line import check_fixed
-from cplvid.runner.planning import entries_of, records_of
+from cplvid.runner.options import check_after, check_recipe, option_names
+from cplvid.runner.planning import entries_of, records_of, vet
 from cplvid.runner.reuse import hand_over, reuse_training
 from cplvid.runner.runner import Runner, score_checkpoints
 from cplvid.runner.sharing import SharedOutput
@@ -107,13 +110,17 @@ class Experiment:
     device: torch.device
     earlier: RunFolder | None = None  # the finished run that it goes on from
     last_row_only: bool = False  # as a trial of settings needs no more
+    options_read: Mapping[str, set[str]] = field(default_factory=dict)  # by each method, while it was vetted
 
     @classmethod
     def of(cls, recipe: Recipe, data: Path | None, device: torch.device) -> Self:
         benchmark = KINDS[recipe.settings.kind].benchmark
         with explaining_lack_of_memory(getattr(recipe.settings, "frame_size", None)):
             entries, by_seed = entries_of(recipe, benchmark), benchmark.open(recipe, data_for(recipe, data))
-        return cls(recipe, by_seed, records_of(recipe.name, entries, by_seed, device), device)
+        check_recipe(recipe, entries, read := vet(entries, by_seed, device))
+        return cls(
+            recipe, by_seed, records_of(recipe.name, entries, by_seed, device), device, options_read=read
+        )
 
     @classmethod
     @explaining_lack_of_memory()
@@ -123,6 +130,7 @@ class Experiment:
         """Go on from a finished run with new tasks. The method, the seed and the settings are that run's."""
         record = ranks.on_leader(run.read_finished)
         warn_of_edits(record)
+        ranks.on_leader(lambda: check_sources(run, record))
         data = data_for(recipe, data) if recipe else data
         benchmark = KINDS[record.kind].benchmark.extend(run, recipe, data, keys)
         settings, name = benchmark.settings, recipe.name if recipe else record.recipe
@@ -136,9 +144,8 @@ class Experiment:
             Recipe(name, benchmark.data.name, [entry], [record.seed], shared, given=dotted(stack(keys))),
             {record.seed: benchmark},
         )
-        return cls(
-            whole, by_seed, records_of(name, entries_of(whole, type(benchmark)), by_seed, device), device, run
-        )
+        vet(entries := entries_of(whole, type(benchmark)), by_seed, device)
+        return cls(whole, by_seed, records_of(name, entries, by_seed, device), device, run)
 
     @property
     def default_out(self) -> Path:
@@ -167,11 +174,27 @@ class Experiment:
             if RunFolder.of(out, last.method, last.seed).path.resolve() == self.earlier.path.resolve():
                 raise UserError(f"{self.earlier.path} stays as it is. Choose another --out.")
             say(f"Going on from {self.earlier.path}, with its method, seed and settings.")
+
+        def run_and_check(record: RunRecord) -> None:
+            self.run_one(record, out)
+            ranks.on_leader(lambda: self.check_options(out))
+
         SharedOutput(out, self.records, mix_code).run_all(
-            lambda record: self.run_one(record, out),
+            run_and_check,
             overwrite,
             lambda runs: show(write_summary(map(read_result, runs), out)),
         )
+
+    def check_options(self, out: Path) -> None:
+        """Once the first seed is finished, it is known which options are read late."""
+        if names := option_names(self.recipe.given):
+            folders = [
+                RunFolder.of(out, one.method, one.seed)
+                for one in self.records
+                if one.seed == self.records[0].seed
+            ]
+            if all(folder.exists() for folder in folders):
+                check_after(names, [folder.read() for folder in folders])
 
     def run_one(self, record: RunRecord, out: Path, donor: RunFolder | None = None) -> None:
         """If the `donor` was trained in the same way, its training is taken over."""
@@ -195,6 +218,7 @@ class Experiment:
         benchmark = self.by_seed[record.seed]
         with (
             explaining_lack_of_memory(record.data.frame_size),
+            noting_reads() as read,
             closing(benchmark.learner(record, self.device)) as learner,
         ):
             if self.last_row_only:
@@ -202,11 +226,15 @@ class Experiment:
                 learner.probes = None
             if donor:
                 ranks.on_leader(partial(reuse_training, donor, folder, record, learner))
+            in_one_piece = not any(folder.checkpoint_in_progress.parent.glob("*"))
             with Meter(record.title) as meter:
                 (runner := Runner(learner, folder, meter)).run()
             totals = learner.finish(folder, runner.position.costs)
             failed = learner.trials.failed
-        ranks.on_leader(lambda: folder.update(**totals, fallbacks=failed, finished=True))
+        facts = {"fallbacks": failed, "options_read": sorted(read) if in_one_piece else None}
+        ranks.on_leader(
+            lambda: folder.update(**totals, **facts, table_lines=count_lines(folder), finished=True)
+        )
 
 
 def outline(recipe: Recipe, data: Path | None, device: torch.device) -> dict[str, Outline]:
@@ -239,6 +267,8 @@ def rescore(
     check_fixed(record.method, kind.benchmark.find_method(record.name), dotted(stack(overrides)))
     benchmark = kind.benchmark.reopen(run, record, data)
     check_data(record.data, benchmark.data, data)
+    if benchmark.data.fingerprint != record.data.fingerprint:
+        ranks.on_leader(lambda: check_sources(run, record))
     warn_of_edits(record)
     record = record.model_copy(update=benchmark.facts(record.name, record.settings))
     origin = Rescoring(

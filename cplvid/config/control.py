@@ -4,7 +4,6 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     Field,
-    JsonValue,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
@@ -12,6 +11,7 @@ from pydantic import (
     model_validator,
 )
 
+from cplvid.config.options import Options
 from cplvid.config.settings import CommonSettings, GeneratorSettings, Section, Share
 
 EPISODE_STEPS = {"pushers": 24, "dmc": 1000, "metaworld": 500}  # unless a recipe or its budget says otherwise
@@ -153,7 +153,7 @@ class ControlSettings(CommonSettings, extra="forbid"):
     generator: GeneratorSettings = GeneratorSettings()
     curl: CURLSettings = CURLSettings()
     ewc: AgentEWCSettings = AgentEWCSettings()
-    options: dict[str, JsonValue] = Field(default={})  # for a user's own agent or strategy
+    options: Options = Field(default={}, validate_default=True)  # for a user's own agent or strategy
     restart: RestartSettings = RestartSettings()
     evaluation: EpisodeEvaluationSettings = EpisodeEvaluationSettings()
     speed: GraphSettings = Field(default=GraphSettings(), exclude=True)

@@ -7,7 +7,6 @@ from typing import Annotated, Literal, Self
 
 from pydantic import (
     Field,
-    JsonValue,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
@@ -16,6 +15,7 @@ from pydantic import (
     model_validator,
 )
 
+from cplvid.config.options import Options
 from cplvid.config.settings import CommonSettings, GeneratorSettings, Section, Share
 from cplvid.config.streams import DetectorSettings, ProbeSettings, ScheduleSettings
 from cplvid.core.sizes import FrameSize, sides, size_of
@@ -161,7 +161,7 @@ class ForecastingSettings(CommonSettings, extra="forbid"):
     world_model: Literal["mixture", "action-flow"] = "mixture"  # what `cpl-base` and `mixture` stand for
     mixture: MixtureSettings = MixtureSettings()
     action_flow: ActionFlowSettings = ActionFlowSettings()
-    options: dict[str, JsonValue] = Field(default={})  # for a user's own model or strategy
+    options: Options = Field(default={}, validate_default=True)  # for a user's own model or strategy
     generator: GeneratorSettings = GeneratorSettings()
     replay: ReplaySettings = ReplaySettings()
     openings: OpeningSettings = OpeningSettings()

@@ -10,6 +10,7 @@ from cplvid.core.console import say, warn
 from cplvid.core.errors import UserError
 from cplvid.records.mixing import check_code, strangers
 from cplvid.records.run import RunFolder, RunRecord
+from cplvid.records.tables import check_details
 
 DIFFERENCES_SHOWN = 4
 
@@ -38,6 +39,7 @@ def start_run(record: RunRecord, out: Path) -> bool:
         say(f"{record.title}: already finished")
         return False
     else:
+        check_details(folder, record)
         say(f"{record.title}: resuming")
     folder.remove_partial_files()
     return True

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from io import BytesIO
 from pathlib import Path
 from typing import Literal
 
@@ -60,9 +61,12 @@ def read_table(path: Path, required: Collection[str] = ()) -> pd.DataFrame:
     """Read numbers to the last digit, and names as text even where a task is called `007` or `NA`."""
     types = dict.fromkeys(required, "float64") | dict.fromkeys(NAMES, "str")
     try:
-        table = pd.read_csv(path, dtype=types, keep_default_na=False, na_values=[""])
+        content = path.read_bytes()
+        table = pd.read_csv(BytesIO(content), dtype=types, keep_default_na=False, na_values=[""])
     except (ValueError, FileNotFoundError) as error:
         raise UserError(f"{path} is missing or damaged. {REDO}") from error
+    if not content.endswith(b"\n") or b"\0" in content:  # a number that is cut still reads as a number
+        raise UserError(f"{path} is cut short or damaged. {REDO}")
     require_columns(table, required, path)
     return in_text(table, f"^'({FORMULA})", r"\1")
 

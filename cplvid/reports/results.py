@@ -15,6 +15,7 @@ from cplvid.core.errors import REDO, UserError
 from cplvid.data.schedule import Cells, scored_tasks, visit_names
 from cplvid.records.run import RunFolder, RunRecord
 from cplvid.records.scores import SCORES, MetricRecord, read_scores
+from cplvid.records.tables import check_reported
 from cplvid.reports.columns import Column
 from cplvid.reports.matrices import backward_transfer, final, forgetting, forward_transfer, score_matrix
 
@@ -49,6 +50,7 @@ class Result:
         whole = cells in (list(chain(*rows[max(0, data.inherited - 1) :])), rows[-1])
         if not whole or (scores[run.headline.name].isna() & (scores[cls.count] != 0)).any():
             raise UserError(f"{folder.path / SCORES} does not hold the run's whole matrix. {REDO}")
+        check_reported(folder, record, scores)
         return run
 
     @property

@@ -6,12 +6,14 @@ its `task`, `psnr` and `mse`. A table of visits has each one's `task`, `start`, 
 
 import math
 from collections.abc import Sequence
+from pathlib import Path
 from statistics import fmean
 
 import pandas as pd
 
 from cplvid.records.run import RunFolder
 from cplvid.records.scores import read_table
+from cplvid.records.tables import require
 from cplvid.reports.columns import Column
 
 RELEARNED_WITHIN = 0.5  # dB of the score that the first visit ended with
@@ -84,16 +86,26 @@ STREAM_COLUMNS = [
 ]
 
 
+def read_filled(path: Path, columns: list[str], scores: Sequence[str] = ()) -> pd.DataFrame:
+    table = read_table(path, [*columns, *scores])
+    require(bool(table[columns].notna().all(axis=None)), path)
+    return table
+
+
 def read_visits(folder: RunFolder) -> pd.DataFrame:
-    return read_table(folder.visits, ["task", "start", "steps", "ramp"])
+    return read_filled(folder.visits, ["task", "start", "steps", "ramp"])
 
 
 def read_timeline(folder: RunFolder) -> pd.DataFrame:
-    return read_table(folder.timeline, ["visit", "step", "task", "psnr", "mse"])
+    timeline = read_filled(folder.timeline, ["visit", "step", "task"], scores=["psnr", "mse"])
+    # Every probe of a task has the same clips, so either all have a score or none has.
+    blank = timeline[["psnr", "mse"]].isna().any(axis=1)
+    require(bool(blank.groupby(timeline["task"]).nunique().le(1).all()), folder.timeline)
+    return timeline
 
 
 def read_alarms(folder: RunFolder) -> pd.DataFrame:
-    return read_table(folder.alarms, ["step", "found"])
+    return read_filled(folder.alarms, ["step", "found"])
 
 
 def stream_measures(folder: RunFolder, role: str) -> dict[str, float]:

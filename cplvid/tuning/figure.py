@@ -52,7 +52,8 @@ def draw(axes: Axes, finding: Finding, key: str) -> None:
             axes.plot(place, trial.score, "o", color="0.7", markersize=4)
     axes.plot(*zip(*sorted(line), strict=True), "o-", color="C0")
     assert best.score is not None
-    axes.plot(rungs.index(best.values[key]), best.score, "*", color="C1", markersize=14)
+    if not finding.is_idle(key):
+        axes.plot(rungs.index(best.values[key]), best.score, "*", color="C1", markersize=14)
     axes.set_xticks(
         range(len(rungs)), [f"{one:g}" if is_number(one) else str(one) for one in rungs], parse_math=False
     )

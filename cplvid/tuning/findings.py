@@ -1,5 +1,6 @@
 """`tuning.json`: what each method's search found. Commands that share a folder each add their methods."""
 
+from itertools import combinations
 from pathlib import Path
 from typing import Self
 
@@ -31,9 +32,22 @@ class Finding(BaseModel):
     best: int  # the place of the best trial
     edges: list[str]  # the keys whose best value was the highest or lowest tried, and could have gone on
 
+    def is_idle(self, key: str) -> bool:
+        """Whether trials that differ in this key alone always scored the same, to the last digit."""
+        same = [
+            one.score == other.score
+            for one, other in combinations(self.trials, 2)
+            if one.values | {key: other.values[key]} == other.values
+        ]
+        return bool(same) and all(same)
+
+    @property
+    def best_values(self) -> dict[str, JsonValue]:
+        return {key: value for key, value in self.trials[self.best].values.items() if not self.is_idle(key)}
+
     @property
     def chosen(self) -> dict[str, JsonValue]:
-        return self.base | self.trials[self.best].values
+        return self.base | self.best_values
 
 
 class Findings(BaseModel):
@@ -69,7 +83,7 @@ class Findings(BaseModel):
                 "trial": place + 1,
                 self.metric.name: trial.score,
                 "learned": trial.learned,
-                "best": place == finding.best,
+                "best": place == finding.best and bool(finding.best_values),
                 "at_edge": ", ".join(finding.edges) if place == finding.best else "",
                 "tasks": ", ".join(self.tasks),
                 "seeds": len(self.seeds),

@@ -18,12 +18,12 @@ from cplvid.core.locks import taking_turns
 from cplvid.core.sources import digest
 from cplvid.experiment import SAME_SCORE, Experiment, read_result
 from cplvid.records.output import claim_folders
-from cplvid.records.run import RunFolder
+from cplvid.records.run import RunFolder, RunRecord
 from cplvid.records.scores import MetricRecord
 from cplvid.reports.leaderboard import as_text
 from cplvid.reports.matrices import final
 from cplvid.reports.results import Result, task_means
-from cplvid.runner.planning import records_of
+from cplvid.runner.planning import records_of, vet
 from cplvid.tuning.findings import Finding, Trial
 from cplvid.tuning.search import Point, Search
 
@@ -49,6 +49,7 @@ class Study:
     scores: dict[Point, float] = field(default_factory=dict)  # a diverged trial has -inf
     learned: set[Point] = field(default_factory=set)  # the trials that beat the baseline on some task
     metric: MetricRecord | None = None
+    runs: list[RunRecord] = field(default_factory=list)  # of the trials that did not diverge
 
     @property
     def base(self) -> Keys:
@@ -92,6 +93,7 @@ class Study:
         """Run, resume or read the trial. Its lock must be held."""
         entry, folder = self.entry_with(self.keys(point)), self.folder(point)
         say(f"{self.label}, trial {len(self.scores) + 1} of {self.search.trials}: {self.described(point)}")
+        vet([entry], shared.by_seed, shared.device)
         records = records_of(shared.recipe.name, [entry], shared.by_seed, shared.device)
         claim_folders(folder, records, overwrite=False, mix_code=mix_code)
         diverged, experiment = self.lock(point).with_suffix(".diverged"), replace(shared, last_row_only=True)
@@ -105,6 +107,7 @@ class Study:
             self.scores[point] = -math.inf
             return
         results = [read_result(RunFolder.of(folder, self.label, record.seed)) for record in records]
+        self.runs += [one.record for one in results]
         self.metric = metric = results[0].headline
         self.scores[point] = metric.sign * fmean(final(one.matrix(metric.name)) for one in results)
         ends, level = last_row(results), last_row(self.baseline(shared))
@@ -115,6 +118,7 @@ class Study:
         """All studies share these runs."""
         folder, records = self.out / TRIALS / "baseline", [one for one in shared.records if one.is_baseline]
         with taking_turns([folder / ".lock"]):
+            claim_folders(folder, records, overwrite=False)
             runs = [RunFolder.of(folder, record.method, record.seed) for record in records]
             for run, record in zip(runs, records, strict=True):
                 if not (run.exists() and run.read().finished):
@@ -152,7 +156,7 @@ class Study:
             )
             for point in points
         ]
-        name = self.entry_with(self.base).name
-        return Finding(
-            name=name, base=self.base, trials=trials, best=points.index(self.best), edges=self.edges()
-        )
+        name, edges = self.entry_with(self.base).name, self.edges()
+        finding = Finding(name=name, base=self.base, trials=trials, best=points.index(self.best), edges=[])
+        finding.edges = [key for key in edges if key in finding.best_values]
+        return finding

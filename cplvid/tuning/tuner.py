@@ -16,6 +16,7 @@ from cplvid.records.run import UNCOMPARED
 from cplvid.records.scores import write_table
 from cplvid.reports.heatmaps import save_figure
 from cplvid.reports.leaderboard import as_text
+from cplvid.runner.options import check_after, check_before, option_names
 from cplvid.tuning.figure import scores_against_values
 from cplvid.tuning.findings import FINDINGS, Findings
 from cplvid.tuning.planning import Request
@@ -34,6 +35,7 @@ def tune(
 ) -> Findings:
     narrowed = on_first_tasks(request, first_tasks, data, device) if first_tasks else request
     studies, shared = narrowed.studies(out), Experiment.of(narrowed.recipe(), data, device)
+    check_searched(studies, shared, bool(request.grid))
     settings, stream = shared.recipe.settings.flat(), shared.records[0].data
     conditions = {key: value for key, value in settings.items() if key not in ("tasks", *UNCOMPARED)}
     asked = Findings(
@@ -46,6 +48,7 @@ def tune(
             discard_trials(out)
         asked.stored_in(out).write(out)
     run_trials(studies, shared, mix_code)
+    check_tried(studies, shared, bool(request.grid))
     with taking_turns([out / ".lock"]):
         findings = asked.stored_in(out)
         findings.methods |= {study.label: study.finding() for study in studies}
@@ -57,11 +60,32 @@ def tune(
     return findings
 
 
+def sharing_keys(studies: list[Study], grid: bool) -> list[tuple[list[str], list[Study]]]:
+    """Return the searched options with the studies that may read them: a grid's are those of all."""
+    groups = [studies] if grid else [[study] for study in studies]
+    return [(option_names(key for one in group for key in one.search.ladders), group) for group in groups]
+
+
+def check_searched(studies: list[Study], shared: Experiment, grid: bool) -> None:
+    for names, group in sharing_keys(studies, grid):
+        check_before(names, [study.entry_with(study.own) for study in group], shared.options_read)
+
+
+def check_tried(studies: list[Study], shared: Experiment, grid: bool) -> None:
+    for names, group in sharing_keys(studies, grid):
+        if all(study.runs for study in group):
+            check_after(names, [run for study in group for run in study.runs])
+    if all(study.runs for study in studies):
+        check_after(option_names(shared.recipe.given), [run for study in studies for run in study.runs])
+
+
 def on_first_tasks(request: Request, count: int, data: Path | None, device: torch.device) -> Request:
     recipe = request.recipe()
     if recipe.settings.shuffle_tasks:
         raise UserError("With shuffle_tasks, each seed has other first tasks. Leave out --first-tasks.")
-    tasks = Experiment.of(replace(recipe, entries=[]), data, device).records[0].data.tasks
+    tasks = (
+        Experiment.of(replace(recipe, entries=[], given={"methods": []}), data, device).records[0].data.tasks
+    )
     if count > len(tasks):
         raise UserError(f"--first-tasks is {count}, and the stream has {len(tasks)} tasks.")
     if count == 1:
@@ -93,9 +117,10 @@ def show_findings(findings: Findings) -> None:
     assert findings.metric
     for label, finding in findings.methods.items():
         best, digits = finding.trials[finding.best], findings.metric.digits + 1
-        say(
-            f"{label}: validation {findings.metric.label} {best.score:.{digits}f} with {as_text(best.values)}"
-        )
+        values = as_text(finding.best_values) or "any of the values tried"
+        say(f"{label}: validation {findings.metric.label} {best.score:.{digits}f} with {values}")
+        for key in filter(finding.is_idle, best.values):
+            warn(f"{key} changed no score of {label}, so it has no best value. The method may not read it.")
         if not best.learned:
             warn(f"No trial of {label} beat the baseline on any task, so its best one means little.")
         for key in finding.edges:
