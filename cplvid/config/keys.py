@@ -78,7 +78,7 @@ def dotted(keys: Mapping[str, Any]) -> Keys:
 
 def parse_assignments(assignments: Sequence[str], **flags: object) -> Keys:
     """Turn `--set` arguments, whose values are YAML, and the `flags` that were given into overrides."""
-    overrides = {}
+    overrides: Keys = {}
     for assignment in assignments:
         key, equals, value = assignment.partition("=")
         if not equals:

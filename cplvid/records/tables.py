@@ -84,7 +84,7 @@ def check_details(folder: RunFolder, record: RunRecord) -> None:
     """Before a stopped run adds to them, its other score tables must cover the rows in `scores.csv`."""
     if not scored_rows(folder.path):
         return
-    cells, horizon = read_scores(folder.path).set_index(list(CELL)), record.settings.flat().get("horizon")
+    cells, horizon = read_scores(folder.path).set_index(list(CELL)), record.settings.flat().get("horizon", 0)
     wanted = {EPISODE_SCORES: cells["episodes"]} if "episodes" in cells else {}
     if "clips" in cells:
         wanted = {CLIP_SCORES: cells["clips"], STEP_SCORES: (cells["clips"] > 0) * horizon}

@@ -20,6 +20,8 @@ def show_plan(recipe: Recipe, outlines: Mapping[str, Outline], out: Path) -> Non
     ]
     lineup = {"data": recipe.data, "methods": [one if len(one) > 1 else one["name"] for one in methods]}
     keys = lineup | {"seeds": recipe.seeds} | recipe.settings.model_dump(mode="json")
+    if recipe.tuned_on:
+        keys["tuned_on"] = recipe.tuned_on.model_dump(exclude_defaults=True)
     say(yaml.safe_dump(keys, sort_keys=False, allow_unicode=True).rstrip())
     orders = ", and each seed has its own order" if recipe.settings.shuffle_tasks else ""
     steps = recipe.settings.step_name

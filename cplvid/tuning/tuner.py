@@ -11,12 +11,13 @@ from filelock import FileLock, Timeout
 from cplvid.core.console import say, warn
 from cplvid.core.errors import UserError
 from cplvid.core.locks import holding, taking_turns
-from cplvid.experiment import Experiment
+from cplvid.experiment import KINDS, Experiment
 from cplvid.records.run import UNCOMPARED
 from cplvid.records.scores import write_table
 from cplvid.reports.heatmaps import save_figure
 from cplvid.reports.leaderboard import as_text
 from cplvid.runner.options import check_after, check_before, option_names
+from cplvid.runner.tuned_data import data_for
 from cplvid.tuning.figure import scores_against_values
 from cplvid.tuning.findings import FINDINGS, Findings
 from cplvid.tuning.planning import Request
@@ -33,7 +34,7 @@ def tune(
     overwrite: bool = False,
     mix_code: bool = False,
 ) -> Findings:
-    narrowed = on_first_tasks(request, first_tasks, data, device) if first_tasks else request
+    narrowed = on_first_tasks(request, first_tasks, data) if first_tasks else request
     studies, shared = narrowed.studies(out), Experiment.of(narrowed.recipe(), data, device)
     check_searched(studies, shared, bool(request.grid))
     settings, stream = shared.recipe.settings.flat(), shared.records[0].data
@@ -79,13 +80,12 @@ def check_tried(studies: list[Study], shared: Experiment, grid: bool) -> None:
         check_after(option_names(shared.recipe.given), [run for study in studies for run in study.runs])
 
 
-def on_first_tasks(request: Request, count: int, data: Path | None, device: torch.device) -> Request:
+def on_first_tasks(request: Request, count: int, data: Path | None) -> Request:
     recipe = request.recipe()
     if recipe.settings.shuffle_tasks:
         raise UserError("With shuffle_tasks, each seed has other first tasks. Leave out --first-tasks.")
-    tasks = (
-        Experiment.of(replace(recipe, entries=[], given={"methods": []}), data, device).records[0].data.tasks
-    )
+    opened = KINDS[recipe.settings.kind].benchmark.open(recipe, data_for(recipe, data))
+    tasks = opened[recipe.seeds[0]].data.tasks
     if count > len(tasks):
         raise UserError(f"--first-tasks is {count}, and the stream has {len(tasks)} tasks.")
     if count == 1:
