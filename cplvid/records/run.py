@@ -39,6 +39,7 @@ class DataRecord(BaseModel):
     shape: ClipShape | None = None  # the supervised problems have no clips
     framing: Framing | None = None
     action_scales: dict[str, ActionScale] = {}  # by task; none where actions were taken as stored
+    robots: dict[str, str] = {}  # by task; none in runs from before a robot's tasks shared their statistics
     inherited: int = 0  # how many of the tasks were learned by the run that this one went on from
     earlier_fingerprints: list[str] = []  # of their data
     left_out: dict[str, int] = {}  # by task, the clips not scored because they share frames with training
@@ -46,6 +47,13 @@ class DataRecord(BaseModel):
     @property
     def visits(self) -> list[str]:
         return self.order or self.tasks
+
+    @property
+    def shared_statistics(self) -> list[list[str]]:
+        """The sets of tasks that are of one robot."""
+        robots = self.robots
+        sets = {tuple(sorted(task for task in robots if robots[task] == one)) for one in robots.values()}
+        return sorted(list(tasks) for tasks in sets if len(tasks) > 1)
 
     @property
     def frame_size(self) -> FrameSize | None:
@@ -184,6 +192,9 @@ class RunRecord(BaseModel):
     def conditions(self, own_sections: bool = True) -> Iterator[tuple[str, Any]]:
         yield "the data's fingerprint", self.data.fingerprint[:12]
         yield "the data learned before", [one[:12] for one in self.data.earlier_fingerprints]
+        left_out = dict(sorted(self.data.left_out.items()))
+        yield "the number of clips left out for frames shared with training", left_out
+        yield "the list of tasks that share action statistics", self.data.shared_statistics
         if self.data.shape:
             yield "the grid that is scored", self.data.shape.scored_grid
             yield "the range of the values", self.data.shape.value_range
