@@ -11,6 +11,7 @@ from filelock import FileLock, Timeout
 from cplvid.core.console import say, warn
 from cplvid.core.errors import UserError
 from cplvid.core.locks import holding, taking_turns
+from cplvid.data.manifest import Manifest, read_manifest
 from cplvid.experiment import KINDS, Experiment
 from cplvid.records.run import UNCOMPARED
 from cplvid.records.scores import write_table
@@ -85,12 +86,23 @@ def on_first_tasks(request: Request, count: int, data: Path | None) -> Request:
     if recipe.settings.shuffle_tasks:
         raise UserError("With shuffle_tasks, each seed has other first tasks. Leave out --first-tasks.")
     opened = KINDS[recipe.settings.kind].benchmark.open(recipe, data_for(recipe, data))
-    tasks = opened[recipe.seeds[0]].data.tasks
+    tasks = (stream := opened[recipe.seeds[0]].data).tasks
     if count > len(tasks):
         raise UserError(f"--first-tasks is {count}, and the stream has {len(tasks)} tasks.")
+    if count < len(tasks) and stream.folder and has_one_range(read_manifest(Path(stream.folder))):
+        raise UserError(
+            f"The value range of {stream.folder} was taken over all tasks, so the later ones would not stay "
+            "unseen. Repeat its `prepare` command with --overwrite."
+        )
     if count == 1:
         warn("With one task there is nothing to forget, so no setting against forgetting can be chosen.")
     return replace(request, overrides=request.overrides | {"tasks": tasks[:count]})
+
+
+def has_one_range(manifest: Manifest) -> bool:
+    """Before format 4, a manifest kept no range for each task."""
+    measured = bool(manifest.value_range) and "range" not in manifest.options
+    return measured and not any(task.extremes for task in manifest.tasks)
 
 
 def discard_trials(out: Path) -> None:

@@ -32,7 +32,8 @@ def test_control_is_tuned_on_validation_episodes_with_no_grid(cplvid, monkeypatc
     entries = {entry.label: entry.settings.flat() for entry in tuned.entries}
     for method, key in (("dreamer-ewc", "ewc.dreamer_weight"), ("cpl-plus", "evaluation.choice_steps")):
         own = trials[trials["method"] == method]
-        best = own[own["best"]].iloc[0]
+        best = own.loc[own["return"].idxmax()]
+        assert best["best"] == (own["return"].nunique() > 1)  # in a tie, the recipe's value stays
         run = RunFolder(Path("out", best["folder"], "seed0"))
         assert (own[key].nunique(), entries[method][key]) == (2, best[key])
         assert abs(read_scores(run.path)["return"].mean() - best["return"]) < 1e-9

@@ -1,12 +1,13 @@
 import json
 from typing import ClassVar
 
+import numpy as np
 import pytest
 import torch
 from builders import CPU, TINY, pushers_plan, run_recipe, written
 from filelock import FileLock
 
-from cplvid.api import Forecaster, Rollout
+from cplvid.api import Forecaster, Rollout, prepare_arrays
 from cplvid.core.errors import UserError
 from cplvid.experiment import SCHEMAS, load_recipe, read_result
 from cplvid.forecasting.catalogue import METHODS, STRATEGIES
@@ -19,7 +20,7 @@ from cplvid.tuning.findings import Findings
 from cplvid.tuning.planning import Request, parse_grid
 from cplvid.tuning.study import Study
 from cplvid.tuning.tuned import write_tuned
-from cplvid.tuning.tuner import show_findings, tune
+from cplvid.tuning.tuner import on_first_tasks, show_findings, tune
 
 SMALL = TINY | {"training.steps": 2}
 BRIGHTER = f"{__name__}:Brighter"
@@ -168,6 +169,17 @@ def test_later_tasks_and_test_clips_change_no_trial(tmp_path):
     assert tables[0].equals(tables[1]) and set(tables[0]["tasks"]) == {"oak, ice"}
 
 
+def test_first_tasks_are_refused_where_one_range_covers_all(tmp_path, no_workers):
+    tasks = {name: np.random.default_rng(seed).random((120, 16, 16)) for seed, name in enumerate("abc")}
+    data, request = prepare_arrays(tasks, tmp_path / "d", axes="THW"), Request("arrays", {}, {}, None)
+    assert on_first_tasks(request, 2, data).overrides["tasks"] == ["a", "b"]
+    manifest = json.loads((data / "manifest.json").read_text())
+    manifest["tasks"] = [task | {"extremes": None} for task in manifest["tasks"]]
+    (data / "manifest.json").write_text(json.dumps(manifest))
+    with pytest.raises(UserError, match="over all tasks"):
+        on_first_tasks(request, 2, data)
+
+
 def test_a_trial_that_another_command_holds_is_left_for_last(tiny_data, tmp_path, monkeypatch):
     grid, order, try_point = ["training.learning_rate=0.001,0.002,0.004"], [], Study.try_point
     [study] = Request("quickstart", SMALL | {"methods": ["cpl-base"]}, parse_grid(grid), None).studies(
@@ -224,6 +236,9 @@ def test_other_conditions_need_another_folder(tiny_data, tmp_path):
         (["ewc.wieght=1,2"], "Did you mean 'ewc.weight'"),
         (["ewc.weight=1,-1"], "cannot be -1"),
         (["lwf.weight=1,2"], "None of these methods can change lwf.weight"),
+        (["generator.latent_size=4,8"], "None of these methods can change generator.latent_size"),
+        (["adaptation.steps=1,2"], "None of these methods can change adaptation.steps"),
+        (["options.pull=1,2"], "None of these methods can change options.pull"),
         (["training.steps=1,2"], "fixes training.steps"),
         (["evaluation.samples=1,2"], "share evaluation.samples"),
         (["split=test,val"], "fixes split"),
