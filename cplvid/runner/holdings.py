@@ -92,8 +92,9 @@ class Search:
                 path, members | {name: one for name, one in vars(value).items() if name not in MEMBERS}
             )
         if isinstance(value, dict):
-            keys = [(f"{path}.keys()", key) for key in value]
-            return [*keys, *((f"{path}[{label(key)}]", one) for key, one in value.items())]
+            items = dict.items(value)  # a subclass may note what is read
+            keys = [(f"{path}<key>", key) for key, _ in items]
+            return [*keys, *((f"{path}[{label(key)}]", one) for key, one in items)]
         if isinstance(value, list | tuple | deque | np.ndarray):
             return [(f"{path}[{number}]", one) for number, one in enumerate(value)]
         # The rest of what it refers to covers slots, sets, bound methods, partial functions and iterators.
