@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from cplvid.config.control import ControlSettings, Schedule
@@ -20,6 +21,7 @@ from cplvid.core.sizes import FrameSize
 from cplvid.data.clips import Clips, ClipShape, Context, to_uint8
 from cplvid.data.preparation import write_prepared
 from cplvid.data.sources.arrays.axes import LEAST_FRAMES, checked
+from cplvid.data.sources.arrays.contents import Choices
 from cplvid.data.sources.arrays.memory import tasks_in_memory
 from cplvid.data.sources.arrays.planning import CLIP_LENGTH, ArrayOptions, plan_of
 from cplvid.data.sources.planning import checked_size, default_folder
@@ -115,6 +117,8 @@ def prepare_arrays(
     frame_size: FrameSize | None = None,
     clip_length: int = CLIP_LENGTH,
     overwrite: bool = False,
+    missing: float | Sequence[float] = (),
+    no_actions: bool = False,
 ) -> Path:
     """Do as `cplvid prepare arrays` does with each task's array, tensor, list or `Dataset`. Return `out`."""
     if value_range is not None and not (
@@ -124,10 +128,12 @@ def prepare_arrays(
     if clip_length < LEAST_FRAMES or not isinstance(tasks, Mapping):
         raise UserError(f"Give a dict of each task's arrays, and a clip_length of {LEAST_FRAMES} or more.")
     levels = (float(value_range[0]), float(value_range[1])) if value_range is not None else None
-    options = ArrayOptions(
-        None if frame_size is None else checked_size(frame_size), levels, unit, clip_length
-    )
-    plan = plan_of(tasks_in_memory(tasks, axes and checked(axes)), options, {})
+    if (marks := np.ravel(missing)).dtype.kind not in "fiu":
+        raise UserError(f"missing takes a number or a list of them, not {missing!r}.")
+    size = None if frame_size is None else checked_size(frame_size, "arrays")
+    options = ArrayOptions(size, levels, unit, clip_length, marks.astype(float).tolist())
+    choices = Choices(axes and checked(axes), actions=not no_actions, clip_length=clip_length)
+    plan = plan_of(tasks_in_memory(tasks, choices), options, {})
     write_prepared(plan, Path(out), overwrite=overwrite)
     return Path(out)
 

@@ -12,9 +12,8 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from cplvid.core.command import free_names, launch_alone, names, numbers, unwinding_on_sigterm
-from cplvid.core.console import say, warn
+from cplvid.core.console import say
 from cplvid.core.errors import UserError
-from cplvid.core.sizes import size_of
 
 if TYPE_CHECKING:
     from cplvid.data.manifest import Manifest
@@ -26,7 +25,10 @@ USERS_OWN = ("folder", "lerobot", "arrays")
 def prepare(
     name: Annotated[
         str,
-        Argument(help="kth, robonet, lerobot, folder, arrays, cifar10, pushers, labs, walker or metaworld."),
+        Argument(
+            help="kth, kth_action, robonet, lerobot, folder, arrays, cifar10, pushers, labs, "
+            "walker or metaworld."
+        ),
     ],
     source: Annotated[
         Path | None,
@@ -48,7 +50,11 @@ def prepare(
         int | None, Option(min=1, help="Training episodes of each simulated task. A fifth as many test.")
     ] = None,
     frame_size: Annotated[
-        str | None, Option(help="As in 64 or 48x64, the height first. By default 64, and arrays keep theirs.")
+        str | None,
+        Option(
+            help="As in 64 or 48x64, the height first. By default 64, or less for small videos; "
+            "arrays keep theirs."
+        ),
     ] = None,
     strict: Annotated[
         bool, Option("--strict", help="Stop at an unusable file, or at test frames that also train.")
@@ -72,10 +78,16 @@ def prepare(
     clip_length: Annotated[
         int | None, Option(min=3, help="Frames of context and forecast together. By default 10; lerobot: 12.")
     ] = None,
-    no_actions: Annotated[bool, Option("--no-actions", help="folder, lerobot: ignore the actions.")] = False,
+    no_actions: Annotated[
+        bool, Option("--no-actions", help="folder, lerobot, arrays: ignore the actions.")
+    ] = False,
     path: Annotated[Path | None, Argument(help="The same as --source.", show_default=False)] = None,
     action_columns: Annotated[
-        str | None, Option(help="folder: the columns that are actions, as in dx,dy or 2-4. The first is 1.")
+        str | None,
+        Option(
+            help="folder, lerobot: the columns that are actions, as in dx,dy. "
+            "folder also takes numbers from 1, as in 2-4."
+        ),
     ] = None,
     levels: Annotated[
         str | None,
@@ -84,11 +96,18 @@ def prepare(
     decoder: Annotated[str | None, Option(help="folder, kth: pyav, which is the default, or decord.")] = None,
     axes: Annotated[str | None, Option(help="arrays: their order, as in NTHW or TCHW.")] = None,
     key: Annotated[
-        str | None, Option(help="arrays: which of an .npz or HDF5 file, as in rain or */data.")
+        str | None, Option(help="arrays: which of an .npz, HDF5 or netCDF file, as in rain or */data.")
     ] = None,
     unit: Annotated[str | None, Option(help="arrays: of the values, as in mm/h.")] = None,
+    missing: Annotated[
+        str | None, Option(help="arrays: values that mark a missing pixel, as in -999, if no file says so.")
+    ] = None,
+    join: Annotated[
+        str | None, Option(help="arrays: the words for each sequence's two halves, as in X,Y.")
+    ] = None,
 ) -> None:
     """Turn a data set, or your own videos, into shards. Running it again goes on from where it stopped."""
+    from cplvid.data.destination import Destination
     from cplvid.data.preparation import write_prepared
     from cplvid.data.sources.folder import FolderOptions
     from cplvid.data.sources.lerobot.planning import LeRobotOptions
@@ -107,6 +126,7 @@ def prepare(
         raise UserError("lerobot always keeps the whole frame, so it takes no --stretch.")
     else:
         own = LeRobotOptions(fps, grey, clip_length or LeRobotOptions.clip_length, no_actions)
+    out = out or Path("data", name)
     plan = plan_for(
         name,
         source or path,
@@ -126,8 +146,10 @@ def prepare(
         axes=axes,
         key=key,
         unit=unit,
+        missing=None if missing is None else marks_in(missing),
+        join=None if join is None else free_names("--join", join),
+        destination=Destination(out, overwrite),
     )
-    out = out or Path("data", name)
     manifest = write_prepared(plan, out, workers=workers, overwrite=overwrite, strict=strict)
     samples = {"cifar10": "images", "arrays": "frames"}.get(name, "stretches of video")
     for task in manifest.tasks:
@@ -167,6 +189,13 @@ def levels_in(text: str) -> tuple[float, float]:
     return low, high
 
 
+def marks_in(text: str) -> list[float]:
+    try:
+        return [*map(float, text.split(","))]
+    except ValueError:
+        raise UserError(f"--missing takes numbers, as in -999,-888, not '{text}'.") from None
+
+
 def what_to_run(manifest: "Manifest", out: Path, clip_length: int) -> str:
     trainable = [task for task in manifest.tasks if task.shards["train"]]
     if not any(task.shards["test"] for task in trainable):
@@ -183,10 +212,6 @@ def what_to_run(manifest: "Manifest", out: Path, clip_length: int) -> str:
     runs = Path("runs", f"{manifest.name}-{manifest.fingerprint[:6]}")
     words = ["cplvid", "run", manifest.name, "--data", str(out), "--out", str(runs)]
     quote = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
-    if any(key.startswith("frame_size=") for key in keys):
-        warn(
-            "Models need sides in multiples of 16. Resizing smooths the truth too, so crop for exact errors."
-        )
     return "To train on it:\n  " + quote([*words, *(word for key in keys for word in ("--set", key))])
 
 
@@ -194,7 +219,6 @@ def changed_keys(manifest: "Manifest", clip_length: int) -> list[str]:
     """Return the settings in which the data differs from the recipe of its name."""
     from cplvid.data.sources import folder
     from cplvid.data.sources.lerobot import planning as lerobot
-    from cplvid.data.sources.planning import SIZE_STEP
 
     if manifest.name == "lerobot":
         keys = [] if manifest.action_size else ["actions=false"]
@@ -202,9 +226,6 @@ def changed_keys(manifest: "Manifest", clip_length: int) -> list[str]:
     else:
         keys = ["actions=true"] if manifest.action_size else []
         usual, context = folder.CLIP_LENGTH, max(2, clip_length // 2)
-    grid = manifest.frame_shape[:2]
-    if any(side % SIZE_STEP for side in grid):  # arrays keep their size, and are resized as they are read
-        keys.append(f"frame_size={size_of(*(SIZE_STEP * max(1, round(side / SIZE_STEP)) for side in grid))}")
     return keys if clip_length == usual else [*keys, f"context={context}", f"horizon={clip_length - context}"]
 
 

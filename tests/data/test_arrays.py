@@ -8,30 +8,16 @@ import numpy as np
 import pytest
 import tifffile
 import torch
+from array_builders import field, prepared, same_bits, task_in, uses
 from PIL import Image
 
 from cplvid import api
 from cplvid.core.errors import UserError
 from cplvid.data.manifest import read_manifest
-from cplvid.data.preparation import write_prepared
-from cplvid.data.sources.arrays import files, planning
+from cplvid.data.sources.arrays import files, planning, sequences
 from cplvid.data.sources.arrays.axes import axes_of
 from cplvid.data.sources.planning import plan_for
-from cplvid.data.streams import index_side, open_stream
-
-
-def field(*shape, dtype=np.float32):
-    return np.random.default_rng(0).gamma(0.5, 40, shape).astype(dtype)
-
-
-def stored(folder):
-    task = read_manifest(folder).tasks[0]
-    return [one for side in ("train", "test") for one in index_side(folder, task, side)]
-
-
-def same_bits(folder, array):
-    frames = np.concatenate([one.frames.whole() for one in stored(folder)])
-    return frames.dtype == array.dtype and frames.tobytes() == array.tobytes()
+from cplvid.data.streams import open_stream
 
 
 def in_hdf5(path, array, **attributes):
@@ -42,13 +28,7 @@ def in_hdf5(path, array, **attributes):
 
 @pytest.fixture
 def task(tmp_path):
-    (folder := tmp_path / "source" / "a").mkdir(parents=True)
-    return folder
-
-
-def prepared(task, **options):
-    write_prepared(plan_for("arrays", task.parent, **options), out := task.parent.parent / "out")
-    return out
+    return task_in(tmp_path)
 
 
 NO_DATA = (42113, "s", 0, "-9")
@@ -121,9 +101,9 @@ def test_a_stack_is_refused_wherever_it_is_cut(task, options):
     for length in range(9, len(whole) - 200, 61):  # the last bytes may be padding
         path.write_bytes(whole[:length])
         with pytest.raises(UserError, match="is damaged"), files.reading("x.tif"):
-            files.shapes_in(path)
+            files.variables_in(path)
     path.write_bytes(whole)
-    assert files.shapes_in(path) == {"": frames.shape}
+    assert files.variables_in(path)[""].shape == frames.shape
 
 
 @pytest.mark.parametrize(
@@ -132,35 +112,41 @@ def test_a_stack_is_refused_wherever_it_is_cut(task, options):
         ((40, 32, 48), "THW"),
         ((40, 32, 48, 2), "THWC"),
         ((40, 1, 32, 48), "TCHW"),
-        ((100, 20, 32, 48), "NTHW"),
+        ((9, 20, 32, 48), "NTHW"),
+        ((1, 20, 32, 48), "NTHW"),
         ((9, 20, 32, 48, 12), "NTHWC"),
         ((9, 20, 2, 32, 48), "NTCHW"),
     ],
 )
 def test_a_shape_with_one_reading_is_taken(shape, axes):
-    assert axes_of("x", shape, None) == axes
+    assert axes_of("x", shape, None, clip_length=10) == axes
 
 
 @pytest.mark.parametrize(
-    "shape", [(200, 32, 48, 12), (200, 3, 32, 48), (64, 64, 200), (32, 48, 3), (10, 32, 32, 50), (32, 48, 10)]
+    "shape",
+    [
+        (20, 10000, 64, 64),
+        (60, 13, 32, 64),
+        (20, 50, 1, 64, 64),
+        (100, 8, 2, 32, 32),
+        (5, 10, 12, 32, 32),
+        (9, 64, 64, 21, 1),
+        (200, 32, 48, 12),
+        (200, 3, 32, 48),
+        (64, 64, 200),
+        (32, 48, 3),
+        (10, 32, 32, 50),
+        (32, 48, 10),
+    ],
 )
 def test_any_other_shape_is_a_question(shape):
     with pytest.raises(UserError, match=r"Is that .*\? Say so with --axes"):
-        axes_of("x", shape, None)
+        axes_of("x", shape, None, clip_length=10)
 
 
 def test_stated_axes_may_come_in_any_order(task):
     np.save(task / "x.npy", (rain := field(5, 12, 16, 24, 7)).transpose(2, 4, 1, 3, 0))
     assert same_bits(prepared(task, axes="hctwn"), rain)
-
-
-@pytest.mark.parametrize("value", [np.nan, np.inf, -999])
-def test_a_missing_value_is_refused_by_name(task, value):
-    (rain := field(5, 12, 32, 48))[3, 7, 2, 40] = value
-    in_hdf5(task / "x.h5", rain, _FillValue=-999)
-    with pytest.raises(UserError, match=r"a/x.h5\[3\] has a NaN.* frame 7 at row 2, column 40"):
-        prepared(task)
-    assert not (task.parent.parent / "out/manifest.json").exists()
 
 
 def test_packed_values_are_unpacked(task):
@@ -183,11 +169,11 @@ def test_packed_values_are_unpacked(task):
         (lambda at: [np.save(at / f"{n}.npy", field(12, 9, 9, n)) for n in (1, 2)], "same channels"),
         (
             lambda at: tifffile.imwrite(at / "x.tif", np.full((12, 8, 9), -9), extratags=[NO_DATA]),
-            "missing value",
+            "wholly missing",
         ),
         (
             lambda at: h5py.File(at / "x.h5", "w").create_dataset("x", (12, 8, 9), "f", fillvalue=9e36),
-            "missing value",
+            "wholly missing",
         ),
         (lambda at: (at / "notes.txt").touch(), "has no task"),
     ],
@@ -196,15 +182,6 @@ def test_bad_input_names_its_cause(task, write, cause):
     write(task)
     with pytest.raises(UserError, match=cause):
         prepared(task)
-
-
-def uses(folder):
-    task = read_manifest(folder).tasks[0]
-    return {
-        one.source: "val" if one.validation else side
-        for side in ("train", "test")
-        for one in index_side(folder, task, side)
-    }
 
 
 def test_the_last_sequences_are_held_out(task):
@@ -255,6 +232,7 @@ def test_a_file_for_each_time_step_is_a_frame(task, shape, axes):
 
 def test_a_long_sequence_is_read_in_pieces_that_hold_each_clip_once(task, monkeypatch):
     monkeypatch.setattr(planning, "PIECE_VALUES", 50_000)
+    monkeypatch.setattr(sequences, "BLOCK_VALUES", 10_000)
     for use in ("train", "test"):
         np.save(task / f"{use}.npy", rain := field(1005, 32, 48))
     tracemalloc.start()
@@ -313,7 +291,7 @@ def test_python_writes_the_same_data_as_the_command(task, tmp_path, form):
         ({"../a": field(12, 8, 9)}, "cannot name"),
         ({"a": {"training": field(12, 8, 9)}}, "Name its parts"),
         ({"a": [(field(12, 8, 9), 1)]}, r"a\[0\] must be one array"),
-        ({"a": np.ma.masked_greater(field(12, 8, 9), 50)}, "a missing value"),
+        ({"a": field(8, 9)}, "an axis of time"),
     ],
 )
 def test_python_refuses_bad_input(tmp_path, tasks, cause):
@@ -327,4 +305,12 @@ def test_the_command_says_how_it_read_and_what_to_run(task, cplvid):
     assert not status, errors
     assert "a/x.npy is read as NTHW: 5 sequences of 12 frames of 30x50 in 1 channel." in printed
     assert "Models see 0 to 64 as 0 to 1" in printed
-    assert "--set frame_size=32x48 --set context=3 --set horizon=3" in printed
+    assert "--set context=3 --set horizon=3" in printed
+    assert "frame_size" not in printed
+
+
+def test_frames_shrink_to_any_size_and_are_never_enlarged(task):
+    np.save(task / "x.npy", field(12, 20, 30))
+    with pytest.raises(UserError, match="would enlarge"):
+        plan_for("arrays", task.parent, frame_size="24x24")
+    assert read_manifest(prepared(task, frame_size="9x30")).frame_shape == (9, 30, 1)

@@ -11,14 +11,16 @@ from cplvid.core.errors import UserError
 from cplvid.core.locks import taking_turns
 from cplvid.core.sizes import FrameSize, sides, size_of
 from cplvid.data import limits
+from cplvid.data.destination import Destination
 from cplvid.data.manifest import MANIFEST, Levels
 from cplvid.data.plan import Plan
 from cplvid.data.preparation import write_prepared
+from cplvid.data.sources.arrays.axes import LEAST_SIDE
 from cplvid.data.sources.catalogue import SOURCES
 from cplvid.data.sources.folder import FolderOptions
 from cplvid.data.sources.lerobot.planning import LeRobotOptions
 
-SIZE_STEP = 16  # every model takes a multiple of this
+SIZE_STEP = 16  # of video frames
 FLAGS = {
     "size": "--frame-size",
     "levels": "--range",
@@ -40,13 +42,14 @@ def plan_for(
     action_columns: Sequence[str] | None = None,
     levels: Levels | None = None,
     decoder: str | None = None,
-    **switches: bool | str | None,
+    destination: Destination | None = None,
+    **switches: bool | str | Sequence[str | float] | None,
 ) -> Plan:
     """A source takes the options that its plan function has parameters for."""
     if name not in SOURCES:
         raise UserError(f"There is no data set '{name}'. Choose from {', '.join(SOURCES)}.")
     takes = {known: signature(resolve_name(one.plan)).parameters for known, one in SOURCES.items()}
-    size = None if frame_size is None else checked_size(frame_size)
+    size = None if frame_size is None else checked_size(frame_size, name)
     options = {"test_persons": test_persons, "episodes": episodes, "size": size, "camera": camera}
     decoding = {"action_columns": action_columns, "levels": levels, "decoder": decoder}
     given = {key: value for key, value in (options | decoding | switches).items() if value}
@@ -54,11 +57,11 @@ def plan_for(
         if name not in (takers := [known for known in SOURCES if key in takes[known]]):
             flags = FLAGS.get(key, f"--{key.replace('_', '-')}")
             raise UserError(f"Only {', '.join(takers)} take{'s' * (len(takers) == 1)} {flags}.")
-    length: dict[str, Any] = {"clip_length": own.clip_length} if own and "clip_length" in takes[name] else {}
-    if own and own != FolderOptions(**length) and "options" not in takes[name]:
+    shared = {key: getattr(own, key) for key in ("clip_length", "no_actions") if own and key in takes[name]}
+    if own and own != FolderOptions(**shared) and "options" not in takes[name]:
         raise UserError(
             "Only folder takes --fps, --grey, --stretch, --clip-length and --no-actions. "
-            "All but --stretch also apply to lerobot, and --clip-length to arrays."
+            "All but --stretch also apply to lerobot, and the last two to arrays."
         )
     if source and SOURCES[name].simulated:
         raise UserError(f"{name} is simulated here, so it takes no --source.")
@@ -68,18 +71,20 @@ def plan_for(
         "tasks": tasks,
         "options": own,
         "workers": workers,
+        "destination": destination,
     }
-    offered |= given | length
+    offered |= given | shared
     return resolve_name(SOURCES[name].plan)(**{key: offered[key] for key in offered if key in takes[name]})
 
 
-def checked_size(given: FrameSize) -> FrameSize:
+def checked_size(given: FrameSize, name: str) -> FrameSize:
+    least, step = (LEAST_SIDE, 1) if name == "arrays" else (SIZE_STEP, SIZE_STEP)
     with suppress(ValueError):
-        if all(side in range(SIZE_STEP, limits.FRAME_SIZE + 1, SIZE_STEP) for side in sides(given)):
+        if all(side in range(least, limits.FRAME_SIZE + 1, step) for side in sides(given)):
             return size_of(*sides(given))
+    side = f"a multiple of {step}," if step > 1 else f"a number from {least}"
     raise UserError(
-        f"--frame-size takes a multiple of {SIZE_STEP}, up to {limits.FRAME_SIZE}, or a height and a width "
-        "as in 48x64."
+        f"--frame-size takes {side} up to {limits.FRAME_SIZE}, or a height and a width as in 48x64."
     )
 
 

@@ -1,30 +1,35 @@
 """The frames that a forecast starts from, for a model of arrays."""
 
-from collections.abc import Callable
-from contextlib import nullcontext
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from cplvid.core.console import warn
 from cplvid.core.errors import UserError
 from cplvid.data.clips import ClipShape
-from cplvid.data.sources.arrays.axes import axes_of, checked, described, lengths
-from cplvid.data.sources.arrays.files import Shape, open_sequences, reading
-from cplvid.data.sources.arrays.frames import folder_of_frames, is_frame
-from cplvid.data.sources.arrays.memory import as_numpy
+from cplvid.data.sources.arrays.axes import checked, described
+from cplvid.data.sources.arrays.contents import Choices, sequences_among, sequences_in
+from cplvid.data.sources.arrays.files import FORMATS, is_readable, reading, variables_in
+from cplvid.data.sources.arrays.gaps import is_missing, jumps
+from cplvid.data.sources.arrays.memory import array_in, holds_frames
 from cplvid.data.sources.arrays.sequences import Sequences
 from cplvid.data.sources.listing import find_all
 from cplvid.forecasting.prediction.context import RATE_OF_IMAGES, VideoContext
 
 
 def read_array_context(
-    given: Any, shape: ClipShape, start: int | None, axes: str | None, key: str | None
+    given: Any,
+    shape: ClipShape,
+    start: int | None,
+    axes: str | None,
+    key: str | None,
+    missing: Sequence[float] = (),
 ) -> VideoContext:
     """Take one sequence in the data's own units. With no `start`, its last frames are the context."""
-    axes = axes and checked(axes)
-    choose = partial(axes_of, stated=axes) if axes else partial(axes_for, channels=shape.channels)
-    arrays = sequences_of(given, choose, axes, key)
+    choices = Choices(
+        axes and checked(axes), key, actions=False, clip_length=shape.context, channels=shape.channels
+    )
+    arrays = sequences_of(given, choices)
     if len(arrays) != 1:
         raise UserError(f"{given} gives {len(arrays)} arrays of frames, and a forecast takes one. See --key.")
     [array] = arrays
@@ -45,29 +50,27 @@ def read_array_context(
             f"{shape.height}x{shape.width}, and the forecast has that size."
         )
     with reading(array.name), array.open() as opened:
-        return VideoContext([*span], array.frames(opened, 0, span), None, RATE_OF_IMAGES)
+        values = array.frames(opened, 0, span, missing)
+    if {*jumps(array)} & {*span[1:]} or is_missing(values, array.unfinished).any():
+        raise UserError(
+            f"Frames {span[0]} to {span[-1]} of {array.name} have a gap: a jump in time, or a frame that is "
+            "wholly missing. Choose others with --start."
+        )
+    return VideoContext([*span], values, None, RATE_OF_IMAGES)
 
 
-def sequences_of(
-    given: Any, choose: Callable[[str, Shape], str], axes: str | None, key: str | None
-) -> list[Sequences]:
-    if hasattr(given, "shape"):
-        values, name = as_numpy(given), "this array"
-        return [Sequences(name, values.shape, choose(name, values.shape), partial(nullcontext, values))]
+def sequences_of(given: Any, choices: Choices) -> list[Sequences]:
+    if holds_frames(given):
+        return [array_in("this array", given, choices)]
     if not (isinstance(given, str | Path) and (path := Path(given)).exists()):
         raise UserError("This model takes an array, or a file or a folder of frames that exists.")
-    if not path.is_dir():
-        return open_sequences(path, str(path), choose, key)
-    frames = [one for one in find_all(path, "*") if one.parent == path and is_frame(one, str(one), axes)]
-    return [folder_of_frames(frames, str(path), axes, key)]
-
-
-def axes_for(name: str, shape: Shape, channels: int) -> str:
-    """The model's channels say where they are."""
-    for axes in ("THW", "THWC", "TCHW"):
-        if len(axes) == len(shape) and lengths(shape, axes)[-1] == channels:
-            return axes
-    raise UserError(
-        f"{name} has shape {tuple(shape)}. Give one sequence, as (T, H, W, C) or (T, C, H, W), "
-        f"where C is {channels}, or state --axes."
-    )
+    if path.is_dir():
+        files = {one.as_posix(): one for one in find_all(path, "*") if not one.is_dir()}
+        found = sequences_among(files, choices, skipped := {}, {})
+        for name, reason in skipped.items():
+            warn(f"Skipped {name}: {reason}.")
+        return found
+    with reading(str(path)):
+        if not is_readable(path):
+            raise UserError(f"{path} is not read as an array. Only {FORMATS} are.")
+        return sequences_in(str(path), variables_in(path, choices.key), choices, path)

@@ -1,8 +1,7 @@
 """A user's arrays on the disk: one subfolder for each task."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
 from cplvid.core.errors import UserError
@@ -10,11 +9,10 @@ from cplvid.core.sizes import FrameSize
 from cplvid.data.images import natural_order
 from cplvid.data.manifest import Levels
 from cplvid.data.plan import Plan
-from cplvid.data.sources.arrays.axes import axes_of, checked
-from cplvid.data.sources.arrays.files import SUFFIXES, open_sequences, reading, shapes_in
-from cplvid.data.sources.arrays.frames import folder_of_frames, is_frame
-from cplvid.data.sources.arrays.planning import CLIP_LENGTH, ArrayOptions, Tasks, plan_of
-from cplvid.data.sources.arrays.sequences import Sequences
+from cplvid.data.sources.arrays.axes import checked
+from cplvid.data.sources.arrays.contents import Choices, sequences_among, unread_among
+from cplvid.data.sources.arrays.files import FORMATS
+from cplvid.data.sources.arrays.planning import CLIP_LENGTH, ArrayOptions, Tasks, plan_of, refusal
 from cplvid.data.sources.folder_split import deciding, hint_in, side_named, task_among, use_of_held
 from cplvid.data.sources.listing import find_all, folder_of_tasks, name_within, rejoined
 
@@ -28,29 +26,32 @@ def plan(
     unit: str = "",
     axes: str | None = None,
     key: str | None = None,
+    join: Sequence[str] = (),
+    missing: Sequence[float] = (),
     clip_length: int = CLIP_LENGTH,
+    no_actions: bool = False,
 ) -> Plan:
     source = folder_of_tasks(source, "arrays", "arrays")
-    files, skipped, axes = files_by_task(source), {}, axes and checked(axes)
-    for name in files.pop(None, {}):
-        if name.lower().endswith(SUFFIXES):
-            skipped[name] = "it lies in no task's folder"
+    if join and len(join) != 2:
+        raise UserError("--join takes the two words that tell a sequence's halves apart, as in X,Y.")
+    choices = Choices(axes and checked(axes), key, join, not no_actions, clip_length)
+    files = files_by_task(source)
+    skipped = dict.fromkeys(unread_among(files.pop(None, {})), "it lies in no task's folder")
     known = sorted(map(str, files), key=natural_order)
     tasks = rejoined(tasks or (), known)
     if unknown := [task for task in tasks if task not in known]:
         raise UserError(f"{source} has no task '{unknown[0]}'. Choose from {', '.join(known)}.")
     found: Tasks = {}
     for task in tasks or known:
-        if arrays := arrays_among(files[task], axes, key, skipped):
-            found[task] = [*zip(uses_of([one.name for one in arrays]), arrays, strict=True)]
+        uses = dict(zip(files[task], uses_of([*files[task]]), strict=True))
+        if arrays := sequences_among(files[task], choices, skipped, uses):
+            names = [one.name for one in arrays]
+            found[task] = [(one.use or use, one) for use, one in zip(uses_of(names), arrays, strict=True)]
         else:
             skipped[task] = "it holds no array or numbered frames"
     if not found:
-        raise UserError(
-            f"{source} has no task. Give each task a subfolder of arrays ({', '.join(SUFFIXES)}), "
-            "or of folders of numbered frames."
-        )
-    return plan_of(found, ArrayOptions(size, levels, unit, clip_length), skipped)
+        raise refusal(f"{source} has no task. Give each task a subfolder of {FORMATS}.", skipped)
+    return plan_of(found, ArrayOptions(size, levels, unit, clip_length, missing), skipped)
 
 
 def files_by_task(source: Path) -> dict[str | None, dict[str, Path]]:
@@ -60,24 +61,6 @@ def files_by_task(source: Path) -> dict[str | None, dict[str, Path]]:
         task = task_among(name.split("/")[:-1])
         files[task and task.replace("\\", "_")][name] = path
     return files
-
-
-def arrays_among(
-    files: Mapping[str, Path], axes: str | None, key: str | None, skipped: dict[str, str]
-) -> list[Sequences]:
-    frames, arrays = defaultdict(list), []
-    for name, path in files.items():
-        if is_frame(path, name, axes):
-            frames[name.rpartition("/")[0]].append(path)
-        elif path.suffix.lower() in SUFFIXES:
-            with reading(name):
-                holds_frames = any(len(shape) > 2 for shape in shapes_in(path).values())
-            if holds_frames:
-                arrays += open_sequences(path, name, partial(axes_of, stated=axes), key)
-            else:  # as the coordinates that lie beside the data
-                skipped[name] = "it has fewer than 3 axes, and is no numbered frame"
-    arrays += [folder_of_frames(paths, name, axes, key) for name, paths in frames.items()]
-    return sorted(arrays, key=lambda one: natural_order(one.name))
 
 
 def uses_of(names: Sequence[str]) -> list[str]:

@@ -1,65 +1,126 @@
-"""Arrays that a program holds: NumPy's, torch's, and the items of a `Dataset`."""
+"""Arrays that a program holds: NumPy's, torch's, xarray's, and the items of a `Dataset`."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from cplvid.core.errors import UserError
-from cplvid.data.sources.arrays.axes import axes_of
+from cplvid.data.sources.arrays.calibration import PACKING, by_cf
+from cplvid.data.sources.arrays.contents import Choices, sequences_in
+from cplvid.data.sources.arrays.files import reading
 from cplvid.data.sources.arrays.planning import Tasks
 from cplvid.data.sources.arrays.sequences import Sequences
 from cplvid.data.sources.arrays.split import USES
+from cplvid.data.sources.arrays.variables import Variable, Variables, decoding, is_actions
+
+FRAMES = "frames"
+LIMITS = ("valid_range", "valid_min", "valid_max")
 
 
-def tasks_in_memory(tasks: Mapping[str, Any], axes: str | None) -> Tasks:
+def tasks_in_memory(tasks: Mapping[str, Any], choices: Choices) -> Tasks:
     """Each task has an array, a list or a `Dataset` of sequences, or one of those for each use."""
     found: Tasks = {}
     for task, given in tasks.items():
-        uses = given if isinstance(given, Mapping) else {"": given}
+        uses = given if isinstance(given, Mapping) and not holds_frames(given) else {"": given}
         if given is uses and (unknown := [use for use in uses if use not in USES]):
-            raise UserError(f"{task} has a part '{unknown[0]}'. Name its parts {', '.join(USES)}.")
+            raise UserError(
+                f"{task} has a part '{unknown[0]}'. Name its parts {', '.join(USES)}, or frames and actions."
+            )
         found[task] = [
-            (use, one) for use in uses for one in sequences_in(f"{task}/{use}".rstrip("/"), uses[use], axes)
+            (use, one) for use in uses for one in each_array(f"{task}/{use}".rstrip("/"), uses[use], choices)
         ]
     return found
 
 
-def sequences_in(name: str, given: Any, axes: str | None) -> Iterator[Sequences]:
-    if hasattr(given, "shape") and not isinstance(given, torch.utils.data.Dataset):
-        array = as_numpy(given)
-        yield Sequences(name, array.shape, axes_of(name, array.shape, axes), partial(nullcontext, array))
+def comes_from(library: str, given: Any) -> bool:
+    """This tells without importing the library."""
+    return type(given).__module__.partition(".")[0] == library
+
+
+def holds_frames(given: Any) -> bool:
+    if isinstance(given, Mapping):
+        return comes_from("xarray", given) or hasattr(given.get(FRAMES), "shape")
+    return hasattr(given, "shape") and not isinstance(given, torch.utils.data.Dataset)
+
+
+def each_array(name: str, given: Any, choices: Choices) -> Iterator[Sequences]:
+    if holds_frames(given):
+        yield array_in(name, given, choices)
         return
-    if isinstance(given, str | torch.utils.data.IterableDataset) or not hasattr(given, "__len__"):
+    if isinstance(given, str | Mapping | torch.utils.data.IterableDataset) or not hasattr(given, "__len__"):
         raise UserError(f"{name} must be an array, or a list or a Dataset that has a length and an index.")
+    choices = replace(choices, one_sequence=True)
     for place in range(len(given)):
-        with item(given, place, label := f"{name}[{place}]") as frames:
-            order = axes_of(label, frames.shape, axes, one_sequence=True)
-            yield Sequences(label, frames.shape, order, partial(item, given, place, label))
+        fetch = partial(item, f"{name}[{place}]", given, place, choices)
+        yield replace(fetch(), open=partial(fetched, fetch))
+
+
+def item(name: str, items: Any, place: int, choices: Choices) -> Sequences:
+    one = items[place]
+    if isinstance(one, tuple | list) and len(one) == 1:  # as a TensorDataset gives it
+        [one] = one
+    if not holds_frames(one):
+        raise UserError(
+            f"{name} must be one array of frames, or a dict that has it under 'frames', and perhaps "
+            "'actions'. Join a pair of context and future into one."
+        )
+    return array_in(name, one, choices)
 
 
 @contextmanager
-def item(items: Any, place: int, label: str) -> Iterator[NDArray]:
-    """It is fetched when it is needed, so that a `Dataset` is never in memory as a whole."""
-    one = items[place]
-    if isinstance(one, Mapping):
-        one = one.get("frames")
-    elif isinstance(one, tuple | list) and len(one) == 1:  # as a TensorDataset gives it
-        [one] = one
-    if not hasattr(one, "shape"):
+def fetched(fetch: "partial[Sequences]") -> Iterator[Any]:
+    """An item is fetched when it is needed, so that a `Dataset` is never in memory as a whole."""
+    with fetch().open() as values:
+        yield values
+
+
+def array_in(name: str, given: Any, choices: Choices) -> Sequences:
+    with reading(name):
+        variables, key = variables_of(given)
+        found = sequences_in(name, variables, replace(choices, key=key or choices.key))
+    if len(found) != 1 or "T" not in found[0].axes:
         raise UserError(
-            f"{label} must be one array of frames, or a dict that has it under 'frames'. "
-            "Join a pair of context and future into one."
+            f"{name} must be one array that has an axis of time, as [T,H,W(,C)] or [N,T,H,W(,C)]."
         )
-    yield as_numpy(one)
+    return found[0]
 
 
-def as_numpy(array: Any) -> NDArray:
-    """Anything else with a shape, such as an open HDF5 data set, is indexed as it is."""
+def variables_of(given: Any) -> tuple[Variables, str | None]:
+    """Return them with the key of the frames, where that is known."""
+    if comes_from("xarray", given):
+        whole = given if isinstance(given, Mapping) else given.to_dataset(name=FRAMES)
+        found = {str(key): from_xarray(one, key in whole.coords) for key, one in whole.variables.items()}
+        return found, FRAMES if FRAMES in found else None
+    parts = given if isinstance(given, Mapping) else {FRAMES: given}
+    return {key: variable_of(parts[key]) for key in parts if key == FRAMES or is_actions(str(key))}, FRAMES
+
+
+def variable_of(array: Any) -> Variable:
+    if comes_from("h5py", array):
+        from cplvid.data.sources.arrays import hdf5
+
+        return hdf5.variable_of(array, partial(nullcontext, array))
+    if comes_from("xarray", array):
+        return from_xarray(array, False)
     if isinstance(array, torch.Tensor):
-        return np.asarray((array.float() if array.dtype == torch.bfloat16 else array).numpy(force=True))
-    return array
+        array = (array.float() if array.dtype == torch.bfloat16 else array).numpy(force=True)
+    # Anything else with a shape, such as a netCDF4 variable, is indexed as it is.
+    return Variable.of(
+        array if hasattr(array, "shape") else np.asarray(array), getattr(array, "dimensions", ())
+    )
+
+
+def from_xarray(one: Any, is_coordinate: bool) -> Variable:
+    """xarray unpacks the values as it opens a file, and leaves their limits packed and unapplied."""
+    attrs = dict(one.attrs)
+    packing = {key: one.encoding[key] for key in (*PACKING, "_Unsigned") if key in one.encoding}
+    for key in attrs.keys() & LIMITS if packing else ():
+        if (limit := np.asarray(attrs[key])).dtype.kind != "f":
+            attrs[key] = np.ma.getdata(by_cf(limit.astype(one.encoding.get("dtype", limit.dtype)), packing))
+    opener = partial(decoding, partial(nullcontext, one), partial(by_cf, attrs=attrs))
+    return Variable(one.shape, opener, tuple(map(str, one.dims)), attrs, auxiliary=is_coordinate)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 
 from cplvid.data.sources.arrays.sequences import Sequences
 
@@ -23,29 +24,37 @@ class Part:
         whole = len(self.frames) == self.array.sizes[1]
         return self.array.label(self.sequence) + f"[{self.frames.start}:{self.frames.stop}]" * (not whole)
 
+    @property
+    def name(self) -> str:
+        return self.array.name + self.label
 
-def split(arrays: Sequence[tuple[str, Sequences]], clip_length: int) -> list[Part]:
-    """Take a task's arrays, each with the use that it was given, if any."""
-    parts = [
-        Part(array, sequence, range(array.sizes[1]), use or "train")
-        for use, array in arrays
-        for sequence in range(array.sizes[0])
-    ]
+
+def split(parts: Sequence[Part], clip_length: int) -> list[Part]:
+    """Take a task's parts, which train unless they were given another use."""
     for use, one_in in ONE_IN.items():
         training = [part for part in parts if part.use == "train"]
         if training and not any(part.use == use for part in parts):
             others = [part for part in parts if part.use != "train"]
-            parts = [*with_the_last(training, use, one_in, clip_length), *others]
-    return parts
+            kept, held = apart(training, one_in, clip_length)
+            parts = [*kept, *(replace(part, use=use) for part in held), *others]
+    return [*parts]
 
 
-def with_the_last(parts: Sequence[Part], use: str, one_in: int, clip_length: int) -> list[Part]:
-    """Give the last sequences this use, or the last frames of a lone one, if a clip is then left to train."""
-    if len(parts) > 1:
-        kept = len(parts) - max(1, len(parts) // one_in)
-        return [*parts[:kept], *(replace(part, use=use) for part in parts[kept:])]
-    [part] = parts
-    kept = len(part.frames) - max(clip_length, len(part.frames) // one_in)
-    if kept < clip_length:
-        return [part]
-    return [replace(part, frames=part.frames[:kept]), replace(part, frames=part.frames[kept:], use=use)]
+def apart(parts: Sequence[Part], one_in: int, clip_length: int) -> tuple[list[Part], list[Part]]:
+    """Hold out the last sequences, or the last frames of a lone one, if a clip is then left to train."""
+    sequences = [[*own] for _, own in groupby(parts, lambda part: (part.array, part.sequence))]
+    if len(sequences) > 1:
+        count = sum(map(len, sequences[: -max(1, len(sequences) // one_in)]))
+        return [*parts[:count]], [*parts[count:]]
+    kept, held = [*parts], list[Part]()
+    wanted = sum(len(part.frames) for part in parts) // one_in
+    while wanted > 0 or not held:
+        last = kept[-1]
+        if (cut := len(last.frames) - max(clip_length, wanted)) >= clip_length:
+            before, after = (replace(last, frames=one) for one in (last.frames[:cut], last.frames[cut:]))
+            return [*kept[:-1], before], [after, *held]
+        if len(kept) == 1:
+            break
+        held.insert(0, kept.pop())
+        wanted -= len(last.frames)
+    return kept, held

@@ -1,0 +1,111 @@
+"""What a file says of an array's axes: which is which, and the time of each frame."""
+
+import re
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cplvid.data.sources.arrays.axes import UNNAMED, lengths
+from cplvid.data.sources.arrays.calibration import by_xarray
+from cplvid.data.sources.arrays.variables import Variable, Variables
+
+LEAD_TIME = "(time_?)?steps?|lead(_?time)?|forecast_(period|hour)|prediction_timedelta|frames?"
+NAMES = {
+    "T": f"n?t|(valid_|x|ocean_)?times?(_counter|[0-9])?|date(time)?|days?|hours?|months?|{LEAD_TIME}",
+    "H": "n?y[c0]?|r?lat(itude)?s?|rows?|south_north|h",
+    "W": "n?x[c0]?|r?lon(gitude)?s?|col(umn)?s?|west_east|w(idth)?",
+    "C": "n?[cz]|channels?|bands?|p?lev(el)?s?|pressure(_level)?|isobaric.*|depth|height|bottom_top"
+    "|var(iable)?s?|features?|fields?|components?|rgb",
+    "N": "n|b|batch|samples?|seq(uence)?s?|episodes?|events?|trajector(y|ies)|runs?|members?|ens(emble)?"
+    "|number|realization",
+}
+CF_AXES = {"T": "T", "Y": "H", "X": "W", "Z": "C"}
+CLOCKS = ("valid_time", "time", "times", "timestamp", "timestamps", "t")
+DIGITS = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+
+
+class Times(NamedTuple):
+    values: NDArray[np.float64]  # NaN where a frame has none
+    dated: bool  # in seconds since 1970, and otherwise in units of their own
+
+
+def beside(variables: Variables, key: str, name: str) -> Variable | None:
+    """Return the variable of this name in the key's group, or in the nearest group above it."""
+    groups = key.split("/")[:-1]
+    places = ("/".join([*groups[:depth], name]) for depth in range(len(groups), -1, -1))
+    return next((variables[place] for place in places if place in variables), None)
+
+
+def named_axes(variables: Variables, key: str) -> str:
+    """Return a letter for each axis, or nothing if the file names none."""
+    own = variables[key]
+    dims = [dim.lower() for dim in own.dims]
+    letters = [letter_of(dim.lower(), beside(variables, key, dim) if dim else None) for dim in own.dims]
+    if "height" in dims and "width" in dims:  # of a picture, and not above the ground
+        letters[dims.index("height")] = "H"
+    if letters.count("T") == 2:  # forecasts, each of which starts at one time and runs along the other
+        starts = [p for p, dim in enumerate(dims) if letters[p] == "T" and not re.fullmatch(LEAD_TIME, dim)]
+        letters[starts[0] if starts else letters.index("T")] = "N"
+    if {*"HW"} <= {*letters}:
+        letters = [
+            "C" if n == 1 and one not in "THW" else one for one, n in zip(letters, own.shape, strict=True)
+        ]
+    return "".join(letters) if {*letters} - {UNNAMED} else ""
+
+
+def letter_of(dim: str, coordinate: Variable | None) -> str:
+    if coordinate and " since " in coordinate.text("units"):
+        return "T"
+    if coordinate and (axis := coordinate.text("axis").upper()) in CF_AXES:
+        return CF_AXES[axis]
+    names = (dim, coordinate.text("standard_name") if coordinate else "")
+    return next((one for name in names for one in NAMES if re.fullmatch(NAMES[one], name)), UNNAMED)
+
+
+def times_of(variables: Variables, key: str, axes: str) -> Times | None:
+    """A file of one frame may carry its time as a single number."""
+    own, (count, frames, *_) = variables[key], lengths(variables[key].shape, axes)
+    dim = own.dims[axes.index("T")] if own.dims and "T" in axes else ""
+    names = [*own.text("coordinates").split(), *CLOCKS]
+    near = {name: one for name in [dim, *names] if name and (one := beside(variables, key, name))}
+    clocks = [one for name, one in near.items() if name in (dim, *CLOCKS) or " since " in one.text("units")]
+    # A forecast's `time` may be when it was made, and then another is the time of its frame.
+    for clock in sorted(clocks, key=lambda one: one.text("standard_name") != "time"):
+        along = clock.dims == (dim,) if dim and any(clock.dims) else clock.shape == (frames,) != (count,)
+        single = frames == 1 and clock.shape in ((), (1,))
+        if (along or single) and (times := decoded_times(clock)):
+            # In netCDF, one variable may have more records than another.
+            values = np.pad(
+                times.values[:frames], (0, max(0, frames - len(times.values))), constant_values=np.nan
+            )
+            return Times(values, times.dated)
+    return None
+
+
+def decoded_times(clock: Variable) -> Times | None:
+    import netCDF4
+    import pandas as pd
+
+    values = clock.whole().ravel()
+    known = ~np.ma.getmaskarray(values) & pd.notna(np.ma.getdata(values))
+    if not len(values := np.ma.getdata(values)[known]):
+        return None
+    with suppress(ValueError, OverflowError):  # months, for one, have no length, and stay numbers
+        if " since " in clock.text("units"):
+            values = by_xarray(values, {k: clock.attrs[k] for k in ("units", "calendar") if k in clock.attrs})
+        elif values.dtype.kind in "SUO" and isinstance(values[0], str | bytes):
+            values = values.astype(str).astype("datetime64[us]")
+        elif values.dtype.kind in "iu" and re.fullmatch(r"(19|20)\d\d(\d\d){2,5}", first := str(values[0])):
+            values = pd.to_datetime(values.astype(str), format=DIGITS[len(first)]).to_numpy()
+    dated = values.dtype.kind == "M" or hasattr(values[0], "calendar")
+    if hasattr(values[0], "calendar"):
+        values = netCDF4.date2num(values, "seconds since 1970-01-01", values[0].calendar)
+    elif values.dtype.kind in "Mm":
+        values = (values - np.datetime64(0, "s") if dated else values) / np.timedelta64(1, "s")
+    elif values.dtype.kind not in "fiu":
+        return None
+    times = np.full(len(known), np.nan)
+    times[known] = values
+    return Times(times, dated)
