@@ -41,6 +41,7 @@ from cplvid.forecasting.strategies.base import Strategy
 from cplvid.nn.frozen import Frozen
 from cplvid.reports.boards import Board
 from cplvid.reports.tables import Runs, load_runs
+from cplvid.runner.tuned_data import data_for
 from cplvid.speed.reference import plain_twin
 
 __all__ = [
@@ -148,7 +149,9 @@ def stream(
 ) -> Stream:
     """Return the recipe's tasks, cut into clips as `run` cuts them."""
     resolved = load_recipe(recipe, keys_of(overrides))
-    return open_for(forecasting_settings(resolved), folder_of(resolved, data), resolved.seeds[0])
+    return open_for(
+        forecasting_settings(resolved), folder_of(resolved, data), resolved.seeds[0], padded=False
+    )
 
 
 def check(
@@ -185,4 +188,4 @@ def name_of(given: Any) -> Any:
 
 
 def folder_of(recipe: Recipe, data: str | Path | None) -> Path:
-    return Path(data) if data else default_folder(recipe.data)
+    return data_for(recipe, Path(data) if data else None) or default_folder(recipe.data)

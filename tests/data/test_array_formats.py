@@ -157,7 +157,8 @@ def test_knmi_is_calibrated(task, formula):
 
 
 def test_gdal_scales_each_band(task):
-    items = '<Item name="SCALE" sample="1" role="scale">0.5</Item><Item name="OFFSET" sample="0" role="offset">3</Item>'
+    items = '<Item name="SCALE" sample="1" role="scale">0.5</Item>'
+    items += '<Item name="OFFSET" sample="0" role="offset">3</Item>'
     tags = [(42112, "s", 0, f"<GDALMetadata>{items}</GDALMetadata>"), (42113, "s", 0, "255")]
     for number, frame in enumerate(bands := np.stack([COUNTS, COUNTS[::-1]], -1)):
         tifffile.imwrite(task / f"{number}.tif", frame, planarconfig="contig", extratags=tags, metadata=None)

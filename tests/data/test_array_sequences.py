@@ -220,7 +220,7 @@ def test_actions_are_never_dropped(task, files, cause):
 def test_a_forecast_starts_from_the_latest_frames_and_never_from_a_gap(task):
     (rain := showing(HOURS[::-1]))[0, 1, 1] = -999
     in_netcdf(task / "x.nc", rain.T, ("lon", "lat", "time"), HOURS[::-1])
-    shape = ClipShape(context=3, horizon=2, channels=1, height=8, width=9)
+    shape = ClipShape(context=3, horizon=2, channels=1, size=8, action_size=0, other_width=9)
     frames = read_array_context(task / "x.nc", shape, None, None, None, [-999]).frames
     assert_array_equal(frames[:, 1, 1, 0], [523, 524, np.nan])
     with pytest.raises(UserError, match="have a gap"):

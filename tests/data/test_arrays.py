@@ -247,12 +247,9 @@ def test_a_long_sequence_is_read_in_pieces_that_hold_each_clip_once(task, monkey
 
 def test_each_channel_is_scaled_by_its_training_values_alone(tmp_path):
     values = field(5, 10, 8, 9, 3, dtype=np.float64) * [1, 1e-3, 0] + [0, 1e5, 7]
-    values[4, 0, 0, 0, 0] = 5000
+    values[4, 0, 0, 0, 0] = 1.5 * values[..., 0].max()
     out = api.prepare_arrays({"a": values}, tmp_path, axes="NTHWC")
-    scale, frames = (
-        read_manifest(out).value_range,
-        open_stream(out, context=5, horizon=5).scored[0][0]["frames"],
-    )
+    scale, frames = read_manifest(out).value_range, api.stream("arrays", data=out).scored[0][0]["frames"]
     assert scale.high == (*values[:4].max((0, 1, 2, 3))[:2], 14)
     assert frames.max() > 1
     np.testing.assert_allclose(scale.unscaled(frames.movedim(1, -1)) - scale.low, values[4] - scale.low, 1e-6)

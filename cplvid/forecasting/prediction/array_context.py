@@ -44,10 +44,16 @@ def read_array_context(
         raise UserError(
             f"The model starts from {shape.context} frames, and {array.name} gives {len(span)}{where}."
         )
-    if (height, width) != (shape.height, shape.width):
+    rows, columns = shape.scored_grid
+    if height < rows or width < columns:
+        raise UserError(
+            f"{array.name} is read as {described(array.sizes)}, and the model takes {rows}x{columns}. "
+            "Frames are never enlarged. If the axes were misread, state --axes."
+        )
+    if (height, width) != (rows, columns):
         warn(
             f"{array.name} is read as {described(array.sizes)}. They are resized to the model's "
-            f"{shape.height}x{shape.width}, and the forecast has that size."
+            f"{rows}x{columns}, and the forecast has that size."
         )
     with reading(array.name), array.open() as opened:
         values = array.frames(opened, 0, span, missing)
@@ -66,7 +72,7 @@ def sequences_of(given: Any, choices: Choices) -> list[Sequences]:
         raise UserError("This model takes an array, or a file or a folder of frames that exists.")
     if path.is_dir():
         files = {one.as_posix(): one for one in find_all(path, "*") if not one.is_dir()}
-        found = sequences_among(files, choices, skipped := {}, {})
+        found = sequences_among(files, choices, skipped := dict[str, str](), {})
         for name, reason in skipped.items():
             warn(f"Skipped {name}: {reason}.")
         return found

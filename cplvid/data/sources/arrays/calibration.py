@@ -116,9 +116,10 @@ def by_gdal(stored: NDArray, metadata: str, no_data: str | None, band_axis: int 
 def with_missing(values: NDArray, marks: Sequence[float]) -> NDArray:
     """Return plain values, with NaN for each that is masked, not finite, or one of the user's marks."""
     missing = np.ma.getmaskarray(values) | ~np.isfinite(plain := np.ma.getdata(values))
-    if marks:  # a mark is typed with fewer digits than float64 has
-        with np.errstate(over="ignore"):
-            missing |= marked(plain.astype(np.float32) if plain.dtype == np.float64 else plain, marks)
+    for mark in marks:
+        missing |= marked(plain, mark)
+        if plain.dtype.kind == "f" or abs(mark) >= 1e6:  # messages show six digits of a value
+            missing |= np.isclose(plain, np.float64(mark), rtol=5e-6, atol=0)
     if not missing.any():
         return plain
     exact = plain.dtype if plain.dtype.kind == "f" else np.result_type(plain.dtype, np.float32)

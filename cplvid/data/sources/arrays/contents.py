@@ -1,10 +1,13 @@
 """From a file's variables, or a folder's files, to arrays of sequences."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from posixpath import splitext
+
+from numpy.typing import NDArray
 
 from cplvid.core.errors import UserError
 from cplvid.data import limits
@@ -32,8 +35,7 @@ from cplvid.data.sources.folder_split import side_named
 from cplvid.data.wording import some
 
 MOST_FRAMES, MOST_CHANNELS, MOST_VALUES = 20_000_000, 4096, 2**27  # of an array, a pixel and a frame
-NOT_DATA = (".md", ".rst", ".pdf", ".html", ".xml", ".yaml", ".yml", ".toml", ".ini", ".log", ".py", ".ipynb")
-NOT_DATA += (".sh", ".db", ".prj", ".tfw", ".md5", ".sha256")
+NOT_DATA = re.compile(r"\.(md|rst|pdf|html|xml|ya?ml|toml|ini|log|py|ipynb|sh|db|prj|tfw|md5|sha256)")
 NOT_DATA_NAMES = ("readme", "license", "licence", "citation", "makefile")
 
 
@@ -90,11 +92,9 @@ def array_of(name: str, variables: Variables, key: str, choices: Choices, path: 
             f"{name} has shape {own.shape}, and calls no axis time. Say with --axes whether it is one frame, "
             f"as {axes}, or several, as {axes.replace('C', 'T', 1)}."
         )
-    stamp = path and stamp_of({path, *own.files}, key, axes, "masked")
-    described_by = {"unit": own.text("units"), "palette": own.attrs.get("palette")}
-    return in_order_of_time(
-        Sequences(name, own.shape, axes, own.open, stamp, times, unfinished=own.unfinished, **described_by)
-    )
+    stamp = stamp_of({path, *own.files}, key, axes, "calibrated") if path else None
+    array = Sequences(name, own.shape, axes, own.open, stamp, times, unit=own.text("units"))
+    return in_order_of_time(replace(array, palette=own.attrs.get("palette"), unfinished=own.unfinished))
 
 
 def axes_for(name: str, shape: tuple[int, ...], named: str, choices: Choices, path: Path | None) -> str:
@@ -106,12 +106,9 @@ def axes_for(name: str, shape: tuple[int, ...], named: str, choices: Choices, pa
         return named  # it says itself where its channels are
     if path and numbers_in(path.name) and not (stated or named) and len(shape) == 3 and shape[2] < LEAST_SIDE:
         return "HWC"
-    orders = [
-        axes
-        for axes in (*READINGS, *RIVALS)
-        if not (choices.one_sequence and "N" in axes)
-        if not (choices.join and axes.startswith("T") and len(axes) > 3)  # halves come a sequence at a time
-    ]
+    orders = [axes for axes in (*READINGS, *RIVALS) if not (choices.one_sequence and "N" in axes)]
+    if choices.join:  # halves come a sequence at a time
+        orders = [axes for axes in READINGS if "N" in axes or len(axes) == 3]
     if choices.channels:
         orders = [one for one in READINGS[:3] if len(one) == len(shape)]
         orders = [one for one in orders if lengths(shape, one)[4] == choices.channels]
@@ -134,7 +131,7 @@ def sequences_among(
     for name in sorted(files, key=natural_order):
         path = files[name]
         with reading(name):
-            if path.suffix.lower() in ACTION_SUFFIXES and is_table(path):
+            if is_table(path):
                 tables[splitext(name)[0]] = name
             elif not is_readable(path):
                 unread[name] = path
@@ -165,10 +162,17 @@ def sequences_among(
 
 
 def is_table(path: Path) -> bool:
-    """An .npy is frames unless its name says actions, and its shape agrees."""
-    if path.suffix.lower() != ".npy":
-        return True
-    return is_actions(path.stem) and len(variables_in(path)[""].shape) <= 3
+    """A file of arrays holds actions alone if its name says so, and its one array could not be frames."""
+    if not is_readable(path):
+        return path.suffix.lower() in ACTION_SUFFIXES
+    if not is_actions(path.stem) or path.suffix.lower() in IMAGES:
+        return False
+    shapes = [one.shape for one in variables_in(path).values()]
+    return len(shapes) == 1 and len(shapes[0]) <= 3
+
+
+def rows_in(path: Path) -> NDArray:
+    return next(iter(variables_in(path).values())).whole() if is_readable(path) else read_actions(path)
 
 
 def is_piece(array: Sequences, choices: Choices) -> bool:
@@ -198,7 +202,7 @@ def with_action_files(
             if array.actions is not None:
                 raise UserError(f"{array.name} has actions of its own, and others in {name}. Keep one.")
             with reading(name):
-                rows = variables_in(path)[""].whole() if path.suffix.lower() == ".npy" else read_actions(path)
+                rows = rows_in(path)
             array = replace(with_actions(array, rows, name), stamp=stamp_of([path], array.stamp))
         found.append(array)
     return found
@@ -206,12 +210,12 @@ def with_action_files(
 
 def unread_among(files: Mapping[str, Path]) -> dict[str, str]:
     """Return why files are skipped, with one entry for each type. Notes and scripts are not data."""
-    types = defaultdict(dict[str, None])
+    types: dict[str, dict[str, None]] = defaultdict(dict)
     for name, path in sorted(files.items()):
         store, zarr, _ = name.partition(".zarr/")
         suffix = ".zarr" if zarr else path.suffix.lower()
         is_note = suffix in (".txt", ".json") and not numbers_in(path.name)
-        if not (suffix in NOT_DATA or is_note or path.name.lower().startswith(NOT_DATA_NAMES)):
+        if not (NOT_DATA.fullmatch(suffix) or is_note or path.name.lower().startswith(NOT_DATA_NAMES)):
             types[suffix if suffix[1:2].isalpha() else "such"][store + zarr[:-1]] = None
     return {
         some([*names]): f"{suffix} files are not read as arrays, and only {FORMATS} are"

@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -88,7 +88,7 @@ def decoded_times(clock: Variable) -> Times | None:
     import netCDF4
     import pandas as pd
 
-    values = clock.whole().ravel()
+    values: Any = clock.whole().ravel()
     known = ~np.ma.getmaskarray(values) & pd.notna(np.ma.getdata(values))
     if not len(values := np.ma.getdata(values)[known]):
         return None

@@ -119,7 +119,7 @@ def classic_file(path: Path) -> Iterator[Any]:
     """From the disk, netCDF reads zeros past the end of a file that is cut short. From memory it fails."""
     import netCDF4
 
-    with netCDF4.Dataset("mapped", memory=np.memmap(path, mode="r")) as file:
+    with netCDF4.Dataset("mapped", memory=np.memmap(path, mode="r").data) as file:
         file.set_auto_maskandscale(False)
         yield file
 

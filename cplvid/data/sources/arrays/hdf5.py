@@ -61,10 +61,10 @@ def variable_of(data: h5py.Dataset, open_stored: Opener, auxiliary: bool = False
     attrs = attributes(data)
     if str(attrs.get("NAME")).startswith("This is a netCDF dimension but not"):
         return Variable.of(np.empty(0))
-    what = {}
-    for group in reversed(PurePosixPath(data.name or "/").parents):  # the nearest has the last word
+    what, place = dict[str, Any](), PurePosixPath(data.name or "/")
+    for group in reversed(place.parents):  # the nearest has the last word
         what |= attributes(data.file.get(f"{group}/what"))
-    calibration = attributes(data.parent.get("calibration")) if data.name else {}
+    calibration = attributes(data.file.get(f"{place.parent}/calibration"))
     decode: Decoder
     if "calibration_formulas" in calibration:
         decode = partial(by_knmi, calibration=calibration)

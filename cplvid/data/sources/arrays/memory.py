@@ -93,7 +93,7 @@ def array_in(name: str, given: Any, choices: Choices) -> Sequences:
 def variables_of(given: Any) -> tuple[Variables, str | None]:
     """Return them with the key of the frames, where that is known."""
     if comes_from("xarray", given):
-        whole = given if isinstance(given, Mapping) else given.to_dataset(name=FRAMES)
+        whole: Any = given if isinstance(given, Mapping) else given.to_dataset(name=FRAMES)
         found = {str(key): from_xarray(one, key in whole.coords) for key, one in whole.variables.items()}
         return found, FRAMES if FRAMES in found else None
     parts = given if isinstance(given, Mapping) else {FRAMES: given}
