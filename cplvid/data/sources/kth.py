@@ -147,7 +147,7 @@ def copies_among(entries: list[Entry]) -> list[Copy]:
 
 def refuse_trimmed(copies: list[Copy], ranges: dict[str, list[range]]) -> None:
     """The ranges count a whole video's frames. If one folder is trimmed, those that seem whole may be too."""
-    best = {name[0]: copy for copy in copies[::-1] if (name := VIDEO_NAME.match(copy.place.name.lower()))}
+    best = {found[0]: copy for copy in copies[::-1] if (found := VIDEO_NAME.match(copy.place.name.lower()))}
     for name, copy in best.items():
         files = (entry.place.name for entry in copy.entries)
         if numbers := {int(file[6:10]) for file in files if TRIMMED_FRAME.fullmatch(file)}:

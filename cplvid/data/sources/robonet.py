@@ -23,6 +23,7 @@ TRAJECTORIES_PER_LAB = 4800
 # A trajectory's usual frames and most cameras, from which the room on the disk is estimated.
 FRAMES = {"berkeley": 31, "google": 20, "penn": 31, "stanford": 26}
 CAMERAS = {"berkeley": 5, "google": 1, "penn": 4, "stanford": 3}
+RULES = 2  # rises when a file is read otherwise, so that what a stopped `prepare` decoded is not kept
 SECONDS = 60  # a trajectory takes about one, and h5py can spin for ever on a damaged file
 
 
@@ -113,7 +114,9 @@ def plan_of_names(
         validating |= {name for position, name in enumerate(sides["train"]) if is_validation(position)}
         for side, names in sides.items():
             recordings += [
-                Recording(lab, side, name, list, f"{stamps[name]} {name in validating}", seconds=SECONDS)
+                Recording(
+                    lab, side, name, list, f"{stamps[name]} {name in validating} {RULES}", seconds=SECONDS
+                )
                 for name in names
             ]
     skipped = {name: "its name starts with no known lab" for name in stamps if lab_of(name) not in card.tasks}
