@@ -72,7 +72,8 @@ class Contract:
                 self.check_stack(self.method.strategy.parts)
         warn_of_misspelt_hooks(self.method.strategy)
         strategy = self.build(seed=0)
-        unsaved, clips = Unsaved(strategy, self.name), self.random_clips()
+        with self.stage("while its state is read"):
+            unsaved, clips = Unsaved(strategy, self.name), self.random_clips()
         for task in self.tasks:
             with self.stage(f"while it begins task {task.index + 1}"):
                 self.begin(strategy, task)

@@ -1,9 +1,12 @@
-"""What a forecast costs, by torch's count of its matrix products and convolutions."""
+"""What a forecast costs: its arithmetic, and the weights that it needs for later tasks alone."""
 
 import torch
+from torch import Tensor
+from torch.func import functional_call
 
 from cplvid.data.clips import Clips
 from cplvid.forecasting.evaluator import Evaluator
+from cplvid.forecasting.strategies.base import Strategy
 from cplvid.nn.flop_counter import counting_flops
 
 
@@ -17,3 +20,29 @@ def forecast_flops(evaluator: Evaluator, clip: Clips, true_task: str) -> float:
             belief = belief._replace(weights=torch.zeros_like(weights).scatter(0, most, 1 / len(most)))
         evaluator.forecast_under(belief, clip)
     return counter.get_total_flops()
+
+
+def reserved_bytes(strategy: Strategy, single_task: dict[str, Tensor], clip: Clips, tasks: int) -> int:
+    """Count the heads, and the rows of tables, that a model has from the start but only later tasks use."""
+    model, context = strategy.model.eval(), clip.split(strategy.shape.context)[0]
+    weights = {
+        name: weight.detach().requires_grad_()
+        for name, weight in model.named_parameters()
+        if weight.is_floating_point() and name in single_task and single_task[name].shape == weight.shape
+    }
+
+    def used_under(task: int) -> list[Tensor]:
+        inputs = context.frames, context.actions, torch.full_like(clip.task, task), 1, clip.noise
+        with torch.backends.cudnn.flags(enabled=False):  # its LSTM has a gradient only in training
+            total = functional_call(model, weights, inputs).frames.square().nansum()
+            gradients = torch.autograd.grad(total, list(weights.values()), materialize_grads=True)
+        return [gradient.to_dense() != 0 for gradient in gradients]
+
+    first, later = used_under(0), [torch.zeros_like(one, dtype=torch.bool) for one in weights.values()]
+    for task in range(1, tasks):
+        later = [so_far | used for so_far, used in zip(later, used_under(task), strict=True)]
+    return sum(
+        weight.itemsize * (int(theirs.sum()) if own.any() else weight.numel())
+        for weight, own, theirs in zip(weights.values(), first, later, strict=True)
+        if theirs.any() and not (own & theirs).any()
+    )

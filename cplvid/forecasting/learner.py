@@ -1,13 +1,13 @@
 """Forecasting as the runner sees it: one method, one stream, one seed."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from copy import copy
 from dataclasses import asdict
 from functools import cached_property
 
 import pandas as pd
 import torch
-from torch.nn.parameter import is_lazy
 
 from cplvid.config.forecasting import ForecastingSettings
 from cplvid.core import ranks
@@ -16,11 +16,12 @@ from cplvid.core.device import full_precision
 from cplvid.core.errors import UserError
 from cplvid.core.noise import stable_seed
 from cplvid.core.plugins import explaining
+from cplvid.data.clips import Clips
 from cplvid.data.schedule import Segment, visit_names
 from cplvid.data.streams import Stream, TrainingTask
 from cplvid.data.visits import StreamDraws, plan_visits
 from cplvid.forecasting.contract import Contract
-from cplvid.forecasting.cost import forecast_flops
+from cplvid.forecasting.cost import forecast_flops, reserved_bytes
 from cplvid.forecasting.detectors import detector_of
 from cplvid.forecasting.evaluator import Evaluator
 from cplvid.forecasting.examples import examples_of
@@ -28,7 +29,7 @@ from cplvid.forecasting.matrix import MatrixScorer
 from cplvid.forecasting.methods import Method
 from cplvid.forecasting.prediction.predictor import Predictor
 from cplvid.forecasting.probes import Probes
-from cplvid.forecasting.strategies.base import Strategy, add_modules_for
+from cplvid.forecasting.strategies.base import Strategy, add_modules_for, has_one_label
 from cplvid.forecasting.training.boundaries import Boundaries, Detected, Given, Hidden
 from cplvid.forecasting.training.feed import Feed
 from cplvid.forecasting.training.flops import step_flops
@@ -39,6 +40,16 @@ from cplvid.records.run import Costs, RunFolder
 from cplvid.records.scores import Row, read_table, write_table
 from cplvid.runner.benchmark import Learner, Loop, sizes
 from cplvid.runner.checkpoint import Checkpoint
+
+
+@contextmanager
+def counting(cost: str) -> Iterator[None]:
+    """A cost stays unknown if its count fails, as it may for lack of memory."""
+    try:
+        with explaining(f"{cost} could not be counted"):
+            yield
+    except UserError as problem:
+        warn(str(problem))
 
 
 class ForecastingLearner(Learner):
@@ -131,33 +142,31 @@ class ForecastingLearner(Learner):
     def finish(self, folder: RunFolder, costs: Costs) -> dict[str, float]:
         # A variant at test time would show the same forecast under a wrong label as its original does.
         examples = examples_of(self.evaluator(), self.stream, not self.method.trains_as)
-        totals = sizes(self.state, list(self.state.model.parameters()), self.single_task_model())
+        model, single_task = self.state.model, self.single_task_model()
+        totals = sizes(self.state, list(model.parameters()), list(single_task.values()))
         totals["forecast_weights"] = self.state.forecast_weights()
-        try:
-            with explaining("The FLOPs of a forecast could not be counted"):
-                totals["score_flops"] = self.scoring_flops()
-        except UserError as problem:
-            warn(str(problem))
-        try:
-            with explaining("The run's FLOPs could not be counted"):
-                if not self.inherited:  # the count needs the first task's data
-                    totals["train_flops"] = self.training_flops(costs.real_steps)
-        except UserError as problem:  # as when a run that needed passes of one clip has no room for the count
-            warn(str(problem))
+        if ":" in self.method.model_name and model.uses_task and not has_one_label(self.state):
+            with counting("The kept bytes"):
+                kept, clip = totals.pop("kept_bytes"), self.first_clip()[0].to(self.device)
+                totals["kept_bytes"] = kept + reserved_bytes(self.state, single_task, clip, len(self.labels))
+        with counting("The FLOPs of a forecast"):
+            totals["score_flops"] = forecast_flops(self.evaluator(), *self.first_clip())
+        if not self.inherited:  # the count needs the first task's data
+            with counting("The run's FLOPs"):
+                totals["train_flops"] = self.training_flops(costs.real_steps)
         ranks.on_leader(lambda: self.write_files(folder, examples))
         return totals
 
-    def single_task_model(self) -> list[torch.Tensor]:
+    def single_task_model(self) -> dict[str, torch.Tensor]:
         """Return the model's state as it is for one task, before any table or head is added for another."""
         first = self.settings.model_copy(update={"tasks": self.settings.tasks and self.tasks[:1]})
         add_modules_for(new := self.method.build(self.stream.shape, first), 1, torch.device("cpu"))
-        trained = self.state.model.state_dict()
-        return [trained[name] if is_lazy(one) else one for name, one in new.model.state_dict().items()]
+        return new.model.state_dict()
 
-    def scoring_flops(self) -> float:
-        evaluator = self.evaluator()
+    def first_clip(self) -> tuple[Clips, str]:
+        """Return a scored clip, and the name of its task."""
         task = next(task for task in self.stream.scored if task.windows)
-        return forecast_flops(evaluator, task.read(task.windows[:1], self.seed), task.name)
+        return task.read(task.windows[:1], self.seed), task.name
 
     def training_flops(self, steps: int) -> float:
         """Estimate the cost of all steps. What `end_task` computes counts only if it trains a network."""

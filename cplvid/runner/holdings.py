@@ -139,8 +139,6 @@ def numbers_in(value: object) -> int:
         return len(value)
     if isinstance(value, io.BytesIO):
         return 0 if value.closed else len(value.getvalue())
-    if nn.parameter.is_lazy(value):
-        return 1
     if isinstance(value, Tensor | np.ndarray):
         return math.prod(value.shape) == 1
     if isinstance(value, list) and all(type(one) in (int, float) for one in value):

@@ -105,13 +105,13 @@ class Runner:
 
     def require_all_saved(self, segment: Segment) -> None:
         """A method may start to hoard, or to cache, only after the few steps of its first check."""
-        if not self.unsaved:
+        if not (unsaved := self.unsaved):
             return
         for steps in sorted({min(one, segment.steps) for one in CHECK_STEPS}):
             if not ranks.anyone(bool(self.unsaved_places())):
                 return
-            self.caches |= self.learner.caches(self.unsaved.method, max(2, segment.seen), steps)
-        ranks.on_each(lambda: self.unsaved and self.unsaved.refuse(self.unsaved_places()))
+            self.caches |= self.learner.caches(unsaved.method, max(2, segment.seen), steps)
+        ranks.on_each(lambda: unsaved.refuse(self.unsaved_places()))
 
     def probe(self, segment: Segment) -> None:
         if self.learner.probes:

@@ -15,6 +15,7 @@ from cplvid.config.validation import change_settings
 from cplvid.core.device import machine, processor, processor_in
 from cplvid.forecasting.catalogue import METHODS, MODELS, STRATEGIES
 from cplvid.forecasting.descriptions import description
+from cplvid.forecasting.models.fixed_window import FixedWindow
 from cplvid.forecasting.settings import Settings
 from cplvid.forecasting.strategies.base import Strategy
 from cplvid.records.migration import upgraded
@@ -120,6 +121,25 @@ def test_heads_on_a_users_model_count_from_the_second_and_were_not_known(tiny_da
     old = as_format_8(folder, kept_bytes=0)
     assert (old.kept_bytes, old.train_flops, old.score_flops) == (None, None, None)
     assert (old.superseded["kept_bytes"], old.superseded["train_flops"]) == (0, folder.read().train_flops)
+
+
+class Reserving(FixedWindow):
+    uses_task = True
+
+    def __init__(self, shape, settings):
+        super().__init__(shape, settings)
+        self.table, self.trunk = torch.nn.Embedding(5, 16), torch.nn.Linear(16, 16)
+        self.heads = torch.nn.ModuleList(torch.nn.Linear(16, 16) for _ in range(5))
+
+    def predict_window(self, frames, actions, task, noise):
+        features = self.trunk(frames[:, -1:] + self.table(task)[:, None, None, None])
+        return torch.stack([self.heads[one](own) for one, own in zip(task, features, strict=True)])
+
+
+def test_heads_and_rows_that_a_model_reserves_count_for_each_later_task(tiny_data, tmp_path):
+    name, keys = f"{__name__}:Reserving", FEW | {"tasks": ["oak", "ice", "felt"]}
+    run_recipe(tiny_recipe(keys | {"methods": [name]}), tiny_data, tmp_path, CPU)
+    assert RunFolder.of(tmp_path, name, 0).read().kept_bytes == 2 * 4 * (16 + 16 * 16 + 16)
 
 
 def test_a_stored_run_whose_tasks_returned_has_no_figure_for_their_weights(runs):
