@@ -270,12 +270,3 @@ def test_one_video_of_unknown_range_stops_the_command_until_a_range_is_given(tmp
         one.frames.whole() for side in ("train", "test") for one in stored(out, side) if "deep" in one.source
     ]
     assert frames[:, 0, 0, 0].tolist() == [*range(0, 240, 20)]
-
-
-def test_tasks_with_the_same_action_columns_are_of_one_robot(tmp_path):
-    headers = {"a": "dx,dy", "b": "dy,dx", "c": "pan,tilt", "d": "dx,dy,dz", "e": "", "f": ""}
-    for task, header in headers.items():
-        video = write_video(tmp_path / task / "v.mp4", counting())
-        rows = np.random.default_rng(0).random((11, max(2, len(header.split(",")))))
-        np.savetxt(video.with_suffix(".csv"), rows, delimiter=",", header=header, comments="")
-    assert folder.plan(tmp_path).robots == dict(zip("abcdef", "aacdee", strict=True))

@@ -148,18 +148,9 @@ class Draft:
             warnings=warnings,
             remarks=[*self.remarks()],
             action_names={task: [*names] for task, names in self.orders.items()},
-            robots=self.robots(),
             misfits=self.copies,
             without=survey.without,
         )
-
-    def robots(self) -> dict[str, str]:
-        """Tasks whose actions have the same width and names are of one robot, named for the first."""
-        firsts: dict[tuple[int, tuple[str, ...]], str] = {}
-        return {
-            task: firsts.setdefault((len(next(iter(files.values())).used), self.orders[task]), task)
-            for task, files in self.actions.items()
-        }
 
     def remarks(self) -> Iterator[str]:
         if (size := self.framing.size) != (asked := self.survey.framing.size):
