@@ -3,8 +3,8 @@
 Takes of one scene share their background, so only the way in which the picture changes counts as evidence.
 """
 
-import hashlib
 import math
+from collections.abc import Iterable
 from functools import cache
 from itertools import groupby
 
@@ -23,25 +23,22 @@ PICTURES = 4  # fewer are a title, a blank and the cuts between them
 STEPS = 5  # visible ones, which two encodings must share
 MOST, LONG_RUN = 0.75, 20  # of those steps
 SAME_MOTION = 0.4  # the error in a step, over its size
-SAME_PICTURE = 32.0  # of 255, in any value of a thumbnail
+SAME_PICTURE, SAME_VALUES = 32.0, 0.5  # of 255, in any value of a thumbnail: after a codec, and rounded
 
 
 def thumbnails(frames: Frames) -> Thumbnails:
+    """Return frames of at most `SIDE` by `SIDE`. Shape (T, H, W, C)."""
     count, height, width, channels = frames.shape
     rows = averaging(height, 1).T @ frames.reshape(count, height, -1).astype(np.float32)
-    return (rows @ averaging(width, channels)).reshape(count, -1)
+    return (rows @ averaging(width, channels)).reshape(count, rows.shape[1], -1, channels)
 
 
 @cache
 def averaging(pixels: int, channels: int) -> NDArray[np.float32]:
-    """Return the matrix that averages a line of pixels down to `SIDE`. A product is faster than `mean`."""
-    blocks = np.arange(pixels)[:, None] * SIDE // pixels == np.arange(SIDE)
-    return np.kron(blocks / blocks.sum(0).clip(1), np.eye(channels)).astype(np.float32)
-
-
-def exact_keys(frames: Frames) -> NDArray[np.uint64]:
-    digests = (hashlib.sha256(frame.tobytes()).digest()[:8] for frame in frames)
-    return np.frombuffer(b"".join(digests), np.uint64)
+    """Return the matrix that averages a line of pixels by area, which a mirror does not change."""
+    edges = np.linspace(0, pixels, min(SIDE, pixels) + 1)
+    shares = np.diff((edges - np.arange(pixels)[:, None]).clip(0, 1))
+    return np.kron(shares / shares.sum(0), np.eye(channels)).astype(np.float32)
 
 
 @cache
@@ -63,27 +60,30 @@ def motion_keys(small: Thumbnails) -> NDArray[np.uint32]:
     return keys
 
 
-def is_blank(small: Thumbnails) -> bool:
-    """Say whether all frames are of one colour."""
-    return bool(np.ptp(small.reshape(-1, max(1, small.shape[1] // SIDE**2)), axis=0).max() <= VISIBLE)
-
-
-def has_motion(small: Thumbnails) -> bool:
-    seen = [small[0]]
-    for picture in small:
-        if all(change(before, picture) > VISIBLE for before in seen):
+def has_motion(frames: Iterable[NDArray[np.float32]], visible: float = VISIBLE) -> bool:
+    seen: list[NDArray[np.float32]] = []
+    for picture in frames:
+        if all(change(before, picture) > visible for before in seen):
             seen.append(picture)
         if len(seen) == PICTURES:
             return True
     return False
 
 
-def move_alike(one: Thumbnails, other: Thumbnails) -> bool:
+def moving(small: Thumbnails) -> NDArray[np.bool_]:
+    """Say of each frame whether it differs from the frame a run before it, or a run after."""
+    numbers = np.arange(len(small))
+    others = (numbers + lag for lag in (1 - RUN, RUN - 1))
+    unlike = [(abs(small - small[other.clip(0, len(small) - 1)]).max(1) > VISIBLE / 2) for other in others]
+    return unlike[0] | unlike[1]
+
+
+def move_alike(one: Thumbnails, other: Thumbnails, tolerance: float) -> bool:
     """Say whether these aligned frames match and change alike, nearly throughout or for a long run.
 
     Two takes can agree for a moment, but then they part.
     """
-    close = abs(one - other).max(1) <= SAME_PICTURE
+    close = abs(one - other).max(1) <= tolerance
     last, errors = 0, []
     for now in range(1, len(one)):
         step, matched = one[now] - one[last], close[now] and close[last]

@@ -4,7 +4,7 @@ import hashlib
 import math
 from collections.abc import Collection
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import BaseModel, Field, JsonValue, PositiveInt, SerializerFunctionWrapHandler, model_serializer
 
@@ -16,8 +16,8 @@ from cplvid.data.plan import Side
 from cplvid.data.scales import ActionScale
 from cplvid.data.value_range import Extremes, ValueRange, range_over
 
-# Format 2 adds `action_scale`, 3 adds `value_range` and frames that are not square, and 4 adds missing pixels
-# and each task's `extremes`.
+# Format 2 adds `action_scale`, 3 adds `value_range` and frames that are not square, and 4 adds missing
+# pixels, `shared`, and each task's `extremes` and `robot`.
 FORMAT_VERSION = 4
 MANIFEST = "manifest.json"
 KTH = ("kth", "kth_action")
@@ -26,6 +26,7 @@ KTH = ("kth", "kth_action")
 PathPart = Annotated[str, Field(pattern=r"^[^./\\][^/\\]*$")]
 Levels = tuple[float, float]
 Decoder = Literal["pyav", "decord"]
+Split = Literal["test", "val"]
 
 
 class Shard(BaseModel):
@@ -40,8 +41,18 @@ class TaskEntry(BaseModel):
     test_stride: PositiveInt | None  # with none, a stretch gives one test clip: its first window
     shards: dict[Side, list[Shard]]
     action_scale: ActionScale | None = None
+    robot: str | None = None  # tasks of one robot share their action statistics
     extremes: Extremes | None = None  # of an array's training values, unless the range was stated
     missing: int = 0  # values that are NaN
+
+
+class Shared(NamedTuple):
+    """Moving frames of a held-out stretch that are also trained on."""
+
+    task: str
+    stretch: int  # its place among the task's held-out stretches
+    trained_in: str  # a task
+    spans: list[tuple[int, int]]  # each with its first frame, and the one after its last
 
 
 class Skipped(BaseModel):
@@ -94,6 +105,7 @@ class Manifest(BaseModel):
     skipped: list[Skipped]
     notes: list[str] = []  # what the source's form lacks
     value_range: ValueRange | None = None  # of data that is not 8-bit video
+    shared: dict[Split, list[Shared]] = {}  # a split that is not named has not been searched
 
     @property
     def framing(self) -> Framing:

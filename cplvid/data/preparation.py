@@ -14,19 +14,28 @@ from cplvid.core.console import Meter, say, warn
 from cplvid.core.errors import UnusableFile, UserError
 from cplvid.core.locks import taking_turns
 from cplvid.data.decoded import Decoded, store
-from cplvid.data.leaks import ADVICE, find_leaks
-from cplvid.data.manifest import FORMAT_VERSION, MANIFEST, Manifest, Skipped, TaskEntry, read_manifest
+from cplvid.data.leaks import Search, sentence
+from cplvid.data.manifest import (
+    FORMAT_VERSION,
+    MANIFEST,
+    Manifest,
+    Shared,
+    Skipped,
+    Split,
+    TaskEntry,
+    read_manifest,
+)
 from cplvid.data.plan import Plan, Recording, Side, Stretch, certain
 from cplvid.data.shards import StoredStretch, action_scale, index_shard, write_shards
+from cplvid.data.splits import Splits
 from cplvid.data.survey import Survey
-from cplvid.data.value_range import ValueRange
 from cplvid.data.wording import some
 from cplvid.data.workers import Outcome, default_workers, read_all
 
 STAGING = ".partial"
 LOCK = ".lock"
 SETTLED_LATE = ("fps", "actions")  # options that can change when a file proves unusable
-LEAKS_SHOWN = 10
+LEAKS_SHOWN, VIDEOS_SHOWN = 10, 8
 
 
 def write_prepared(
@@ -116,7 +125,9 @@ def settle(decoded: Decoded, tally: "Tally", workers: int, meter: Meter) -> Plan
 def build(decoded: Decoded, folder: Path, tally: "Tally", meter: Meter) -> Manifest:
     plan = decoded.plan
     tasks = {
-        name: TaskEntry(name=name, test_stride=stride, shards={"train": [], "test": []})
+        name: TaskEntry(
+            name=name, test_stride=stride, robot=plan.robots.get(name), shards={"train": [], "test": []}
+        )
         for name, stride in plan.tasks.items()
     }
     tally.fingerprint.update(repr(plan.tasks).encode())
@@ -144,8 +155,7 @@ def build(decoded: Decoded, folder: Path, tally: "Tally", meter: Meter) -> Manif
         for task in tasks.values():
             survey.describe(task)
         decoded = replace(decoded, plan=replace(plan, notes=[*plan.notes, *survey.notes()]))
-    notes = tell(decoded, usable, tally.strict, meter, value_range)
-    return Manifest(
+    manifest = Manifest(
         format_version=FORMAT_VERSION,
         name=plan.name,
         options=plan.options,
@@ -154,14 +164,29 @@ def build(decoded: Decoded, folder: Path, tally: "Tally", meter: Meter) -> Manif
         action_size=tally.action_size,
         tasks=list(tasks.values()),
         skipped=[Skipped(source=source, reason=reason) for source, reason in sorted(tally.skipped)],
-        notes=notes,
         value_range=value_range,
     )
+    manifest.shared, leaks = find_leaks(Splits(folder, manifest), decoded, usable, meter)
+    manifest.notes = tell(decoded, usable, leaks, tally.strict)
+    return manifest
 
 
-def tell(
-    decoded: Decoded, usable: list[Recording], strict: bool, meter: Meter, value_range: ValueRange | None
-) -> list[str]:
+def find_leaks(
+    splits: Splits, decoded: Decoded, usable: list[Recording], meter: Meter
+) -> tuple[dict[Split, list[Shared]], list[list[str]]]:
+    """Return the frames that each split shares with its training, and each set of videos that share any."""
+    test, val = (splits.of(splits.entries, split) for split in ("test", "val"))
+    openings = {
+        (one.task, one.source): (decoded.opening(one), one.opening.stride) for one in usable if one.opening
+    }
+    search = Search([test, val], splits.manifest.value_range, openings, meter)
+    return {
+        "test": search.shared(test, tasks_too=True),
+        "val": search.shared(val, "validation"),
+    }, search.groups()
+
+
+def tell(decoded: Decoded, usable: list[Recording], leaks: list[list[str]], strict: bool) -> list[str]:
     """Print what the user should know of the data. Return what the manifest keeps of it."""
     plan, losses = decoded.plan, defaultdict(list)
     for recording in usable:
@@ -171,16 +196,17 @@ def tell(
         *plan.warnings,
         *(f"{some(names)}: {clause.rstrip('.')}." for clause, names in losses.items()),
     ]
-    leaks = find_leaks(decoded, usable, meter, value_range)
     if leaks and strict:
-        raise UserError(f"{leaks[0].brief} Keep one of them, or leave out --strict.")
+        raise UserError(f"{sentence(leaks[0], VIDEOS_SHOWN)} Keep one of them, or leave out --strict.")
     for remark in (*plan.remarks, *plan.notes):
         say(remark)
-    for warning in (*warnings, *(f"{leak.brief} {ADVICE}" for leak in leaks[:LEAKS_SHOWN])):
+    for warning in (*warnings, *(sentence(leak, VIDEOS_SHOWN) for leak in leaks[:LEAKS_SHOWN])):
         warn(warning)
     if len(leaks) > LEAKS_SHOWN:
         warn(f"{len(leaks) - LEAKS_SHOWN:,} more such groups are named in the notes of {MANIFEST}.")
-    return [*plan.notes, *warnings, *(leak.whole for leak in leaks)]
+    if leaks and plan.name != "cifar10":  # its test set stays the one that papers score
+        say("A run does not score the clips that share moving frames with its training.")
+    return [*plan.notes, *warnings, *map(sentence, leaks)]
 
 
 def stored(folder: Path, task: TaskEntry, side: Side) -> list[StoredStretch]:

@@ -1,4 +1,4 @@
-"""Standardising a task's actions, so that robots with other units and widths can share a model."""
+"""Standardising a robot's actions, so that robots with other units and widths can share a model."""
 
 from collections.abc import Iterable
 from typing import Self
@@ -48,6 +48,10 @@ class ActionScale(BaseModel, frozen=True, allow_inf_nan=False):
             return cls(numbers=numbers, mean=[0.0] * numbers, std=[1.0] * numbers)
         std = np.sqrt(squares / count)
         return cls(numbers=numbers, mean=mean.tolist(), std=np.where(std < CONSTANT, 1, std).tolist())
+
+    def doubled(self) -> "ActionScale":
+        """Make room for joined actions. Where no frame was dropped, both halves are the action itself."""
+        return self if self.joined else self.model_copy(update={"mean": 2 * self.mean, "std": 2 * self.std})
 
     def within(self, width: int) -> "ActionScale":
         """Give up the second half of joined actions, if a model of this width has no room for it."""

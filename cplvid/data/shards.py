@@ -132,7 +132,7 @@ class StoredArray:
         return self.rows(0, len(self))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class StoredStretch:
     source: str
     first_frame: int

@@ -1,10 +1,11 @@
 """Prepared data as a stream of tasks, with clips cut as they are read."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
-from typing import Literal, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -15,15 +16,15 @@ from cplvid.core.errors import UserError
 from cplvid.core.noise import Noise, stable_seed
 from cplvid.core.sizes import FrameSize, sides
 from cplvid.data.clips import Clips, ClipShape
-from cplvid.data.manifest import KTH, Manifest, TaskEntry, read_manifest
-from cplvid.data.plan import Side
+from cplvid.data.leaks import Search
+from cplvid.data.manifest import KTH, Manifest, Split, read_manifest
+from cplvid.data.robots import robot_scales
 from cplvid.data.scales import ActionScale
-from cplvid.data.shards import StoredStretch, action_scale, index_shard
-from cplvid.data.validation import whole_persons
+from cplvid.data.shards import StoredStretch
+from cplvid.data.splits import HoldOut, Sides, Splits
+from cplvid.data.splits import index_side as index_side
 from cplvid.data.windows import Window, padded_shape, read_clips, read_item
 
-Split = Literal["test", "val"]
-HoldOut = Literal["persons", "ranges"]
 Item = TypeVar("Item")
 
 
@@ -80,6 +81,7 @@ class ScoredTask(Dataset):
     name: str
     windows: list[Window]
     shape: ClipShape
+    left_out: int = 0  # clips that share moving frames with training
 
     def __len__(self) -> int:
         return len(self.windows)
@@ -127,6 +129,7 @@ class Stream:
     training: list[TrainingTask]
     scored: list[ScoredTask]
     action_scales: dict[str, ActionScale] = field(default_factory=dict)  # by task; none for raw actions
+    robots: dict[str, str] = field(default_factory=dict)  # of the tasks that have statistics
 
     def __post_init__(self) -> None:
         for later, task in enumerate(reversed(self.training)):
@@ -140,12 +143,27 @@ class Stream:
     def scored_clips(self) -> int:
         return sum(len(task.windows) for task in self.scored)
 
+    @property
+    def left_out(self) -> dict[str, int]:
+        return {task.name: task.left_out for task in self.scored if task.left_out}
+
+    def with_scales(self, scales: dict[str, ActionScale]) -> "Stream":
+        training, scored = [], []
+        for task, held_out in zip(self.training, self.scored, strict=True):
+            scaled = cache(partial(replace, scale=scales.get(task.name)))  # its windows share a stretch
+            training.append(TrainingTask(task.name, task.index, [*map(scaled, task.stretches)], self.shape))
+            windows = [window._replace(stretch=scaled(window.stretch)) for window in held_out.windows]
+            scored.append(replace(held_out, windows=windows))
+        return replace(self, training=training, scored=scored, action_scales=scales)
+
 
 class ModelInput(NamedTuple):
     """How a trained model takes frames and actions."""
 
     shape: ClipShape
     scales: Mapping[str, ActionScale]  # by task; none if it learned from raw actions
+    robots: Mapping[str, str] = {}
+    stretches: Sequence[StoredStretch] = ()  # that it was trained on, where they are of other data
 
 
 def open_stream(
@@ -183,33 +201,30 @@ def open_stream(
     shape = replace(shape, masked=any(entries[name].missing for name in tasks or entries))
     if padded:
         shape = padded_shape(shape, trained.shape.frame[1:] if trained else None)
-    training, scored, scales = [], [], {}
-    by_person = split == "val" and manifest.name in KTH and hold_out == "persons"
-    held_videos = whole_persons(training_videos(folder, manifest)) if by_person else set()
-    for index, name in enumerate(tasks or entries):
-        train, held_out = (index_side(folder, entries[name], side) for side in ("train", "test"))
-        if manifest.name == "kth_action":  # the paper's code cuts training clips as it cuts test clips
-            train = [replace(one, stride=entries[name].test_stride or 1) for one in train]
-        stored = entries[name].action_scale
-        if split == "val":  # the stored statistics include the validation episodes
-            if any(stretch.source in held_videos for stretch in train):
-                train = [replace(one, validation=one.source in held_videos) for one in train]
-            stored, held_out = None, [stretch for stretch in train if stretch.validation]
-            train = [stretch for stretch in train if not stretch.validation]
-        if standardise and (scale := stored or action_scale(train, held_out)):
-            learned = trained.scales.get(name) if trained else None
-            scales[name] = learned if learned and learned.numbers == scale.numbers else scale.within(numbers)
-            train, held_out = (
-                [replace(one, scale=scales[name]) for one in side] for side in (train, held_out)
-            )
-        windows = [
-            Window(stretch, start, index)
-            for stretch in held_out
-            for start in scored_starts(len(stretch.frames), shape.length, entries[name].test_stride)
-        ]
+    splits = Splits(folder, manifest)
+    chosen = splits.of(tasks or entries, split, hold_out)
+    scales, robots = {}, {}
+    if standardise:
+        learned = (trained.scales, trained.robots) if trained else ({}, {})
+        scales, robots = robot_scales(entries, chosen, numbers, *learned)
+    spans = shared_spans(manifest, chosen, split, hold_out, trained.stretches if trained else ())
+    training, scored = [], []
+    for index, (name, (train, held_out)) in enumerate(chosen.items()):
+        stride = entries[name].test_stride
+        # The code of kth_action's paper cuts training clips as it cuts test clips.
+        step = stride if stride and manifest.name == "kth_action" else 1
+        train = [replace(one, stride=step) for one in train]
+        windows, left_out = [], 0
+        for place, stretch in enumerate(held_out):
+            touched = np.zeros(len(stretch.frames), bool)
+            for first, end in spans[name, place]:
+                touched[max(0, first - shape.length + 1) : end] = True
+            starts = scored_starts(len(stretch.frames), shape.length, stride)
+            windows += [Window(stretch, start, index) for start in starts if not touched[start]]
+            left_out += int(touched[starts].sum())
         training.append(TrainingTask(name, index, train, shape))
-        scored.append(ScoredTask(name, spread(windows, max_clips), shape))
-    return Stream(manifest, shape, training, scored, scales)
+        scored.append(ScoredTask(name, spread(windows, max_clips), shape, left_out))
+    return Stream(manifest, shape, training, scored, robots=robots).with_scales(scales)
 
 
 def action_width(manifest: Manifest, standardised: bool, trained: ModelInput | None) -> int:
@@ -224,14 +239,25 @@ def action_width(manifest: Manifest, standardised: bool, trained: ModelInput | N
     return max(manifest.action_size, *widths, 0)
 
 
-def training_videos(folder: Path, manifest: Manifest) -> dict[str, set[str]]:
-    """Every task counts, chosen or not, so that a task's validation clips are the same in any stream."""
-    return {task.name: {one.source for one in index_side(folder, task, "train")} for task in manifest.tasks}
-
-
-def index_side(folder: Path, task: TaskEntry, side: Side) -> list[StoredStretch]:
-    within = folder / task.name / side
-    return [one for shard in task.shards[side] for one in index_shard(within / shard.file, shard.sha256)]
+def shared_spans(
+    manifest: Manifest,
+    tasks: Mapping[str, Sides],
+    split: Split,
+    hold_out: HoldOut,
+    earlier: Sequence[StoredStretch],
+) -> dict[tuple[str, int], list[tuple[int, int]]]:
+    """Return, by task and held-out stretch, the frames that are in these tasks' or the `earlier` training."""
+    searched = split in manifest.shared and not (
+        split == "val" and manifest.name in KTH and hold_out != "persons"
+    )
+    tasks = {**tasks, "": Sides([*earlier], [])} if earlier else tasks
+    shared = manifest.shared.get(split, []) if searched else []
+    if earlier or not searched:
+        shared = [*shared, *Search([tasks], manifest.value_range).shared(tasks)]
+    spans = defaultdict(list)
+    for one in (one for one in shared if one.trained_in in tasks):
+        spans[one.task, one.stretch] += one.spans
+    return spans
 
 
 def scored_starts(frames: int, clip_length: int, stride: int | None) -> range:

@@ -6,11 +6,15 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
+from typing import cast
 
 import torch
+from numpy.typing import NDArray
 
 from cplvid.config.streams import ScheduleSettings
 from cplvid.core.noise import stable_seed
+from cplvid.data.clips import ClipShape
+from cplvid.data.shards import StoredArray, StoredStretch
 from cplvid.data.streams import TrainingTask, Window, sample_windows
 
 
@@ -124,3 +128,25 @@ class SeenClips(TrainingTask):
 
     def window(self, number: int) -> Window:
         return self.windows[number]._replace(task=self.index)
+
+
+@dataclass(frozen=True, eq=False)
+class HeldArray:
+    """It reads as a `StoredArray` does, but lies in memory, and so leads to no file and to no other frame."""
+
+    values: NDArray
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def rows(self, start: int, number: int) -> NDArray:
+        return self.values[start : start + number].copy()
+
+
+def anonymous(window: Window, shape: ClipShape) -> Window:
+    """Return the clip as a stretch of its own, with nothing that says where it is from."""
+    stretch, start, _ = window
+    frames = cast(StoredArray, HeldArray(stretch.frames.rows(start, shape.length)))
+    rows = stretch.action_rows(start, shape.length - 1, shape.action_size) if shape.action_size else None
+    actions = None if rows is None else cast(StoredArray, HeldArray(rows))
+    return Window(StoredStretch("", 0, False, frames, actions), 0, 0)

@@ -21,7 +21,7 @@ from cplvid.data.sources.planning import default_folder
 from cplvid.data.streams import Stream
 from cplvid.data.visits import plan_visits
 from cplvid.forecasting.catalogue import METHODS
-from cplvid.forecasting.continuing import allowed_changes, open_after
+from cplvid.forecasting.continuing import allowed_changes, held_out, open_after
 from cplvid.forecasting.contract import Contract
 from cplvid.forecasting.descriptions import description
 from cplvid.forecasting.detectors import detector_of
@@ -33,7 +33,6 @@ from cplvid.forecasting.models.persistence import Persistence
 from cplvid.forecasting.settings import Settings
 from cplvid.forecasting.strategies.base import Strategy, needs_boundaries
 from cplvid.records.run import DataRecord, RunFolder, RunRecord
-from cplvid.records.scores import read_table
 from cplvid.runner.benchmark import Benchmark, Outline
 
 
@@ -52,6 +51,8 @@ class ForecastingBenchmark(Benchmark):
             shape=stream.shape,
             framing=stream.manifest.framing,
             action_scales=stream.action_scales,
+            robots=stream.robots,
+            left_out=stream.left_out,
         )
 
     @classmethod
@@ -83,9 +84,9 @@ class ForecastingBenchmark(Benchmark):
         order = [name for name in record.data.tasks if name in names]
         order += [name for name in names if other and name not in order]
         stream = open_as(record.data, settings, data, order)
-        check_scorable(stream, settings, data)
         if other:
-            ranks.on_leader(lambda: warn_of_training_videos(run, stream))
+            stream = held_out(stream, run)
+        check_scorable(stream, settings, data)
         return cls(stream, settings, data)
 
     @classmethod
@@ -141,8 +142,11 @@ class ForecastingBenchmark(Benchmark):
     def learner(self, record: RunRecord, device: torch.device) -> ForecastingLearner:
         assert isinstance(record.settings, ForecastingSettings)
         method, data = find_method(record.name), record.data
+        stream = self.stream
+        if data.fingerprint == self.data.fingerprint and data.action_scales != stream.action_scales:
+            stream = stream.with_scales(data.action_scales)  # a run keeps those that it began with
         return ForecastingLearner(
-            method, self.stream, record.settings, record.seed, device, data.inherited, data.tasks
+            method, stream, record.settings, record.seed, device, data.inherited, data.tasks
         )
 
 
@@ -171,12 +175,3 @@ def warn_of_unread_keys(recipe: Recipe) -> None:
         if unread and (model := entry.settings.world_model) != "mixture":
             return warn(f"{unread[0]} has no effect, as world_model is {model}. Set world_model=mixture.")
     return None
-
-
-def warn_of_training_videos(run: RunFolder, stream: Stream) -> None:
-    scored = {window.stretch.source for task in stream.scored for window in task.windows}
-    if leaked := sorted(scored & set(read_table(run.training_sources, ["source"])["source"])):
-        warn(
-            f"The run was trained on {len(leaked)} of the {len(scored)} videos scored here, such as "
-            f"{leaked[0]}, so these are not held-out scores."
-        )

@@ -5,8 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from cplvid.config.forecasting import ForecastingSettings
 from cplvid.config.keys import stack
 from cplvid.core import ranks
@@ -38,20 +36,22 @@ def open_after(run: RunFolder, record: RunRecord, settings: ForecastingSettings,
         raise UserError(f"{run.path} has learned {', '.join(old)}, and {data} adds no task to those.")
     opened = open_as(record.data, settings, data, [*(name for name in old if name in prepared), *new])
     if opened.manifest.fingerprint != record.data.fingerprint:
-        opened = held_out(opened, ranks.on_leader(lambda: read_table(run.training_sources)))
+        opened = held_out(opened, run)
     check_scorable(opened, settings, data)
     warn_of_other_framing(record.data.framing, opened.manifest.framing)
-    return after(old, new, replace(opened, action_scales=record.data.action_scales | opened.action_scales))
+    scales, robots = record.data.action_scales | opened.action_scales, record.data.robots | opened.robots
+    return after(old, new, replace(opened, action_scales=scales, robots=robots))
 
 
-def held_out(stream: Stream, trained_on: pd.DataFrame) -> Stream:
-    """Leave out the videos that the earlier run was trained on. Adding a video to a task moves its split."""
+def held_out(stream: Stream, run: RunFolder) -> Stream:
+    """Leave out the videos that a run learned from other data. Adding a video to a task moves its split."""
+    trained_on = ranks.on_leader(lambda: read_table(run.training_sources, ["task", "source"]))
     seen, scored = set(trained_on[["task", "source"]].itertuples(index=False, name=None)), []
+    # The name of a series that is split by time says nothing of its frames.
+    seen -= {(task.name, one.source) for task in stream.training for one in task.stretches}
     for task in stream.scored:
         windows = [window for window in task.windows if (task.name, window.stretch.source) not in seen]
-        if len(windows) < len(task.windows):
-            warn(f"Some videos of {task.name} are not scored, as the earlier run was trained on them.")
-        scored.append(replace(task, windows=windows))
+        scored.append(replace(task, windows=windows, left_out=task.left_out + len(task) - len(windows)))
     return replace(stream, scored=scored)
 
 
@@ -72,8 +72,8 @@ def warn_of_other_framing(before: Framing | None, now: Framing) -> None:
 def after(old: list[str], new: list[str], opened: Stream) -> Stream:
     """Put the new tasks after the old. Those have nothing to train on, and are scored if at hand."""
     stretches = {task.name: task.stretches for task in opened.training if task.name in new}
-    windows = {task.name: task.windows for task in opened.scored}
+    at_hand = {task.name: task for task in opened.scored}
     names, shape = [*old, *new], opened.shape
     training = [TrainingTask(name, index, stretches.get(name, []), shape) for index, name in enumerate(names)]
-    scored = [ScoredTask(name, windows.get(name, []), shape) for name in names]
+    scored = [at_hand.get(name, ScoredTask(name, [], shape)) for name in names]
     return replace(opened, training=training, scored=scored)

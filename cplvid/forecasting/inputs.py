@@ -1,6 +1,7 @@
 """Opening the data that the settings ask for, and saying early what cannot work with it."""
 
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 from cplvid.config.forecasting import ForecastingSettings
@@ -10,8 +11,11 @@ from cplvid.core.errors import UserError
 from cplvid.core.memory import explaining_lack_of_memory
 from cplvid.core.plugins import explaining
 from cplvid.core.sizes import FrameSize, Grid, sides, spelled
+from cplvid.data.leaks import SAME_FRAMES
 from cplvid.data.manifest import Manifest, read_manifest
 from cplvid.data.schedule import distinct, random_order
+from cplvid.data.shards import StoredStretch
+from cplvid.data.splits import Splits
 from cplvid.data.streams import ModelInput, Stream, open_stream
 from cplvid.forecasting.metrics.choice import chosen_metrics
 from cplvid.forecasting.metrics.measuring import measure
@@ -88,7 +92,12 @@ def open_as(learned: DataRecord, settings: ForecastingSettings, data: Path, task
             "Resized truth is smoother, and would flatter the scores. Prepare data of the run's size."
         )
     settings = settings.model_copy(update={"tasks": tasks})
-    stream = open_for(settings, data, trained=ModelInput(shape, learned.action_scales))
+    earlier = (
+        [] if manifest.fingerprint == learned.fingerprint else trained_stretches(learned, settings, manifest)
+    )
+    stream = open_for(
+        settings, data, trained=ModelInput(shape, learned.action_scales, learned.robots, earlier)
+    )
     if stream.shape.channels != shape.channels:
         raise UserError(
             f"The run takes {shape.channels} colour channels, and {data} has {stream.shape.channels}. "
@@ -100,6 +109,21 @@ def open_as(learned: DataRecord, settings: ForecastingSettings, data: Path, task
             f"{stream.shape.action_size}. Prepare the old and the new tasks together, and train a new run."
         )
     return stream
+
+
+def trained_stretches(
+    learned: DataRecord, settings: ForecastingSettings, other: Manifest
+) -> list[StoredStretch]:
+    """Return a run's training data, if it is still at hand and can be compared with the `other` data."""
+    with suppress(UserError):
+        manifest = read_manifest(folder := Path(learned.folder))
+        if (manifest.fingerprint, manifest.frame_shape) == (learned.fingerprint, other.frame_shape):
+            splits = Splits(folder, manifest)
+            tasks = splits.of(
+                [name for name in learned.tasks if name in splits.entries], settings.split, settings.hold_out
+            )
+            return [one for sides in tasks.values() for one in sides.training]
+    return []
 
 
 def check_trainable(stream: Stream, data: Path, first: int = 0) -> None:
@@ -120,8 +144,26 @@ def check_single_pass(stream: Stream, settings: ForecastingSettings) -> None:
             )
 
 
+def report_left_out(stream: Stream, split: str, data: Path) -> None:
+    if not stream.manifest.shared:  # `prepare` also saw the frames that it dropped for the rate
+        for found in [note for note in stream.manifest.notes if note.startswith(SAME_FRAMES)][:1]:
+            warn(f"{found[:300]} Repeat `cplvid prepare`, as only it can see all that such videos share.")
+    if not stream.left_out:
+        return
+    if not stream.scored_clips:
+        raise UserError(
+            f"Every {split} clip in {data} shares frames with training, so none can be scored. Remove the "
+            "copies. If the data is windows of one series, prepare the series itself, or split them by time."
+        )
+    counts = ", ".join(f"{count:,} of {task}" for task, count in stream.left_out.items())
+    warn(f"Some {split} clips are left out, as they share frames with training: {counts}.")
+    if blank := [task.name for task in stream.scored if task.left_out and not task.windows]:
+        warn(f"That leaves no clip of {', '.join(blank)}, so the scores are partial.")
+
+
 def check_scorable(stream: Stream, settings: ForecastingSettings, data: Path) -> None:
-    blank = [task.name for task in stream.scored if not task.windows]
+    report_left_out(stream, settings.split, data)
+    blank = [task.name for task in stream.scored if not (task.windows or task.left_out)]
     if len(blank) == len(stream.scored):
         origin = " Validation takes only every tenth training trajectory." if settings.split == "val" else ""
         raise UserError(

@@ -16,6 +16,7 @@ from cplvid.data.plan import Plan, Recording, Stretch
 from cplvid.data.sources import folder
 from cplvid.data.sources.folder import FolderOptions
 from cplvid.data.sources.planning import plan_for
+from cplvid.data.streams import open_stream
 
 pytestmark = pytest.mark.usefixtures("no_workers")
 SCENE = 128 + 300 * gaussian_filter(np.random.default_rng(0).standard_normal((64, 64, 3)), (4, 4, 0))
@@ -43,7 +44,7 @@ def plan_of(**videos):
     return Plan("takes", dict.fromkeys((one.task for one in recordings), 5), recordings)
 
 
-def test_a_byte_copy_is_kept_and_named_or_stops_a_strict_run(tmp_path, capsys):
+def test_a_byte_copy_is_named_or_stops_a_strict_run(tmp_path, capsys):
     first = write_video(tmp_path / "source/a/clip.mp4", take(1))
     shutil.copy(first, first.with_stem("clip (1)"))
     plan = folder.plan(tmp_path / "source", size=16)
@@ -76,6 +77,10 @@ def test_a_part_or_another_form_of_a_video_is_named_and_other_takes_are_not(
         write_video(source / name, take(seed), 30)
     [note] = leaks_in(folder.plan(source, size=32, options=FolderOptions(fps=fps)), tmp_path / "out")
     assert f"{first} (" in note and f"{second} (" in note and "other" not in note
+    if not second.startswith("u/"):
+        split = "val" if "/val/" in second else "test"
+        [task] = open_stream(tmp_path / "out", context=2, horizon=2, tasks=["t"], split=split).scored
+        assert task.left_out and all("other" in window.stretch.source for window in task.windows)
 
 
 def test_an_overlap_a_slower_copy_and_equal_stills_are_found_in_any_source(tmp_path):
@@ -89,9 +94,9 @@ def test_an_overlap_a_slower_copy_and_equal_stills_are_found_in_any_source(tmp_p
         b_test_3=take(4)[:1],
     )
     assert leaks_in(plan, tmp_path) == [
+        "The same frames are in b_test_3 image 0 (b, test) and b_train_3 image 0 (b, training).",
         "The same frames are in a_train_1 (a, training) and a_val_1 (a, validation).",
         "The same frames are in a_train_2 (a, training) and b_train_2 (b, training).",
-        "The same frames are in b_test_3 image 0 (b, test) and b_train_3 image 0 (b, training).",
     ]
 
 
@@ -115,6 +120,16 @@ def test_walks_on_a_small_grid_repeat_pictures_and_give_no_alarm(tmp_path):
     walks = np.random.default_rng(0).integers(0, 12, (6, 60))
     plan = plan_of(**{f"a_{('train', 'test')[n % 2]}_{n}": pictures[walk] for n, walk in enumerate(walks)})
     assert not leaks_in(plan, tmp_path)
+
+
+def test_only_the_part_that_another_encoding_shares_is_left_out_and_a_mirror_hides_nothing(tmp_path):
+    noise = np.random.default_rng(0).integers(0, 2, (30, 64, 64, 3), np.uint8)
+    part = take(1, 60)[30:] | noise
+    forms = {"same": part, "mirrored": part[:, :, ::-1], "upended": part[:, ::-1], "reversed": part[::-1]}
+    tests = {f"a_test_{name}": np.concatenate([take(7, 20) // 2, one]) for name, one in forms.items()}
+    out = written(plan_of(a_train_1=take(1, 60), **tests), tmp_path)
+    [task] = open_stream(out, context=2, horizon=3).scored
+    assert [window.start for window in task.windows] == [0, 5, 10, 15] * 4
 
 
 def test_simulated_episodes_give_no_alarm(tmp_path):

@@ -11,7 +11,7 @@ from cplvid.core import ranks
 from cplvid.core.noise import stable_seed
 from cplvid.data.schedule import Segment, distinct
 from cplvid.data.streams import TrainingTask
-from cplvid.data.visits import SeenClips, StreamDraws
+from cplvid.data.visits import SeenClips, StreamDraws, anonymous
 from cplvid.forecasting.detectors import Detector
 from cplvid.forecasting.strategies.base import Strategy, add_modules_for, knows_returns
 from cplvid.forecasting.training.feed import Feed, StreamFeed
@@ -53,10 +53,9 @@ class Boundaries:
     def feed(self, first_step: int, label: int) -> StreamFeed:
         return StreamFeed(self.draws, self.seed, self.device, first_step, label)
 
-    def met_in(self, steps: range, name: str, label: int) -> TrainingTask:
-        feed = self.feed(0, label)
-        windows = [window for step in steps for window in feed.windows_of(step)]
-        return SeenClips(name, label, windows, self.draws.tasks[self.draws.visits[0].task])
+    def first_task(self) -> TrainingTask:
+        """Return the stream's first task, as far as a strategy may see it."""
+        return self.draws.tasks[self.draws.visits[0].task]
 
 
 class Given(Boundaries):
@@ -73,7 +72,10 @@ class Given(Boundaries):
             label, task = names.index(visit.task) if returns else number, self.draws.tasks[visit.task]
             if self.draws.single_pass and not self.strategy.takes_all_tasks:
                 steps = range(visit.start, visit.stop if ended else visit.start + 1)
-                task = self.met_in(steps, visit.task, label)
+                feed = self.feed(0, label)
+                task = SeenClips(
+                    visit.task, label, [one for step in steps for one in feed.windows_of(step)], task
+                )
             task = copy(task)
             task.index, task.later_tasks = label, len(names) - label - 1
             tasks.setdefault(label, (number, task))
@@ -112,6 +114,15 @@ class Hidden(Boundaries):
     def starts_anew(self, feed: StreamFeed, step: int) -> bool:
         return False
 
+    def first_task(self) -> TrainingTask:
+        return self.batch_at(0, 0)
+
+    def batch_at(self, step: int, label: int) -> TrainingTask:
+        """One step's clips stand for a task. More would be a memory that no one counts."""
+        like = super().first_task()
+        windows = [anonymous(window, like.shape) for window in self.feed(0, label).windows_of(step)]
+        return SeenClips(f"task {label + 1}", label, windows, like)
+
     def agree_on_buffers(self) -> None:
         """Running statistics have followed each process's share of the clips."""
         for buffer in self.strategy.buffers():
@@ -139,7 +150,7 @@ class HiddenLoop:
 
 @dataclass(kw_only=True)
 class Detected(Hidden):
-    """An alarm ends a task with the clips since the last one, and begins the next with the batch at hand."""
+    """An alarm ends a task with the batch just learned, and begins the next with the batch at hand."""
 
     detector: Detector
 
@@ -154,27 +165,24 @@ class Detected(Hidden):
 
     def begin(self, segment: Segment) -> None:
         if not self.labels:
-            self.begin_task(self.unnamed(range(1), 0), 0)
+            self.begin_task(self.first_task(), 0)
         super().begin(segment)
 
     def end(self, segment: Segment) -> None:
         super().end(segment)
         if segment.seen == len(self.draws.visits):
-            stays = self.stays(self.draws.visits[-1].stop)
-            self.end_task(self.unnamed(*stays[-1]), len(stays) - 1)
+            stays = self.stays(stop := self.draws.visits[-1].stop)
+            self.end_task(self.batch_at(stop - 1, self.label()), len(stays) - 1)
 
     def starts_anew(self, feed: StreamFeed, step: int) -> bool:
         changed = self.detector.notices_change(feed.peek(step).clips, step, self.strategy)
         stays = self.stays(step + 1)
         if changed:
             self.agree_on_buffers()
-            self.end_task(self.unnamed(*stays[-2]), len(stays) - 2)
-            self.begin_task(self.unnamed(*stays[-1]), len(stays) - 1)
+            self.end_task(self.batch_at(max(0, step - 1), stays[-2][1]), len(stays) - 2)
+            self.begin_task(self.batch_at(step, self.label()), len(stays) - 1)
         self.labels = self.commonest_tasks(stays)
         return changed
-
-    def unnamed(self, steps: range, label: int) -> TrainingTask:
-        return self.met_in(steps, f"task {label + 1}", label)
 
     def commonest_tasks(self, stays: list[tuple[range, int]]) -> list[str]:
         """Name each label by the true task on which it has spent most steps."""
