@@ -81,7 +81,8 @@ class Pictures:
         marks = np.zeros(count, bool)
         if count == 1 and len(piece) > 1:
             return marks
-        marks |= self.in_runs(keys, min(RUN, count)) | self.in_runs(keys[::-1], min(RUN, count))[::-1]
+        for order in (1,) if turned else (1, -1):
+            marks |= self.in_runs(keys[::order], min(RUN, count))[::order]
         rare = among(self.telling, keys) & ~among(self.recurring, keys)
         passing = rare & (shots.lengths == 1) & ~among(self.held, keys)
         for length in () if turned else range(PICTURES if self.small_world else 1, min(RUN, count)):
@@ -94,9 +95,11 @@ class Pictures:
             return marks
         for length in range(1, RUN if among(self.recurring, keys[:1])[0] else SAME_START + 1):
             rare[:length] &= not self.has(keys[:length], length, "first").any()
-        if rare.sum() >= max(RUN, count / RUN):  # as when one has dropped frames for its rate
-            return marks | rare
-        if not turned:
+        if turned:  # a symmetrical shape meets its own mirror
+            rare &= self.in_runs(keys, 2)
+        elif rare.sum() >= max(RUN, count / RUN):  # as when one has dropped frames for its rate
+            marks |= rare
+        else:
             marks |= rare & self.in_runs(keys, 3)
         for shot in np.flatnonzero(rare & passing & ~marks):
             marks[shot] = has_detail(piece, shots.starts[shot])
@@ -122,7 +125,7 @@ def moving_frames(piece: Piece, shots: Shots, copied: Marks) -> Marks:
 
 
 class EqualFrames:
-    """Finds which of some pieces have frames of a task's training, in any mirror and in either order."""
+    """Finds which of some pieces have frames of a task's training, as they are, mirrored or reversed."""
 
     def __init__(self, pieces: Sequence[Piece], keys: Mapping[Piece, Keys]) -> None:
         self.keys = keys

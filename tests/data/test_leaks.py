@@ -123,13 +123,12 @@ def test_walks_on_a_small_grid_repeat_pictures_and_give_no_alarm(tmp_path):
 
 
 def test_only_the_part_that_another_encoding_shares_is_left_out_and_a_mirror_hides_nothing(tmp_path):
-    noise = np.random.default_rng(0).integers(0, 2, (30, 64, 64, 3), np.uint8)
-    part = take(1, 60)[30:] | noise
-    forms = {"same": part, "mirrored": part[:, :, ::-1], "upended": part[:, ::-1], "reversed": part[::-1]}
-    tests = {f"a_test_{name}": np.concatenate([take(7, 20) // 2, one]) for name, one in forms.items()}
-    out = written(plan_of(a_train_1=take(1, 60), **tests), tmp_path)
+    noisy = take(1, 60)[:40] | np.random.default_rng(0).integers(0, 2, (40, 64, 64, 3), np.uint8)
+    forms = {"same": noisy, "mirrored": noisy[:, :, ::-1], "upended": noisy[:, ::-1], "reversed": noisy[::-1]}
+    tests = {f"a_test_{name}": one for name, one in forms.items()}
+    out = written(plan_of(a_train_1=take(1, 60)[20:], **tests), tmp_path)
     [task] = open_stream(out, context=2, horizon=3).scored
-    assert [window.start for window in task.windows] == [0, 5, 10, 15] * 4
+    assert [window.start for window in task.windows] == [0, 5, 10, 15] * 3 + [20, 25, 30, 35]
 
 
 def test_simulated_episodes_give_no_alarm(tmp_path):
