@@ -25,6 +25,7 @@ from cplvid.core.errors import UserError
 from cplvid.core.memory import explaining_lack_of_memory
 from cplvid.forecasting.benchmark import ForecastingBenchmark
 from cplvid.forecasting.settings import Settings
+from cplvid.records.earlier_runs import keep_recorded_statistics
 from cplvid.records.mixing import warn_of_edits
 from cplvid.records.output import start_run
 from cplvid.records.rescoring import Rescoring
@@ -179,6 +180,8 @@ class Experiment:
             self.run_one(record, out)
             ranks.on_leader(lambda: self.check_options(out))
 
+        if not overwrite:
+            keep_recorded_statistics(out, self.records)
         SharedOutput(out, self.records, mix_code).run_all(
             run_and_check,
             overwrite,
@@ -271,6 +274,7 @@ def rescore(
         ranks.on_leader(lambda: check_sources(run, record))
     warn_of_edits(record)
     record = record.model_copy(update=benchmark.facts(record.name, record.settings))
+    record.data = record.data.model_copy(update={"left_out": benchmark.data.left_out})
     origin = Rescoring(
         method=record.method,
         seed=record.seed,
@@ -289,7 +293,11 @@ def rescore(
         raise UserError(f"{run.path} was run again while it was scored. Repeat the command.")
     ranks.on_leader(lambda: origin.write(matrix, out))
     result = kind.result(RunFolder(out), record, ranks.on_leader(lambda: read_scores(out)))
-    if not overrides and origin.scored_on == origin.trained_on:
+    if (
+        not overrides
+        and origin.scored_on == origin.trained_on
+        and stored.data.left_out == record.data.left_out
+    ):
         warn_of_other_scores(ranks.on_leader(lambda: read_scores(run.path)), result)
     return result
 

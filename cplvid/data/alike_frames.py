@@ -45,7 +45,8 @@ class AlikeFrames:
             marks = shared_around(piece, view, frame, partner, at)[forwards]
             if marks.any():
                 settled[piece].append(marks)
-                yield Match(piece, marks, partner, at)
+                first = int(marks.argmax())
+                yield Match(piece, marks, partner, at - frame + int(np.arange(len(piece))[forwards][first]))
             else:
                 failures[row] += 1
 

@@ -107,7 +107,7 @@ class Match(NamedTuple):
     piece: Piece
     marks: Marks  # (T,) its frames that are shared
     partner: Piece
-    at: int  # one of the partner's frames that is
+    at: int  # the partner's frame that the first of them shows
 
 
 class Lookup:

@@ -129,13 +129,17 @@ def across_rates(matches: Sequence[Match], videos: Mapping[tuple[str, str], list
     direct = [match for match in matches if not (match.piece.picked or match.partner.picked)]
     yield from direct
     seen = {(match.piece.task, match.piece.video, match.partner.video) for match in direct}
-    for piece, marks, partner, at in matches:
-        if (pair := (piece.task, piece.video, partner.video)) in seen:
-            continue
-        seen.add(pair)
+    for piece, marks, partner, at in (one for one in matches if one.piece.picked or one.partner.picked):
         ours, theirs = (videos[one.task, one.video] for one in (piece, partner))
-        start = kept_before(piece, int(marks.argmax()), ours) - kept_before(partner, at, theirs)
-        stop = start + sum(map(len, theirs))
+        pace = kept_per_frame(piece) / kept_per_frame(partner)
+        start = kept_before(piece, int(marks.argmax()), ours) - pace * kept_before(partner, at, theirs)
+        stop = start + pace * sum(map(len, theirs))
+        if (
+            pace == 1
+            and abs(start - round(start)) < 0.01
+            and (piece.task, piece.video, partner.video) in seen
+        ):
+            continue  # both kept the same frames, which show how far it lasts
         for one in ours:
             numbers = np.arange(len(one))
             if (marks := (start - 1 <= numbers) & (numbers <= stop)).any():
@@ -148,3 +152,7 @@ def kept_before(piece: Piece, frame: int, video: list[Piece]) -> float:
     if piece.picked:
         return piece.picked[frame] / piece.stride
     return frame + sum(map(len, video[: video.index(piece)]))
+
+
+def kept_per_frame(piece: Piece) -> float:
+    return 1 / piece.stride if isinstance(piece.picked, range) else 1

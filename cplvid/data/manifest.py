@@ -71,6 +71,7 @@ class Framing(BaseModel, frozen=True):
     levels: Levels | None = None  # the values that become 0 and 255, in data of more than 8 bits
     decoder: Decoder = "pyav"
     action_columns: tuple[str, ...] | None = None  # as --action-columns chose them
+    missing: tuple[float, ...] = ()  # the values that --missing named
 
     @property
     def rgb_bytes(self) -> int:
@@ -78,8 +79,8 @@ class Framing(BaseModel, frozen=True):
 
     @model_serializer(mode="wrap")
     def as_options(self, dump: SerializerFunctionWrapHandler) -> dict[str, JsonValue]:
-        """The last three are left out unless chosen, so that data prepared without them is the same data."""
-        usual = {"levels": None, "decoder": "pyav", "action_columns": None}
+        """The last four are left out unless chosen, so that data prepared without them is the same data."""
+        usual = {"levels": None, "decoder": "pyav", "action_columns": None, "missing": ()}
         return {
             key: list(value) if isinstance(value, tuple) else value
             for key, value in dump(self).items()
@@ -91,6 +92,8 @@ class Framing(BaseModel, frozen=True):
         if name in KTH:
             decoder: Decoder = "decord" if options.get("decoder") == "decord" else "pyav"
             return cls(size=size, grey=True, fps=25, antialias_above=160, decoder=decoder)
+        if name == "arrays":
+            return cls.model_validate({"size": size, "missing": options.get("missing") or ()})
         return cls.model_validate(options if name in ("folder", "lerobot") else {"size": size})
 
 

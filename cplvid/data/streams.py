@@ -203,10 +203,8 @@ def open_stream(
         shape = padded_shape(shape, trained.shape.frame[1:] if trained else None)
     splits = Splits(folder, manifest)
     chosen = splits.of(tasks or entries, split, hold_out)
-    scales, robots = {}, {}
-    if standardise:
-        learned = (trained.scales, trained.robots) if trained else ({}, {})
-        scales, robots = robot_scales(entries, chosen, numbers, *learned)
+    learned = (trained.scales, trained.robots) if trained else ({}, {})
+    scales, robots = robot_scales(entries, chosen if standardise else {}, numbers, *learned)
     spans = shared_spans(manifest, chosen, split, hold_out, trained.stretches if trained else ())
     training, scored = [], []
     for index, (name, (train, held_out)) in enumerate(chosen.items()):
@@ -254,7 +252,7 @@ def shared_spans(
     shared = manifest.shared.get(split, []) if searched else []
     if earlier or not searched:
         shared = [*shared, *Search([tasks], manifest.value_range).shared(tasks)]
-    spans = defaultdict(list)
+    spans: dict[tuple[str, int], list[tuple[int, int]]] = defaultdict(list)
     for one in (one for one in shared if one.trained_in in tasks):
         spans[one.task, one.stretch] += one.spans
     return spans

@@ -8,6 +8,7 @@ from pathlib import Path
 from cplvid.config.settings import TEST_TIME_SECTIONS
 from cplvid.core.console import say, warn
 from cplvid.core.errors import UserError
+from cplvid.records.earlier_runs import as_scored_again, score_again_if_leaked
 from cplvid.records.mixing import check_code, strangers
 from cplvid.records.run import RunFolder, RunRecord
 from cplvid.records.tables import check_details
@@ -25,9 +26,11 @@ def claim_folders(out: Path, records: list[RunRecord], overwrite: bool, mix_code
             require_same_experiment(folder, record)
     for method in dict.fromkeys(record.method for record in records if not record.is_baseline):
         check_code(out, [record for record in records if record.method == method], overwrite, mix_code)
-    for folder in folders:
+    for folder, record in zip(folders, records, strict=True):
         if overwrite and folder.exists():
             folder.discard()
+        elif folder.exists():
+            score_again_if_leaked(folder, record)
 
 
 def start_run(record: RunRecord, out: Path) -> bool:
@@ -46,7 +49,7 @@ def start_run(record: RunRecord, out: Path) -> bool:
 
 
 def require_same_experiment(folder: RunFolder, record: RunRecord) -> None:
-    stored = folder.read(type(record.settings))
+    stored = as_scored_again(folder.read(type(record.settings)), record)
     if not (differences := stored.differences(record)):
         return
     shown = "; ".join(differences[:DIFFERENCES_SHOWN]) + (
