@@ -56,13 +56,14 @@ def test_unfit_data_and_an_unfinished_run_are_refused(finished, tmp_path):
         rescored(run, CPU)
 
 
-def test_scoring_videos_that_the_run_trained_on_is_warned_of(finished, tmp_path, capsys):
+def test_videos_that_the_run_trained_on_are_not_scored(finished, tmp_path, capsys):
     run, plan = RunFolder.of(finished, "joint", 0), pushers_plan(train=range(1))
     rescored(run, CPU, written(plan, tmp_path / "clean"), tmp_path / "a")
-    assert "held-out" not in capsys.readouterr().err
+    assert "left out" not in capsys.readouterr().err
     leaky = replace(plan, recordings=[replace(one, side="test") for one in plan.recordings])
-    rescored(run, CPU, written(leaky, tmp_path / "leaky"), tmp_path / "b")
-    assert "trained on 3 of the 9 videos" in capsys.readouterr().err
+    scores = rescored(run, CPU, written(leaky, tmp_path / "leaky"), tmp_path / "b") / "clip_scores.csv"
+    assert "-test-" in scores.read_text() and "-train-" not in scores.read_text()
+    assert "3 of oak" in capsys.readouterr().err
 
 
 def test_a_lone_clip_cannot_have_its_actions_shuffled(finished, tmp_path, capsys):

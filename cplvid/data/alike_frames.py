@@ -78,7 +78,8 @@ def shared_around(piece: Piece, view: int, frame: int, partner: Piece, at: int) 
         before, after = min(reach, frame, at), min(reach, len(piece) - frame, len(partner) - at)
         return piece.small(frame - before, frame + after, view), partner.small(at - before, at + after)
 
-    if likeness.move_alike(*aligned(REACH), tolerance):
+    near = aligned(REACH)
+    if likeness.move_alike(*near, tolerance) and (coded or likeness.differ_by_noise(*near)):
         one, other = aligned(len(piece))
         for start, stop in spans_of(abs(one - other).max(1) <= tolerance):
             if stop - start > likeness.STEPS:

@@ -23,7 +23,7 @@ PICTURES = 4  # fewer are a title, a blank and the cuts between them
 STEPS = 5  # visible ones, which two encodings must share
 MOST, LONG_RUN = 0.75, 20  # of those steps
 SAME_MOTION = 0.4  # the error in a step, over its size
-SAME_PICTURE, SAME_VALUES = 32.0, 0.5  # of 255, in any value of a thumbnail: after a codec, and rounded
+SAME_PICTURE, SAME_VALUES = 32.0, 2.0  # of 255, in any value of a thumbnail: after a codec, and rounded
 
 
 def thumbnails(frames: Frames) -> Thumbnails:
@@ -97,6 +97,12 @@ def move_alike(one: Thumbnails, other: Thumbnails, tolerance: float) -> bool:
     agreed = [error <= SAME_MOTION * min(1, math.sqrt(len(errors) / LONG_RUN)) for error in errors]
     longest = max((len([*run]) for same, run in groupby(agreed) if same), default=0)
     return (sum(agreed) >= max(STEPS, MOST * len(agreed)) or longest >= LONG_RUN) and has_motion(one)
+
+
+def differ_by_noise(one: Thumbnails, other: Thumbnails) -> bool:
+    """Rounding errs anew in every frame. The difference between two like takes changes smoothly."""
+    error = one - other
+    return bool(np.diff(error, axis=0).var(0).sum() >= error.var(0).sum())
 
 
 def change(before: NDArray[np.float32], after: NDArray[np.float32]) -> float:

@@ -1,5 +1,8 @@
 """Streams whose tasks return or come unannounced, from training to the leaderboard."""
 
+import pickle
+import re
+
 import pandas as pd
 import pytest
 import torch
@@ -123,9 +126,26 @@ def test_a_method_that_needs_boundaries_is_refused_by_name(run, method, keys, ca
 def test_a_detector_supplies_boundaries_and_names_no_task(run):
     run(f"{__name__}:ReturnsListener", HIDDEN | {"detector.signal": "appearance"})
     assert [(event, name, clips) for event, name, _, _, clips in TOLD[:8]] == [
-        *(("begin", "task 1", 2), ("end", "task 1", 6), ("begin", "task 2", 2), ("end", "task 2", 12)),
-        *(("begin", "task 1", 2), ("end", "task 1", 6), ("begin", "task 3", 2), ("end", "task 3", 12)),
+        *(("begin", "task 1", 2), ("end", "task 1", 2), ("begin", "task 2", 2), ("end", "task 2", 2)),
+        *(("begin", "task 1", 2), ("end", "task 1", 2), ("begin", "task 3", 2), ("end", "task 3", 2)),
     ]
+
+
+def test_a_detectors_hooks_reach_only_the_batch_at_hand(run, monkeypatch):
+    events = []
+    for event, hook in {"begin": "begin_task", "step": "after_step", "end": "end_task"}.items():
+        monkeypatch.setattr(Listener, hook, lambda _, one, *rest, event=event: events.append((event, one)))
+    monkeypatch.setattr("cplvid.forecasting.contract.Contract.check", lambda _: None)
+    monkeypatch.setattr(runner, "Unsaved", lambda *arguments: None)
+    run(f"{__name__}:Listener", HIDDEN | {"detector.signal": "appearance"})
+    last = max(place for place, (event, _) in enumerate(events) if event == "end")
+    for place, (event, task) in enumerate(events[: last + 1]):
+        if event != "step":
+            batch = events[place + (1 if event == "begin" else -1)][1]
+            [clips] = task.evenly(99)
+            assert torch.equal(clips.frames, batch.frames) and torch.equal(clips.actions, batch.actions)
+            assert all(len(one.frames) == task.shape.length and not one.scale for one in task.stretches)
+            assert not re.search(rb"oak|ice\b|\.tar", pickle.dumps(task))
 
 
 def test_cpl_plus_finds_its_own_boundaries_and_goes_back_to_an_expert(run):

@@ -92,7 +92,7 @@ def test_dry_frames_a_home_pose_and_like_takes_are_no_leak(tmp_path):
     dry[::2, 0, 0] = np.nan
 
     def episode(seed):
-        waves = np.sin(wave + np.arange(12)[:, None, None, None] / 2 + seed / 20).repeat(16, 1) / 2 + 0.5
+        waves = np.sin(wave + np.arange(12)[:, None, None, None] / 2 + seed / 200).repeat(16, 1) / 2 + 0.5
         return np.concatenate([home, series(seed, 4), dry, waves, home, series(seed + 20, 3), home])
 
     data = prepared(tmp_path, True, a_train_1=episode(1), a_train_2=episode(2), a_test=episode(3))
