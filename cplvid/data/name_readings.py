@@ -76,6 +76,7 @@ def dates() -> Iterator[str]:
     for parts, time in product(map(r"\D?".join, days), [*(rf"\D{{0,4}}{time}{NOON}" for time in times), ""]):
         yield parts + time
     yield rf"{year}\D?{two('m')}"
+    yield two("Y") + r"(?P<j>\d{3})" + two("H") + two("M")  # as MeteoSwiss names its radar pictures
 
 
 def clocks() -> Iterator[str]:

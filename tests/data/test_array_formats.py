@@ -28,7 +28,10 @@ def task(tmp_path):
 SHORTS = (COUNTS.astype(np.uint16) * 257).view(np.int16)
 CF = {
     "unsigned": (SHORTS, {"_Unsigned": "true", "scale_factor": np.float32(0.0015), "_FillValue": -1}),
-    "unsigned range": (COUNTS.view(np.int8), {"_Unsigned": "true", "valid_range": np.int8([5, -6])}),
+    "unsigned range": (
+        COUNTS.view(np.int8),
+        {"_Unsigned": "true", "valid_range": np.int8([5, -6]), "_FillValue": 0},
+    ),
     "packed range": (
         SHORTS,
         {"scale_factor": 0.5, "add_offset": 3.0, "valid_range": np.int16([-9000, 9000])},
@@ -80,7 +83,7 @@ def test_netcdf_is_read_under_any_name(task, name):
     assert_array_equal(read(task)[..., 0], SHORTS)
 
 
-@pytest.mark.parametrize("lost", [4, 500])
+@pytest.mark.parametrize("lost", [4, 500, 3400])
 def test_classic_netcdf_that_is_cut_short_is_refused(task, lost):
     in_netcdf(path := task / "x.nc", field(12, 8, 9), form="NETCDF3_64BIT_OFFSET")
     path.write_bytes(path.read_bytes()[:-lost])
@@ -272,6 +275,13 @@ def test_a_file_that_cannot_be_read_is_named(task, name):
         read(task)
     np.save(task / "rain.npy", COUNTS)
     assert [*plan_for("arrays", task.parent).skipped] == [f"a/{name.split('/')[0]}"]
+
+
+def test_classic_netcdf_with_a_long_header_is_sound(task):
+    in_netcdf(
+        task / "x.nc", COUNTS.view(np.int8), form="NETCDF3_CLASSIC", **{f"n{n}": "x" * 90 for n in range(41)}
+    )
+    assert_array_equal(read(task)[..., 0], COUNTS.view(np.int8))
 
 
 def test_files_in_different_units_are_refused(task):

@@ -1,12 +1,14 @@
 """How arrays become sequences: their times, their gaps, their halves and their actions."""
 
 import h5py
+import netCDF4
 import numpy as np
 import pytest
 import torch
 import xarray as xr
 from array_builders import field, in_netcdf, planned, prepared, read, stored, stored_frames, task_in, uses
 from numpy.testing import assert_array_equal
+from PIL import Image
 
 from cplvid import api
 from cplvid.core.errors import UserError
@@ -59,6 +61,30 @@ def test_frames_are_put_in_order_and_cut_where_time_jumps(task, hours):
 def test_times_may_lie_beside_the_frames(task, times):
     np.savez(task / "x.npz", rain=showing(HOURS), time=times)
     assert spans(task) == CUT
+
+
+@pytest.mark.parametrize("opener", [h5py.File, netCDF4.Dataset])
+def test_an_array_in_an_open_file_keeps_its_times(task, tmp_path, opener):
+    in_netcdf(task / "x.nc", showing(HOURS), hours=HOURS)
+    with opener(task / "x.nc") as file:
+        out = api.prepare_arrays({"a": file["rain"]}, tmp_path / "out")
+    assert [len(one.frames) for one in stored(out)] == [14, 16, 10]
+
+
+def test_a_name_may_count_the_days_of_the_year(task):
+    for step, frame in enumerate(frames := np.uint8(showing(range(14)))):
+        Image.fromarray(frame).save(task / f"AQC15135{15 + step // 12}{step % 12 * 5:02}F.png")
+    assert_array_equal(read(task)[..., 0], frames)
+
+
+def test_the_names_of_frames_set_a_use_only_where_they_differ(task):
+    for hour in range(20):
+        in_netcdf(task / f"test_{hour}.nc", showing([hour]), hours=hour)
+    assert sorted(one.side for one in plan_for("arrays", task.parent).recordings) == ["test", "train"]
+    for hour in range(20, 30):
+        in_netcdf(task / f"train_{hour}.nc", showing([hour]), hours=hour)
+    [tested] = [one for one in plan_for("arrays", task.parent).recordings if one.side == "test"]
+    assert_array_equal(next(tested.read()).frames[:, 0, 0, 0], range(20))
 
 
 def test_a_models_own_calendar_has_no_gap_at_its_leap_day(task):
@@ -189,6 +215,12 @@ def test_actions_stay_with_their_frames_across_gaps_and_the_split(task, cplvid):
     assert "actions=true" in cplvid("prepare", "arrays", task.parent)[1]
     assert not cplvid("prepare", "arrays", task.parent, "--no-actions", "--out", "plain")[0]
     assert not read_manifest(task.parent.parent / "plain").action_size
+
+
+def test_frames_may_be_called_actions(task):
+    for number, frames in enumerate(FRAMES):
+        np.save(task / f"action_{number}.npy", frames)
+    assert len(planned(task)) == len(FRAMES)
 
 
 def test_tasks_with_actions_of_one_width_are_one_robot(task):

@@ -233,8 +233,9 @@ def test_a_file_for_each_time_step_is_a_frame(task, shape, axes):
 def test_a_long_sequence_is_read_in_pieces_that_hold_each_clip_once(task, monkeypatch):
     monkeypatch.setattr(planning, "PIECE_VALUES", 50_000)
     monkeypatch.setattr(sequences, "BLOCK_VALUES", 10_000)
-    for use in ("train", "test"):
-        np.save(task / f"{use}.npy", rain := field(1005, 32, 48))
+    for use, rain in zip(("train", "test"), field(2, 1005, 32, 48), strict=True):
+        np.save(task / f"{use}.npy", rain)
+    plan_for("arrays", task.parent)  # so that its imports are not counted
     tracemalloc.start()
     pieces = sum(1 for one in plan_for("arrays", task.parent).recordings for _ in one.read())
     _, peak = tracemalloc.get_traced_memory()

@@ -39,7 +39,7 @@ def axes_of(
     if not (orders := [axes for axes in orders if len(axes) == len(shape)]):
         raise UserError(f"{name} has shape {shape}. Give frames as [T,H,W(,C)] or [N,T,H,W(,C)].")
     fitting: dict[str, str] = {}
-    for least_frames in (clip_length, LEAST_FRAMES):
+    for least_frames in (1,) if "T" in named else (clip_length, LEAST_FRAMES):
         for axes in orders if not fitting else ():
             agrees = all(letter in (UNNAMED, own) for letter, own in zip(named, axes, strict=False))
             if agrees and fits(shape, axes, least_frames, square="T" not in named):

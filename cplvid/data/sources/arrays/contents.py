@@ -4,8 +4,8 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path, PurePosixPath
-from posixpath import splitext
+from pathlib import Path
+from posixpath import basename, splitext
 
 from numpy.typing import NDArray
 
@@ -26,7 +26,7 @@ from cplvid.data.sources.arrays.axes import (
     lengths,
 )
 from cplvid.data.sources.arrays.coordinates import named_axes, times_of
-from cplvid.data.sources.arrays.files import FORMATS, IMAGES, is_readable, reading, variables_in
+from cplvid.data.sources.arrays.files import FORMATS, IMAGES, SUFFIXES, is_readable, reading, variables_in
 from cplvid.data.sources.arrays.gaps import in_order_of_time
 from cplvid.data.sources.arrays.joining import refuse_halves, series, start_of, with_halves_joined
 from cplvid.data.sources.arrays.sequences import Sequences
@@ -102,7 +102,8 @@ def axes_for(name: str, shape: tuple[int, ...], named: str, choices: Choices, pa
     if len(shape) == 2:
         return named if is_whole(named) else stated if stated == "WH" else "HW"
     is_picture = path and path.suffix.lower() in IMAGES and is_whole(named) and "T" not in named
-    if is_picture and not (stated and "T" in stated and lengths(shape, named)[4] >= LEAST_SIDE):
+    may_be_a_stack = named.startswith("C") or shape[-1] >= LEAST_SIDE
+    if is_picture and not (stated and "T" in stated and may_be_a_stack):
         return named  # it says itself where its channels are
     if path and numbers_in(path.name) and not (stated or named) and len(shape) == 3 and shape[2] < LEAST_SIDE:
         return "HWC"
@@ -123,16 +124,17 @@ def axes_for(name: str, shape: tuple[int, ...], named: str, choices: Choices, pa
     return axes_of(name, shape, stated, named, least_frames, orders)
 
 
-def sequences_among(
-    files: Mapping[str, Path], choices: Choices, skipped: dict[str, str], uses: Mapping[str, str]
-) -> list[Sequences]:
+def sequences_among(files: Mapping[str, Path], choices: Choices, skipped: dict[str, str]) -> list[Sequences]:
     """Every file that may hold data is read, or is entered in `skipped`."""
-    arrays, pieces, tables, unread = list[Sequences](), [], {}, {}
+    arrays, pieces, tables, unread = list[Sequences](), [], dict[str, str](), {}
+    # In a data set of human actions, every file may have that word in its name.
+    has_others = any(not is_actions(path.stem) for path in files.values() if path.suffix.lower() in SUFFIXES)
     for name in sorted(files, key=natural_order):
         path = files[name]
         with reading(name):
-            if is_table(path):
-                tables[splitext(name)[0]] = name
+            if is_table(path, has_others):
+                if tables.setdefault(stem := splitext(name)[0], name) != name and choices.actions:
+                    raise UserError(f"{name} and {tables[stem]} may both be actions. Keep one. {IGNORE}")
             elif not is_readable(path):
                 unread[name] = path
             elif not (found := sequences_in(name, variables_in(path, choices.key), choices, path)):
@@ -145,27 +147,28 @@ def sequences_among(
                 )
             elif not (found[0].times or numbers_in(path.name)):
                 skipped[name] = "it is a single frame, and has neither a time nor a number"
-            elif found[0].actions is not None:
-                raise UserError(f"{name} is part of a sequence, whose actions must be one file. {IGNORE}")
             else:
                 pieces += found
     if choices.join:
         arrays = with_halves_joined(arrays, choices.join)
     else:
         refuse_halves([one.name for one in arrays if "N" in one.axes])
-    arrays = sorted([*arrays, *series(pieces, uses)], key=lambda one: natural_order(one.name))
+    arrays = sorted([*arrays, *series(pieces)], key=lambda one: natural_order(one.name))
+    stems = {stem_of(one, files) for one in arrays}
+    actions = {stem: name for stem, name in tables.items() if stem in stems or is_actions(basename(stem))}
+    unread |= {name: files[name] for stem, name in tables.items() if stem not in actions}
     if choices.actions:
-        arrays = with_action_files(arrays, tables, files, unread)
+        arrays = with_action_files(arrays, actions, files)
     skipped |= unread_among(unread)
     # The last are held out, and names such as jan and feb do not say which those are.
     return sorted(arrays, key=start_of) if all(one.times and one.times.dated for one in arrays) else arrays
 
 
-def is_table(path: Path) -> bool:
+def is_table(path: Path, has_others: bool) -> bool:
     """A file of arrays holds actions alone if its name says so, and its one array could not be frames."""
     if not is_readable(path):
         return path.suffix.lower() in ACTION_SUFFIXES
-    if not is_actions(path.stem) or path.suffix.lower() in IMAGES:
+    if not (has_others and is_actions(path.stem)) or path.suffix.lower() in IMAGES:
         return False
     shapes = [one.shape for one in variables_in(path).values()]
     return len(shapes) == 1 and len(shapes[0]) <= 3
@@ -182,20 +185,21 @@ def is_piece(array: Sequences, choices: Choices) -> bool:
     return "T" not in array.axes or bool(few and count == 1 and not choices.join)
 
 
+def stem_of(array: Sequences, files: Mapping[str, Path]) -> str:
+    return splitext(array.name)[0] if array.name in files else array.name
+
+
 def with_action_files(
-    arrays: Sequence[Sequences], tables: Mapping[str, str], files: Mapping[str, Path], unread: dict[str, Path]
+    arrays: Sequence[Sequences], tables: Mapping[str, str], files: Mapping[str, Path]
 ) -> list[Sequences]:
-    """A table is an array's actions if it has the array's name, or has the word in its own."""
-    stems = [splitext(one.name)[0] if one.name in files else one.name for one in arrays]
-    known = {*stems}
-    given = [stem for stem in tables if stem in known or is_actions(PurePosixPath(stem).name)]
-    pairs, found = paired(stems, given), []
-    if unused := sorted({*given} - {*pairs.values()}):
+    """`tables` has the files of actions, by their names with no suffix."""
+    stems = [stem_of(one, files) for one in arrays]
+    pairs, found = paired(stems, tables), []
+    if unused := sorted(tables.keys() - pairs.values()):
         raise UserError(
             f"{tables[unused[0]]} fits no array by its name. Name it as its frames are, with _actions added. "
             f"{IGNORE}"
         )
-    unread |= {tables[stem]: files[tables[stem]] for stem in tables.keys() - {*given}}
     for stem, array in zip(stems, arrays, strict=True):
         if stem in pairs:
             path = files[name := tables[pairs[stem]]]
@@ -218,6 +222,6 @@ def unread_among(files: Mapping[str, Path]) -> dict[str, str]:
         if not (NOT_DATA.fullmatch(suffix) or is_note or path.name.lower().startswith(NOT_DATA_NAMES)):
             types[suffix if suffix[1:2].isalpha() else "such"][store + zarr[:-1]] = None
     return {
-        some([*names]): f"{suffix} files are not read as arrays, and only {FORMATS} are"
+        some([*names], 2): f"{suffix} files are not read as arrays, and only {FORMATS} are"
         for suffix, names in types.items()
     }

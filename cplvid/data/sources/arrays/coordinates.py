@@ -14,15 +14,15 @@ from cplvid.data.sources.arrays.variables import Variable, Variables
 LEAD_TIME = "(time_?)?steps?|lead(_?time)?|forecast_(period|hour)|prediction_timedelta|frames?"
 NAMES = {
     "T": f"n?t|(valid_|x|ocean_)?times?(_counter|[0-9])?|date(time)?|days?|hours?|months?|{LEAD_TIME}",
-    "H": "n?y[c0]?|r?lat(itude)?s?|rows?|south_north|h",
-    "W": "n?x[c0]?|r?lon(gitude)?s?|col(umn)?s?|west_east|w(idth)?",
+    "H": "n?y[c0]?|r?lat(itude)?s?|rows?|south_north|h|grid_latitude|projection_y_coordinate",
+    "W": "n?x[c0]?|r?lon(gitude)?s?|col(umn)?s?|west_east|w(idth)?|grid_longitude|projection_x_coordinate",
     "C": "n?[cz]|channels?|bands?|p?lev(el)?s?|pressure(_level)?|isobaric.*|depth|height|bottom_top"
     "|var(iable)?s?|features?|fields?|components?|rgb",
     "N": "n|b|batch|samples?|seq(uence)?s?|episodes?|events?|trajector(y|ies)|runs?|members?|ens(emble)?"
     "|number|realization",
 }
 CF_AXES = {"T": "T", "Y": "H", "X": "W", "Z": "C"}
-CLOCKS = ("valid_time", "time", "times", "timestamp", "timestamps", "t")
+CLOCKS = ("valid_time", "time", "times", "timestamp", "timestamps")
 DIGITS = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 
 

@@ -2,7 +2,7 @@
 
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -99,7 +99,7 @@ def classic_variables(path: Path) -> Variables:
     import netCDF4
 
     found = {}
-    with classic_file(path) as file:
+    with netCDF4.Dataset(path.resolve()) as file:
         for key, one in file.variables.items():
             unset = (
                 {"_FillValue": netCDF4.default_fillvals[one.dtype.str[1:]]} if one.dtype.itemsize > 1 else {}
@@ -107,24 +107,33 @@ def classic_variables(path: Path) -> Variables:
             attrs = unset | one.__dict__
             opener = partial(decoding, partial(classic_variable, path, key), partial(by_cf, attrs=attrs))
             found[key] = Variable(one.shape, opener, one.dimensions, attrs)
-            try:
-                one[(slice(-1, None),) * one.ndim]
-            except (RuntimeError, OSError) as error:
-                raise UnusableFile("it is cut short") from error
+        check_uncut(path, sum(one.size * one.dtype.itemsize for one in file.variables.values()))
     return found
 
 
-@contextmanager
-def classic_file(path: Path) -> Iterator[Any]:
-    """From the disk, netCDF reads zeros past the end of a file that is cut short. From memory it fails."""
+def check_uncut(path: Path, value_bytes: int) -> None:
+    """From the disk, netCDF reads zeros past the end of a file. From memory it fails."""
     import netCDF4
 
-    with netCDF4.Dataset("mapped", memory=np.memmap(path, mode="r").data) as file:
-        file.set_auto_maskandscale(False)
-        yield file
+    try:
+        # In memory, a sound file does not open if it is little more than its header.
+        with (
+            suppress(PermissionError),
+            netCDF4.Dataset("mapped", memory=np.memmap(path, mode="r").data) as file,
+        ):
+            file.set_auto_maskandscale(False)
+            for one in file.variables.values():
+                one[(slice(-1, None),) * one.ndim]
+    except RuntimeError as error:
+        raise UnusableFile("it is cut short") from error
+    if value_bytes > path.stat().st_size:
+        raise UnusableFile("it is cut short")
 
 
 @contextmanager
 def classic_variable(path: Path, key: str) -> Iterator[Any]:
-    with classic_file(path) as file:
+    import netCDF4
+
+    with netCDF4.Dataset(path.resolve()) as file:
+        file.set_auto_maskandscale(False)
         yield file[key]

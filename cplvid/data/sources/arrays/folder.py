@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from cplvid.core.errors import UserError
 from cplvid.core.sizes import FrameSize
@@ -13,7 +13,8 @@ from cplvid.data.sources.arrays.axes import checked
 from cplvid.data.sources.arrays.contents import Choices, sequences_among, unread_among
 from cplvid.data.sources.arrays.files import FORMATS
 from cplvid.data.sources.arrays.planning import CLIP_LENGTH, ArrayOptions, Tasks, plan_of, refusal
-from cplvid.data.sources.folder_split import deciding, hint_in, side_named, task_among, use_of_held
+from cplvid.data.sources.arrays.split import uses_of
+from cplvid.data.sources.folder_split import task_among
 from cplvid.data.sources.listing import find_all, folder_of_tasks, name_within, rejoined
 
 
@@ -43,8 +44,7 @@ def plan(
         raise UserError(f"{source} has no task '{unknown[0]}'. Choose from {', '.join(known)}.")
     found: Tasks = {}
     for task in tasks or known:
-        uses = dict(zip(files[task], uses_of([*files[task]]), strict=True))
-        if arrays := sequences_among(files[task], choices, skipped, uses):
+        if arrays := sequences_among(files[task], choices, skipped):
             names = [one.name for one in arrays]
             found[task] = [(one.use or use, one) for use, one in zip(uses_of(names), arrays, strict=True)]
         else:
@@ -61,13 +61,3 @@ def files_by_task(source: Path) -> dict[str | None, dict[str, Path]]:
         task = task_among(name.split("/")[:-1])
         files[task and task.replace("\\", "_")][name] = path
     return files
-
-
-def uses_of(names: Sequence[str]) -> list[str]:
-    """A folder such as `test` decides, or a file such as `test.npy`, or `x_test.npy` beside `x_train.npy`."""
-    parts = [[*name.split("/")[:-1], PurePosixPath(name).stem] for name in names]
-    said = [next(filter(None, map(side_named, deciding(each))), "") for each in parts]
-    hints = [next((hint[0] for part in each[:0:-1] if (hint := hint_in(part))), "") for each in parts]
-    said = [use or hint for use, hint in zip(said, hints, strict=True)] if len({*hints}) > 1 else said
-    held = use_of_held(said)
-    return [held if use == "held" else use for use in said]

@@ -73,7 +73,7 @@ def variable_of(data: h5py.Dataset, open_stored: Opener, auxiliary: bool = False
     else:
         # A fill value of 0 is HDF5's default, and netCDF sets one for bytes unasked. Both are data.
         if data.dtype.kind in "fiu" and data.dtype.itemsize > 1 and data.fillvalue:
-            attrs.setdefault("_FillValue", data.fillvalue)
+            attrs["_FillValue"] = [*np.ravel(attrs.get("_FillValue", [])), data.fillvalue]
         decode = partial(by_cf, attrs=attrs)
     return Variable(
         data.shape or (),

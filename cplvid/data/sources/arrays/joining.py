@@ -3,11 +3,11 @@
 import re
 from bisect import bisect
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, repeat
 from posixpath import basename, commonpath, dirname
 
 import numpy as np
@@ -16,11 +16,13 @@ from numpy.typing import NDArray
 from cplvid.core.errors import UserError
 from cplvid.data.frame_names import frame_numbers
 from cplvid.data.plan import stamp_of
+from cplvid.data.sources.arrays.actions import IGNORE
 from cplvid.data.sources.arrays.axes import described
 from cplvid.data.sources.arrays.coordinates import Times
 from cplvid.data.sources.arrays.files import reading
 from cplvid.data.sources.arrays.gaps import in_order_of_time
 from cplvid.data.sources.arrays.sequences import Sequences
+from cplvid.data.sources.arrays.split import uses_of
 
 # What data sets call the frames that a model sees, and those that it must forecast.
 HALVES = (
@@ -66,40 +68,44 @@ def joined(name: str, parts: Sequence[Sequences], times: Times | None = None) ->
                 f"{one.name} has {described(one.sizes)}, and {first.name} has {described(first.sizes)}, "
                 "so they cannot be joined."
             )
+        if one.actions is not None:
+            raise UserError(f"{one.name} is part of a sequence, whose actions must be one file. {IGNORE}")
         if one.palette != first.palette:
             raise UserError(
                 f"{one.name} and {first.name} have different palettes, so an index is not one value. "
                 "Save the values, or convert the images to RGB."
             )
         if one.unit and first.unit and one.unit != first.unit:
-            raise UserError(f"{one.name} is in {one.unit}, and {first.name} in {first.unit}. Use one unit.")
+            raise UserError(
+                f"{one.name} is in {one.unit}, and {first.name} in {first.unit}. Give each a task."
+            )
     shape, axes = (count, sum(one.sizes[1] for one in parts), *frame), "NTHWC"["N" not in first.axes :]
     stamp = first.stamp and stamp_of([], [one.stamp for one in parts])
-    return Sequences(name, shape[-len(axes) :], axes, partial(opened, parts), stamp, times, unit=first.unit)
+    whole = Sequences(name, shape[-len(axes) :], axes, partial(opened, parts), stamp, times)
+    return replace(whole, unit=first.unit, use=first.use)
 
 
-def series(pieces: Iterable[Sequences], uses: Mapping[str, str]) -> Iterator[Sequences]:
+def series(pieces: Sequence[Sequences]) -> Iterator[Sequences]:
     """Each folder's files are one sequence. It goes on in the next folder if the files' dates do."""
-    folders = defaultdict(list)
-    for one in pieces:
-        folders[dirname(one.name), uses.get(one.name, ""), bool(one.times)].append(one)
+    folders, uses = defaultdict(list), uses_of([one.name for one in pieces])
+    for one, use in zip(pieces, uses if len({*uses}) > 1 else repeat(""), strict=False):
+        folders[dirname(one.name), use, bool(one.times)].append(replace(one, use=use))
     runs: list[list[Sequences]] = []
-    for (folder, use, _), files in folders.items():
+    for (folder, *_), files in folders.items():
         times = times_across(files)
         if times is None or (len(files) > 1 and np.ptp(times.values) == 0):
             by_name = {basename(one.name): one for one in files}
             with reading(folder):
                 ordered = [by_name[name] for name in frame_numbers(by_name)]
-            yield replace(joined(folder if len(files) > 1 else files[0].name, ordered), use=use)
-        elif runs and goes_on(runs[-1][-1], files, uses):
+            yield joined(folder if len(files) > 1 else files[0].name, ordered)
+        elif runs and goes_on(runs[-1][-1], files):
             runs[-1] += sorted(files, key=start_of)
         else:
             runs.append(sorted(files, key=start_of))
     for files in runs:
         name = dirname(files[0].name) if len(runs) > 1 else commonpath([dirname(one.name) for one in files])
         origins = [one.name for one in files for _ in range(one.sizes[1])]
-        whole = replace(joined(name, files, times_across(files)), use=uses.get(files[0].name, ""))
-        yield in_order_of_time(whole, origins)
+        yield in_order_of_time(joined(name, files, times_across(files)), origins)
 
 
 def times_across(files: Sequence[Sequences]) -> Times | None:
@@ -112,10 +118,10 @@ def start_of(array: Sequences) -> float:
     return float(array.times.values[0]) if array.times else 0
 
 
-def goes_on(last: Sequences, files: Sequence[Sequences], uses: Mapping[str, str]) -> bool:
+def goes_on(last: Sequences, files: Sequence[Sequences]) -> bool:
     def kind(one: Sequences) -> object:
         dated = one.times and one.times.dated
-        return re.sub("[0-9]+", "0", one.name), uses.get(one.name), one.sizes[2:], dated
+        return re.sub("[0-9]+", "0", one.name), one.use, one.sizes[2:], dated
 
     later = last.times and last.times.dated and min(map(start_of, files)) > last.times.values[-1]
     return bool(later) and kind(last) == kind(files[0])
@@ -137,7 +143,8 @@ def halves_among(names: Iterable[str], words: Sequence[str]) -> dict[str, str]:
 
 def refuse_halves(names: Sequence[str], within: str = "") -> None:
     for words in HALVES:
-        for first, second in halves_among(names, words).items():
+        if pairs := halves_among(names, words):
+            first, second = next(iter(pairs.items()))
             raise UserError(
                 f"{within}{first} and {within}{second} look like the two halves of each sequence. If the "
                 f"second follows the first in time, add --join {','.join(words)} and set --clip-length. "

@@ -97,7 +97,18 @@ def variables_of(given: Any) -> tuple[Variables, str | None]:
         found = {str(key): from_xarray(one, key in whole.coords) for key, one in whole.variables.items()}
         return found, FRAMES if FRAMES in found else None
     parts = given if isinstance(given, Mapping) else {FRAMES: given}
-    return {key: variable_of(parts[key]) for key in parts if key == FRAMES or is_actions(str(key))}, FRAMES
+    found = {key: variable_of(parts[key]) for key in parts if key == FRAMES or is_actions(str(key))}
+    return coordinates_of(parts[FRAMES]) | found, FRAMES
+
+
+def coordinates_of(array: Any) -> dict[str, Variable]:
+    """An array in an open file has its times there."""
+    if comes_from("h5py", array):
+        return {one.name.rpartition("/")[2]: variable_of(one) for axis in array.dims for one in axis.values()}
+    if comes_from("netCDF4", array):
+        others = array.group().variables
+        return {dim: variable_of(others[dim]) for dim in array.dimensions if dim in others}
+    return {}
 
 
 def variable_of(array: Any) -> Variable:
@@ -109,10 +120,9 @@ def variable_of(array: Any) -> Variable:
         return from_xarray(array, False)
     if isinstance(array, torch.Tensor):
         array = (array.float() if array.dtype == torch.bfloat16 else array).numpy(force=True)
-    # Anything else with a shape, such as a netCDF4 variable, is indexed as it is.
-    return Variable.of(
-        array if hasattr(array, "shape") else np.asarray(array), getattr(array, "dimensions", ())
-    )
+    if comes_from("netCDF4", array):  # which calibrates as it is indexed
+        return Variable(array.shape, partial(nullcontext, array), array.dimensions, array.__dict__)
+    return Variable.of(array if hasattr(array, "shape") else np.asarray(array))
 
 
 def from_xarray(one: Any, is_coordinate: bool) -> Variable:

@@ -28,14 +28,14 @@ def image_in(path: Path) -> Variable:
         colours = bytes(image.getpalette() or ()) if image.mode == "P" else b""
         attrs = {"palette": zlib.crc32(colours.rstrip(b"\0"))} if colours else {}
         shape = (image.height, image.width, len(image.getbands()))
-        return Variable(shape, partial(samples, path, shape, bool(colours)), IMAGE_DIMS, attrs)
+        return Variable(shape, partial(samples, path, bool(colours)), IMAGE_DIMS, attrs)
 
 
 @contextmanager
-def samples(path: Path, shape: tuple[int, ...], indexed: bool = False) -> Iterator[NDArray]:
+def samples(path: Path, indexed: bool = False) -> Iterator[NDArray]:
     """In a radar's picture the index is the measurement, and the palette only displays it."""
     if not indexed:
-        yield np.atleast_3d(stored_samples(path))[..., : shape[2]]
+        yield np.atleast_3d(stored_samples(path))
         return
     with Image.open(path) as image:
         yield np.asarray(image)[..., None]
@@ -60,7 +60,7 @@ def tiff_in(path: Path) -> Variable:
                 "YXS",
                 IMAGE_DIMS,
             )
-            opener = partial(samples, path, shape)
+            opener = partial(samples, path)
         decode = partial(
             by_gdal,
             metadata=first.tags.valueof("GDAL_METADATA", ""),

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
+from pathlib import PurePosixPath
 
 from cplvid.data.sources.arrays.sequences import Sequences
+from cplvid.data.sources.folder_split import deciding, hint_in, side_named, use_of_held
 
 USES = ("train", "val", "test")
 ONE_IN = {"test": 5, "val": 10}
@@ -27,6 +29,16 @@ class Part:
     @property
     def name(self) -> str:
         return self.array.name + self.label
+
+
+def uses_of(names: Sequence[str]) -> list[str]:
+    """A folder such as `test` decides, or a file such as `test.npy`, or `x_test.npy` beside `x_train.npy`."""
+    parts = [[*name.split("/")[:-1], PurePosixPath(name).stem] for name in names]
+    said = [next(filter(None, map(side_named, deciding(each))), "") for each in parts]
+    hints = [next((hint[0] for part in each[:0:-1] if (hint := hint_in(part))), "") for each in parts]
+    said = [use or hint for use, hint in zip(said, hints, strict=True)] if len({*hints}) > 1 else said
+    held = use_of_held(said)
+    return [held if use == "held" else use for use in said]
 
 
 def split(parts: Sequence[Part], clip_length: int) -> list[Part]:

@@ -35,8 +35,8 @@ class Variable:
     files: tuple[Path, ...] = ()  # other files that hold its values
 
     @classmethod
-    def of(cls, values: Any, dims: tuple[str, ...] = (), **attrs: Any) -> "Variable":
-        return cls(tuple(values.shape), partial(nullcontext, values), dims, attrs)
+    def of(cls, values: Any) -> "Variable":
+        return cls(tuple(values.shape), partial(nullcontext, values))
 
     def text(self, attribute: str) -> str:
         return str(self.attrs.get(attribute, ""))
@@ -103,5 +103,11 @@ def frame_keys(name: str, variables: Variables, pattern: str | None) -> list[str
 
 
 def listed(variables: Variables) -> str:
-    largest = sorted(variables, key=lambda key: -len(variables[key].shape))
-    return some([f"{key} {variables[key].shape}" for key in largest] or ["nothing"], 12)
+    largest = sorted(
+        (key for key in variables if variables[key].shape != (0,)), key=lambda key: -len(variables[key].shape)
+    )
+    return some(
+        [f"{key} {variables[key].shape} {variables[key].text('units')}".strip() for key in largest]
+        or ["nothing"],
+        12,
+    )
