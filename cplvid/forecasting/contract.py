@@ -18,7 +18,8 @@ from cplvid.core.device import full_precision
 from cplvid.core.errors import UserError
 from cplvid.core.plugins import explaining
 from cplvid.data.clips import Clips
-from cplvid.data.streams import Stream, TrainingTask, sample_clips
+from cplvid.data.streams import Stream, TrainingTask, sample_clips, spread
+from cplvid.data.visits import SeenClips, anonymous
 from cplvid.forecasting.methods import find_method
 from cplvid.forecasting.models.base import Progress, Rollout
 from cplvid.forecasting.prediction.predictor import Predictor
@@ -62,6 +63,8 @@ class Contract:
         self.tasks = [*map(copy, islice(cycle(with_clips), min(tasks, len(stream.training))))]
         for task, place in zip(self.tasks, stream.training, strict=False):
             task.index, task.later_tasks = place.index, place.later_tasks
+        if settings.schedule.hidden and not self.method.strategy.takes_all_tasks:
+            self.tasks = [as_hidden(task, settings.training.batch_size) for task in self.tasks]
         self.asked: tuple[int, int] | None = None  # the context and horizon of the model's call in progress
 
     @full_precision()
@@ -252,6 +255,12 @@ class Contract:
         same = again.shape == before.shape and torch.allclose(again, before, rtol=0.02, atol=1e-6)
         self.require(same, f"it learns differently after loading its checkpoint. {mend}")
         return caches
+
+
+def as_hidden(task: TrainingTask, clips: int) -> TrainingTask:
+    """Under hidden boundaries, one nameless batch stands for a task."""
+    windows = [anonymous(task.window(number), task.shape) for number in spread(range(len(task)), clips)]
+    return SeenClips(f"task {task.index + 1}", task.index, windows, task)
 
 
 def warn_of_misspelt_hooks(strategy: type[Strategy]) -> None:

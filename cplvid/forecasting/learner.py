@@ -176,7 +176,7 @@ class ForecastingLearner(Learner):
         # On the first task a strategy has nothing to protect, which can make its steps cheaper.
         new = self.method.build(self.stream.shape, self.settings).to(self.device)
         add_modules_for(new, 1, self.device)
-        new.begin_task(tasks[0])
+        new.begin_task(self.boundaries.first_task())
         total = first * step_flops(new, tasks[0], first, self.device)
         if steps > first:
             last = copy(tasks[-1])

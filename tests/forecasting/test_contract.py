@@ -143,6 +143,18 @@ def test_a_run_stops_at_a_broken_contract_before_writing_anything(tiny_data, tmp
     assert not (tmp_path / "out").exists()
 
 
+class ByName(api.Strategy):
+    def begin_task(self, task):
+        self.strength = {"oak": 1, "ice": 2}[task.name]
+
+
+def test_the_check_hides_the_tasks_as_the_run_will(tiny_data):
+    api.check((Fading, ByName), data=tiny_data, overrides=TINY, device="cpu")
+    hidden = TINY | {"schedule.boundaries": "hidden", "detector.signal": "error"}
+    with pytest.raises(UserError, match="KeyError: 'task 1'"):
+        api.check((Fading, ByName), data=tiny_data, overrides=hidden, device="cpu")
+
+
 def test_a_class_runs_from_python_and_its_options_are_part_of_its_run(tiny_data, tmp_path):
     arguments = {"data": tiny_data, "out": tmp_path, "device": "cpu"}
     board = api.run("quickstart", [Fading], overrides=TINY, **arguments)
