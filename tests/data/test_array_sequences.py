@@ -257,3 +257,10 @@ def test_a_forecast_starts_from_the_latest_frames_and_never_from_a_gap(task):
     assert_array_equal(frames[:, 1, 1, 0], [523, 524, np.nan])
     with pytest.raises(UserError, match="have a gap"):
         read_array_context(task / "x.nc", shape, 12, None, None)
+
+
+def test_a_forecast_may_start_from_a_folder_of_frames(task):
+    for hour in range(5):
+        in_netcdf(task / f"{9 - hour}.nc", showing([hour])[0], ("y", "x"), hour)
+    shape = ClipShape(context=3, horizon=2, channels=1, size=8, action_size=0, other_width=9)
+    assert_array_equal(read_array_context(task, shape, None, None, None).frames[:, 0, 0, 0], [2, 3, 4])

@@ -72,7 +72,7 @@ def sequences_of(given: Any, choices: Choices) -> list[Sequences]:
         raise UserError("This model takes an array, or a file or a folder of frames that exists.")
     if path.is_dir():
         files = {one.as_posix(): one for one in find_all(path, "*") if not one.is_dir()}
-        found = sequences_among(files, choices, skipped := dict[str, str](), {})
+        found = sequences_among(files, choices, skipped := dict[str, str]())
         for name, reason in skipped.items():
             warn(f"Skipped {name}: {reason}.")
         return found
