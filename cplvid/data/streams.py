@@ -22,7 +22,6 @@ from cplvid.data.robots import robot_scales
 from cplvid.data.scales import ActionScale
 from cplvid.data.shards import StoredStretch
 from cplvid.data.splits import HoldOut, Sides, Splits
-from cplvid.data.splits import index_side as index_side
 from cplvid.data.windows import Window, padded_shape, read_clips, read_item
 
 Item = TypeVar("Item")

@@ -17,7 +17,7 @@ from cplvid.core.errors import UserError
 from cplvid.core.noise import stable_seed
 from cplvid.data.manifest import read_manifest
 from cplvid.data.schedule import random_order
-from cplvid.data.streams import index_side
+from cplvid.data.splits import index_side
 
 NOISE, MODE_STD, RADIUS = 0.05, 0.2, 5.0
 CURVES: dict[str, tuple[float, Callable[[Tensor], Tensor]]] = {  # each spans 1 to either side of its centre

@@ -9,7 +9,7 @@ from cplvid import api
 from cplvid.data.action_names import is_bookkeeping
 from cplvid.data.actions import read_actions
 from cplvid.data.manifest import read_manifest
-from cplvid.data.streams import index_side
+from cplvid.data.splits import index_side
 
 pytestmark = pytest.mark.usefixtures("no_workers")
 ACTIONS = np.random.default_rng(0).integers(-8, 9, (11, 2)) / 8

@@ -15,7 +15,8 @@ from cplvid.core.errors import UserError
 from cplvid.data.manifest import read_manifest
 from cplvid.data.sources import folder, folder_reading
 from cplvid.data.sources.folder import FolderOptions
-from cplvid.data.streams import index_side, open_stream
+from cplvid.data.splits import index_side
+from cplvid.data.streams import open_stream
 from cplvid.records.run import RunFolder
 
 pytestmark = pytest.mark.usefixtures("no_workers")

@@ -6,7 +6,7 @@ import numpy as np
 from cplvid.data.manifest import read_manifest
 from cplvid.data.preparation import write_prepared
 from cplvid.data.sources.planning import plan_for
-from cplvid.data.streams import index_side
+from cplvid.data.splits import index_side
 
 
 def field(*shape, dtype=np.float32):

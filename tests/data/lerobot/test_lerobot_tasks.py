@@ -13,7 +13,7 @@ from cplvid.data.sources.lerobot.cameras import candidates
 from cplvid.data.sources.lerobot.language import folder_name
 from cplvid.data.sources.lerobot.planning import LeRobotOptions, plan
 from cplvid.data.sources.lerobot.split import split
-from cplvid.data.streams import index_side
+from cplvid.data.splits import index_side
 
 
 def episodes_by_task(made):
