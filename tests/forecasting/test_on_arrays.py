@@ -24,7 +24,7 @@ def scores_of(data, out, method, metrics):
 
 def test_persistence_scores_as_numpy_does_in_the_datas_units(tmp_path):
     rain = np.random.default_rng(0).gamma(0.5, 8, (10, 20, 32, 48)).round(1).astype(np.float32)
-    data = api.prepare_arrays({"a": rain}, tmp_path / "data", value_range=(-3, 20), unit="mm/h")
+    data = api.prepare_arrays({"a": rain}, tmp_path / "data", value_range=(-3, 20), unit="mm/h", axes="NTHW")
     scores = scores_of(data, tmp_path / "runs", "persistence", ["mae", "mse", "crps", "csi@0.7"])
     clips = rain[8:].reshape(4, 10, 32, 48)
     last, truth = np.broadcast_arrays(clips[:, 4:5], clips[:, 5:])

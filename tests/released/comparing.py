@@ -6,8 +6,12 @@ import re
 import numpy as np
 import pandas as pd
 
+from cplvid.records.migration import upgraded
+
 KEYS = ["method", "other", "after_task", "task", "source", "first_frame", "episode", "step", "steps"]
 OF_THE_MACHINE = {"train_seconds", "score_seconds", "train_flops", "hardware", "versions"}
+# Format 9 counts these otherwise. `assert_same_record` compares them, as they are migrated.
+RECOUNTED = {"kept_bytes", "parameters", "train_flops", "score_flops"}
 # Absolute, by column. A pixel may round to the next grey level, and one example of 40 may change sides.
 SLACK = {"psnr": 0.02, "ssim": 5e-4, "^(tinfer|tgiven)": 2.6, "task_accuracy": 0.026, "return": 5e-3}
 
@@ -28,7 +32,7 @@ def assert_same_table(new, old, exact=False, looser=1):
         keys = [key for key in KEYS if key in wanted]
         found, wanted = found.sort_values(keys), wanted.sort_values(keys)
     percent = "regression" not in old.parts  # whose scores are RMSEs
-    for column in wanted if exact else wanted.columns.difference(list(OF_THE_MACHINE)):
+    for column in wanted.columns.difference([*RECOUNTED, *(() if exact else OF_THE_MACHINE)]):
         where = f"{column} of {old}"
         if wanted[column].dtype.kind == "f" and wanted[column].notna().any():
             within = {"rtol": 1e-9, "atol": 1e-12} if exact else tolerance(column, percent, looser)
@@ -54,6 +58,9 @@ def assert_holds(found, wanted, where, unless=frozenset()):
 def assert_same_record(new, old, unless=OF_THE_MACHINE):
     found, wanted = (json.loads(path.read_text()) for path in (new, old))
     assert found["format_version"] >= wanted["format_version"]
+    if old.name == "run.json":
+        wanted = upgraded(wanted)
+        unless = {*unless, "superseded", *(key for key in RECOUNTED if wanted.get(key) is None)}
     assert_holds(found, wanted, old, {"format_version", "folder", *unless})
 
 

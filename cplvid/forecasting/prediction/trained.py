@@ -105,18 +105,19 @@ class TrainedModel:
         # The chosen columns are either those of a LeRobot data set's tables, or those of action files.
         chosen, of_tables = self.framing.action_columns, self.record.data.name == "lerobot"
         footage = footage_of(video, episode, camera, chosen if of_tables else None)
-        value_range, in_memory = self.shape.value_range, not isinstance(video, str | Path)
-        if in_memory and standardised is None:
-            rows = None if actions is None or isinstance(actions, str | Path) else as_array(actions)
-            require_own_units(as_array(video), rows, self.shape, self.record.data.action_scales)
-        if in_memory and standardised and value_range:
-            footage, axes = in_own_units(as_array(video), self.shape), "THWC"
+        value_range = self.shape.value_range
+        if not isinstance(video, str | Path):
+            if standardised is None:
+                rows = None if actions is None or isinstance(actions, str | Path) else as_array(actions)
+                require_own_units(as_array(video), rows, self.shape, self.record.data.action_scales)
+            elif standardised and value_range:
+                footage, axes = in_own_units(as_array(video), self.shape), "THWC"
         if isinstance(actions, str | Path) and self.shape.action_size and not standardised:
             actions = read_as_prepared(
                 Path(actions), None if of_tables else chosen, self.record.data.action_scales
             )
         if value_range:
-            given = read_array_context(footage, self.shape, start, axes, key)
+            given = read_array_context(footage, self.shape, start, axes, key, self.framing.missing)
             if (rows := actions_for(self.shape, actions)) is not None:
                 ahead = [given.numbers[-1] + step for step in range(1, horizon + 1)]
                 given = given._replace(actions=OwnActions.covering(rows, given.numbers, ahead, 1))
