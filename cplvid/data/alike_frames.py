@@ -36,6 +36,8 @@ class AlikeFrames:
         for row, frame, which, at in self.proposals(training, own):
             (piece, view), partner = self.rows[row], training[which]
             forwards = slice(None, None, -1 if 0 in VIEWS[view] else 1)
+            if (piece.task, piece.video) == (partner.task, partner.video):
+                continue  # one video has one encoding, and its actor may repeat a walk
             if failures[row] == TRIES or self.tries_left.get(piece) == 0:
                 continue
             if any(marks[forwards][frame : frame + RUN].any() for marks in settled[piece]):

@@ -131,6 +131,13 @@ def test_only_the_part_that_another_encoding_shares_is_left_out_and_a_mirror_hid
     assert [window.start for window in task.windows] == [0, 5, 10, 15] * 3 + [20, 25, 30, 35]
 
 
+def test_a_movement_that_one_video_repeats_gives_no_alarm(tmp_path):
+    passes = [Stretch(take(1)), Stretch(take(1) | 1, first_frame=40, validation=True)]
+    assert not leaks_in(
+        Plan("takes", {"a": 5}, [Recording("a", "train", "v", partial(list, passes))]), tmp_path
+    )
+
+
 def test_simulated_episodes_give_no_alarm(tmp_path):
     assert not leaks_in(pushers_plan(train=range(4)), tmp_path)
 
