@@ -18,6 +18,7 @@ from cplvid.data.resizing import resize
 from cplvid.data.shards import StoredStretch
 
 SIZE_STEP = 16  # every built-in model takes a multiple of this
+FROM_STREAM = "cplvid_scaled"  # an attribute of the tensors that a stream hands out
 
 
 class Window(NamedTuple):
@@ -55,14 +56,20 @@ def for_model(frames: NDArray, shape: ClipShape) -> Tensor:
 
 def read_clips(windows: Sequence[Window], shape: ClipShape, noise: Noise) -> Clips:
     frames = np.concatenate([stretch.frames.rows(start, shape.length) for stretch, start, _ in windows])
-    pixels = for_model(frames, shape).unflatten(0, (-1, shape.length))
+    setattr(planes := for_model(frames, shape), FROM_STREAM, True)
+    pixels = planes.unflatten(0, (-1, shape.length))
     actions = None
     if shape.action_size:
         rows = [
             stretch.action_rows(start, shape.length - 1, shape.action_size) for stretch, start, _ in windows
         ]
-        actions = torch.from_numpy(np.stack(rows))
+        setattr(actions := torch.from_numpy(np.stack(rows)), FROM_STREAM, True)
     return Clips(pixels, actions, torch.tensor([window.task for window in windows]), noise)
+
+
+def is_from_stream(given: object) -> bool:
+    """Recognise a clip's tensor, or a slice of it. A copy cannot be told from any other array."""
+    return any(hasattr(one, FROM_STREAM) for one in (given, getattr(given, "_base", None)))
 
 
 def read_item(window: Window, shape: ClipShape) -> dict[str, Tensor]:

@@ -132,9 +132,9 @@ def test_a_streams_scaled_frames_are_never_taken_for_the_datas_units(tmp_path):
     model = api.TrainedModel(tmp_path / "runs/persistence/seed0")
     seen = api.stream("arrays", data=data).scored[0][0]["frames"][:5]
     with pytest.raises(UserError, match="standardised=True"):
-        model.forecast(seen)
+        model.forecast(seen.numpy())
     own = model.forecast(kelvin[4, :5, None]).frames
-    np.testing.assert_allclose(model.forecast(seen, standardised=True).frames, own, rtol=1e-6)
+    np.testing.assert_allclose(model.forecast(seen).frames, own, rtol=1e-6)
     known = ~np.isnan(kelvin[4, 4])
     np.testing.assert_allclose(own[0, ..., 0][known], kelvin[4, 4][known], rtol=1e-6)
 

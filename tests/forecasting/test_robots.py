@@ -150,7 +150,11 @@ def test_a_streams_clip_is_never_taken_for_a_robots_own_nor_cut_short(robot_runs
     model = api.TrainedModel(robot_runs / "cpl-base/seed0", "cpu")
     clip = api.stream("lerobot", data=robot_runs / "data").scored[1][0]
     frames, actions = clip["frames"], clip["actions"]
-    for forms in ((frames[:2], actions), (api.to_uint8(frames[:2]).numpy(), actions.tolist())):
+    wanted = model.forecast(frames[:2], actions=actions.numpy(), standardised=True).frames
+    np.testing.assert_array_equal(model.forecast(frames[:2], actions=actions[:]).frames, wanted)
+    with pytest.raises(api.UserError, match="a stream's clip"):
+        model.forecast(frames[:2], actions=actions, standardised=False)
+    for forms in ((frames[:2], actions.clone()), (api.to_uint8(frames[:2]).numpy(), actions.tolist())):
         with pytest.raises(api.UserError, match="standardised=True"):
             model.forecast(forms[0], actions=forms[1])
     for given in (6, len(frames)):

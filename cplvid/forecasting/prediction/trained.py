@@ -20,7 +20,7 @@ from cplvid.data.scales import ActionScale
 from cplvid.data.schedule import distinct, visit_names
 from cplvid.data.sources.lerobot.finding import is_set
 from cplvid.data.sources.lerobot.one_episode import RobotEpisode
-from cplvid.data.windows import for_model
+from cplvid.data.windows import for_model, is_from_stream
 from cplvid.forecasting.methods import find_method
 from cplvid.forecasting.prediction.actions import OwnActions, read_as_prepared
 from cplvid.forecasting.prediction.array_context import read_array_context
@@ -92,7 +92,7 @@ class TrainedModel:
         """Forecast how a video, a folder of numbered images, an array or a tensor goes on.
 
         Actions and arrays are in their own units, unless they are `standardised`, as a stream's clips are.
-        Arrays that could be either are refused until that is stated.
+        A clip's own tensors are recognised. Other arrays that could be either are refused until it is stated.
         With `episode`, the video is a LeRobot data set, and the actions are by default the recorded ones.
         """
         horizon = self.shape.horizon if horizon is None else horizon
@@ -106,6 +106,12 @@ class TrainedModel:
         chosen, of_tables = self.framing.action_columns, self.record.data.name == "lerobot"
         footage = footage_of(video, episode, camera, chosen if of_tables else None)
         value_range = self.shape.value_range
+        if is_from_stream(video if value_range else actions) and (
+            value_range or self.record.data.action_scales
+        ):
+            if standardised is False:
+                raise UserError("This is a stream's clip, which is standardised. Leave that argument out.")
+            standardised = True
         if not isinstance(video, str | Path):
             if standardised is None:
                 rows = None if actions is None or isinstance(actions, str | Path) else as_array(actions)
