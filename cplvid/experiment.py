@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -111,17 +111,14 @@ class Experiment:
     device: torch.device
     earlier: RunFolder | None = None  # the finished run that it goes on from
     last_row_only: bool = False  # as a trial of settings needs no more
-    options_read: Mapping[str, set[str]] = field(default_factory=dict)  # by each method, while it was vetted
 
     @classmethod
     def of(cls, recipe: Recipe, data: Path | None, device: torch.device) -> Self:
         benchmark = KINDS[recipe.settings.kind].benchmark
         with explaining_lack_of_memory(getattr(recipe.settings, "frame_size", None)):
             entries, by_seed = entries_of(recipe, benchmark), benchmark.open(recipe, data_for(recipe, data))
-        check_recipe(recipe, entries, read := vet(entries, by_seed, device))
-        return cls(
-            recipe, by_seed, records_of(recipe.name, entries, by_seed, device), device, options_read=read
-        )
+        check_recipe(recipe, entries, vet(entries, by_seed, device))
+        return cls(recipe, by_seed, records_of(recipe.name, entries, by_seed, device), device)
 
     @classmethod
     @explaining_lack_of_memory()

@@ -165,9 +165,12 @@ class ControlLearner(Learner):
     def finish(self, folder: RunFolder, costs: Costs) -> dict[str, float]:
         if costs.real_steps:
             write_table(self.learning_curve(), folder.learning_curve)
+        return sizes(self.state.agents, self.agents[0].trainable(), self.single_task_bytes)
+
+    def single_task_bytes(self) -> int:
         first = self.settings.model_copy(update={"tasks": self.tasks[:1]})
         (single := self.method.build(self.arena.action_size, first).to(self.device)).begin_task(0)
-        return sizes(self.state.agents, self.agents[0].trainable(), single.trainable())
+        return sum(weight.nbytes for weight in single.trainable())
 
     def close(self) -> None:
         self.arena.close()

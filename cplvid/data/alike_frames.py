@@ -1,5 +1,6 @@
 """Finding another encoding of training frames. Their keys propose a few partners, which are read again."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterator, Mapping, Sequence
 
@@ -19,6 +20,11 @@ def in_one_row(motion: NDArray[np.uint32]) -> Hashes:
     return (motion.astype(np.uint64) * TABLES + np.arange(TABLES, dtype=np.uint64) * (motion > 0)).ravel()
 
 
+def whole_of(piece: Piece) -> tuple[str, str]:
+    """The name of a part of a series ends in its frames, as `rain.nc[0:480]` does."""
+    return piece.task, re.sub(r"\[\d+:\d+\]$", "", piece.video)
+
+
 class AlikeFrames:
     def __init__(self, pieces: Sequence[Piece], keys: Mapping[Piece, Keys], briefly: Sequence[Piece]) -> None:
         """Those that are sought only `briefly` are read a few times in all, and not for each task."""
@@ -36,7 +42,7 @@ class AlikeFrames:
         for row, frame, which, at in self.proposals(training, own):
             (piece, view), partner = self.rows[row], training[which]
             forwards = slice(None, None, -1 if 0 in VIEWS[view] else 1)
-            if (piece.task, piece.video) == (partner.task, partner.video):
+            if whole_of(piece) == whole_of(partner):
                 continue  # one video has one encoding, and its actor may repeat a walk
             if failures[row] == TRIES or self.tries_left.get(piece) == 0:
                 continue
@@ -71,7 +77,7 @@ class AlikeFrames:
 
 def shared_around(piece: Piece, view: int, frame: int, partner: Piece, at: int) -> Marks:
     """If the two move alike here, mark the piece's moving frames for as far as they keep matching."""
-    # Only video passes through codecs. Other values are merely rounded, and like takes come much closer.
+    # Only 8-bit frames pass through codecs. Other values are merely rounded.
     coded = all(one.frames.dtype == np.uint8 for one in (piece, partner))
     tolerance = likeness.SAME_PICTURE if coded else likeness.SAME_VALUES
     marks = np.zeros(len(piece), bool)
@@ -81,7 +87,8 @@ def shared_around(piece: Piece, view: int, frame: int, partner: Piece, at: int) 
         return piece.small(frame - before, frame + after, view), partner.small(at - before, at + after)
 
     near = aligned(REACH)
-    if likeness.move_alike(*near, tolerance) and (coded or likeness.differ_by_noise(*near)):
+    # Arrays are often simulated, and like takes then come much closer than those of a camera.
+    if likeness.move_alike(*near, tolerance) and (not piece.value_range or likeness.differ_by_noise(*near)):
         one, other = aligned(len(piece))
         for start, stop in spans_of(abs(one - other).max(1) <= tolerance):
             if stop - start > likeness.STEPS:

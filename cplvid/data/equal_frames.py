@@ -96,7 +96,7 @@ class Pictures:
         for length in range(1, RUN if among(self.recurring, keys[:1])[0] else SAME_START + 1):
             rare[:length] &= not self.has(keys[:length], length, "first").any()
         if turned:  # a symmetrical shape meets its own mirror
-            rare &= self.in_runs(keys, 2)
+            rare &= self.in_runs(keys, 2) | self.in_runs(keys[::-1], RUN)[::-1]
         elif rare.sum() >= max(RUN, count / RUN):  # as when one has dropped frames for its rate
             marks |= rare
         else:

@@ -1,7 +1,7 @@
-"""What a forecast costs: its arithmetic, and the weights that it needs for later tasks alone."""
+"""What a forecast costs: its arithmetic, and the parts of its model that count as kept."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.func import functional_call
 
 from cplvid.data.clips import Clips
@@ -20,6 +20,17 @@ def forecast_flops(evaluator: Evaluator, clip: Clips, true_task: str) -> float:
             belief = belief._replace(weights=torch.zeros_like(weights).scatter(0, most, 1 / len(most)))
         evaluator.forecast_under(belief, clip)
     return counter.get_total_flops()
+
+
+def filled_bytes(model: nn.Module, as_built: dict[str, Tensor]) -> int:
+    """Count the buffers that training has written to, as it does a bank of clips, but not a norm's."""
+    return sum(
+        as_built[name].nbytes
+        for name, buffer in model.named_buffers()
+        if name in as_built
+        and not hasattr(model.get_submodule(name.rpartition(".")[0]), "track_running_stats")
+        and not buffer.cpu().equal(as_built[name])
+    )
 
 
 def reserved_bytes(strategy: Strategy, single_task: dict[str, Tensor], clip: Clips, tasks: int) -> int:

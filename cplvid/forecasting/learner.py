@@ -1,7 +1,6 @@
 """Forecasting as the runner sees it: one method, one stream, one seed."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Sequence
 from copy import copy
 from dataclasses import asdict
 from functools import cached_property
@@ -11,17 +10,14 @@ import torch
 
 from cplvid.config.forecasting import ForecastingSettings
 from cplvid.core import ranks
-from cplvid.core.console import warn
 from cplvid.core.device import full_precision
-from cplvid.core.errors import UserError
 from cplvid.core.noise import stable_seed
-from cplvid.core.plugins import explaining
 from cplvid.data.clips import Clips
 from cplvid.data.schedule import Segment, visit_names
 from cplvid.data.streams import Stream, TrainingTask
 from cplvid.data.visits import StreamDraws, plan_visits
 from cplvid.forecasting.contract import Contract
-from cplvid.forecasting.cost import forecast_flops, reserved_bytes
+from cplvid.forecasting.cost import filled_bytes, forecast_flops, reserved_bytes
 from cplvid.forecasting.detectors import detector_of
 from cplvid.forecasting.evaluator import Evaluator
 from cplvid.forecasting.examples import examples_of
@@ -38,18 +34,8 @@ from cplvid.nn.trials import Trials
 from cplvid.records.examples import Examples
 from cplvid.records.run import Costs, RunFolder
 from cplvid.records.scores import Row, read_table, write_table
-from cplvid.runner.benchmark import Learner, Loop, sizes
+from cplvid.runner.benchmark import Learner, Loop, counting, sizes
 from cplvid.runner.checkpoint import Checkpoint
-
-
-@contextmanager
-def counting(cost: str) -> Iterator[None]:
-    """A cost stays unknown if its count fails, as it may for lack of memory."""
-    try:
-        with explaining(f"{cost} could not be counted"):
-            yield
-    except UserError as problem:
-        warn(str(problem))
 
 
 class ForecastingLearner(Learner):
@@ -142,13 +128,8 @@ class ForecastingLearner(Learner):
     def finish(self, folder: RunFolder, costs: Costs) -> dict[str, float]:
         # A variant at test time would show the same forecast under a wrong label as its original does.
         examples = examples_of(self.evaluator(), self.stream, not self.method.trains_as)
-        model, single_task = self.state.model, self.single_task_model()
-        totals = sizes(self.state, list(model.parameters()), list(single_task.values()))
+        totals = sizes(self.state, list(self.state.model.parameters()), self.single_task_bytes)
         totals["forecast_weights"] = self.state.forecast_weights()
-        if ":" in self.method.model_name and model.uses_task and not has_one_label(self.state):
-            with counting("The kept bytes"):
-                kept, clip = totals.pop("kept_bytes"), self.first_clip()[0].to(self.device)
-                totals["kept_bytes"] = kept + reserved_bytes(self.state, single_task, clip, len(self.labels))
         with counting("The FLOPs of a forecast"):
             totals["score_flops"] = forecast_flops(self.evaluator(), *self.first_clip())
         if not self.inherited:  # the count needs the first task's data
@@ -157,11 +138,17 @@ class ForecastingLearner(Learner):
         ranks.on_leader(lambda: self.write_files(folder, examples))
         return totals
 
-    def single_task_model(self) -> dict[str, torch.Tensor]:
-        """Return the model's state as it is for one task, before any table or head is added for another."""
+    def single_task_bytes(self) -> int:
+        """Count the model as it is for one task, with no table or head for another, and no stored data."""
         first = self.settings.model_copy(update={"tasks": self.settings.tasks and self.tasks[:1]})
-        add_modules_for(new := self.method.build(self.stream.shape, first), 1, torch.device("cpu"))
-        return new.model.state_dict()
+        torch.manual_seed(stable_seed(self.seed, "build"))
+        add_modules_for(new := self.method.build(self.stream.shape, first), 1, torch.device("cpu"), self.seed)
+        model, single_task = self.state.model, new.model.state_dict()
+        count = sum(one.nbytes for one in single_task.values()) - filled_bytes(model, single_task)
+        if ":" in self.method.model_name and model.uses_task and not has_one_label(self.state):
+            clip = self.first_clip()[0].to(self.device)
+            count -= reserved_bytes(self.state, single_task, clip, len(self.labels))
+        return count
 
     def first_clip(self) -> tuple[Clips, str]:
         """Return a scored clip, and the name of its task."""

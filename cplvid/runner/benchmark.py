@@ -1,6 +1,7 @@
 """What a kind of experiment gives the driver: a `Benchmark` for its data, and a `Learner` for each run."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, Self
 
@@ -11,8 +12,10 @@ from cplvid.config.entries import Entry
 from cplvid.config.keys import Keys
 from cplvid.config.recipes import Recipe
 from cplvid.config.settings import CommonSettings
+from cplvid.core.console import warn
 from cplvid.core.errors import UserError
 from cplvid.core.files import copy_whole
+from cplvid.core.plugins import explaining
 from cplvid.data.schedule import Schedule, Segment
 from cplvid.nn.trials import Trials
 from cplvid.records.run import Costs, DataRecord, RunFolder, RunRecord
@@ -128,13 +131,23 @@ class Benchmark(Protocol):
     def learner(self, record: RunRecord, device: torch.device) -> Learner: ...
 
 
+@contextmanager
+def counting(cost: str) -> Iterator[None]:
+    """A cost stays unknown if its count fails, as it may for lack of memory."""
+    try:
+        with explaining(f"{cost} could not be counted"):
+            yield
+    except UserError as problem:
+        warn(str(problem))
+
+
 def sizes(
-    state: nn.Module, weights: Sequence[nn.Parameter], single_task: Sequence[torch.Tensor] | None = None
+    state: nn.Module, weights: Sequence[nn.Parameter], single_task_bytes: Callable[[], int] | None = None
 ) -> dict[str, float]:
     """Return the totals for `run.json`, where all but a single task's model, or `weights`, is kept."""
     whole = sum(tensor.nbytes for tensor in state.state_dict().values())
-    return {
-        "parameters": sum(weight.numel() for weight in weights),
-        "state_bytes": whole,
-        "kept_bytes": whole - sum(one.nbytes for one in (weights if single_task is None else single_task)),
-    }
+    totals: dict[str, float] = {"parameters": sum(weight.numel() for weight in weights), "state_bytes": whole}
+    with counting("The kept bytes"):
+        own = single_task_bytes() if single_task_bytes else sum(weight.nbytes for weight in weights)
+        totals["kept_bytes"] = whole - own
+    return totals

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import _lru_cache_wrapper
 from types import CodeType, FrameType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import torch
@@ -49,8 +49,7 @@ class Search:
 
     def __init__(self, state: nn.Module, method: str) -> None:
         self.packages = {re.split("[.:]", part)[0] for part in method.split("+") if ":" in part} - {"cplvid"}
-        tensors = [one for one in state.state_dict().values() if isinstance(one, Tensor)]
-        self.saved = {address(one): one.nbytes for one in tensors}
+        self.saved = {address(one): one.nbytes for one in state.state_dict().values() if is_dense(one)}
         self.submodules = set(map(id, state.modules())) - {id(state)}
         self.found_shared: list[tuple[str, object]] = []
         self.own = self.walk([("self", state)], set())
@@ -65,7 +64,7 @@ class Search:
                 seen.add(id(value))
                 if (sample := sample_of(value)) is None:
                     waiting += self.parts(path, value)
-                elif not (isinstance(value, Tensor) and value.nbytes <= self.saved.get(address(value), -1)):
+                elif not (is_dense(value) and value.nbytes <= self.saved.get(address(value), -1)):
                     found.arrays[path] = sample
         return found
 
@@ -130,8 +129,12 @@ def names_in(code: CodeType) -> Iterator[str]:
             yield from names_in(inner)
 
 
+def is_dense(value: object) -> TypeGuard[Tensor]:
+    return isinstance(value, Tensor) and value.layout == torch.strided
+
+
 def address(tensor: Tensor) -> int:
-    return tensor.untyped_storage().data_ptr() if tensor.layout == torch.strided else id(tensor)
+    return tensor.untyped_storage().data_ptr()
 
 
 def numbers_in(value: object) -> int:
@@ -151,7 +154,9 @@ def sample_of(value: Any) -> Tensor | None:
     if isinstance(value, TrainingTask | StoredArray):
         return torch.tensor([id(value)])
     if isinstance(value, Tensor):
-        flat = value.detach().to_dense().flatten()
+        if value.is_meta:
+            return torch.empty(0)
+        flat = (value if is_dense(value) else value.to_sparse_coo().coalesce().values()).detach().flatten()
         sample = flat[:: len(flat) // SAMPLE | 1].to("cpu", copy=True)
         return sample.dequantize() if sample.is_quantized else sample
     if not hasattr(type(value), "__array_interface__") or (values := np.asarray(value)).dtype.hasobject:

@@ -74,7 +74,8 @@ class Unsaved:
             raise UserError(
                 f"{self.method} fails the contract check: {shortest(places)} holds data that is neither "
                 "saved nor counted. Keep it in a buffer from `register_buffer`, or in control in an "
-                "EpisodeBuffer that is an attribute. Drop what is not needed again, and log plain numbers."
+                "EpisodeBuffer that is an attribute. Drop what is not needed again, keep a task's `index` "
+                "in place of the task, and log plain numbers, as `.tolist()` gives them."
             )
 
 

@@ -18,6 +18,7 @@ from cplvid.records.scores import write_table
 from cplvid.reports.heatmaps import save_figure
 from cplvid.reports.leaderboard import as_text
 from cplvid.runner.options import check_after, check_before, option_names
+from cplvid.runner.planning import vet
 from cplvid.runner.tuned_data import data_for
 from cplvid.tuning.figure import scores_against_values
 from cplvid.tuning.findings import FINDINGS, Findings
@@ -69,8 +70,11 @@ def sharing_keys(studies: list[Study], grid: bool) -> list[tuple[list[str], list
 
 
 def check_searched(studies: list[Study], shared: Experiment, grid: bool) -> None:
+    """A class that unpacks the whole dict reads only the keys that are set, so each gets a trial's."""
     for names, group in sharing_keys(studies, grid):
-        check_before(names, [study.entry_with(study.own) for study in group], shared.options_read)
+        if names:
+            entries = [one.entry_with(one.own | one.search.values(one.search.start)) for one in group]
+            check_before(names, entries, vet(entries, shared.by_seed, shared.device))
 
 
 def check_tried(studies: list[Study], shared: Experiment, grid: bool) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from builders import CPU, run_recipe, tiny_recipe, written
 
+from cplvid import api
 from cplvid.core.errors import UserError
 from cplvid.data.plan import Plan, Recording, Stretch, Values
 from cplvid.data.streams import open_stream
@@ -68,6 +69,7 @@ CHANGES = {
     "upended": lambda frames: frames[:, ::-1],
     "transposed": lambda frames: frames.swapaxes(1, 2),
     "reversed": lambda frames: frames[::-1],
+    "mirrored and reversed": lambda frames: frames[::-1, :, ::-1],
     "widened": lambda frames: frames.astype(np.float64),
     "rounded": lambda frames: frames.astype(np.float16),
     "other NaN": lambda frames: np.where(np.isnan(frames), -np.float32("nan"), frames),
@@ -97,6 +99,21 @@ def test_dry_frames_a_home_pose_and_like_takes_are_no_leak(tmp_path):
 
     data = prepared(tmp_path, True, a_train_1=episode(1), a_train_2=episode(2), a_test=episode(3))
     assert scored(data) == ([*range(25)], 0)
+
+
+def waves(phase, frames):
+    steps, rows, columns = np.ogrid[:frames, :32, :32]
+    return 128 + 80 * np.sin((rows + columns) / 5 + phase + 0.4 * steps)
+
+
+def test_8_bit_takes_of_one_simulation_and_the_cycle_of_one_series_are_no_leak(tmp_path):
+    takes = np.array([waves(phase / 25, 12) for phase in range(4)], np.uint8)
+    cycle = (waves(0, 200) + np.random.default_rng(0).normal(0, 3, (200, 32, 32))).astype(np.uint8)
+    tasks = {"takes": {"train": takes[:3], "test": takes[3:]}, "cycle": cycle[None]}
+    for name, task in tasks.items():
+        data = api.prepare_arrays({name: task}, tmp_path / name, axes="NTHW")
+        starts, left_out = scored(data)
+        assert starts and not left_out
 
 
 def test_the_dry_part_of_a_copy_is_still_scored(tmp_path):

@@ -142,6 +142,36 @@ def test_heads_and_rows_that_a_model_reserves_count_for_each_later_task(tiny_dat
     assert RunFolder.of(tmp_path, name, 0).read().kept_bytes == 2 * 4 * (16 + 16 * 16 + 16)
 
 
+class Banking(FixedWindow):
+    def __init__(self, shape, settings):
+        super().__init__(shape, settings)
+        self.norm = torch.nn.BatchNorm2d(shape.channels)
+        self.register_buffer("constants", torch.rand(50))
+        self.register_buffer("bank", torch.zeros(8, *shape.frame))
+
+    def predict_window(self, frames, actions, task, noise):
+        if self.training:
+            self.bank[0] = frames[0, 0]
+        return self.norm(frames[:, -1])[:, None]
+
+
+class Sharing(Strategy):
+    def __init__(self, model, shape, settings):
+        super().__init__(model, shape, settings)
+        self.each = 64 // (len(settings.tasks) - 1)
+
+
+def test_a_buffer_that_a_model_fills_counts_and_its_constants_and_norms_do_not(tiny_data, tmp_path):
+    run_recipe(tiny_recipe(FEW | {"methods": [name := f"{__name__}:Banking"]}), tiny_data, tmp_path, CPU)
+    assert RunFolder.of(tmp_path, name, 0).read().kept_bytes == 4 * 8 * 3 * 16 * 16
+
+
+def test_a_method_that_cannot_be_built_for_one_task_finishes_with_no_kept_bytes(tiny_data, tmp_path):
+    run_recipe(tiny_recipe(FEW | {"methods": [name := f"{__name__}:Sharing"]}), tiny_data, tmp_path, CPU)
+    record = RunFolder.of(tmp_path, name, 0).read()
+    assert (record.finished, record.kept_bytes) == (True, None)
+
+
 def test_a_stored_run_whose_tasks_returned_has_no_figure_for_their_weights(runs):
     data = runs["cpl-full"].read().data.model_dump() | {"order": ["oak", "ice", "felt", "oak"]}
     assert as_format_8(runs["cpl-full"], data=data).kept_bytes is None

@@ -41,6 +41,14 @@ class Mine(Base):
     def begin_task(self, task):
         self.options.get(f"pull{task.index}", 0)
 """
+UNPACKED = """
+class Mine(Base):
+    def begin_task(self, task):
+        self.configure(**self.options)
+
+    def configure(self, pull=0):
+        self.pull = pull
+"""
 IN_CONTROL = """
 class Mine(AgentStrategy):
     def __init__(self, action_size, settings):
@@ -104,6 +112,11 @@ def test_tune_refuses_a_misspelt_option_before_any_trial(mine, tiny_data, tmp_pa
     with pytest.raises(UserError, match=r"options\.pul\b.*options\.pull"):
         tuned(tiny_data, tmp_path / "out", mine(AT_ONCE), grid)
     assert not (tmp_path / "out").exists()
+
+
+def test_tune_searches_an_option_that_is_read_as_a_keyword(mine, tiny_data, tmp_path):
+    findings = tuned(tiny_data, tmp_path, name := mine(UNPACKED), ["options.pull=1,10"], {"tasks": ["oak"]})
+    assert len(findings.methods[name].trials) == 2
 
 
 @pytest.mark.parametrize("place", ["--set", "entry", "recipe"])

@@ -65,6 +65,7 @@ FORMS = {
     "loader": lambda task: torch.utils.data.DataLoader(task),
     "task": lambda task: task,
     "windows": lambda task: [task.window(0)],
+    "sparse": lambda task: frames_of(task).to_sparse(),
     "network": lambda task: [api.Frozen(nn.Linear(2, 2))],
 }
 
@@ -206,6 +207,7 @@ class Caching(Gain):
         super().__init__(shape, settings)
         self.register_buffer("places", torch.arange(16.0), persistent=False)
         self.lstm, self._zeros = nn.LSTM(16, 16), {}
+        self.graph, self.template = torch.eye(3).to_sparse(), torch.empty(3, device="meta")
 
     def predict_window(self, frames, *rest):
         ones = GRIDS.setdefault(len(frames), torch.ones(len(frames), 1, 1, 1, 1))
