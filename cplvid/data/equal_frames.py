@@ -13,6 +13,7 @@ from cplvid.data.likeness import PICTURES, RUN
 WEIGHTS = np.random.default_rng(0).integers(2**63, size=RUN, dtype=np.uint64) * np.uint64(2) + np.uint64(1)
 RECURRING = 0.05  # with a greater share of its pictures, a world is so small that takes meet by chance
 DETAIL = 16  # different values in a step, which a plain shape on a grid never has
+REPEATS = 3  # frames for which footage may show most of its pictures, after its rate was raised
 SAME_START = 2  # pictures for which takes from one pose may agree
 
 
@@ -52,7 +53,8 @@ class Pictures:
         pairs = np.unique(steps.min(1) * len(self.keys) + steps.max(1))
         # However a series is cut or repeated, each of its moments has only two neighbours.
         neighbours = np.bincount(np.concatenate(np.divmod(pairs, len(self.keys))), minlength=len(self.keys))
-        self.recurring, self.held = self.keys[neighbours > 2], np.unique(shown[lengths > 1])
+        self.usual_length = min(REPEATS, np.quantile(lengths, 0.75, method="lower"))
+        self.recurring, self.held = self.keys[neighbours > 2], np.unique(shown[lengths > self.usual_length])
         self.small_world = len(self.recurring) > max(2, RECURRING * len(self.keys))
         self.telling = np.unique(shown[~blank])
         self.runs: dict[tuple[int, str], Hashes] = {}
@@ -84,7 +86,7 @@ class Pictures:
         for order in (1,) if turned else (1, -1):
             marks |= self.in_runs(keys[::order], min(RUN, count))[::order]
         rare = among(self.telling, keys) & ~among(self.recurring, keys)
-        passing = rare & (shots.lengths == 1) & ~among(self.held, keys)
+        passing = rare & (shots.lengths <= self.usual_length) & ~among(self.held, keys)
         for length in () if turned else range(PICTURES if self.small_world else 1, min(RUN, count)):
             # Takes may meet, and then they part. Windows of one series agree until one of them ends.
             if length >= PICTURES or passing[:length].any():

@@ -56,6 +56,13 @@ def test_only_the_clips_in_an_overlap_of_windows_are_left_out(tmp_path, whole, o
         prepared(tmp_path / "strict", True, a_train=whole[: 6 + overlap], a_test=whole[6:])
 
 
+@pytest.mark.parametrize("overlap", [2, 4])
+def test_an_overlap_is_found_in_footage_that_shows_each_picture_twice(tmp_path, overlap):
+    whole = series(0, 12).repeat(2, 0)
+    data = prepared(tmp_path, a_train=whole[: 12 + overlap], a_test=whole[12:])
+    assert scored(data) == ([*range(overlap, 9)], overlap)
+
+
 @pytest.mark.parametrize("length", [3, 4, 9])
 def test_one_shared_frame_takes_out_the_clips_that_hold_it_at_any_length(tmp_path, length):
     test = series(1)
