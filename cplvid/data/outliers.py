@@ -9,12 +9,16 @@ from numpy.typing import NDArray
 
 from cplvid.core.errors import UserError
 from cplvid.data.shards import StoredArray
+from cplvid.data.wording import counted
 
 SAMPLE = 2**18  # values of a channel, beside each frame's least and greatest
 GAP = 10  # times the span of the others; the tail of rain has no such gap in it
 # A glitch is in few frames and few pixels. What is commoner is a stuck pixel, a mark, or the data itself.
 RARE_FRAMES, RARE_VALUES, FEW_VALUES = 0.05, 0.001, 0.01
-MARK = re.compile(r"-?9{2,}(\.9+)?|-?3276[78]|65535|-?[\d.]+e\+[2-9]\d")  # usual ones for "no data"
+# A small bright thing covers this many times its own area in all, and goes up to so many pixels a frame.
+SWEEP, SPEED, CLIP = 4, 4, 20
+# Usual marks for "no data", as six digits show them.
+MARK = re.compile(r"-?9{2,}(\.9+)?|-8{3,}|-?3276[78]|65535|-?2\.14748e\+09|-?[\d.]+e\+[2-9]\d")
 
 
 class Bounds(NamedTuple):
@@ -40,42 +44,65 @@ def bounds_of(task: str, stretches: Sequence[StoredArray]) -> Bounds:
 
 def narrowed(task: str, stretches: Sequence[StoredArray], before: Bounds) -> Bounds:
     random, each = np.random.default_rng(0), 1 + SAMPLE // sum(map(len, stretches))
-    samples, least, greatest = [], [], []
+    samples, frames, places = [], [], list[NDArray]()
     for stretch in stretches:
         pixels = before.masked(stretch.whole())[0].reshape(len(stretch), -1, stretch.shape[-1])
-        samples.append(pixels[:, random.integers(pixels.shape[1], size=min(each, pixels.shape[1]))])
-        least.append(np.fmin.reduce(pixels, 1))
-        greatest.append(np.fmax.reduce(pixels, 1))
-    sample = np.concatenate([one.reshape(-1, one.shape[-1]) for one in samples], dtype=np.float64)
-    lows, highs = (np.concatenate(ends, dtype=np.float64) for ends in (least, greatest))
-    bounds = [channel_bounds(task, *channel) for channel in zip(sample.T, lows.T, highs.T, strict=True)]
-    low, high = np.array(bounds).T
+        chosen = pixels[:, random.integers(pixels.shape[1], size=min(each, pixels.shape[1]))]
+        samples.append(chosen.reshape(-1, stretch.shape[-1]))
+        frames.append(ends(pixels, 1))
+        places = [*ends(np.stack([*places, *ends(pixels, 0)]), 0)]
+    clip = before.masked(stretches[0].rows(0, min(CLIP, len(stretches[0]))))[0]
+    seen = (np.concatenate(samples), np.concatenate(frames, 1), np.stack(places), clip)
+    channels = zip(*(np.moveaxis(one.astype(np.float64), -1, 0) for one in seen), strict=True)
+    low, high = np.array([channel_bounds(task, *channel) for channel in channels]).T
     return Bounds(np.maximum(low, before.low), np.minimum(high, before.high))
 
 
-def channel_bounds(task: str, sample: NDArray, least: NDArray, greatest: NDArray) -> tuple[float, float]:
-    values = np.unique(np.concatenate([sample, least, greatest]))
+def ends(values: NDArray, axis: int) -> NDArray:
+    return np.stack([np.fmin.reduce(values, axis), np.fmax.reduce(values, axis)])
+
+
+def channel_bounds(
+    task: str, sample: NDArray, frames: NDArray, places: NDArray, clip: NDArray
+) -> tuple[float, float]:
+    """`frames` has the least and the greatest value of each frame, and `places` those of each pixel."""
+    values = np.unique(np.concatenate([sample, *frames]))
     if len(values := values[~np.isnan(values)]) < 3:
         return -np.inf, np.inf
     # The middle of the distinct values, so that neither a dry background nor a common mark is the bulk.
     low, high = values[[len(values) // 4, (3 * len(values) - 2) // 4]]
-    high = last_near(values, low, high)
-    low = -last_near(-values[::-1], -high, -low)
-    below, above = values[values < low], values[values > high]
-    share = np.mean((sample < low) | (sample > high))
-    frames = np.count_nonzero((least < low) | (greatest > high))
-    if frames <= max(1, RARE_FRAMES * len(least)) and share <= RARE_VALUES:
-        # Halfway to the glitches, as the true ends of the frames that have them were not seen.
-        return (low + below.max(initial=-np.inf)) / 2, (high + above.min(initial=np.inf)) / 2
-    far = np.concatenate([below, above])
-    if share <= FEW_VALUES or all(map(is_mark, far)):
-        worst = far[abs(far - low).argmax()]
-        raise UserError(
-            f"{task} holds {worst:g}, far from its other values, {low:g} to {high:g}. Such values are in "
-            f"{frames:,} frames, and would hide every error by setting the range. If they mean no data, "
-            f"add --missing={worst:g}. If they are real, state the range in --range."
-        )
-    return -np.inf, np.inf
+    while True:
+        high = last_near(values, low, high)
+        low = -last_near(-values[::-1], -high, -low)
+        below, above = values[values < low].max(initial=-np.inf), values[values > high].min(initial=np.inf)
+        far = values[(values < low) | (values > high)]
+        share = np.mean((sample < low) | (sample > high))
+        count = int(((frames[0] < low) | (frames[1] > high)).sum())
+        rare = count <= max(1, RARE_FRAMES * frames.shape[1])
+        if rare and share <= RARE_VALUES:
+            # Halfway to the glitches, as the true ends of the frames that have them were not seen.
+            return (low + below) / 2, (high + above) / 2
+        ever, always = (places[0] < low) | (places[1] > high), (places[1] < low) | (places[0] > high)
+        stuck = (ever & ~always).sum() < 0.1 * np.minimum(always.sum(), (~ever).sum())
+        sweeps = ever.sum() > SWEEP * max(1, float(share) * len(ever))
+        thing = sweeps and travels((clip < low) | (clip > high))
+        if rare or stuck or (share <= FEW_VALUES and not thing) or all(map(is_mark, far)):
+            worst = far[abs(far - low).argmax()]
+            raise UserError(
+                f"{task} holds {worst:g}, far from its other values, {low:g} to {high:g}. Such values are in "
+                f"{counted(count, 'frame')}, and would hide every error by setting the range. If they "
+                f"mean no data, add --missing={worst:g}. If they are real, state the range in --range."
+            )
+        # The nearest are data, and a glitch may lie beyond them.
+        low, high = (below, high) if low - below < above - high else (low, above)
+
+
+def travels(far: NDArray[np.bool_]) -> bool:
+    """Say whether most far pixels (T, H, W) have one near them a frame before, which noise has not."""
+    near = far[:-1]
+    for axis in (1, 2):
+        near = np.any([np.roll(near, step, axis) for step in range(-SPEED, SPEED + 1)], 0)
+    return bool(near[far[1:]].sum() > 0.75 * far[1:].sum())
 
 
 def last_near(values: NDArray, low: float, high: float) -> float:

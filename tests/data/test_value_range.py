@@ -35,6 +35,32 @@ def test_a_stuck_pixel_or_an_undeclared_mark_is_asked_about(tmp_path, pixels, va
     assert manifest_of(tmp_path, values, value_range=(0, 1)).tasks[0].missing == 0
 
 
+@pytest.mark.parametrize(
+    ("place", "value"),
+    [(np.s_[..., 3], 5000), (np.s_[..., :4, :], -1e10), (np.s_[2, 3:8], 1e6), (noise(2) < 0.004, 4095)],
+    ids=["a hot column", "an unusual mark", "spoilt frames", "sparks"],
+)
+def test_far_values_that_do_not_move_are_asked_about(tmp_path, place, value):
+    (values := noise())[place] = value
+    with pytest.raises(UserError, match="--missing"):
+        manifest_of(tmp_path, values)
+
+
+def particle(width):
+    frames, rows, columns = np.ogrid[:200, :32, :32]
+    squares = (rows - frames % 31) ** 2 + (columns - frames % 29) ** 2
+    return np.exp(-squares / 2 / width**2).astype(np.float32).reshape(10, 20, 32, 32)
+
+
+@pytest.mark.parametrize(("width", "grain"), [(0.3, 0), (0.5, 0), (0.1, 0.001)])
+@pytest.mark.parametrize("hot", [0, 1])
+def test_a_particle_is_data_and_a_hot_pixel_beside_it_is_not(tmp_path, width, grain, hot):
+    values = particle(width) + grain * np.random.default_rng(0).random((10, 20, 32, 32))
+    values[3, 3, 3, 3] += 5000 * hot
+    manifest = manifest_of(tmp_path, values)
+    assert (manifest.tasks[0].missing, *manifest.value_range.high) == pytest.approx((hot, 1), abs=0.002)
+
+
 def storm():
     rain = np.random.default_rng(0).lognormal(0, 1.5, (10, 20, 16, 16)) * (noise(1) < 0.02)
     return np.concatenate([rain[:8], 50 * rain[8:]])
