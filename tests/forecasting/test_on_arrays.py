@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+import xarray as xr
 from builders import CPU, run_recipe
 from PIL import Image
 from skimage.metrics import structural_similarity
@@ -105,6 +106,11 @@ def test_a_run_draws_its_pictures_and_forecasts_in_the_datas_units(
     assert Image.open("next.gif").size == (32, 16)
     with pytest.raises(UserError, match="where C is 5"):
         api.TrainedModel("runs/cpl-full/seed0").forecast(seen[..., :2])
+    persistence = api.TrainedModel("runs/persistence/seed0")
+    named = xr.Dataset({"seen": (("time", "y", "x", "band"), seen)})
+    np.testing.assert_allclose(persistence.forecast(named).frames, seen[[-1] * 5], rtol=1e-6, atol=1e-5)
+    with pytest.raises(UserError, match="from 0"):
+        persistence.forecast(seen, start=-7)
 
 
 def test_other_data_is_scaled_as_the_runs_own_was(weather, data, tiny_data, cplvid, tmp_path):

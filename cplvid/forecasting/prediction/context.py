@@ -136,7 +136,10 @@ def as_frames(given: ArrayLike, convert: Conversion | None = None) -> NDArray[np
 def as_array(given: ArrayLike) -> NDArray:
     if isinstance(given, torch.Tensor):
         return (given.float() if given.is_floating_point() else given).numpy(force=True)
-    return np.asarray(given)
+    try:
+        return np.asarray(given)
+    except (TypeError, ValueError) as problem:
+        raise UserError(f"Give one array of numbers ({problem}).") from problem
 
 
 def actions_for(shape: ClipShape, given: Actions) -> NDArray[np.float32] | None:

@@ -1,6 +1,7 @@
 """The model that a run had after one of its tasks."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -98,6 +99,8 @@ class TrainedModel:
         horizon = self.shape.horizon if horizon is None else horizon
         if not 1 <= horizon <= limits.HORIZON:
             raise UserError(f"The horizon is from 1 to {limits.HORIZON:,} frames, not {horizon}.")
+        if start is not None and start < 0:
+            raise UserError(f"`start` counts frames from 0, not {start}. Leave it out to use the last ones.")
         if task is not None and task not in self.tasks:
             raise UserError(f"The run has no task '{task}'. Choose from {', '.join(self.tasks)}.")
         if task is not None and task not in self.labels and self.strategy.tells_tasks_apart:
@@ -113,7 +116,7 @@ class TrainedModel:
                 raise UserError("This is a stream's clip, which is standardised. Leave that argument out.")
             standardised = True
         if not isinstance(video, str | Path):
-            if standardised is None:
+            if standardised is None and not isinstance(video, Mapping):
                 rows = None if actions is None or isinstance(actions, str | Path) else as_array(actions)
                 require_own_units(as_array(video), rows, self.shape, self.record.data.action_scales)
             elif standardised and value_range:
