@@ -6,6 +6,7 @@ import re
 import shlex
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -17,6 +18,7 @@ from cplvid.core.errors import UserError
 
 if TYPE_CHECKING:
     from cplvid.data.manifest import Manifest
+    from cplvid.data.shards import StoredStretch
 
 USERS_OWN = ("folder", "lerobot", "arrays")
 
@@ -108,7 +110,7 @@ def prepare(
 ) -> None:
     """Turn a data set, or your own videos, into shards. Running it again goes on from where it stopped."""
     from cplvid.data.destination import Destination
-    from cplvid.data.preparation import write_prepared
+    from cplvid.data.preparation import stored, write_prepared
     from cplvid.data.sources.folder import FolderOptions
     from cplvid.data.sources.lerobot.planning import LeRobotOptions
     from cplvid.data.sources.planning import plan_for
@@ -153,8 +155,12 @@ def prepare(
     manifest = write_prepared(plan, out, workers=workers, overwrite=overwrite, strict=strict)
     samples = {"cifar10": "images", "arrays": "frames"}.get(name, "stretches of video")
     for task in manifest.tasks:
-        sides = (task.shards["train"], task.shards["test"])
-        train, test = (sum(one.frames if name == "arrays" else one.samples for one in side) for side in sides)
+        train, test = (
+            frames_in(stored(out, task, side))
+            if name == "arrays"
+            else sum(one.samples for one in task.shards[side])
+            for side in ("train", "test")
+        )
         say(f"  {task.name}: {train} training and {test} test {samples}")
     skipped = f" Skipped: {len(manifest.skipped)}, named in manifest.json." if manifest.skipped else ""
     say(f"Wrote {out}, with fingerprint {manifest.fingerprint[:12]}.{skipped}")
@@ -164,6 +170,13 @@ def prepare(
         say(f"Models see {shown}{f' {unit}' if unit else ''} as 0 to 1. Values beyond that are kept.")
     if name in USERS_OWN:
         say(what_to_run(manifest, out, own.clip_length))
+
+
+def frames_in(stretches: Sequence["StoredStretch"]) -> int:
+    """The pieces of a long sequence come in order, and overlap."""
+    ends = {one.source: one.first_frame + len(one.frames) for one in stretches}
+    starts = {one.source: one.first_frame for one in reversed(stretches)}
+    return sum(ends.values()) - sum(starts.values())
 
 
 def columns_in(text: str) -> list[str]:

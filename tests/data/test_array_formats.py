@@ -289,3 +289,41 @@ def test_files_in_different_units_are_refused(task):
         in_netcdf(task / f"{unit}.nc", SHORTS, units=unit)
     with pytest.raises(UserError, match="is in degC"):
         read(task)
+
+
+@pytest.mark.parametrize("chunks", [None, (40, 4, 4)])
+def test_frames_that_a_writer_never_reached_are_left_out(task, chunks):
+    with h5py.File(task / "x.h5", "w") as file:
+        file.create_dataset("x", (40, 8, 9), "f4", chunks=chunks)[:33] = (values := field(33, 8, 9))
+    assert_array_equal(read(task)[..., 0], values)
+
+
+@pytest.mark.parametrize(
+    ("dry", "wet", "chunks"), [([5, 39], 1, None), ([39], 0.1, None), ([39], 1, (1, 8, 9))]
+)
+def test_dry_frames_that_were_written_are_kept(task, dry, wet, chunks):
+    values = field(40, 8, 9) * (np.random.default_rng(0).random((40, 8, 9)) < wet)
+    values[dry] = 0
+    with h5py.File(task / "x.h5", "w") as file:
+        file.create_dataset("x", data=values, chunks=chunks)
+    assert_array_equal(read(task)[..., 0], values)
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        {"scale_factor": "0.5", "valid_range": "0 254", "missing_value": "none"},
+        {"scale_factor": 0.5, "nodata": 255},
+        {"gain": 0.5, "offset": 0, "nodata": 255},
+    ],
+)
+def test_attributes_count_as_text_and_under_their_other_names(task, attributes):
+    with h5py.File(task / "x.h5", "w") as file:
+        file.create_dataset("x", data=COUNTS).attrs.update(attributes)
+    assert_array_equal(read(task)[..., 0], np.where(COUNTS == 255, np.nan, COUNTS / 2))
+
+
+@pytest.mark.parametrize("dims", [("t", "z", "x"), ("time", "lat", "lev")])
+def test_a_vertical_section_is_a_frame(task, dims):
+    in_netcdf(task / "x.nc", COUNTS, dims)
+    assert_array_equal(read(task)[..., 0], COUNTS)

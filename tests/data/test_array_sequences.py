@@ -264,3 +264,41 @@ def test_a_forecast_may_start_from_a_folder_of_frames(task):
         in_netcdf(task / f"{9 - hour}.nc", showing([hour])[0], ("y", "x"), hour)
     shape = ClipShape(context=3, horizon=2, channels=1, size=8, action_size=0, other_width=9)
     assert_array_equal(read_array_context(task, shape, None, None, None).frames[:, 0, 0, 0], [2, 3, 4])
+
+
+MONTHS = [100 * year + month for year in (2020, 2021) for month in range(1, 13)]
+DAYS = [*range(20200120, 20200132), *range(20200201, 20200213)]
+
+
+@pytest.mark.parametrize(
+    "times",
+    [MONTHS, np.float64(DAYS), np.array(DAYS, "S8"), np.zeros(24), np.array(DAYS, object)],
+    ids=["months", "days as floats", "days as text", "never set", "pickled"],
+)
+def test_no_gap_is_found_where_there_is_none(task, times):
+    np.savez(task / "x.npz", frames=showing(range(24)), time=times)
+    plan = plan_for("arrays", task.parent, clip_length=3)
+    assert not plan.warnings
+    assert_array_equal(read(task), showing(range(24))[..., None])
+
+
+def test_frames_beside_actions_keep_their_times(tmp_path):
+    hours = [*range(15), *range(50, 65)]
+    frames = xr.DataArray(showing(hours), {"time": hours}, ("time", "y", "x"))
+    data = api.prepare_arrays({"a": {"frames": frames, "actions": field(30, 2)}}, tmp_path)
+    assert all((np.diff(one.frames.whole()[:, 0, 0, 0]) == 1).all() for one in stored(data))
+
+
+def test_files_of_two_variables_are_not_one_task(task):
+    for name in ("u10", "v10"):
+        days = xr.date_range("2020-01-01", periods=12)
+        xr.DataArray(field(12, 8, 9), {"time": days}, ("time", "y", "x"), name).to_netcdf(task / f"{name}.nc")
+    with pytest.raises(UserError, match=r"u10.*v10"):
+        planned(task)
+    assert len(planned(task, key="*")) == 2
+
+
+def test_frames_that_pieces_share_are_counted_once(task, tmp_path, cplvid, monkeypatch):
+    monkeypatch.setattr("cplvid.data.sources.arrays.planning.PIECE_VALUES", 1)
+    np.save(task / "x.npy", field(100, 8, 9))
+    assert "80 training and 20 test" in cplvid("prepare", "arrays", task.parent, "--out", tmp_path / "out")[1]

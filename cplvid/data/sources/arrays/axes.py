@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from cplvid.core.errors import UserError
+from cplvid.data.wording import counted
 
 ORDER = "NTHWC"
 MEANINGS = "N counts sequences, T frames, H rows, W columns and C channels"
@@ -86,7 +87,3 @@ def described(sizes: Sequence[int]) -> str:
     count, frames, height, width, channels = sizes
     sequences = f"{count:,} sequences of " * (count > 1)
     return f"{sequences}{counted(frames, 'frame')} of {height}x{width} in {counted(channels, 'channel')}"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

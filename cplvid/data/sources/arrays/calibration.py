@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from cplvid.core.errors import UnusableFile
 from cplvid.data.sources.arrays.variables import Attributes
 
-PACKING, MARKS = ("scale_factor", "add_offset"), ("_FillValue", "missing_value")
+PACKING, MARKS = ("scale_factor", "add_offset"), ("_FillValue", "missing_value", "nodata")
 NO_ECHO = -32.0  # dBZ: the lowest level of ODIM's usual 8-bit scale
 NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 
@@ -32,6 +32,14 @@ def by_xarray(stored: NDArray, attrs: Attributes) -> NDArray:
         return xarray.decode_cf(xarray.Dataset({"values": variable}))["values"].values.reshape(stored.shape)
 
 
+def numbers_of(attrs: Attributes, key: str) -> list[Any]:
+    """Some writers give numbers as text."""
+    if (given := np.ravel(attrs.get(key, []))).dtype.kind in "fiu":
+        return [*given]
+    words = re.findall(NUMBER, " ".join(given.astype(str)))
+    return [np.int64(word) if re.fullmatch(r"-?\d{1,18}", word) else np.float64(word) for word in words]
+
+
 def by_cf(stored: NDArray, attrs: Attributes) -> NDArray:
     """xarray unpacks. It would turn whole numbers into floats for a mark that none of them has."""
     if stored.dtype.kind not in "fiu":
@@ -39,14 +47,14 @@ def by_cf(stored: NDArray, attrs: Attributes) -> NDArray:
     unwritten, stored = np.ma.getmaskarray(stored), np.ma.getdata(stored)
     signs = {"_Unsigned": str(attrs["_Unsigned"]).lower()} if "_Unsigned" in attrs else {}
     packed = by_xarray(stored, signs) if signs else stored
-    packing = {key: attrs[key] for key in PACKING if key in attrs}
+    packing = {key: number for key in PACKING for number in numbers_of(attrs, key)[:1]}
     unchanged = (packing.get("scale_factor", 1), packing.get("add_offset", 0)) == (1, 0)
     exact = np.result_type(packed, np.float32, *map(np.asarray, packing.values())).type
     values = packed if unchanged else by_xarray(packed, {key: exact(packing[key]) for key in packing})
 
     def declared(*keys: str) -> list[Any]:
         """Marks and limits are written in the stored type, so they have the wrong sign too."""
-        numbers = [number for key in keys for number in np.ravel(attrs.get(key, []))]
+        numbers = [number for key in keys for number in numbers_of(attrs, key)]
         wraps = packed.dtype != stored.dtype
         return [n.astype(packed.dtype) if wraps and n.dtype == stored.dtype else n for n in numbers]
 

@@ -67,6 +67,8 @@ def sequences_in(
             )
     labels = {key: f"{name}/{key}" if len(keys) > 1 else name for key in keys}
     found = {key: array_of(label, variables, key, choices, path) for key, label in labels.items()}
+    if len(keys) == 1 and not choices.key:
+        found[keys[0]] = replace(found[keys[0]], variable=keys[0])
     given = [key for key in variables if choices.actions and keys and is_actions(key) and key not in found]
     for key, own in (pairs := paired(keys, given, f"{name}/")).items():
         found[key] = with_actions(found[key], variables[own].whole(), f"{name}/{own}")
@@ -94,7 +96,8 @@ def array_of(name: str, variables: Variables, key: str, choices: Choices, path: 
         )
     stamp = stamp_of({path, *own.files}, key, axes, "calibrated") if path else None
     array = Sequences(name, own.shape, axes, own.open, stamp, times, unit=own.text("units"))
-    return in_order_of_time(replace(array, palette=own.attrs.get("palette"), unfinished=own.unfinished))
+    array = replace(array, palette=own.attrs.get("palette"), unfinished=own.unfinished, fill=own.fill)
+    return in_order_of_time(array)
 
 
 def axes_for(name: str, shape: tuple[int, ...], named: str, choices: Choices, path: Path | None) -> str:
@@ -153,6 +156,7 @@ def sequences_among(files: Mapping[str, Path], choices: Choices, skipped: dict[s
         arrays = with_halves_joined(arrays, choices.join)
     else:
         refuse_halves([one.name for one in arrays if "N" in one.axes])
+        refuse_several_variables(arrays)
     arrays = sorted([*arrays, *series(pieces)], key=lambda one: natural_order(one.name))
     stems = {stem_of(one, files) for one in arrays}
     actions = {stem: name for stem, name in tables.items() if stem in stems or is_actions(basename(stem))}
@@ -162,6 +166,18 @@ def sequences_among(files: Mapping[str, Path], choices: Choices, skipped: dict[s
     skipped |= unread_among(unread)
     # The last are held out, and names such as jan and feb do not say which those are.
     return sorted(arrays, key=start_of) if all(one.times and one.times.dated for one in arrays) else arrays
+
+
+def refuse_several_variables(arrays: Sequence[Sequences]) -> None:
+    """Weather archives give each variable a file. A model would train on one and be tested on another."""
+    firsts: dict[float, Sequences] = {}
+    for one in (one for one in arrays if one.variable and one.times and one.times.dated):
+        if (first := firsts.setdefault(start_of(one), one)).variable != one.variable:
+            raise UserError(
+                f"{first.name} holds {first.variable}, and {one.name} holds {one.variable} for the same "
+                "dates. Give each variable a task, or stack them as the channels of one array. "
+                "If they are one quantity, add --key '*'."
+            )
 
 
 def is_table(path: Path, has_others: bool) -> bool:

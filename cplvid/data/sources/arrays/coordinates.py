@@ -18,12 +18,12 @@ NAMES = {
     "W": "n?x[c0]?|r?lon(gitude)?s?|col(umn)?s?|west_east|w(idth)?|grid_longitude|projection_x_coordinate",
     "C": "n?[cz]|channels?|bands?|p?lev(el)?s?|pressure(_level)?|isobaric.*|depth|height|bottom_top"
     "|var(iable)?s?|features?|fields?|components?|rgb",
-    "N": "n|b|batch|samples?|seq(uence)?s?|episodes?|events?|trajector(y|ies)|runs?|members?|ens(emble)?"
-    "|number|realization",
+    "N": "n|b|batch|samples?|seq(uence)?s?|episodes?|events?|trajector(y|ies)|runs?|ens(emble)?"
+    "|(ensemble_)?members?(_id)?|number|realization",
 }
 CF_AXES = {"T": "T", "Y": "H", "X": "W", "Z": "C"}
 CLOCKS = ("valid_time", "time", "times", "timestamp", "timestamps")
-DIGITS = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+DIGITS = {6: "%Y%m", 7: "%Y%j", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 
 
 class Times(NamedTuple):
@@ -45,6 +45,8 @@ def named_axes(variables: Variables, key: str) -> str:
     letters = [letter_of(dim.lower(), beside(variables, key, dim) if dim else None) for dim in own.dims]
     if "height" in dims and "width" in dims:  # of a picture, and not above the ground
         letters[dims.index("height")] = "H"
+    if letters.count("C") == 1 and UNNAMED not in letters and len(lacking := {*"HW"} - {*letters}) == 1:
+        letters[letters.index("C")] = lacking.pop()  # a vertical section
     if letters.count("T") == 2:  # forecasts, each of which starts at one time and runs along the other
         starts = [p for p, dim in enumerate(dims) if letters[p] == "T" and not re.fullmatch(LEAD_TIME, dim)]
         letters[starts[0] if starts else letters.index("T")] = "N"
@@ -89,16 +91,16 @@ def decoded_times(clock: Variable) -> Times | None:
     import pandas as pd
 
     values: Any = clock.whole().ravel()
+    if values.dtype.names:
+        return None
     known = ~np.ma.getmaskarray(values) & pd.notna(np.ma.getdata(values))
     if not len(values := np.ma.getdata(values)[known]):
         return None
     with suppress(ValueError, OverflowError):  # months, for one, have no length, and stay numbers
         if " since " in clock.text("units"):
             values = by_xarray(values, {k: clock.attrs[k] for k in ("units", "calendar") if k in clock.attrs})
-        elif values.dtype.kind in "SUO" and isinstance(values[0], str | bytes):
-            values = values.astype(str).astype("datetime64[us]")
-        elif values.dtype.kind in "iu" and re.fullmatch(r"(19|20)\d\d(\d\d){2,5}", first := str(values[0])):
-            values = pd.to_datetime(values.astype(str), format=DIGITS[len(first)]).to_numpy()
+        elif not hasattr(values[0], "calendar"):
+            values = written_dates(values)
     dated = values.dtype.kind == "M" or hasattr(values[0], "calendar")
     if hasattr(values[0], "calendar"):
         values = netCDF4.date2num(values, "seconds since 1970-01-01", values[0].calendar)
@@ -106,6 +108,21 @@ def decoded_times(clock: Variable) -> Times | None:
         values = (values - np.datetime64(0, "s") if dated else values) / np.timedelta64(1, "s")
     elif values.dtype.kind not in "fiu":
         return None
+    if len(values) > 1 and np.ptp(values) == 0:  # a clock that was never set
+        return None
     times = np.full(len(known), np.nan)
     times[known] = values
     return Times(times, dated)
+
+
+def written_dates(values: NDArray) -> NDArray:
+    """Read dates that are text, or numbers such as 20240131. Return other values as they are."""
+    import pandas as pd
+
+    is_whole = values.dtype.kind == "f" and not (values % 1).any()
+    texts = (values.astype(np.int64) if is_whole else values).astype(str)
+    if re.fullmatch(r"(19|20)\d+", texts[0]) and len(texts[0]) in DIGITS:
+        return pd.to_datetime(texts, format=DIGITS[len(texts[0])]).to_numpy()
+    if values.dtype.kind in "SUO":
+        return pd.to_datetime(texts, format="ISO8601", utc=True).tz_localize(None).to_numpy()
+    return values

@@ -16,6 +16,7 @@ from cplvid.data.images import DAMAGE, IMAGE_SUFFIXES
 from cplvid.data.plan import stamp_of
 from cplvid.data.sources.arrays.axes import Shape
 from cplvid.data.sources.arrays.calibration import by_cf
+from cplvid.data.sources.arrays.coordinates import CLOCKS
 from cplvid.data.sources.arrays.pictures import image_in, tiff_in
 from cplvid.data.sources.arrays.variables import Variable, Variables, decoding
 
@@ -50,15 +51,16 @@ def magic(path: Path) -> bytes:
 def variables_in(path: Path, pattern: str | None = None) -> Variables:
     if (suffix := path.suffix.lower()) == ".npy":
         with path.open("rb") as file:
-            return {"": Variable(shape_in_header(file), partial(mapped, path))}
+            return {"": Variable(header(file)[0], partial(mapped, path))}
     if suffix == ".npz":
         archive = archive_at(path, stamp := stamp_of([path]))
+        headers = {
+            name[:-4]: header(archive.open(name)) for name in archive.namelist() if name[-4:] == ".npy"
+        }
         return {
-            name.removesuffix(".npy"): Variable(
-                shape_in_header(archive.open(name)), partial(member, path, stamp, name)
-            )
-            for name in archive.namelist()
-            if name.endswith(".npy")
+            key: Variable(shape, partial(member, path, stamp, f"{key}.npy"))
+            for key, (shape, _, dtype) in headers.items()
+            if not (dtype.hasobject and key in CLOCKS)  # such dates would have to be unpickled
         }
     if suffix in IMAGES:
         return {"": tiff_in(path) if suffix in TIFF else image_in(path)}
@@ -71,10 +73,10 @@ def variables_in(path: Path, pattern: str | None = None) -> Variables:
     return hdf5.variables_in(path, pattern)
 
 
-def shape_in_header(file: IO[bytes]) -> Shape:
+def header(file: IO[bytes]) -> tuple[Shape, bool, np.dtype]:
     formats = np.lib.format
     short = formats.read_magic(file) == (1, 0)
-    return (formats.read_array_header_1_0 if short else formats.read_array_header_2_0)(file)[0]
+    return (formats.read_array_header_1_0 if short else formats.read_array_header_2_0)(file)
 
 
 @contextmanager

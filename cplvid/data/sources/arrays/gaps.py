@@ -38,7 +38,7 @@ def in_order_of_time(array: Sequences, origins: Sequence[str] = ()) -> Sequences
                     names = [origins[p] if origins else f"frame {p} of {array.name}" for p in places]
                     raise UserError(
                         f"Two different frames have the time {shown(array.times, places[0])}: {names[0]} and "
-                        f"{names[1]}. Give each series a file or a folder of its own."
+                        f"{names[1]}. Give each series a file or a folder of its own, or correct the times."
                     )
     order = np.delete(order, repeats + 1)
     return replace(array, order=order, times=array.times._replace(values=times[order]))
@@ -46,7 +46,7 @@ def in_order_of_time(array: Sequences, origins: Sequence[str] = ()) -> Sequences
 
 def shown(times: Times, place: int) -> str:
     value = times.values[place]
-    return str(np.datetime64(round(value), "s")) if times.dated else f"{value:.10g}"
+    return str(np.datetime64(round(value), "s")) if times.dated else f"{value:.13g}"
 
 
 def jumps(array: Sequences) -> list[int]:
@@ -61,15 +61,31 @@ def jumps(array: Sequences) -> list[int]:
 def runs_of(array: Sequences, marks: Sequence[float]) -> Iterator[Run]:
     """Read the whole array, as the split must know which frames there are."""
     cuts, (count, frames, *_) = jumps(array), array.sizes
+    if not count:
+        return
+    lost, filled = [], []
     with reading(array.name), array.open() as opened:
         for sequence in range(count):
-            blocks = array.blocks(opened, sequence, range(frames), marks)
-            missing = np.concatenate([is_missing(block, array.unfinished) for block in blocks])
-            if array.times:
-                missing |= np.isnan(array.times.values)
-            changes = (np.flatnonzero(np.diff(missing)) + 1).tolist()
-            for start, stop in pairwise(sorted({0, *cuts, *changes, frames})):
-                yield Run(sequence, range(start, stop), bool(missing[start]))
+            for block in array.blocks(opened, sequence, range(frames), marks):
+                lost.append(is_missing(block, array.unfinished))
+                filled.append((block == array.fill).mean((1, 2, 3)))
+    every = np.concatenate(lost) | never_reached(np.concatenate(filled), frames)
+    for sequence, missing in enumerate(every.reshape(count, frames)):
+        if array.times:
+            missing |= np.isnan(array.times.values)
+        changes = (np.flatnonzero(np.diff(missing)) + 1).tolist()
+        for start, stop in pairwise(sorted({0, *cuts, *changes, frames})):
+            yield Run(sequence, range(start, stop), bool(missing[start]))
+
+
+def never_reached(filled: NDArray, length: int) -> NDArray[np.bool_]:
+    """Find where a writer stopped, from the share of each frame that has HDF5's fill value.
+
+    Blank frames are data if others come after them, or if they only end a sequence that was nearly blank.
+    """
+    written = np.count_nonzero(~(blank := filled == 1))
+    stopped = written and blank[written:].all() and (blank.sum() >= length or filled[written - 1] < 0.5)
+    return blank & bool(stopped)
 
 
 def is_missing(frames: NDArray, unfinished: bool = False) -> NDArray[np.bool_]:

@@ -64,6 +64,8 @@ def variable_of(data: h5py.Dataset, open_stored: Opener, auxiliary: bool = False
     what, place = dict[str, Any](), PurePosixPath(data.name or "/")
     for group in reversed(place.parents):  # the nearest has the last word
         what |= attributes(data.file.get(f"{group}/what"))
+    if {"gain", "offset", "nodata"} <= attrs.keys() and "scale_factor" not in attrs:
+        what |= attrs
     calibration = attributes(data.file.get(f"{place.parent}/calibration"))
     decode: Decoder
     if "calibration_formulas" in calibration:
@@ -83,6 +85,7 @@ def variable_of(data: h5py.Dataset, open_stored: Opener, auxiliary: bool = False
         auxiliary,
         share_written(data) < 1 and not data.fillvalue,
         (Path(data.file.filename), *sources(data)),
+        float(data.fillvalue) if data.dtype.kind in "fiub" and (data.chunks or (0,))[0] != 1 else math.nan,
     )
 
 

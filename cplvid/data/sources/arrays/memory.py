@@ -29,7 +29,8 @@ def tasks_in_memory(tasks: Mapping[str, Any], choices: Choices) -> Tasks:
         uses = given if isinstance(given, Mapping) and not holds_frames(given) else {"": given}
         if given is uses and (unknown := [use for use in uses if use not in USES]):
             raise UserError(
-                f"{task} has a part '{unknown[0]}'. Name its parts {', '.join(USES)}, or frames and actions."
+                f"{task} has a part '{unknown[0]}'. Name its parts {', '.join(USES)}, or frames and actions, "
+                "which must be one array each."
             )
         found[task] = [
             (use, one) for use in uses for one in each_array(f"{task}/{use}".rstrip("/"), uses[use], choices)
@@ -92,9 +93,8 @@ def array_in(name: str, given: Any, choices: Choices) -> Sequences:
 
 def variables_of(given: Any) -> tuple[Variables, str | None]:
     """Return them with the key of the frames, where that is known."""
-    if comes_from("xarray", given):
-        whole: Any = given if isinstance(given, Mapping) else given.to_dataset(name=FRAMES)
-        found = {str(key): from_xarray(one, key in whole.coords) for key, one in whole.variables.items()}
+    if comes_from("xarray", given) and hasattr(given, "data_vars"):
+        found = {str(key): from_xarray(one, key in given.coords) for key, one in given.variables.items()}
         return found, FRAMES if FRAMES in found else None
     parts = given if isinstance(given, Mapping) else {FRAMES: given}
     found = {key: variable_of(parts[key]) for key in parts if key == FRAMES or is_actions(str(key))}
@@ -103,6 +103,8 @@ def variables_of(given: Any) -> tuple[Variables, str | None]:
 
 def coordinates_of(array: Any) -> dict[str, Variable]:
     """An array in an open file has its times there."""
+    if comes_from("xarray", array):
+        return {str(key): from_xarray(one, True) for key, one in getattr(array, "coords", {}).items()}
     if comes_from("h5py", array):
         return {one.name.rpartition("/")[2]: variable_of(one) for axis in array.dims for one in axis.values()}
     if comes_from("netCDF4", array):
@@ -122,7 +124,8 @@ def variable_of(array: Any) -> Variable:
         array = (array.float() if array.dtype == torch.bfloat16 else array).numpy(force=True)
     if comes_from("netCDF4", array):  # which calibrates as it is indexed
         return Variable(array.shape, partial(nullcontext, array), array.dimensions, array.__dict__)
-    return Variable.of(array if hasattr(array, "shape") else np.asarray(array))
+    is_table = comes_from("pandas", array) or not hasattr(array, "shape")
+    return Variable.of(np.asarray(array) if is_table else array)
 
 
 def from_xarray(one: Any, is_coordinate: bool) -> Variable:

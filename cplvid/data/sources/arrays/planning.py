@@ -19,12 +19,12 @@ from cplvid.data.manifest import Levels
 from cplvid.data.plan import Plan, Recording, Stretch, Values
 from cplvid.data.resizing import resize
 from cplvid.data.sources.arrays.actions import action_widths, actions_in
-from cplvid.data.sources.arrays.axes import LEAST_SIDE, counted, described
+from cplvid.data.sources.arrays.axes import LEAST_SIDE, described
 from cplvid.data.sources.arrays.files import reading
 from cplvid.data.sources.arrays.gaps import jumps, runs_of, shown
 from cplvid.data.sources.arrays.sequences import Sequences
 from cplvid.data.sources.arrays.split import Part, split
-from cplvid.data.wording import some
+from cplvid.data.wording import counted, some
 
 CLIP_LENGTH = 10  # as in recipes/arrays.yaml
 PIECE_VALUES = 4 * 2**20  # of a stored stretch, unless two clips have more

@@ -30,6 +30,8 @@ class Sequences:
     unit: str = ""  # as the file declares it
     palette: int | None = None  # a checksum of the colours that its values stand for
     unfinished: bool = False
+    fill: float = math.nan
+    variable: str = ""  # its key, if its file has no other frames
     use: str = ""  # that the names of its files give it
 
     @property

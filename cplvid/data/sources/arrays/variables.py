@@ -1,5 +1,6 @@
 """An array as its file describes it, and which of a file's arrays hold the frames."""
 
+import math
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -33,6 +34,7 @@ class Variable:
     auxiliary: bool = False  # describes another array, or is its second name
     unfinished: bool = False  # some of it was never written
     files: tuple[Path, ...] = ()  # other files that hold its values
+    fill: float = math.nan  # what unwritten frames would hold, where the file keeps no record of them
 
     @classmethod
     def of(cls, values: Any) -> "Variable":
