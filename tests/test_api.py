@@ -1,6 +1,8 @@
 """Checkpoints, arrays, DataFrames and loaders, from Python."""
 
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -115,3 +117,16 @@ def test_loading_refuses_what_is_ambiguous_or_absent(finished, tmp_path):
         api.load(tmp_path)
     with pytest.raises(api.UserError, match=r"joint: \[0\]"):
         api.load(tmp_path / "a").matrix("joint", seed=1)
+
+
+@pytest.mark.slow
+def test_a_script_needs_no_main_guard_to_prepare_data(tmp_path):
+    (script := tmp_path / "script.py").write_text(
+        "from cplvid.data.preparation import write_prepared\n"
+        "from cplvid.data.sources.planning import plan_for\n"
+        "from pathlib import Path\n"
+        "print('begun')\n"
+        "write_prepared(plan_for('pushers', tasks=['oak'], episodes=1), Path('data'), workers=1)\n"
+    )
+    done = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True, timeout=600)
+    assert (done.returncode, done.stdout.count("begun")) == (0, 1)

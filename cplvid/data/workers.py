@@ -15,6 +15,7 @@ from functools import partial
 from itertools import islice
 from multiprocessing.context import BaseContext
 from pathlib import Path
+from types import ModuleType
 from typing import TypeVar
 
 from cplvid.core.errors import UnusableFile
@@ -77,14 +78,23 @@ def run_in_pool(
     pool = ProcessPoolExecutor(workers, worker_context(), start_worker)
     with pool, ending_new_processes_on_error():
         with interrupts_held():  # the first submissions start the workers
-            futures = deque(pool.submit(job) for job in in_flight)
+            futures = deque(submit(pool, job) for job in in_flight)
         while futures:
             outcome = outcome_of(futures.popleft())
             in_flight.popleft()
             yield outcome
             for job in islice(waiting, 1):
                 in_flight.append(job)
-                futures.append(pool.submit(job))
+                futures.append(submit(pool, job))
+
+
+def submit(pool: ProcessPoolExecutor, job: Callable[[], Result]) -> Future[Result]:
+    """A new worker would run the user's script again, and wait for the lock that the script holds."""
+    script, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+    try:
+        return pool.submit(job)
+    finally:
+        sys.modules["__main__"] = script
 
 
 def worker_context() -> BaseContext:

@@ -55,8 +55,9 @@ def check_before(names: Iterable[str], entries: Sequence[Entry], read: Mapping[s
 
 
 def check_recipe(recipe: Recipe, entries: Sequence[Entry], read: Mapping[str, set[str]]) -> None:
-    # With --methods, the recipe's own options may be meant for a method that is left out.
-    shared = recipe.given if "methods" in recipe.given else recipe.settings.flat()
+    # With --methods, or with built-in methods alone, a recipe's options may be for one that is left out.
+    has_all = "methods" not in recipe.given and any(":" in entry.name for entry in entries)
+    shared = recipe.settings.flat() if has_all else recipe.given
     check_before(option_names(shared), entries, read)
     for entry in entries:
         check_before(option_names(entry.written), [entry], read)
