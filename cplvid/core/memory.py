@@ -50,5 +50,6 @@ def advice(frame_size: FrameSize) -> str:
         return batches
     return (
         f"Frames of {spelled(frame_size)} take {pixels / 64**2:,.0f} times the memory of 64x64. "
-        f"Lower frame_size with --set, and start again with --overwrite. If they must be so large: {batches}"
+        "Lower frame_size with --set, or for arrays with `prepare --frame-size`, and start again with "
+        f"--overwrite. If they must be so large: {batches}"
     )

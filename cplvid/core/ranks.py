@@ -1,5 +1,6 @@
 """The processes that `torchrun` starts. Outside `joined` there is one, and nothing here communicates."""
 
+import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar, cast
@@ -37,6 +38,7 @@ def joined(device: torch.device) -> Iterator[None]:
     finally:
         rank, count, stdout.quiet = 0, 1, False
     # Not after an error: NCCL would wait for processes that are waiting for this one.
+    gc.collect()  # a DDP wrapper in a cycle keeps the group's threads alive, which then abort the exit
     dist.destroy_process_group()
 
 

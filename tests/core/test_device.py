@@ -127,13 +127,15 @@ def test_another_error_is_not_blamed_on_memory():
 
 
 @pytest.mark.parametrize(("owner", "name"), [(PSNR, "__call__"), (Strategy, "predict")])
-def test_a_huge_frame_is_blamed_before_the_batch(tiny_data, tmp_path, monkeypatch, owner, name):
+def test_a_huge_frame_is_blamed_before_the_batch(tmp_path, monkeypatch, owner, name):
     def failing(*arguments):
         raise MemoryError
 
     monkeypatch.setattr(owner, name, failing)
-    recipe = tiny_recipe({"methods": ["persistence"], "frame_size": 256, "evaluation.max_clips": 1})
+    frames = torch.rand(2, 10, 256, 256)
+    data = api.prepare_arrays({"a": frames}, tmp_path / "data", axes="NTHW")
+    recipe = tiny_recipe({"methods": ["persistence"], "frame_size": 256, "actions": False})
     with pytest.raises(
         UserError, match=r"^Out of memory. Frames of 256x256 take 16 times .* Lower frame_size"
     ):
-        run_recipe(recipe, tiny_data, tmp_path, CPU)
+        run_recipe(recipe, data, tmp_path / "runs", CPU)

@@ -327,3 +327,17 @@ def test_attributes_count_as_text_and_under_their_other_names(task, attributes):
 def test_a_vertical_section_is_a_frame(task, dims):
     in_netcdf(task / "x.nc", COUNTS, dims)
     assert_array_equal(read(task)[..., 0], COUNTS)
+
+
+def test_files_whose_latitudes_run_opposite_ways_are_refused(task):
+    def save(name, latitudes):
+        xr.Dataset({"t": (("time", "lat", "lon"), np.ones((10, 16, 16)))}, {"lat": latitudes}).to_netcdf(
+            task / name
+        )
+
+    save("a.nc", np.arange(16.0))
+    save("b.nc", np.arange(16.0) + 30)
+    assert plan_for("arrays", task.parent).recordings
+    save("b.nc", np.arange(16.0)[::-1])
+    with pytest.raises(UserError, match=r"rises in .*a\.nc and falls in .*b\.nc"):
+        plan_for("arrays", task.parent)

@@ -88,5 +88,5 @@ def test_a_second_form_takes_the_place_of_a_damaged_first(tmp_path):
 
 def test_a_folder_with_no_usable_file_names_no_task(tmp_path):
     write_video(tmp_path / "source/t/bad.mp4", counting())
-    with pytest.raises(UserError, match=r"No usable folder file was found\. Check"):
+    with pytest.raises(UserError, match=r"No usable folder file was found\. .*damaged"):
         prepared(tmp_path / "source", tmp_path / "out")

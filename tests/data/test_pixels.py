@@ -56,7 +56,7 @@ def test_hdr_is_shown_with_white_at_203_nits_also_in_lerobot(tmp_path, curve, ta
     path = flat_video(tmp_path / "a.mkv", signal, 9, color_trc=tag, color_primaries=9)
     found, losses = centre(path)
     assert abs(found - colour).max() <= 3 and losses == {pixels.HDR}
-    _, picture = next(from_video(path, 0, 2, 30))
+    _, picture = next(from_video(path, np.array([0])))
     assert (picture()[8, 8] == found).all()
 
 

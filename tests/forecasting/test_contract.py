@@ -31,7 +31,7 @@ def test_every_built_in_method_keeps_the_contract(tiny_data, method, size):
 class Fading(api.Forecaster):
     def __init__(self, shape, settings):
         super().__init__()
-        self.gain = torch.nn.Parameter(torch.ones(()))
+        self.gain, self.width = torch.nn.Parameter(torch.ones(())), settings.options.get("width")
 
     def make(self, last, horizon, targets):
         return (self.gain * last).expand(-1, horizon, -1, -1, -1)

@@ -215,5 +215,5 @@ def test_going_on_scores_no_video_that_was_trained_on_and_warns_of_other_framing
     status, _, errors = cplvid(
         "run", "--from", "runs/folder-smoke/cpl-base/seed0", "--data", "more", "--out", "later"
     )
-    assert status == 0 and "videos of old are not scored" in errors and "with --fps 25." in errors
+    assert status == 0 and "share frames with training: 1 of old" in errors and "with --fps 25." in errors
     assert list(read_scores(tmp_path / "later/cpl-base/seed0")["clips"]) == [0, 1] * 2

@@ -167,9 +167,9 @@ def test_a_streams_clip_is_never_taken_for_a_robots_own_nor_cut_short(robot_runs
 def test_a_files_context_moves_back_only_for_its_own_actions(sets, robot_runs):
     model = api.TrainedModel(robot_runs / "cpl-base/seed0", "cpu")
     video = episode_file(sets / "arm", 1, "mp4")
-    assert model.forecast(video, actions=random_actions(1, 75)).context_numbers[-1] in range(20, 26)
-    with pytest.raises(api.UserError, match="there are 25"):
-        model.forecast(video, actions=random_actions(1, 25))
+    assert model.forecast(video, actions=random_actions(1, 25)).context_numbers == [14, 15]
+    with pytest.raises(api.UserError, match="there are 20"):
+        model.forecast(video, actions=random_actions(1, 20))
 
 
 def test_predict_names_a_wrong_width_and_warns_of_wrong_units(sets, robot_runs, capsys):

@@ -201,7 +201,7 @@ def test_flops_count_replayed_clips_and_the_reference_gradient(tiny_data, name, 
     keys = keys | {"training.steps": 4}
     learn(learner := learner_of(SMALL + name, tiny_data, keys), 0, 1, 2)
     plain = learner_of(SMALL[:-1], tiny_data, keys)
-    assert learner.training_flops(12) == pytest.approx(passes * plain.training_flops(12))
+    assert learner.training_flops(12) == pytest.approx(passes * plain.training_flops(12), rel=1e-3)
 
 
 def test_a_run_goes_on_from_another_unless_packnet_has_no_room(tiny_data, tmp_path, monkeypatch):

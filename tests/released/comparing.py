@@ -60,7 +60,11 @@ def assert_same_record(new, old, unless=OF_THE_MACHINE):
     assert found["format_version"] >= wanted["format_version"]
     if old.name == "run.json":
         wanted = upgraded(wanted)
-        unless = {*unless, "superseded", *(key for key in RECOUNTED if wanted.get(key) is None)}
+        unless = {
+            *unless,
+            "superseded",
+            *(key for key in (*RECOUNTED, "forecast_weights") if wanted.get(key) is None),
+        }
     assert_holds(found, wanted, old, {"format_version", "folder", *unless})
 
 

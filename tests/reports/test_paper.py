@@ -143,7 +143,7 @@ def test_25_rows_differ_in_colour_and_in_marker_or_line(results):
 def test_an_unknown_cost_is_named_and_not_drawn_as_zero(results):
     board = board_of(results | {"cpl-plus": changed(results["cpl-plus"], score_flops=None)})
     panels = {axes.get_xlabel(): axes for axes in quality_against_cost(board.table, board.results).axes}
-    scoring, kept = panels["GFLOP to score one clip"], panels["MB kept beside the model that learns"]
+    scoring, kept = panels["GFLOP to score one clip"], panels["MB kept beyond a single task's model"]
     assert (scoring.get_title(), len(scoring.containers)) == ("not recorded for cpl-plus", 4)
     drawn = [bar[0].get_xydata()[0] for bar in kept.containers]
     np.testing.assert_allclose(drawn, board.table[["kept_bytes", "psnr"]] / [1e6, 1])

@@ -25,7 +25,7 @@ from cplvid.data.sources.arrays.axes import (
     is_whole,
     lengths,
 )
-from cplvid.data.sources.arrays.coordinates import named_axes, times_of
+from cplvid.data.sources.arrays.coordinates import named_axes, rising_axes, times_of
 from cplvid.data.sources.arrays.files import FORMATS, IMAGES, SUFFIXES, is_readable, reading, variables_in
 from cplvid.data.sources.arrays.gaps import in_order_of_time
 from cplvid.data.sources.arrays.joining import refuse_halves, series, start_of, with_halves_joined
@@ -97,7 +97,7 @@ def array_of(name: str, variables: Variables, key: str, choices: Choices, path: 
     stamp = stamp_of({path, *own.files}, key, axes, "calibrated") if path else None
     array = Sequences(name, own.shape, axes, own.open, stamp, times, unit=own.text("units"))
     array = replace(array, palette=own.attrs.get("palette"), unfinished=own.unfinished, fill=own.fill)
-    return in_order_of_time(array)
+    return in_order_of_time(replace(array, rising=rising_axes(variables, key, axes)))
 
 
 def axes_for(name: str, shape: tuple[int, ...], named: str, choices: Choices, path: Path | None) -> str:
@@ -152,6 +152,7 @@ def sequences_among(files: Mapping[str, Path], choices: Choices, skipped: dict[s
                 skipped[name] = "it is a single frame, and has neither a time nor a number"
             else:
                 pieces += found
+    refuse_flipped([*arrays, *pieces])
     if choices.join:
         arrays = with_halves_joined(arrays, choices.join)
     else:
@@ -166,6 +167,16 @@ def sequences_among(files: Mapping[str, Path], choices: Choices, skipped: dict[s
     skipped |= unread_among(unread)
     # The last are held out, and names such as jan and feb do not say which those are.
     return sorted(arrays, key=start_of) if all(one.times and one.times.dated for one in arrays) else arrays
+
+
+def refuse_flipped(arrays: Sequence[Sequences]) -> None:
+    """A model would learn the wind one way, and be tested on its mirror image."""
+    for axis, lines in (("H", "rows"), ("W", "columns")):
+        if len(ways := {one.rising[axis]: one.name for one in arrays if axis in one.rising}) > 1:
+            raise UserError(
+                f"The coordinate of the {lines} rises in {ways[True]} and falls in {ways[False]}, so one is "
+                "the other's mirror image. Sort them one way, as xarray's `sortby` does."
+            )
 
 
 def refuse_several_variables(arrays: Sequence[Sequences]) -> None:

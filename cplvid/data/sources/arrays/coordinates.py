@@ -66,6 +66,17 @@ def letter_of(dim: str, coordinate: Variable | None) -> str:
     return next((one for name in names for one in NAMES if re.fullmatch(NAMES[one], name)), UNNAMED)
 
 
+def rising_axes(variables: Variables, key: str, axes: str) -> dict[str, bool]:
+    """Say whether the coordinates of the rows and of the columns go up, where the file has them."""
+    rising = {}
+    for axis, dim in zip(axes, variables[key].dims, strict=False):
+        coordinate = beside(variables, key, dim) if dim and axis in "HW" else None
+        values = np.ma.compressed(coordinate.whole()) if coordinate and len(coordinate.shape) == 1 else None
+        if values is not None and values.dtype.kind in "fiu" and len(np.unique(values)) > 1:
+            rising[axis] = bool(np.median(np.diff(values.astype(float))) > 0)  # longitudes may wrap around
+    return rising
+
+
 def times_of(variables: Variables, key: str, axes: str) -> Times | None:
     """A file of one frame may carry its time as a single number."""
     own, (count, frames, *_) = variables[key], lengths(variables[key].shape, axes)

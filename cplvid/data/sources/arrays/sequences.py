@@ -1,8 +1,8 @@
 """An array of sequences, wherever it lies, read a few frames at a time."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,7 @@ class Sequences:
     unfinished: bool = False
     fill: float = math.nan
     variable: str = ""  # its key, if its file has no other frames
+    rising: Mapping[str, bool] = field(default_factory=dict)  # the coordinates of H and W, if it has them
     use: str = ""  # that the names of its files give it
 
     @property
