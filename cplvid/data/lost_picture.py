@@ -5,22 +5,19 @@ from numpy.typing import NDArray
 
 from cplvid.core.errors import UnusableFile
 
-FULL = 2**16
-QUARTER = FULL // 4  # which 14 bits fill
-
 
 class PictureLost(UnusableFile):
     """It is seldom true of one file alone, so `prepare folder` stops where it would otherwise skip."""
 
 
 class Depth:
-    """One file's 16-bit values, which may be those of a sensor with fewer bits."""
+    """One file's deep values, which may be those of a sensor with fewer bits."""
 
     def __init__(self) -> None:
         self.counts = np.zeros(0, np.int64)  # of each value, once there are any
 
-    def add(self, samples: NDArray) -> None:
-        counts = np.bincount(samples.ravel(), minlength=FULL)
+    def add(self, samples: NDArray, bits: int) -> None:
+        counts = np.bincount(samples.ravel(), minlength=2**bits)
         self.counts = self.counts + counts if self.counts.size else counts
 
     def check(self) -> None:
@@ -29,10 +26,12 @@ class Depth:
             return
         between = np.append(0, self.counts[1:-1]).cumsum()
         low, high = np.searchsorted(between, between[-1] * np.array([0.01, 0.99])).tolist()
-        if high < QUARTER or 0 < high - low < QUARTER:
-            advice = f"0,{2 ** max(8, high.bit_length()) - 1}" if high < QUARTER else f"{low},{high}"
+        quarter = len(self.counts) // 4  # which two bits fewer fill
+        if high < quarter or 0 < high - low < quarter:
+            advice = f"0,{2 ** max(8, high.bit_length()) - 1}" if high < quarter else f"{low},{high}"
             raise PictureLost(
-                f"its 16-bit values lie mostly between {low} and {high}, so 8 bits would hold few of them. "
+                f"its {quarter.bit_length() + 1}-bit values lie mostly between {low} and {high}, so 8 bits "
+                "would hold few of them. "
                 f"State the values for black and white, as in `prepare folder --range {advice}`, "
                 "or keep every bit with `prepare arrays`"
             )

@@ -79,8 +79,8 @@ class Conversion:
         elif samples.dtype.kind == "u" and samples.itemsize == 2:
             low, shown = 0, (samples >> ((bits or 16) - 8)).astype(np.uint8)
             self.losses.add(DEEP)
-            if bits in (None, 16):
-                self.depth.add(samples)
+            if bits is None or bits > 10:  # 10 bits are ordinary video, whose scene may be dark
+                self.depth.add(samples, bits or 16)
         else:
             raise PictureLost(
                 f"it has {8 * samples.itemsize}-bit pixels of unknown range. "

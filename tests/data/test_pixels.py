@@ -156,6 +156,13 @@ def test_16_bits_pass_only_if_the_picture_fills_them_whatever_one_pixel_holds(
         assert (frames_and_losses(write_deep(tmp_path, "png", samples))[0][0] == samples >> 8).all()
 
 
+def test_10_bits_in_a_12_bit_video_are_refused(tmp_path):
+    samples = np.random.default_rng(0).integers(1024, size=(16, 16), dtype=np.uint16)
+    path = encode(tmp_path / "a.mkv", [samples], "ffv1", "gray12le", "gray12le")
+    with pytest.raises(PictureLost, match=r"12-bit .*--range 0,1023"):
+        frames_and_losses(path)
+
+
 def write_rgba(folder, form, frames):
     codecs = {"a.mov": ("qtrle", "argb"), "a.mkv": ("ffv1", "bgra"), "a.webm": ("libvpx-vp9", "yuva420p")}
     if form in codecs:
