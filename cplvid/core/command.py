@@ -23,9 +23,8 @@ def new_app() -> typer.Typer:
 
 
 def launch(app: typer.Typer) -> None:
-    if isinstance(
-        sys.stdout, io.TextIOWrapper
-    ):  # Windows gives a log file a code page that lacks most letters
+    # Windows gives a log file a code page that lacks most letters.
+    if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()

@@ -4,6 +4,7 @@ import re
 
 FrameSize = int | str
 Grid = tuple[int, int]  # rows and columns
+SIZE_STEP = 16  # every built-in model takes a multiple of this
 
 
 def sides(size: FrameSize) -> Grid:
@@ -15,6 +16,10 @@ def sides(size: FrameSize) -> Grid:
 def size_of(height: int, width: int) -> FrameSize:
     """Each size has one spelling, so that settings and options can be compared."""
     return height if height == width else f"{height}x{width}"
+
+
+def enlarges(grid: Grid, size: FrameSize) -> bool:
+    return any(asked > side for asked, side in zip(sides(size), grid, strict=True))
 
 
 def spelled(size: FrameSize) -> str:

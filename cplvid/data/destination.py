@@ -10,7 +10,7 @@ from rich.filesize import decimal
 from cplvid.core.errors import UserError
 from cplvid.data.manifest import Manifest
 from cplvid.data.plan import Plan
-from cplvid.data.preparation import STAGING, earlier_manifest, require_same_plan
+from cplvid.data.preparation import STAGING, earlier_manifest, other_data, require_same_plan
 
 Need = tuple[Path, int]  # a folder, and the bytes that it will gain
 
@@ -27,9 +27,7 @@ class Destination(NamedTuple):
         return earlier
 
     def refuse(self, what: str) -> NoReturn:
-        raise UserError(
-            f"{self.out} holds other data ({what}). Choose another --out, or add --overwrite to replace it."
-        )
+        raise other_data(self.out, what)
 
     def need(self, shard_bytes: int) -> Need:
         """Decoded files stay until all the shards are written. A stopped command has left some of them."""

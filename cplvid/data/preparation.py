@@ -81,10 +81,13 @@ def earlier_manifest(out: Path, overwrite: bool) -> Manifest | None:
 
 def require_same(out: Path, what: str, there: object, asked: object) -> None:
     if there != asked:
-        raise UserError(
-            f"{out} holds other data ({what}: {there} there, {asked} now). "
-            "Choose another --out, or add --overwrite to replace it."
-        )
+        raise other_data(out, f"{what}: {there} there, {asked} now")
+
+
+def other_data(out: Path, what: str) -> UserError:
+    return UserError(
+        f"{out} holds other data ({what}). Choose another --out, or add --overwrite to replace it."
+    )
 
 
 def require_same_plan(out: Path, earlier: Manifest, plan: Plan, settled: bool) -> None:

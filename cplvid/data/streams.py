@@ -191,7 +191,8 @@ def open_stream(
     asked = bool(manifest.action_scales) if standardise is None else standardise
     standardise = actions and (bool(trained.scales) if trained else asked)
     numbers = action_width(manifest, standardise, trained) if actions else 0
-    entries = {entry.name: entry for entry in manifest.tasks}
+    splits = Splits(folder, manifest)
+    entries = splits.entries
     if unknown := [name for name in tasks or () if name not in entries]:
         raise UserError(f"{folder} has no task '{unknown[0]}', only {', '.join(entries)}. Correct `tasks`.")
     value_range = trained.shape.value_range if trained else manifest.range_of(tasks or [*entries])
@@ -200,7 +201,6 @@ def open_stream(
     shape = replace(shape, masked=any(entries[name].missing for name in tasks or entries))
     if padded:
         shape = padded_shape(shape, trained.shape.frame[1:] if trained else None)
-    splits = Splits(folder, manifest)
     chosen = splits.of(tasks or entries, split, hold_out)
     learned = (trained.scales, trained.robots) if trained else ({}, {})
     scales, robots = robot_scales(entries, chosen if standardise else {}, numbers, *learned)

@@ -12,12 +12,11 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from cplvid.core.noise import Noise
-from cplvid.core.sizes import Grid
+from cplvid.core.sizes import SIZE_STEP, Grid
 from cplvid.data.clips import Clips, ClipShape
 from cplvid.data.resizing import resize
 from cplvid.data.shards import StoredStretch
 
-SIZE_STEP = 16  # every built-in model takes a multiple of this
 FROM_STREAM = "cplvid_scaled"  # an attribute of the tensors that a stream hands out
 
 

@@ -10,7 +10,7 @@ from cplvid.core.console import warn
 from cplvid.core.errors import UserError
 from cplvid.core.memory import explaining_lack_of_memory
 from cplvid.core.plugins import explaining
-from cplvid.core.sizes import FrameSize, Grid, sides, spelled
+from cplvid.core.sizes import FrameSize, enlarges, sides, spelled
 from cplvid.data.leaks import SAME_FRAMES
 from cplvid.data.manifest import Manifest, read_manifest
 from cplvid.data.schedule import distinct, random_order
@@ -70,10 +70,6 @@ def frame_size_for(settings: ForecastingSettings, manifest: Manifest) -> FrameSi
         f"smoother, and would flatter the scores, so leave it out. {mend}, and "
         "`prepare --frame-size` sets the grid."
     )
-
-
-def enlarges(grid: Grid, size: FrameSize) -> bool:
-    return any(asked > side for asked, side in zip(sides(size), grid, strict=True))
 
 
 def open_as(learned: DataRecord, settings: ForecastingSettings, data: Path, tasks: list[str]) -> Stream:

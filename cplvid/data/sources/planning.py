@@ -9,7 +9,7 @@ from typing import Any
 
 from cplvid.core.errors import UserError
 from cplvid.core.locks import taking_turns
-from cplvid.core.sizes import FrameSize, sides, size_of
+from cplvid.core.sizes import SIZE_STEP, FrameSize, sides, size_of
 from cplvid.data import limits
 from cplvid.data.destination import Destination
 from cplvid.data.manifest import MANIFEST, Levels
@@ -20,7 +20,6 @@ from cplvid.data.sources.catalogue import SOURCES
 from cplvid.data.sources.folder import FolderOptions
 from cplvid.data.sources.lerobot.planning import LeRobotOptions
 
-SIZE_STEP = 16  # of video frames
 FLAGS = {
     "size": "--frame-size",
     "levels": "--range",

@@ -6,6 +6,7 @@ from typing import Any
 
 from cplvid.core.console import warn
 from cplvid.core.errors import UserError
+from cplvid.core.sizes import enlarges
 from cplvid.data.clips import ClipShape
 from cplvid.data.sources.arrays.axes import checked, described
 from cplvid.data.sources.arrays.contents import Choices, sequences_among, sequences_in
@@ -45,7 +46,7 @@ def read_array_context(
             f"The model starts from {shape.context} frames, and {array.name} gives {len(span)}{where}."
         )
     rows, columns = shape.scored_grid
-    if height < rows or width < columns:
+    if enlarges((height, width), shape.frame_size):
         raise UserError(
             f"{array.name} is read as {described(array.sizes)}, and the model takes {rows}x{columns}. "
             "Frames are never enlarged. If the axes were misread, state --axes."

@@ -1,7 +1,6 @@
 """The model that a run had after one of its tasks."""
 
 import re
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,7 +20,7 @@ from cplvid.data.scales import ActionScale
 from cplvid.data.schedule import distinct, visit_names
 from cplvid.data.sources.lerobot.finding import is_set
 from cplvid.data.sources.lerobot.one_episode import RobotEpisode
-from cplvid.data.windows import for_model, is_from_stream
+from cplvid.data.windows import for_model
 from cplvid.forecasting.methods import find_method
 from cplvid.forecasting.prediction.actions import OwnActions, read_as_prepared
 from cplvid.forecasting.prediction.array_context import read_array_context
@@ -35,7 +34,7 @@ from cplvid.forecasting.prediction.context import (
 )
 from cplvid.forecasting.prediction.forecast import Forecast
 from cplvid.forecasting.prediction.predictor import Predictor, last_label
-from cplvid.forecasting.prediction.units import in_own_units, require_own_units
+from cplvid.forecasting.prediction.units import in_own_units, is_standardised
 from cplvid.forecasting.settings import Settings
 from cplvid.forecasting.strategies.base import add_modules_for
 from cplvid.records.mixing import warn_of_edits
@@ -109,18 +108,11 @@ class TrainedModel:
         chosen, of_tables = self.framing.action_columns, self.record.data.name == "lerobot"
         footage = footage_of(video, episode, camera, chosen if of_tables else None)
         value_range = self.shape.value_range
-        if is_from_stream(video if value_range else actions) and (
-            value_range or self.record.data.action_scales
-        ):
-            if standardised is False:
-                raise UserError("This is a stream's clip, which is standardised. Leave that argument out.")
-            standardised = True
-        if not isinstance(video, str | Path):
-            if standardised is None and not isinstance(video, Mapping):
-                rows = None if actions is None or isinstance(actions, str | Path) else as_array(actions)
-                require_own_units(as_array(video), rows, self.shape, self.record.data.action_scales)
-            elif standardised and value_range:
-                footage, axes = in_own_units(as_array(video), self.shape), "THWC"
+        standardised = is_standardised(
+            video, actions, standardised, self.shape, self.record.data.action_scales
+        )
+        if standardised and value_range and not isinstance(video, str | Path):
+            footage, axes = in_own_units(as_array(video), self.shape), "THWC"
         if isinstance(actions, str | Path) and self.shape.action_size and not standardised:
             actions = read_as_prepared(
                 Path(actions), None if of_tables else chosen, self.record.data.action_scales

@@ -1,6 +1,7 @@
 """Whether arrays are in the data's own units, or as a stream's clips have them. No value can prove which."""
 
 from collections.abc import Mapping
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,9 +9,24 @@ from numpy.typing import NDArray
 from cplvid.core.errors import UserError
 from cplvid.data.clips import ClipShape
 from cplvid.data.scales import ActionScale
+from cplvid.data.windows import is_from_stream
+from cplvid.forecasting.prediction.context import Actions, Video, as_array
 
 SAME = 0.001  # of the range, by which the two readings may differ unasked
 LARGEST = 2.0  # that the median of a stream's scaled values could be
+
+
+def is_standardised(
+    video: Video, actions: Actions, stated: bool | None, shape: ClipShape, scales: Mapping[str, ActionScale]
+) -> bool:
+    if (shape.value_range or scales) and is_from_stream(video if shape.value_range else actions):
+        if stated is False:
+            raise UserError("This is a stream's clip, which is standardised. Leave that argument out.")
+        return True
+    if stated is None and not isinstance(video, str | Path | Mapping):
+        rows = None if actions is None or isinstance(actions, str | Path) else as_array(actions)
+        require_own_units(as_array(video), rows, shape, scales)
+    return bool(stated)
 
 
 def require_own_units(

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cplvid.core.errors import UserError
-from cplvid.core.sizes import FrameSize, sides, size_of, spelled
+from cplvid.core.sizes import FrameSize, enlarges, size_of, spelled
 from cplvid.data import limits
 from cplvid.data.manifest import Levels
 from cplvid.data.plan import Plan, Recording, Stretch, Values
@@ -148,7 +148,7 @@ def require_alike(arrays: Sequence[Sequences], options: ArrayOptions) -> None:
             raise UserError(
                 f"{own}, and the limit is {limits.FRAME_SIZE} a side. Shrink them with --frame-size."
             )
-        if size and (sides(size)[0] > height or sides(size)[1] > width):
+        if size and enlarges((height, width), size):
             raise UserError(
                 f"{own}, which --frame-size {spelled(size)} would enlarge. Scores would then be on invented "
                 f"pixels. Leave it out, or give at most {height}x{width}."
