@@ -19,12 +19,6 @@ from cplvid.core.errors import UserError
 from cplvid.core.noise import Noise
 from cplvid.core.sizes import FrameSize
 from cplvid.data.clips import Clips, ClipShape, Context, to_uint8
-from cplvid.data.preparation import write_prepared
-from cplvid.data.sources.arrays.axes import LEAST_FRAMES, checked
-from cplvid.data.sources.arrays.contents import Choices
-from cplvid.data.sources.arrays.memory import tasks_in_memory
-from cplvid.data.sources.arrays.planning import CLIP_LENGTH, ArrayOptions, plan_of
-from cplvid.data.sources.planning import checked_size, default_folder
 from cplvid.data.streams import ScoredTask, Stream, TrainingTask, sample_clips
 from cplvid.experiment import Experiment, load_recipe, read_result, recipe_to_resume
 from cplvid.forecasting.benchmark import forecasting_settings
@@ -38,9 +32,15 @@ from cplvid.forecasting.prediction.forecast import Forecast
 from cplvid.forecasting.prediction.trained import TrainedModel
 from cplvid.forecasting.settings import Settings
 from cplvid.forecasting.strategies.base import Strategy
+from cplvid.ingest.preparation import write_prepared
+from cplvid.ingest.sources.arrays.axes import LEAST_FRAMES, checked
+from cplvid.ingest.sources.arrays.contents import Choices
+from cplvid.ingest.sources.arrays.memory import tasks_in_memory
+from cplvid.ingest.sources.arrays.source import CLIP_LENGTH, ArrayOptions, plan_of
+from cplvid.ingest.sources.dispatch import checked_size, default_folder
 from cplvid.nn.frozen import Frozen
-from cplvid.reports.boards import Board
-from cplvid.reports.tables import Runs, load_runs
+from cplvid.reports.analysis.tables import Runs, load_runs
+from cplvid.reports.export.boards import Board
 from cplvid.runner.tuned_data import data_for
 from cplvid.speed.reference import plain_twin
 

@@ -29,7 +29,7 @@ def evaluate(
     from cplvid.experiment import rescore
     from cplvid.records.run import RunFolder
     from cplvid.records.scores import SCORES
-    from cplvid.reports.terminal import show_final_scores
+    from cplvid.reports.export.terminal import show_final_scores
 
     with ranks.joined(chosen := set_up_device(device)):
         result = rescore(RunFolder(run), chosen, data, out, parse_assignments(assignments or []), overwrite)

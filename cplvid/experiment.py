@@ -32,16 +32,16 @@ from cplvid.records.rescoring import Rescoring
 from cplvid.records.run import DataRecord, RunFolder, RunRecord
 from cplvid.records.scores import read_scores
 from cplvid.records.tables import check_sources, count_lines
-from cplvid.reports.boards import Board
-from cplvid.reports.control import ControlResult
-from cplvid.reports.forecasting import ForecastingResult
-from cplvid.reports.results import Result
-from cplvid.reports.summary import write_summary
-from cplvid.reports.supervised import SupervisedResult
+from cplvid.reports.analysis.results import Result
+from cplvid.reports.export.boards import Board
+from cplvid.reports.export.summary import write_summary
+from cplvid.reports.kinds.control import ControlResult
+from cplvid.reports.kinds.forecasting import ForecastingResult
+from cplvid.reports.kinds.supervised import SupervisedResult
 from cplvid.runner.benchmark import Benchmark, Outline, StartAgain
 from cplvid.runner.command_line import check_fixed
+from cplvid.runner.lineup import entries_of, records_of, vet
 from cplvid.runner.options import check_after, check_recipe, option_names
-from cplvid.runner.planning import entries_of, records_of, vet
 from cplvid.runner.reuse import hand_over, reuse_training
 from cplvid.runner.runner import Runner, score_checkpoints
 from cplvid.runner.sharing import SharedOutput

@@ -19,8 +19,8 @@ def list_names(
     """List the recipes, methods, models, strategies, metrics and data sets, a line each."""
     from cplvid.config.recipes import bundled_recipes
     from cplvid.control import methods as control
-    from cplvid.data.sources.catalogue import SOURCES
     from cplvid.forecasting import catalogue
+    from cplvid.ingest.sources.catalogue import SOURCES
     from cplvid.supervised import methods as supervised
 
     recipes = {name: opening_comment(path) for name, path in bundled_recipes().items()}

@@ -109,12 +109,12 @@ def prepare(
     ] = None,
 ) -> None:
     """Turn a data set, or your own videos, into shards. Running it again goes on from where it stopped."""
-    from cplvid.data.destination import Destination
-    from cplvid.data.preparation import stored, write_prepared
-    from cplvid.data.sources.folder import FolderOptions
-    from cplvid.data.sources.lerobot.planning import LeRobotOptions
-    from cplvid.data.sources.planning import plan_for
     from cplvid.data.wording import some
+    from cplvid.ingest.destination import Destination
+    from cplvid.ingest.preparation import stored, write_prepared
+    from cplvid.ingest.sources.dispatch import plan_for
+    from cplvid.ingest.sources.folder.source import FolderOptions
+    from cplvid.ingest.sources.lerobot.source import LeRobotOptions
 
     if source and path:
         raise UserError(f"The source is both {source} and {path}. Put a path that has spaces in quotes.")
@@ -230,8 +230,8 @@ def what_to_run(manifest: "Manifest", out: Path, clip_length: int) -> str:
 
 def changed_keys(manifest: "Manifest", clip_length: int) -> list[str]:
     """Return the settings in which the data differs from the recipe of its name."""
-    from cplvid.data.sources import folder
-    from cplvid.data.sources.lerobot import planning as lerobot
+    from cplvid.ingest.sources.folder import source as folder
+    from cplvid.ingest.sources.lerobot import source as lerobot
 
     if manifest.name == "lerobot":
         keys = [] if manifest.action_size else ["actions=false"]

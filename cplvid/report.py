@@ -10,7 +10,7 @@ from cplvid.core.console import say
 
 if TYPE_CHECKING:
     from cplvid.records.run import RunFolder
-    from cplvid.reports.results import Result
+    from cplvid.reports.analysis.results import Result
 
 
 def report(
@@ -28,9 +28,9 @@ def report(
     ] = False,
 ) -> None:
     """Merge runs from any machines into tables, figures and one page. No model is loaded."""
-    from cplvid.reports.events import require_tensorboard, write_events
-    from cplvid.reports.merging import write_report
-    from cplvid.reports.terminal import show_ranking
+    from cplvid.reports.export.events import require_tensorboard, write_events
+    from cplvid.reports.export.merging import write_report
+    from cplvid.reports.export.terminal import show_ranking
 
     if tensorboard:
         require_tensorboard()

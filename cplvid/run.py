@@ -57,8 +57,8 @@ def run(
     from cplvid.core.device import set_up_device
     from cplvid.experiment import Experiment, load_recipe, outline, recipe_to_resume
     from cplvid.records.run import RunFolder
-    from cplvid.reports.boards import Board
-    from cplvid.reports.terminal import show_ranking
+    from cplvid.reports.export.boards import Board
+    from cplvid.reports.export.terminal import show_ranking
     from cplvid.runner.dry_run import show_plan
     from cplvid.runner.termination import Terminated, raising_terminated
 

@@ -53,7 +53,7 @@ def tune(
     from cplvid.core.device import set_up_device
     from cplvid.runner.termination import Terminated, raising_terminated
     from cplvid.tuning import tuner
-    from cplvid.tuning.planning import Request, parse_grid
+    from cplvid.tuning.request import Request, parse_grid
 
     request = Request(recipe, overrides, parse_grid(grid or []), trials)
     out = out or Path("tuning", request.recipe().default_out.name)

@@ -83,5 +83,5 @@ def no_figures(monkeypatch):
 @pytest.fixture
 def no_workers(monkeypatch):
     """Decode in this process, as a worker takes seconds to start."""
-    monkeypatch.setattr("cplvid.data.preparation.read_all", read_here)
-    monkeypatch.setattr("cplvid.data.sources.folder.outcomes", outcomes_here)
+    monkeypatch.setattr("cplvid.ingest.preparation.read_all", read_here)
+    monkeypatch.setattr("cplvid.ingest.sources.folder.source.outcomes", outcomes_here)

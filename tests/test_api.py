@@ -122,8 +122,8 @@ def test_loading_refuses_what_is_ambiguous_or_absent(finished, tmp_path):
 @pytest.mark.slow
 def test_a_script_needs_no_main_guard_to_prepare_data(tmp_path):
     (script := tmp_path / "script.py").write_text(
-        "from cplvid.data.preparation import write_prepared\n"
-        "from cplvid.data.sources.planning import plan_for\n"
+        "from cplvid.ingest.preparation import write_prepared\n"
+        "from cplvid.ingest.sources.dispatch import plan_for\n"
         "from pathlib import Path\n"
         "print('begun')\n"
         "write_prepared(plan_for('pushers', tasks=['oak'], episodes=1), Path('data'), workers=1)\n"

@@ -5,7 +5,7 @@ import sys
 import pytest
 from builders import TINY, counting_plan, set_options, written
 
-from cplvid.data.sources import pushers
+from cplvid.ingest.sources import pushers
 from cplvid.records.scores import read_table
 
 

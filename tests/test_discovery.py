@@ -8,9 +8,9 @@ import pytest
 from builders import TINY, set_options
 
 from cplvid.config.recipes import bundled_recipes
-from cplvid.data.sources.catalogue import SOURCES
 from cplvid.experiment import KINDS, load_recipe
 from cplvid.forecasting.catalogue import METRICS, MODELS, STRATEGIES
+from cplvid.ingest.sources.catalogue import SOURCES
 
 WITHOUT_TORCH = "import sys; sys.modules['torch'] = None; from cplvid.cli import main; main()"
 

@@ -15,9 +15,9 @@ from torchvision.models import alexnet
 
 from cplvid.control import methods as control
 from cplvid.control.dreamer.behaviour import EDGE, standard_normal_at
-from cplvid.data.sources.planning import plan_for
 from cplvid.experiment import load_recipe
 from cplvid.forecasting import catalogue
+from cplvid.ingest.sources.dispatch import plan_for
 from cplvid.supervised import methods as supervised
 
 PROJECT = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]

@@ -9,7 +9,7 @@ from hatchling.builders.wheel import WheelBuilder
 PROBE = """
 import cplvid
 from cplvid.experiment import load_recipe
-from cplvid.data.cards import read_card
+from cplvid.ingest.cards import read_card
 print(cplvid.__file__, load_recipe("quickstart").settings.frame_size, *read_card("pushers").tasks, sep="|")
 """
 

@@ -8,11 +8,11 @@ import av
 import numpy as np
 
 from cplvid.core.errors import UnusableFile
-from cplvid.data.footage import read_video
-from cplvid.data.workers import outcomes, within
 from cplvid.diagnosis.findings import Finding
 from cplvid.envs import simulators
 from cplvid.envs.suites import SUITES, make_env
+from cplvid.ingest.video.footage import read_video
+from cplvid.ingest.workers import outcomes, within
 
 SIZE, FRAMES, SECONDS = 32, 10, 120
 

@@ -12,10 +12,10 @@ import torch
 
 from cplvid.core.console import stdout
 from cplvid.core.device import describe, lack_of_kernels, set_up_device
-from cplvid.data.preparation import write_prepared
-from cplvid.data.sources.planning import plan_for
 from cplvid.diagnosis import pictures, training
 from cplvid.diagnosis.findings import Finding, attempted
+from cplvid.ingest.preparation import write_prepared
+from cplvid.ingest.sources.dispatch import plan_for
 from cplvid.records.code import Code
 
 LIBRARIES = ("av", "decord2", "dm-control", "h5py", "metaworld", "mujoco", "numpy", "pandas", "pillow")

@@ -13,11 +13,8 @@ from cplvid.config.validation import change_settings
 from cplvid.core import ranks
 from cplvid.core.console import note, warn
 from cplvid.core.errors import UserError
-from cplvid.data.cards import read_card
 from cplvid.data.manifest import MANIFEST, read_manifest
 from cplvid.data.schedule import visit_names
-from cplvid.data.sources.catalogue import SOURCES
-from cplvid.data.sources.planning import default_folder
 from cplvid.data.streams import Stream
 from cplvid.data.visits import plan_visits
 from cplvid.forecasting.catalogue import METHODS
@@ -32,6 +29,9 @@ from cplvid.forecasting.metrics.choice import ALWAYS, chosen_metrics
 from cplvid.forecasting.models.persistence import Persistence
 from cplvid.forecasting.settings import Settings
 from cplvid.forecasting.strategies.base import Strategy, needs_boundaries
+from cplvid.ingest.cards import read_card
+from cplvid.ingest.sources.catalogue import SOURCES
+from cplvid.ingest.sources.dispatch import default_folder
 from cplvid.records.run import DataRecord, RunFolder, RunRecord
 from cplvid.runner.benchmark import Benchmark, Outline
 

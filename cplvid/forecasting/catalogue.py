@@ -54,20 +54,28 @@ STRATEGIES: Mapping[str, Listed] = {
     "ewc": Listed("strategies.ewc:EWC", "Elastic weight consolidation: holds the weights that mattered"),
     "si": Listed("strategies.si:SynapticIntelligence", "Holds the weights whose moves lowered the loss"),
     "lwf": Listed("strategies.lwf:LwF", "Learning without forgetting: distils the previous model"),
-    "rehearsal": Listed("strategies.rehearsal:Rehearsal", "Replays a few real clips of each task"),
-    "er": Listed("strategies.er:ExperienceReplay", "Experience replay: joins kept clips to every batch"),
-    "der++": Listed("strategies.der:DarkExperienceReplay", "Replays kept clips and their old forecasts"),
-    "agem": Listed("strategies.agem:AGEM", "A-GEM: keeps each gradient from opposing that of kept clips"),
-    "replay": Listed("strategies.predictive_replay:PredictiveReplay", "Predictive replay of generated clips"),
+    "rehearsal": Listed("strategies.replay.rehearsal:Rehearsal", "Replays a few real clips of each task"),
+    "er": Listed(
+        "strategies.replay.er:ExperienceReplay", "Experience replay: joins kept clips to every batch"
+    ),
+    "der++": Listed(
+        "strategies.replay.der:DarkExperienceReplay", "Replays kept clips and their old forecasts"
+    ),
+    "agem": Listed(
+        "strategies.replay.agem:AGEM", "A-GEM: keeps each gradient from opposing that of kept clips"
+    ),
+    "replay": Listed(
+        "strategies.cpl.predictive_replay:PredictiveReplay", "Predictive replay of generated clips"
+    ),
     "meta-replay": Listed("strategies.meta_replay:MetaReplay", "A hypernetwork holds each task's posterior"),
-    "experts": Listed("strategies.experts:Experts", "Keeps the weights that each task ended with"),
+    "experts": Listed("strategies.experts.strategy:Experts", "Keeps the weights that each task ended with"),
     "packnet": Listed("strategies.packnet:PackNet", "Gives each task a part of the weights, by pruning"),
     "lora": Listed("strategies.lora:LoRA", "Learns low-rank changes to the first task's weights"),
-    "fresh": Listed("strategies.fresh:Fresh", "Trains and keeps a new model for each task"),
+    "fresh": Listed("strategies.experts.fresh:Fresh", "Trains and keeps a new model for each task"),
     "joint": Listed("strategies.joint:Joint", "Trains on all tasks at once"),
 }
 # What stands in for the strategy `replay` under each other value of the key `replay.form`.
-REPLAY_FORMS = {"openings": Listed("strategies.opening_replay:OpeningReplay", "")}
+REPLAY_FORMS = {"openings": Listed("strategies.cpl.clip_replay:OpeningReplay", "")}
 METRICS: Mapping[str, Listed] = {
     "psnr": Listed("metrics.pixels:PSNR", "Peak signal-to-noise ratio in dB; always scored"),
     "ssim": Listed("metrics.pixels:SSIM", "Structural similarity; always scored"),

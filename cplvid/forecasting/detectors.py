@@ -10,7 +10,7 @@ from cplvid.core import ranks
 from cplvid.data.clips import Clips, ClipShape
 from cplvid.data.missing import known_errors
 from cplvid.forecasting.strategies.base import Strategy
-from cplvid.nn.appearance import Appearance
+from cplvid.forecasting.strategies.experts.appearance import Appearance
 
 ATTRIBUTE = "change_detector"  # of the strategy, so that checkpoints hold it and its bytes count
 # Of the Page-Hinkley test: the rise that is let pass, the fading of its sum, and the values before an alarm.

@@ -17,14 +17,14 @@ from cplvid.data.schedule import Segment, visit_names
 from cplvid.data.streams import Stream, TrainingTask
 from cplvid.data.visits import StreamDraws, plan_visits
 from cplvid.forecasting.contract import Contract
-from cplvid.forecasting.cost import filled_bytes, forecast_flops, reserved_bytes
 from cplvid.forecasting.detectors import detector_of
-from cplvid.forecasting.evaluator import Evaluator
-from cplvid.forecasting.examples import examples_of
-from cplvid.forecasting.matrix import MatrixScorer
+from cplvid.forecasting.evaluation.cost import filled_bytes, forecast_flops, reserved_bytes
+from cplvid.forecasting.evaluation.evaluator import Evaluator
+from cplvid.forecasting.evaluation.examples import examples_of
+from cplvid.forecasting.evaluation.matrix import MatrixScorer
+from cplvid.forecasting.evaluation.probes import Probes
 from cplvid.forecasting.methods import Method
 from cplvid.forecasting.prediction.predictor import Predictor
-from cplvid.forecasting.probes import Probes
 from cplvid.forecasting.strategies.base import Strategy, add_modules_for, has_one_label
 from cplvid.forecasting.training.boundaries import Boundaries, Detected, Given, Hidden
 from cplvid.forecasting.training.feed import Feed

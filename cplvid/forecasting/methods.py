@@ -17,7 +17,7 @@ from cplvid.forecasting.models.masking import masking
 from cplvid.forecasting.models.persistence import Persistence
 from cplvid.forecasting.settings import Settings
 from cplvid.forecasting.strategies.base import Strategy, needs_boundaries
-from cplvid.forecasting.strategies.reservoir import Reservoir
+from cplvid.forecasting.strategies.replay.reservoir import Reservoir
 from cplvid.forecasting.strategies.stack import stacked
 from cplvid.runner.method import BaseMethod
 

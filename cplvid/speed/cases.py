@@ -18,7 +18,7 @@ from cplvid.core.noise import Noise
 from cplvid.data.clips import Clips, to_uint8
 from cplvid.data.streams import Stream, read_clips, sample_clips
 from cplvid.envs import simulators
-from cplvid.forecasting.evaluator import Evaluator
+from cplvid.forecasting.evaluation.evaluator import Evaluator
 from cplvid.forecasting.inputs import open_for
 from cplvid.forecasting.methods import find_method
 from cplvid.forecasting.metrics import pixels

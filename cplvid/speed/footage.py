@@ -5,8 +5,8 @@ from functools import partial
 import numpy as np
 
 from cplvid.data.plan import Plan, Recording, Side, Stretch
-from cplvid.data.sources.pushers import EPISODE_FRAMES, record_episode
 from cplvid.envs.pushers_world import ACTION_SIZE
+from cplvid.ingest.sources.pushers import EPISODE_FRAMES, record_episode
 
 LAB = "oak"
 ROBOT_ACTION_SIZE = 68  # as wide as the joined actions of two arms with hands

@@ -10,7 +10,7 @@ import torch
 from cplvid.core.console import say, stdout
 from cplvid.core.device import describe, set_up_device
 from cplvid.core.memory import explaining_lack_of_memory
-from cplvid.data.preparation import write_prepared
+from cplvid.ingest.preparation import write_prepared
 from cplvid.records.scores import append_row
 from cplvid.speed.cases import Bench
 from cplvid.speed.footage import grey_plan

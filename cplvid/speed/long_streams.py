@@ -12,7 +12,7 @@ import torch
 from cplvid.core.console import say
 from cplvid.core.device import describe
 from cplvid.core.errors import UserError
-from cplvid.data.preparation import write_prepared
+from cplvid.ingest.preparation import write_prepared
 from cplvid.speed.footage import labs_plan
 from cplvid.speed.timing import in_new_process, peak_megabytes
 

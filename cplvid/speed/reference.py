@@ -10,11 +10,17 @@ from cplvid.core.noise import Noise
 from cplvid.forecasting.models.base import Progress, Rollout
 from cplvid.forecasting.models.conditioning import TiledConditioning
 from cplvid.forecasting.models.latent import LatentEncoder, LatentState
+from cplvid.forecasting.models.layers.st_lstm import (
+    FORGET_BIAS,
+    CellState,
+    Prepared,
+    SlimSTLSTMCell,
+    STLSTMCell,
+)
+from cplvid.forecasting.models.layers.warping import Enlarge
 from cplvid.forecasting.models.mixture import MixtureWorldModel, SinglePrior
 from cplvid.forecasting.strategies.base import Strategy
 from cplvid.nn.gaussian import Gaussian, kl_divergence
-from cplvid.nn.st_lstm import FORGET_BIAS, CellState, Prepared, SlimSTLSTMCell, STLSTMCell
-from cplvid.nn.warping import Enlarge
 
 
 class ReferenceCell(STLSTMCell):

@@ -10,7 +10,7 @@ from cplvid.core.console import say
 from cplvid.core.device import describe, set_up_device
 from cplvid.core.errors import UserError
 from cplvid.core.memory import explaining_lack_of_memory
-from cplvid.data.preparation import write_prepared
+from cplvid.ingest.preparation import write_prepared
 from cplvid.speed.cases import CASES, LABS, ROBOTS, Bench
 from cplvid.speed.footage import grey_plan, labs_plan, robot_plan
 from cplvid.speed.timing import in_new_process, race

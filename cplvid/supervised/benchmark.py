@@ -11,7 +11,7 @@ from cplvid.config.recipes import Recipe
 from cplvid.config.supervised import SupervisedSettings
 from cplvid.core import ranks
 from cplvid.core.errors import UserError
-from cplvid.data.sources.planning import default_folder
+from cplvid.ingest.sources.dispatch import default_folder
 from cplvid.records.run import DataRecord, RunFolder, RunRecord
 from cplvid.runner.benchmark import Benchmark
 from cplvid.supervised.learner import SupervisedLearner

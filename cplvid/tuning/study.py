@@ -20,10 +20,10 @@ from cplvid.experiment import SAME_SCORE, Experiment, read_result
 from cplvid.records.output import claim_folders
 from cplvid.records.run import RunFolder, RunRecord
 from cplvid.records.scores import MetricRecord
-from cplvid.reports.leaderboard import as_text
-from cplvid.reports.matrices import final
-from cplvid.reports.results import Result, task_means
-from cplvid.runner.planning import records_of, vet
+from cplvid.reports.analysis.leaderboard import as_text
+from cplvid.reports.analysis.matrices import final
+from cplvid.reports.analysis.results import Result, task_means
+from cplvid.runner.lineup import records_of, vet
 from cplvid.tuning.findings import Finding, Trial
 from cplvid.tuning.search import Point, Search
 

@@ -12,7 +12,7 @@ from cplvid.core.files import atomic
 from cplvid.experiment import KINDS, load_recipe
 from cplvid.records.run import DataRecord
 from cplvid.tuning.findings import Findings
-from cplvid.tuning.planning import Request, as_written, own_keys
+from cplvid.tuning.request import Request, as_written, own_keys
 from cplvid.tuning.study import for_training
 
 

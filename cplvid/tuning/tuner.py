@@ -15,14 +15,14 @@ from cplvid.data.manifest import Manifest, read_manifest
 from cplvid.experiment import KINDS, Experiment
 from cplvid.records.run import UNCOMPARED
 from cplvid.records.scores import write_table
-from cplvid.reports.heatmaps import save_figure
-from cplvid.reports.leaderboard import as_text
+from cplvid.reports.analysis.leaderboard import as_text
+from cplvid.reports.figures.heatmaps import save_figure
+from cplvid.runner.lineup import vet
 from cplvid.runner.options import check_after, check_before, option_names
-from cplvid.runner.planning import vet
 from cplvid.runner.tuned_data import data_for
 from cplvid.tuning.figure import scores_against_values
 from cplvid.tuning.findings import FINDINGS, Findings
-from cplvid.tuning.planning import Request
+from cplvid.tuning.request import Request
 from cplvid.tuning.study import TRIALS, Study
 from cplvid.tuning.tuned import write_tuned
 

@@ -10,8 +10,8 @@ from cplvid.config.keys import parse_assignments
 from cplvid.core.errors import UserError
 from cplvid.experiment import KINDS, load_recipe, rescore
 from cplvid.records.run import RunFolder
-from cplvid.runner.planning import entries_of
-from cplvid.tuning.planning import Request, parse_grid
+from cplvid.runner.lineup import entries_of
+from cplvid.tuning.request import Request, parse_grid
 
 RATE = "training.learning_rate"
 

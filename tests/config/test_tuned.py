@@ -7,7 +7,7 @@ from cplvid.config.recipes import bundled_recipes
 from cplvid.config.settings import TEST_TIME_SECTIONS
 from cplvid.core.errors import UserError
 from cplvid.experiment import KINDS, Experiment, load_recipe
-from cplvid.runner.planning import entries_of
+from cplvid.runner.lineup import entries_of
 
 RECIPE = """
 data: kth

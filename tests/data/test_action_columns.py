@@ -6,10 +6,10 @@ import pytest
 from video_builders import own_videos
 
 from cplvid import api
-from cplvid.data.action_names import is_bookkeeping
-from cplvid.data.actions import read_actions
 from cplvid.data.manifest import read_manifest
 from cplvid.data.splits import index_side
+from cplvid.ingest.actions.files import read_actions
+from cplvid.ingest.actions.names import is_bookkeeping
 
 pytestmark = pytest.mark.usefixtures("no_workers")
 ACTIONS = np.random.default_rng(0).integers(-8, 9, (11, 2)) / 8

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from cplvid.core.errors import UnusableFile
-from cplvid.data import limits
-from cplvid.data.action_tables import parse_table
-from cplvid.data.actions import read_actions
+from cplvid.ingest import limits
+from cplvid.ingest.actions.files import read_actions
+from cplvid.ingest.actions.tables import parse_table
 
 ACTIONS = np.array([[0.5, -1], [1e-4, 2], [0, 1]], np.float32)
 

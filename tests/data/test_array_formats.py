@@ -15,7 +15,7 @@ from PIL import Image
 
 from cplvid import api
 from cplvid.core.errors import UserError
-from cplvid.data.sources.planning import plan_for
+from cplvid.ingest.sources.dispatch import plan_for
 
 COUNTS = np.random.default_rng(0).integers(0, 256, (12, 8, 9), np.uint8)
 

@@ -14,8 +14,8 @@ from cplvid import api
 from cplvid.core.errors import UserError
 from cplvid.data.clips import ClipShape
 from cplvid.data.manifest import read_manifest
-from cplvid.data.sources.planning import plan_for
 from cplvid.forecasting.prediction.array_context import read_array_context
+from cplvid.ingest.sources.dispatch import plan_for
 
 
 @pytest.fixture
@@ -299,6 +299,6 @@ def test_files_of_two_variables_are_not_one_task(task):
 
 
 def test_frames_that_pieces_share_are_counted_once(task, tmp_path, cplvid, monkeypatch):
-    monkeypatch.setattr("cplvid.data.sources.arrays.planning.PIECE_VALUES", 1)
+    monkeypatch.setattr("cplvid.ingest.sources.arrays.source.PIECE_VALUES", 1)
     np.save(task / "x.npy", field(100, 8, 9))
     assert "80 training and 20 test" in cplvid("prepare", "arrays", task.parent, "--out", tmp_path / "out")[1]

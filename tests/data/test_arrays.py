@@ -14,10 +14,11 @@ from PIL import Image
 from cplvid import api
 from cplvid.core.errors import UserError
 from cplvid.data.manifest import read_manifest
-from cplvid.data.sources.arrays import files, planning, sequences
-from cplvid.data.sources.arrays.axes import axes_of
-from cplvid.data.sources.planning import plan_for
 from cplvid.data.streams import open_stream
+from cplvid.ingest.sources.arrays import files, sequences
+from cplvid.ingest.sources.arrays import source as planning
+from cplvid.ingest.sources.arrays.axes import axes_of
+from cplvid.ingest.sources.dispatch import plan_for
 
 
 def in_hdf5(path, array, **attributes):

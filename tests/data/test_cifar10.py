@@ -12,11 +12,11 @@ from PIL import Image
 from supervised_builders import CLASSES, class_folders, pictures
 
 from cplvid.core.errors import UserError
-from cplvid.data.downloads import cache_folder
 from cplvid.data.manifest import read_manifest
-from cplvid.data.sources.cifar10 import ARCHIVE, BATCHES, MD5, META, unpacked
-from cplvid.data.sources.planning import plan_for
 from cplvid.experiment import load_recipe
+from cplvid.ingest.downloads import cache_folder
+from cplvid.ingest.sources.cifar10 import ARCHIVE, BATCHES, MD5, META, unpacked
+from cplvid.ingest.sources.dispatch import plan_for
 from cplvid.supervised.problems import open_problem
 
 

@@ -9,10 +9,10 @@ from builders import written
 from video_builders import counting, encode, frames_and_losses, write_video
 
 from cplvid.core.errors import UnusableFile, UserError
-from cplvid.data.footage import pictures
 from cplvid.data.manifest import read_manifest
-from cplvid.data.pixels import Conversion
-from cplvid.data.sources import kth
+from cplvid.ingest.sources import kth
+from cplvid.ingest.video.footage import pictures
+from cplvid.ingest.video.pixels import Conversion
 
 
 @pytest.fixture

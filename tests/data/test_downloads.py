@@ -21,9 +21,9 @@ from file_host import PAGE, serving
 from video_builders import counting
 
 from cplvid.core.errors import UserError
-from cplvid.data import downloads, network, transfer
-from cplvid.data.cards import Download, read_card
 from cplvid.data.manifest import read_manifest
+from cplvid.ingest import downloads, network, transfer
+from cplvid.ingest.cards import Download, read_card
 
 BIG = np.random.default_rng(0).bytes(32 * transfer.BLOCK)
 HALF = len(BIG) // 2
@@ -61,7 +61,7 @@ def test_kth_fetches_only_its_tasks_after_stating_terms_and_size_and_then_uses_t
         archive.writestr("person01_boxing_d1_uncomp.avi", avi_bytes(counting()))
     files = {"00sequences.txt": b"person01_boxing_d1 frames 1-12", "boxing.zip": stored.getvalue()}
     card = offer(host, "kth", files | {"walking.zip": b""})
-    monkeypatch.setattr("cplvid.data.sources.kth.read_card", lambda name: card)
+    monkeypatch.setattr("cplvid.ingest.sources.kth.read_card", lambda name: card)
     status, output, _ = cplvid("prepare", "kth", "--tasks", "boxing")
     assert status == 0 and output.index("Non-commercial") < output.index("111.") < output.index("download ")
     assert read_manifest(tmp_path / "data/kth").tasks[0].shards["train"][0].frames == 12
@@ -78,7 +78,7 @@ def test_robonet_fetches_the_whole_or_the_sampler(
     with tarfile.open(fileobj=(stored := io.BytesIO()), mode="w:gz") as tar:
         tar.add(write_trajectory(tmp_path / "a", counting(4), np.zeros((3, 5))), "hdf5/penn_1.hdf5")
     card = offer(host, "robonet", dict.fromkeys(read_card("robonet").files, stored.getvalue()))
-    monkeypatch.setattr("cplvid.data.sources.robonet.read_card", lambda name: card)
+    monkeypatch.setattr("cplvid.ingest.sources.robonet.read_card", lambda name: card)
     status, output, _ = cplvid("prepare", "robonet", *options)
     assert status == 0 and "penn: 1 training" in output and host.asked == [(file, None)]
 
@@ -91,7 +91,7 @@ def robonet_archives(host, monkeypatch, tmp_path):
                 tar.add(trajectory, f"hdf5/penn_{number}.hdf5")
         files[file] = (tmp_path / file).read_bytes()
     card = offer(host, "robonet", files)
-    monkeypatch.setattr("cplvid.data.sources.robonet.read_card", lambda name: card)
+    monkeypatch.setattr("cplvid.ingest.sources.robonet.read_card", lambda name: card)
 
 
 @pytest.mark.parametrize("first", [["--sample"], ["--source", "robonet_sampler.tar.gz"]])
@@ -109,7 +109,7 @@ def test_other_data_in_out_is_refused_before_a_download_or_any_decoding(
         ["kth", "--out", "data/robonet"],
     ):
         with monkeypatch.context() as patch:
-            patch.setattr("cplvid.data.preparation.read_all", None)
+            patch.setattr("cplvid.ingest.preparation.read_all", None)
             patch.setattr(downloads, "fetch", None)
             status, _, errors = cplvid("prepare", *then)
         assert status and "holds other data" in errors and "--overwrite" in errors

@@ -13,10 +13,11 @@ from video_builders import counting, numbers_of, own_videos, write_video
 
 from cplvid.core.errors import UserError
 from cplvid.data.manifest import read_manifest
-from cplvid.data.sources import folder, folder_reading
-from cplvid.data.sources.folder import FolderOptions
 from cplvid.data.splits import index_side
 from cplvid.data.streams import open_stream
+from cplvid.ingest.sources.folder import reading as folder_reading
+from cplvid.ingest.sources.folder import source as folder
+from cplvid.ingest.sources.folder.source import FolderOptions
 from cplvid.records.run import RunFolder
 
 pytestmark = pytest.mark.usefixtures("no_workers")

@@ -9,8 +9,9 @@ from video_builders import counting, own_videos, write_video
 
 from cplvid.core.errors import UnusableFile, UserError
 from cplvid.data.manifest import read_manifest
-from cplvid.data.sources import folder, folder_reading
-from cplvid.data.sources.folder import FolderOptions
+from cplvid.ingest.sources.folder import reading as folder_reading
+from cplvid.ingest.sources.folder import source as folder
+from cplvid.ingest.sources.folder.source import FolderOptions
 
 pytestmark = pytest.mark.usefixtures("no_workers")
 

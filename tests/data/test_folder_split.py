@@ -2,7 +2,7 @@
 
 import pytest
 
-from cplvid.data.sources.folder_split import doubtful_tasks, nesting_tasks, split, task_among
+from cplvid.ingest.sources.folder.split import doubtful_tasks, nesting_tasks, split, task_among
 
 
 def uses(*names):

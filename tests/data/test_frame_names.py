@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from cplvid.core.errors import UnusableFile
-from cplvid.data.frame_names import UNEVEN, frame_numbers
+from cplvid.ingest.video.frame_names import UNEVEN, frame_numbers
 
 STEPS = range(40)
 NANOSECONDS = [1_700_000_000_500_000_000 + 33_333_333 * step + 10**5 * (step**2 % 23) for step in STEPS]

@@ -5,12 +5,12 @@ import pytest
 from builders import avi_bytes, written
 
 from cplvid.core.errors import UnusableFile, UserError
-from cplvid.data.cards import read_card
 from cplvid.data.manifest import read_manifest
-from cplvid.data.preparation import write_prepared
 from cplvid.data.resizing import resize
-from cplvid.data.sources import kth
 from cplvid.data.streams import open_stream, scored_starts
+from cplvid.ingest.cards import read_card
+from cplvid.ingest.preparation import write_prepared
+from cplvid.ingest.sources import kth
 
 RANGES = (
     "Some prose, with person11, 12 and 2004-2005 in it.\r\n\r\n"

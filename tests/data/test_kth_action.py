@@ -9,8 +9,8 @@ from PIL import Image
 
 from cplvid.core.errors import UserError
 from cplvid.data.manifest import read_manifest
-from cplvid.data.sources.planning import plan_for
 from cplvid.data.streams import open_stream
+from cplvid.ingest.sources.dispatch import plan_for
 
 FOLDERS = {
     "boxing/person01_boxing_d1_uncomp.avi": range(1, 46),

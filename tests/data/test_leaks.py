@@ -13,10 +13,10 @@ from cplvid.core.errors import UserError
 from cplvid.data import likeness
 from cplvid.data.manifest import read_manifest
 from cplvid.data.plan import Plan, Recording, Stretch
-from cplvid.data.sources import folder
-from cplvid.data.sources.folder import FolderOptions
-from cplvid.data.sources.planning import plan_for
 from cplvid.data.streams import open_stream
+from cplvid.ingest.sources.dispatch import plan_for
+from cplvid.ingest.sources.folder import source as folder
+from cplvid.ingest.sources.folder.source import FolderOptions
 
 pytestmark = pytest.mark.usefixtures("no_workers")
 SCENE = 128 + 300 * gaussian_filter(np.random.default_rng(0).standard_normal((64, 64, 3)), (4, 4, 0))

@@ -11,9 +11,10 @@ from PIL import Image, ImageCms
 from video_builders import counting, encode, frames_and_losses, numbers_of, write_video
 
 from cplvid.core.errors import UnusableFile
-from cplvid.data import images, pixels, video
-from cplvid.data.lost_picture import PictureLost
-from cplvid.data.sources.lerobot.pictures import from_video
+from cplvid.ingest.sources.lerobot.pictures import from_video
+from cplvid.ingest.video import container as video
+from cplvid.ingest.video import images, pixels
+from cplvid.ingest.video.lost_picture import PictureLost
 
 RED = np.array([217, 38, 38])
 # From linear BT.709, as ITU-R BT.2087 and SMPTE EG 432-1 give them.

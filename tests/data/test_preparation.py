@@ -19,9 +19,9 @@ from cplvid.core.errors import UnusableFile, UserError
 from cplvid.data import shards
 from cplvid.data.manifest import read_manifest
 from cplvid.data.plan import Recording
-from cplvid.data.preparation import write_prepared
 from cplvid.data.streams import open_stream
-from cplvid.data.workers import read_all
+from cplvid.ingest.preparation import write_prepared
+from cplvid.ingest.workers import read_all
 
 
 def with_recording(plan, read, side="train"):
@@ -42,7 +42,7 @@ def test_shards_are_plain_webdataset_tars(tmp_path):
 
 
 def test_the_command_leaves_torch_to_its_workers():
-    modules = "cplvid.cli, cplvid.data.preparation, cplvid.data.sources.planning"
+    modules = "cplvid.cli, cplvid.ingest.preparation, cplvid.ingest.sources.dispatch"
     subprocess.run(
         [sys.executable, "-c", f"import sys, {modules}; assert 'torch' not in sys.modules"], check=True
     )

@@ -13,14 +13,14 @@ from lerobot_sets import random_actions, write_set
 from safetensors.torch import load_file
 from video_builders import counting, write_video
 
-from cplvid.data.actions import joined
 from cplvid.data.manifest import read_manifest
 from cplvid.data.plan import Plan, Recording, Stretch
 from cplvid.data.scales import ActionScale
-from cplvid.data.sources import folder
-from cplvid.data.sources.folder import FolderOptions
-from cplvid.data.sources.planning import plan_for
 from cplvid.data.streams import ModelInput, open_stream
+from cplvid.ingest.actions.files import joined
+from cplvid.ingest.sources.dispatch import plan_for
+from cplvid.ingest.sources.folder import source as folder
+from cplvid.ingest.sources.folder.source import FolderOptions
 from cplvid.records.run import RunFolder
 
 pytestmark = pytest.mark.usefixtures("no_workers")

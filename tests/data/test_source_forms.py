@@ -19,10 +19,10 @@ from PIL import Image
 from video_builders import write_video
 
 from cplvid.core.errors import UserError
-from cplvid.data import limits
 from cplvid.data.manifest import read_manifest
-from cplvid.data.sources import kth, robonet
 from cplvid.data.splits import index_side
+from cplvid.ingest import limits
+from cplvid.ingest.sources import kth, robonet
 
 NAMES = ["person01_boxing_d1", "person17_boxing_d2", "person02_walking_d1", "person18_walking_d1"]
 RANGES = "".join(f"{name}\t\tframes\t1-4, 6-9\r\n" for name in NAMES)

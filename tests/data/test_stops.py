@@ -14,9 +14,10 @@ from builders import TINY, contents, set_options, written
 from video_builders import counting, own_videos, write_video
 
 from cplvid.core import locks
-from cplvid.data import decoded, preparation
 from cplvid.data.manifest import read_manifest
-from cplvid.data.sources import folder, folder_reading
+from cplvid.ingest import decoded, preparation
+from cplvid.ingest.sources.folder import reading as folder_reading
+from cplvid.ingest.sources.folder import source as folder
 from cplvid.records.scores import read_scores
 from cplvid.runner import checkpoint
 
@@ -25,7 +26,8 @@ KILLED = """
 import os, signal, sys
 from pathlib import Path
 from builders import written
-from cplvid.data.sources import folder, folder_survey
+from cplvid.ingest.sources.folder import source as folder
+from cplvid.ingest.sources.folder import survey as folder_survey
 
 read = folder_survey.read_stretches
 def killing(path, *rest):

@@ -9,12 +9,12 @@ from PIL import Image
 from video_builders import counting, encode, frames_and_losses, numbers_of, write_video
 
 from cplvid.core.errors import UnusableFile
-from cplvid.data import footage
 from cplvid.data.clips import ClipShape
-from cplvid.data.footage import header_for
 from cplvid.data.manifest import Framing
-from cplvid.data.timing import timeline, usual_rate
 from cplvid.forecasting.prediction.context import read_context
+from cplvid.ingest.video import footage
+from cplvid.ingest.video.footage import header_for
+from cplvid.ingest.video.timing import timeline, usual_rate
 
 
 def played(path, rows=None, **framing):

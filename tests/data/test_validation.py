@@ -7,10 +7,10 @@ from builders import avi_bytes, run_tiny, written
 
 from cplvid.config.keys import parse_assignments
 from cplvid.core.errors import UserError
-from cplvid.data.sources import kth
 from cplvid.data.streams import open_stream
 from cplvid.data.validation import whole_persons
 from cplvid.experiment import SCHEMAS
+from cplvid.ingest.sources import kth
 from cplvid.records.run import RunFolder
 
 VIDEOS = {

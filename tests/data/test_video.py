@@ -13,12 +13,12 @@ from PIL import Image
 from video_builders import counting, encode, numbers_of, write_video
 
 from cplvid.core.errors import UnusableFile
-from cplvid.data import limits
-from cplvid.data.decoding import scan
-from cplvid.data.footage import each_frame
-from cplvid.data.images import frame_numbers, natural_order
 from cplvid.data.manifest import Framing
-from cplvid.data.video import read_header
+from cplvid.ingest import limits
+from cplvid.ingest.video.container import read_header
+from cplvid.ingest.video.decoding import scan
+from cplvid.ingest.video.footage import each_frame
+from cplvid.ingest.video.images import frame_numbers, natural_order
 
 
 def read(path, **framing):

@@ -17,11 +17,11 @@ from cplvid.config.control import EnvironmentSettings
 from cplvid.control.agent import Agent
 from cplvid.control.arena import Arena
 from cplvid.core.errors import UserError
-from cplvid.data.sources import simulated
-from cplvid.data.sources.planning import plan_for
 from cplvid.envs import simulators
 from cplvid.envs.base import Outcome, PixelEnv
 from cplvid.envs.suites import SUITES, Suite, make_env
+from cplvid.ingest.sources import simulated
+from cplvid.ingest.sources.dispatch import plan_for
 
 PLAIN = EnvironmentSettings(episode_steps=6, action_repeat=2, effects=False)
 every_suite = pytest.mark.parametrize(

@@ -4,9 +4,9 @@ from itertools import combinations
 import numpy as np
 import pytest
 
-from cplvid.data.cards import read_card
-from cplvid.data.sources.pushers import plan, record_episode
 from cplvid.envs.pushers_world import HAND_RADIUS, LABS, PUCK_RADIUS, VERSION, Pushers
+from cplvid.ingest.cards import read_card
+from cplvid.ingest.sources.pushers import plan, record_episode
 
 
 def test_the_stream_is_frozen():

@@ -13,8 +13,8 @@ from cplvid.forecasting.contract import Contract
 from cplvid.forecasting.inputs import open_for
 from cplvid.forecasting.methods import find_method
 from cplvid.forecasting.models.action_flow.model import ActionFlow, ActionFlowByTask, spread_steps
+from cplvid.forecasting.models.layers.warping import pixel_centres, warp
 from cplvid.forecasting.models.mixture import MixtureWorldModel, SinglePrior
-from cplvid.nn.warping import pixel_centres, warp
 
 SHAPE = ClipShape(context=2, horizon=4, channels=3, size=16, action_size=2)
 

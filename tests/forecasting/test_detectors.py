@@ -7,7 +7,7 @@ from builders import random_clips
 from cplvid.config.streams import DetectorSettings
 from cplvid.data.clips import Clips, ClipShape
 from cplvid.forecasting.detectors import AppearanceDetector, ErrorDetector
-from cplvid.nn.appearance import Appearance, Motion
+from cplvid.forecasting.strategies.experts.appearance import Appearance, Motion
 
 SHAPE = ClipShape(context=2, horizon=2, channels=1, size=16, action_size=0)
 DARK, GREY, LIGHT = 0.0, 0.4, 0.8

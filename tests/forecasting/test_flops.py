@@ -8,7 +8,7 @@ from torch.nn import functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from cplvid import api
-from cplvid.nn.flop_counter import FORMULAS, counting_flops
+from cplvid.forecasting.training.flop_counter import FORMULAS, counting_flops
 from cplvid.records.run import RunFolder
 
 TOKENS, WIDTH, HIDDEN = 48, 16, 32

@@ -9,7 +9,7 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 from cplvid import api
 from cplvid.data.clips import to_uint8
 from cplvid.forecasting.metrics.pixels import psnr, ssim
-from cplvid.reports.matrices import backward_transfer, final, forgetting, forward_transfer
+from cplvid.reports.analysis.matrices import backward_transfer, final, forgetting, forward_transfer
 
 
 def frames(low, high, channels):

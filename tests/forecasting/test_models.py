@@ -10,8 +10,8 @@ from cplvid.data.clips import ClipShape
 from cplvid.experiment import load_recipe
 from cplvid.forecasting.methods import find_method
 from cplvid.forecasting.models.conditioning import TiledConditioning
+from cplvid.forecasting.models.layers.st_lstm import CellState, SlimSTLSTMCell, STLSTMCell
 from cplvid.nn import gaussian
-from cplvid.nn.st_lstm import CellState, SlimSTLSTMCell, STLSTMCell
 from cplvid.nn.task_table import grow_task_tables
 from cplvid.speed.reference import plain_twin
 

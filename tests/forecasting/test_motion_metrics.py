@@ -10,7 +10,7 @@ import torch
 from builders import evaluator_for, scrambled, tiny_recipe
 
 from cplvid.data.clips import Context
-from cplvid.forecasting.evaluator import error_over
+from cplvid.forecasting.evaluation.evaluator import error_over
 from cplvid.forecasting.inputs import open_for
 from cplvid.forecasting.metrics.measuring import Scored
 from cplvid.forecasting.metrics.motion import MovingPSNR, MovingShare

@@ -16,8 +16,8 @@ from cplvid.forecasting.catalogue import MODELS
 from cplvid.forecasting.contract import Contract
 from cplvid.forecasting.inputs import open_for
 from cplvid.forecasting.models.heads import FlowHead
-from cplvid.nn.winograd import WinogradConvolution
-from cplvid.reports.gifs import GAP, LEFT, TOP, write_grid
+from cplvid.forecasting.models.layers.winograd import WinogradConvolution
+from cplvid.reports.figures.gifs import GAP, LEFT, TOP, write_grid
 from cplvid.speed.reference import plain_twin
 
 WIDE = ClipShape(4, 3, 3, 16, 2, other_width=48)

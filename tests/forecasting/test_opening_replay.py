@@ -12,9 +12,9 @@ from cplvid.core.noise import Noise
 from cplvid.data.clips import ClipShape
 from cplvid.data.streams import sample_clips
 from cplvid.forecasting.methods import find_method
-from cplvid.forecasting.strategies.opening_replay import in_motion
-from cplvid.nn.code_prior import CodePriors
-from cplvid.nn.openings import OpeningGenerator
+from cplvid.forecasting.strategies.cpl.clip_replay import in_motion
+from cplvid.forecasting.strategies.cpl.code_prior import CodePriors
+from cplvid.forecasting.strategies.cpl.initial_frames import OpeningGenerator
 from cplvid.runner.checkpoint import Checkpoint, Position, save_checkpoint
 
 OPENINGS = {

@@ -10,9 +10,9 @@ from video_builders import counting, numbers_of, own_videos, write_video
 
 from cplvid import api
 from cplvid.core.errors import UserError
-from cplvid.data.footage import read_video
-from cplvid.data.sources import folder
-from cplvid.data.sources.pushers import record_episode
+from cplvid.ingest.sources.folder import source as folder
+from cplvid.ingest.sources.pushers import record_episode
+from cplvid.ingest.video.footage import read_video
 from cplvid.records.examples import Examples
 from cplvid.records.run import RunFolder
 from cplvid.records.scores import read_scores, read_table

@@ -15,11 +15,11 @@ from cplvid.config.recipes import bundled_recipes
 from cplvid.core.errors import UserError
 from cplvid.data.clips import to_uint8
 from cplvid.data.plan import Plan, Recording, Stretch
-from cplvid.data.sources.planning import plan_for
 from cplvid.experiment import load_recipe
 from cplvid.forecasting.inputs import open_for
 from cplvid.forecasting.methods import find_method
 from cplvid.forecasting.prediction.predictor import Predictor
+from cplvid.ingest.sources.dispatch import plan_for
 from cplvid.records.scores import read_table
 
 QUICK = {"budget": "smoke", "action_flow": {"hidden": 4, "code_size": 8, "refiner": 4}}

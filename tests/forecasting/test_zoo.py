@@ -10,9 +10,9 @@ from cplvid.data.streams import sample_clips
 from cplvid.experiment import load_recipe
 from cplvid.forecasting.inputs import open_for
 from cplvid.forecasting.methods import find_method
+from cplvid.forecasting.models.layers.st_lstm import CellState, STLSTMCell
 from cplvid.forecasting.models.phydnet import PhyCell
 from cplvid.forecasting.training.loop import TrainingLoop
-from cplvid.nn.st_lstm import CellState, STLSTMCell
 from cplvid.speed.reference import ReferenceCell
 
 COLOUR = ClipShape(context=4, horizon=3, channels=3, size=16, action_size=2)

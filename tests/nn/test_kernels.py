@@ -4,9 +4,9 @@ from builders import random_clips, scrambled, tiny_recipe
 from torch.nn import functional as F
 
 from cplvid.data.clips import ClipShape
-from cplvid.nn import winograd
-from cplvid.nn.convolution import DirectConvolution, convolution
-from cplvid.nn.st_lstm import SlimSTLSTMCell
+from cplvid.forecasting.models.layers import winograd
+from cplvid.forecasting.models.layers.convolution import DirectConvolution, convolution
+from cplvid.forecasting.models.layers.st_lstm import SlimSTLSTMCell
 from cplvid.speed.cases import relative_error
 from cplvid.speed.reference import plain_twin
 

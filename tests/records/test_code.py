@@ -80,7 +80,7 @@ def edit(tmp_path, monkeypatch):
 @pytest.fixture
 def run(tiny_data, tmp_path, monkeypatch):
     for figure in ("heatmaps", "forgetting_curves", "quality_against_cost"):  # which take most of the time
-        monkeypatch.setattr(f"cplvid.reports.boards.{figure}", lambda *arguments: Figure((1, 1)))
+        monkeypatch.setattr(f"cplvid.reports.export.boards.{figure}", lambda *arguments: Figure((1, 1)))
 
     def start(*seeds, out="out", method=NET, keys=None, **options):
         keys = TINY | {"seeds": list(seeds), "tasks": ["oak"], "training.steps": 2} | (keys or {})

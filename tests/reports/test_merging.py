@@ -14,7 +14,7 @@ from cplvid.core.errors import UserError
 from cplvid.records.examples import Examples
 from cplvid.records.run import RunFolder
 from cplvid.records.scores import read_table, write_table
-from cplvid.reports.statistics import comparisons, half_interval
+from cplvid.reports.analysis.statistics import comparisons, half_interval
 
 
 def seeds(board):

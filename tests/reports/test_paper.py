@@ -17,13 +17,13 @@ from skimage.color import deltaE_ciede2000, rgb2lab
 from cplvid.core.files import bundled
 from cplvid.records.run import RunFolder
 from cplvid.records.scores import read_table, write_table
-from cplvid.reports.boards import Board
-from cplvid.reports.costs import quality_against_cost
-from cplvid.reports.heatmaps import Heat
-from cplvid.reports.latex import write_latex
-from cplvid.reports.leaderboard import leaderboard, ranked
-from cplvid.reports.statistics import comparisons, holm, p_value
-from cplvid.reports.styles import styles
+from cplvid.reports.analysis.leaderboard import leaderboard, ranked
+from cplvid.reports.analysis.statistics import comparisons, holm, p_value
+from cplvid.reports.export.boards import Board
+from cplvid.reports.export.latex import write_latex
+from cplvid.reports.figures.costs import quality_against_cost
+from cplvid.reports.figures.heatmaps import Heat
+from cplvid.reports.figures.styles import styles
 
 FINALS = {
     "joint": [20.2, 25.21, 30.19],
@@ -189,7 +189,7 @@ def test_tensorboard_reads_the_losses_and_scores_once_however_often_they_are_wri
 
 
 def test_without_tensorboard_the_extra_is_named_before_any_work(cplvid, finished, tmp_path, monkeypatch):
-    monkeypatch.setattr("cplvid.reports.events.find_spec", lambda name: None)
+    monkeypatch.setattr("cplvid.reports.export.events.find_spec", lambda name: None)
     status, _, errors = cplvid("report", finished, "--out", "report", "--tensorboard")
     assert status == 1 and "EXTRAS=tensorboard" in errors
     assert not (tmp_path / "report").exists()

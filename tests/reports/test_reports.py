@@ -10,9 +10,9 @@ from cplvid.experiment import read_result
 from cplvid.records.examples import Examples
 from cplvid.records.run import RunFolder
 from cplvid.records.scores import read_table
-from cplvid.reports import gifs
-from cplvid.reports.heatmaps import heatmaps
-from cplvid.reports.summary import write_summary
+from cplvid.reports.export.summary import write_summary
+from cplvid.reports.figures import gifs
+from cplvid.reports.figures.heatmaps import heatmaps
 
 TASKS = ["oak", "ice", "felt"]
 

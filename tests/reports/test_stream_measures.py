@@ -5,8 +5,8 @@ import math
 import pandas as pd
 import pytest
 
-from cplvid.reports import stream_measures as measures
-from cplvid.reports.matrices import backward_transfer, forgetting, forward_transfer
+from cplvid.reports.analysis import stream_measures as measures
+from cplvid.reports.analysis.matrices import backward_transfer, forgetting, forward_transfer
 
 
 def timeline(*lines):

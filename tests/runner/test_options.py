@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from cplvid.config.options import noting_reads
 from cplvid.core.errors import UserError
 from cplvid.experiment import Experiment, load_recipe
-from cplvid.tuning.planning import Request, parse_grid
+from cplvid.tuning.request import Request, parse_grid
 from cplvid.tuning.tuner import show_findings, tune
 
 SMALL = {"training.steps": 1, "evaluation.max_clips": 1}

@@ -13,8 +13,8 @@ from cplvid.data.shards import StoredArray
 from cplvid.envs import simulators
 from cplvid.experiment import load_recipe
 from cplvid.forecasting.metrics import pixels
+from cplvid.forecasting.models.layers import st_lstm, warping
 from cplvid.forecasting.prediction import predictor
-from cplvid.nn import st_lstm, warping
 from cplvid.speed import control, growth, long_streams, timing
 from cplvid.speed import table as speeds
 from cplvid.speed.cases import CASES, LABS, ROBOTS, Bench

@@ -16,8 +16,8 @@ from cplvid.config.supervised import SupervisedSettings
 from cplvid.config.validation import dotted_keys
 from cplvid.core.errors import UserError
 from cplvid.core.files import bundled
-from cplvid.data.sources.planning import plan_for
 from cplvid.experiment import load_recipe
+from cplvid.ingest.sources.dispatch import plan_for
 from cplvid.records.run import RunFolder
 from cplvid.records.scores import read_scores, read_table
 from cplvid.runner import runner

@@ -4,9 +4,9 @@ import netCDF4
 import numpy as np
 
 from cplvid.data.manifest import read_manifest
-from cplvid.data.preparation import write_prepared
-from cplvid.data.sources.planning import plan_for
 from cplvid.data.splits import index_side
+from cplvid.ingest.preparation import write_prepared
+from cplvid.ingest.sources.dispatch import plan_for
 
 
 def field(*shape, dtype=np.float32):

@@ -65,7 +65,7 @@ def serving(monkeypatch, tls=None):
         server.address = f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
         if tls:
             server.socket = tls.wrap_socket(server.socket, server_side=True)
-        monkeypatch.setattr("cplvid.data.network.sleep", server.pauses.append)
+        monkeypatch.setattr("cplvid.ingest.network.sleep", server.pauses.append)
         Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()

@@ -4,8 +4,8 @@ import numpy as np
 from builders import CPU, run_recipe
 from PIL import Image
 
-from cplvid.data.cards import read_card
 from cplvid.experiment import load_recipe
+from cplvid.ingest.cards import read_card
 
 CLASSES = list(read_card("cifar10").tasks)
 SMALL_IMAGES = {

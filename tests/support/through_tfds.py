@@ -10,8 +10,8 @@ import h5py
 import numpy as np
 
 from cplvid.cli import main
-from cplvid.data.decoding import decode
-from cplvid.data.orientation import upright
+from cplvid.ingest.video.decoding import decode
+from cplvid.ingest.video.orientation import upright
 
 
 def refuse_connections(event, arguments):

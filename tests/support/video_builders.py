@@ -6,8 +6,8 @@ import av
 import numpy as np
 from PIL import Image
 
-from cplvid.data.footage import each_frame
 from cplvid.data.manifest import Framing
+from cplvid.ingest.video.footage import each_frame
 
 CODECS = {".mp4": "h264", ".mov": "h264", ".avi": "mpeg4", ".webm": "libvpx"}
 STEP = 4  # grey levels from one frame to the next

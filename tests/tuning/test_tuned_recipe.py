@@ -9,7 +9,7 @@ from builders import CPU, TINY, pushers_plan, written
 
 from cplvid.core.errors import UserError
 from cplvid.experiment import Experiment, load_recipe
-from cplvid.tuning.planning import Request, parse_grid
+from cplvid.tuning.request import Request, parse_grid
 from cplvid.tuning.tuner import tune
 
 RATE = "training.learning_rate"

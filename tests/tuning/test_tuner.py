@@ -17,7 +17,7 @@ from cplvid.records.run import DataRecord, RunFolder
 from cplvid.records.scores import read_scores, read_table
 from cplvid.tune import tune as command
 from cplvid.tuning.findings import Findings
-from cplvid.tuning.planning import Request, parse_grid
+from cplvid.tuning.request import Request, parse_grid
 from cplvid.tuning.study import Study
 from cplvid.tuning.tuned import write_tuned
 from cplvid.tuning.tuner import on_first_tasks, show_findings, tune

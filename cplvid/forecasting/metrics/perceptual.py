@@ -17,10 +17,10 @@ from cplvid.core.console import say
 from cplvid.core.errors import UserError
 from cplvid.core.locks import taking_turns
 from cplvid.data.clips import Context, to_uint8
-from cplvid.data.network import NotFetched
-from cplvid.data.transfer import fetch, has_checksum
 from cplvid.forecasting.metrics.base import Metric
 from cplvid.forecasting.metrics.weights import Pretrained, hash_of, require_pictures, weights_file
+from cplvid.ingest.network import NotFetched
+from cplvid.ingest.transfer import fetch, has_checksum
 
 SMALLEST_FRAME = {"alex": 31, "vgg": 16}  # or the trunk pools it to nothing
 IN_TORCHVISION = {"alex": "AlexNet_Weights.IMAGENET1K_V1", "vgg": "VGG16_Weights.IMAGENET1K_V1"}

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from cplvid.core.errors import UserError
 from cplvid.data.manifest import checksum
-from cplvid.data.network import diagnose
+from cplvid.ingest.network import diagnose
 
 WEIGHTS = "model.safetensors"
 FILES = ("config.json", WEIGHTS)

@@ -14,9 +14,9 @@ from cplvid.config.forecasting import HeadSettings
 from cplvid.data.clips import ClipShape
 from cplvid.forecasting.models.action_code import ActionCode
 from cplvid.forecasting.models.heads import patch_features
-from cplvid.nn.convolution import Pointwise
-from cplvid.nn.unet import UNet
-from cplvid.nn.warping import Enlarge, pixel_centres, warp
+from cplvid.forecasting.models.layers.convolution import Pointwise
+from cplvid.forecasting.models.layers.unet import UNet
+from cplvid.forecasting.models.layers.warping import Enlarge, pixel_centres, warp
 
 DATA_DEVIATION = 0.5
 CHANGE_DEVIATION = 0.25  # between two frames, where something moves

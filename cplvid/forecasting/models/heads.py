@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 from cplvid.config.forecasting import ModelSettings
 from cplvid.data.clips import ClipShape
-from cplvid.nn.convolution import Pointwise
+from cplvid.forecasting.models.layers.convolution import Pointwise
 
 
 class PixelHead(nn.Module):

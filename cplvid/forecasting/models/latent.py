@@ -5,8 +5,8 @@ from torch import Tensor, nn
 
 from cplvid.config.forecasting import MixtureSettings
 from cplvid.data.clips import ClipShape
+from cplvid.forecasting.models.layers.lstm import lstm_over_time
 from cplvid.nn.gaussian import Gaussian
-from cplvid.nn.lstm import lstm_over_time
 
 LatentState = tuple[Tensor, Tensor] | None
 THUMBNAIL = 8

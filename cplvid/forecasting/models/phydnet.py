@@ -12,8 +12,8 @@ from cplvid.config.forecasting import ForecastingSettings, ModelSettings
 from cplvid.data.clips import ClipShape
 from cplvid.forecasting.models.conditioning import FilmConditioning
 from cplvid.forecasting.models.heads import FlowHead
+from cplvid.forecasting.models.layers.convolution import Convolution, convolution
 from cplvid.forecasting.models.stepwise import Step, Stepwise
-from cplvid.nn.convolution import Convolution, convolution
 
 GROUPS = 16
 

@@ -7,8 +7,8 @@ from cplvid.config.forecasting import ForecastingSettings, RecurrentSettings
 from cplvid.data.clips import ClipShape
 from cplvid.forecasting.models.conditioning import FilmConditioning
 from cplvid.forecasting.models.heads import head_for
+from cplvid.forecasting.models.layers.st_lstm import Cells, CellState, SlimSTLSTMCell, STLSTMCell
 from cplvid.forecasting.models.stepwise import Step, Stepwise
-from cplvid.nn.st_lstm import Cells, CellState, SlimSTLSTMCell, STLSTMCell
 
 
 class PredRNNSettings(RecurrentSettings):

@@ -15,8 +15,8 @@ from cplvid.data.clips import ClipShape
 from cplvid.forecasting.models.action_code import ActionCode
 from cplvid.forecasting.models.fixed_window import FixedWindow
 from cplvid.forecasting.models.heads import FlowHead
+from cplvid.forecasting.models.layers.gsta import GatedBlock
 from cplvid.forecasting.models.losses import log_error
-from cplvid.nn.gsta import GatedBlock
 
 FIRST_DROP_PATH = 0.01
 

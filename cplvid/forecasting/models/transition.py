@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from cplvid.config.forecasting import MixtureSettings
 from cplvid.core.sizes import Grid
 from cplvid.forecasting.models.conditioning import FilmConditioning, TiledConditioning
-from cplvid.nn.st_lstm import Cells, CellState, Prepared, SlimSTLSTMCell, STLSTMCell
+from cplvid.forecasting.models.layers.st_lstm import Cells, CellState, Prepared, SlimSTLSTMCell, STLSTMCell
 
 
 class TransitionState(NamedTuple):

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from cplvid.core.console import warn
 from cplvid.core.errors import UnusableFile, UserError
-from cplvid.data.actions import Choice, between, joined, read_action_file
 from cplvid.data.scales import ActionScale, padded
+from cplvid.ingest.actions.files import Choice, between, joined, read_action_file
 
 
 @dataclass(frozen=True)

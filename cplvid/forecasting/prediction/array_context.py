@@ -8,14 +8,14 @@ from cplvid.core.console import warn
 from cplvid.core.errors import UserError
 from cplvid.core.sizes import enlarges
 from cplvid.data.clips import ClipShape
-from cplvid.data.sources.arrays.axes import checked, described
-from cplvid.data.sources.arrays.contents import Choices, sequences_among, sequences_in
-from cplvid.data.sources.arrays.files import FORMATS, is_readable, reading, variables_in
-from cplvid.data.sources.arrays.gaps import is_missing, jumps
-from cplvid.data.sources.arrays.memory import array_in, holds_frames
-from cplvid.data.sources.arrays.sequences import Sequences
-from cplvid.data.sources.listing import find_all
 from cplvid.forecasting.prediction.context import RATE_OF_IMAGES, VideoContext
+from cplvid.ingest.sources.arrays.axes import checked, described
+from cplvid.ingest.sources.arrays.contents import Choices, sequences_among, sequences_in
+from cplvid.ingest.sources.arrays.files import FORMATS, is_readable, reading, variables_in
+from cplvid.ingest.sources.arrays.gaps import is_missing, jumps
+from cplvid.ingest.sources.arrays.memory import array_in, holds_frames
+from cplvid.ingest.sources.arrays.sequences import Sequences
+from cplvid.ingest.sources.listing import find_all
 
 
 def read_array_context(

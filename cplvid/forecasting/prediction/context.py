@@ -12,15 +12,15 @@ from numpy.typing import ArrayLike, NDArray
 
 from cplvid.core.console import warn
 from cplvid.core.errors import UnusableFile, UserError
-from cplvid.data.actions import as_actions, read_actions
 from cplvid.data.clips import ClipShape
-from cplvid.data.footage import each_frame, framed, frames_after, header_for, kept_numbers, stride_for
 from cplvid.data.manifest import Framing
-from cplvid.data.pixels import Conversion
 from cplvid.data.resizing import resize
-from cplvid.data.sources.lerobot.one_episode import RobotEpisode
-from cplvid.data.video import Header
 from cplvid.forecasting.prediction.actions import OwnActions
+from cplvid.ingest.actions.files import as_actions, read_actions
+from cplvid.ingest.sources.lerobot.one_episode import RobotEpisode
+from cplvid.ingest.video.container import Header
+from cplvid.ingest.video.footage import each_frame, framed, frames_after, header_for, kept_numbers, stride_for
+from cplvid.ingest.video.pixels import Conversion
 
 RATE_OF_IMAGES = 10.0  # only for playing a forecast
 Video = str | Path | ArrayLike

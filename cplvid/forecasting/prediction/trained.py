@@ -11,15 +11,11 @@ from cplvid.core.console import warn
 from cplvid.core.device import full_precision, set_up_device
 from cplvid.core.errors import UserError
 from cplvid.core.noise import Noise, stable_seed
-from cplvid.data import limits
-from cplvid.data.actions import Choice
 from cplvid.data.clips import Context
 from cplvid.data.manifest import Framing
 from cplvid.data.plan import FRAME_SIZE
 from cplvid.data.scales import ActionScale
 from cplvid.data.schedule import distinct, visit_names
-from cplvid.data.sources.lerobot.finding import is_set
-from cplvid.data.sources.lerobot.one_episode import RobotEpisode
 from cplvid.data.windows import for_model
 from cplvid.forecasting.methods import find_method
 from cplvid.forecasting.prediction.actions import OwnActions, read_as_prepared
@@ -37,6 +33,10 @@ from cplvid.forecasting.prediction.predictor import Predictor, last_label
 from cplvid.forecasting.prediction.units import in_own_units, is_standardised
 from cplvid.forecasting.settings import Settings
 from cplvid.forecasting.strategies.base import add_modules_for
+from cplvid.ingest import limits
+from cplvid.ingest.actions.files import Choice
+from cplvid.ingest.sources.lerobot.finding import is_set
+from cplvid.ingest.sources.lerobot.one_episode import RobotEpisode
 from cplvid.records.mixing import warn_of_edits
 from cplvid.records.run import RunFolder
 from cplvid.runner.checkpoint import Checkpoint

@@ -11,7 +11,7 @@ from cplvid.data.streams import TrainingTask
 from cplvid.forecasting.metrics.pixels import PSNR_CAP
 from cplvid.forecasting.models.base import Forecaster, Rollout
 from cplvid.forecasting.strategies.base import Strategy
-from cplvid.nn.appearance import Appearance
+from cplvid.forecasting.strategies.experts.appearance import Appearance
 
 CLIPS = 256  # of a task, to which its mean and weights are fitted
 BLENDS = torch.linspace(0, 1, 101)

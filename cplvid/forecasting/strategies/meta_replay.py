@@ -13,7 +13,7 @@ from cplvid.data.clips import Clips, ClipShape, Context
 from cplvid.data.streams import TrainingTask
 from cplvid.forecasting.models.base import Forecaster, Progress, Rollout
 from cplvid.forecasting.strategies.base import Strategy
-from cplvid.forecasting.strategies.experts import require_real_weights
+from cplvid.forecasting.strategies.experts.strategy import require_real_weights
 from cplvid.posterior.meta import MetaPosterior
 from cplvid.posterior.target import LowRankTarget, Target
 

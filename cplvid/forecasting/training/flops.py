@@ -5,7 +5,7 @@ import torch
 from cplvid.data.clips import Clips
 from cplvid.data.streams import TrainingTask, sample_clips
 from cplvid.forecasting.strategies.base import Strategy
-from cplvid.nn.flop_counter import counting_flops
+from cplvid.forecasting.training.flop_counter import counting_flops
 
 CLIPS = 2  # BatchNorm can train on no fewer
 STEPS = 12  # a whole number of turns for what a strategy does every 2, 3, 4 or 6 steps

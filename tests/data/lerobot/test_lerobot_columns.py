@@ -6,8 +6,8 @@ from lerobot_sets import TOP, change_info, change_rows, random_actions, read_pla
 
 from cplvid.core.errors import UserError
 from cplvid.data.manifest import Framing
-from cplvid.data.sources.lerobot.one_episode import RobotEpisode
-from cplvid.data.sources.lerobot.planning import plan
+from cplvid.ingest.sources.lerobot.one_episode import RobotEpisode
+from cplvid.ingest.sources.lerobot.source import plan
 
 ROWS = random_actions(0, 12, 3)[:-1]
 

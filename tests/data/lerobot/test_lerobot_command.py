@@ -11,7 +11,7 @@ from lerobot_sets import TOP, episode_file, marks_of, random_actions, write_set
 from cplvid.core.errors import UnusableFile
 from cplvid.data.manifest import Framing, read_manifest
 from cplvid.data.shards import index_shard
-from cplvid.data.sources.lerobot.planning import plan
+from cplvid.ingest.sources.lerobot.source import plan
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from huggingface_hub import constants
 from lerobot_sets import TOP, WRIST, change_rows, episode_file, marks_of, read_plan, write_set
 
 from cplvid.core.errors import UserError
-from cplvid.data.sources.lerobot.planning import plan
+from cplvid.ingest.sources.lerobot.source import plan
 
 
 def commit_of(revision):
@@ -84,7 +84,7 @@ def hub(tmp_path, monkeypatch):
         server.root, server.requests, server.failing = tmp_path / "hub", [], []
         server.tags, server.branches, server.busy = ["v2.1"], ["main"], []
         server.busy_headers, server.pauses, server.stalled, server.done = {}, [], None, threading.Event()
-        monkeypatch.setattr("cplvid.data.network.sleep", server.pauses.append)
+        monkeypatch.setattr("cplvid.ingest.network.sleep", server.pauses.append)
         address = f"http://127.0.0.1:{server.server_port}"
         for name, value in {
             "ENDPOINT": address,

@@ -17,7 +17,7 @@ from lerobot_sets import (
 )
 
 from cplvid.core.errors import UserError
-from cplvid.data.sources.lerobot.planning import plan
+from cplvid.ingest.sources.lerobot.source import plan
 
 LENGTHS = (12, 15, 13, 14, 12)
 

@@ -6,8 +6,8 @@ from lerobot_sets import TOP, change_rows, marks_of, painted, read_plan, write_m
 
 from cplvid.core.errors import UnusableFile, UserError
 from cplvid.data.manifest import Framing
-from cplvid.data.sources.lerobot.one_episode import RobotEpisode
-from cplvid.data.sources.lerobot.planning import LeRobotOptions, plan
+from cplvid.ingest.sources.lerobot.one_episode import RobotEpisode
+from cplvid.ingest.sources.lerobot.source import LeRobotOptions, plan
 
 FPS, LENGTH, EPISODES = 10, 20, range(3)
 ALL = range(LENGTH)

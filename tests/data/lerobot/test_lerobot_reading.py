@@ -16,10 +16,10 @@ from lerobot_sets import (
 )
 
 from cplvid.core.errors import UserError
-from cplvid.data.footage import each_frame
 from cplvid.data.manifest import Framing
-from cplvid.data.sources.lerobot import reading
-from cplvid.data.sources.lerobot.planning import LeRobotOptions, plan
+from cplvid.ingest.sources.lerobot import reading
+from cplvid.ingest.sources.lerobot.source import LeRobotOptions, plan
+from cplvid.ingest.video.footage import each_frame
 
 
 def read(root, **options):

@@ -9,11 +9,11 @@ from lerobot_sets import TOP, WRIST, change_info, change_rows, episode_file, wri
 
 from cplvid.core.errors import UserError
 from cplvid.data.manifest import read_manifest
-from cplvid.data.sources.lerobot.cameras import candidates
-from cplvid.data.sources.lerobot.language import folder_name
-from cplvid.data.sources.lerobot.planning import LeRobotOptions, plan
-from cplvid.data.sources.lerobot.split import split
 from cplvid.data.splits import index_side
+from cplvid.ingest.sources.lerobot.cameras import candidates
+from cplvid.ingest.sources.lerobot.language import folder_name
+from cplvid.ingest.sources.lerobot.source import LeRobotOptions, plan
+from cplvid.ingest.sources.lerobot.split import split
 
 
 def episodes_by_task(made):

@@ -11,9 +11,9 @@ from cplvid.core.sizes import Grid
 from cplvid.data.clips import ClipShape
 from cplvid.forecasting.models.action_flow.motion import AFFINE_FIELDS, Motion
 from cplvid.forecasting.models.action_flow.scene import PATCH
-from cplvid.nn.convolution import Pointwise
+from cplvid.forecasting.models.layers.convolution import Pointwise
+from cplvid.forecasting.models.layers.warping import Enlarge, pixel_centres, warp
 from cplvid.nn.task_table import TaskLinear, TaskTable
-from cplvid.nn.warping import Enlarge, pixel_centres, warp
 
 SKETCH = 8  # channels of the sketch that a code draws, and of the scene's features that the flow carries
 # These bring each output to about the size of a hidden unit. A flow of 1 is half of the frame.

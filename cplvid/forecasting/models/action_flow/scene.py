@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from cplvid.config.forecasting import ActionFlowSettings
 from cplvid.data.clips import ClipShape
-from cplvid.nn.convolution import Pointwise
+from cplvid.forecasting.models.layers.convolution import Pointwise
 from cplvid.nn.task_table import TaskTable
 
 PATCH = 4

@@ -1,0 +1,1 @@
+"""Scoring a method's forecasts, and counting what they cost."""

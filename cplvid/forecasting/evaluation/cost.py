@@ -1,0 +1,59 @@
+"""What a forecast costs: its arithmetic, and the parts of its model that count as kept."""
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call
+
+from cplvid.data.clips import Clips
+from cplvid.forecasting.evaluation.evaluator import Evaluator
+from cplvid.forecasting.strategies.base import Strategy
+from cplvid.forecasting.training.flop_counter import counting_flops
+
+
+def forecast_flops(evaluator: Evaluator, clip: Clips, true_task: str) -> float:
+    """Count all that scoring one clip runs but the metrics: task inference, adaptation and every sample."""
+    with counting_flops() as counter:
+        belief = evaluator.infer(clip, true_task)
+        if belief.weights is not None:  # an expert with no weight is skipped, but another clip may need it
+            weights, shortlist = belief.weights, evaluator.predictor.settings.evaluation.shortlist
+            most = weights.topk(min(len(weights), shortlist or len(weights)), dim=0).indices
+            belief = belief._replace(weights=torch.zeros_like(weights).scatter(0, most, 1 / len(most)))
+        evaluator.forecast_under(belief, clip)
+    return counter.get_total_flops()
+
+
+def filled_bytes(model: nn.Module, as_built: dict[str, Tensor]) -> int:
+    """Count the buffers that training has written to, as it does a bank of clips, but not a norm's."""
+    return sum(
+        as_built[name].nbytes
+        for name, buffer in model.named_buffers()
+        if name in as_built
+        and not hasattr(model.get_submodule(name.rpartition(".")[0]), "track_running_stats")
+        and not buffer.cpu().equal(as_built[name])
+    )
+
+
+def reserved_bytes(strategy: Strategy, single_task: dict[str, Tensor], clip: Clips, tasks: int) -> int:
+    """Count the heads, and the rows of tables, that a model has from the start but only later tasks use."""
+    model, context = strategy.model.eval(), clip.split(strategy.shape.context)[0]
+    weights = {
+        name: weight.detach().requires_grad_()
+        for name, weight in model.named_parameters()
+        if weight.is_floating_point() and name in single_task and single_task[name].shape == weight.shape
+    }
+
+    def used_under(task: int) -> list[Tensor]:
+        inputs = context.frames, context.actions, torch.full_like(clip.task, task), 1, clip.noise
+        with torch.backends.cudnn.flags(enabled=False):  # its LSTM has a gradient only in training
+            total = functional_call(model, weights, inputs).frames.square().nansum()
+            gradients = torch.autograd.grad(total, list(weights.values()), materialize_grads=True)
+        return [gradient.to_dense() != 0 for gradient in gradients]
+
+    first, later = used_under(0), [torch.zeros_like(one, dtype=torch.bool) for one in weights.values()]
+    for task in range(1, tasks):
+        later = [so_far | used for so_far, used in zip(later, used_under(task), strict=True)]
+    return sum(
+        weight.itemsize * (int(theirs.sum()) if own.any() else weight.numel())
+        for weight, own, theirs in zip(weights.values(), first, later, strict=True)
+        if theirs.any() and not (own & theirs).any()
+    )

@@ -1,0 +1,1 @@
+"""Generative replay: the paper's predictive replay, and our clip replay."""

@@ -1,0 +1,103 @@
+"""Predictive replay for a budget of few steps: clips that start in motion, in every batch."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from cplvid.config.forecasting import ForecastingSettings
+from cplvid.core import ranks
+from cplvid.core.noise import Noise
+from cplvid.data.augmentation import augmented
+from cplvid.data.clips import Clips, ClipShape, joined
+from cplvid.data.missing import filled, known_errors
+from cplvid.data.streams import TrainingTask
+from cplvid.forecasting.models.base import Forecaster
+from cplvid.forecasting.models.losses import MSE_FLOOR, log_error
+from cplvid.forecasting.strategies.base import replay_turns
+from cplvid.forecasting.strategies.cpl.generative_replay import Dreaming
+from cplvid.forecasting.strategies.cpl.initial_frames import OpeningGenerator
+from cplvid.forecasting.strategies.own_forecast import own_forecast
+
+ERROR_CLIPS = 32  # of a task, on which the model's error is measured
+
+
+def in_motion(frames: Tensor, count: int) -> Tensor:
+    """Draw `count` frames in a row from each clip (B, T, C, H, W), by how much changes between them.
+
+    A real clip may begin before its person enters, but no one ever enters a generated clip.
+    """
+    if count == 1:
+        return frames[:, :1].clone()
+    change = frames.diff(dim=1).square().mean((2, 3, 4)).unfold(1, count - 1, 1).mean(2)
+    starts = torch.multinomial(change + torch.finfo(change.dtype).eps, 1)
+    return frames[torch.arange(len(frames))[:, None], starts + torch.arange(count)]
+
+
+class OpeningReplay(Dreaming):
+    pure = True
+    search: ClassVar = {"openings.noise": (0, 0.25, 0.5, 1, 2, 4)}
+    errors: Tensor  # (tasks, horizon): the RMS error of each forecast frame, when the task ended
+    replaying: Tensor  # the earlier tasks: a buffer, so that a resumed run knows of them
+
+    def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:
+        super().__init__(model, shape, settings)
+        self.openings, self.augmentation = settings.openings, settings.training
+        self.generator = OpeningGenerator(shape, settings.openings)
+        self.register_buffer("errors", torch.empty(0, shape.horizon))
+        self.register_buffer("replaying", torch.empty(0, dtype=torch.long))
+
+    @property
+    def earlier_tasks(self) -> int:
+        return len(self.replaying)
+
+    def begin_task(self, task: TrainingTask) -> None:
+        super().begin_task(task)
+        self.replaying = torch.arange(len(self.generator), device=self.replaying.device)
+
+    def openings_of(self, task: int, noise: Noise) -> Tensor:
+        first = Clips(self.generator.sample(task, noise), None, torch.full_like(noise.keys, task), noise)
+        return augmented(first, self.augmentation).frames
+
+    def batches(self, real: Clips, step: int) -> Iterable[Clips]:
+        turns = replay_turns(self.openings.replayed, real, step)
+        if self.earlier_tasks and turns:
+            dreamed = self.generate_mixed(Counter(turn % self.earlier_tasks for turn in turns))
+            real = joined(real, self.as_hard_as_real(dreamed))
+        yield real
+
+    def as_hard_as_real(self, clips: Clips) -> Clips:
+        """Add noise of the size of the model's real errors to the frames that it must forecast.
+
+        It forecasts its own dreams almost exactly, and a log loss weighs a clip by 1 / error. Without the
+        noise, the dreams would outweigh the real clips many times, and the new task would not be learned.
+        """
+        context, future = clips.split(self.shape.context)
+        spread = self.openings.noise * self.errors[clips.task][..., None, None, None]
+        return replace(
+            clips, frames=torch.cat([context.frames, future + spread * torch.randn_like(future)], dim=1)
+        )
+
+    def end_task(self, task: TrainingTask) -> None:
+        super().end_task(task)
+        whole = (filled(one.frames) for one in task.evenly(self.openings.clips))  # as the model is given them
+        first = [in_motion(frames, self.generator.frames) for frames in whole]
+        self.generator.add_task(torch.cat(first).to(self.errors.device))
+        self.errors = torch.cat([self.errors, self.typical_error(task)[None]])
+        for buffer in (self.errors, *self.generator.buffers()):  # GPUs round differently from one another
+            ranks.copy_from_leader(buffer)
+
+    def end_task_flops(self) -> float:
+        return self.generator.training_flops()
+
+    @torch.no_grad()
+    def typical_error(self, task: TrainingTask) -> Tensor:
+        """Average over clips as PSNR does. Shape (horizon,)."""
+        logs = []
+        for clips in (one.to(self.errors.device) for one in task.evenly(ERROR_CLIPS)):
+            future = clips.frames[:, self.shape.context :]
+            logs.append(log_error(known_errors(own_forecast(self, clips), future)))
+        return (MSE_FLOOR * torch.cat(logs).mean(0).expm1()).sqrt()

@@ -1,0 +1,80 @@
+"""What both forms of predictive replay share: a frozen world model continues what a generator begins."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from cplvid.config.forecasting import ForecastingSettings
+from cplvid.core import ranks
+from cplvid.core.device import to_device
+from cplvid.core.noise import Noise
+from cplvid.data.clips import Clips, ClipShape
+from cplvid.data.streams import TrainingTask
+from cplvid.forecasting.models.base import Forecaster
+from cplvid.forecasting.strategies.base import Strategy, model_label
+from cplvid.forecasting.strategies.cpl.kept_actions import KeptActions
+from cplvid.nn.frozen import Frozen
+
+
+@dataclass(frozen=True)
+class GeneratedClips(Clips):
+    """Clips whose first frames the generator drew, and whose other frames the world model rolled out."""
+
+
+class Dreaming(Strategy):
+    def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:
+        super().__init__(model, shape, settings)
+        self.frozen_model = Frozen(model)
+        self.kept_actions = KeptActions(shape, settings.replay.kept_actions)
+
+    @property
+    def earlier_tasks(self) -> int:
+        raise NotImplementedError
+
+    def openings_of(self, task: int, noise: Noise) -> Tensor:
+        """Draw the first frames of an earlier task's clips. Shape (B, frames, C, H, W)."""
+        raise NotImplementedError
+
+    def begin_task(self, task: TrainingTask) -> None:
+        self.frozen_model = Frozen(self.model)
+        super().begin_task(task)
+
+    def end_task(self, task: TrainingTask) -> None:
+        if self.shape.action_size:
+            self.kept_actions.keep(task)
+
+    def generate(self, task: int, clips: int) -> GeneratedClips:
+        return self.generate_mixed({task: clips})
+
+    @torch.no_grad()
+    def generate_mixed(self, counts: Mapping[int, int]) -> GeneratedClips:
+        """Dream so many clips of each earlier task, in one batch that the processes share."""
+        device, shape = self.kept_actions.actions.device, self.shape
+        label = to_device(
+            torch.tensor([task for task, count in counts.items() for _ in range(count)]), device
+        )
+        noise, actions = Noise.fresh(len(label)).to(device), None
+        if shape.action_size:
+            actions = torch.cat([self.kept_actions.sample(task, count) for task, count in counts.items()])
+        keys = noise.keys.split([*counts.values()])
+        first = torch.cat(
+            [self.openings_of(task, Noise(own)) for task, own in zip(counts, keys, strict=True)]
+        )
+        frames = torch.zeros(len(label), shape.length, *shape.frame, device=device)
+        if share := ranks.share(len(label)):
+            mine = slice(share.start, share.stop)
+            own_actions = None if actions is None else actions[mine]
+            frames[mine] = self.continued(first[mine], own_actions, label[mine], noise[mine])
+        # The learner must not be handed the very z that made the clip.
+        return GeneratedClips(ranks.summed(frames), actions, label, noise.fork("learner"))
+
+    def continued(self, first: Tensor, actions: Tensor | None, label: Tensor, noise: Noise) -> Tensor:
+        label = model_label(self, label)
+        rest = self.frozen_model.network(first, actions, label, self.shape.length - first.shape[1], noise)
+        return torch.cat([first, self.shape.bounded(rest.frames)], dim=1)
+
+    def rehearsal_examples(self, clips_per_task: int) -> Tensor | None:
+        examples = [self.generate(task, clips_per_task).frames for task in range(self.earlier_tasks)]
+        return torch.stack(examples) if examples else None

@@ -1,0 +1,57 @@
+"""Predictive experience replay (Zhang et al., section 3.3)."""
+
+from collections.abc import Iterable
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from cplvid.config.forecasting import ForecastingSettings
+from cplvid.core.noise import Noise
+from cplvid.data.clips import Clips, ClipShape
+from cplvid.data.missing import filled
+from cplvid.data.streams import TrainingTask
+from cplvid.forecasting.models.base import Forecaster, Progress
+from cplvid.forecasting.strategies.cpl.generative_replay import Dreaming, GeneratedClips
+from cplvid.nn.frozen import Frozen
+from cplvid.nn.generator import FrameGenerator, spread_over
+from cplvid.nn.task_table import grow_task_tables
+
+
+class PredictiveReplay(Dreaming):
+    pure = True
+    search: ClassVar = {"replay.every": (1, 2, 3, 6, 12)}
+
+    def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:
+        super().__init__(model, shape, settings)
+        self.every = settings.replay.every
+        self.generator = FrameGenerator(shape, settings.generator)
+        self.frozen_generator = Frozen(self.generator)
+
+    @property
+    def earlier_tasks(self) -> int:
+        return len(self.generator.task_priors) - 1
+
+    def begin_task(self, task: TrainingTask) -> None:
+        self.frozen_generator = Frozen(self.generator)
+        super().begin_task(task)
+        grow_task_tables(self.generator, task.index + 1)
+
+    def batches(self, real: Clips, step: int) -> Iterable[Clips]:
+        if self.earlier_tasks and (step + 1) % self.every == 0:
+            yield self.generate(int(torch.randint(self.earlier_tasks, ())), len(real))
+        yield real
+
+    def forward(self, clips: Clips, progress: Progress) -> dict[str, Tensor]:
+        if isinstance(clips, GeneratedClips):
+            terms = self.generator(clips.frames[:, :1], clips.task, clips.noise)
+            terms.pop("backdrop", None)  # no other task disturbs it, so rehearsal could only make it drift
+        else:
+            # A real clip may start at any frame, so its later frames are examples of first frames too.
+            frames = filled(clips.frames) if self.shape.masked else clips.frames  # as the model is given them
+            spread = spread_over(frames, self.generator.settings.frames_per_clip)
+            terms = self.generator(spread, clips.task, clips.noise)
+        return super().forward(clips, progress) | {name: term.mean() for name, term in terms.items()}
+
+    def openings_of(self, task: int, noise: Noise) -> Tensor:
+        return self.frozen_generator.network.sample(torch.full_like(noise.keys, task), noise)[:, None]

@@ -1,0 +1,1 @@
+"""An expert for each task, as in cpl-plus and single."""

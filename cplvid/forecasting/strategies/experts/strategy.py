@@ -1,0 +1,130 @@
+"""An expert for each task: the weights that fine-tuning had reached when that task ended."""
+
+import math
+from collections.abc import Iterable, Iterator
+
+import torch
+from torch import Tensor
+
+from cplvid.config.forecasting import ForecastingSettings
+from cplvid.core.errors import UserError
+from cplvid.core.noise import Noise
+from cplvid.data.clips import Clips, ClipShape, Context
+from cplvid.data.streams import TrainingTask
+from cplvid.forecasting.models.base import Forecaster, Rollout
+from cplvid.forecasting.strategies.base import Strategy, predict_by_picking
+from cplvid.forecasting.strategies.experts.appearance import Appearance, Motion
+from cplvid.forecasting.strategies.experts.store import LIVE, Shelf
+from cplvid.forecasting.strategies.packed import PackedWeights
+from cplvid.posterior.target import Target
+
+
+class Experts(Strategy):
+    """The model is the current task's expert, and learns as in fine-tuning. The others are packed."""
+
+    weights_by_task = one_label = pure = takes_returns = True
+    detects = "appearance"
+    homes: Tensor  # (tasks,) the slot of each one's expert; not kept where they can only lie in turn
+
+    def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:
+        super().__init__(model, shape, settings)
+        require_real_weights(model)
+        self.target = Target(model)
+        self.earlier = PackedWeights(self.target.shapes.values())
+        self.experts_settings, self.appearance_settings = settings.experts, settings.appearance
+        self.fits_as_it_goes = bool(settings.appearance.weight and settings.schedule.withholds_tasks)
+        if settings.appearance.weight:
+            kind = Motion if settings.appearance.features == "motion" else Appearance
+            self.appearance = kind(shape, running=self.fits_as_it_goes)
+        if limit := self.experts_settings.bytes:
+            if limit < (one := self.earlier.bytes_per_copy):
+                raise UserError(f"experts.bytes is {limit}, and one expert takes {one}. Raise it.")
+            if not settings.appearance.weight:
+                raise UserError(
+                    "experts.bytes joins the experts of like tasks. Set appearance.weight above 0."
+                )
+        if limit or not settings.schedule.is_plain:
+            self.register_buffer("homes", torch.empty(0, dtype=torch.long))
+
+    def expert_slots(self) -> list[int]:
+        return self.homes.tolist() if hasattr(self, "homes") else [*range(len(self.earlier)), LIVE]
+
+    def forecast_weights(self) -> int:
+        return super().forecast_weights() + len(self.earlier) * sum(self.earlier.sizes)
+
+    def has_met(self, task: TrainingTask) -> bool:
+        return hasattr(self, "homes") and task.index < len(self.homes)
+
+    def begin_task(self, task: TrainingTask) -> None:
+        shelf, returns = Shelf(self.model, self.target, self.earlier, self.expert_slots()), self.has_met(task)
+        if returns and shelf.slots[task.index] != LIVE:
+            shelf.put_away()
+            shelf.take_out(shelf.slots[task.index])
+        elif task.index and not returns:
+            shelf.put_away()
+            if len(self.earlier) * self.earlier.bytes_per_copy > (self.experts_settings.bytes or math.inf):
+                shelf.join_closest(self.appearance.separations(), self.experts_settings.when_full == "merge")
+        if hasattr(self, "homes"):
+            self.homes = self.homes.new_tensor(shelf.slots if returns else [*shelf.slots, LIVE])
+        if self.appearance_settings.weight and not returns:
+            batches = [one.frames for one in task.evenly(self.appearance_settings.clips)]
+            if self.fits_as_it_goes:
+                self.appearance.update(task.index, torch.cat(batches))
+            else:
+                self.appearance.add_task(batches)
+
+    def batches(self, real: Clips, step: int) -> Iterable[Clips]:
+        if self.fits_as_it_goes:
+            task = int(real.task[0])  # in a stack, replayed clips of other tasks may follow
+            self.appearance.update(task, real.frames[real.task == task])
+        yield real
+
+    def task_evidence(self, context: Context, seen: int) -> Tensor:
+        if not (weight := self.appearance_settings.weight):
+            return super().task_evidence(context, seen)
+        return weight * self.appearance(context.frames)[:seen]
+
+    def predict(self, context: Context, horizon: int, task: Tensor, noise: Noise) -> Rollout:
+        return predict_by_picking(self, context, horizon, len(self.expert_slots()), task, noise)
+
+    def predict_under_each_task(self, context: Context, horizon: int, seen: int, noise: Noise) -> Tensor:
+        slots = self.expert_slots()[:seen]
+        forecasts = {slot: self.run_expert(slot, context, horizon, noise) for slot in dict.fromkeys(slots)}
+        return torch.stack([forecasts[slot] for slot in slots])
+
+    def predict_under_choices(self, context: Context, horizon: int, choices: Tensor, noise: Noise) -> Tensor:
+        slots = choices.new_tensor(self.expert_slots())[choices]
+        forecasts = context.frames.new_empty(*choices.shape, horizon, *context.frames.shape[2:])
+        for slot in slots.unique().tolist():
+            rank, clips = (slots == slot).nonzero(as_tuple=True)
+            forecasts[rank, clips] = self.run_expert(slot, context[clips], horizon, noise[clips])
+        return forecasts
+
+    def predict_weighted(self, context: Context, horizon: int, weights: Tensor, noise: Noise) -> Tensor:
+        """An expert forecasts only the clips in which it has weight."""
+        total = context.frames.new_zeros(len(context), horizon, *context.frames.shape[2:])
+        for slot, shares in self.weights_of_experts(weights):
+            clips = shares.nonzero()[:, 0]
+            forecast = self.run_expert(slot, context[clips], horizon, noise[clips])
+            total[clips] += shares[clips, None, None, None, None] * self.shape.bounded(forecast)
+        return total
+
+    def weights_of_experts(self, weights: Tensor) -> Iterator[tuple[int, Tensor]]:
+        slots = torch.tensor(self.expert_slots()[: len(weights)], device=weights.device)
+        for slot in dict.fromkeys(slots[weights.any(1)].tolist()):
+            yield slot, weights[slots == slot].sum(0)
+
+    def run_expert(self, slot: int, context: Context, horizon: int, noise: Noise) -> Tensor:
+        inputs = (context.frames, context.actions, torch.zeros_like(noise.keys), horizon, noise)
+        if slot == LIVE:
+            return self.model(*inputs).frames
+        return self.target(self.model, self.earlier.unpacked(slot), slot, *inputs).frames
+
+
+def require_real_weights(model: Forecaster) -> None:
+    weights = [weight for weight in model.parameters() if weight.requires_grad]
+    if not weights or any(weight.is_complex() for weight in weights):
+        raise UserError(
+            f"experts and meta-replay keep real weights for each task, and {type(model).__name__} has "
+            f"{'complex ones' if weights else 'none that learn'}. Choose another strategy."
+        )

@@ -1,0 +1,101 @@
+"""Dark experience replay, DER++ (Buzzega et al., 2020), with forecasts in the place of logits."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from pydantic import NonNegativeFloat, PositiveInt
+from torch import Tensor
+
+from cplvid.config.forecasting import ForecastingSettings
+from cplvid.config.settings import Section
+from cplvid.core import ranks
+from cplvid.core.noise import Noise
+from cplvid.data.augmentation import before_jitter
+from cplvid.data.clips import Clips, ClipShape, from_stored
+from cplvid.data.missing import frame_errors
+from cplvid.forecasting.models.action_flow.model import ActionFlow
+from cplvid.forecasting.models.base import Forecaster, Progress
+from cplvid.forecasting.models.losses import log_error
+from cplvid.forecasting.strategies.own_forecast import own_forecast
+from cplvid.forecasting.strategies.replay.kept_clips import KeptClips
+from cplvid.forecasting.strategies.replay.reservoir import Reservoir, WithReal
+
+
+class DERSettings(Section):
+    key = "der"
+
+    bytes: PositiveInt = 128_000_000  # for the kept clips of all tasks together, with their forecasts
+    alpha: NonNegativeFloat = 0.3  # the weight of the distance from kept forecasts
+    beta: NonNegativeFloat = 1.0  # the weight of the model's own loss on kept clips
+
+
+@dataclass(frozen=True)
+class WithDraws(WithReal):
+    """Each real clip carries two kept ones on a second axis, so that passes and processes share them too."""
+
+    kept_frames: Tensor
+    kept_actions: Tensor | None
+    kept_task: Tensor
+    kept_keys: Tensor
+    forecast: Tensor  # of the first draw
+
+    def draw(self, which: int) -> Clips:
+        actions = None if self.kept_actions is None else self.kept_actions[:, which]
+        noise = Noise(self.kept_keys[:, which])
+        return Clips(self.kept_frames[:, which], actions, self.kept_task[:, which], noise)
+
+
+class DarkExperienceReplay(Reservoir):
+    pure, section = True, DERSettings
+    search: ClassVar = {"der.alpha": (0, 0.003, 0.03, 0.3, 3, 30)}
+
+    def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:
+        super().__init__(model, shape, settings)
+        self.der = DERSettings.of(settings)
+        forecasts = shape.stored(torch.empty(0, shape.horizon, *shape.frame))
+        keys = torch.empty(0, dtype=torch.long)
+        self.reservoir = KeptClips(shape, settings, DERSettings.key, forecasts=forecasts, keys=keys)
+
+    def batches(self, real: Clips, step: int) -> Iterable[Clips]:
+        fields = (real.frames, real.actions, real.task, real.noise, len(real), before_jitter(real))
+        if not len(kept := self.reservoir):
+            yield WithReal(*fields)
+            return
+        # The first draw is as it was forecast: with the same noise, and not augmented.
+        slots = kept.draw_slots(len(real))
+        draws = kept.read(slots, Noise(kept.get_buffer("keys")[slots])), kept.sample(len(real))
+        actions = [draw.actions for draw in draws if draw.actions is not None]
+        yield WithDraws(
+            *fields,
+            kept_frames=torch.stack([draw.frames for draw in draws], dim=1),
+            kept_actions=torch.stack(actions, dim=1) if actions else None,
+            kept_task=torch.stack([draw.task for draw in draws], dim=1),
+            kept_keys=torch.stack([draw.noise.keys for draw in draws], dim=1),
+            forecast=from_stored(kept.get_buffer("forecasts")[slots]),
+        )
+
+    def forward(self, clips: Clips, progress: Progress) -> dict[str, Tensor]:
+        losses = super().forward(clips, progress)
+        if not isinstance(clips, WithDraws):
+            return losses
+        terms = self.training_rollout(self.model, clips.draw(1), progress).losses.values()
+        first = clips.draw(0)
+        valid = ~first.frames[:, self.shape.context :].isnan() if self.shape.masked else None
+        errors = frame_errors(own_forecast(self, first), clips.forecast, valid)
+        distances = log_error(errors) if learns_by_log_error(self.model) else errors
+        return losses | {
+            "kept_forecasts": self.der.alpha * distances.sum(1).mean(),
+            "kept_clips": self.der.beta * torch.stack([term.mean() for term in terms]).sum(),
+        }
+
+    def store(self, slots: list[int], clips: Clips) -> None:
+        forecasts = self.shape.stored(own_forecast(self, clips))
+        ranks.copy_from_leader(forecasts)  # running statistics differ between processes
+        self.reservoir.put(slots, clips, forecasts=forecasts, keys=clips.noise.keys)
+
+
+def learns_by_log_error(model: Forecaster) -> bool:
+    settings = getattr(model, "settings", None)
+    return isinstance(model, ActionFlow) or getattr(settings, "loss", None) == "log_mse"

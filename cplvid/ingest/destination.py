@@ -1,0 +1,51 @@
+"""What can be known of `--out` before hours go into downloading and decoding."""
+
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple, NoReturn
+
+from rich.filesize import decimal
+
+from cplvid.core.errors import UserError
+from cplvid.data.manifest import Manifest
+from cplvid.data.plan import Plan
+from cplvid.ingest.preparation import STAGING, earlier_manifest, other_data, require_same_plan
+
+Need = tuple[Path, int]  # a folder, and the bytes that it will gain
+
+
+class Destination(NamedTuple):
+    out: Path
+    overwrite: bool = False
+
+    def kept(self, outline: Plan) -> Manifest | None:
+        """Return the data that must come out again. Refuse other tasks or options than it has."""
+        if self.overwrite or not (earlier := earlier_manifest(self.out, overwrite=False)):
+            return None
+        require_same_plan(self.out, earlier, outline, settled=True)
+        return earlier
+
+    def refuse(self, what: str) -> NoReturn:
+        raise other_data(self.out, what)
+
+    def need(self, shard_bytes: int) -> Need:
+        """Decoded files stay until all the shards are written. A stopped command has left some of them."""
+        begun = sum(path.stat().st_size for path in (self.out / STAGING).rglob("*") if path.is_file())
+        return self.out, 2 * shard_bytes - begun
+
+
+def require_room(needs: Iterable[Need]) -> None:
+    """Folders on one disk count together."""
+    disks: dict[int, list[Need]] = {}
+    for folder, size in needs:
+        folder.mkdir(parents=True, exist_ok=True)
+        if size > 0:
+            disks.setdefault(folder.stat().st_dev, []).append((folder, size))
+    for shared in disks.values():
+        if (free := shutil.disk_usage(shared[0][0]).free) < (total := sum(size for _, size in shared)):
+            parts = " and ".join(f"{decimal(size)} in {folder}" for folder, size in shared)
+            raise UserError(
+                f"This needs {decimal(total)} on a disk that has {decimal(free)} free: {parts}. "
+                "Make room, or use another disk: CPLVID_CACHE places downloads, and --out the shards."
+            )

@@ -1,0 +1,186 @@
+"""From each task's arrays to a plan."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cplvid.core.errors import UserError
+from cplvid.core.sizes import FrameSize, enlarges, size_of, spelled
+from cplvid.data.manifest import Levels
+from cplvid.data.plan import Plan, Recording, Stretch, Values
+from cplvid.data.resizing import resize
+from cplvid.data.wording import counted, some
+from cplvid.ingest import limits
+from cplvid.ingest.sources.arrays.actions import action_widths, actions_in
+from cplvid.ingest.sources.arrays.axes import LEAST_SIDE, described
+from cplvid.ingest.sources.arrays.files import reading
+from cplvid.ingest.sources.arrays.gaps import jumps, runs_of, shown
+from cplvid.ingest.sources.arrays.sequences import Sequences
+from cplvid.ingest.sources.arrays.split import Part, split
+
+CLIP_LENGTH = 10  # as in recipes/arrays.yaml
+PIECE_VALUES = 4 * 2**20  # of a stored stretch, unless two clips have more
+Tasks = dict[str, list[tuple[str, Sequences]]]  # each array with its use, which may be empty
+
+
+@dataclass(frozen=True)
+class ArrayOptions:
+    size: FrameSize | None = None  # by default, frames keep their own
+    levels: Levels | None = None  # by default, they follow from the training values
+    unit: str = ""
+    clip_length: int = CLIP_LENGTH
+    missing: Sequence[float] = ()  # marks that the files do not declare
+
+
+def plan_of(tasks: Tasks, options: ArrayOptions, skipped: dict[str, str]) -> Plan:
+    length, recordings, skipped = options.clip_length, [], dict(skipped)
+    for task, arrays in tasks.items():
+        if not (isinstance(task, str) and re.fullmatch(r"[^./\\][^/\\]*", task)):
+            raise UserError(f"{task!r} cannot name a task's folder. Use text with no slash or leading dot.")
+        short = {one.name: one.sizes[1] for _, one in arrays if one.sizes[1] < length}
+        skipped |= {name: f"it has {n} frames, and --clip-length is {length}" for name, n in short.items()}
+    tasks = {task: [pair for pair in arrays if pair[1].sizes[1] >= length] for task, arrays in tasks.items()}
+    every = [one for arrays in tasks.values() for _, one in arrays]
+    require_alike(every, options)
+    widths = action_widths({task: [one for _, one in arrays] for task, arrays in tasks.items()})
+    remarks, warnings = readings(every), list[str]()
+    for task, arrays in tasks.items():
+        whole = [part for use, one in arrays for part in unbroken(one, use, options, skipped, warnings)]
+        parts = split(whole, length)
+        if tested := [part for part in parts if part.use == "test"]:
+            remarks.append(f"{task} is tested on {some([part.name for part in tested], 2)}.")
+        if 2 * sum(len(part.frames) for part in tested) > sum(len(part.frames) for part in parts):
+            warnings.append(
+                f"Most frames of {task} are for testing. To choose, call a file or a folder test."
+            )
+        for (array, use), group in groupby(parts, key=lambda part: (part.array, part.use)):
+            own = [*group]
+            recordings.append(
+                Recording(
+                    task,
+                    "test" if use == "test" else "train",
+                    array.name,
+                    partial(read_parts, own, options),
+                    stamp=array.stamp and repr((array.stamp, [part.label for part in own], bool(widths))),
+                    validation=use == "val",
+                    part=use,
+                )
+            )
+    if not recordings:
+        raise refusal(" ".join([f"No array has {length} frames in a row.", *warnings[:1]]), skipped)
+    chosen: dict[str, Any] = {
+        "size": options.size,
+        "range": options.levels and [*options.levels],
+        "unit": options.unit,
+        "missing": [*filter(math.isfinite, options.missing)],
+    }
+    return Plan(
+        "arrays",
+        dict.fromkeys(tasks, length),
+        recordings,
+        {"clip_length": length, **{key: value for key, value in chosen.items() if value}},
+        skipped,
+        standardise=bool(widths),
+        warnings=warnings,
+        remarks=remarks,
+        # No file names its robot, and statistics of a task's own would tell a model which task it is.
+        robots={task: counted(width, "action") for task, width in widths.items()},
+        values=Values(options.levels, options.unit),
+    )
+
+
+def refusal(message: str, skipped: Mapping[str, str]) -> UserError:
+    return UserError(" ".join([message, *(f"Skipped {name}: {skipped[name]}." for name in [*skipped][:3])]))
+
+
+def unbroken(
+    array: Sequences, use: str, options: ArrayOptions, skipped: dict[str, str], warnings: list[str]
+) -> list[Part]:
+    """Return the parts between the gaps that hold a clip, and enter what is left out."""
+    parts, missing, short = [], [], 0
+    for run in runs_of(array, options.missing):
+        part = Part(array, run.sequence, run.frames, use or "train")
+        if run.missing:
+            missing.append(part.name)
+        elif len(run.frames) < options.clip_length:
+            short += len(run.frames)
+        else:
+            parts.append(part)
+    if missing:
+        skipped[some(missing)] = "those frames are wholly missing, or were never written"
+    if array.times and (cuts := jumps(array)):
+        places = [f"from {shown(array.times, cut - 1)} to {shown(array.times, cut)}" for cut in cuts]
+        warnings.append(
+            f"{array.name} is cut where its time does not take the usual step: {some(places, 2)}."
+        )
+    if short:
+        warnings.append(
+            f"{array.name} has {counted(short, 'frame')} in runs that gaps make shorter than a clip. "
+            "They are left out."
+        )
+    return parts
+
+
+def require_alike(arrays: Sequence[Sequences], options: ArrayOptions) -> None:
+    size, units = options.size, {one.unit: one.name for one in arrays if one.unit}
+    if len(units) > 1 and not options.unit:
+        said = some([f"{name} is in {unit}" for unit, name in units.items()])
+        raise UserError(f"{said}. Convert them, or if those are one unit, state it in --unit.")
+    for one in arrays:
+        (height, width, channels), first = one.sizes[2:], arrays[0]
+        own = f"{one.name} has {described(one.sizes)}"
+        both = f"{own}, and {first.name} has {described(first.sizes)}."
+        if min(height, width) < LEAST_SIDE:
+            raise UserError(f"{own}. A side takes {LEAST_SIDE} pixels or more.")
+        if channels != first.sizes[4]:
+            raise UserError(f"{both} All arrays must have the same channels.")
+        if not size and [height, width] != first.sizes[2:4]:
+            raise UserError(f"{both} Bring them to one size with --frame-size.")
+        if not size and max(height, width) > limits.FRAME_SIZE:
+            raise UserError(
+                f"{own}, and the limit is {limits.FRAME_SIZE} a side. Shrink them with --frame-size."
+            )
+        if size and enlarges((height, width), size):
+            raise UserError(
+                f"{own}, which --frame-size {spelled(size)} would enlarge. Scores would then be on invented "
+                f"pixels. Leave it out, or give at most {height}x{width}."
+            )
+
+
+def readings(arrays: Sequence[Sequences]) -> list[str]:
+    """Show how the axes were taken, since no shape can prove it."""
+    counts, firsts = Counter(one.axes for one in arrays), {one.axes: one for one in reversed(arrays)}
+    return [
+        f"{one.name} is read as {axes}: {described(one.sizes)}."
+        + f" {counts[axes] - 1:,} more have those axes." * (counts[axes] > 1)
+        + " If that is wrong, state --axes."
+        for axes, one in firsts.items()
+    ]
+
+
+def read_parts(parts: Sequence[Part], options: ArrayOptions) -> Iterator[Stretch]:
+    """A long sequence comes in pieces, which overlap so that each of its clips lies in exactly one."""
+    array, length = parts[0].array, options.clip_length
+    step = length * max(1, PIECE_VALUES // (length * math.prod(array.sizes[2:])))
+    with reading(array.name), array.open() as opened:
+        for part in parts:
+            for start in range(0, len(part.frames) - length + 1, step):
+                span = part.frames[start : start + step + length - 1]
+                blocks = array.blocks(opened, part.sequence, span, options.missing)
+                frames = np.concatenate([resized(block, options.size) for block in blocks])
+                actions = actions_in(array, part.sequence, span)
+                yield Stretch(frames, actions, first_frame=span.start, view=part.label)
+
+
+def resized(frames: NDArray, size: FrameSize | None) -> NDArray:
+    if size in (None, size_of(*frames.shape[1:3])):
+        return frames
+    return resize(frames.astype(np.result_type(frames, np.float32)), antialias=True, size=size)

@@ -1,0 +1,1 @@
+"""A user's own videos, with a folder for each task."""

@@ -1,0 +1,108 @@
+"""From one of a user's videos to its stretches. This runs in a worker."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, suppress
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cplvid.core.errors import UnusableFile, UserError
+from cplvid.core.sizes import Grid
+from cplvid.data.likeness import RUN
+from cplvid.data.manifest import Framing
+from cplvid.data.plan import Misfit, Stretch
+from cplvid.ingest.actions.columns import Outlines
+from cplvid.ingest.actions.files import between, joined, read_action_file
+from cplvid.ingest.sources.folder.layout import Found
+from cplvid.ingest.video.container import Header
+from cplvid.ingest.video.footage import each_frame, header_for, used_grid
+from cplvid.ingest.video.lost_picture import PictureLost
+
+STRETCH_BYTES = 32 * 2**20
+OPENING = 2 * RUN  # in frames that are kept
+
+
+class Inspected(NamedTuple):
+    video: Found
+    header: Header
+    actions: Outlines | None
+    grid: Grid  # the rows and columns that are left after the crop
+
+
+def inspect(video: Found, framing: Framing, clip_length: int) -> Inspected:
+    """Raise `UnusableFile` for what shows without decoding."""
+    files = video.action_files
+    actions = read_action_file(files[0], framing.action_columns) if len(files) == 1 else None
+    header = header_for(video.path, len(actions.rows) if actions else None)
+    check_long_enough(header.frames, clip_length)
+    if actions:
+        check_count(len(actions.rows), header.frames)
+    grid = used_grid(video.path, framing, header.pixel_aspect)
+    return Inspected(video, header, Outlines.of(actions) if actions else None, grid)
+
+
+def check_long_enough(frames: int, clip_length: int) -> None:
+    if frames < clip_length:
+        raise Misfit(f"it is too short: it gives {frames} frames, and a clip has {clip_length}")
+
+
+def check_count(actions: int, frames: int) -> None:
+    if actions not in (frames - 1, frames):
+        raise UnusableFile(f"it has {actions} actions for {frames} frames")
+
+
+def read_through(read: Callable[[], Iterator[Stretch]]) -> None:
+    deque(read(), maxlen=0)
+
+
+def read_stretches(
+    path: Path,
+    action_file: Path | None,
+    framing: Framing,
+    clip_length: int,
+    order: Sequence[str] = (),
+    stride: float = 0,
+) -> Iterator[Stretch]:
+    """A long video comes in stretches, which overlap so that each clip lies in exactly one.
+
+    With a `stride`, which a task has if any of its videos loses frames, the actions are also joined.
+    """
+    actions = read_action_file(action_file, framing.action_columns).in_order(order) if action_file else None
+    longest = max(STRETCH_BYTES // framing.rgb_bytes, 2 * clip_length)
+    held: dict[int, NDArray[np.uint8]] = {}  # by number in the source
+    losses: set[str] = set()
+    count = kept = 0
+
+    def stretch() -> Stretch:
+        leading = None if actions is None else between(actions, list(held))
+        both = joined(actions, list(held), stride) if actions is not None and stride else None
+        return Stretch(np.stack(list(held.values())), leading, kept - len(held), joined=both, losses=losses)
+
+    rows = None if actions is None else len(actions)
+    try:
+        for count, frame in enumerate(each_frame(path, framing, losses, rows), 1):
+            if frame is not None and (actions is None or count <= len(actions) + 1):
+                held[count - 1], kept = frame, kept + 1
+            if len(held) == longest:
+                yield stretch()
+                held = dict(list(held.items())[1 - clip_length :])
+    except PictureLost as problem:
+        raise UserError(f"{path} cannot be used: {problem}.") from problem
+    if actions is not None:
+        check_count(len(actions), count)
+    check_long_enough(kept, clip_length)
+    if len(held) >= clip_length:
+        yield stretch()
+
+
+def read_opening(path: Path, framing: Framing, stride: float) -> NDArray[np.uint8]:
+    count = min(round(OPENING * stride), STRETCH_BYTES // framing.rgb_bytes)
+    each = each_frame(path, framing.model_copy(update={"fps": None}))
+    frames: list[NDArray[np.uint8] | None] = []
+    with suppress(PictureLost), closing(each):  # the whole video has passed, and its start may be dark
+        frames.extend(islice(each, count))
+    return np.stack([frame for frame in frames if frame is not None])

@@ -1,0 +1,148 @@
+"""The episodes that a data set lists, and the files that hold each."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
+
+import pyarrow.parquet as pq
+from pydantic import BaseModel, Field, NonNegativeInt
+
+from cplvid.core.errors import UserError
+from cplvid.ingest.sources.lerobot.info import INFO, Info, fill, reading_metadata
+
+SLACK = 0.5  # frames by which two listed times may differ and be the same
+
+
+class SharedVideo(NamedTuple):
+    """What the list says of all episodes in one video, in seconds."""
+
+    start: float
+    end: float
+    counted_frames: int  # the sum of their lengths, if each starts where the lengths before it end; or 0
+    ends_on_frame: bool  # some writers give the time of an episode's last frame as `to_timestamp`
+    next_start: float  # of the episode after this one
+
+
+@dataclass(frozen=True, slots=True)
+class Episode:
+    """Paths are within the data set."""
+
+    index: int
+    length: int
+    tasks: tuple[str | int, ...]  # texts, or with some writers their indices
+    table: str
+    video: str | None  # with none, the pictures are in the table
+    start: float = 0  # seconds into the video
+    end: float | None = None
+    shares_files: bool = False
+    shared: SharedVideo | None = None
+    fault: str | None = None  # in what the metadata says of it
+
+
+class Listed(BaseModel):
+    """A line of `episodes.jsonl`."""
+
+    episode_index: NonNegativeInt
+    length: NonNegativeInt
+    tasks: list[str | int | None] | str | None = None
+
+    @property
+    def texts(self) -> tuple[str | int, ...]:
+        tasks = self.tasks if isinstance(self.tasks, list) else [self.tasks]
+        return tuple(task for task in tasks if task is not None)
+
+
+class Located(Listed):
+    """A row of version 3's tables of episodes. The columns `videos/CAMERA/...` come without the camera."""
+
+    chunk: NonNegativeInt = Field(alias="data/chunk_index")
+    file: NonNegativeInt = Field(alias="data/file_index")
+
+
+class Filmed(Located):
+    video_chunk: NonNegativeInt = Field(alias="videos/chunk_index")
+    video_file: NonNegativeInt = Field(alias="videos/file_index")
+    start: Annotated[float, Field(alias="videos/from_timestamp", ge=0, le=1e9)]
+    end: Annotated[float | None, Field(alias="videos/to_timestamp", ge=0, le=1e9)] = None
+
+
+def read_episodes(root: Path, info: Info, camera: str) -> list[Episode]:
+    """Return them in order of index. Of one that is listed twice, the later entry counts."""
+    filmed = info.features[camera].dtype == "video"
+    with reading_metadata(root / INFO):
+        if filmed and not info.video_path:
+            raise ValueError(f"{camera} is a video, but there is no video_path")
+        video_path = info.video_path if filmed else None
+        if info.shares_files:
+            episodes = [in_shared_files(one, info, camera, video_path) for one in rows(root, camera, filmed)]
+        else:
+            episodes = [in_own_files(one, info, camera, video_path) for one in lines(root)]
+    if not episodes:
+        raise UserError(f"{root / 'meta'} lists no episode. Download the data set again.")
+    by_index = {episode.index: episode for episode in episodes}
+    by_video = defaultdict(list)
+    for episode in by_index.values():
+        if episode.video and not episode.fault:
+            by_video[episode.video].append(episode)
+    for group in by_video.values():
+        by_index |= {episode.index: episode for episode in in_one_video(group, info.fps)}
+    return [by_index[index] for index in sorted(by_index)]
+
+
+def lines(root: Path) -> list[Listed]:
+    with reading_metadata(path := root / "meta" / "episodes.jsonl"):
+        return [Listed.model_validate_json(line) for line in path.read_bytes().splitlines() if line.strip()]
+
+
+def rows(root: Path, camera: str, filmed: bool) -> Iterator[Located]:
+    for path in sorted(root.glob("meta/episodes/*/[!.]*.parquet")):
+        with reading_metadata(path), pq.ParquetFile(path) as file:
+            columns = [name for name in file.schema_arrow.names if not name.startswith("stats/")]
+            table = file.read(columns, use_threads=False)
+            plain = [name.replace(f"videos/{camera}/", "videos/") for name in table.column_names]
+            for row in table.rename_columns(plain).to_pylist():
+                yield (Filmed if filmed else Located).model_validate(row)
+
+
+def in_own_files(listed: Listed, info: Info, camera: str, video_path: str | None) -> Episode:
+    index, chunk = listed.episode_index, listed.episode_index // info.chunks_size
+    fields: dict[str, Any] = {"episode_index": index, "episode_chunk": chunk, "chunk_index": chunk}
+    video = fill(video_path, video_key=camera, **fields) if video_path else None
+    return Episode(index, listed.length, listed.texts, fill(info.data_path, **fields), video)
+
+
+def in_shared_files(row: Located, info: Info, camera: str, video_path: str | None) -> Episode:
+    table = fill(info.data_path, chunk_index=row.chunk, file_index=row.file)
+    episode = Episode(row.episode_index, row.length, row.texts, table, None, shares_files=True)
+    if not (video_path and isinstance(row, Filmed)):
+        return episode
+    video = fill(video_path, video_key=camera, chunk_index=row.video_chunk, file_index=row.video_file)
+    backwards = row.end is not None and row.end <= row.start
+    fault = "its to_timestamp in meta/episodes is not after its from_timestamp" if backwards else None
+    return replace(episode, video=video, start=row.start, end=row.end, fault=fault)
+
+
+def in_one_video(episodes: list[Episode], fps: float) -> Iterator[Episode]:
+    """Tell each episode of the others. Where two claim the same frames, either may be the wrong one."""
+    episodes = sorted(episodes, key=lambda one: one.start)
+    starts = [*(one.start for one in episodes), math.inf]
+    ends = [one.end or one.start + 1 / fps for one in episodes]
+    reached = [-math.inf, *accumulate(ends, max)]
+    before = [0, *accumulate(one.length for one in episodes)]
+    is_counted = all(abs(one.start * fps - before[place]) < SLACK for place, one in enumerate(episodes))
+    end = max(one.end or one.start + one.length / fps for one in episodes)
+    ends_on_frame = all(
+        (ends[place] - one.start) * fps < one.length - SLACK for place, one in enumerate(episodes)
+    )
+    video = SharedVideo(starts[0], end, before[-1] * is_counted, ends_on_frame, math.inf)
+    for place, one in enumerate(episodes):
+        if max(reached[place] - one.start, ends[place] - starts[place + 1]) * fps > SLACK:
+            yield replace(
+                one, fault=f"the metadata gives the same seconds of {one.video} to several episodes"
+            )
+        elif one.shares_files:
+            yield replace(one, shared=video._replace(next_start=starts[place + 1]))

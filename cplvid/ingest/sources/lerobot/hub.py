@@ -1,0 +1,124 @@
+"""Data sets on the Hugging Face Hub: the metadata first, and then only the files that are read."""
+
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+from huggingface_hub import DatasetInfo, HfApi, constants, errors, get_session
+from huggingface_hub.utils import disable_progress_bars
+
+from cplvid.core.console import Meter, say
+from cplvid.core.errors import UserError
+from cplvid.data.wording import some
+from cplvid.ingest.downloads import cache_folder
+from cplvid.ingest.network import diagnose, retrying
+from cplvid.ingest.sources.lerobot.cache import REVISIONS, best_snapshot, repo_folder
+from cplvid.ingest.sources.lerobot.info import INFO, read_info
+
+CONNECTIONS = 8
+GO_ONLINE = "Unset HF_HUB_OFFLINE to download from the Hub."
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    repo: str
+    commit: str
+    root: Path
+    tables: tuple[str, ...] = ()  # the shared ones, any of which may hold an episode that is listed elsewhere
+
+    def fetch(self, files: Iterable[str]) -> None:
+        """A file that the Hub lacks stays missing, and its episodes are skipped."""
+        absent = self.root.parent.parent / ".no_exist" / self.commit  # where the library notes such files
+        missing = sorted(
+            {file for file in files if not ((self.root / file).exists() or (absent / file).exists())}
+        )
+        if not missing:
+            return
+        if constants.HF_HUB_OFFLINE:
+            raise UserError(f"The cache lacks {some(missing)} of {self.repo}. {GO_ONLINE}")
+        # One by one, as `snapshot_download` would match every file of the set against every name.
+        with asking_for(self.repo), Meter(self.repo) as meter:
+            meter.show("download", "files", 0, len(missing))
+            pool = ThreadPoolExecutor(CONNECTIONS)
+            try:
+                for _ in pool.map(self.fetch_one, missing):
+                    meter.advance()
+            finally:
+                pool.shutdown(cancel_futures=True)
+
+    def fetch_one(self, file: str) -> None:
+        """The library has its own time limits and retries here, and waits out a rate limit."""
+        with suppress(errors.RemoteEntryNotFoundError):
+            HfApi().hf_hub_download(
+                self.repo, file, repo_type="dataset", revision=self.commit, cache_dir=cache_folder("lerobot")
+            )
+
+
+def open_snapshot(repo: str) -> Snapshot:
+    folder = repo_folder(cache_folder("lerobot"), repo)
+    if constants.HF_HUB_OFFLINE:
+        if not (root := best_snapshot(folder)):
+            raise UserError(
+                f"There is no folder {repo}, and it could not be downloaded from the Hub: "
+                f"it is not in the cache. {GO_ONLINE}"
+            )
+        say(f"{repo}: HF_HUB_OFFLINE is set, so the copy in {root} is read.")
+        return Snapshot(repo, root.name, root)
+    disable_progress_bars()  # it would draw one for every file
+    with asking_for(repo):
+        revision = retrying(partial(highest_revision, repo), repo)
+        # Every file is asked for by commit, so that all belong together. A tag's own hash is not that.
+        commit = described(repo, revision, "sha").sha or revision
+    copy = Snapshot(repo, commit, folder / "snapshots" / commit)
+    copy.fetch([INFO])
+    if not (copy.root / INFO).exists():
+        raise UserError(f"{repo} on the Hub is no LeRobot data set: it has no {INFO} at {revision}.")
+    if (info := read_info(copy.root)).shares_files:
+        with asking_for(repo):
+            files = [file.rfilename for file in described(repo, commit, "siblings").siblings or ()]
+        copy.fetch(["meta/tasks.parquet", *(file for file in files if file.startswith("meta/episodes/"))])
+        copy = replace(copy, tables=tuple(file for file in files if fnmatchcase(file, info.data_pattern)))
+    else:
+        copy.fetch(["meta/episodes.jsonl", "meta/tasks.jsonl"])
+    (folder / "refs").mkdir(exist_ok=True)
+    (folder / "refs" / revision).write_text(commit, encoding="utf-8")  # for a later command without a network
+    say(f"{repo}: {revision} is kept in {copy.root}. Its terms are on its page on the Hub.")
+    return copy
+
+
+def highest_revision(repo: str) -> str:
+    """A version is a tag or a branch."""
+    get_session().timeout = constants.HF_HUB_ETAG_TIMEOUT  # this request takes no time limit of its own
+    refs = HfApi().list_repo_refs(repo, repo_type="dataset")
+    names = {ref.name for ref in (*refs.branches, *refs.tags)}
+    return next((name for name in REVISIONS if name in names), "main")
+
+
+def described(repo: str, revision: str, fact: Literal["sha", "siblings"]) -> DatasetInfo:
+    limit = constants.HF_HUB_ETAG_TIMEOUT
+    return retrying(lambda: HfApi().dataset_info(repo, revision=revision, expand=[fact], timeout=limit), repo)
+
+
+@contextmanager
+def asking_for(repo: str) -> Iterator[None]:
+    sign_in = "sign in with `hf auth login`"
+    try:
+        yield
+    except errors.GatedRepoError as error:
+        raise UserError(f"{repo} is gated. Accept its terms on the Hub, and {sign_in}.") from error
+    except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:
+        raise UserError(
+            f"There is no folder {repo}, and the Hub has no data set of that name. "
+            f"Check --source, or if it is private, {sign_in}."
+        ) from error
+    except Exception as error:  # the Hub's HTTP library, and so its errors, differ from version to version
+        cause = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
+        fault = diagnose(error) or f"{cause}. Check --source, or repeat the command to go on."
+        raise UserError(
+            f"There is no folder {repo}, and it could not be downloaded from the Hub: {fault}"
+        ) from error

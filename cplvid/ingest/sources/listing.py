@@ -1,0 +1,93 @@
+"""Finding the files and the tasks that the user named."""
+
+import os
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
+from glob import iglob
+from pathlib import Path, PurePosixPath
+from zipfile import ZipFile
+
+from cplvid.core.errors import UserError
+from cplvid.ingest.archives import Entry, tar_members, zip_entries
+from cplvid.ingest.cards import Card
+
+
+def find_all(source: Path, pattern: str) -> list[Path]:
+    # Unlike `Path.rglob`, this follows linked folders and leaves out hidden files.
+    names = iglob(f"**/{pattern}", root_dir=source, recursive=True)  # noqa: PTH207
+    return sorted(source / name for name in names if "__MACOSX" not in Path(name).parts)
+
+
+def folder_of_tasks(source: Path | None, command: str, contents: str) -> Path:
+    if not source or not source.is_dir():
+        cause = f"{source} is not a folder. Give" if source else f"prepare {command} needs"
+        raise UserError(f"{cause} --source: a folder with a subfolder of {contents} for each task.")
+    return source
+
+
+def name_within(source: Path, path: Path) -> str:
+    """Return the path as text that can be printed and stored, whatever bytes its name has."""
+    return os.fsencode(path.relative_to(source).as_posix()).decode(errors="backslashreplace")
+
+
+def rejoined(asked: Sequence[str], known: Collection[str]) -> list[str]:
+    """Return the names without repeats. A known name that was split at its commas is put together again."""
+    split = {tuple(part.strip() for part in name.split(",") if part.strip()): name for name in known}
+    names, start = [], 0
+    while start < len(asked) and not all(name in known for name in asked[start:]):
+        end = next(
+            (end for end in range(len(asked), start, -1) if tuple(asked[start:end]) in split), start + 1
+        )
+        names.append(split.get(tuple(asked[start:end]), asked[start]))
+        start = end
+    return [*dict.fromkeys([*names, *asked[start:]])]
+
+
+def entries_under(source: Path) -> list[Entry]:
+    """Return the files at any depth of a folder, with each zip's members in its place; or one zip's."""
+    if source.is_file():
+        return zip_entries(source, PurePosixPath(source.name))
+    if not source.is_dir():
+        raise UserError(f"--source {source} is not a folder or a zip.")
+    entries = []
+    for path in find_all(source, "*"):
+        place = PurePosixPath(path.relative_to(source).as_posix())
+        if not path.is_dir():
+            entries += zip_entries(path, place) if place.suffix.lower() == ".zip" else [Entry(place, path)]
+    return entries
+
+
+def members(source: Path) -> Iterator[tuple[PurePosixPath, Callable[[], bytes]]]:
+    """Yield as `tar_members` does, from a folder, a zip or a tar."""
+    if source.is_dir():
+        for path in filter(Path.is_file, find_all(source, "*")):
+            yield PurePosixPath(source.resolve().name, path.relative_to(source).as_posix()), path.read_bytes
+    elif source.suffix.lower() == ".zip":
+        entries = zip_entries(source, PurePosixPath())
+        with ZipFile(source) as archive:
+            yield from ((entry.place, partial(entry.read_from, archive)) for entry in entries)
+    else:
+        yield from tar_members(source)
+
+
+def archive_in(source: Path, is_unpacked: Callable[[str], object], *suffixes: str) -> Path | None:
+    """Return the source if it is a file, or the one archive in a folder that has no unpacked file."""
+    if source.is_file():
+        return source
+    files = find_all(source, "*")
+    archives = [path for path in files if path.name.lower().endswith((".tar.gz", ".tgz", ".tar", *suffixes))]
+    if not archives or any(is_unpacked(path.name) for path in files):
+        return None
+    if len(archives) > 1:
+        raise UserError(f"{source} holds several archives. Name one in --source, as {archives[0]}.")
+    return archives[0]
+
+
+def find_files(source: Path, suffix: str, card: Card) -> list[Path]:
+    """Return the files with this suffix at any depth of `source`."""
+    if not source.is_dir():
+        raise UserError(f"--source {source} is not a folder. Name the folder that holds the unpacked files.")
+    files = [path for path in find_all(source, "*") if path.suffix.lower() == suffix]
+    if not files:
+        raise UserError(f"There is no {suffix} file under {source}. Unpack {card.title} there.")
+    return files

@@ -1,0 +1,64 @@
+"""Forecasting streams recorded from the control suites: a flailing walker, and Meta-World's scripts."""
+
+from collections.abc import Sequence
+from functools import lru_cache, partial
+
+import numpy as np
+
+from cplvid.config.control import EnvironmentSettings
+from cplvid.core.noise import stable_seed
+from cplvid.data.plan import FRAME_SIZE, Plan, Recording, Side, Stretch, episodes_by_side, is_validation
+from cplvid.envs.base import PixelEnv
+from cplvid.envs.metaworld import MetaWorldEnv
+from cplvid.envs.suites import SUITES
+from cplvid.ingest.cards import read_card
+from cplvid.ingest.sources.pushers import wander
+
+RECORDED = {"walker": SUITES["dmc"], "metaworld": SUITES["metaworld"]}
+EPISODES = 80
+SETTINGS = EnvironmentSettings(action_repeat=2, episode_steps=94, effects=False)  # 48 frames
+SCRIPT_STRAYS = 0.6  # a script alone is foretold by the frames, and then actions would teach a model nothing
+
+
+def plan(name: str, tasks: Sequence[str] | None = None, episodes: int | None = None) -> Plan:
+    suite, usual = RECORDED[name], read_card(name).tasks
+    strides: dict[str, int | None] = dict.fromkeys(
+        suite.choose_tasks(tasks or list(usual)), next(iter(usual.values()))
+    )
+    action_size = max(environment(name, task).action_size for task in strides)
+    environment.cache_clear()
+    recordings = [
+        Recording(
+            task,
+            side,
+            f"{task}-{side}-{n:03d}",
+            partial(record_episode, name, task, side, n, action_size),
+            stamp=str(action_size),
+        )
+        for task in strides
+        for side, count in episodes_by_side(episodes or EPISODES).items()
+        for n in range(count)
+    ]
+    options = {
+        "episodes": episodes or EPISODES,
+        **SETTINGS.model_dump(exclude={"together"}),
+        **suite.versions(),
+    }
+    return Plan(name, strides, recordings, options)
+
+
+@lru_cache(maxsize=1)
+def environment(name: str, task: str) -> PixelEnv:
+    return RECORDED[name].make(task, FRAME_SIZE, SETTINGS)
+
+
+def record_episode(name: str, task: str, side: Side, episode: int, action_size: int) -> list[Stretch]:
+    env, seed = environment(name, task), stable_seed("recorded", task, side, episode)
+    actions = wander(np.random.default_rng([seed, 1]), SETTINGS.agent_steps, env.action_size)
+    frames = [env.reset(seed=seed)[0]]
+    for action in actions:
+        if isinstance(env, MetaWorldEnv):
+            action[:] = np.clip(env.scripted_action() + SCRIPT_STRAYS * action, -1, 1)
+        frames.append(env.step(action)[0])
+    padded = np.pad(actions, ((0, 0), (0, action_size - env.action_size)))
+    return [Stretch(np.stack(frames), padded, validation=side == "train" and is_validation(episode))]

@@ -1,0 +1,1 @@
+"""From scores to measures, intervals and rankings."""

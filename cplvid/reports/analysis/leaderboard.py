@@ -1,0 +1,79 @@
+"""The leaderboard: a row per method, with means over its seeds."""
+
+from collections.abc import Mapping
+from statistics import fmean
+
+import pandas as pd
+
+from cplvid.reports.analysis.machines import comparable_times, machines_of
+from cplvid.reports.analysis.matrices import final
+from cplvid.reports.analysis.results import Result, Results, or_nan
+from cplvid.reports.analysis.statistics import half_interval, standing
+
+
+def ranked(results: Results) -> Results:
+    """Put the methods in order of their final score, best first. Those with an easier problem come last."""
+
+    def place(runs: list[Result]) -> tuple[bool, float]:
+        metric = runs[0].headline
+        return runs[0].record.batch_wise, -metric.sign * fmean(final(run.matrix(metric.name)) for run in runs)
+
+    return dict(sorted(results.items(), key=lambda item: place(item[1])))
+
+
+def leaderboard(results: Results, compared: pd.DataFrame) -> pd.DataFrame:
+    return pd.DataFrame(method_row(runs, results, compared) for runs in results.values())
+
+
+def method_row(runs: list[Result], results: Results, compared: pd.DataFrame) -> dict[str, object]:
+    first, record = runs[0], runs[0].record
+    by_seed = pd.DataFrame([seed_row(run, results) for run in runs])
+    departures = record.departures_from_paper()
+    spread, others = first.with_spread(), standing(record.method, results, compared)
+    return {
+        "method": record.method,
+        "budget": record.settings.budget,
+        "seeds": len(runs),
+        **{str(name): mean for name, mean in by_seed.mean().items()},
+        **{f"{name}_std": by_seed[name].std() for name in spread},
+        **{f"{name}_ci95": half_interval(by_seed[name]) for name in spread},
+        **first.row_facts(runs),
+        "partial": bool((first.matrix(first.count).iloc[-1] == 0).any()),
+        "own_settings": as_text(record.own_settings),
+        "data": record.data.name,
+        "split": record.settings.split,
+        "fingerprint": record.data.fingerprint,
+        "hardware": "; ".join(sorted({run.record.hardware for run in runs})),
+        "tied_with": ", ".join(others.tied_uncorrected),
+        "implementation": record.name,
+        "settings": as_text(record.entry_settings() | record.own_settings | departures),
+        "source_code": "; ".join(code_of(runs)),
+        "tied_with_holm": ", ".join(others.tied),
+        "not_tested_against": ", ".join(others.untested),
+        "trained_on": "; ".join(sorted(machines_of(runs))),
+        "time_is_comparable": record.method in comparable_times(results),
+        "ours": bool(departures) or any(run.record.ours for run in runs),
+    }
+
+
+def code_of(runs: list[Result]) -> list[str]:
+    """Name each code that made the runs, once, however many commits hold it."""
+    labels = {code.key: code.label for run in reversed(runs) for code in run.record.code}
+    return [*sorted(labels.values()), *{"not recorded" for run in runs if not run.record.code}]
+
+
+def mixed_rows(results: Results) -> list[str]:
+    return [
+        name for name, runs in results.items() if len(code_of(runs)) > 1 and not runs[0].record.is_baseline
+    ]
+
+
+def seed_row(run: Result, results: Results) -> dict[str, float]:
+    record = run.record
+    sizes = record.model_dump(include={"score_seconds", "parameters", "state_bytes"})
+    costs = record.costs.model_dump(exclude={"machines"})
+    return run.measures(results) | costs | sizes | {"kept_bytes": or_nan(record.kept_bytes)}
+
+
+def as_text(settings: Mapping[str, object]) -> str:
+    return ", ".join(f"{key}={value}" for key, value in settings.items())

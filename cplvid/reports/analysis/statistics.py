@@ -1,0 +1,91 @@
+"""What a few training seeds can and cannot show."""
+
+import math
+from collections.abc import Iterable
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.stats import t
+
+from cplvid.reports.analysis.matrices import final
+from cplvid.reports.analysis.results import Results
+
+AHEAD, BEHIND, TIED, TOO_FEW = "ahead", "behind", "cannot be told apart", "too few seeds"
+LEVEL = 0.05
+
+
+class Standing(NamedTuple):
+    """The other methods, by what the tests say of them and this one."""
+
+    tied_uncorrected: list[str]
+    tied: list[str]
+    tested: list[str]
+    untested: list[str]
+
+
+def half_interval(values: pd.Series) -> float:
+    """Return the half-width of Student's 95% interval for the mean. One value has none."""
+    if len(values := values.dropna()) < 2:
+        return math.nan
+    return float(t.ppf(1 - LEVEL / 2, len(values) - 1) * values.std() / math.sqrt(len(values)))
+
+
+def comparisons(results: Results) -> pd.DataFrame:
+    """Compare every two methods' final score, seed by seed: a seed gives both the same clips or starts."""
+    headline = next(iter(results.values()))[0].headline
+    metric = headline.name
+    finals = {
+        method: pd.Series({run.record.seed: final(run.matrix(metric)) for run in runs})
+        for method, runs in results.items()
+    }
+    rows = []
+    for method, other in combinations(finals, 2):
+        if results[method][0].record.batch_wise != results[other][0].record.batch_wise:
+            continue
+        differences = (finals[method] - finals[other]).dropna()
+        mean, reach, p = differences.mean(), half_interval(differences), p_value(differences)
+        rows.append([method, other, len(differences), mean, reach, verdict(headline.sign * mean, p), p])
+    names = ["method", "other", "seeds", f"{metric}_difference", f"{metric}_ci95", "verdict", "p_value"]
+    table = pd.DataFrame(rows, columns=names)
+    table["p_holm"] = holm(table["p_value"])
+    table["verdict_holm"] = list(map(verdict, headline.sign * table[f"{metric}_difference"], table["p_holm"]))
+    return table
+
+
+def p_value(differences: pd.Series) -> float:
+    """Return the two-sided p of Student's paired test. scipy's own has none for equal methods."""
+    if len(differences) < 2:
+        return math.nan
+    if not (error := differences.std() / math.sqrt(len(differences))):
+        return float(differences.mean() == 0)
+    return float(2 * t.sf(abs(differences.mean()) / error, len(differences) - 1))
+
+
+def holm(p_values: pd.Series) -> pd.Series:
+    """Correct for the number of pairs that were tested. A blank is no test, and stays blank."""
+    rising = p_values.dropna().sort_values()
+    return (rising * np.arange(len(rising), 0, -1)).cummax().clip(upper=1).reindex(p_values.index)
+
+
+def verdict(difference: float, p: float) -> str:
+    if math.isnan(p):
+        return TOO_FEW
+    if p >= LEVEL:
+        return TIED
+    return AHEAD if difference > 0 else BEHIND
+
+
+def paired_with(method: str, pairs: pd.DataFrame) -> list[str]:
+    return [*pairs.loc[pairs["other"] == method, "method"], *pairs.loc[pairs["method"] == method, "other"]]
+
+
+def standing(method: str, methods: Iterable[str], compared: pd.DataFrame) -> Standing:
+    tested = paired_with(method, compared[compared["p_value"].notna()])
+    return Standing(
+        paired_with(method, compared[compared["verdict"] == TIED]),
+        paired_with(method, compared[compared["verdict_holm"] == TIED]),
+        tested,
+        [other for other in methods if other not in (method, *tested)],
+    )

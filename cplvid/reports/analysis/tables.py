@@ -1,0 +1,66 @@
+"""Finished runs as DataFrames, seed by seed, for analyses of one's own."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from cplvid.core.console import warn
+from cplvid.core.errors import UserError
+from cplvid.reports.analysis.leaderboard import seed_row
+from cplvid.reports.analysis.results import Reader, Results, by_method, mean_matrix
+from cplvid.reports.export.merging import finished_runs, run_files
+
+
+@dataclass(frozen=True, repr=False)
+class Runs:
+    results: Results
+
+    def __repr__(self) -> str:
+        return f"Runs of {', '.join(self.results)}. See .scores, .matrices and .matrix(method)."
+
+    @property
+    def scores(self) -> pd.DataFrame:
+        """A row for each method and seed, with the measures that the leaderboard averages."""
+        return pd.DataFrame(
+            {"method": method, "seed": run.record.seed, **seed_row(run, self.results)}
+            for method, runs in self.results.items()
+            for run in runs
+        )
+
+    @property
+    def matrices(self) -> pd.DataFrame:
+        """A row for each method, seed and cell of the matrix."""
+        cells = {
+            (method, run.record.seed): run.scores for method, runs in self.results.items() for run in runs
+        }
+        return pd.concat(cells, names=["method", "seed"]).reset_index(level=[0, 1]).reset_index(drop=True)
+
+    def matrix(self, method: str, metric: str | None = None, seed: int | None = None) -> pd.DataFrame:
+        """Return the scores on each task (columns) after each (rows). With no seed, their mean over seeds."""
+        runs = [run for run in self.results.get(method, []) if seed in (None, run.record.seed)]
+        if not runs:
+            known = "; ".join(
+                f"{name}: {[run.record.seed for run in own]}" for name, own in self.results.items()
+            )
+            raise UserError(f"There is no such run of {method}. The methods and their seeds are {known}.")
+        if metric is not None and metric not in (scored := list(runs[0].scores.select_dtypes("number"))):
+            raise UserError(f"{method} has no score '{metric}'. Choose from {', '.join(map(str, scored))}.")
+        return mean_matrix(runs, metric or runs[0].headline.name)
+
+
+def load_runs(folder: Path, read: Reader) -> Runs:
+    if not (runs := finished_runs(run_files([folder]), read)):
+        raise UserError(f"There is no finished run under {folder}.")
+    for place, run in enumerate(runs):
+        for other in runs[:place]:
+            both = f"{other.folder.path} and {run.folder.path}"
+            if (other.record.method, other.record.seed) == (run.record.method, run.record.seed):
+                raise UserError(f"{both} have one method and seed. Name the folder of one experiment.")
+            if other.record.data.name != run.record.data.name or set(other.record.data.tasks) != set(
+                run.record.data.tasks
+            ):
+                raise UserError(f"{both} have other tasks. Name the folder of one experiment.")
+        if differences := runs[0].record.differences(run.record):
+            warn(f"{run.folder.path} is not comparable with {runs[0].folder.path}: {differences[0]}.")
+    return Runs(by_method(runs))

@@ -1,0 +1,1 @@
+"""Writing boards as files, a page and terminal output."""

@@ -1,0 +1,164 @@
+"""Merging runs from anywhere into one report, which keeps the scores from which it can be rebuilt."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import chain, count, product
+from pathlib import Path
+
+from cplvid.core.console import warn
+from cplvid.core.errors import UserError
+from cplvid.core.files import copy_whole
+from cplvid.records.examples import Arrays
+from cplvid.records.mixing import strangers
+from cplvid.records.run import RUN_FILE, RunFolder, RunRecord
+from cplvid.records.scores import SCORES
+from cplvid.reports.analysis.naming import folder_name
+from cplvid.reports.analysis.results import Reader, Result, by_method
+from cplvid.reports.export.boards import Board
+from cplvid.reports.export.latex import write_latex
+from cplvid.reports.export.page import PAGE, foreign_page, write_page
+
+KEPT = "scores"  # OUT/<board>/scores/<method>/seed<N>
+FREE_FOOTAGE = ("pushers", "labs", "dmc", "walker", "metaworld")  # other data has terms, or shows people
+
+
+@dataclass
+class Group:
+    """Runs that share data, protocol and budget."""
+
+    folder: Path  # the report's own, until it has a name
+    runs: dict[tuple[str, int], Result] = field(default_factory=dict)
+
+    @property
+    def records(self) -> list[RunRecord]:
+        return [run.record for run in self.runs.values()]
+
+    def admits(self, run: Result) -> bool:
+        return not any(member.record.differences(run.record) for member in self.runs.values())
+
+    def add(self, run: Result) -> None:
+        """Of two runs of one method and seed the first counts, so that nobody can pick the better."""
+        first = self.runs.setdefault(key := (run.record.method, run.record.seed), run)
+        if not first.scores.equals(run.scores):
+            warn(f"{run.folder.path} is not ranked: {first.folder.path} is that run, with other scores.")
+        elif has_footage(run):
+            self.runs[key] = run
+
+    def settle_code(self, mix: bool) -> None:
+        """Leave out the seeds that other code made than their row's first, or record that they may stay."""
+        for method in dict.fromkeys(method for method, _ in self.runs):
+            row = [run.record for run in self.runs.values() if run.record.method == method]
+            for record, cause in strangers(row):
+                if mix:
+                    record.mixed_with = sorted(set[str]().union(*(one.allowed_code for one in row)))
+                else:
+                    path = self.runs.pop((method, record.seed)).folder.path
+                    warn(f"{path} is not ranked: {cause} within its row. --mix-code averages them.")
+
+
+def write_report(
+    sources: Sequence[Path],
+    out: Path,
+    read: Reader,
+    real_footage: bool = False,
+    mix_code: bool = False,
+    with_pdfs: bool = False,
+) -> list[Board]:
+    """Add the finished runs under `sources` to those that `out` has kept, and write all of their boards."""
+    if refusal := foreign_page(out / PAGE, "report"):
+        raise UserError(f"{refusal} Choose another --out.")
+    groups = grouped(sources, out, read)
+    for group in groups:
+        group.settle_code(mix_code)
+        if not any(run.record.is_baseline for run in group.runs.values()):
+            lonely = next(iter(group.runs.values()))
+            raise UserError(
+                f"{lonely.folder.path} has no {lonely.record.settings.baseline} run to be ranked with. "
+                "Name its whole output folder."
+            )
+    shown = []
+    for group in groups:
+        board = Board.write(by_method(group.runs.values()), group.folder, with_pdfs)
+        write_latex(board, group.folder / "leaderboard.tex")
+        free = board.reference.record.data.name in FREE_FOOTAGE
+        with_footage = {method: run for method, run in board.shown_runs().items() if has_footage(run)}
+        examples = {method: run.read_footage() for method, run in with_footage.items()}
+        for run in group.runs.values():
+            is_shown = free and with_footage.get(run.record.method) is run
+            keep(run, group.folder / KEPT, examples[run.record.method] if is_shown else None)
+        shown.append((board, examples if free or real_footage else {}))
+    write_page(shown, out / PAGE, "report")
+    return [board for board, _ in shown]
+
+
+def has_footage(run: Result) -> bool:
+    return bool((path := run.footage_file(run.folder)) and path.exists())
+
+
+def finished_runs(files: Iterable[Path], read: Reader) -> list[Result]:
+    runs = []
+    for folder in (RunFolder(path.parent) for path in dict.fromkeys(files)):
+        if folder.read().finished:
+            runs.append(read(folder))
+        else:
+            warn(f"{folder.path} is not ranked: it is not finished.")
+    return runs
+
+
+def grouped(sources: Sequence[Path], out: Path, read: Reader) -> list[Group]:
+    groups: list[Group] = []
+    kept = {path.resolve(): path.parents[3] for path in sorted(out.glob(f"*/{KEPT}/*/seed*/{RUN_FILE}"))}
+    runs = finished_runs([*kept, *run_files(sources)], read)
+    for run in runs:
+        if not (group := next((group for group in groups if group.admits(run)), None)):
+            taken, home = {group.folder for group in groups}, kept.get(run.folder.path / RUN_FILE)
+            groups.append(group := Group(home if home and home not in taken else out))
+        group.add(run)
+    # Boards that differ only in a method's own section share their baseline.
+    for run, group in product(runs, groups):
+        if run.record.is_baseline and group.admits(run):
+            group.runs.setdefault((run.record.method, run.record.seed), run)
+    if not groups:
+        raise UserError(f"There is no finished run under {', '.join(map(str, sources))}.")
+    find_homes(groups, out)
+    return groups
+
+
+def run_files(sources: Iterable[Path]) -> Iterable[Path]:
+    for source in sources:
+        if not source.is_dir():
+            raise UserError(f"There is no folder {source}. Name the output folders of `cplvid run`.")
+        for path in sorted(source.resolve().rglob(RUN_FILE)):
+            if path.parent.name.startswith("seed"):  # other tools write a run.json too
+                yield path.resolve()
+
+
+def find_homes(groups: list[Group], out: Path) -> None:
+    """A board that the report has kept stays in its folder, whatever that is called."""
+    for group in (group for group in groups if group.folder == out):
+        name = folder_name(group.records, (other.records for other in groups if other is not group))
+        homes = (out / one for one in chain([name], (f"{name}-{number}" for number in count(2))))
+        taken = {other.folder for other in groups}
+        group.folder = next(home for home in homes if home not in taken and not home.exists())
+
+
+def keep(run: Result, folder: Path, examples: Arrays | None) -> None:
+    """Copy the run's record, less the paths on its machine, and its scores."""
+    copy = RunFolder.of(folder, run.record.method, run.record.seed)
+    if copy.path.resolve() == run.folder.path.resolve():
+        return
+    own = run.folder
+    for table in (
+        own.path / SCORES,
+        own.learning_curve,
+        own.drift,
+        own.maps,
+        own.timeline,
+        own.visits,
+        own.alarms,
+    ):
+        if table.exists():
+            copy_whole(table, copy.path / table.name)
+    if examples and (path := run.footage_file(copy)):
+        examples.write(path)
+    copy.write(run.without_paths())

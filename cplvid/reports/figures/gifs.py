@@ -1,0 +1,99 @@
+"""Moving pictures: forecasts beside the truth, and replayed clips."""
+
+import textwrap
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw, ImageFont
+
+from cplvid.core.files import atomic
+from cplvid.records.examples import Examples
+from cplvid.reports.figures.fonts import choose_fonts, task_labels
+
+CELL, GAP, LEFT, TOP = 128, 4, 104, 24
+TEXT_PIXELS, LINE_LETTERS = 13, 16
+FRAME_MILLISECONDS, END_MILLISECONDS = 200, 900
+
+
+def write_forecasts(examples: Mapping[str, Examples], path: Path) -> None:
+    """Show a row per task, with the truth first and then a column per method."""
+    first = next(iter(examples.values()))
+    horizon = first.forecasts.shape[1]
+    context = first.truth[:, :-horizon]
+    columns = {"truth": first.truth}
+    for method, one in examples.items():
+        columns[method] = np.concatenate([context, one.forecasts], axis=1)
+        if (spread := uncertainty_frames(one)) is not None:
+            columns[f"± {method}"] = np.concatenate([0 * context, spread], axis=1)
+    captions = ["context"] * context.shape[1] + [f"forecast +{step + 1}" for step in range(horizon)]
+    write_grid(np.stack(list(columns.values()), axis=1), first.tasks, list(columns), captions, path)
+
+
+def uncertainty_frames(examples: Examples) -> NDArray[np.uint8] | None:
+    """Draw the maps as frames. Brightness is the root of the std, and white is the largest in any map."""
+    if examples.uncertainty is None:
+        return None
+    std = examples.uncertainty.astype(np.float32)[..., None]
+    return np.broadcast_to(255 * np.sqrt(std / (std.max() or 1)), examples.forecasts.shape).astype(np.uint8)
+
+
+def write_replay(replay: NDArray[np.uint8], tasks: Sequence[str], path: Path) -> None:
+    _, clips, frames, *_ = replay.shape
+    captions = [f"frame {step + 1}" for step in range(frames)]
+    write_grid(replay, tasks[: len(replay)], [f"replay {clip + 1}" for clip in range(clips)], captions, path)
+
+
+def write_grid(
+    clips: NDArray[np.uint8], rows: Sequence[str], columns: Sequence[str], captions: Sequence[str], path: Path
+) -> None:
+    """Write (rows, columns, T, H, W, C) clips as one GIF, with a caption for each frame."""
+    font, (height, width) = ImageFont.load_default(14), clips.shape[3:5]
+    cell = (
+        CELL * width // min(height, width),
+        CELL * height // min(height, width),
+    )  # the shorter side is CELL
+    blank, pages = labelled_page(task_labels(rows), columns, cell), []
+    for t, caption in enumerate(captions):
+        page = blank.copy()
+        ImageDraw.Draw(page).text((GAP, TOP / 2), caption, "firebrick", font, anchor="lm")
+        for i in range(len(rows)):
+            for j, frame in enumerate(clips[i, :, t]):
+                picture = Image.fromarray(frame.squeeze()).resize(cell, Image.Resampling.NEAREST)
+                page.paste(picture, (LEFT + j * (cell[0] + GAP), TOP + i * (cell[1] + GAP)))
+        pages.append(page)
+    durations = [FRAME_MILLISECONDS] * (len(pages) - 1) + [END_MILLISECONDS]
+    with atomic(path) as partial:
+        pages[0].save(partial, "GIF", save_all=True, append_images=pages[1:], duration=durations, loop=0)
+
+
+def labelled_page(
+    rows: Sequence[str], columns: Sequence[str], cell: tuple[int, int] = (CELL, CELL)
+) -> Image.Image:
+    """matplotlib draws the names, as Pillow cannot take their letters from several fonts."""
+    across, down = (side + GAP for side in cell)
+    width, height = LEFT + across * len(columns), TOP + down * len(rows)
+    # At 72 dots an inch a point is a pixel. The half keeps the size from being rounded down.
+    canvas = FigureCanvasAgg(
+        figure := Figure(((width + 0.5) / 72, (height + 0.5) / 72), 72, facecolor="white")
+    )
+    places = [
+        (name, LEFT + j * across + cell[0] / 2, TOP / 2, cell[0], TOP) for j, name in enumerate(columns)
+    ]
+    places += [
+        (textwrap.fill(name, LINE_LETTERS), LEFT / 2, TOP + i * down + cell[1] / 2, LEFT - 2 * GAP, cell[1])
+        for i, name in enumerate(rows)
+    ]
+    for name, x, y, *_ in places:
+        figure.text(
+            x / width, 1 - y / height, name, ha="center", va="center", size=TEXT_PIXELS, parse_math=False
+        )
+    choose_fonts(figure)
+    for text, (*_, wide, high) in zip(figure.texts, places, strict=True):
+        box = text.get_window_extent()
+        text.set_fontsize(TEXT_PIXELS / max(1, box.width / wide, box.height / high))
+    canvas.draw()
+    return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")

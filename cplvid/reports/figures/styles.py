@@ -1,0 +1,38 @@
+"""How each method looks, the same in every figure of a board."""
+
+from collections import Counter
+from itertools import cycle
+
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from cplvid.reports.analysis.results import Results
+
+# After the first five, each is the farthest by CIEDE2000 from those before it and from the references' greys.
+COLOURS = [
+    *("#0072b2", "#e69f00", "#009e73", "#d62728", "#9944cc", "#225500", "#aacc33", "#ff99ff", "#663344"),
+    *("#664400", "#ff9999", "#00ccdd", "#99aaff", "#113388", "#ff0088", "#006666", "#888844", "#ff6600"),
+    *("#771100", "#00dd77", "#aa7766", "#660077", "#aa7799", "#22aaee", "#aa6600"),
+]
+MARKERS = [(shape, fill) for fill in ("full", "none", "left", "bottom") for shape in "os^DPXv"]
+ROLES = {"baseline": ("0.45", ":"), "joint": ("black", "--"), "single": ("0.65", "-.")}
+
+
+def styles(results: Results) -> dict[str, dict]:
+    """Give each method its own colour and its own marker. A reference row is a level line with a star."""
+    colours, markers, met = cycle(COLOURS), cycle(MARKERS), Counter[str]()
+    found: dict[str, dict] = {}
+    for method in sorted(results):
+        if (role := results[method][0].record.role) in ROLES:
+            grey, line = ROLES[role]
+            found[method] = {"color": next(colours) if met[role] else grey, "linestyle": line, "marker": "*"}
+            met[role] += 1
+        else:
+            shape, fill = next(markers)
+            found[method] = {"color": next(colours), "marker": shape, "fillstyle": fill}
+    return {method: found[method] for method in results}
+
+
+def add_legend(figure: Figure, style: dict[str, dict]) -> None:
+    handles = [Line2D([], [], markersize=8, **one) for one in style.values()]
+    figure.legend(handles, list(style), loc="outside right center", frameon=False)

@@ -1,0 +1,114 @@
+"""A control run in the reports: its columns, its measures, its figures and its footage."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from cplvid.records.examples import Showcase
+from cplvid.records.run import RunFolder
+from cplvid.records.scores import MetricRecord, write_table
+from cplvid.reports.analysis.columns import (
+    TASK_FOUND,
+    TRAIN_SECONDS,
+    Column,
+    cost,
+    forgetting_of,
+    transfers_of,
+)
+from cplvid.reports.analysis.matrices import final
+from cplvid.reports.analysis.results import Result, Results, baselines, task_means
+from cplvid.reports.figures.control import drift, final_returns, learning_curves, returns_by_task
+from cplvid.reports.figures.footage import strip
+from cplvid.reports.figures.showcases import write_showcases
+
+RETURN = "An episode's total reward after the last task, as a mean over all tasks."
+SCALED = "The return on a scale where, on each task, random is 0 and single is 1."
+
+
+class ControlResult(Result):
+    template, published, count = "control.html", "published_control.csv", "episodes"
+    summary = ("return", "return_std", "success")
+    guides = ("control.md",)
+    costs = (
+        ("train_seconds", "training seconds", 1),
+        ("kept_bytes", "MB kept beyond a single task's networks", 1e6),
+    )
+
+    @property
+    def metrics(self) -> list[MetricRecord]:
+        return [
+            MetricRecord(name="return", label="Return", digits=0),
+            MetricRecord(name="success", label="Success rate", digits=2),
+        ]
+
+    def columns(self) -> list[Column]:
+        return [
+            Column("return", "Return", ".1f", "return", sign=1, meaning=RETURN),
+            Column("scaled_return", "Scaled", "z.2f", "scaled", sign=1, meaning=SCALED),
+            forgetting_of(self.headline, "Forgot", "z.1f", "forgot"),
+            *transfers_of(self.headline, "z.1f"),
+            Column(
+                "success", "Success", ".0%", "solved", sign=1, meaning="The share of episodes that succeed."
+            ),
+            TASK_FOUND,
+            Column(
+                "restarts", "Restarts", ".0f", meaning="How often a run began anew, as its first task failed."
+            ),
+            cost("parameters", "Weights, M", ".3f", 1e6, "The weights of one agent's networks that learn."),
+            cost(
+                "kept_bytes",
+                "Kept, MB",
+                ".2f",
+                1e6,
+                "All that is stored beyond one agent's networks for a single task, but the replay buffer.",
+            ),
+            TRAIN_SECONDS,
+        ]
+
+    def measures(self, results: Results) -> dict[str, float]:
+        found = final(self.matrix("task_accuracy")) if "task_accuracy" in self.scores else math.nan
+        own = {"scaled_return": self.scaled_return(results), "task_accuracy": found}
+        return super().measures(results) | self.transfers(results) | own
+
+    def scaled_return(self, results: Results) -> float:
+        """Average over the tasks, on each of which `random` is 0 and `single` is 1, if `single` beat it."""
+        if not all(ends := (baselines(results), results.get("single") or baselines(results, "single"))):
+            return math.nan
+        zero, one, own = (task_means(runs, "return") for runs in (*ends, list[Result]([self])))
+        return float(((own - zero) / (one - zero).where(one > zero)).mean(skipna=False))
+
+    def with_spread(self) -> list[str]:
+        return [*super().with_spread(), "scaled_return", *self.transfer_names()]
+
+    def row_facts(self, runs: list[Result]) -> dict[str, object]:
+        return {"restarts": sum(run.record.restarts for run in runs)}
+
+    def remarks(self) -> list[str]:
+        found = self.measures({})["task_accuracy"]
+        return [f"It finds the task in {found:.0%} of the episodes."] if math.isfinite(found) else []
+
+    def own_figures(self, results: Results, folder: Path) -> Mapping[str, Figure | None]:
+        write_table(finals := final_returns(results), folder / "returns.csv")
+        return {
+            "returns": returns_by_task(finals, results),
+            "learning": learning_curves(results),
+            "drift": drift(results),
+        }
+
+    def footage_file(self, folder: RunFolder) -> Path:
+        return folder.showcase
+
+    def read_footage(self) -> Showcase:
+        whole = Showcase.read(self.folder.showcase)
+        return Showcase(whole.tasks, whole.episodes)
+
+    def write_footage(self, runs: Mapping[str, Result], out: Path) -> Mapping[str, Showcase]:
+        return write_showcases(runs, out)
+
+    def footage_on_page(self, shown: Mapping[str, Showcase]) -> dict[str, list[tuple[str, int]]]:
+        return {
+            method: [(strip(episode), len(episode)) for episode in one.episodes]
+            for method, one in shown.items()
+        }

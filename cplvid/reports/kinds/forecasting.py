@@ -1,0 +1,154 @@
+"""A forecasting run in the reports: its columns, its measures and its footage."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from cplvid.config.validation import change_settings
+from cplvid.data.schedule import Cells
+from cplvid.records.examples import Examples
+from cplvid.records.run import RunFolder, RunRecord
+from cplvid.records.scores import MetricRecord
+from cplvid.reports.analysis.columns import (
+    TASK_FOUND,
+    TRAIN_SECONDS,
+    Column,
+    cost,
+    forgetting_of,
+    transfers_of,
+)
+from cplvid.reports.analysis.matrices import final, forgetting
+from cplvid.reports.analysis.results import Result, Results, or_nan
+from cplvid.reports.analysis.stream_measures import STREAM_COLUMNS, stream_measures
+from cplvid.reports.figures.footage import Footage
+from cplvid.reports.figures.gifs import write_forecasts, write_replay
+from cplvid.reports.figures.sharpness import sharpness_against_error
+from cplvid.reports.figures.timeline import timeline_figure
+
+ALWAYS = (
+    MetricRecord(name="psnr", label="PSNR", digits=1, unit="dB"),
+    MetricRecord(name="ssim", label="SSIM", digits=3),
+)
+AT_THE_END = "after the last task, as a mean over all tasks"
+PSNR = f"The forecasts' peak signal-to-noise ratio {AT_THE_END}. 3 dB more is half the squared error."
+SSIM = f"The forecasts' structural similarity to the true frames {AT_THE_END}. 1 is perfect."
+COSTS = [
+    cost("forecast_weights", "Weights, M", ".3f", 1e6, "Every weight that a forecast can use, of all tasks."),
+    cost("kept_bytes", "Kept, MB", ".2f", 1e6, "All that is stored beyond one model for a single task."),
+    cost("train_flops", "Train TFLOP", ",.1f", 1e12, "The arithmetic of training, on any machine."),
+    cost(
+        "score_flops",
+        "Score GFLOP",
+        ",.2f",
+        1e9,
+        "The arithmetic of scoring one clip at the end, with task inference, adaptation and all samples.",
+    ),
+]
+
+
+class ForecastingResult(Result):
+    template, published, count = "forecasting.html", "published.csv", "clips"
+    summary = ("psnr", "ssim", "psnr_best", "ssim_best", "task_accuracy")
+    guides = ("methods.md", "protocol.md")
+    costs = (
+        ("train_flops", "TFLOP of training", 1e12),
+        ("kept_bytes", "MB kept beyond a single task's model", 1e6),
+        ("score_flops", "GFLOP to score one clip", 1e9),
+        ("forecast_weights", "millions of weights that a forecast can use", 1e6),
+    )
+
+    @property
+    def metrics(self) -> list[MetricRecord]:
+        return [*ALWAYS, *self.record.metrics]
+
+    @property
+    def cells(self) -> Cells:
+        return self.record.settings.flat()["evaluation.cells"]
+
+    @property
+    def limits(self) -> str:
+        clips = self.record.settings.flat()["evaluation.deep_clips"]
+        return (
+            f"Deep metrics, such as LPIPS, are of at most {clips} clips a task, after the last."
+            if clips
+            else ""
+        )
+
+    def columns(self) -> list[Column]:
+        return [
+            Column("psnr", "PSNR, dB", ".2f", "PSNR", sign=1, meaning=PSNR),
+            Column("ssim", "SSIM", ".4f", "SSIM", sign=1, meaning=SSIM),
+            forgetting_of(self.headline, "Forgot, dB", "z.2f", "forgot dB"),
+            *transfers_of(self.headline, "z.2f"),
+            *(column for metric in self.record.metrics for column in columns_of(metric)),
+            *STREAM_COLUMNS,
+            TASK_FOUND,
+            *COSTS,
+            TRAIN_SECONDS,
+        ]
+
+    def measures(self, results: Results) -> dict[str, float]:
+        row, samples = super().measures(results), self.record.settings.flat()["evaluation.samples"]
+        row |= self.transfers(results)
+        for metric in ALWAYS if samples > 1 else ():
+            row[f"{metric.name}_best_of_{samples}"] = final(self.matrix(f"{metric.name}_best"))
+        for name in (f"{metric.name}_se" for metric in self.record.metrics):
+            if name in self.scores:  # of a mean over tasks, whose videos are independent
+                errors = self.matrix(name).iloc[-1].dropna()
+                row[name] = math.hypot(*errors) / len(errors) if len(errors) else math.nan
+        row["task_accuracy"] = final(self.matrix("task_accuracy"))
+        row |= self.stream_measures
+        costs = ("train_flops", "score_flops", "forecast_weights")
+        return row | {name: or_nan(getattr(self.record, name)) for name in costs}
+
+    def with_spread(self) -> list[str]:
+        return [*super().with_spread(), *self.transfer_names(), *self.stream_measures]
+
+    @cached_property
+    def stream_measures(self) -> dict[str, float]:
+        return stream_measures(self.folder, self.record.role)
+
+    def own_figures(self, results: Results, folder: Path) -> Mapping[str, Figure | None]:
+        return {"timeline": timeline_figure(results), "sharpness": sharpness_against_error(results)}
+
+    def remarks(self) -> list[str]:
+        forgot = forgetting(self.matrix("psnr"), self.own)
+        return [f"It forgets {forgot:.2f} dB."] if math.isfinite(forgot) else []
+
+    def footage_file(self, folder: RunFolder) -> Path:
+        return folder.examples
+
+    def read_footage(self) -> Examples:
+        return replace(Examples.read(self.folder.examples), replay=None, replayed_tasks=None)
+
+    def write_footage(self, runs: Mapping[str, Result], out: Path) -> Mapping[str, Examples]:
+        examples = {method: Examples.read(run.folder.examples) for method, run in runs.items()}
+        write_forecasts(examples, out / "forecasts.gif")
+        for method, run in runs.items():
+            if (replay := examples[method].replay) is not None:
+                named = examples[method].replayed_tasks
+                tasks = run.record.data.tasks if named is None else named.tolist()
+                write_replay(replay, tasks, run.folder.path / "replay.gif")
+        return examples
+
+    def footage_on_page(self, shown: Mapping[str, Examples]) -> Footage:
+        return Footage.of(shown)
+
+    def without_paths(self) -> RunRecord:
+        record = super().without_paths()
+        paths = dict.fromkeys(("evaluation.lpips_weights", "evaluation.dinov2_weights"))
+        record.settings = change_settings(record.settings, paths)
+        return record
+
+
+def columns_of(metric: MetricRecord) -> list[Column]:
+    style = f"z.{metric.digits + 1}f"
+    meaning = f"The metric {metric.name} {AT_THE_END}."
+    own = Column(metric.name, metric.axis, style, metric.label, sign=metric.sign, meaning=meaning)
+    if metric.diagnostic:
+        return [own._replace(sign=0, meaning=f"{meaning} It explains the other scores, and ranks nothing.")]
+    return [own, forgetting_of(metric, f"Forgot, {metric.label}", style)]
