@@ -40,7 +40,7 @@ from cplvid.reports.kinds.forecasting import ForecastingResult
 from cplvid.reports.kinds.supervised import SupervisedResult
 from cplvid.runner.benchmark import Benchmark, Outline, StartAgain
 from cplvid.runner.command_line import check_fixed
-from cplvid.runner.lineup import entries_of, records_of, vet
+from cplvid.runner.lineup import entries_of, records_of, validate
 from cplvid.runner.options import check_after, check_recipe, option_names
 from cplvid.runner.reuse import hand_over, reuse_training
 from cplvid.runner.runner import Runner, score_checkpoints
@@ -117,7 +117,7 @@ class Experiment:
         benchmark = KINDS[recipe.settings.kind].benchmark
         with explaining_lack_of_memory(getattr(recipe.settings, "frame_size", None)):
             entries, by_seed = entries_of(recipe, benchmark), benchmark.open(recipe, data_for(recipe, data))
-        check_recipe(recipe, entries, vet(entries, by_seed, device))
+        check_recipe(recipe, entries, validate(entries, by_seed, device))
         return cls(recipe, by_seed, records_of(recipe.name, entries, by_seed, device), device)
 
     @classmethod
@@ -142,7 +142,7 @@ class Experiment:
             Recipe(name, benchmark.data.name, [entry], [record.seed], shared, given=dotted(stack(keys))),
             {record.seed: benchmark},
         )
-        vet(entries := entries_of(whole, type(benchmark)), by_seed, device)
+        validate(entries := entries_of(whole, type(benchmark)), by_seed, device)
         return cls(whole, by_seed, records_of(name, entries, by_seed, device), device, run)
 
     @property

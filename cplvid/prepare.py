@@ -18,7 +18,7 @@ from cplvid.core.errors import UserError
 
 if TYPE_CHECKING:
     from cplvid.data.manifest import Manifest
-    from cplvid.data.shards import StoredStretch
+    from cplvid.data.shards import StoredSequence
 
 USERS_OWN = ("folder", "lerobot", "arrays")
 
@@ -153,7 +153,7 @@ def prepare(
         destination=Destination(out, overwrite),
     )
     manifest = write_prepared(plan, out, workers=workers, overwrite=overwrite, strict=strict)
-    samples = {"cifar10": "images", "arrays": "frames"}.get(name, "stretches of video")
+    samples = {"cifar10": "images", "arrays": "frames"}.get(name, "sequences")
     for task in manifest.tasks:
         train, test = (
             frames_in(stored(out, task, side))
@@ -172,10 +172,10 @@ def prepare(
         say(what_to_run(manifest, out, own.clip_length))
 
 
-def frames_in(stretches: Sequence["StoredStretch"]) -> int:
+def frames_in(sequences: Sequence["StoredSequence"]) -> int:
     """The pieces of a long sequence come in order, and overlap."""
-    ends = {one.source: one.first_frame + len(one.frames) for one in stretches}
-    starts = {one.source: one.first_frame for one in reversed(stretches)}
+    ends = {one.source: one.first_frame + len(one.frames) for one in sequences}
+    starts = {one.source: one.first_frame for one in reversed(sequences)}
     return sum(ends.values()) - sum(starts.values())
 
 

@@ -58,7 +58,7 @@ class ControlBenchmark(Benchmark):
             warn("The run was trained in other versions of the environments. Its run.json names them.")
         return opened
 
-    def vet(self, entry: Entry, device: torch.device) -> None:
+    def validate(self, entry: Entry, device: torch.device) -> None:
         if (method := find_method(entry.name)).custom:
             note(f"Checking a copy of {entry.label}: it plays its first episodes, and takes a few updates.")
             check_method(entry.name, self.suite, self.data.tasks, entry.settings, device)

@@ -176,12 +176,12 @@ class ControlLearner(Learner):
         self.arena.close()
 
     def learning_curve(self) -> pd.DataFrame:
-        """Return the mean return of the training episodes, in up to `CURVE_POINTS` stretches of each task."""
+        """Return the mean return of the training episodes, in up to `CURVE_POINTS` pointes of each task."""
         episodes = pd.DataFrame(self.state.history.numpy(), columns=["task", "return"])
         number = episodes.groupby("task").cumcount()
         episodes["steps"] = (number + 1) * self.settings.environment.agent_steps
-        stretch = (number // math.ceil(self.timetable.episodes / CURVE_POINTS)).rename("stretch")
-        curve = episodes.groupby(["task", stretch]).agg({"steps": "max", "return": "mean"}).reset_index(0)
+        point = (number // math.ceil(self.timetable.episodes / CURVE_POINTS)).rename("point")
+        curve = episodes.groupby(["task", point]).agg({"steps": "max", "return": "mean"}).reset_index(0)
         return curve.assign(task=[self.tasks[int(task)] for task in curve["task"]])
 
 

@@ -11,7 +11,7 @@ from cplvid.data import likeness
 from cplvid.data.frame_index import VIEWS, Hashes, Keys, Lookup, Marks, Match, Piece, located, spans_of
 from cplvid.data.likeness import RUN, TABLES, Thumbnails
 
-TRIES = 4  # partners that may prove to be other takes, for each stretch
+TRIES = 4  # partners that may prove to be other takes, for each sequence
 REACH = 40  # frames compared on either side of a proposed match
 
 

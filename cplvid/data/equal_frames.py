@@ -18,7 +18,7 @@ SAME_START = 2  # pictures for which takes from one pose may agree
 
 
 class Shots(NamedTuple):
-    """A stretch's pictures. One that is held for several frames counts once."""
+    """A sequence's pictures. One that is held for several frames counts once."""
 
     keys: Hashes
     starts: Numbers  # their first frames
@@ -42,7 +42,7 @@ def among(ordered: Hashes, keys: Hashes) -> Marks:
 
 
 class Pictures:
-    """What some training stretches show, and in which order."""
+    """What some training sequences show, and in which order."""
 
     def __init__(self, pieces: Sequence[Piece], keys: Mapping[Piece, Keys]) -> None:
         self.pieces, self.shots = pieces, [Shots.of(keys[piece]) for piece in pieces]
@@ -60,7 +60,7 @@ class Pictures:
         self.runs: dict[tuple[int, str], Hashes] = {}
 
     def has(self, keys: Hashes, length: int, where: Literal["anywhere", "first", "last"]) -> Marks:
-        """Say for each run of these pictures whether a training stretch has it there."""
+        """Say for each run of these pictures whether a training sequence has it there."""
         if (length, where) not in self.runs:
             part = {"anywhere": slice(None), "first": slice(length), "last": slice(-length, None)}[where]
             own = [runs_of(one.keys[part], length) for one in self.shots]

@@ -1,4 +1,4 @@
-"""The keys of every frame, by which stretches that share footage are found without comparing all pairs."""
+"""The keys of every frame, by which sequences that share footage are found without comparing all pairs."""
 
 import hashlib
 import math
@@ -26,7 +26,7 @@ Marks = NDArray[np.bool_]
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Piece:
-    """A stretch, or some frames of a video's opening."""
+    """A sequence, or some frames of a video's opening."""
 
     video: str
     task: str
@@ -77,7 +77,7 @@ class Keys(NamedTuple):
 
     @classmethod
     def of(cls, piece: Piece, turned: bool, precision: type[np.floating]) -> "Keys":
-        """Only one of two stretches need be `turned`. An array's values are compared in this `precision`."""
+        """Only one of two sequences need be `turned`. An array's values are compared in this `precision`."""
         exact, small, blank = [], [], []
         for batch in piece.batches(0, len(piece)):
             small.append(piece.thumbnails(batch))

@@ -13,7 +13,7 @@ from cplvid.data.alike_frames import AlikeFrames
 from cplvid.data.equal_frames import EqualFrames
 from cplvid.data.frame_index import Keys, Match, Piece, spans_of
 from cplvid.data.manifest import Shared
-from cplvid.data.shards import StoredArray, StoredStretch
+from cplvid.data.shards import StoredArray, StoredSequence
 from cplvid.data.splits import Sides
 from cplvid.data.value_range import ValueRange
 from cplvid.data.wording import some
@@ -33,7 +33,7 @@ class Search:
         openings: Openings | None = None,
         meter: Meter | None = None,
     ) -> None:
-        self.pieces: dict[StoredStretch, Piece] = {}
+        self.pieces: dict[StoredSequence, Piece] = {}
         held_out = set[tuple[str, str]]()
         for task, sides in chain.from_iterable(split.items() for split in splits):
             for one in chain(*sides):
@@ -43,7 +43,7 @@ class Search:
         pieces = [*self.pieces.values(), *chain(*self.openings.values())]
         precision = np.float32 if any(one.frames.dtype == np.float32 for one in pieces) else np.float64
         if meter:
-            meter.show("compare", "stretches", 0, len(pieces))
+            meter.show("compare", "sequences", 0, len(pieces))
         self.keys = {
             piece: Keys.of(piece, (piece.task, piece.video) in held_out, precision)
             for piece in (meter.counting(pieces) if meter else pieces)

@@ -1,4 +1,4 @@
-"""Telling whether two stretches show the same footage: keys that propose a match, and tests of one.
+"""Telling whether two sequences show the same footage: keys that propose a match, and tests of one.
 
 Takes of one scene share their background, so only the way in which the picture changes counts as evidence.
 """

@@ -38,7 +38,7 @@ class Shard(BaseModel):
 
 class TaskEntry(BaseModel):
     name: PathPart
-    test_stride: PositiveInt | None  # with none, a stretch gives one test clip: its first window
+    test_stride: PositiveInt | None  # with none, a sequence gives one test clip: its first window
     shards: dict[Side, list[Shard]]
     action_scale: ActionScale | None = None
     robot: str | None = None  # tasks of one robot share their action statistics
@@ -47,10 +47,10 @@ class TaskEntry(BaseModel):
 
 
 class Shared(NamedTuple):
-    """Moving frames of a held-out stretch that are also trained on."""
+    """Moving frames of a held-out sequence that are also trained on."""
 
     task: str
-    stretch: int  # its place among the task's held-out stretches
+    sequence: int  # its place among the task's held-out sequences
     trained_in: str  # a task
     spans: list[tuple[int, int]]  # each with its first frame, and the one after its last
 

@@ -22,8 +22,8 @@ class Misfit(UnusableFile):
 
 
 @dataclass(frozen=True)
-class Stretch:
-    """One unbroken stretch of video, which becomes one sample of a shard."""
+class FrameSequence:
+    """One unbroken sequence of frames, which becomes one sample of a shard."""
 
     frames: NDArray  # (T, H, W, C), and uint8 for video
     actions: NDArray[np.float32] | None = None  # (T - 1, A); row t leads from frame t to frame t + 1
@@ -53,12 +53,12 @@ class Recording:
     task: str
     side: Side
     source: str
-    read: Callable[[], Iterable[Stretch]]
+    read: Callable[[], Iterable[FrameSequence]]
     stamp: str | None = None  # changes if what `read` gives may have; with one, a stopped `prepare` keeps it
     file: str | None = None  # its name on the disk, if that is not `source`
     seconds: float | None = None  # after which its reader counts as hung
     known_damage: bool = False  # in the published set too, so `--strict` skips it if it is unusable
-    validation: bool = False  # for all its stretches; set here, a new split needs no new decoding
+    validation: bool = False  # for all its sequences; set here, a new split needs no new decoding
     opening: Opening | None = None  # where the rate drops frames
     part: str = ""  # tells apart the recordings of one source
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from cplvid.data.manifest import TaskEntry
 from cplvid.data.scales import CONSTANT, ActionScale
-from cplvid.data.shards import StoredStretch, action_scale
+from cplvid.data.shards import StoredSequence, action_scale
 from cplvid.data.splits import Sides
 
 IDLE = 100  # a column is idle if another deviates so many times more, and wakes if it does so itself
@@ -58,7 +58,7 @@ def robot_scales(
     return scales, {name: robots[name] for name in scales}
 
 
-def woken(scale: ActionScale, training: Sequence[StoredStretch]) -> ActionScale:
+def woken(scale: ActionScale, training: Sequence[StoredSequence]) -> ActionScale:
     """A column that has been idle so far has no unit yet. The first task that moves it gives it one."""
     columns, std = len(scale.mean), np.array(scale.std)
     constant = std == 1  # such a column is only centred

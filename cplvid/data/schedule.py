@@ -15,7 +15,7 @@ Cells = Literal["all", "seen", "diagonal"]
 
 @dataclass(frozen=True)
 class Segment:
-    """A stretch of training: one visit, or an even mix of the tasks of several."""
+    """A part of training: one visit, or an even mix of the tasks of several."""
 
     visits: range
     steps: int = 0  # on real data
@@ -27,10 +27,10 @@ class Segment:
         return self.visits.stop
 
 
-Schedule = list[Segment]
+Segments = list[Segment]
 
 
-def in_turn(steps: Sequence[int], together: int = 1, score_each: bool = True) -> Schedule:
+def in_turn(steps: Sequence[int], together: int = 1, score_each: bool = True) -> Segments:
     """Give each visit its steps, one after another. The first `together` visits share one segment."""
     groups = [range(together), *(range(visit, visit + 1) for visit in range(together, len(steps)))]
     return [

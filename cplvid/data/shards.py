@@ -19,25 +19,25 @@ from numpy.typing import NDArray
 
 from cplvid.core.errors import UserError
 from cplvid.data.manifest import Shard, checksum
-from cplvid.data.plan import Stretch
+from cplvid.data.plan import FrameSequence
 from cplvid.data.scales import ActionScale, padded
 
 SHARD_BYTES = 128 * 2**20
 
 
-def write_shards(folder: Path, stretches: Iterable[tuple[str, Stretch]]) -> list[Shard]:
-    """Write (source, stretch) pairs as they come, starting a new tar whenever one is full."""
+def write_shards(folder: Path, sequences: Iterable[tuple[str, FrameSequence]]) -> list[Shard]:
+    """Write (source, sequence) pairs as they come, starting a new tar whenever one is full."""
     shards: list[Shard] = []
-    stretches, keys = iter(stretches), count()
-    for first in stretches:
+    sequences, keys = iter(sequences), count()
+    for first in sequences:
         folder.mkdir(parents=True, exist_ok=True)
         path = folder / f"shard-{len(shards):05d}.tar"
         samples = frames = size = 0
         with writing_tar(path) as tar:
-            for source, stretch in chain([first], stretches):
-                size += add_sample(tar, next(keys), encode(source, stretch))
+            for source, sequence in chain([first], sequences):
+                size += add_sample(tar, next(keys), encode(source, sequence))
                 samples += 1
-                frames += len(stretch.frames)
+                frames += len(sequence.frames)
                 if size >= SHARD_BYTES:
                     break
         shards.append(Shard(file=path.name, samples=samples, frames=frames, sha256=checksum(path)))
@@ -58,10 +58,10 @@ def add_sample(tar: tarfile.TarFile, number: int, members: dict[str, bytes]) -> 
     return sum(map(len, members.values()))
 
 
-def encode(source: str, stretch: Stretch) -> dict[str, bytes]:
-    facts = {"source": source, "first_frame": stretch.first_frame, "validation": stretch.validation}
+def encode(source: str, sequence: FrameSequence) -> dict[str, bytes]:
+    facts = {"source": source, "first_frame": sequence.first_frame, "validation": sequence.validation}
     members = {"json": json.dumps(facts).encode()}
-    arrays = {"frames.npy": stretch.frames, "actions.npy": stretch.actions, "joined.npy": stretch.joined}
+    arrays = {"frames.npy": sequence.frames, "actions.npy": sequence.actions, "joined.npy": sequence.joined}
     for name, array in arrays.items():
         if array is not None:
             buffer = io.BytesIO()
@@ -133,7 +133,7 @@ class StoredArray:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class StoredStretch:
+class StoredSequence:
     source: str
     first_frame: int
     validation: bool
@@ -160,15 +160,17 @@ class StoredStretch:
         return padded(self.scale.standardised(rows), width)
 
 
-def action_scale(training: Sequence[StoredStretch], held_out: Sequence[StoredStretch]) -> ActionScale | None:
-    """Return a task's statistics. Its held-out stretches can only say how wide an action is."""
+def action_scale(
+    training: Sequence[StoredSequence], held_out: Sequence[StoredSequence]
+) -> ActionScale | None:
+    """Return a task's statistics. Its held-out sequences can only say how wide an action is."""
     widths = (one.actions.shape[1] for one in (*training, *held_out) if one.actions is not None)
     if not (numbers := next(widths, 0)):
         return None
     return ActionScale.of(numbers, (rows.whole() for one in training if (rows := one.joined or one.actions)))
 
 
-def index_shard(path: Path, sha256: str | None = None) -> Iterator[StoredStretch]:
+def index_shard(path: Path, sha256: str | None = None) -> Iterator[StoredSequence]:
     with (shard := ShardFile(path, sha256)).opened() as file, tarfile.open(fileobj=file, mode="r:") as tar:
         for _, sample in groupby(tar.getmembers(), key=lambda member: member.name.partition(".")[0]):
             members = {member.name.partition(".")[2]: member for member in sample}
@@ -179,7 +181,7 @@ def index_shard(path: Path, sha256: str | None = None) -> Iterator[StoredStretch
                 locate_array(shard, file, members[name]) if name in members else None
                 for name in ("actions.npy", "joined.npy")
             )
-            yield StoredStretch(
+            yield StoredSequence(
                 facts["source"], facts["first_frame"], facts["validation"], frames, actions, joined
             )
 

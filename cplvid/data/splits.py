@@ -1,4 +1,4 @@
-"""Which of a prepared folder's stretches train, and which are held out."""
+"""Which of a prepared folder's sequences train, and which are held out."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -6,15 +6,15 @@ from typing import Literal, NamedTuple
 
 from cplvid.data.manifest import KTH, Manifest, Split, TaskEntry
 from cplvid.data.plan import Side
-from cplvid.data.shards import StoredStretch, index_shard
+from cplvid.data.shards import StoredSequence, index_shard
 from cplvid.data.validation import whole_persons
 
 HoldOut = Literal["persons", "ranges"]
 
 
 class Sides(NamedTuple):
-    training: list[StoredStretch]
-    held_out: list[StoredStretch]
+    training: list[StoredSequence]
+    held_out: list[StoredSequence]
 
 
 class Splits:
@@ -23,9 +23,9 @@ class Splits:
     def __init__(self, folder: Path, manifest: Manifest) -> None:
         self.folder, self.manifest = folder, manifest
         self.entries = {entry.name: entry for entry in manifest.tasks}
-        self.indexed: dict[tuple[str, Side], list[StoredStretch]] = {}
+        self.indexed: dict[tuple[str, Side], list[StoredSequence]] = {}
 
-    def side(self, task: str, side: Side) -> list[StoredStretch]:
+    def side(self, task: str, side: Side) -> list[StoredSequence]:
         if (task, side) not in self.indexed:
             self.indexed[task, side] = index_side(self.folder, self.entries[task], side)
         return self.indexed[task, side]
@@ -48,6 +48,6 @@ class Splits:
         return sides
 
 
-def index_side(folder: Path, task: TaskEntry, side: Side) -> list[StoredStretch]:
+def index_side(folder: Path, task: TaskEntry, side: Side) -> list[StoredSequence]:
     within = folder / task.name / side
     return [one for shard in task.shards[side] for one in index_shard(within / shard.file, shard.sha256)]

@@ -20,7 +20,7 @@ from cplvid.data.leaks import Search
 from cplvid.data.manifest import KTH, Manifest, Split, read_manifest
 from cplvid.data.robots import robot_scales
 from cplvid.data.scales import ActionScale
-from cplvid.data.shards import StoredStretch
+from cplvid.data.shards import StoredSequence
 from cplvid.data.splits import HoldOut, Sides, Splits
 from cplvid.data.windows import Window, padded_shape, read_clips, read_item
 
@@ -32,11 +32,11 @@ class TrainingTask(Dataset):
 
     later_tasks = 0  # how many follow it, which its stream fills in
 
-    def __init__(self, name: str, index: int, stretches: Sequence[StoredStretch], shape: ClipShape) -> None:
+    def __init__(self, name: str, index: int, sequences: Sequence[StoredSequence], shape: ClipShape) -> None:
         self.name, self.index, self.shape = name, index, shape
-        self.stretches = [stretch for stretch in stretches if len(stretch.frames) >= shape.length]
+        self.sequences = [sequence for sequence in sequences if len(sequence.frames) >= shape.length]
         self._offsets = np.cumsum(
-            [0, *((len(one.frames) - shape.length) // one.stride + 1 for one in self.stretches)]
+            [0, *((len(one.frames) - shape.length) // one.stride + 1 for one in self.sequences)]
         )
 
     def __len__(self) -> int:
@@ -48,8 +48,8 @@ class TrainingTask(Dataset):
 
     def window(self, number: int) -> Window:
         which = int(np.searchsorted(self._offsets, number, side="right")) - 1
-        stretch = self.stretches[which]
-        return Window(stretch, (number - int(self._offsets[which])) * stretch.stride, self.index)
+        sequence = self.sequences[which]
+        return Window(sequence, (number - int(self._offsets[which])) * sequence.stride, self.index)
 
     def evenly(self, most: int, at_once: int = 16) -> Iterator[Clips]:
         """Yield at most `most` clips, evenly spaced over the task, in batches."""
@@ -57,9 +57,9 @@ class TrainingTask(Dataset):
         for batch in (windows[start : start + at_once] for start in range(0, len(windows), at_once)):
             yield read_clips(batch, self.shape, Noise(torch.zeros(len(batch), dtype=torch.long)))
 
-    def action_sequence(self, stretch: int) -> Tensor:
-        """Return all of one stretch's actions. Shape (T - 1, A)."""
-        whole = self.stretches[stretch]
+    def action_sequence(self, sequence: int) -> Tensor:
+        """Return all of one sequence's actions. Shape (T - 1, A)."""
+        whole = self.sequences[sequence]
         return torch.from_numpy(whole.action_rows(0, len(whole.frames) - 1, self.shape.action_size))
 
 
@@ -91,7 +91,7 @@ class ScoredTask(Dataset):
     @cached_property
     def others(self) -> list[Window]:
         """For each clip, the next from half the task away that is not a view of it. None if one has none."""
-        moments = [(window.stretch.recording, window.first_frame) for window in self.windows]
+        moments = [(window.sequence.recording, window.first_frame) for window in self.windows]
         if len(set(moments)) < 2:
             return []
         count = len(moments)
@@ -104,7 +104,9 @@ class ScoredTask(Dataset):
         return [self.windows[place] for place in places]
 
     def read(self, windows: Sequence[Window], seed: int) -> Clips:
-        keys = [stable_seed(seed, self.name, window.stretch.source, window.first_frame) for window in windows]
+        keys = [
+            stable_seed(seed, self.name, window.sequence.source, window.first_frame) for window in windows
+        ]
         return read_clips(windows, self.shape, Noise(torch.tensor(keys)))
 
     def batches(
@@ -149,9 +151,9 @@ class Stream:
     def with_scales(self, scales: dict[str, ActionScale]) -> "Stream":
         training, scored = [], []
         for task, held_out in zip(self.training, self.scored, strict=True):
-            scaled = cache(partial(replace, scale=scales.get(task.name)))  # its windows share a stretch
-            training.append(TrainingTask(task.name, task.index, [*map(scaled, task.stretches)], self.shape))
-            windows = [window._replace(stretch=scaled(window.stretch)) for window in held_out.windows]
+            scaled = cache(partial(replace, scale=scales.get(task.name)))  # its windows share a sequence
+            training.append(TrainingTask(task.name, task.index, [*map(scaled, task.sequences)], self.shape))
+            windows = [window._replace(sequence=scaled(window.sequence)) for window in held_out.windows]
             scored.append(replace(held_out, windows=windows))
         return replace(self, training=training, scored=scored, action_scales=scales)
 
@@ -162,7 +164,7 @@ class ModelInput(NamedTuple):
     shape: ClipShape
     scales: Mapping[str, ActionScale]  # by task; none if it learned from raw actions
     robots: Mapping[str, str] = {}
-    stretches: Sequence[StoredStretch] = ()  # that it was trained on, where they are of other data
+    sequences: Sequence[StoredSequence] = ()  # that it was trained on, where they are of other data
 
 
 def open_stream(
@@ -204,7 +206,7 @@ def open_stream(
     chosen = splits.of(tasks or entries, split, hold_out)
     learned = (trained.scales, trained.robots) if trained else ({}, {})
     scales, robots = robot_scales(entries, chosen if standardise else {}, numbers, *learned)
-    spans = shared_spans(manifest, chosen, split, hold_out, trained.stretches if trained else ())
+    spans = shared_spans(manifest, chosen, split, hold_out, trained.sequences if trained else ())
     training, scored = [], []
     for index, (name, (train, held_out)) in enumerate(chosen.items()):
         stride = entries[name].test_stride
@@ -212,12 +214,12 @@ def open_stream(
         step = stride if stride and manifest.name == "kth_action" else 1
         train = [replace(one, stride=step) for one in train]
         windows, left_out = [], 0
-        for place, stretch in enumerate(held_out):
-            touched = np.zeros(len(stretch.frames), bool)
+        for place, sequence in enumerate(held_out):
+            touched = np.zeros(len(sequence.frames), bool)
             for first, end in spans[name, place]:
                 touched[max(0, first - shape.length + 1) : end] = True
-            starts = scored_starts(len(stretch.frames), shape.length, stride)
-            windows += [Window(stretch, start, index) for start in starts if not touched[start]]
+            starts = scored_starts(len(sequence.frames), shape.length, stride)
+            windows += [Window(sequence, start, index) for start in starts if not touched[start]]
             left_out += int(touched[starts].sum())
         training.append(TrainingTask(name, index, train, shape))
         scored.append(ScoredTask(name, spread(windows, max_clips), shape, left_out))
@@ -241,9 +243,9 @@ def shared_spans(
     tasks: Mapping[str, Sides],
     split: Split,
     hold_out: HoldOut,
-    earlier: Sequence[StoredStretch],
+    earlier: Sequence[StoredSequence],
 ) -> dict[tuple[str, int], list[tuple[int, int]]]:
-    """Return, by task and held-out stretch, the frames that are in these tasks' or the `earlier` training."""
+    """Return, by task and held-out sequence, the frames in these tasks' or the `earlier` training."""
     searched = split in manifest.shared and not (
         split == "val" and manifest.name in KTH and hold_out != "persons"
     )
@@ -253,7 +255,7 @@ def shared_spans(
         shared = [*shared, *Search([tasks], manifest.value_range).shared(tasks)]
     spans: dict[tuple[str, int], list[tuple[int, int]]] = defaultdict(list)
     for one in (one for one in shared if one.trained_in in tasks):
-        spans[one.task, one.stretch] += one.spans
+        spans[one.task, one.sequence] += one.spans
     return spans
 
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from cplvid.config.streams import ScheduleSettings
 from cplvid.core.noise import stable_seed
 from cplvid.data.clips import ClipShape
-from cplvid.data.shards import StoredArray, StoredStretch
+from cplvid.data.shards import StoredArray, StoredSequence
 from cplvid.data.streams import TrainingTask, Window, sample_windows
 
 
@@ -119,7 +119,7 @@ class SeenClips(TrainingTask):
     """Clips that a learner has met, which stand for a task where the whole of it may not be shown."""
 
     def __init__(self, name: str, index: int, windows: Sequence[Window], like: TrainingTask) -> None:
-        videos = {id(window.stretch): window.stretch for window in windows}
+        videos = {id(window.sequence): window.sequence for window in windows}
         super().__init__(name, index, list(videos.values()), like.shape)
         self.windows = windows
 
@@ -144,9 +144,9 @@ class HeldArray:
 
 
 def anonymous(window: Window, shape: ClipShape) -> Window:
-    """Return the clip as a stretch of its own, with nothing that says where it is from."""
-    stretch, start, _ = window
-    frames = cast(StoredArray, HeldArray(stretch.frames.rows(start, shape.length)))
-    rows = stretch.action_rows(start, shape.length - 1, shape.action_size) if shape.action_size else None
+    """Return the clip as a sequence of its own, with nothing that says where it is from."""
+    sequence, start, _ = window
+    frames = cast(StoredArray, HeldArray(sequence.frames.rows(start, shape.length)))
+    rows = sequence.action_rows(start, shape.length - 1, shape.action_size) if shape.action_size else None
     actions = None if rows is None else cast(StoredArray, HeldArray(rows))
-    return Window(StoredStretch("", 0, False, frames, actions), 0, 0)
+    return Window(StoredSequence("", 0, False, frames, actions), 0, 0)

@@ -1,4 +1,4 @@
-"""From a window of a stored stretch to the tensors that a model takes."""
+"""From a window of a stored sequence to the tensors that a model takes."""
 
 import math
 from collections.abc import Sequence
@@ -15,20 +15,20 @@ from cplvid.core.noise import Noise
 from cplvid.core.sizes import SIZE_STEP, Grid
 from cplvid.data.clips import Clips, ClipShape
 from cplvid.data.resizing import resize
-from cplvid.data.shards import StoredStretch
+from cplvid.data.shards import StoredSequence
 
 FROM_STREAM = "cplvid_scaled"  # an attribute of the tensors that a stream hands out
 
 
 class Window(NamedTuple):
-    stretch: StoredStretch
+    sequence: StoredSequence
     start: int
     task: int
 
     @property
     def first_frame(self) -> int:
         """Where the clip starts in its source file, from 0."""
-        return self.stretch.first_frame + self.start
+        return self.sequence.first_frame + self.start
 
 
 def padded_shape(shape: ClipShape, grid: Grid | None = None) -> ClipShape:
@@ -54,13 +54,13 @@ def for_model(frames: NDArray, shape: ClipShape) -> Tensor:
 
 
 def read_clips(windows: Sequence[Window], shape: ClipShape, noise: Noise) -> Clips:
-    frames = np.concatenate([stretch.frames.rows(start, shape.length) for stretch, start, _ in windows])
+    frames = np.concatenate([sequence.frames.rows(start, shape.length) for sequence, start, _ in windows])
     setattr(planes := for_model(frames, shape), FROM_STREAM, True)
     pixels = planes.unflatten(0, (-1, shape.length))
     actions = None
     if shape.action_size:
         rows = [
-            stretch.action_rows(start, shape.length - 1, shape.action_size) for stretch, start, _ in windows
+            sequence.action_rows(start, shape.length - 1, shape.action_size) for sequence, start, _ in windows
         ]
         setattr(actions := torch.from_numpy(np.stack(rows)), FROM_STREAM, True)
     return Clips(pixels, actions, torch.tensor([window.task for window in windows]), noise)

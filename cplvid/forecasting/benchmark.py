@@ -122,7 +122,7 @@ class ForecastingBenchmark(Benchmark):
         steps = [0 if method.model is Persistence else visit.steps for visit in visits]
         return visit_names([visit.task for visit in visits]), method.schedule(steps)
 
-    def vet(self, entry: Entry, device: torch.device) -> None:
+    def validate(self, entry: Entry, device: torch.device) -> None:
         contract, users = Contract(entry.name, entry.settings, self.stream, device), ":" in entry.name
         # Building the method also refuses a frame size that it cannot take.
         built = contract.build(seed=0) if users else contract.method.build(self.stream.shape, entry.settings)

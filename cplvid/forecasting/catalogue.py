@@ -75,7 +75,7 @@ STRATEGIES: Mapping[str, Listed] = {
     "joint": Listed("strategies.joint:Joint", "Trains on all tasks at once"),
 }
 # What stands in for the strategy `replay` under each other value of the key `replay.form`.
-REPLAY_FORMS = {"openings": Listed("strategies.cpl.clip_replay:OpeningReplay", "")}
+REPLAY_FORMS = {"openings": Listed("strategies.cpl.clip_replay:ClipReplay", "")}
 METRICS: Mapping[str, Listed] = {
     "psnr": Listed("metrics.pixels:PSNR", "Peak signal-to-noise ratio in dB; always scored"),
     "ssim": Listed("metrics.pixels:SSIM", "Structural similarity; always scored"),

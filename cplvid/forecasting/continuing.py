@@ -48,9 +48,9 @@ def held_out(stream: Stream, run: RunFolder) -> Stream:
     trained_on = ranks.on_leader(lambda: read_table(run.training_sources, ["task", "source"]))
     seen, scored = set(trained_on[["task", "source"]].itertuples(index=False, name=None)), []
     # The name of a series that is split by time says nothing of its frames.
-    seen -= {(task.name, one.source) for task in stream.training for one in task.stretches}
+    seen -= {(task.name, one.source) for task in stream.training for one in task.sequences}
     for task in stream.scored:
-        windows = [window for window in task.windows if (task.name, window.stretch.source) not in seen]
+        windows = [window for window in task.windows if (task.name, window.sequence.source) not in seen]
         scored.append(replace(task, windows=windows, left_out=task.left_out + len(task) - len(windows)))
     return replace(stream, scored=scored)
 
@@ -71,9 +71,9 @@ def warn_of_other_framing(before: Framing | None, now: Framing) -> None:
 
 def after(old: list[str], new: list[str], opened: Stream) -> Stream:
     """Put the new tasks after the old. Those have nothing to train on, and are scored if at hand."""
-    stretches = {task.name: task.stretches for task in opened.training if task.name in new}
+    sequences = {task.name: task.sequences for task in opened.training if task.name in new}
     at_hand = {task.name: task for task in opened.scored}
     names, shape = [*old, *new], opened.shape
-    training = [TrainingTask(name, index, stretches.get(name, []), shape) for index, name in enumerate(names)]
+    training = [TrainingTask(name, index, sequences.get(name, []), shape) for index, name in enumerate(names)]
     scored = [at_hand.get(name, ScoredTask(name, [], shape)) for name in names]
     return replace(opened, training=training, scored=scored)

@@ -28,7 +28,7 @@ class Detector(nn.Module):
         self.register_buffer("alarms", torch.empty(0, 2, dtype=torch.long))
 
     def stays(self) -> list[tuple[int, int]]:
-        """Return the first step and the task of each stretch between alarms."""
+        """Return the first step and the task of each span between alarms."""
         return [(0, 0), *map(tuple, self.alarms.tolist())]
 
     def notices_change(self, clips: Clips, step: int, strategy: Strategy) -> bool:

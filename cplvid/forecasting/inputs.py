@@ -14,7 +14,7 @@ from cplvid.core.sizes import FrameSize, enlarges, sides, spelled
 from cplvid.data.leaks import SAME_FRAMES
 from cplvid.data.manifest import Manifest, read_manifest
 from cplvid.data.schedule import distinct, random_order
-from cplvid.data.shards import StoredStretch
+from cplvid.data.shards import StoredSequence
 from cplvid.data.splits import Splits
 from cplvid.data.streams import ModelInput, Stream, open_stream
 from cplvid.forecasting.metrics.choice import chosen_metrics
@@ -89,7 +89,7 @@ def open_as(learned: DataRecord, settings: ForecastingSettings, data: Path, task
         )
     settings = settings.model_copy(update={"tasks": tasks})
     earlier = (
-        [] if manifest.fingerprint == learned.fingerprint else trained_stretches(learned, settings, manifest)
+        [] if manifest.fingerprint == learned.fingerprint else trained_sequences(learned, settings, manifest)
     )
     stream = open_for(
         settings, data, trained=ModelInput(shape, learned.action_scales, learned.robots, earlier)
@@ -107,9 +107,9 @@ def open_as(learned: DataRecord, settings: ForecastingSettings, data: Path, task
     return stream
 
 
-def trained_stretches(
+def trained_sequences(
     learned: DataRecord, settings: ForecastingSettings, other: Manifest
-) -> list[StoredStretch]:
+) -> list[StoredSequence]:
     """Return a run's training data, if it is still at hand and can be compared with the `other` data."""
     with suppress(UserError):
         manifest = read_manifest(folder := Path(learned.folder))

@@ -173,7 +173,9 @@ class ForecastingLearner(Learner):
 
     def write_files(self, folder: RunFolder, examples: Examples) -> None:
         examples.write(folder.examples)
-        sources = [(task.name, stretch.source) for task in self.stream.training for stretch in task.stretches]
+        sources = [
+            (task.name, sequence.source) for task in self.stream.training for sequence in task.sequences
+        ]
         if folder.training_sources.exists():  # those of the run that this one went on from
             sources[:0] = read_table(folder.training_sources, ["task", "source"]).itertuples(index=False)
         table = pd.DataFrame(sources, columns=["task", "source"])

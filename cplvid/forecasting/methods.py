@@ -9,7 +9,7 @@ from cplvid.config.forecasting import ForecastingSettings
 from cplvid.core.errors import UserError
 from cplvid.core.plugins import load_class
 from cplvid.data.clips import ClipShape
-from cplvid.data.schedule import Schedule, in_turn
+from cplvid.data.schedule import Segments, in_turn
 from cplvid.forecasting.catalogue import METHODS, MODELS, REPLAY_FORMS, STRATEGIES, WORLD_MODELS, find_class
 from cplvid.forecasting.detectors import ATTRIBUTE, DETECTORS
 from cplvid.forecasting.models.base import Forecaster
@@ -84,7 +84,7 @@ class Method(BaseMethod):
         fixed = {key.removeprefix("evaluation."): value for key, value in self.fixed.items()}
         return settings.model_copy(update={"evaluation": settings.evaluation.model_copy(update=fixed)})
 
-    def schedule(self, steps: Sequence[int], inherited: int = 0) -> Schedule:
+    def schedule(self, steps: Sequence[int], inherited: int = 0) -> Segments:
         """Take each visit's steps. The `inherited` tasks, which an earlier run learned, make one segment."""
         together = len(steps) if self.strategy.takes_all_tasks else max(1, inherited)
         # A variant at test time has the earlier rows of the method that it trains as, or is slow to score.

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cplvid.core.files import atomic
-from cplvid.data.plan import Plan, Recording, Stretch
+from cplvid.data.plan import FrameSequence, Plan, Recording
 from cplvid.data.shards import StoredArray, add_sample, encode, index_shard, writing_tar
 
 LOSSES, OPENING = ".json", ".opening"  # the suffixes of what lies beside a tar
@@ -24,12 +24,15 @@ class Decoded:
         key = hashlib.sha256(repr((identity, recording.stamp)).encode()).hexdigest()
         return (self.passing if recording.stamp is None else self.kept) / key
 
-    def stretches(self, recording: Recording) -> Iterator[tuple[str, Stretch]]:
+    def sequences(self, recording: Recording) -> Iterator[tuple[str, FrameSequence]]:
         for one in index_shard(self.path(recording)):
             actions = None if one.actions is None else one.actions.whole()
             joined = one.joined.whole() if one.joined is not None and self.plan.standardise else None
             validation = one.validation or recording.validation
-            yield one.source, Stretch(one.frames.whole(), actions, one.first_frame, validation, joined=joined)
+            yield (
+                one.source,
+                FrameSequence(one.frames.whole(), actions, one.first_frame, validation, joined=joined),
+            )
 
     def losses(self, recording: Recording) -> list[str]:
         path = self.path(recording).with_suffix(LOSSES)
@@ -40,18 +43,18 @@ class Decoded:
         return stored.frames
 
 
-def store(recording: Recording, path: Path) -> list[Stretch]:
-    """Runs in a worker, and holds one stretch at a time. If the last cannot be read, none is stored."""
+def store(recording: Recording, path: Path) -> list[FrameSequence]:
+    """Runs in a worker, and holds one sequence at a time. If the last cannot be read, none is stored."""
     losses = []
     with atomic(path) as partial, writing_tar(partial) as tar:
-        for key, stretch in enumerate(recording.read()):
-            add_sample(tar, key, encode(recording.source + stretch.view, stretch))
-            losses.append(stretch.losses)
+        for key, sequence in enumerate(recording.read()):
+            add_sample(tar, key, encode(recording.source + sequence.view, sequence))
+            losses.append(sequence.losses)
         # These come before the tar, whose presence says that the recording is done.
         if clauses := sorted({clause for each in losses for clause in each}):
             with atomic(path.with_suffix(LOSSES)) as beside:
                 beside.write_text(json.dumps(clauses))
         if recording.opening:
             with atomic(path.with_suffix(OPENING)) as beside, writing_tar(beside) as opening:
-                add_sample(opening, 0, encode(recording.source, Stretch(recording.opening.read())))
+                add_sample(opening, 0, encode(recording.source, FrameSequence(recording.opening.read())))
     return []

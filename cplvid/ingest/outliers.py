@@ -34,24 +34,24 @@ class Bounds(NamedTuple):
         return np.where(far, np.nan, frames.astype(np.result_type(frames, np.float32))), frames[far]
 
 
-def bounds_of(task: str, stretches: Sequence[StoredArray]) -> Bounds:
+def bounds_of(task: str, sequences: Sequence[StoredArray]) -> Bounds:
     """Test frames count too, or a storm in them would pass for a glitch after dry training frames."""
-    bounds = Bounds(*np.outer([-np.inf, np.inf], np.ones(stretches[0].shape[-1])))
-    while not np.array_equal(closer := narrowed(task, stretches, bounds), bounds):
+    bounds = Bounds(*np.outer([-np.inf, np.inf], np.ones(sequences[0].shape[-1])))
+    while not np.array_equal(closer := narrowed(task, sequences, bounds), bounds):
         bounds = closer  # a glitch may have hidden a lesser one in its frame
     return bounds
 
 
-def narrowed(task: str, stretches: Sequence[StoredArray], before: Bounds) -> Bounds:
-    random, each = np.random.default_rng(0), 1 + SAMPLE // sum(map(len, stretches))
+def narrowed(task: str, sequences: Sequence[StoredArray], before: Bounds) -> Bounds:
+    random, each = np.random.default_rng(0), 1 + SAMPLE // sum(map(len, sequences))
     samples, frames, places = [], [], list[NDArray]()
-    for stretch in stretches:
-        pixels = before.masked(stretch.whole())[0].reshape(len(stretch), -1, stretch.shape[-1])
+    for sequence in sequences:
+        pixels = before.masked(sequence.whole())[0].reshape(len(sequence), -1, sequence.shape[-1])
         chosen = pixels[:, random.integers(pixels.shape[1], size=min(each, pixels.shape[1]))]
-        samples.append(chosen.reshape(-1, stretch.shape[-1]))
+        samples.append(chosen.reshape(-1, sequence.shape[-1]))
         frames.append(ends(pixels, 1))
         places = [*ends(np.stack([*places, *ends(pixels, 0)]), 0)]
-    clip = before.masked(stretches[0].rows(0, min(CLIP, len(stretches[0]))))[0]
+    clip = before.masked(sequences[0].rows(0, min(CLIP, len(sequences[0]))))[0]
     seen = (np.concatenate(samples), np.concatenate(frames, 1), np.stack(places), clip)
     channels = zip(*(np.moveaxis(one.astype(np.float64), -1, 0) for one in seen), strict=True)
     low, high = np.array([channel_bounds(task, *channel) for channel in channels]).T

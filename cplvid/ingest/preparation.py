@@ -24,8 +24,8 @@ from cplvid.data.manifest import (
     TaskEntry,
     read_manifest,
 )
-from cplvid.data.plan import Plan, Recording, Side, Stretch, certain
-from cplvid.data.shards import StoredStretch, action_scale, index_shard, write_shards
+from cplvid.data.plan import FrameSequence, Plan, Recording, Side, certain
+from cplvid.data.shards import StoredSequence, action_scale, index_shard, write_shards
 from cplvid.data.splits import Splits
 from cplvid.data.wording import some
 from cplvid.ingest.decoded import Decoded, store
@@ -138,8 +138,8 @@ def build(decoded: Decoded, folder: Path, tally: "Tally", meter: Meter) -> Manif
     survey = Survey(decoded, usable, plan.values) if plan.values else None
     meter.show("write", "shards", 0, len(usable))
     for (task, side), group in groupby(meter.counting(usable), key=lambda one: (one.task, one.side)):
-        stretches = chain.from_iterable(tally.counted(one, decoded.stretches(one), survey) for one in group)
-        tasks[task].shards[side] = write_shards(folder / task / side, stretches)
+        sequences = chain.from_iterable(tally.counted(one, decoded.sequences(one), survey) for one in group)
+        tasks[task].shards[side] = write_shards(folder / task / side, sequences)
     if tally.last is None:
         wanted = f" for {', '.join(tasks)}" if tasks else ""  # a folder's tasks follow from its usable files
         raise UserError(f"No usable {plan.name} file was found{wanted}. {tally.cause()}Check --source.")
@@ -212,7 +212,7 @@ def tell(decoded: Decoded, usable: list[Recording], leaks: list[list[str]], stri
     return [*plan.notes, *warnings, *map(sentence, leaks)]
 
 
-def stored(folder: Path, task: TaskEntry, side: Side) -> list[StoredStretch]:
+def stored(folder: Path, task: TaskEntry, side: Side) -> list[StoredSequence]:
     return [one for shard in task.shards[side] for one in index_shard(folder / task.name / side / shard.file)]
 
 
@@ -233,12 +233,12 @@ def decode_all(
 
 
 class Tally:
-    """What the manifest needs to know about the stretches that pass on their way to the shards."""
+    """What the manifest needs to know about the sequences that pass on their way to the shards."""
 
     def __init__(self, plan: Plan, strict: bool = False) -> None:
         self.strict = strict
         self.fingerprint = hashlib.sha256()
-        self.last: Stretch | None = None
+        self.last: FrameSequence | None = None
         self.action_size = 0
         self.skipped: set[tuple[str, str]] = set()
         self.skip_all({name: why for name, why in plan.skipped.items() if name not in plan.misfits})
@@ -270,21 +270,21 @@ class Tally:
         self.skipped.add((source, reason))
 
     def counted(
-        self, recording: Recording, stretches: Iterable[tuple[str, Stretch]], survey: Survey | None
-    ) -> Iterator[tuple[str, Stretch]]:
-        for source, stretch in stretches:
-            stretch = survey.cleaned(recording, stretch) if survey else stretch
-            place = (recording.task, recording.side, stretch.validation, stretch.frames.shape)
-            self.fingerprint.update(repr(place).encode() + stretch.frames.tobytes())
-            if stretch.actions is not None:
-                self.fingerprint.update(stretch.actions.tobytes())
-                self.action_size = max(self.action_size, stretch.actions.shape[1])
-            if stretch.joined is not None:
-                self.fingerprint.update(stretch.joined.tobytes())
+        self, recording: Recording, sequences: Iterable[tuple[str, FrameSequence]], survey: Survey | None
+    ) -> Iterator[tuple[str, FrameSequence]]:
+        for source, sequence in sequences:
+            sequence = survey.cleaned(recording, sequence) if survey else sequence
+            place = (recording.task, recording.side, sequence.validation, sequence.frames.shape)
+            self.fingerprint.update(repr(place).encode() + sequence.frames.tobytes())
+            if sequence.actions is not None:
+                self.fingerprint.update(sequence.actions.tobytes())
+                self.action_size = max(self.action_size, sequence.actions.shape[1])
+            if sequence.joined is not None:
+                self.fingerprint.update(sequence.joined.tobytes())
             if survey:
-                self.fingerprint.update(stretch.frames.dtype.str.encode())
-            self.last = stretch
-            yield source, stretch
+                self.fingerprint.update(sequence.frames.dtype.str.encode())
+            self.last = sequence
+            yield source, sequence
 
 
 def publish(manifest: Manifest, earlier: Manifest | None, staging: Path, out: Path) -> None:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from cplvid.data.manifest import TaskEntry
-from cplvid.data.plan import Recording, Stretch, Values
+from cplvid.data.plan import FrameSequence, Recording, Values
 from cplvid.data.shards import StoredArray, index_shard
 from cplvid.data.value_range import Extremes, ValueRange, range_over
 from cplvid.data.wording import some
@@ -27,15 +27,15 @@ class Survey:
         self.glitches = defaultdict[str, list[float]](list)
         self.missing, self.stored = Counter[str](), Counter[str]()
 
-    def cleaned(self, recording: Recording, stretch: Stretch) -> Stretch:
-        frames, task = stretch.frames, recording.task
+    def cleaned(self, recording: Recording, sequence: FrameSequence) -> FrameSequence:
+        frames, task = sequence.frames, recording.task
         if task in self.bounds:
             frames, glitches = self.bounds[task].masked(frames)
             self.glitches[task] += glitches.tolist()
             self.extremes[task] += [Extremes.of(frames)] if recording.side == "train" else []
         self.missing[task] += int(np.isnan(frames).sum())
         self.stored[task] += frames.size
-        return replace(stretch, frames=frames)
+        return replace(sequence, frames=frames)
 
     def describe(self, task: TaskEntry) -> None:
         task.missing = self.missing[task.name]

@@ -19,12 +19,12 @@ from types import ModuleType
 from typing import TypeVar
 
 from cplvid.core.errors import UnusableFile
-from cplvid.data.plan import Recording, Stretch
+from cplvid.data.plan import FrameSequence, Recording
 
 MAX_WORKERS = 8
 # Only libraries: on Python 3.11 the server ignores `sys.path`, and might find another cplvid.
 PRELOADED = ["torch", "av", "pydantic.main", "PIL.Image", "rich.progress"]
-Outcome = Iterable[Stretch] | UnusableFile
+Outcome = Iterable[FrameSequence] | UnusableFile
 Result = TypeVar("Result")
 
 
@@ -33,7 +33,7 @@ def default_workers() -> int:
 
 
 def read_all(recordings: Iterable[Recording], workers: int) -> Iterator[Outcome]:
-    """Yield each recording's stretches, or why it has none."""
+    """Yield each recording's sequences, or why it has none."""
     return outcomes((partial(within, one.seconds, one.read) for one in recordings), workers)
 
 

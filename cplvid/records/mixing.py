@@ -8,7 +8,7 @@ from cplvid.records.code import Code
 from cplvid.records.run import RunFolder, RunRecord
 
 
-def strangers(row: list[RunRecord]) -> list[tuple[RunRecord, str]]:
+def runs_with_other_code(row: list[RunRecord]) -> list[tuple[RunRecord, str]]:
     """Return the runs that may not be averaged with the row's first, each with the cause.
 
     A baseline learns nothing, and a run from before format 6 does not say what made it.

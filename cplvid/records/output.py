@@ -9,7 +9,7 @@ from cplvid.config.settings import TEST_TIME_SECTIONS
 from cplvid.core.console import say, warn
 from cplvid.core.errors import UserError
 from cplvid.records.earlier_runs import as_scored_again, score_again_if_leaked
-from cplvid.records.mixing import check_code, strangers
+from cplvid.records.mixing import check_code, runs_with_other_code
 from cplvid.records.run import RunFolder, RunRecord
 from cplvid.records.tables import check_details
 
@@ -90,7 +90,9 @@ def comparable_runs(out: Path, reference: RunRecord, others: Iterable[RunRecord]
             references.append(record)  # it may read sections that the others do not
     # Two commands that start together cannot see each other's code.
     for method in dict.fromkeys(record.method for _, record in runs):
-        for stranger, cause in strangers([record for _, record in runs if record.method == method]):
+        for stranger, cause in runs_with_other_code(
+            [record for _, record in runs if record.method == method]
+        ):
             warn(f"{stranger.title} is not ranked, as other code made it than the other seeds: {cause}.")
             runs = [run for run in runs if run[1] is not stranger]
     return [folder for folder, _ in runs]

@@ -16,14 +16,14 @@ from cplvid.core.console import warn
 from cplvid.core.errors import UserError
 from cplvid.core.files import copy_whole
 from cplvid.core.plugins import explaining
-from cplvid.data.schedule import Schedule, Segment
+from cplvid.data.schedule import Segment, Segments
 from cplvid.nn.trials import Trials
 from cplvid.records.run import Costs, DataRecord, RunFolder, RunRecord
 from cplvid.records.scores import Lines, Row
 from cplvid.runner.checkpoint import Checkpoint
 from cplvid.runner.method import BaseMethod
 
-Outline = tuple[list[str], Schedule]  # the visits' names, and when they are learned
+Outline = tuple[list[str], Segments]  # the visits' names, and when they are learned
 
 
 class StartAgain(Exception):
@@ -42,7 +42,7 @@ class Learner(Protocol):
     """One method with one seed."""
 
     tasks: list[str]
-    schedule: Schedule
+    schedule: Segments
     device: torch.device
     state: nn.Module  # all that a checkpoint holds
     trials: Trials  # of bf16 and CUDA graphs
@@ -122,7 +122,7 @@ class Benchmark(Protocol):
         """Say what a dry run can, if the recipe's data is not prepared yet."""
         return None
 
-    def vet(self, entry: Entry, device: torch.device) -> None:
+    def validate(self, entry: Entry, device: torch.device) -> None:
         """Refuse, before any training, a method that cannot work here."""
 
     def facts(self, name: str, settings: Any) -> dict[str, Any]:

@@ -39,19 +39,21 @@ def check_entry(entry: Entry, benchmark: type[Benchmark]) -> None:
             raise UserError(f"{origin}: {entry.name} does not read {key}. Leave that out.")
 
 
-def vet(entries: list[Entry], by_seed: dict[int, Benchmark], device: torch.device) -> dict[str, set[str]]:
+def validate(
+    entries: list[Entry], by_seed: dict[int, Benchmark], device: torch.device
+) -> dict[str, set[str]]:
     """Refuse a method that cannot work. Return the options that each has asked for meanwhile."""
     first, read = next(iter(by_seed.values())), {}
     for entry in entries:
         with explaining_lack_of_memory(first.data.frame_size), noting_reads() as read[entry.label]:
-            first.vet(entry, device)
+            first.validate(entry, device)
     return read
 
 
 def records_of(
     name: str, entries: list[Entry], by_seed: dict[int, Benchmark], device: torch.device
 ) -> list[RunRecord]:
-    """Call `vet` first."""
+    """Call `validate` first."""
     first, records = next(iter(by_seed.values())), []
     usual = usual_settings(first.settings, first.data.name)
     for entry in entries:

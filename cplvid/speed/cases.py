@@ -189,7 +189,7 @@ def loader(bench: Bench) -> Case:
 
     def error() -> float:
         last = read_clips([task.window(len(task) - 1)], stream.shape, Noise.fresh(1))
-        [recorded] = grey_episode("train", len(task.stretches) - 1)
+        [recorded] = grey_episode("train", len(task.sequences) - 1)
         expected = torch.from_numpy(recorded.frames[-stream.shape.length :]).movedim(-1, 1)
         return relative_error([(to_uint8(last.frames[0]), expected)])
 

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from cplvid.data.plan import Plan, Recording, Side, Stretch
+from cplvid.data.plan import FrameSequence, Plan, Recording, Side
 from cplvid.envs.pushers_world import ACTION_SIZE
 from cplvid.ingest.sources.pushers import EPISODE_FRAMES, record_episode
 
@@ -23,9 +23,9 @@ def grey_plan(train: int, test: int) -> Plan:
     return Plan("footage", {LAB: EPISODE_FRAMES}, recordings)
 
 
-def grey_episode(side: Side, episode: int) -> list[Stretch]:
+def grey_episode(side: Side, episode: int) -> list[FrameSequence]:
     [colour] = record_episode(LAB, side, episode)
-    return [Stretch(colour.frames.mean(-1, keepdims=True).round().astype(np.uint8))]
+    return [FrameSequence(colour.frames.mean(-1, keepdims=True).round().astype(np.uint8))]
 
 
 def labs_plan(labs: int, train: int, test: int) -> Plan:
@@ -48,7 +48,7 @@ def robot_plan(train: int) -> Plan:
     return Plan("footage", {LAB: EPISODE_FRAMES}, recordings, standardise=True)
 
 
-def robot_episode(episode: int) -> list[Stretch]:
+def robot_episode(episode: int) -> list[FrameSequence]:
     [recorded] = record_episode(LAB, "train", episode)
     assert recorded.actions is not None
-    return [Stretch(recorded.frames, np.tile(recorded.actions, ROBOT_ACTION_SIZE // ACTION_SIZE))]
+    return [FrameSequence(recorded.frames, np.tile(recorded.actions, ROBOT_ACTION_SIZE // ACTION_SIZE))]

@@ -56,7 +56,7 @@ class SupervisedBenchmark(Benchmark):
         in_order = record.settings.model_copy(update={"tasks": record.data.tasks, "shuffle_tasks": False})
         return cls(record.data.name, folder or Path(record.data.folder), in_order, record.seed)
 
-    def vet(self, entry: Entry, device: torch.device) -> None:
+    def validate(self, entry: Entry, device: torch.device) -> None:
         check_request(self.data.name, None, entry.settings)
         only_for = find_method(entry.name).only_for
         if only_for == ("regression" if self.problem.classifies else "classification"):

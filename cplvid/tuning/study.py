@@ -23,7 +23,7 @@ from cplvid.records.scores import MetricRecord
 from cplvid.reports.analysis.leaderboard import as_text
 from cplvid.reports.analysis.matrices import final
 from cplvid.reports.analysis.results import Result, task_means
-from cplvid.runner.lineup import records_of, vet
+from cplvid.runner.lineup import records_of, validate
 from cplvid.tuning.findings import Finding, Trial
 from cplvid.tuning.search import Point, Search
 
@@ -93,7 +93,7 @@ class Study:
         """Run, resume or read the trial. Its lock must be held."""
         entry, folder = self.entry_with(self.keys(point)), self.folder(point)
         say(f"{self.label}, trial {len(self.scores) + 1} of {self.search.trials}: {self.described(point)}")
-        vet([entry], shared.by_seed, shared.device)
+        validate([entry], shared.by_seed, shared.device)
         records = records_of(shared.recipe.name, [entry], shared.by_seed, shared.device)
         claim_folders(folder, records, overwrite=False, mix_code=mix_code)
         diverged, experiment = self.lock(point).with_suffix(".diverged"), replace(shared, last_row_only=True)

@@ -17,7 +17,7 @@ from cplvid.records.run import UNCOMPARED
 from cplvid.records.scores import write_table
 from cplvid.reports.analysis.leaderboard import as_text
 from cplvid.reports.figures.heatmaps import save_figure
-from cplvid.runner.lineup import vet
+from cplvid.runner.lineup import validate
 from cplvid.runner.options import check_after, check_before, option_names
 from cplvid.runner.tuned_data import data_for
 from cplvid.tuning.figure import scores_against_values
@@ -74,7 +74,7 @@ def check_searched(studies: list[Study], shared: Experiment, grid: bool) -> None
     for names, group in sharing_keys(studies, grid):
         if names:
             entries = [one.entry_with(one.own | one.search.values(one.search.start)) for one in group]
-            check_before(names, entries, vet(entries, shared.by_seed, shared.device))
+            check_before(names, entries, validate(entries, shared.by_seed, shared.device))
 
 
 def check_tried(studies: list[Study], shared: Experiment, grid: bool) -> None:

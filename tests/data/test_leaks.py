@@ -12,7 +12,7 @@ from video_builders import write_video
 from cplvid.core.errors import UserError
 from cplvid.data import likeness
 from cplvid.data.manifest import read_manifest
-from cplvid.data.plan import Plan, Recording, Stretch
+from cplvid.data.plan import FrameSequence, Plan, Recording
 from cplvid.data.streams import open_stream
 from cplvid.ingest.sources.dispatch import plan_for
 from cplvid.ingest.sources.folder import source as folder
@@ -39,7 +39,7 @@ def plan_of(**videos):
     recordings = []
     for name, frames in videos.items():
         task, use = name.split("_")[:2]
-        read = partial(list, [Stretch(frames, validation=use == "val")])
+        read = partial(list, [FrameSequence(frames, validation=use == "val")])
         recordings.append(Recording(task, "test" if use == "test" else "train", name, read))
     return Plan("takes", dict.fromkeys((one.task for one in recordings), 5), recordings)
 
@@ -80,7 +80,7 @@ def test_a_part_or_another_form_of_a_video_is_named_and_other_takes_are_not(
     if not second.startswith("u/"):
         split = "val" if "/val/" in second else "test"
         [task] = open_stream(tmp_path / "out", context=2, horizon=2, tasks=["t"], split=split).scored
-        assert task.left_out and all("other" in window.stretch.source for window in task.windows)
+        assert task.left_out and all("other" in window.sequence.source for window in task.windows)
 
 
 def test_an_overlap_a_slower_copy_and_equal_stills_are_found_in_any_source(tmp_path):
@@ -132,7 +132,7 @@ def test_only_the_part_that_another_encoding_shares_is_left_out_and_a_mirror_hid
 
 
 def test_a_movement_that_one_video_repeats_gives_no_alarm(tmp_path):
-    passes = [Stretch(take(1)), Stretch(take(1) | 1, first_frame=40, validation=True)]
+    passes = [FrameSequence(take(1)), FrameSequence(take(1) | 1, first_frame=40, validation=True)]
     assert not leaks_in(
         Plan("takes", {"a": 5}, [Recording("a", "train", "v", partial(list, passes))]), tmp_path
     )
@@ -142,7 +142,7 @@ def test_simulated_episodes_give_no_alarm(tmp_path):
     assert not leaks_in(pushers_plan(train=range(4)), tmp_path)
 
 
-def test_each_stretch_is_compared_with_only_a_few_and_every_copy_is_named(tmp_path, monkeypatch):
+def test_each_sequence_is_compared_with_only_a_few_and_every_copy_is_named(tmp_path, monkeypatch):
     calls = []
     monkeypatch.setattr(likeness, "move_alike", lambda *pair: calls.append(1))
     frames = take(1, 12)[:, ::4, ::4]

@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 from video_builders import counting, write_video
 
 from cplvid.data.manifest import read_manifest
-from cplvid.data.plan import Plan, Recording, Stretch
+from cplvid.data.plan import FrameSequence, Plan, Recording
 from cplvid.data.scales import ActionScale
 from cplvid.data.streams import ModelInput, open_stream
 from cplvid.ingest.actions.files import joined
@@ -35,7 +35,7 @@ def stream_of(data, **options):
 
 
 def training_actions(task):
-    return torch.cat([task.action_sequence(stretch) for stretch in range(len(task.stretches))])
+    return torch.cat([task.action_sequence(sequence) for sequence in range(len(task.sequences))])
 
 
 def test_statistics_are_those_of_all_rows_even_around_a_large_value():
@@ -102,7 +102,7 @@ def test_a_folders_tasks_may_differ_in_width_and_dropped_frames_double_it(tmp_pa
     assert stream_of(prepared(source, tmp_path / "all")).shape.action_size == 2
     stream = stream_of(prepared(source, tmp_path / "half", fps=5))
     task, scale = stream.training[1], stream.action_scales["b"]
-    own = np.load(source / task.stretches[0].source.replace(".mp4", ".npy"))
+    own = np.load(source / task.sequences[0].source.replace(".mp4", ".npy"))
     restored = task[0]["actions"].numpy() * scale.std + scale.mean
     np.testing.assert_allclose(restored, np.c_[(own[0:8:2] + own[1:8:2]) / 2, own[1:8:2]], rtol=1e-5)
 
@@ -151,7 +151,7 @@ def tasks_with(out, robots=(), **moves):
         for episode, side in enumerate(["train", "train", "test"]):
             frames = random.integers(0, 255, (12, 16, 16, 1), np.uint8)
             actions = (random.normal(size=(11, 2)) * times + plus).astype(np.float32)
-            read = partial(list, [Stretch(frames, actions, validation=episode == 1)])
+            read = partial(list, [FrameSequence(frames, actions, validation=episode == 1)])
             recordings.append(Recording(task, side, f"{task}{episode}", read))
     plan = Plan("robots", dict.fromkeys(moves, 5), recordings, standardise=True, robots=dict(robots))
     return written(plan, out)

@@ -27,7 +27,7 @@ def starts(task):
     return [window.first_frame for window in task.windows]
 
 
-def test_training_clips_start_anywhere_never_cross_a_stretch_and_keep_actions_in_step(folder):
+def test_training_clips_start_anywhere_never_cross_a_sequence_and_keep_actions_in_step(folder):
     clips = sample_clips(opened(folder).training[:1], 200)
     frames = numbers(clips.frames)
     assert set(frames[:, 0].tolist()) == {0, 1, 2, 3, 4, 5, 40, 41, 42}
@@ -59,7 +59,7 @@ def test_validation_clips_are_held_out_of_training_and_are_no_test_clips(folder)
 
 def test_tasks_are_labelled_in_the_order_asked_for(folder):
     stream = opened(folder, tasks=["b", "a"])
-    assert stream.training[0].stretches[0].source == "b.0.avi"
+    assert stream.training[0].sequences[0].source == "b.0.avi"
     assert sample_clips(stream.training[1:], 3).task.tolist() == [1, 1, 1]
     assert set(sample_clips(stream.training, 30).task.tolist()) == {0, 1}
 

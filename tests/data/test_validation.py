@@ -35,12 +35,12 @@ def prepared(tmp_path_factory):
 
 
 def sides(data, **options):
-    """Return each task's training and validation stretches, as person, scenario and first frame."""
+    """Return each task's training and validation sequences, as person, scenario and first frame."""
     stream = open_stream(data, context=4, horizon=3, split="val", **options)
     return {
         train.name: [
-            {f"{one.source[6:8]} {one.source.split('_')[2]} {one.first_frame}" for one in stretches}
-            for stretches in (train.stretches, [window.stretch for window in held.windows])
+            {f"{one.source[6:8]} {one.source.split('_')[2]} {one.first_frame}" for one in sequences}
+            for sequences in (train.sequences, [window.sequence for window in held.windows])
         ]
         for train, held in zip(stream.training, stream.scored, strict=True)
     }

@@ -13,8 +13,8 @@ def test_the_stream_is_frozen():
     """A change to these bytes needs a new VERSION, as earlier results would no longer compare."""
     recordings, digest = plan().recordings, hashlib.sha256()
     for recording in recordings[::61]:
-        [stretch] = recording.read()
-        digest.update(stretch.frames.tobytes() + stretch.actions.tobytes())
+        [sequence] = recording.read()
+        digest.update(sequence.frames.tobytes() + sequence.actions.tobytes())
     assert read_card("pushers").tasks == dict.fromkeys(LABS, 12)
     assert (VERSION, len(recordings), digest.hexdigest()[:16]) == (1, 768, "ba35d6cfdf4b20a2")
 
@@ -55,12 +55,12 @@ def test_the_hand_pushes_a_puck_which_glides_only_on_ice(lab, towards_puck, glid
 
 
 def test_action_t_leads_from_frame_t_to_the_next():
-    [stretch] = record_episode("oak", "train", 0)
-    hand = (stretch.frames == LABS["oak"].hand).all(-1)
+    [sequence] = record_episode("oak", "train", 0)
+    hand = (sequence.frames == LABS["oak"].hand).all(-1)
     centres = np.array([np.argwhere(frame).mean(0)[::-1] for frame in hand]) / 64
     free = ((centres[1:] > 0.15) & (centres[1:] < 0.85)).all(1)
     assert free.sum() > 10
-    np.testing.assert_allclose(np.diff(centres, axis=0)[free], 0.055 * stretch.actions[free], atol=0.008)
+    np.testing.assert_allclose(np.diff(centres, axis=0)[free], 0.055 * sequence.actions[free], atol=0.008)
 
 
 def test_no_test_episode_is_a_training_episode():

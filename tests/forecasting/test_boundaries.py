@@ -144,7 +144,7 @@ def test_a_detectors_hooks_reach_only_the_batch_at_hand(run, monkeypatch):
             batch = events[place + (1 if event == "begin" else -1)][1]
             [clips] = task.evenly(99)
             assert torch.equal(clips.frames, batch.frames) and torch.equal(clips.actions, batch.actions)
-            assert all(len(one.frames) == task.shape.length and not one.scale for one in task.stretches)
+            assert all(len(one.frames) == task.shape.length and not one.scale for one in task.sequences)
             assert not re.search(rb"oak|ice\b|\.tar", pickle.dumps(task))
 
 

@@ -9,7 +9,7 @@ from builders import CPU, run_recipe, tiny_recipe, written
 
 from cplvid import api
 from cplvid.core.errors import UserError
-from cplvid.data.plan import Plan, Recording, Stretch, Values
+from cplvid.data.plan import FrameSequence, Plan, Recording, Values
 from cplvid.data.streams import open_stream
 from cplvid.experiment import rescore
 from cplvid.records.run import RunFolder
@@ -34,7 +34,7 @@ def prepared(out, strict=False, **arrays):
     recordings = []
     for name, frames in arrays.items():
         task, use = name.split("_")[:2]
-        read = partial(list, [Stretch(frames, validation=use == "val")])
+        read = partial(list, [FrameSequence(frames, validation=use == "val")])
         recordings.append(Recording(task, "test" if use == "test" else "train", name, read))
     tasks = dict.fromkeys((one.task for one in recordings), 1)
     return written(Plan("arrays", tasks, recordings, values=Values((0, 1), "")), out, strict=strict)

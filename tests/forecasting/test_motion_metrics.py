@@ -97,10 +97,10 @@ def test_other_actions_are_never_those_of_another_camera(tiny_data, trajectories
     first = task.windows[0]
     views = [
         first._replace(
-            stretch=replace(first.stretch, source=f"{name}.hdf5#cam{camera}".removesuffix("#cam0"))
+            sequence=replace(first.sequence, source=f"{name}.hdf5#cam{camera}".removesuffix("#cam0"))
         )
         for camera, name in enumerate(trajectories)
     ]
-    others = [window.stretch.source[0] for window in replace(task, windows=views).others]
+    others = [window.sequence.source[0] for window in replace(task, windows=views).others]
     assert len(others) == len(trajectories) * (len({*trajectories}) > 1)
     assert all(other != own for other, own in zip(others, trajectories, strict=False))

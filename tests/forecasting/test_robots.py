@@ -14,7 +14,7 @@ from cplvid import api
 from cplvid.config.recipes import bundled_recipes
 from cplvid.core.errors import UserError
 from cplvid.data.clips import to_uint8
-from cplvid.data.plan import Plan, Recording, Stretch
+from cplvid.data.plan import FrameSequence, Plan, Recording
 from cplvid.experiment import load_recipe
 from cplvid.forecasting.inputs import open_for
 from cplvid.forecasting.methods import find_method
@@ -30,7 +30,7 @@ def flickering(level, memory, seed):
     random, frames = np.random.default_rng(seed), [np.zeros((16, 16, 1))]
     for _ in range(60):
         frames.append(memory * frames[-1] + (1 - memory**2) ** 0.5 * random.normal(size=(16, 16, 1)))
-    return [Stretch((level + 15 * np.stack(frames[20:])).round().astype(np.uint8))]
+    return [FrameSequence((level + 15 * np.stack(frames[20:])).round().astype(np.uint8))]
 
 
 @pytest.fixture(scope="module")
@@ -220,8 +220,8 @@ def test_predict_reads_an_episode_as_prepare_does_at_an_uneven_ratio(
     model, seen = api.TrainedModel(run := robot_runs / "cpl-plus/seed0", "cpu"), []
     model.strategy.model.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[1]))
     forecast = model.forecast(source, episode=1, start=29)
-    np.testing.assert_array_equal(forecast.context, later.stretch.frames.rows(later.start, 2))
-    wanted = model.record.data.action_scales["hand"].standardised(later.stretch.joined.rows(later.start, 11))
+    np.testing.assert_array_equal(forecast.context, later.sequence.frames.rows(later.start, 2))
+    wanted = model.record.data.action_scales["hand"].standardised(later.sequence.joined.rows(later.start, 11))
     np.testing.assert_array_equal(seen[-1][0], wanted)
     assert not cplvid("predict", run, source, "--episode=1", "--start=29", "--out=a.npy", "--device=cpu")[0]
     np.testing.assert_array_equal(np.load("a.npy"), forecast.frames)

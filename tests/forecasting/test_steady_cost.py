@@ -81,7 +81,7 @@ def test_slight_weights_go_to_the_rest_and_the_best_always_stays():
 def test_at_the_limit_the_two_most_alike_become_one(labs, when_full, joined):
     limit = 2 * learned(labs[:1], {}).earlier.bytes_per_copy
     tasks = [
-        type(one)(one.name, place, one.stretches, one.shape)
+        type(one)(one.name, place, one.sequences, one.shape)
         for place, one in enumerate(labs[n] for n in (0, 1, 0, 2))
     ]
     strategy = learned(tasks, {"experts": {"bytes": limit, "when_full": when_full}})

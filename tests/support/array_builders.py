@@ -48,9 +48,9 @@ def prepared(task, strict=False, **options):
 
 
 def planned(task, **options):
-    """Return each stretch by its name, without writing any shard."""
+    """Return each sequence by its name, without writing any shard."""
     plan = plan_for("arrays", task.parent, **options)
-    return {one.source + stretch.view: stretch for one in plan.recordings for stretch in one.read()}
+    return {one.source + sequence.view: sequence for one in plan.recordings for sequence in one.read()}
 
 
 def read(task, **options):

@@ -17,7 +17,7 @@ from PIL import Image
 from cplvid.core.errors import UnusableFile
 from cplvid.core.noise import Noise
 from cplvid.data.clips import Clips
-from cplvid.data.plan import Plan, Recording, Stretch
+from cplvid.data.plan import FrameSequence, Plan, Recording
 from cplvid.experiment import Experiment, load_recipe, read_result, rescore
 from cplvid.forecasting.evaluation.evaluator import Evaluator
 from cplvid.forecasting.methods import find_method
@@ -167,24 +167,24 @@ def pushers_plan(labs=("oak", "ice", "felt"), train=range(10), test=range(2), un
     return Plan("pushers", dict.fromkeys(labs, 8), recordings)
 
 
-def counting_stretch(frames, offset=0, validation=False):
-    """Return a stretch whose pixels hold their frame number, and whose actions hold their step number."""
+def counting_sequence(frames, offset=0, validation=False):
+    """Return a sequence whose pixels hold their frame number, and whose actions hold their step number."""
     numbers = offset + np.arange(frames)
     pixels = np.broadcast_to(numbers[:, None, None, None], (frames, 16, 16, 1)).astype(np.uint8)
-    return [Stretch(pixels, np.repeat(numbers[:-1, None], 2, 1).astype(np.float32), offset, validation)]
+    return [FrameSequence(pixels, np.repeat(numbers[:-1, None], 2, 1).astype(np.float32), offset, validation)]
 
 
 def counting_plan(tasks=("a", "b"), stride=5):
-    stretches = [
+    sequences = [
         ("train", 12, 0, False),
         ("train", 3, 20, False),
         ("train", 9, 40, True),
         ("test", 22, 100, False),
     ]
     recordings = [
-        Recording(task, side, f"{task}.{offset}.avi", partial(counting_stretch, frames, offset, validation))
+        Recording(task, side, f"{task}.{offset}.avi", partial(counting_sequence, frames, offset, validation))
         for task in tasks
-        for side, frames, offset, validation in stretches
+        for side, frames, offset, validation in sequences
     ]
     return Plan("counting", dict.fromkeys(tasks, stride), recordings)
 

@@ -176,7 +176,7 @@ def episode_file(root, episode, suffix):
 
 
 def read_plan(plan):
-    """Return the stretches of each usable episode, and why each other is skipped, both by index."""
+    """Return the sequences of each usable episode, and why each other is skipped, both by index."""
     usable, skipped = {}, {int(name[-6:]): reason for name, reason in plan.skipped.items()}
     for recording in plan.recordings:
         try:

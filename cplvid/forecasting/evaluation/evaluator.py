@@ -67,10 +67,10 @@ class Evaluator:
             deep, _ = self.score_all(few, lambda clips: None, scorable(self.put_off, few))
             scores, scored = scores | deep, scored | dict.fromkeys(deep, places)
         per_clip = pd.DataFrame(
-            {"source": one.stretch.source, "first_frame": one.first_frame} for one in task.windows
+            {"source": one.sequence.source, "first_frame": one.first_frame} for one in task.windows
         )
         per_step = pd.DataFrame({"step": range(1, task.shape.horizon + 1)})
-        videos = pd.Series(window.stretch.recording for window in task.windows)
+        videos = pd.Series(window.sequence.recording for window in task.windows)
         for name, own in scores.items():
             if isinstance(metric := self.metrics[name], SetMetric):
                 of_clips = list(videos[scored[name]])
@@ -138,7 +138,7 @@ class Evaluator:
 
 
 def scorable(metrics: Mapping[str, Metric], task: ScoredTask) -> dict[str, Metric]:
-    videos = len({window.stretch.recording for window in task.windows})
+    videos = len({window.sequence.recording for window in task.windows})
     return {
         name: metric
         for name, metric in metrics.items()

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cplvid.core.errors import UnusableFile, UserError
-from cplvid.data.plan import Plan, Recording, Side, Stretch, is_validation
+from cplvid.data.plan import FrameSequence, Plan, Recording, Side, is_validation
 from cplvid.ingest.archives import tar_members
 from cplvid.ingest.cards import read_card
 from cplvid.ingest.downloads import download
@@ -115,8 +115,8 @@ def class_folders(root: Path, classes: list[str], skipped: dict[str, str]) -> Im
     return images
 
 
-def stills(images: NDArray[np.uint8], side: Side) -> list[Stretch]:
+def stills(images: NDArray[np.uint8], side: Side) -> list[FrameSequence]:
     return [
-        Stretch(image[None], first_frame=place, validation=side == "train" and is_validation(place))
+        FrameSequence(image[None], first_frame=place, validation=side == "train" and is_validation(place))
         for place, image in enumerate(images)
     ]

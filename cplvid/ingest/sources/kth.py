@@ -16,7 +16,7 @@ from pydantic import JsonValue
 from cplvid.core.errors import UnusableFile, UserError
 from cplvid.core.sizes import FrameSize, sides, spelled
 from cplvid.data.manifest import Decoder
-from cplvid.data.plan import FRAME_SIZE, Plan, Recording, Side, Stretch, size_option, stamp_of
+from cplvid.data.plan import FRAME_SIZE, FrameSequence, Plan, Recording, Side, size_option, stamp_of
 from cplvid.data.resizing import fitted
 from cplvid.ingest.archives import Entry
 from cplvid.ingest.cards import read_card
@@ -190,7 +190,7 @@ def parse_ranges(text: str) -> dict[str, list[range]]:
 
 def read_copy(
     copy: Copy, ranges: list[range], side: Side, size: FrameSize, decoder: Decoder = "pyav"
-) -> list[Stretch]:
+) -> list[FrameSequence]:
     with Conversion() as convert:
         if copy.of_images:
             frames = read_frame_folder(copy.entries, size, convert)
@@ -201,7 +201,7 @@ def read_copy(
                 raise UnusableFile(f"it has {header.rate:.4g} frames a second, and the ranges are for {RATE}")
             stored = pictures(copy.entries[0].contents(), decoder, convert)
             frames = np.stack([fitted(picture(), True, False, size) for picture in stored])
-    return [replace(stretch, losses=convert.losses) for stretch in cut(frames, ranges, side)]
+    return [replace(sequence, losses=convert.losses) for sequence in cut(frames, ranges, side)]
 
 
 def read_frame_folder(entries: list[Entry], size: FrameSize, convert: Conversion) -> NDArray[np.uint8]:
@@ -215,10 +215,12 @@ def read_frame_folder(entries: list[Entry], size: FrameSize, convert: Conversion
     )
 
 
-def cut(frames: NDArray[np.uint8], ranges: list[range], side: Side) -> list[Stretch]:
+def cut(frames: NDArray[np.uint8], ranges: list[range], side: Side) -> list[FrameSequence]:
     if len(frames) < (expected := max(span.stop for span in ranges)):
         raise UnusableFile(f"it is damaged: it decodes to {len(frames)} of {expected} frames")
     return [
-        Stretch(frames[span.start : span.stop], None, span.start, side == "train" and span is ranges[-1])
+        FrameSequence(
+            frames[span.start : span.stop], None, span.start, side == "train" and span is ranges[-1]
+        )
         for span in ranges
     ]

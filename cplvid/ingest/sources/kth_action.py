@@ -12,7 +12,7 @@ import numpy as np
 
 from cplvid.core.errors import UnusableFile, UserError
 from cplvid.core.sizes import FrameSize
-from cplvid.data.plan import FRAME_SIZE, Plan, Recording, Side, Stretch
+from cplvid.data.plan import FRAME_SIZE, FrameSequence, Plan, Recording, Side
 from cplvid.data.resizing import fitted
 from cplvid.ingest.cards import read_card
 from cplvid.ingest.sources.kth import TEST_PERSONS, TRIMMED_FRAME, VIDEO_NAME, enlargement, options_of
@@ -104,12 +104,14 @@ def with_frames(
                 yield replace(one, read=partial(read_runs, runs[folder], files.pop(folder), one.side, size))
 
 
-def read_runs(runs: list[Frames], files: Mapping[str, bytes], side: Side, size: FrameSize) -> list[Stretch]:
+def read_runs(
+    runs: list[Frames], files: Mapping[str, bytes], side: Side, size: FrameSize
+) -> list[FrameSequence]:
     """The official code takes the first channel for grey, and resizes with no antialiasing."""
-    stretches = []
+    sequences = []
     for run in runs:
         reds = (read_image(io.BytesIO(files[name]), name)[..., :1] for name in run.values())
         frames = np.stack([fitted(red, False, False, size) for red in reds])
         validation = side == "train" and len(runs) > 1 and run is runs[-1]
-        stretches.append(Stretch(frames, None, max(0, min(run) - 1), validation))
-    return stretches
+        sequences.append(FrameSequence(frames, None, max(0, min(run) - 1), validation))
+    return sequences

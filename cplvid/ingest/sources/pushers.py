@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from cplvid.data.plan import FRAME_SIZE, Plan, Recording, Side, Stretch, episodes_by_side, is_validation
+from cplvid.data.plan import FRAME_SIZE, FrameSequence, Plan, Recording, Side, episodes_by_side, is_validation
 from cplvid.envs.drawn_labs import drawn_lab
 from cplvid.envs.pushers_world import ACTION_SIZE, LABS, VERSION, Pushers
 from cplvid.ingest.cards import read_card
@@ -30,7 +30,7 @@ def plan(tasks: Sequence[str] | None = None, episodes: int | None = None, name: 
     return Plan(name, strides, recordings, {"version": VERSION})
 
 
-def record_episode(lab: str, side: Side, episode: int) -> list[Stretch]:
+def record_episode(lab: str, side: Side, episode: int) -> list[FrameSequence]:
     number = list(LABS).index(lab) if lab in LABS else len(LABS) + int(lab.removeprefix("lab"))
     seed = [number, SIDES.index(side), episode]
     world = Pushers(LABS.get(lab) or drawn_lab(number), [*seed, 1])
@@ -39,7 +39,7 @@ def record_episode(lab: str, side: Side, episode: int) -> list[Stretch]:
     for action in actions:
         world.step(action)
         frames.append(world.render(FRAME_SIZE))
-    return [Stretch(np.stack(frames), actions, validation=side == "train" and is_validation(episode))]
+    return [FrameSequence(np.stack(frames), actions, validation=side == "train" and is_validation(episode))]
 
 
 def wander(random: np.random.Generator, steps: int, size: int = ACTION_SIZE) -> NDArray[np.float32]:

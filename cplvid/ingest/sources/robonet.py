@@ -67,7 +67,7 @@ def require_fit(destination: Destination, whole: Plan, size: FrameSize, all_came
         stored = sum(shard.samples for task in kept.tasks for side in task.shards.values() for shard in side)
         planned = len(whole.recordings)
         if planned > stored + len(kept.skipped) or (planned < stored and not all_cameras):
-            destination.refuse(f"{stored:,} stretches there, {planned:,} trajectories now")
+            destination.refuse(f"{stored:,} sequences there, {planned:,} trajectories now")
     require_room([destination.need(bytes_of((one.task for one in whole.recordings), size, all_cameras))])
 
 

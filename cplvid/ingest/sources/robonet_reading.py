@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from cplvid.core.errors import UnusableFile
 from cplvid.core.sizes import FrameSize
-from cplvid.data.plan import FRAME_SIZE, Stretch
+from cplvid.data.plan import FRAME_SIZE, FrameSequence
 from cplvid.data.resizing import resize
 from cplvid.ingest.video.footage import read_video
 from cplvid.ingest.video.images import read_image
@@ -20,7 +20,7 @@ ACTION_SIZE = 5
 
 def read_trajectory(
     path: Path | IO[bytes], validation: bool, size: FrameSize = FRAME_SIZE, all_cameras: bool = False
-) -> list[Stretch]:
+) -> list[FrameSequence]:
     """Where the frames, the states and the actions differ in number, the shortest sets the length."""
     try:
         with h5py.File(path) as file:
@@ -34,7 +34,9 @@ def read_trajectory(
     except (OSError, KeyError, IndexError, ValueError) as error:
         raise UnusableFile(f"it is not a whole RoboNet trajectory: {error}") from error
     return [
-        Stretch(frames[: steps + 1], actions, validation=validation, view=f"#cam{camera}" if camera else "")
+        FrameSequence(
+            frames[: steps + 1], actions, validation=validation, view=f"#cam{camera}" if camera else ""
+        )
         for camera, frames in enumerate(views)
     ]
 

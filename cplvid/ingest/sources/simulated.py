@@ -7,7 +7,7 @@ import numpy as np
 
 from cplvid.config.control import EnvironmentSettings
 from cplvid.core.noise import stable_seed
-from cplvid.data.plan import FRAME_SIZE, Plan, Recording, Side, Stretch, episodes_by_side, is_validation
+from cplvid.data.plan import FRAME_SIZE, FrameSequence, Plan, Recording, Side, episodes_by_side, is_validation
 from cplvid.envs.base import PixelEnv
 from cplvid.envs.metaworld import MetaWorldEnv
 from cplvid.envs.suites import SUITES
@@ -52,7 +52,7 @@ def environment(name: str, task: str) -> PixelEnv:
     return RECORDED[name].make(task, FRAME_SIZE, SETTINGS)
 
 
-def record_episode(name: str, task: str, side: Side, episode: int, action_size: int) -> list[Stretch]:
+def record_episode(name: str, task: str, side: Side, episode: int, action_size: int) -> list[FrameSequence]:
     env, seed = environment(name, task), stable_seed("recorded", task, side, episode)
     actions = wander(np.random.default_rng([seed, 1]), SETTINGS.agent_steps, env.action_size)
     frames = [env.reset(seed=seed)[0]]
@@ -61,4 +61,4 @@ def record_episode(name: str, task: str, side: Side, episode: int, action_size: 
             action[:] = np.clip(env.scripted_action() + SCRIPT_STRAYS * action, -1, 1)
         frames.append(env.step(action)[0])
     padded = np.pad(actions, ((0, 0), (0, action_size - env.action_size)))
-    return [Stretch(np.stack(frames), padded, validation=side == "train" and is_validation(episode))]
+    return [FrameSequence(np.stack(frames), padded, validation=side == "train" and is_validation(episode))]

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from cplvid.core.errors import UserError
 from cplvid.core.sizes import FrameSize
-from cplvid.data.plan import FRAME_SIZE, Plan, Recording, Stretch, stamp_of
+from cplvid.data.plan import FRAME_SIZE, FrameSequence, Plan, Recording, stamp_of
 from cplvid.data.resizing import resize
 from cplvid.ingest.cards import read_card
 from cplvid.ingest.destination import Destination
@@ -101,8 +101,8 @@ def examples(folder: Path, names_only: bool = False) -> Iterator[dict[str, Any]]
 
 def read_example(
     name: str, images: list[bytes], actions: NDArray[np.float32], validation: bool, size: FrameSize
-) -> list[Stretch]:
+) -> list[FrameSequence]:
     rgb = np.stack([read_image(io.BytesIO(image), str(place)) for place, image in enumerate(images)])
     frames = resize(rgb[..., ::-1] if name.startswith(BGR) else rgb, antialias=True, size=size)
     steps = min(len(frames) - 1, len(actions))
-    return [Stretch(frames[: steps + 1], padded(actions, steps), validation=validation)]
+    return [FrameSequence(frames[: steps + 1], padded(actions, steps), validation=validation)]

@@ -9,7 +9,7 @@ from cplvid.core.console import warn
 from cplvid.core.errors import UserError
 from cplvid.core.files import copy_whole
 from cplvid.records.examples import Arrays
-from cplvid.records.mixing import strangers
+from cplvid.records.mixing import runs_with_other_code
 from cplvid.records.run import RUN_FILE, RunFolder, RunRecord
 from cplvid.records.scores import SCORES
 from cplvid.reports.analysis.naming import folder_name
@@ -48,7 +48,7 @@ class Group:
         """Leave out the seeds that other code made than their row's first, or record that they may stay."""
         for method in dict.fromkeys(method for method, _ in self.runs):
             row = [run.record for run in self.runs.values() if run.record.method == method]
-            for record, cause in strangers(row):
+            for record, cause in runs_with_other_code(row):
                 if mix:
                     record.mixed_with = sorted(set[str]().union(*(one.allowed_code for one in row)))
                 else:

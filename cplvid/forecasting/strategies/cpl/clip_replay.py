@@ -18,7 +18,7 @@ from cplvid.data.streams import TrainingTask
 from cplvid.forecasting.models.base import Forecaster
 from cplvid.forecasting.models.losses import MSE_FLOOR, log_error
 from cplvid.forecasting.strategies.base import replay_turns
-from cplvid.forecasting.strategies.cpl.generative_replay import Dreaming
+from cplvid.forecasting.strategies.cpl.generative_replay import GenerativeReplay
 from cplvid.forecasting.strategies.cpl.initial_frames import OpeningGenerator
 from cplvid.forecasting.strategies.own_forecast import own_forecast
 
@@ -37,7 +37,7 @@ def in_motion(frames: Tensor, count: int) -> Tensor:
     return frames[torch.arange(len(frames))[:, None], starts + torch.arange(count)]
 
 
-class OpeningReplay(Dreaming):
+class ClipReplay(GenerativeReplay):
     pure = True
     search: ClassVar = {"openings.noise": (0, 0.25, 0.5, 1, 2, 4)}
     errors: Tensor  # (tasks, horizon): the RMS error of each forecast frame, when the task ended

@@ -23,7 +23,7 @@ class GeneratedClips(Clips):
     """Clips whose first frames the generator drew, and whose other frames the world model rolled out."""
 
 
-class Dreaming(Strategy):
+class GenerativeReplay(Strategy):
     def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:
         super().__init__(model, shape, settings)
         self.frozen_model = Frozen(model)

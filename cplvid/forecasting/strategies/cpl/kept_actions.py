@@ -21,9 +21,9 @@ class KeptActions(nn.Module):
         self.register_buffer("tasks", torch.empty(0, dtype=torch.long))
 
     def keep(self, task: TrainingTask) -> None:
-        available, device = len(task.stretches), self.actions.device
-        for stretch in torch.randperm(available)[: max(1, round(self.share * available))].tolist():
-            sequence = task.action_sequence(stretch).to(device)
+        available, device = len(task.sequences), self.actions.device
+        for number in torch.randperm(available)[: max(1, round(self.share * available))].tolist():
+            sequence = task.action_sequence(number).to(device)
             starts = len(self.actions) + torch.arange(len(sequence) - self.steps + 1, device=device)
             self.actions = torch.cat([self.actions, sequence])
             self.starts = torch.cat([self.starts, starts])

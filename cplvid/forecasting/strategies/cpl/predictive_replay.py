@@ -12,13 +12,13 @@ from cplvid.data.clips import Clips, ClipShape
 from cplvid.data.missing import filled
 from cplvid.data.streams import TrainingTask
 from cplvid.forecasting.models.base import Forecaster, Progress
-from cplvid.forecasting.strategies.cpl.generative_replay import Dreaming, GeneratedClips
+from cplvid.forecasting.strategies.cpl.generative_replay import GeneratedClips, GenerativeReplay
 from cplvid.nn.frozen import Frozen
 from cplvid.nn.generator import FrameGenerator, spread_over
 from cplvid.nn.task_table import grow_task_tables
 
 
-class PredictiveReplay(Dreaming):
+class PredictiveReplay(GenerativeReplay):
     pure = True
     search: ClassVar = {"replay.every": (1, 2, 3, 6, 12)}
 

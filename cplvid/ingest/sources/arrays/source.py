@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from cplvid.core.errors import UserError
 from cplvid.core.sizes import FrameSize, enlarges, size_of, spelled
 from cplvid.data.manifest import Levels
-from cplvid.data.plan import Plan, Recording, Stretch, Values
+from cplvid.data.plan import FrameSequence, Plan, Recording, Values
 from cplvid.data.resizing import resize
 from cplvid.data.wording import counted, some
 from cplvid.ingest import limits
@@ -27,7 +27,7 @@ from cplvid.ingest.sources.arrays.sequences import Sequences
 from cplvid.ingest.sources.arrays.split import Part, split
 
 CLIP_LENGTH = 10  # as in recipes/arrays.yaml
-PIECE_VALUES = 4 * 2**20  # of a stored stretch, unless two clips have more
+PIECE_VALUES = 4 * 2**20  # of a stored sequence, unless two clips have more
 Tasks = dict[str, list[tuple[str, Sequences]]]  # each array with its use, which may be empty
 
 
@@ -166,7 +166,7 @@ def readings(arrays: Sequence[Sequences]) -> list[str]:
     ]
 
 
-def read_parts(parts: Sequence[Part], options: ArrayOptions) -> Iterator[Stretch]:
+def read_parts(parts: Sequence[Part], options: ArrayOptions) -> Iterator[FrameSequence]:
     """A long sequence comes in pieces, which overlap so that each of its clips lies in exactly one."""
     array, length = parts[0].array, options.clip_length
     step = length * max(1, PIECE_VALUES // (length * math.prod(array.sizes[2:])))
@@ -177,7 +177,7 @@ def read_parts(parts: Sequence[Part], options: ArrayOptions) -> Iterator[Stretch
                 blocks = array.blocks(opened, part.sequence, span, options.missing)
                 frames = np.concatenate([resized(block, options.size) for block in blocks])
                 actions = actions_in(array, part.sequence, span)
-                yield Stretch(frames, actions, first_frame=span.start, view=part.label)
+                yield FrameSequence(frames, actions, first_frame=span.start, view=part.label)
 
 
 def resized(frames: NDArray, size: FrameSize | None) -> NDArray:

@@ -1,4 +1,4 @@
-"""From one of a user's videos to its stretches. This runs in a worker."""
+"""From one of a user's videos to its sequences. This runs in a worker."""
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -14,7 +14,7 @@ from cplvid.core.errors import UnusableFile, UserError
 from cplvid.core.sizes import Grid
 from cplvid.data.likeness import RUN
 from cplvid.data.manifest import Framing
-from cplvid.data.plan import Misfit, Stretch
+from cplvid.data.plan import FrameSequence, Misfit
 from cplvid.ingest.actions.columns import Outlines
 from cplvid.ingest.actions.files import between, joined, read_action_file
 from cplvid.ingest.sources.folder.layout import Found
@@ -22,7 +22,7 @@ from cplvid.ingest.video.container import Header
 from cplvid.ingest.video.footage import each_frame, header_for, used_grid
 from cplvid.ingest.video.lost_picture import PictureLost
 
-STRETCH_BYTES = 32 * 2**20
+SEQUENCE_BYTES = 32 * 2**20
 OPENING = 2 * RUN  # in frames that are kept
 
 
@@ -55,32 +55,34 @@ def check_count(actions: int, frames: int) -> None:
         raise UnusableFile(f"it has {actions} actions for {frames} frames")
 
 
-def read_through(read: Callable[[], Iterator[Stretch]]) -> None:
+def read_through(read: Callable[[], Iterator[FrameSequence]]) -> None:
     deque(read(), maxlen=0)
 
 
-def read_stretches(
+def read_sequences(
     path: Path,
     action_file: Path | None,
     framing: Framing,
     clip_length: int,
     order: Sequence[str] = (),
     stride: float = 0,
-) -> Iterator[Stretch]:
-    """A long video comes in stretches, which overlap so that each clip lies in exactly one.
+) -> Iterator[FrameSequence]:
+    """A long video comes in sequences, which overlap so that each clip lies in exactly one.
 
     With a `stride`, which a task has if any of its videos loses frames, the actions are also joined.
     """
     actions = read_action_file(action_file, framing.action_columns).in_order(order) if action_file else None
-    longest = max(STRETCH_BYTES // framing.rgb_bytes, 2 * clip_length)
+    longest = max(SEQUENCE_BYTES // framing.rgb_bytes, 2 * clip_length)
     held: dict[int, NDArray[np.uint8]] = {}  # by number in the source
     losses: set[str] = set()
     count = kept = 0
 
-    def stretch() -> Stretch:
+    def sequence() -> FrameSequence:
         leading = None if actions is None else between(actions, list(held))
         both = joined(actions, list(held), stride) if actions is not None and stride else None
-        return Stretch(np.stack(list(held.values())), leading, kept - len(held), joined=both, losses=losses)
+        return FrameSequence(
+            np.stack(list(held.values())), leading, kept - len(held), joined=both, losses=losses
+        )
 
     rows = None if actions is None else len(actions)
     try:
@@ -88,7 +90,7 @@ def read_stretches(
             if frame is not None and (actions is None or count <= len(actions) + 1):
                 held[count - 1], kept = frame, kept + 1
             if len(held) == longest:
-                yield stretch()
+                yield sequence()
                 held = dict(list(held.items())[1 - clip_length :])
     except PictureLost as problem:
         raise UserError(f"{path} cannot be used: {problem}.") from problem
@@ -96,11 +98,11 @@ def read_stretches(
         check_count(len(actions), count)
     check_long_enough(kept, clip_length)
     if len(held) >= clip_length:
-        yield stretch()
+        yield sequence()
 
 
 def read_opening(path: Path, framing: Framing, stride: float) -> NDArray[np.uint8]:
-    count = min(round(OPENING * stride), STRETCH_BYTES // framing.rgb_bytes)
+    count = min(round(OPENING * stride), SEQUENCE_BYTES // framing.rgb_bytes)
     each = each_frame(path, framing.model_copy(update={"fps": None}))
     frames: list[NDArray[np.uint8] | None] = []
     with suppress(PictureLost), closing(each):  # the whole video has passed, and its start may be dark

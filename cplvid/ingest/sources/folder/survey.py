@@ -7,10 +7,10 @@ from functools import partial
 from cplvid.core.errors import UnusableFile, UserError
 from cplvid.core.sizes import spelled
 from cplvid.data.manifest import Framing
-from cplvid.data.plan import Opening, Plan, Recording, Stretch, certain, stamp_of
+from cplvid.data.plan import FrameSequence, Opening, Plan, Recording, certain, stamp_of
 from cplvid.ingest.actions.columns import doubts, ranges
 from cplvid.ingest.sources.folder.actions import Conflict, column_orders, conflicts, mixtures
-from cplvid.ingest.sources.folder.reading import Inspected, read_opening, read_stretches, read_through
+from cplvid.ingest.sources.folder.reading import Inspected, read_opening, read_sequences, read_through
 from cplvid.ingest.sources.folder.split import Placed, deciding, doubtful_tasks, nesting_tasks, split
 from cplvid.ingest.video.footage import stride_for, unenlarged
 from cplvid.ingest.video.images import natural_order
@@ -101,11 +101,11 @@ class Draft:
             return Conflict([slowest], f"--fps {asked:g} is above the {rate:.4g} of {slowest}. Lower it.")
         return None
 
-    def reader(self, name: str, stride: float = 0) -> "partial[Iterator[Stretch]]":
+    def reader(self, name: str, stride: float = 0) -> "partial[Iterator[FrameSequence]]":
         video, _, outlines, _ = self.videos[name]
         actions, order = (video.action_files[0], self.orders[video.task]) if outlines else (None, ())
         return partial(
-            read_stretches, video.path, actions, self.framing, self.survey.clip_length, order, stride
+            read_sequences, video.path, actions, self.framing, self.survey.clip_length, order, stride
         )
 
     def recording(self, place: Placed, stride: float, task_drops: bool) -> Recording:

@@ -1,4 +1,4 @@
-"""From one episode to its stretches. This runs in a worker."""
+"""From one episode to its sequences. This runs in a worker."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from cplvid.core.errors import UnusableFile
 from cplvid.data.manifest import Framing
-from cplvid.data.plan import Misfit, Stretch
+from cplvid.data.plan import FrameSequence, Misfit
 from cplvid.ingest.actions.files import between, joined
-from cplvid.ingest.sources.folder.reading import STRETCH_BYTES
+from cplvid.ingest.sources.folder.reading import SEQUENCE_BYTES
 from cplvid.ingest.sources.lerobot.episodes import Episode
 from cplvid.ingest.sources.lerobot.info import absence
 from cplvid.ingest.sources.lerobot.pairing import paired_ticks
@@ -38,28 +38,28 @@ class Reader:
     def kept(self, episode: Episode) -> list[int]:
         return kept_frames(Header(episode.length, self.rate), self.framing.fps)
 
-    def stretches(self, episode: Episode, validation: bool) -> Iterator[Stretch]:
-        """A long episode comes in stretches, which overlap so that each clip lies in exactly one."""
+    def sequences(self, episode: Episode, validation: bool) -> Iterator[FrameSequence]:
+        """A long episode comes in sequences, which overlap so that each clip lies in exactly one."""
         actions, kept = self.actions(episode), self.kept(episode)
         stride = stride_for(Header(episode.length, self.rate), self.framing.fps)
-        longest = max(STRETCH_BYTES // self.framing.rgb_bytes, 2 * self.clip_length)
+        longest = max(SEQUENCE_BYTES // self.framing.rgb_bytes, 2 * self.clip_length)
         held: list[NDArray[np.uint8]] = []
         losses: set[str] = set()
         first = 0
 
-        def stretch() -> Stretch:
+        def sequence() -> FrameSequence:
             numbers = kept[first : first + len(held)]
             leading = None if actions is None else between(actions, numbers)
             summaries = None if actions is None or stride == 1 else joined(actions, numbers, stride)
-            return Stretch(np.stack(held), leading, first, validation, joined=summaries, losses=losses)
+            return FrameSequence(np.stack(held), leading, first, validation, joined=summaries, losses=losses)
 
         for frame in kept_in_order(self.pictures(episode, losses), kept, self.framing):
             held.append(frame)
             if len(held) == longest:
-                yield stretch()
+                yield sequence()
                 first, held = first + longest + 1 - self.clip_length, held[1 - self.clip_length :]
         if len(held) >= self.clip_length:
-            yield stretch()
+            yield sequence()
 
     def actions(self, episode: Episode) -> NDArray[np.float32] | None:
         if not self.action_columns:

@@ -270,4 +270,4 @@ def recording(
 ) -> Recording:
     files = [reader.root / file for file in (episode.table, episode.video) if file]
     stamp = stamp_of(files, reader, episode, validation)
-    return Recording(task, side, name, partial(reader.stretches, episode, validation), stamp)
+    return Recording(task, side, name, partial(reader.sequences, episode, validation), stamp)

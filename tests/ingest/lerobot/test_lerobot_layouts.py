@@ -25,9 +25,9 @@ LENGTHS = (12, 15, 13, 14, 12)
 def assert_read_back(root, lengths, camera=None, number=0):
     usable, skipped = read_plan(plan(root, camera=camera))
     assert (list(usable), skipped) == (list(range(len(lengths))), {})
-    for episode, [stretch] in usable.items():
-        assert marks_of(stretch.frames) == [(episode, frame, number) for frame in range(lengths[episode])]
-        np.testing.assert_array_equal(stretch.actions, random_actions(episode, lengths[episode])[:-1])
+    for episode, [sequence] in usable.items():
+        assert marks_of(sequence.frames) == [(episode, frame, number) for frame in range(lengths[episode])]
+        np.testing.assert_array_equal(sequence.actions, random_actions(episode, lengths[episode])[:-1])
 
 
 @pytest.mark.parametrize(("version", "field"), [("v2.0", "episode_chunk"), ("v2.1", "chunk_index")])

@@ -26,16 +26,16 @@ def read(root, **options):
     return read_plan(plan(root, options=LeRobotOptions(**options)))
 
 
-def numbers(stretch):
-    return [frame for _, frame, _ in marks_of(stretch.frames)]
+def numbers(sequence):
+    return [frame for _, frame, _ in marks_of(sequence.frames)]
 
 
 @pytest.mark.parametrize("images", [False, True])
 def test_an_episode_that_starts_between_key_frames_has_its_own_first_and_last_frame(tmp_path, images):
     assert int(123 / 30 * 30) == 122
     write_set(tmp_path, "v3.0", (123, 25, 12), fps=30, key_every=10, images=images)
-    [stretch] = read(tmp_path, fps=30)[0][1]
-    assert marks_of(stretch.frames) == [(1, frame, 0) for frame in range(25)]
+    [sequence] = read(tmp_path, fps=30)[0][1]
+    assert marks_of(sequence.frames) == [(1, frame, 0) for frame in range(25)]
 
 
 def test_a_shared_video_with_reordered_frames_is_entered_at_any_frame(tmp_path):
@@ -73,18 +73,18 @@ def test_damage_in_a_shared_video_costs_only_the_episodes_that_it_touches(tmp_pa
 )
 def test_the_frames_are_those_that_predict_takes_from_the_same_video(tmp_path, rate, fps):
     write_set(tmp_path, lengths=[90], fps=rate)
-    [stretch] = read(tmp_path, fps=fps)[0][0]
+    [sequence] = read(tmp_path, fps=fps)[0][0]
     frames = each_frame(episode_file(tmp_path, 0, "mp4"), Framing(size=64, fps=fps))
-    np.testing.assert_array_equal(stretch.frames, [frame for frame in frames if frame is not None])
-    assert len(set(numbers(stretch))) == len(stretch.frames)
+    np.testing.assert_array_equal(sequence.frames, [frame for frame in frames if frame is not None])
+    assert len(set(numbers(sequence))) == len(sequence.frames)
 
 
 def test_the_actions_between_kept_frames_are_averaged_and_joined_in_their_own_units(tmp_path):
     write_set(tmp_path, lengths=[30], fps=12, actions=lambda _, length: 100.0 * np.arange(length)[:, None])
-    [stretch] = read(tmp_path)[0][0]
-    assert numbers(stretch) == [0, 2, 5, 7, 10, 12, 14, 17, 19, 22, 24, 26, 29]
-    assert stretch.actions[:3].tolist() == [[50], [300], [550]]
-    np.testing.assert_allclose(stretch.joined[:3], [[100 / 2.4, 100], [900 / 2.4, 400], [1100 / 2.4, 600]])
+    [sequence] = read(tmp_path)[0][0]
+    assert numbers(sequence) == [0, 2, 5, 7, 10, 12, 14, 17, 19, 22, 24, 26, 29]
+    assert sequence.actions[:3].tolist() == [[50], [300], [550]]
+    np.testing.assert_allclose(sequence.joined[:3], [[100 / 2.4, 100], [900 / 2.4, 400], [1100 / 2.4, 600]])
 
 
 def test_a_dot_moves_by_the_action_of_its_own_row(tmp_path):
@@ -97,20 +97,20 @@ def test_a_dot_moves_by_the_action_of_its_own_row(tmp_path):
         return picture
 
     write_set(tmp_path, lengths=[30], paint=dot, actions=lambda *_: moves.astype(np.float32))
-    [stretch] = read(tmp_path)[0][0]
-    seen = np.diff([divmod(frame.sum(2).argmax(), 64) for frame in stretch.frames], axis=0)
-    np.testing.assert_array_equal(seen, stretch.actions)
-    assert abs(seen[1:] - stretch.actions[:-1]).mean() > 1
-    assert stretch.joined is None
+    [sequence] = read(tmp_path)[0][0]
+    seen = np.diff([divmod(frame.sum(2).argmax(), 64) for frame in sequence.frames], axis=0)
+    np.testing.assert_array_equal(seen, sequence.actions)
+    assert abs(seen[1:] - sequence.actions[:-1]).mean() > 1
+    assert sequence.joined is None
 
 
 def test_the_whole_frame_is_resized_with_antialiasing(tmp_path):
     picture = np.zeros((256, 512, 3), np.uint8)
     picture[:, ::8], picture[:, :32] = 240, (255, 0, 0)
     write_set(tmp_path, lengths=[12], images=True, paint=lambda *_: picture)
-    [stretch] = read(tmp_path)[0][0]
-    assert stretch.frames.shape == (12, 64, 64, 3)
-    assert stretch.frames[0, 30, [0, 30]].tolist() == [[255, 0, 0], [30, 30, 30]]
+    [sequence] = read(tmp_path)[0][0]
+    assert sequence.frames.shape == (12, 64, 64, 3)
+    assert sequence.frames[0, 30, [0, 30]].tolist() == [[255, 0, 0], [30, 30, 30]]
 
 
 @pytest.mark.parametrize(("shape", "width"), [((), 1), ((3,), 3), ((2, 3), 6)])
@@ -125,21 +125,21 @@ def test_a_set_without_actions_names_its_numeric_columns_and_can_be_read_as_vide
     write_set(tmp_path, action_column="left_arm")
     with pytest.raises(UserError, match=r"numeric columns are: left_arm\. Add --no-actions"):
         plan(tmp_path)
-    [stretch] = read(tmp_path, no_actions=True, grey=True)[0][0]
-    assert (stretch.actions, stretch.joined, stretch.frames.shape) == (None, None, (12, 64, 64, 1))
+    [sequence] = read(tmp_path, no_actions=True, grey=True)[0][0]
+    assert (sequence.actions, sequence.joined, sequence.frames.shape) == (None, None, (12, 64, 64, 1))
 
 
-def test_a_long_episode_comes_in_stretches_that_hold_each_clip_once(tmp_path, monkeypatch):
-    monkeypatch.setattr(reading, "STRETCH_BYTES", 30 * 3 * 64**2)
+def test_a_long_episode_comes_in_sequences_that_hold_each_clip_once(tmp_path, monkeypatch):
+    monkeypatch.setattr(reading, "SEQUENCE_BYTES", 30 * 3 * 64**2)
     write_set(tmp_path, lengths=[140], fps=10)
-    stretches, rows = read(tmp_path)[0][0], random_actions(0, 140)
-    assert [(one.first_frame, len(one.frames)) for one in stretches] == [
+    sequences, rows = read(tmp_path)[0][0], random_actions(0, 140)
+    assert [(one.first_frame, len(one.frames)) for one in sequences] == [
         (0, 30),
         (19, 30),
         (38, 30),
         (57, 13),
     ]
-    for one in stretches:
+    for one in sequences:
         assert numbers(one) == [2 * (one.first_frame + place) for place in range(len(one.frames))]
         np.testing.assert_array_equal(one.joined[:, 2:], rows[numbers(one)[:-1] + np.array(1)])
 

@@ -12,8 +12,8 @@ ORANGE = np.broadcast_to(np.array([220, 120, 20], np.uint8), (4, 24, 32, 3))
 
 
 def read(path):
-    [stretch] = robonet.read_trajectory(path, validation=False)
-    return stretch
+    [sequence] = robonet.read_trajectory(path, validation=False)
+    return sequence
 
 
 def test_the_split_takes_every_fifth_of_the_first_4800_by_hash():
@@ -88,9 +88,9 @@ def test_the_shortest_of_frames_states_and_actions_sets_the_length(tmp_path, sta
     with h5py.File(write_trajectory(tmp_path / "a.hdf5", ORANGE, actions, gripper=(0, 1, 0)), "a") as file:
         del file["env/state"]
         file["env/state"] = np.arange(states)[:, None].repeat(5, 1) % 2
-    stretch = read(tmp_path / "a.hdf5")
-    assert len(stretch.frames) == frames
-    assert stretch.actions.tolist() == [[*actions[step], (1, -1)[step % 2]] for step in range(frames - 1)]
+    sequence = read(tmp_path / "a.hdf5")
+    assert len(sequence.frames) == frames
+    assert sequence.actions.tolist() == [[*actions[step], (1, -1)[step % 2]] for step in range(frames - 1)]
 
 
 def test_a_video_that_is_shorter_than_it_declares_is_damaged(tmp_path):
@@ -125,10 +125,10 @@ def test_a_missing_key_and_an_empty_file_are_refused(tmp_path):
 
 
 def test_the_real_sample_reads_whole(samples):
-    stretches = {one.source: one.read()[0] for one in robonet.plan(samples / "robonet").recordings}
-    assert sorted(len(stretch.frames) for stretch in stretches.values()) == [15, 20, 31, 31, 31, 31, 31]
-    assert all(stretch.actions.shape == (len(stretch.frames) - 1, 5) for stretch in stretches.values())
-    red, _, blue = stretches["stanford_fetch_traj464.hdf5"].frames.mean((0, 1, 2))
+    sequences = {one.source: one.read()[0] for one in robonet.plan(samples / "robonet").recordings}
+    assert sorted(len(sequence.frames) for sequence in sequences.values()) == [15, 20, 31, 31, 31, 31, 31]
+    assert all(sequence.actions.shape == (len(sequence.frames) - 1, 5) for sequence in sequences.values())
+    red, _, blue = sequences["stanford_fetch_traj464.hdf5"].frames.mean((0, 1, 2))
     with h5py.File(samples / "robonet" / "stanford_fetch_traj464.hdf5") as file:
         assert file["env/cam0_video/frames"].attrs["image_format"] == "BGR"
     assert red > blue  # its floor is brown

@@ -54,12 +54,12 @@ def trim(root, kept, change=lambda row, place: row):
 def skipped_of(root):
     """Check that `prepare` and `predict` pair each row with its own frame, and skip the same episodes."""
     usable, skipped = read_plan(plan(root, options=LeRobotOptions(fps=FPS)))
-    for episode, [stretch] in usable.items():
-        rows = [(episode, int(row), 0) for row in (*stretch.actions[:, 1], stretch.actions[-1, 1] + 1)]
-        assert marks_of(stretch.frames) == rows
+    for episode, [sequence] in usable.items():
+        rows = [(episode, int(row), 0) for row in (*sequence.actions[:, 1], sequence.actions[-1, 1] + 1)]
+        assert marks_of(sequence.frames) == rows
         alone = RobotEpisode(root, episode, None)
-        np.testing.assert_array_equal(list(alone.each_frame(Framing(size=64))), stretch.frames)
-        np.testing.assert_array_equal(alone.actions(), stretch.actions)
+        np.testing.assert_array_equal(list(alone.each_frame(Framing(size=64))), sequence.frames)
+        np.testing.assert_array_equal(alone.actions(), sequence.actions)
     for episode in skipped:
         with pytest.raises((UnusableFile, UserError)):
             next(RobotEpisode(root, episode, None).each_frame(Framing(size=64)))

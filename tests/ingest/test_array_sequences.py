@@ -29,7 +29,7 @@ def showing(hours):
 
 
 def spans(task, **options):
-    """Return each stretch's first and last hour, having checked that none is skipped between them."""
+    """Return each sequence's first and last hour, having checked that none is skipped between them."""
     hours = [one.frames[:, 0, 0, 0] for one in planned(task, **options).values()]
     assert all((np.diff(each) == 1).all() for each in hours)
     return sorted((each[0], each[-1]) for each in hours)

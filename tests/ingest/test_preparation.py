@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from builders import contents, counting_plan, counting_stretch, written
+from builders import contents, counting_plan, counting_sequence, written
 from webdataset import TarWriter
 from webdataset.tariterators import group_by_keys, tar_file_expander
 
@@ -72,13 +72,13 @@ def test_full_shards_roll_over_and_keep_the_fingerprint(tmp_path, monkeypatch):
 
 
 def test_the_fingerprint_follows_frames_actions_and_split(tmp_path):
-    [stretch] = counting_stretch(8)
+    [sequence] = counting_sequence(8)
     variants = [
-        (stretch, "train"),
-        (stretch, "test"),
-        (replace(stretch, validation=True), "train"),
-        (replace(stretch, frames=stretch.frames + 1), "train"),
-        (replace(stretch, actions=stretch.actions + 1), "train"),
+        (sequence, "train"),
+        (sequence, "test"),
+        (replace(sequence, validation=True), "train"),
+        (replace(sequence, frames=sequence.frames + 1), "train"),
+        (replace(sequence, actions=sequence.actions + 1), "train"),
     ]
     plans = [with_recording(counting_plan(), partial(list, [one]), side) for one, side in variants]
     manifests = [read_manifest(written(plan, tmp_path / str(place))) for place, plan in enumerate(plans)]
@@ -133,7 +133,7 @@ def test_a_failure_leaves_no_shard_and_spares_earlier_data(tmp_path):
     ("other", "difference"),
     [
         (counting_plan(tasks=["a"]), "tasks"),
-        (with_recording(counting_plan(), partial(counting_stretch, 5)), "fingerp"),
+        (with_recording(counting_plan(), partial(counting_sequence, 5)), "fingerp"),
     ],
 )
 def test_other_data_is_replaced_only_with_the_flag(tmp_path, other, difference):

@@ -46,18 +46,18 @@ def test_ranges_are_one_based_inclusive_and_in_time_order():
     }
 
 
-def test_each_range_is_a_stretch_and_the_last_one_validates(source):
+def test_each_range_is_a_sequence_and_the_last_one_validates(source):
     first, _, tested = kth.plan(source).recordings
     assert (first.side, tested.side) == ("train", "test")
-    stretches = first.read()
-    assert [stretch.frames[:, 0, 0, 0].tolist() for stretch in stretches] == [
+    sequences = first.read()
+    assert [sequence.frames[:, 0, 0, 0].tolist() for sequence in sequences] == [
         [*range(6)],
         [*range(8, 16)],
         [*range(20, 30)],
     ]
-    assert stretches[0].frames.shape == (6, 64, 64, 1)
-    assert [stretch.validation for stretch in stretches] == [False, False, True]
-    assert not any(stretch.validation for stretch in tested.read())
+    assert sequences[0].frames.shape == (6, 64, 64, 1)
+    assert [sequence.validation for sequence in sequences] == [False, False, True]
+    assert not any(sequence.validation for sequence in tested.read())
 
 
 def test_test_persons_move_the_split(source):
@@ -139,8 +139,8 @@ def test_a_real_video_that_decodes_to_fewer_frames_is_skipped(samples, tmp_path,
     (tmp_path / name).write_bytes(video[:600_000] + rest)
     out = written(kth.plan(tmp_path, ["running"]), tmp_path / "out")
     assert [skipped.source for skipped in read_manifest(out).skipped] == [name]
-    stretches = open_stream(out, context=10, horizon=10).training[0].stretches
-    assert {stretch.source for stretch in stretches} == {whole}
+    sequences = open_stream(out, context=10, horizon=10).training[0].sequences
+    assert {sequence.source for sequence in sequences} == {whole}
 
 
 @pytest.mark.parametrize("whole", [False, True])

@@ -106,8 +106,8 @@ def test_four_real_robots_are_read_with_their_quirks(real_robots):
         ("so101-cloth/episode_000001", 70, 12),
         ("unitree-g1/episode_000001", 66, 26),
     ]:
-        [stretch] = reads[source]()
-        assert (len(stretch.frames), stretch.joined.shape) == (frames, (frames - 1, 2 * width))
+        [sequence] = reads[source]()
+        assert (len(sequence.frames), sequence.joined.shape) == (frames, (frames - 1, 2 * width))
     with pytest.raises(UnusableFile, match="black"):
         list(reads["so101-cloth/episode_000000"]())
 

@@ -160,7 +160,7 @@ def test_what_would_be_a_guess_is_refused(tmp_path):
 
 
 def test_a_long_video_is_never_held_whole_and_gives_every_clip_once(tmp_path, monkeypatch):
-    monkeypatch.setattr(folder_reading, "STRETCH_BYTES", 25 * 64 * 64 * 3)
+    monkeypatch.setattr(folder_reading, "SEQUENCE_BYTES", 25 * 64 * 64 * 3)
     video = write_video(tmp_path / "t" / "long.mp4", counting(1000, 64, 64))
     np.save(video.with_suffix(".npy"), np.arange(999))
     plan = folder.plan(tmp_path)
@@ -172,7 +172,7 @@ def test_a_long_video_is_never_held_whole_and_gives_every_clip_once(tmp_path, mo
     task = open_stream(tmp_path / "out", context=5, horizon=5, actions=True).training[0]
     windows = [task.window(number) for number in range(len(task))]
     assert [one.first_frame for one in windows] == [*range(991)]
-    assert [one.stretch.actions.rows(one.start, 1).item() for one in windows] == [*range(991)]
+    assert [one.sequence.actions.rows(one.start, 1).item() for one in windows] == [*range(991)]
 
 
 @pytest.mark.parametrize(

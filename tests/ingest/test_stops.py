@@ -29,12 +29,12 @@ from builders import written
 from cplvid.ingest.sources.folder import source as folder
 from cplvid.ingest.sources.folder import survey as folder_survey
 
-read = folder_survey.read_stretches
+read = folder_survey.read_sequences
 def killing(path, *rest):
     yield from read(path, *rest)
     if path.parent.name == "second":
         os.kill(os.getpid(), signal.SIGKILL)
-folder_survey.read_stretches, folder.outcomes = killing, lambda jobs, workers: [job() for job in jobs]
+folder_survey.read_sequences, folder.outcomes = killing, lambda jobs, workers: [job() for job in jobs]
 written(folder.plan(Path(sys.argv[1])), Path(sys.argv[2]))
 """
 

@@ -189,8 +189,8 @@ def test_a_small_camera_is_not_enlarged(tmp_path, shape):
         write_set(tmp_path, lengths=[12]), features={TOP: {"dtype": "video", "shape": shape}, "action": {}}
     )
     for size, stored in [(64, 32), (16, 16)]:
-        [stretch] = plan(tmp_path, size=size).recordings[0].read()
-        assert stretch.frames.shape[1] == stored and stretch.frames.shape[2] <= size
+        [sequence] = plan(tmp_path, size=size).recordings[0].read()
+        assert sequence.frames.shape[1] == stored and sequence.frames.shape[2] <= size
 
 
 def test_a_stamp_changes_with_the_episodes_own_files_alone(tmp_path):
