@@ -39,7 +39,7 @@ from cplvid.ingest.sources.arrays.memory import tasks_in_memory
 from cplvid.ingest.sources.arrays.source import CLIP_LENGTH, ArrayOptions, plan_of
 from cplvid.ingest.sources.dispatch import checked_size, default_folder
 from cplvid.nn.frozen import Frozen
-from cplvid.reports.analysis.tables import Runs, load_runs
+from cplvid.reports.analysis.runs import Runs, load_runs
 from cplvid.reports.export.boards import Board
 from cplvid.runner.tuned_data import data_for
 from cplvid.speed.reference import plain_twin

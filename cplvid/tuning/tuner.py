@@ -16,7 +16,7 @@ from cplvid.experiment import KINDS, Experiment
 from cplvid.records.run import UNCOMPARED
 from cplvid.records.scores import write_table
 from cplvid.reports.analysis.leaderboard import as_text
-from cplvid.reports.figures.heatmaps import save_figure
+from cplvid.reports.figures.saving import save_figure
 from cplvid.runner.lineup import validate
 from cplvid.runner.options import check_after, check_before, option_names
 from cplvid.runner.tuned_data import data_for

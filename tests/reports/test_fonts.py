@@ -15,7 +15,7 @@ from cplvid.experiment import read_result
 from cplvid.records.run import RunFolder
 from cplvid.reports.export.summary import write_summary
 from cplvid.reports.figures import fonts, gifs
-from cplvid.reports.figures.heatmaps import save_figure
+from cplvid.reports.figures.saving import save_figure
 
 pytestmark = pytest.mark.filterwarnings("error:Glyph")
 TASKS = ["橡木", "ไม้ 얼음"]

@@ -14,7 +14,8 @@ from cplvid.reports.analysis.results import Result, Results, baselines
 from cplvid.reports.analysis.statistics import comparisons
 from cplvid.reports.figures.costs import quality_against_cost
 from cplvid.reports.figures.curves import forgetting_curves
-from cplvid.reports.figures.heatmaps import heatmaps, save_figure
+from cplvid.reports.figures.heatmaps import heatmaps
+from cplvid.reports.figures.saving import save_figure
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Merging runs from anywhere into one report, which keeps the scores from which it can be rebuilt."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import chain, count, product
 from pathlib import Path
@@ -12,10 +12,11 @@ from cplvid.records.examples import Arrays
 from cplvid.records.mixing import runs_with_other_code
 from cplvid.records.run import RUN_FILE, RunFolder, RunRecord
 from cplvid.records.scores import SCORES
-from cplvid.reports.analysis.naming import folder_name
 from cplvid.reports.analysis.results import Reader, Result, by_method
+from cplvid.reports.analysis.runs import finished_runs, run_files
 from cplvid.reports.export.boards import Board
 from cplvid.reports.export.latex import write_latex
+from cplvid.reports.export.naming import folder_name
 from cplvid.reports.export.page import PAGE, foreign_page, write_page
 
 KEPT = "scores"  # OUT/<board>/scores/<method>/seed<N>
@@ -95,16 +96,6 @@ def has_footage(run: Result) -> bool:
     return bool((path := run.footage_file(run.folder)) and path.exists())
 
 
-def finished_runs(files: Iterable[Path], read: Reader) -> list[Result]:
-    runs = []
-    for folder in (RunFolder(path.parent) for path in dict.fromkeys(files)):
-        if folder.read().finished:
-            runs.append(read(folder))
-        else:
-            warn(f"{folder.path} is not ranked: it is not finished.")
-    return runs
-
-
 def grouped(sources: Sequence[Path], out: Path, read: Reader) -> list[Group]:
     groups: list[Group] = []
     kept = {path.resolve(): path.parents[3] for path in sorted(out.glob(f"*/{KEPT}/*/seed*/{RUN_FILE}"))}
@@ -122,15 +113,6 @@ def grouped(sources: Sequence[Path], out: Path, read: Reader) -> list[Group]:
         raise UserError(f"There is no finished run under {', '.join(map(str, sources))}.")
     find_homes(groups, out)
     return groups
-
-
-def run_files(sources: Iterable[Path]) -> Iterable[Path]:
-    for source in sources:
-        if not source.is_dir():
-            raise UserError(f"There is no folder {source}. Name the output folders of `cplvid run`.")
-        for path in sorted(source.resolve().rglob(RUN_FILE)):
-            if path.parent.name.startswith("seed"):  # other tools write a run.json too
-                yield path.resolve()
 
 
 def find_homes(groups: list[Group], out: Path) -> None:

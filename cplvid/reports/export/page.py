@@ -12,9 +12,9 @@ from cplvid.core.files import atomic, bundled, copy_whole
 from cplvid.records.examples import Arrays
 from cplvid.reports.analysis.leaderboard import mixed_rows
 from cplvid.reports.analysis.machines import machines_of
-from cplvid.reports.analysis.naming import differences
 from cplvid.reports.analysis.statistics import standing
 from cplvid.reports.export.boards import Board
+from cplvid.reports.export.naming import differences
 from cplvid.reports.figures.footage import inline_png
 from cplvid.reports.figures.heatmaps import COLOURS, Heat
 

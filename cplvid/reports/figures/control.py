@@ -22,17 +22,6 @@ DRIFTS = {
 HATCHES = ("", "//")  # so that neighbours differ in print too
 
 
-def final_returns(results: Results) -> pd.DataFrame:
-    """Tables 1 and 2: each task's return after the last, with its deviation over seeds."""
-    finals = {
-        method: pd.concat(run.scores.groupby("task", sort=False).last() for run in runs)
-        for method, runs in results.items()
-    }
-    columns = {"seeds": ("return", "count"), "return": ("return", "mean"), "return_std": ("return", "std")}
-    by_task = pd.concat(finals, names=["method"]).groupby(["method", "task"], sort=False)
-    return by_task.agg(**columns, success=("success", "mean")).reset_index()
-
-
 def returns_by_task(finals: pd.DataFrame, results: Results) -> Figure:
     """Figure 5, when the methods include `cpl-replay`, and Figure 12 for the sweep."""
     style, tasks = styles(results), list(finals["task"].unique())

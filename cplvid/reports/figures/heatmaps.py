@@ -3,23 +3,21 @@
 import math
 import re
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from matplotlib import colormaps, rc_context
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from matplotlib.patches import Rectangle
 
-from cplvid.core.files import atomic
 from cplvid.records.scores import MetricRecord
 from cplvid.reports.analysis.matrices import final
 from cplvid.reports.analysis.results import Results, baselines, mean_gain, mean_matrix
-from cplvid.reports.figures.fonts import choose_fonts, task_ticks
+from cplvid.reports.figures.fonts import task_ticks
 
 COLUMNS = 4
 MOST_WITH_DIGITS = 12  # tasks; a larger matrix shows its colours alone
@@ -118,14 +116,3 @@ def draw_matrix(axes: Axes, heat: Heat, method: str) -> AxesImage:
                 if j == heat.own[i]:
                     axes.add_patch(Rectangle((j - 0.5, i - 0.5), 1, 1, fill=False, linewidth=1.2))
     return image
-
-
-def save_figure(figure: Figure, path: Path, with_pdf: bool = False) -> None:
-    choose_fonts(figure)
-    with atomic(path) as partial:
-        figure.savefig(partial, format="png")
-    if with_pdf:
-        figure.set_layout_engine("none")  # the layout is done, and takes half of the time
-        # Publishers refuse matplotlib's usual Type 3 fonts. With no date, a rebuild gives the same bytes.
-        with atomic(path.with_suffix(".pdf")) as partial, rc_context({"pdf.fonttype": 42}):
-            figure.savefig(partial, format="pdf", metadata={"CreationDate": None})

@@ -11,7 +11,7 @@ from cplvid.records.examples import Showcase
 from cplvid.reports.analysis.results import Result
 from cplvid.reports.figures.fonts import task_labels
 from cplvid.reports.figures.gifs import write_grid, write_replay
-from cplvid.reports.figures.heatmaps import save_figure
+from cplvid.reports.figures.saving import save_figure
 
 STILLS = 13
 

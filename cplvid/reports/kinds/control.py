@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from pathlib import Path
 
+import pandas as pd
 from matplotlib.figure import Figure
 
 from cplvid.records.examples import Showcase
@@ -19,7 +20,7 @@ from cplvid.reports.analysis.columns import (
 )
 from cplvid.reports.analysis.matrices import final
 from cplvid.reports.analysis.results import Result, Results, baselines, task_means
-from cplvid.reports.figures.control import drift, final_returns, learning_curves, returns_by_task
+from cplvid.reports.figures.control import drift, learning_curves, returns_by_task
 from cplvid.reports.figures.footage import strip
 from cplvid.reports.figures.showcases import write_showcases
 
@@ -112,3 +113,14 @@ class ControlResult(Result):
             method: [(strip(episode), len(episode)) for episode in one.episodes]
             for method, one in shown.items()
         }
+
+
+def final_returns(results: Results) -> pd.DataFrame:
+    """Tables 1 and 2: each task's return after the last, with its deviation over seeds."""
+    finals = {
+        method: pd.concat(run.scores.groupby("task", sort=False).last() for run in runs)
+        for method, runs in results.items()
+    }
+    columns = {"seeds": ("return", "count"), "return": ("return", "mean"), "return_std": ("return", "std")}
+    by_task = pd.concat(finals, names=["method"]).groupby(["method", "task"], sort=False)
+    return by_task.agg(**columns, success=("success", "mean")).reset_index()
