@@ -109,12 +109,13 @@ def prepare(
     ] = None,
 ) -> None:
     """Turn a data set, or your own videos, into shards. Running it again goes on from where it stopped."""
-    from cplvid.data.wording import some
+    from cplvid.data.splits import index_side
     from cplvid.ingest.destination import Destination
-    from cplvid.ingest.preparation import stored, write_prepared
+    from cplvid.ingest.preparation import write_prepared
     from cplvid.ingest.sources.dispatch import plan_for
     from cplvid.ingest.sources.folder.source import FolderOptions
     from cplvid.ingest.sources.lerobot.source import LeRobotOptions
+    from cplvid.ingest.wording import some
 
     if source and path:
         raise UserError(f"The source is both {source} and {path}. Put a path that has spaces in quotes.")
@@ -156,7 +157,7 @@ def prepare(
     samples = {"cifar10": "images", "arrays": "frames"}.get(name, "sequences")
     for task in manifest.tasks:
         train, test = (
-            frames_in(stored(out, task, side))
+            frames_in(index_side(out, task, side))
             if name == "arrays"
             else sum(one.samples for one in task.shards[side])
             for side in ("train", "test")

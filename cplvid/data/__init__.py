@@ -1,1 +1,1 @@
-"""From source files to shards, and from shards to clips."""
+"""What training reads: from shards to streams of clips."""

@@ -12,7 +12,6 @@ from cplvid.core.errors import UserError
 from cplvid.core.files import atomic
 from cplvid.core.formats import read_versioned
 from cplvid.core.sizes import FrameSize, sides, size_of
-from cplvid.data.plan import Side
 from cplvid.data.scales import ActionScale
 from cplvid.data.value_range import Extremes, ValueRange, range_over
 
@@ -20,12 +19,14 @@ from cplvid.data.value_range import Extremes, ValueRange, range_over
 # pixels, `shared`, and each task's `extremes` and `robot`.
 FORMAT_VERSION = 4
 MANIFEST = "manifest.json"
+FRAME_SIZE = 64
 KTH = ("kth", "kth_action")
 
 # Names become paths, so none may lead out of the folder.
 PathPart = Annotated[str, Field(pattern=r"^[^./\\][^/\\]*$")]
 Levels = tuple[float, float]
 Decoder = Literal["pyav", "decord"]
+Side = Literal["train", "test"]
 Split = Literal["test", "val"]
 
 

@@ -1,4 +1,4 @@
-"""Bringing frames to the size and the channels in which they are stored."""
+"""Bringing frames to the size in which they are stored, or in which a model takes them."""
 
 from functools import partial
 
@@ -6,18 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cplvid.core.sizes import FrameSize, sides
-from cplvid.data.plan import FRAME_SIZE
-
-LUMA = (0.299, 0.587, 0.114)
-
-
-def fitted(rgb: NDArray[np.uint8], grey: bool, antialias: bool, size: FrameSize) -> NDArray[np.uint8]:
-    return resize((to_grey(rgb) if grey else rgb)[None], antialias=antialias, size=size)[0]
-
-
-def to_grey(rgb: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    luma = LUMA[0] * rgb[..., 0:1] + LUMA[1] * rgb[..., 1:2] + LUMA[2] * rgb[..., 2:3]
-    return luma.round().astype(np.uint8)
+from cplvid.data.manifest import FRAME_SIZE
 
 
 def resize(frames: NDArray, *, antialias: bool, size: FrameSize = FRAME_SIZE) -> NDArray:

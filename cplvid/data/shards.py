@@ -1,4 +1,4 @@
-"""Shards: plain webdataset tars, written reproducibly and read a window at a time."""
+"""Reading shards, which are webdataset tars. webdataset's reader streams, and this one seeks to a clip."""
 
 import hashlib
 import io
@@ -7,10 +7,10 @@ import math
 import os
 import re
 import tarfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain, count, groupby
+from itertools import groupby
 from pathlib import Path
 from typing import IO
 
@@ -18,56 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cplvid.core.errors import UserError
-from cplvid.data.manifest import Shard, checksum
-from cplvid.data.plan import FrameSequence
 from cplvid.data.scales import ActionScale, padded
-
-SHARD_BYTES = 128 * 2**20
-
-
-def write_shards(folder: Path, sequences: Iterable[tuple[str, FrameSequence]]) -> list[Shard]:
-    """Write (source, sequence) pairs as they come, starting a new tar whenever one is full."""
-    shards: list[Shard] = []
-    sequences, keys = iter(sequences), count()
-    for first in sequences:
-        folder.mkdir(parents=True, exist_ok=True)
-        path = folder / f"shard-{len(shards):05d}.tar"
-        samples = frames = size = 0
-        with writing_tar(path) as tar:
-            for source, sequence in chain([first], sequences):
-                size += add_sample(tar, next(keys), encode(source, sequence))
-                samples += 1
-                frames += len(sequence.frames)
-                if size >= SHARD_BYTES:
-                    break
-        shards.append(Shard(file=path.name, samples=samples, frames=frames, sha256=checksum(path)))
-    return shards
-
-
-def writing_tar(path: Path) -> tarfile.TarFile:
-    return tarfile.open(path, "w", format=tarfile.USTAR_FORMAT)
-
-
-def add_sample(tar: tarfile.TarFile, number: int, members: dict[str, bytes]) -> int:
-    """Write the bytes that webdataset's writer would, without its import of torch. Return the size."""
-    for name, content in sorted(members.items()):
-        # Keys are numbers, because a dot in a key would merge samples.
-        member = tarfile.TarInfo(f"{number:08d}.{name}")
-        member.size, member.mode = len(content), 0o444
-        tar.addfile(member, io.BytesIO(content))
-    return sum(map(len, members.values()))
-
-
-def encode(source: str, sequence: FrameSequence) -> dict[str, bytes]:
-    facts = {"source": source, "first_frame": sequence.first_frame, "validation": sequence.validation}
-    members = {"json": json.dumps(facts).encode()}
-    arrays = {"frames.npy": sequence.frames, "actions.npy": sequence.actions, "joined.npy": sequence.joined}
-    for name, array in arrays.items():
-        if array is not None:
-            buffer = io.BytesIO()
-            np.save(buffer, np.ascontiguousarray(array), allow_pickle=False)
-            members[name] = buffer.getvalue()
-    return members
 
 
 class ShardFile:

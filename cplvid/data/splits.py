@@ -4,8 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from cplvid.data.manifest import KTH, Manifest, Split, TaskEntry
-from cplvid.data.plan import Side
+from cplvid.data.manifest import KTH, Manifest, Side, Split, TaskEntry
 from cplvid.data.shards import StoredSequence, index_shard
 from cplvid.data.validation import whole_persons
 

@@ -16,7 +16,7 @@ from cplvid.core.errors import UserError
 from cplvid.core.noise import Noise, stable_seed
 from cplvid.core.sizes import FrameSize, sides
 from cplvid.data.clips import Clips, ClipShape
-from cplvid.data.leaks import Search
+from cplvid.data.leaks.search import Search
 from cplvid.data.manifest import KTH, Manifest, Split, read_manifest
 from cplvid.data.robots import robot_scales
 from cplvid.data.scales import ActionScale

@@ -6,7 +6,10 @@ In all other data, the marks already cover whole videos.
 
 from collections.abc import Collection, Mapping
 
-from cplvid.data.plan import is_validation
+
+def is_validation(position: int) -> bool:
+    """Say whether a task's training recording, counted from 0, is among the tenth that validates."""
+    return position % 10 == 9
 
 
 def person_in(video: str) -> str:

@@ -11,7 +11,7 @@ from cplvid.core.errors import UserError
 from cplvid.core.memory import explaining_lack_of_memory
 from cplvid.core.plugins import explaining
 from cplvid.core.sizes import FrameSize, enlarges, sides, spelled
-from cplvid.data.leaks import SAME_FRAMES
+from cplvid.data.leaks.search import SAME_FRAMES
 from cplvid.data.manifest import Manifest, read_manifest
 from cplvid.data.schedule import distinct, random_order
 from cplvid.data.shards import StoredSequence

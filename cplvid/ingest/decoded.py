@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cplvid.core.files import atomic
-from cplvid.data.plan import FrameSequence, Plan, Recording
-from cplvid.data.shards import StoredArray, add_sample, encode, index_shard, writing_tar
+from cplvid.data.shards import StoredArray, index_shard
+from cplvid.ingest.plan import FrameSequence, Plan, Recording
+from cplvid.ingest.shard_writer import sample, writing_tar
 
 LOSSES, OPENING = ".json", ".opening"  # the suffixes of what lies beside a tar
 
@@ -48,7 +49,7 @@ def store(recording: Recording, path: Path) -> list[FrameSequence]:
     losses = []
     with atomic(path) as partial, writing_tar(partial) as tar:
         for key, sequence in enumerate(recording.read()):
-            add_sample(tar, key, encode(recording.source + sequence.view, sequence))
+            tar.write(sample(key, recording.source + sequence.view, sequence))
             losses.append(sequence.losses)
         # These come before the tar, whose presence says that the recording is done.
         if clauses := sorted({clause for each in losses for clause in each}):
@@ -56,5 +57,5 @@ def store(recording: Recording, path: Path) -> list[FrameSequence]:
                 beside.write_text(json.dumps(clauses))
         if recording.opening:
             with atomic(path.with_suffix(OPENING)) as beside, writing_tar(beside) as opening:
-                add_sample(opening, 0, encode(recording.source, FrameSequence(recording.opening.read())))
+                opening.write(sample(0, recording.source, FrameSequence(recording.opening.read())))
     return []

@@ -9,7 +9,7 @@ from rich.filesize import decimal
 
 from cplvid.core.errors import UserError
 from cplvid.data.manifest import Manifest
-from cplvid.data.plan import Plan
+from cplvid.ingest.plan import Plan
 from cplvid.ingest.preparation import STAGING, earlier_manifest, other_data, require_same_plan
 
 Need = tuple[Path, int]  # a folder, and the bytes that it will gain

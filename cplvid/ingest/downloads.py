@@ -10,10 +10,10 @@ from rich.filesize import decimal
 from cplvid.core.console import say
 from cplvid.core.errors import UserError
 from cplvid.core.locks import taking_turns
-from cplvid.data.plan import Plan
 from cplvid.ingest.cards import Card
 from cplvid.ingest.destination import Destination, Need, require_room
 from cplvid.ingest.network import NotFetched
+from cplvid.ingest.plan import Plan
 from cplvid.ingest.transfer import fetch, part_of, size_of
 
 ORIGIN = "Made of the downloaded "

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from cplvid.core.errors import UserError
 from cplvid.data.shards import StoredArray
-from cplvid.data.wording import counted
+from cplvid.ingest.wording import counted
 
 SAMPLE = 2**18  # values of a channel, beside each frame's least and greatest
 GAP = 10  # times the span of the others; the tail of rain has no such gap in it

@@ -13,23 +13,15 @@ from pathlib import Path
 from cplvid.core.console import Meter, say, warn
 from cplvid.core.errors import UnusableFile, UserError
 from cplvid.core.locks import taking_turns
-from cplvid.data.leaks import Search, sentence
-from cplvid.data.manifest import (
-    FORMAT_VERSION,
-    MANIFEST,
-    Manifest,
-    Shared,
-    Skipped,
-    Split,
-    TaskEntry,
-    read_manifest,
-)
-from cplvid.data.plan import FrameSequence, Plan, Recording, Side, certain
-from cplvid.data.shards import StoredSequence, action_scale, index_shard, write_shards
-from cplvid.data.splits import Splits
-from cplvid.data.wording import some
+from cplvid.data.manifest import FORMAT_VERSION, MANIFEST, Manifest, Skipped, TaskEntry, read_manifest
+from cplvid.data.shards import action_scale
+from cplvid.data.splits import Splits, index_side
 from cplvid.ingest.decoded import Decoded, store
+from cplvid.ingest.leaks import FullSearch, sentence
+from cplvid.ingest.plan import FrameSequence, Plan, Recording, certain
+from cplvid.ingest.shard_writer import write_shards
 from cplvid.ingest.survey import Survey
+from cplvid.ingest.wording import some
 from cplvid.ingest.workers import Outcome, default_workers, read_all
 
 STAGING = ".partial"
@@ -146,7 +138,7 @@ def build(decoded: Decoded, folder: Path, tally: "Tally", meter: Meter) -> Manif
     if empty := [name for name, task in tasks.items() if not any(task.shards.values())]:
         warn(f"No usable file was found for {', '.join(empty)}. Check --source, or choose --tasks.")
     for task in tasks.values() if plan.standardise else ():
-        task.action_scale = action_scale(*(stored(folder, task, side) for side in ("train", "test")))
+        task.action_scale = action_scale(*(index_side(folder, task, side) for side in ("train", "test")))
         if task.action_scale and task.name in plan.action_names:
             task.action_scale = task.action_scale.model_copy(update={"names": plan.action_names[task.name]})
     if any(task.action_scale for task in tasks.values()):
@@ -169,24 +161,12 @@ def build(decoded: Decoded, folder: Path, tally: "Tally", meter: Meter) -> Manif
         skipped=[Skipped(source=source, reason=reason) for source, reason in sorted(tally.skipped)],
         value_range=value_range,
     )
-    manifest.shared, leaks = find_leaks(Splits(folder, manifest), decoded, usable, meter)
-    manifest.notes = tell(decoded, usable, leaks, tally.strict)
-    return manifest
-
-
-def find_leaks(
-    splits: Splits, decoded: Decoded, usable: list[Recording], meter: Meter
-) -> tuple[dict[Split, list[Shared]], list[list[str]]]:
-    """Return the frames that each split shares with its training, and each set of videos that share any."""
-    test, val = (splits.of(splits.entries, split) for split in ("test", "val"))
     openings = {
         (one.task, one.source): (decoded.opening(one), one.opening.stride) for one in usable if one.opening
     }
-    search = Search([test, val], splits.manifest.value_range, openings, meter)
-    return {
-        "test": search.shared(test, tasks_too=True),
-        "val": search.shared(val, "validation"),
-    }, search.groups()
+    search = FullSearch(Splits(folder, manifest), openings, meter)
+    manifest.shared, manifest.notes = search.found, tell(decoded, usable, search.groups(), tally.strict)
+    return manifest
 
 
 def tell(decoded: Decoded, usable: list[Recording], leaks: list[list[str]], strict: bool) -> list[str]:
@@ -210,10 +190,6 @@ def tell(decoded: Decoded, usable: list[Recording], leaks: list[list[str]], stri
     if leaks and plan.name != "cifar10":  # its test set stays the one that papers score
         say("A run does not score the clips that share moving frames with its training.")
     return [*plan.notes, *warnings, *map(sentence, leaks)]
-
-
-def stored(folder: Path, task: TaskEntry, side: Side) -> list[StoredSequence]:
-    return [one for shard in task.shards[side] for one in index_shard(folder / task.name / side / shard.file)]
 
 
 def decode_all(

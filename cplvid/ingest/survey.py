@@ -7,12 +7,12 @@ from dataclasses import replace
 import numpy as np
 
 from cplvid.data.manifest import TaskEntry
-from cplvid.data.plan import FrameSequence, Recording, Values
 from cplvid.data.shards import StoredArray, index_shard
 from cplvid.data.value_range import Extremes, ValueRange, range_over
-from cplvid.data.wording import some
 from cplvid.ingest.decoded import Decoded
 from cplvid.ingest.outliers import bounds_of
+from cplvid.ingest.plan import FrameSequence, Recording, Values
+from cplvid.ingest.wording import some
 
 
 class Survey:

@@ -19,11 +19,11 @@ from types import ModuleType
 from typing import TypeVar
 
 from cplvid.core.errors import UnusableFile
-from cplvid.data.plan import FrameSequence, Recording
+from cplvid.ingest.plan import FrameSequence, Recording
 
 MAX_WORKERS = 8
 # Only libraries: on Python 3.11 the server ignores `sys.path`, and might find another cplvid.
-PRELOADED = ["torch", "av", "pydantic.main", "PIL.Image", "rich.progress"]
+PRELOADED = ["torch", "webdataset", "av", "pydantic.main", "PIL.Image", "rich.progress"]
 Outcome = Iterable[FrameSequence] | UnusableFile
 Result = TypeVar("Result")
 

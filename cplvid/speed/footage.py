@@ -4,8 +4,9 @@ from functools import partial
 
 import numpy as np
 
-from cplvid.data.plan import FrameSequence, Plan, Recording, Side
+from cplvid.data.manifest import Side
 from cplvid.envs.pushers_world import ACTION_SIZE
+from cplvid.ingest.plan import FrameSequence, Plan, Recording
 from cplvid.ingest.sources.pushers import EPISODE_FRAMES, record_episode
 
 LAB = "oak"

@@ -10,10 +10,10 @@ from scipy.ndimage import gaussian_filter
 from video_builders import write_video
 
 from cplvid.core.errors import UserError
-from cplvid.data import likeness
+from cplvid.data.leaks import likeness
 from cplvid.data.manifest import read_manifest
-from cplvid.data.plan import FrameSequence, Plan, Recording
 from cplvid.data.streams import open_stream
+from cplvid.ingest.plan import FrameSequence, Plan, Recording
 from cplvid.ingest.sources.dispatch import plan_for
 from cplvid.ingest.sources.folder import source as folder
 from cplvid.ingest.sources.folder.source import FolderOptions

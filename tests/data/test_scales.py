@@ -14,10 +14,10 @@ from safetensors.torch import load_file
 from video_builders import counting, write_video
 
 from cplvid.data.manifest import read_manifest
-from cplvid.data.plan import FrameSequence, Plan, Recording
 from cplvid.data.scales import ActionScale
 from cplvid.data.streams import ModelInput, open_stream
 from cplvid.ingest.actions.files import joined
+from cplvid.ingest.plan import FrameSequence, Plan, Recording
 from cplvid.ingest.sources.dispatch import plan_for
 from cplvid.ingest.sources.folder import source as folder
 from cplvid.ingest.sources.folder.source import FolderOptions

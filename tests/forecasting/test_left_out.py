@@ -9,9 +9,9 @@ from builders import CPU, run_recipe, tiny_recipe, written
 
 from cplvid import api
 from cplvid.core.errors import UserError
-from cplvid.data.plan import FrameSequence, Plan, Recording, Values
 from cplvid.data.streams import open_stream
 from cplvid.experiment import rescore
+from cplvid.ingest.plan import FrameSequence, Plan, Recording, Values
 from cplvid.records.run import RunFolder
 from cplvid.records.scores import read_table
 

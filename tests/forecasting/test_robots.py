@@ -14,11 +14,11 @@ from cplvid import api
 from cplvid.config.recipes import bundled_recipes
 from cplvid.core.errors import UserError
 from cplvid.data.clips import to_uint8
-from cplvid.data.plan import FrameSequence, Plan, Recording
 from cplvid.experiment import load_recipe
 from cplvid.forecasting.inputs import open_for
 from cplvid.forecasting.methods import find_method
 from cplvid.forecasting.prediction.predictor import Predictor
+from cplvid.ingest.plan import FrameSequence, Plan, Recording
 from cplvid.ingest.sources.dispatch import plan_for
 from cplvid.records.scores import read_table
 

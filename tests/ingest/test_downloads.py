@@ -78,7 +78,7 @@ def test_robonet_fetches_the_whole_or_the_sampler(
     with tarfile.open(fileobj=(stored := io.BytesIO()), mode="w:gz") as tar:
         tar.add(write_trajectory(tmp_path / "a", counting(4), np.zeros((3, 5))), "hdf5/penn_1.hdf5")
     card = offer(host, "robonet", dict.fromkeys(read_card("robonet").files, stored.getvalue()))
-    monkeypatch.setattr("cplvid.ingest.sources.robonet.read_card", lambda name: card)
+    monkeypatch.setattr("cplvid.ingest.sources.robonet.source.read_card", lambda name: card)
     status, output, _ = cplvid("prepare", "robonet", *options)
     assert status == 0 and "penn: 1 training" in output and host.asked == [(file, None)]
 
@@ -91,7 +91,7 @@ def robonet_archives(host, monkeypatch, tmp_path):
                 tar.add(trajectory, f"hdf5/penn_{number}.hdf5")
         files[file] = (tmp_path / file).read_bytes()
     card = offer(host, "robonet", files)
-    monkeypatch.setattr("cplvid.ingest.sources.robonet.read_card", lambda name: card)
+    monkeypatch.setattr("cplvid.ingest.sources.robonet.source.read_card", lambda name: card)
 
 
 @pytest.mark.parametrize("first", [["--sample"], ["--source", "robonet_sampler.tar.gz"]])

@@ -16,10 +16,10 @@ from webdataset import TarWriter
 from webdataset.tariterators import group_by_keys, tar_file_expander
 
 from cplvid.core.errors import UnusableFile, UserError
-from cplvid.data import shards
 from cplvid.data.manifest import read_manifest
-from cplvid.data.plan import Recording
 from cplvid.data.streams import open_stream
+from cplvid.ingest import shard_writer
+from cplvid.ingest.plan import Recording
 from cplvid.ingest.preparation import write_prepared
 from cplvid.ingest.workers import read_all
 
@@ -64,7 +64,7 @@ def test_a_path_is_never_a_command_or_a_pattern(tmp_path, monkeypatch):
 
 def test_full_shards_roll_over_and_keep_the_fingerprint(tmp_path, monkeypatch):
     whole = read_manifest(written(counting_plan(), tmp_path / "whole"))
-    monkeypatch.setattr(shards, "SHARD_BYTES", 3000)
+    monkeypatch.setattr(shard_writer, "SHARD_BYTES", 3000)
     split = read_manifest(written(counting_plan(), tmp_path / "split"))
     assert [shard.samples for shard in split.tasks[0].shards["train"]] == [1, 2]
     assert split.fingerprint == whole.fingerprint

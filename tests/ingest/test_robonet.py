@@ -6,7 +6,7 @@ import pytest
 from builders import write_trajectory
 
 from cplvid.core.errors import UnusableFile
-from cplvid.ingest.sources import robonet
+from cplvid.ingest.sources.robonet import source as robonet
 
 ORANGE = np.broadcast_to(np.array([220, 120, 20], np.uint8), (4, 24, 32, 3))
 

@@ -22,7 +22,8 @@ from cplvid.core.errors import UserError
 from cplvid.data.manifest import read_manifest
 from cplvid.data.splits import index_side
 from cplvid.ingest import limits
-from cplvid.ingest.sources import kth, robonet
+from cplvid.ingest.sources import kth
+from cplvid.ingest.sources.robonet import source as robonet
 
 NAMES = ["person01_boxing_d1", "person17_boxing_d2", "person02_walking_d1", "person18_walking_d1"]
 RANGES = "".join(f"{name}\t\tframes\t1-4, 6-9\r\n" for name in NAMES)

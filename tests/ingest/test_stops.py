@@ -76,7 +76,7 @@ def test_after_a_kill_only_the_unfinished_and_the_changed_are_decoded(tmp_path, 
 
 
 @pytest.mark.parametrize(
-    ("module", "name", "again"), [(decoded, "encode", 3), (preparation, "write_shards", 0)]
+    ("module", "name", "again"), [(decoded, "sample", 3), (preparation, "write_shards", 0)]
 )
 def test_prepare_goes_on_after_a_full_disk(cplvid, tmp_path, monkeypatch, read, module, name, again):
     arguments = ["prepare", "folder", "--source", own_videos(tmp_path / "source")]

@@ -17,13 +17,13 @@ from PIL import Image
 from cplvid.core.errors import UnusableFile
 from cplvid.core.noise import Noise
 from cplvid.data.clips import Clips
-from cplvid.data.plan import FrameSequence, Plan, Recording
 from cplvid.experiment import Experiment, load_recipe, read_result, rescore
 from cplvid.forecasting.evaluation.evaluator import Evaluator
 from cplvid.forecasting.methods import find_method
 from cplvid.forecasting.models.base import Forecaster, Rollout
 from cplvid.forecasting.prediction.predictor import Predictor
 from cplvid.ingest import preparation
+from cplvid.ingest.plan import FrameSequence, Plan, Recording
 from cplvid.ingest.sources.pushers import record_episode
 from cplvid.nn.task_table import grow_task_tables
 from cplvid.reports.analysis.results import by_method

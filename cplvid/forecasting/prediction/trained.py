@@ -12,8 +12,7 @@ from cplvid.core.device import full_precision, set_up_device
 from cplvid.core.errors import UserError
 from cplvid.core.noise import Noise, stable_seed
 from cplvid.data.clips import Context
-from cplvid.data.manifest import Framing
-from cplvid.data.plan import FRAME_SIZE
+from cplvid.data.manifest import FRAME_SIZE, Framing
 from cplvid.data.scales import ActionScale
 from cplvid.data.schedule import distinct, visit_names
 from cplvid.data.windows import for_model

@@ -6,9 +6,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from cplvid.data.wording import some
 from cplvid.ingest.actions.files import ActionFile
 from cplvid.ingest.actions.tables import Column
+from cplvid.ingest.wording import some
 
 EPOCH = 1e9  # Unix time passed this in 2001, and no action comes near it
 STEADY_ROWS = 8  # fewer rise by chance

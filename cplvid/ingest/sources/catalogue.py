@@ -17,7 +17,9 @@ class Source(NamedTuple):
 SOURCES = {
     "kth": Source("kth:plan", "Six human actions, in grey", downloaded=True),
     "kth_action": Source("kth_action:plan", "KTH as trimmed frames, which give the CPL paper's clips"),
-    "robonet": Source("tfds:plan_either_form", "Robot arms in four labs, with actions", downloaded=True),
+    "robonet": Source(
+        "robonet.tfds:plan_either_form", "Robot arms in four labs, with actions", downloaded=True
+    ),
     "cifar10": Source(
         "cifar10:plan", "Small images of ten classes, for the supervised problems", downloaded=True
     ),

@@ -13,10 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cplvid.core.errors import UnusableFile, UserError
-from cplvid.data.plan import FrameSequence, Plan, Recording, Side, is_validation
+from cplvid.data.manifest import Side
+from cplvid.data.validation import is_validation
 from cplvid.ingest.archives import tar_members
 from cplvid.ingest.cards import read_card
 from cplvid.ingest.downloads import download
+from cplvid.ingest.plan import FrameSequence, Plan, Recording
 from cplvid.ingest.sources.listing import find_all
 from cplvid.ingest.video.images import IMAGE_SUFFIXES, read_image
 

@@ -11,9 +11,9 @@ from cplvid.core.errors import UserError
 from cplvid.core.locks import taking_turns
 from cplvid.core.sizes import SIZE_STEP, FrameSize, sides, size_of
 from cplvid.data.manifest import MANIFEST, Levels
-from cplvid.data.plan import Plan
 from cplvid.ingest import limits
 from cplvid.ingest.destination import Destination
+from cplvid.ingest.plan import Plan
 from cplvid.ingest.preparation import write_prepared
 from cplvid.ingest.sources.arrays.axes import LEAST_SIDE
 from cplvid.ingest.sources.catalogue import SOURCES

@@ -15,17 +15,16 @@ from pydantic import JsonValue
 
 from cplvid.core.errors import UnusableFile, UserError
 from cplvid.core.sizes import FrameSize, sides, spelled
-from cplvid.data.manifest import Decoder
-from cplvid.data.plan import FRAME_SIZE, FrameSequence, Plan, Recording, Side, size_option, stamp_of
-from cplvid.data.resizing import fitted
+from cplvid.data.manifest import FRAME_SIZE, Decoder, Side
 from cplvid.ingest.archives import Entry
 from cplvid.ingest.cards import read_card
 from cplvid.ingest.destination import Destination
 from cplvid.ingest.downloads import download_for
+from cplvid.ingest.plan import FrameSequence, Plan, Recording, size_option, stamp_of
 from cplvid.ingest.sources.listing import entries_under
 from cplvid.ingest.video.container import VIDEO_SUFFIXES, read_header
 from cplvid.ingest.video.decord_reader import require
-from cplvid.ingest.video.footage import pictures
+from cplvid.ingest.video.footage import fitted, pictures
 from cplvid.ingest.video.frame_names import frame_numbers
 from cplvid.ingest.video.images import IMAGE_SUFFIXES, read_image
 from cplvid.ingest.video.pixels import Conversion

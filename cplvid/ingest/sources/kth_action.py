@@ -12,11 +12,12 @@ import numpy as np
 
 from cplvid.core.errors import UnusableFile, UserError
 from cplvid.core.sizes import FrameSize
-from cplvid.data.plan import FRAME_SIZE, FrameSequence, Plan, Recording, Side
-from cplvid.data.resizing import fitted
+from cplvid.data.manifest import FRAME_SIZE, Side
 from cplvid.ingest.cards import read_card
+from cplvid.ingest.plan import FrameSequence, Plan, Recording
 from cplvid.ingest.sources.kth import TEST_PERSONS, TRIMMED_FRAME, VIDEO_NAME, enlargement, options_of
 from cplvid.ingest.sources.listing import archive_in, members
+from cplvid.ingest.video.footage import fitted
 from cplvid.ingest.video.images import read_image
 
 CLIP_LENGTH = 20

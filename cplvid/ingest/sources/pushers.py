@@ -6,10 +6,12 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from cplvid.data.plan import FRAME_SIZE, FrameSequence, Plan, Recording, Side, episodes_by_side, is_validation
+from cplvid.data.manifest import FRAME_SIZE, Side
+from cplvid.data.validation import is_validation
 from cplvid.envs.drawn_labs import drawn_lab
 from cplvid.envs.pushers_world import ACTION_SIZE, LABS, VERSION, Pushers
 from cplvid.ingest.cards import read_card
+from cplvid.ingest.plan import FrameSequence, Plan, Recording, episodes_by_side
 
 EPISODES = {"pushers": 160, "labs": 80}  # of each lab, for training
 SIDES = ("train", "test")

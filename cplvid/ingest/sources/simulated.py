@@ -7,11 +7,13 @@ import numpy as np
 
 from cplvid.config.control import EnvironmentSettings
 from cplvid.core.noise import stable_seed
-from cplvid.data.plan import FRAME_SIZE, FrameSequence, Plan, Recording, Side, episodes_by_side, is_validation
+from cplvid.data.manifest import FRAME_SIZE, Side
+from cplvid.data.validation import is_validation
 from cplvid.envs.base import PixelEnv
 from cplvid.envs.metaworld import MetaWorldEnv
 from cplvid.envs.suites import SUITES
 from cplvid.ingest.cards import read_card
+from cplvid.ingest.plan import FrameSequence, Plan, Recording, episodes_by_side
 from cplvid.ingest.sources.pushers import wander
 
 RECORDED = {"walker": SUITES["dmc"], "metaworld": SUITES["metaworld"]}

@@ -10,9 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cplvid.core.sizes import FrameSize, Grid, sides, size_of
-from cplvid.data.manifest import Decoder, Framing
-from cplvid.data.plan import FRAME_SIZE
-from cplvid.data.resizing import fitted
+from cplvid.data.manifest import FRAME_SIZE, Decoder, Framing
+from cplvid.data.resizing import resize
 from cplvid.ingest import limits
 from cplvid.ingest.video import decord_reader
 from cplvid.ingest.video.container import Header, Video
@@ -34,6 +33,7 @@ ONE_BY_ONE = (
     "slower parts run fast. With --no-actions they keep their speed"
 )
 MISCOUNTED = "the frames and their timestamps differ in number, so the speed may be uneven"
+LUMA = (0.299, 0.587, 0.114)
 Picture = Callable[[], RGB]  # most are dropped, and never called
 
 
@@ -181,6 +181,15 @@ def framed(rgb: NDArray[np.uint8], framing: Framing, pixel_aspect: float = 1) ->
         top, left = (height - rows) // 2, (width - columns) // 2
         rgb = rgb[top : top + rows, left : left + columns]
     return fitted(rgb, framing.grey, max(rgb.shape[:2]) > framing.antialias_above, framing.size)
+
+
+def fitted(rgb: NDArray[np.uint8], grey: bool, antialias: bool, size: FrameSize) -> NDArray[np.uint8]:
+    return resize((to_grey(rgb) if grey else rgb)[None], antialias=antialias, size=size)[0]
+
+
+def to_grey(rgb: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    luma = LUMA[0] * rgb[..., 0:1] + LUMA[1] * rgb[..., 1:2] + LUMA[2] * rgb[..., 2:3]
+    return luma.round().astype(np.uint8)
 
 
 def read_video(

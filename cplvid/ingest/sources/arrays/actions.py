@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cplvid.core.errors import UserError
-from cplvid.data.wording import some
 from cplvid.ingest.sources.arrays.calibration import with_missing
 from cplvid.ingest.sources.arrays.sequences import Sequences
 from cplvid.ingest.sources.arrays.variables import ACTION_WORDS
 from cplvid.ingest.sources.folder.split import words_in
+from cplvid.ingest.wording import some
 
 IGNORE = "To go without actions, add --no-actions."
 Place = tuple[str, tuple[str, ...]]  # a folder or a group, and the words of a name in it

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from cplvid.core.errors import UserError
-from cplvid.data.wording import counted
+from cplvid.ingest.wording import counted
 
 ORDER = "NTHWC"
 MEANINGS = "N counts sequences, T frames, H rows, W columns and C channels"

@@ -10,10 +10,9 @@ from posixpath import basename, splitext
 from numpy.typing import NDArray
 
 from cplvid.core.errors import UserError
-from cplvid.data.plan import stamp_of
-from cplvid.data.wording import some
 from cplvid.ingest import limits
 from cplvid.ingest.actions.files import ACTION_SUFFIXES, read_actions
+from cplvid.ingest.plan import stamp_of
 from cplvid.ingest.sources.arrays.actions import IGNORE, paired, with_actions
 from cplvid.ingest.sources.arrays.axes import (
     LEAST_FRAMES,
@@ -33,6 +32,7 @@ from cplvid.ingest.sources.arrays.sequences import Sequences
 from cplvid.ingest.sources.arrays.variables import Variables, frame_keys, is_actions, listed
 from cplvid.ingest.sources.folder.split import side_named
 from cplvid.ingest.video.images import natural_order, numbers_in
+from cplvid.ingest.wording import some
 
 MOST_FRAMES, MOST_CHANNELS, MOST_VALUES = 20_000_000, 4096, 2**27  # of an array, a pixel and a frame
 NOT_DATA = re.compile(r"\.(md|rst|pdf|html|xml|ya?ml|toml|ini|log|py|ipynb|sh|db|prj|tfw|md5|sha256)")

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cplvid.core.errors import UnusableFile, UserError
-from cplvid.data.plan import stamp_of
+from cplvid.ingest.plan import stamp_of
 from cplvid.ingest.sources.arrays.axes import Shape
 from cplvid.ingest.sources.arrays.calibration import by_cf
 from cplvid.ingest.sources.arrays.coordinates import CLOCKS

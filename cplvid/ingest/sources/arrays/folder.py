@@ -7,7 +7,7 @@ from pathlib import Path
 from cplvid.core.errors import UserError
 from cplvid.core.sizes import FrameSize
 from cplvid.data.manifest import Levels
-from cplvid.data.plan import Plan
+from cplvid.ingest.plan import Plan
 from cplvid.ingest.sources.arrays.axes import checked
 from cplvid.ingest.sources.arrays.contents import Choices, sequences_among, unread_among
 from cplvid.ingest.sources.arrays.files import FORMATS

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cplvid.core.errors import UserError
-from cplvid.data.plan import stamp_of
+from cplvid.ingest.plan import stamp_of
 from cplvid.ingest.sources.arrays.actions import IGNORE
 from cplvid.ingest.sources.arrays.axes import described
 from cplvid.ingest.sources.arrays.coordinates import Times

@@ -15,16 +15,16 @@ from numpy.typing import NDArray
 from cplvid.core.errors import UserError
 from cplvid.core.sizes import FrameSize, enlarges, size_of, spelled
 from cplvid.data.manifest import Levels
-from cplvid.data.plan import FrameSequence, Plan, Recording, Values
 from cplvid.data.resizing import resize
-from cplvid.data.wording import counted, some
 from cplvid.ingest import limits
+from cplvid.ingest.plan import FrameSequence, Plan, Recording, Values
 from cplvid.ingest.sources.arrays.actions import action_widths, actions_in
 from cplvid.ingest.sources.arrays.axes import LEAST_SIDE, described
 from cplvid.ingest.sources.arrays.files import reading
 from cplvid.ingest.sources.arrays.gaps import jumps, runs_of, shown
 from cplvid.ingest.sources.arrays.sequences import Sequences
 from cplvid.ingest.sources.arrays.split import Part, split
+from cplvid.ingest.wording import counted, some
 
 CLIP_LENGTH = 10  # as in recipes/arrays.yaml
 PIECE_VALUES = 4 * 2**20  # of a stored sequence, unless two clips have more

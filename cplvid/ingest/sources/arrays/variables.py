@@ -14,10 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cplvid.core.errors import UserError
-from cplvid.data.wording import some
 from cplvid.ingest.sources.arrays.axes import LEAST_SIDE, Shape
 from cplvid.ingest.sources.folder.split import words_in
 from cplvid.ingest.video.images import natural_order
+from cplvid.ingest.wording import some
 
 Opener = Callable[[], AbstractContextManager[Any]]  # gives something that is indexed by slices
 Attributes = Mapping[str, Any]

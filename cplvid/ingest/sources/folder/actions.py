@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from cplvid.data.wording import some
 from cplvid.ingest.actions.columns import Outlines
 from cplvid.ingest.actions.files import Choice
 from cplvid.ingest.sources.folder.layout import Found
+from cplvid.ingest.wording import some
 
 Files = Mapping[str, Outlines]  # by the name of the video
 

@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 
 from cplvid.core.errors import UnusableFile, UserError
 from cplvid.core.sizes import Grid
-from cplvid.data.likeness import RUN
+from cplvid.data.leaks.likeness import RUN
 from cplvid.data.manifest import Framing
-from cplvid.data.plan import FrameSequence, Misfit
 from cplvid.ingest.actions.columns import Outlines
 from cplvid.ingest.actions.files import between, joined, read_action_file
+from cplvid.ingest.plan import FrameSequence, Misfit
 from cplvid.ingest.sources.folder.layout import Found
 from cplvid.ingest.video.container import Header
 from cplvid.ingest.video.footage import each_frame, header_for, used_grid

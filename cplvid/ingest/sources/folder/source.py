@@ -7,8 +7,8 @@ from pathlib import Path
 
 from cplvid.core.errors import UnusableFile, UserError
 from cplvid.core.sizes import FrameSize
-from cplvid.data.manifest import Decoder, Framing, Levels
-from cplvid.data.plan import FRAME_SIZE, Plan
+from cplvid.data.manifest import FRAME_SIZE, Decoder, Framing, Levels
+from cplvid.ingest.plan import Plan
 from cplvid.ingest.sources.folder.layout import find_videos
 from cplvid.ingest.sources.folder.reading import inspect
 from cplvid.ingest.sources.folder.survey import Survey

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from cplvid.data.plan import Side
-from cplvid.data.wording import some
+from cplvid.data.manifest import Side
+from cplvid.ingest.wording import some
 
 PLAIN = ("train", "val", "test")
 # People keep an `eval` or `holdout` folder for either purpose, so the task's other folders decide.

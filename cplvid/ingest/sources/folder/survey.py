@@ -7,8 +7,8 @@ from functools import partial
 from cplvid.core.errors import UnusableFile, UserError
 from cplvid.core.sizes import spelled
 from cplvid.data.manifest import Framing
-from cplvid.data.plan import FrameSequence, Opening, Plan, Recording, certain, stamp_of
 from cplvid.ingest.actions.columns import doubts, ranges
+from cplvid.ingest.plan import FrameSequence, Opening, Plan, Recording, certain, stamp_of
 from cplvid.ingest.sources.folder.actions import Conflict, column_orders, conflicts, mixtures
 from cplvid.ingest.sources.folder.reading import Inspected, read_opening, read_sequences, read_through
 from cplvid.ingest.sources.folder.split import Placed, deciding, doubtful_tasks, nesting_tasks, split

@@ -14,11 +14,11 @@ from huggingface_hub.utils import disable_progress_bars
 
 from cplvid.core.console import Meter, say
 from cplvid.core.errors import UserError
-from cplvid.data.wording import some
 from cplvid.ingest.downloads import cache_folder
 from cplvid.ingest.network import diagnose, retrying
 from cplvid.ingest.sources.lerobot.cache import REVISIONS, best_snapshot, repo_folder
 from cplvid.ingest.sources.lerobot.info import INFO, read_info
+from cplvid.ingest.wording import some
 
 CONNECTIONS = 8
 GO_ONLINE = "Unset HF_HUB_OFFLINE to download from the Hub."

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from cplvid.core.errors import UnusableFile
 from cplvid.data.manifest import Framing
-from cplvid.data.plan import FrameSequence, Misfit
 from cplvid.ingest.actions.files import between, joined
+from cplvid.ingest.plan import FrameSequence, Misfit
 from cplvid.ingest.sources.folder.reading import SEQUENCE_BYTES
 from cplvid.ingest.sources.lerobot.episodes import Episode
 from cplvid.ingest.sources.lerobot.info import absence

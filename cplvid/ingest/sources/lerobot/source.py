@@ -16,8 +16,8 @@ from pydantic import JsonValue
 from cplvid.core.console import say
 from cplvid.core.errors import UnusableFile, UserError
 from cplvid.core.sizes import FrameSize, spelled
-from cplvid.data.manifest import Framing
-from cplvid.data.plan import FRAME_SIZE, Plan, Recording, Side, stamp_of
+from cplvid.data.manifest import FRAME_SIZE, Framing, Side
+from cplvid.ingest.plan import Plan, Recording, stamp_of
 from cplvid.ingest.sources.lerobot.cameras import candidates
 from cplvid.ingest.sources.lerobot.columns import columns_by_set, robot_id
 from cplvid.ingest.sources.lerobot.episodes import Episode, read_episodes

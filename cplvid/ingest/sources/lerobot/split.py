@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from cplvid.data.plan import Side
+from cplvid.data.manifest import Side
 
 Use = tuple[Side, bool]  # and whether it validates
 TEST: Use = ("test", False)

@@ -6,9 +6,19 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from cplvid.data import likeness
-from cplvid.data.frame_index import Hashes, Keys, Lookup, Marks, Match, Numbers, Piece, located, spans_of
-from cplvid.data.likeness import PICTURES, RUN
+from cplvid.data.leaks import likeness
+from cplvid.data.leaks.frame_index import (
+    Hashes,
+    Keys,
+    Lookup,
+    Marks,
+    Match,
+    Numbers,
+    Piece,
+    located,
+    spans_of,
+)
+from cplvid.data.leaks.likeness import PICTURES, RUN
 
 WEIGHTS = np.random.default_rng(0).integers(2**63, size=RUN, dtype=np.uint64) * np.uint64(2) + np.uint64(1)
 RECURRING = 0.05  # with a greater share of its pictures, a world is so small that takes meet by chance

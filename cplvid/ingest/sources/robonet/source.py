@@ -11,13 +11,15 @@ from pathlib import Path
 from cplvid.core.console import Meter
 from cplvid.core.errors import UserError
 from cplvid.core.sizes import FrameSize, sides
-from cplvid.data.plan import FRAME_SIZE, Plan, Recording, Side, is_validation, size_option, stamp_of
+from cplvid.data.manifest import FRAME_SIZE, Side
+from cplvid.data.validation import is_validation
 from cplvid.ingest.archives import tar_members
 from cplvid.ingest.cards import read_card
 from cplvid.ingest.destination import Destination, require_room
 from cplvid.ingest.downloads import download_for
+from cplvid.ingest.plan import Plan, Recording, size_option, stamp_of
 from cplvid.ingest.sources.listing import archive_in, find_files
-from cplvid.ingest.sources.robonet_reading import read_trajectory
+from cplvid.ingest.sources.robonet.reading import read_trajectory
 
 TRAJECTORIES_PER_LAB = 4800
 # A trajectory's usual frames and most cameras, from which the room on the disk is estimated.

@@ -7,9 +7,9 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from cplvid.data import likeness
-from cplvid.data.frame_index import VIEWS, Hashes, Keys, Lookup, Marks, Match, Piece, located, spans_of
-from cplvid.data.likeness import RUN, TABLES, Thumbnails
+from cplvid.data.leaks import likeness
+from cplvid.data.leaks.frame_index import VIEWS, Hashes, Keys, Lookup, Marks, Match, Piece, located, spans_of
+from cplvid.data.leaks.likeness import RUN, TABLES, Thumbnails
 
 TRIES = 4  # partners that may prove to be other takes, for each sequence
 REACH = 40  # frames compared on either side of a proposed match

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,9 +12,7 @@ from pydantic import JsonValue
 
 from cplvid.core.errors import UnusableFile
 from cplvid.core.sizes import FrameSize
-
-Side = Literal["train", "test"]
-FRAME_SIZE = 64
+from cplvid.data.manifest import FRAME_SIZE, Side
 
 
 class Misfit(UnusableFile):
@@ -107,11 +105,6 @@ def stamp_of(files: Iterable[Path], *choices: object) -> str:
 def size_option(size: FrameSize) -> dict[str, JsonValue]:
     """The usual size is left out, so that data prepared without the option is the same data."""
     return {} if size == FRAME_SIZE else {"size": size}
-
-
-def is_validation(position: int) -> bool:
-    """Say whether a task's training recording, counted from 0, is among the tenth that validates."""
-    return position % 10 == 9
 
 
 def episodes_by_side(training: int) -> dict[Side, int]:

@@ -13,13 +13,14 @@ from numpy.typing import NDArray
 
 from cplvid.core.errors import UserError
 from cplvid.core.sizes import FrameSize
-from cplvid.data.plan import FRAME_SIZE, FrameSequence, Plan, Recording, stamp_of
+from cplvid.data.manifest import FRAME_SIZE
 from cplvid.data.resizing import resize
 from cplvid.ingest.cards import read_card
 from cplvid.ingest.destination import Destination
-from cplvid.ingest.sources import robonet
+from cplvid.ingest.plan import FrameSequence, Plan, Recording, stamp_of
 from cplvid.ingest.sources.listing import find_all
-from cplvid.ingest.sources.robonet_reading import padded
+from cplvid.ingest.sources.robonet import source as robonet
+from cplvid.ingest.sources.robonet.reading import padded
 from cplvid.ingest.video.images import read_image
 
 INFO = "dataset_info.json"

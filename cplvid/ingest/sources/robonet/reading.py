@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from cplvid.core.errors import UnusableFile
 from cplvid.core.sizes import FrameSize
-from cplvid.data.plan import FRAME_SIZE, FrameSequence
+from cplvid.data.manifest import FRAME_SIZE
 from cplvid.data.resizing import resize
+from cplvid.ingest.plan import FrameSequence
 from cplvid.ingest.video.footage import read_video
 from cplvid.ingest.video.images import read_image
 

@@ -1,4 +1,4 @@
-"""Held-out frames that are also trained on, and footage that two tasks train on."""
+"""`prepare`'s search for shared footage. It also finds cuts at other rates, and names the videos."""
 
 import math
 from collections import defaultdict
@@ -9,83 +9,50 @@ import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
 from cplvid.core.console import Meter
-from cplvid.data.alike_frames import AlikeFrames
-from cplvid.data.equal_frames import EqualFrames
-from cplvid.data.frame_index import Keys, Match, Piece, spans_of
-from cplvid.data.manifest import Shared
-from cplvid.data.shards import StoredArray, StoredSequence
-from cplvid.data.splits import Sides
-from cplvid.data.value_range import ValueRange
-from cplvid.data.wording import some
+from cplvid.data.leaks.frame_index import Match, Piece
+from cplvid.data.leaks.search import SAME_FRAMES, Finder, Search
+from cplvid.data.manifest import Shared, Split
+from cplvid.data.shards import StoredArray
+from cplvid.data.splits import Splits
+from cplvid.ingest.wording import some
 
-SAME_FRAMES = "The same frames are in"
 Openings = Mapping[tuple[str, str], tuple[StoredArray, float]]  # by task and source, each with its stride
 Video = tuple[str, str, str]  # its task, its use and its name
 
 
-class Search:
-    """Each frame is read once, for all the splits that are searched."""
+class FullSearch(Search):
+    """`found` has the frames that each split shares with its training."""
 
-    def __init__(
-        self,
-        splits: Iterable[Mapping[str, Sides]],
-        value_range: ValueRange | None,
-        openings: Openings | None = None,
-        meter: Meter | None = None,
-    ) -> None:
-        self.pieces: dict[StoredSequence, Piece] = {}
-        held_out = set[tuple[str, str]]()
-        for task, sides in chain.from_iterable(split.items() for split in splits):
-            for one in chain(*sides):
-                self.pieces[one] = Piece(one.source, task, one.frames, one.first_frame, value_range)
-            held_out.update((task, one.source) for one in sides.held_out)
-        self.openings = {video: [*phases(*video, *opening)] for video, opening in (openings or {}).items()}
-        pieces = [*self.pieces.values(), *chain(*self.openings.values())]
-        precision = np.float32 if any(one.frames.dtype == np.float32 for one in pieces) else np.float64
-        if meter:
-            meter.show("compare", "sequences", 0, len(pieces))
-        self.keys = {
-            piece: Keys.of(piece, (piece.task, piece.video) in held_out, precision)
-            for piece in (meter.counting(pieces) if meter else pieces)
-        }
+    def __init__(self, splits: Splits, openings: Openings, meter: Meter) -> None:
+        test, val = (splits.of(splits.entries, split) for split in ("test", "val"))
+        self.openings = {video: [*phases(*video, *opening)] for video, opening in openings.items()}
+        super().__init__([test, val], splits.manifest.value_range, chain(*self.openings.values()), meter)
         self.linked = DisjointSet()
+        self.found: dict[Split, list[Shared]] = {}
+        self.use = "test"
+        self.found["test"] = self.shared(test)
+        self.use = "validation"
+        self.found["val"] = self.shared(val)
 
-    def shared(self, split: Mapping[str, Sides], use: str = "test", tasks_too: bool = False) -> list[Shared]:
-        """Return the held-out frames that each task trains on, and note the videos for `groups`.
-
-        With `tasks_too`, footage that two tasks train on is noted as well.
-        """
-        places = {
-            self.pieces[one]: place for sides in split.values() for place, one in enumerate(sides.held_out)
-        }
-        training = {task: [self.pieces[one] for one in sides.training] for task, sides in split.items()}
-        videos = by_video(places) | by_video(chain(*training.values()))
-        found = []
-        for task, matches in self.matches([*places], training, tasks_too):
-            for piece, marks, partner, _ in across_rates(matches, videos):
-                if piece in places:
-                    found.append(Shared(piece.task, places[piece], task, spans_of(marks)))
-                pair = named(piece, use if piece in places else "training"), named(partner, "training")
+    def matches(self, held_out: list[Piece], training: Mapping[str, list[Piece]]) -> Iterator[Match]:
+        """Link the videos for `groups`. The test split's search also links those that two tasks train on."""
+        trained, scored = [*chain(*training.values())], {*held_out}
+        sought = [*held_out, *chain(*self.openings_of(held_out))]
+        finder = Finder(sought, self.keys, trained if self.use == "test" else ())
+        videos = by_video(held_out) | by_video(trained)
+        for own in training.values():
+            openings = self.openings_of(own)
+            wholes, parts = [one[0] for one in openings], [part for one in openings for part in one[1:]]
+            # At each rate a picture has other neighbours, so the three are searched apart.
+            found = [match for pieces in (own, wholes, parts) for match in finder.matches(pieces, own)]
+            for match in across_rates(found, videos):
+                use = self.use if match.piece in scored else "training"
+                pair = named(match.piece, use), named(match.partner, "training")
                 for video in pair:
                     self.linked.add(video)
                 self.linked.merge(*pair)
-        return found
-
-    def matches(
-        self, held_out: list[Piece], training: Mapping[str, list[Piece]], tasks_too: bool
-    ) -> Iterator[tuple[str, list[Match]]]:
-        sought = [*held_out, *chain(*self.openings_of(held_out))]
-        others = [*chain(*training.values())] if tasks_too else []
-        sought += others
-        equal, alike = EqualFrames(sought, self.keys), AlikeFrames(sought, self.keys, others)
-        for task, own in training.items():
-            openings, found, trained = self.openings_of(own), [], set(own)
-            wholes, parts = [one[0] for one in openings], [part for one in openings for part in one[1:]]
-            # At each rate a picture has other neighbours, so the three are searched apart.
-            for pieces in filter(None, (own, wholes, parts)):
-                exact = [*equal.matches(pieces, trained)]
-                found += [*exact, *alike.matches(pieces, trained, exact)]
-            yield task, found
+                if match.piece in scored:
+                    yield match
 
     def openings_of(self, pieces: Iterable[Piece]) -> list[list[Piece]]:
         return [self.openings[video] for video in by_video(pieces) if video in self.openings]

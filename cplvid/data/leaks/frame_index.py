@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cplvid.data import likeness
-from cplvid.data.likeness import Thumbnails
+from cplvid.data.leaks import likeness
+from cplvid.data.leaks.likeness import Thumbnails
 from cplvid.data.shards import StoredArray
 from cplvid.data.value_range import ValueRange
 

@@ -1,0 +1,1 @@
+"""RoboNet, from its own files or from tensorflow-datasets."""
