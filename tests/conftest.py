@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pytest
 import torch
-from builders import outcomes_here, pushers_plan, read_here, run_tiny, written
+from builders import pushers_plan, run_tiny, written
 from hypothesis import settings
-from matplotlib.figure import Figure
-from PIL import Image
 
 from cplvid.cli import main
+
+pytest_plugins = ["cpu_times", "stand_ins"]
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=["too_slow"]
@@ -70,18 +70,3 @@ def cplvid(monkeypatch, capsys, tmp_path):
 @pytest.fixture(autouse=True)
 def own_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("CPLVID_CACHE", str(tmp_path_factory.mktemp("cache")))
-
-
-@pytest.fixture
-def no_figures(monkeypatch):
-    """Drawing takes most of a report's time."""
-    monkeypatch.setattr(
-        Figure, "savefig", lambda _, path, **options: Image.new("L", (1, 1)).save(path, "PNG")
-    )
-
-
-@pytest.fixture
-def no_workers(monkeypatch):
-    """Decode in this process, as a worker takes seconds to start."""
-    monkeypatch.setattr("cplvid.ingest.preparation.read_all", read_here)
-    monkeypatch.setattr("cplvid.ingest.sources.folder.source.outcomes", outcomes_here)

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from builders import CPU, outcomes_here, scrambled, tiny_recipe
+from builders import CPU, scrambled, tiny_recipe
 
 from cplvid.diagnosis import pictures, training
 from cplvid.diagnosis.findings import Finding
@@ -22,14 +22,13 @@ def test_this_machine_passes(cplvid):
         assert f"ok         {check}: " in printed
 
 
-def test_a_failure_is_reported_and_the_other_checks_still_run(cplvid, monkeypatch, no_workers):
+def test_a_failure_is_reported_and_the_other_checks_still_run(cplvid, monkeypatch):
     def broken(*arguments):
         raise NotImplementedError(f"no kernel in {Path.home() / 'torch'}\nand a long trace")
 
     read = pictures.read_video
     monkeypatch.setattr(training, "MODELS", {})
     monkeypatch.setattr(training, "control", broken)
-    monkeypatch.setattr(pictures, "outcomes", outcomes_here)
     monkeypatch.setattr(pictures, "within", lambda seconds, check: check())
     monkeypatch.setattr(pictures, "read_video", lambda *given, **how: read(*given, **how)[..., ::-1])
     monkeypatch.setattr(pictures.simulators, "installed", lambda: False)

@@ -68,7 +68,7 @@ def test_the_reference_names_all_of_the_api():
 
 
 @pytest.mark.slow
-def test_the_guide_to_arrays_runs_in_order(cplvid, no_figures):
+def test_the_guide_to_arrays_runs_in_order(cplvid):
     saving, *using = guide_blocks("own-arrays.md", "python")
     exec(saving, made := {})
     preparing, running = (shlex.split(command)[1:] for command in guide_blocks("own-arrays.md", "sh"))

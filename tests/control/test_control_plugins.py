@@ -32,7 +32,7 @@ def guide(tmp_path, monkeypatch):
     sys.modules.pop("mine", None)
 
 
-def test_the_guides_methods_are_ranked_on_the_guides_environment(cplvid, guide, no_figures):
+def test_the_guides_methods_are_ranked_on_the_guides_environment(cplvid, guide):
     options = ["--budget=smoke", "--device=cpu", "--set=experience.steps=36", "--set=options.episodes=3"]
     status, _, errors = cplvid("run", "mine.yaml", *options)
     assert not status, errors
@@ -47,7 +47,7 @@ def test_the_guides_methods_are_ranked_on_the_guides_environment(cplvid, guide, 
     assert (run / "rescored/scores.csv").read_text() == (run / "scores.csv").read_text()
 
 
-def test_the_guides_strategy_leaves_cpl_its_replay_and_its_generator(guide, no_figures):
+def test_the_guides_strategy_leaves_cpl_its_replay_and_its_generator(guide):
     keys = {"budget": "smoke", "experience.steps": 36, "cpl.every": 1}
     api.run("mine.yaml", "cpl-full+mine:Rehearse", out="out", overrides=keys, device="cpu")
     last = read_table(Path("out/cpl-full+mine.Rehearse/seed0/log.csv")).iloc[-1]
@@ -55,7 +55,7 @@ def test_the_guides_strategy_leaves_cpl_its_replay_and_its_generator(guide, no_f
 
 
 @pytest.mark.slow
-def test_the_guides_agent_learns_the_guides_environment(guide, no_figures):
+def test_the_guides_agent_learns_the_guides_environment(guide):
     keys = {"tasks": ["reversed"], "experience.steps": 2400}
     board = api.run("mine.yaml", "mine:Greedy", overrides=keys, device="cpu").set_index("method")
     assert board.loc["mine:Greedy", "return"] > board.loc["random", "return"] + 6
@@ -124,7 +124,7 @@ def run_on(task, out, data=f"{__name__}:Faulty"):
     return api.run("control_quickstart", "random", out=out, overrides=keys, device="cpu")
 
 
-def test_an_episode_that_ends_early_keeps_its_return_and_its_whole_picture(tmp_path, no_figures):
+def test_an_episode_that_ends_early_keeps_its_return_and_its_whole_picture(tmp_path):
     assert run_on("sound", tmp_path)[["return", "success"]].values.tolist() == [[3, 1]]
     with make_env(f"{__name__}:Faulty", "sound", 8, EnvironmentSettings()) as env:
         assert env.reset()[0][..., 0].tolist() == [[255] * 4 + [0] * 4] * 8
@@ -148,7 +148,7 @@ def test_a_faulty_environment_is_refused_before_anything_is_written(tmp_path, ta
     assert not any(tmp_path.iterdir())
 
 
-def test_a_success_that_is_not_reported_is_a_failure(tmp_path, no_figures):
+def test_a_success_that_is_not_reported_is_a_failure(tmp_path):
     assert 0 < run_on("sometimes", tmp_path)["success"].item() < 1
 
 
@@ -177,12 +177,12 @@ def test_a_kept_buffer_stays_on_the_host():
     assert torch.nn.Sequential(api.EpisodeBuffer(2, 8, 1)).to("meta")[0].frames.is_cpu
 
 
-def test_an_environment_that_ignores_its_seed_is_pointed_out(tmp_path, capsys, no_figures):
+def test_an_environment_that_ignores_its_seed_is_pointed_out(tmp_path, capsys):
     run_on("unseeded", tmp_path)
     assert "does not repeat an episode" in capsys.readouterr().err
 
 
-def test_gymnasiums_own_maker_is_taken(tmp_path, monkeypatch, no_figures):
+def test_gymnasiums_own_maker_is_taken(tmp_path, monkeypatch):
     spec = gymnasium.envs.registration.EnvSpec("lab/Fall-v0", Faulty, kwargs={"task": "sound"})
     spec.disable_env_checker = True
     monkeypatch.setattr(Faulty, "metadata", {"render_modes": ["rgb_array"]})
@@ -253,13 +253,13 @@ def run_method(method, out):
     return api.run("control_quickstart", [method], out=out, overrides=TINY_CONTROL, device="cpu")
 
 
-def test_strategies_stack_on_a_built_in_agent(tmp_path, no_figures):
+def test_strategies_stack_on_a_built_in_agent(tmp_path):
     run_method({"name": ("curl-ewc", Marks, Doubles, Modal), "as": "stack"}, tmp_path)
     log = read_table(tmp_path / "stack/seed0/log.csv")
     assert (set(log["mark"]), log["critic_ewc"].max() > 0) == ({2}, True)
 
 
-def test_an_agent_with_no_weights_is_only_scored(tmp_path, no_figures):
+def test_an_agent_with_no_weights_is_only_scored(tmp_path):
     assert run_method(Idle, tmp_path)["real_steps"].tolist() == [0, 0]
 
 

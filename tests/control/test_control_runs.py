@@ -7,6 +7,7 @@ import torch
 from builders import CPU, read_results, report, run_recipe, same_state
 from control_builders import TINY_CONTROL, control_recipe, needs_simulators, run_control
 from PIL import Image
+from stand_ins import real
 
 from cplvid import api
 from cplvid.config.control import ControlSettings
@@ -29,7 +30,8 @@ TABLE = load_recipe("dmc").methods
 @pytest.fixture(scope="module")
 def played(tmp_path_factory):
     out = tmp_path_factory.mktemp("runs") / "control #1 [é]"
-    api.run("control_quickstart", TABLE, out=out, overrides=TINY_CONTROL, device="cpu")
+    with real("figures"):
+        api.run("control_quickstart", TABLE, out=out, overrides=TINY_CONTROL, device="cpu")
     return out
 
 

@@ -18,7 +18,6 @@ from cplvid.ingest.sources.dispatch import plan_for
 from cplvid.ingest.sources.folder import source as folder
 from cplvid.ingest.sources.folder.source import FolderOptions
 
-pytestmark = pytest.mark.usefixtures("no_workers")
 SCENE = 128 + 300 * gaussian_filter(np.random.default_rng(0).standard_normal((64, 64, 3)), (4, 4, 0))
 
 

@@ -23,8 +23,6 @@ from cplvid.ingest.sources.folder import source as folder
 from cplvid.ingest.sources.folder.source import FolderOptions
 from cplvid.records.run import RunFolder
 
-pytestmark = pytest.mark.usefixtures("no_workers")
-
 
 def robots(source, out):
     return written(plan_for("lerobot", source, frame_size=16), out)

@@ -21,7 +21,6 @@ from cplvid.records.scores import read_scores, read_table
 from cplvid.runner import runner
 from cplvid.runner.checkpoint import Checkpoint
 
-pytestmark = pytest.mark.usefixtures("no_figures")
 RETURNS = {"schedule.order": ["oak", "ice", "oak", "felt"], "evaluation.max_clips": 2}
 HIDDEN = RETURNS | {"schedule.boundaries": "hidden", "detector": {"warm_up": 4, "distance": 20}}
 PROBED = {"probes": {"points": 2, "clips": 2}}
@@ -202,6 +201,7 @@ def test_the_last_probe_of_a_visit_is_its_row_of_the_matrix(run):
     assert ends.to_dict() == pytest.approx(r.loc["oak (2)", ["oak", "ice"]].to_dict())
 
 
+@pytest.mark.figures
 def test_a_report_keeps_what_its_stream_columns_need(run, tmp_path):
     for method in ("cpl-plus", "joint"):
         run(method, HIDDEN | PROBED)

@@ -112,6 +112,7 @@ def test_the_task_with_the_narrowest_posterior_is_the_least_uncertain():
 
 
 @pytest.mark.slow
+@pytest.mark.figures
 def test_a_run_compares_both_inferences_on_one_training_and_maps_the_uncertainty(tiny_data, tmp_path):
     out = run_tiny(tiny_data, tmp_path, {"methods": ["meta-replay-uncertainty", "meta-replay"]})
     context, uncertainty = (RunFolder.of(out, name, 0) for name in ("meta-replay", "meta-replay-uncertainty"))

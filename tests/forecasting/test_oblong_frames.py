@@ -80,7 +80,7 @@ def test_other_sizes_are_refused(given):
         tiny_recipe({"frame_size": given})
 
 
-def test_a_video_is_cropped_to_the_frames_shape_and_forecast_in_it(cplvid, tmp_path, no_workers):
+def test_a_video_is_cropped_to_the_frames_shape_and_forecast_in_it(cplvid, tmp_path):
     pictures = np.random.default_rng(0).integers(256, size=(2, 10, 32, 32, 3), dtype=np.uint8)
     for video, frames in enumerate(pictures):
         (folder := tmp_path / "videos" / "a" / f"v{video}").mkdir(parents=True)

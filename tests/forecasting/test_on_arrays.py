@@ -89,9 +89,7 @@ def test_kept_clips_are_not_rounded(data, tmp_path, method):
     assert (real == kept.flatten(0, -4)[0]).flatten(1).all(1).any()
 
 
-def test_a_run_draws_its_pictures_and_forecasts_in_the_datas_units(
-    weather, data, cplvid, tmp_path, no_figures
-):
+def test_a_run_draws_its_pictures_and_forecasts_in_the_datas_units(weather, data, cplvid, tmp_path):
     api.run("arrays", ["cpl-full"], data=data, out="runs", overrides=BRIEF, device="cpu")
     assert "--aspect: 2.0" in (tmp_path / "runs/index.html").read_text(encoding="utf-8")
     np.save("seen.npy", seen := 2 * weather[0, 0])

@@ -69,7 +69,7 @@ def test_a_given_task_is_used_and_meta_replay_maps_its_uncertainty(two_labs, epi
     assert (oak.frames != ice.frames).any()
 
 
-def test_a_video_is_framed_as_the_runs_data_was(tmp_path, no_workers):
+def test_a_video_is_framed_as_the_runs_data_was(tmp_path):
     plan = folder.plan(
         own_videos(tmp_path / "source"), None, 32, folder.FolderOptions(fps=12.5, grey=True, clip_length=5)
     )
@@ -202,9 +202,7 @@ def test_what_cannot_go_on_is_refused(cplvid, two_labs, third_lab, method, optio
 
 
 @pytest.mark.slow
-def test_going_on_scores_no_video_that_was_trained_on_and_warns_of_other_framing(
-    cplvid, tmp_path, no_workers
-):
+def test_going_on_scores_no_video_that_was_trained_on_and_warns_of_other_framing(cplvid, tmp_path):
     for name in ("old/train/a.mp4", "old/train/b.mp4", "old/test/c.mp4"):
         write_video(tmp_path / "videos" / name, counting())
     cplvid("prepare", "folder", "videos", "--frame-size", 16)

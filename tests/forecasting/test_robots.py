@@ -188,7 +188,7 @@ def test_predict_names_a_wrong_width_and_warns_of_wrong_units(sets, robot_runs, 
 
 
 @pytest.mark.slow
-def test_two_commands_lead_from_data_sets_to_a_heatmap(cplvid, sets, tmp_path, no_workers):
+def test_two_commands_lead_from_data_sets_to_a_heatmap(cplvid, sets, tmp_path):
     status, printed, errors = cplvid("prepare", "lerobot", "--source", sets, "--frame-size", 16)
     assert not status, errors
     words = shlex.split(printed.splitlines()[-1])[1:]

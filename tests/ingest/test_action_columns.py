@@ -11,7 +11,6 @@ from cplvid.data.splits import index_side
 from cplvid.ingest.actions.files import read_actions
 from cplvid.ingest.actions.names import is_bookkeeping
 
-pytestmark = pytest.mark.usefixtures("no_workers")
 ACTIONS = np.random.default_rng(0).integers(-8, 9, (11, 2)) / 8
 STEPS = np.arange(11)
 TABLE = pd.DataFrame({"dx": ACTIONS[:, 0], "dy": ACTIONS[:, 1]})

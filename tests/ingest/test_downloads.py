@@ -55,7 +55,7 @@ def test_every_file_of_a_card_has_an_address(name):
 
 
 def test_kth_fetches_only_its_tasks_after_stating_terms_and_size_and_then_uses_the_cache(
-    cplvid, host, monkeypatch, no_workers, tmp_path
+    cplvid, host, monkeypatch, tmp_path
 ):
     with ZipFile(stored := io.BytesIO(), "w") as archive:
         archive.writestr("person01_boxing_d1_uncomp.avi", avi_bytes(counting()))
@@ -72,9 +72,7 @@ def test_kth_fetches_only_its_tasks_after_stating_terms_and_size_and_then_uses_t
 @pytest.mark.parametrize(
     ("options", "file"), [([], "robonet.tar.gz"), (["--sample"], "robonet_sampler.tar.gz")]
 )
-def test_robonet_fetches_the_whole_or_the_sampler(
-    cplvid, host, monkeypatch, no_workers, tmp_path, options, file
-):
+def test_robonet_fetches_the_whole_or_the_sampler(cplvid, host, monkeypatch, tmp_path, options, file):
     with tarfile.open(fileobj=(stored := io.BytesIO()), mode="w:gz") as tar:
         tar.add(write_trajectory(tmp_path / "a", counting(4), np.zeros((3, 5))), "hdf5/penn_1.hdf5")
     card = offer(host, "robonet", dict.fromkeys(read_card("robonet").files, stored.getvalue()))
@@ -96,7 +94,7 @@ def robonet_archives(host, monkeypatch, tmp_path):
 
 @pytest.mark.parametrize("first", [["--sample"], ["--source", "robonet_sampler.tar.gz"]])
 def test_other_data_in_out_is_refused_before_a_download_or_any_decoding(
-    cplvid, host, monkeypatch, no_workers, tmp_path, first
+    cplvid, host, monkeypatch, tmp_path, first
 ):
     robonet_archives(host, monkeypatch, tmp_path)
     assert cplvid("prepare", "robonet", *first)[0] == 0

@@ -20,8 +20,6 @@ from cplvid.ingest.sources.folder import source as folder
 from cplvid.ingest.sources.folder.source import FolderOptions
 from cplvid.records.run import RunFolder
 
-pytestmark = pytest.mark.usefixtures("no_workers")
-
 
 def prepared(source, out, **options):
     return read_manifest(written(folder.plan(source, None, 16, FolderOptions(**options)), out))

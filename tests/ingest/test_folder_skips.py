@@ -13,8 +13,6 @@ from cplvid.ingest.sources.folder import reading as folder_reading
 from cplvid.ingest.sources.folder import source as folder
 from cplvid.ingest.sources.folder.source import FolderOptions
 
-pytestmark = pytest.mark.usefixtures("no_workers")
-
 
 @pytest.fixture(autouse=True)
 def decoded(monkeypatch):

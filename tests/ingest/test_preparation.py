@@ -49,6 +49,7 @@ def test_the_command_leaves_torch_to_its_workers():
 
 
 @pytest.mark.slow
+@pytest.mark.workers
 def test_bytes_depend_on_neither_the_clock_nor_the_workers(tmp_path, monkeypatch):
     write_prepared(counting_plan(), tmp_path / "parallel", workers=2)
     monkeypatch.setattr(time, "time", lambda: 12345.0)
@@ -86,6 +87,7 @@ def test_the_fingerprint_follows_frames_actions_and_split(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.workers
 def test_a_crashing_worker_costs_one_file(tmp_path, capsys):
     plan = with_recording(counting_plan(tasks=["b"]), partial(os._exit, 139))
     plan = replace(plan, recordings=plan.recordings[-2:])
@@ -98,6 +100,7 @@ def test_a_crashing_worker_costs_one_file(tmp_path, capsys):
 
 
 @pytest.mark.slow
+@pytest.mark.workers
 def test_a_hung_reader_costs_one_file_and_a_stop_does_not_wait_for_a_slow_one():
     slow = Recording("a", "train", "", partial(time.sleep, 3600))
     outcomes = read_all([replace(slow, seconds=0.01), replace(slow, read=list), slow], workers=1)
@@ -107,6 +110,7 @@ def test_a_hung_reader_costs_one_file_and_a_stop_does_not_wait_for_a_slow_one():
 
 
 @pytest.mark.slow
+@pytest.mark.workers
 def test_workers_read_only_a_few_recordings_ahead(tmp_path):
     recordings = [Recording("a", "train", "", (tmp_path / str(number)).touch) for number in range(50)]
     outcomes = read_all(recordings, workers=1)

@@ -21,7 +21,6 @@ from cplvid.ingest.sources.folder import source as folder
 from cplvid.records.scores import read_scores
 from cplvid.runner import checkpoint
 
-pytestmark = pytest.mark.usefixtures("no_workers")
 KILLED = """
 import os, signal, sys
 from pathlib import Path

@@ -215,9 +215,7 @@ def test_a_stored_run_has_the_parts_that_a_new_one_has():
         ("cpl-full", {"evaluation.inference": "weighted"}, "evaluation.inference=weighted"),
     ],
 )
-def test_a_stored_row_says_where_it_is_not_the_papers(
-    finished, tmp_path, capsys, no_figures, method, keys, shown
-):
+def test_a_stored_row_says_where_it_is_not_the_papers(finished, tmp_path, capsys, method, keys, shown):
     folders = [copied(finished, tmp_path / "runs", name, 0) for name in ("persistence", method)]
     for folder in folders:
         record = as_format_8(folder)

@@ -3,8 +3,6 @@ import tarfile
 
 import pytest
 import torch
-from matplotlib.figure import Figure
-from PIL import Image
 
 from .stored import ARCHIVE, HERE
 
@@ -37,11 +35,3 @@ def one_thread():
     torch.set_num_threads(1)
     yield
     torch.set_num_threads(usual)
-
-
-@pytest.fixture
-def blank_figures(monkeypatch):
-    """Drawing takes longer than all the training here."""
-    monkeypatch.setattr(
-        Figure, "savefig", lambda _, path, **options: Image.new("L", (1, 1)).save(path, "PNG")
-    )

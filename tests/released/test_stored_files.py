@@ -23,8 +23,6 @@ from .comparing import (
 )
 from .stored import cplvid, run_arguments
 
-pytestmark = pytest.mark.usefixtures("blank_figures")
-
 
 def runs_in(folder):
     runs = [path.parent for path in sorted(folder.rglob("run.json"))]

@@ -81,7 +81,7 @@ def kind(request, take):
     return SimpleNamespace(name=name, out=out, accepts=accepts, **surface)
 
 
-def test_a_recipe_that_spells_out_every_key_is_the_stored_experiment(kind, blank_figures):
+def test_a_recipe_that_spells_out_every_key_is_the_stored_experiment(kind):
     methods = {"methods": [BASELINES[kind.name]]}
     Path("whole.yaml").write_text(yaml.safe_dump(kind.keys | methods))
     assert list(api.run("whole.yaml", out=kind.out, device="cpu")["method"]) == methods["methods"]

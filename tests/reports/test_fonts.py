@@ -17,7 +17,7 @@ from cplvid.reports.export.summary import write_summary
 from cplvid.reports.figures import fonts, gifs
 from cplvid.reports.figures.saving import save_figure
 
-pytestmark = pytest.mark.filterwarnings("error:Glyph")
+pytestmark = [pytest.mark.figures, pytest.mark.filterwarnings("error:Glyph")]
 TASKS = ["橡木", "ไม้ 얼음"]
 
 

@@ -26,7 +26,7 @@ def test_the_interval_is_students():
     assert np.isnan(half_interval(pd.Series([1.0])))
 
 
-def test_pairing_sees_a_small_steady_lead_and_not_a_large_unsteady_one(finished, tmp_path, no_figures):
+def test_pairing_sees_a_small_steady_lead_and_not_a_large_unsteady_one(finished, tmp_path):
     finals = {
         "joint": [20.2, 25.21, 30.19],
         "cpl-full": [20, 25, 30],
@@ -76,9 +76,7 @@ def test_runs_from_two_machines_merge_and_the_report_rebuilds_itself(finished, t
     assert {path: (moved / path).read_bytes() for path in files} == files
 
 
-def test_other_protocols_get_other_boards_and_a_seed_cannot_be_replaced(
-    finished, tmp_path, capsys, no_figures
-):
+def test_other_protocols_get_other_boards_and_a_seed_cannot_be_replaced(finished, tmp_path, capsys):
     for method in ("persistence", "joint"):
         copied(finished, tmp_path / "first", method, 0)
         copied(finished, tmp_path / "val", method, 1, split="val")
@@ -94,7 +92,7 @@ def test_other_protocols_get_other_boards_and_a_seed_cannot_be_replaced(
     assert "lucky" in capsys.readouterr().err
 
 
-def test_a_setting_parts_only_the_runs_that_read_it(tiny_data, finished, tmp_path, capsys, no_figures):
+def test_a_setting_parts_only_the_runs_that_read_it(tiny_data, finished, tmp_path, capsys):
     out = shutil.copytree(finished, tmp_path / "out")
     run_tiny(tiny_data, out, {"methods": ["joint", "predrnn"], "predrnn.hidden": 4})
     assert len(read_table(out / "leaderboard.csv")) == 7
@@ -123,7 +121,7 @@ def test_a_page_of_the_users_or_of_the_other_command_stays(tiny_data, finished, 
     assert page.read_text() == "mine"
 
 
-def test_another_tools_run_is_passed_over_and_a_method_is_no_path(finished, tmp_path, no_figures):
+def test_another_tools_run_is_passed_over_and_a_method_is_no_path(finished, tmp_path):
     path = copied(finished, tmp_path, "persistence", 0).path / "run.json"
     (tmp_path / "run.json").write_text("{}")
     assert len(report([tmp_path], tmp_path / "report")) == 1
@@ -132,7 +130,7 @@ def test_another_tools_run_is_passed_over_and_a_method_is_no_path(finished, tmp_
         report([tmp_path], tmp_path / "report")
 
 
-def test_a_run_of_format_1_is_ranked_and_goes_on(tiny_data, finished, tmp_path, no_figures):
+def test_a_run_of_format_1_is_ranked_and_goes_on(tiny_data, finished, tmp_path):
     out = shutil.copytree(finished, tmp_path / "out")
     for folder in RunFolder.all_in(out):
         record = json.loads((folder.path / "run.json").read_text())
@@ -157,7 +155,7 @@ def test_a_run_of_format_1_is_ranked_and_goes_on(tiny_data, finished, tmp_path, 
     assert RunFolder.of(out, "joint", 0).read().format_version == 9
 
 
-def test_real_footage_is_shown_only_when_asked_for_and_never_kept(tmp_path, no_figures):
+def test_real_footage_is_shown_only_when_asked_for_and_never_kept(tmp_path):
     out = run_tiny(
         written(counting_plan(), tmp_path / "data"), tmp_path / "out", {"methods": ["persistence"]}
     )

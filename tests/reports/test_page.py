@@ -18,6 +18,7 @@ from report_builders import copied, trained_on
 from selenium import webdriver
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.wait import WebDriverWait
+from stand_ins import real
 
 from cplvid.forecasting.catalogue import METHODS
 from cplvid.records.run import RunFolder
@@ -86,8 +87,11 @@ def merged(finished, tmp_path_factory):
     for seed in range(3):
         trained_on(RunFolder.of(runs, "joint", seed), ["another"])
     copied(finished, runs, "cpl-full-adapt", 0, 8, split="val")
-    with patch.object(
-        Figure, "savefig", lambda _, path, **options: Image.new("L", (1400, 9)).save(path, "PNG")
+    with (
+        real("figures"),
+        patch.object(
+            Figure, "savefig", lambda _, path, **options: Image.new("L", (1400, 9)).save(path, "PNG")
+        ),
     ):
         [board] = report([runs], out)
     return out / "index.html", board
@@ -186,7 +190,7 @@ def test_names_truth_and_digits_stay_in_sight_at_any_width(browser, merged, widt
     assert browser.find_element(By.CLASS_NAME, "figure").size["width"] > 850
 
 
-def test_names_stay_text(browser, tmp_path, no_figures):
+def test_names_stay_text(browser, tmp_path):
     names = ['<b id="bold">&amp;', "{{ 1 + 1 }}"]
     out = run_tiny(
         written(counting_plan(tasks=names), tmp_path / "data"), tmp_path / "<i>", {"methods": ["persistence"]}

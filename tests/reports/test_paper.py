@@ -157,6 +157,7 @@ def test_chance_is_level_with_chance_after_every_task():
     assert heat.gains["pr-dirac"].iloc[:, 0].tolist() == pytest.approx(above.tolist())
 
 
+@pytest.mark.figures
 def test_report_writes_vector_figures_and_a_table_and_run_does_not(cplvid, finished, tmp_path):
     copied(finished, tmp_path / "runs", "persistence", 0, split="val").update(about="")
     status, printed, _ = cplvid("report", "runs", "--out", "report")
@@ -171,7 +172,7 @@ def test_report_writes_vector_figures_and_a_table_and_run_does_not(cplvid, finis
 
 
 def test_tensorboard_reads_the_losses_and_scores_once_however_often_they_are_written(
-    cplvid, finished, tmp_path, no_figures
+    cplvid, finished, tmp_path
 ):
     events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
     run, _ = (copied(finished, tmp_path / "runs", name, 0) for name in ("cpl-base", "persistence"))

@@ -55,7 +55,7 @@ def test_the_leaderboard_ranks_and_follows_the_matrix(finished):
     assert not table["partial"].any()
 
 
-def test_a_later_seed_joins_the_table(tiny_data, finished, tmp_path, no_figures):
+def test_a_later_seed_joins_the_table(tiny_data, finished, tmp_path):
     out = run_tiny(
         tiny_data, shutil.copytree(finished, tmp_path / "out"), {"methods": ["joint"], "seeds": [1]}
     )
@@ -94,6 +94,7 @@ def test_heatmaps_share_one_colour_scale(finished):
     assert high == -low == pytest.approx(min(sizes.max(), 4 * np.median(sizes[sizes > 0])))
 
 
+@pytest.mark.figures
 def test_the_gif_shows_each_forecast_beside_the_truth(tmp_path):
     truth = np.full((1, 5, 16, 16, 1), 200, np.uint8)
     gifs.write_forecasts({"dark": Examples(["a"], truth, np.zeros_like(truth[:, :3]))}, tmp_path / "a.gif")
@@ -128,7 +129,7 @@ def test_damaged_scores_are_never_ranked(finished, tmp_path, damage):
 
 
 def test_a_copied_or_unreadable_run_is_left_out_and_the_rest_are_ranked(
-    tiny_data, finished, tmp_path, capsys, no_figures
+    tiny_data, finished, tmp_path, capsys
 ):
     out = shutil.copytree(finished, tmp_path / "out")
     shutil.copytree(out / "cpl-base" / "seed0", out / "cpl-base" / "seed0 copy")

@@ -215,6 +215,7 @@ def test_regression_is_ranked_lowest_first_and_meta_replay_fits_both_curves(tmp_
     assert (tmp_path / "fits.png").exists()
 
 
+@pytest.mark.figures
 def test_a_report_keeps_what_rebuilds_its_figures(table_1, finished, tmp_path):
     modes, out = run_supervised("posterior_modes", tmp_path / "modes"), tmp_path / "report"
     boards = report([modes, table_1, finished], out)

@@ -14,7 +14,6 @@ import numpy as np
 import torch
 from PIL import Image
 
-from cplvid.core.errors import UnusableFile
 from cplvid.core.noise import Noise
 from cplvid.data.clips import Clips
 from cplvid.experiment import Experiment, load_recipe, read_result, rescore
@@ -134,26 +133,13 @@ def same_state(a, b):
     return a.keys() == b.keys() and all(torch.equal(a[name], b[name]) for name in a)
 
 
-def outcomes_here(jobs, workers):
-    for job in jobs:
-        try:
-            yield job()
-        except UnusableFile as problem:
-            yield problem
-
-
-def read_here(recordings, workers):
-    return outcomes_here((recording.read for recording in recordings), workers)
-
-
 def contents(folder):
     files = (path for path in folder.rglob("*") if path.is_file() and path.name != preparation.LOCK)
     return {path.relative_to(folder): path.read_bytes() for path in files}
 
 
 def written(plan, folder, **options):
-    with patch.object(preparation, "read_all", read_here):
-        preparation.write_prepared(plan, folder, **options)
+    preparation.write_prepared(plan, folder, **options)
     return folder
 
 

@@ -20,7 +20,7 @@ def test_every_agent_declares_values_that_it_reads_and_can_take():
             assert [change_settings(settings, {key: one}).flat()[key] for one in values] == list(values)
 
 
-def test_control_is_tuned_on_validation_episodes_with_no_grid(cplvid, monkeypatch, no_figures):
+def test_control_is_tuned_on_validation_episodes_with_no_grid(cplvid, monkeypatch):
     steps, step = [], ControlLoop.step
     monkeypatch.setattr(ControlLoop, "step", lambda loop, number: steps.append(number) or step(loop, number))
     options = ["--methods=dreamer,dreamer-ewc,cpl-plus", "--trials=2", "--out=out", "--device=cpu"]

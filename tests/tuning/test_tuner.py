@@ -169,7 +169,7 @@ def test_later_tasks_and_test_clips_change_no_trial(tmp_path):
     assert tables[0].equals(tables[1]) and set(tables[0]["tasks"]) == {"oak, ice"}
 
 
-def test_first_tasks_are_refused_where_one_range_covers_all(tmp_path, no_workers):
+def test_first_tasks_are_refused_where_one_range_covers_all(tmp_path):
     tasks = {name: np.random.default_rng(seed).random((120, 16, 16)) for seed, name in enumerate("abc")}
     data, request = prepare_arrays(tasks, tmp_path / "d", axes="THW"), Request("arrays", {}, {}, None)
     assert on_first_tasks(request, 2, data).overrides["tasks"] == ["a", "b"]

@@ -21,10 +21,10 @@ def robots(tmp_path):
     return tmp_path / "robots"
 
 
-@pytest.mark.parametrize("in_workers", [False, pytest.param(True, marks=pytest.mark.slow)])
-def test_two_robots_become_shards_of_their_own_frames_and_actions(cplvid, robots, request, in_workers):
-    if not in_workers:
-        request.getfixturevalue("no_workers")
+@pytest.mark.parametrize(
+    "decoded", ["here", pytest.param("in workers", marks=[pytest.mark.slow, pytest.mark.workers])]
+)
+def test_two_robots_become_shards_of_their_own_frames_and_actions(cplvid, robots, decoded):
     status, printed, errors = cplvid("prepare", "lerobot", "--source", "robots", "--workers", 1)
     assert (status, errors) == (0, "")
     manifest = read_manifest(out := Path("data/lerobot"))
@@ -41,7 +41,6 @@ def test_two_robots_become_shards_of_their_own_frames_and_actions(cplvid, robots
     assert printed.splitlines()[-1] == f"  cplvid run lerobot --data data/lerobot --out {runs}"
 
 
-@pytest.mark.usefixtures("no_workers")
 def test_the_printed_command_follows_the_options_and_leaves_out_a_task_that_cannot_train(cplvid, robots):
     for episode in (0, 2):
         episode_file(robots / "hand", episode, "parquet").unlink()

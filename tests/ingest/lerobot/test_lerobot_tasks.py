@@ -110,7 +110,6 @@ def test_a_set_in_the_hubs_cache_is_read_once_under_its_own_name(tmp_path):
 
 
 @pytest.mark.parametrize("spoil", [Path.unlink, lambda path: path.write_bytes(b"no video")])
-@pytest.mark.usefixtures("no_workers")
 def test_a_task_that_lost_its_only_test_episode_gets_another(tmp_path, spoil):
     spoil(episode_file(root := write_set(tmp_path / "arm", lengths=[12] * 5), 1, "mp4"))
     [task] = read_manifest(out := written(plan(root, size=16), tmp_path / "out")).tasks
