@@ -1,1 +1,0 @@
-"""Keeps a released import working. The code is in `cplvid.speed`."""
