@@ -20,7 +20,7 @@ from cplvid.forecasting.settings import Settings
 from cplvid.forecasting.strategies.base import Strategy
 from cplvid.records.migration import upgraded
 from cplvid.records.run import Costs, RunFolder, RunRecord
-from cplvid.reports.analysis.machines import comparable_times
+from cplvid.reports.analysis.leaderboard import comparable_times
 from cplvid.reports.export.terminal import show_ranking
 from cplvid.runner import runner
 

@@ -21,9 +21,9 @@ from cplvid.reports.analysis.leaderboard import leaderboard, ranked
 from cplvid.reports.analysis.statistics import comparisons, holm, p_value
 from cplvid.reports.export.boards import Board
 from cplvid.reports.export.latex import write_latex
-from cplvid.reports.figures.costs import quality_against_cost
 from cplvid.reports.figures.heatmaps import Heat
 from cplvid.reports.figures.styles import styles
+from cplvid.reports.figures.trade_offs import quality_against_cost
 
 FINALS = {
     "joint": [20.2, 25.21, 30.19],
@@ -114,7 +114,7 @@ def test_the_latex_table_has_intervals_and_no_reference_in_bold(latex):
     assert list(rows)[2:4] == [
         "cpl-plus (ours)",
         r"{[}a]\_b\&c\%\$x\textasciicircum{}2\$ \#\textasciitilde{}\{\textbackslash{}input\} "
-        r"\textless{}-{}-\textgreater{} {*}",
+        r"\textless{}{-}-\textgreater{} *",
     ]
 
 

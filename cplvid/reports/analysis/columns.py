@@ -20,43 +20,40 @@ class Column(NamedTuple):
         return f"{self.name}_ci95"
 
 
+def score(name: str, heading: str, style: str, sign: int, meaning: str, short: str = "") -> Column:
+    return Column(name, heading, style, short, sign=sign, meaning=meaning)
+
+
 def cost(name: str, heading: str, style: str, unit: float, meaning: str, short: str = "") -> Column:
     return Column(name, heading, style, short, unit, -1, meaning, is_cost=True)
 
 
 def forgetting_of(metric: MetricRecord, heading: str, style: str, short: str = "") -> Column:
     meaning = f"How much worse the earlier tasks' {metric.label} is at the end than at its best."
-    return Column(f"forgetting_{metric.name}", heading, style, short, sign=-1, meaning=meaning)
+    return score(f"forgetting_{metric.name}", heading, style, -1, meaning, short)
+
+
+def columns_of(metric: MetricRecord) -> list[Column]:
+    style = f"z.{metric.digits + 1}f"
+    meaning = f"The metric {metric.name} after the last task, as a mean over all tasks."
+    own = score(metric.name, metric.axis, style, metric.sign, meaning, metric.label)
+    if metric.diagnostic:
+        return [own._replace(sign=0, meaning=f"{meaning} It explains the other scores, and ranks nothing.")]
+    return [own, forgetting_of(metric, f"Forgot, {metric.label}", style)]
 
 
 def transfers_of(metric: MetricRecord, style: str) -> list[Column]:
+    """Return the columns of forgetting, backward transfer and forward transfer."""
     unit = f", {metric.unit}" if metric.unit else ""
-    meanings = {
-        "backward": f"How much a task's {metric.label} has gained since it was learned. Below 0 is a loss.",
-        "forward": f"How far a task's {metric.label} is above the baseline's just before it is learned.",
-    }
+    backward = f"How much a task's {metric.label} has gained since it was learned. Below 0 is a loss."
+    forward = f"How far a task's {metric.label} is above the baseline's just before it is learned."
     return [
-        Column(
-            f"{way}_transfer_{metric.name}", f"{way.title()} transfer{unit}", style, sign=1, meaning=meaning
-        )
-        for way, meaning in meanings.items()
+        forgetting_of(metric, f"Forgot{unit}", style, f"forgot {metric.unit}".strip()),
+        score(f"backward_transfer_{metric.name}", f"Backward transfer{unit}", style, 1, backward),
+        score(f"forward_transfer_{metric.name}", f"Forward transfer{unit}", style, 1, forward),
     ]
 
 
-SEEDS = Column("seeds", "Seeds", ".0f", "seeds", meaning="The number of training runs that the row averages.")
-TASK_FOUND = Column(
-    "task_accuracy",
-    "Task found",
-    ".0%",
-    "task found",
-    sign=1,
-    meaning="How often the method works under the right task, if it tells tasks apart.",
-)
-TRAIN_SECONDS = cost(
-    "train_seconds",
-    "Train, s",
-    ",.0f",
-    1,
-    "Training time. It depends on the machine and its load.",
-    "train s",
-)
+SEEDS = score("seeds", "Seeds", ".0f", 0, "The number of training runs that the row averages.", "seeds")
+TASK_FOUND = score("task_accuracy", "Task found", ".0%", 1, "How often the right task is used.", "task found")
+TRAIN_SECONDS = cost("train_seconds", "Train, s", ",.0f", 1, "Training time on its machine.", "train s")

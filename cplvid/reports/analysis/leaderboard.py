@@ -1,14 +1,16 @@
 """The leaderboard: a row per method, with means over its seeds."""
 
+from collections import Counter
 from collections.abc import Mapping
 from statistics import fmean
 
 import pandas as pd
 
-from cplvid.reports.analysis.machines import comparable_times, machines_of
 from cplvid.reports.analysis.matrices import final
 from cplvid.reports.analysis.results import Result, Results, or_nan
 from cplvid.reports.analysis.statistics import half_interval, standing
+
+UNKNOWN = "a processor that was not recorded"
 
 
 def ranked(results: Results) -> Results:
@@ -66,6 +68,20 @@ def mixed_rows(results: Results) -> list[str]:
     return [
         name for name, runs in results.items() if len(code_of(runs)) > 1 and not runs[0].record.is_baseline
     ]
+
+
+def machines_of(runs: list[Result]) -> set[str]:
+    """Return the machines that trained the runs. A run with no training has none."""
+    costs = [run.record.costs for run in runs if run.record.costs.train_seconds]
+    return {machine or UNKNOWN for one in costs for machine in one.machines or [UNKNOWN]}
+
+
+def comparable_times(results: Results) -> set[str]:
+    """Name the rows that were trained wholly on the board's most usual machine, or not at all."""
+    machines = {method: machines_of(runs) for method, runs in results.items()}
+    counts = Counter(min(own) for own in machines.values() if len(own) == 1 and UNKNOWN not in own)
+    usual = {machine for machine, _ in counts.most_common(1)}
+    return {method for method, own in machines.items() if own <= usual}
 
 
 def seed_row(run: Result, results: Results) -> dict[str, float]:

@@ -1,7 +1,7 @@
 """The measures of continual learning, all from one matrix: R[i][j] scores task j after visit i.
 
 `own` has the column of each visit's task, and by default visit i is to task i. Blank cells are left out of
-every mean, and a measure with no cell to stand on is NaN.
+every mean, and a measure with no cells is NaN.
 """
 
 from collections.abc import Sequence

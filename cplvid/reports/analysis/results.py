@@ -94,12 +94,12 @@ class Result:
 
     @property
     def limits(self) -> str:
-        """What `subject` leaves unsaid of some metrics."""
+        """A caveat on the metrics that are scored on fewer clips."""
         return ""
 
     @property
     def subject(self) -> str:
-        """What a figure or a table must say of its scores, to stand alone."""
+        """The data, budget and split, for a title or a caption."""
         return f"{self.record.data.name}, {self.record.settings.budget} budget, {self.scored}"
 
     def columns(self) -> list[Column]:
@@ -154,7 +154,7 @@ class Result:
         raise NotImplementedError
 
     def write_footage(self, runs: Mapping[str, "Result"], out: Path) -> Mapping[str, Any]:
-        """Write the moving pictures of a run of each method, and return the footage for the page."""
+        """Write the GIFs of a run of each method, and return the footage for the page."""
         return {}
 
     def footage_on_page(self, shown: Mapping[str, Any]) -> object:

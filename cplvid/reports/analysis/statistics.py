@@ -1,4 +1,4 @@
-"""What a few training seeds can and cannot show."""
+"""Intervals and paired tests over training seeds."""
 
 import math
 from collections.abc import Iterable

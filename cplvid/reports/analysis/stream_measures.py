@@ -14,75 +14,23 @@ import pandas as pd
 from cplvid.records.run import RunFolder
 from cplvid.records.scores import read_table
 from cplvid.records.tables import require
-from cplvid.reports.analysis.columns import Column
+from cplvid.reports.analysis.columns import score
 
 RELEARNED_WITHIN = 0.5  # dB of the score that the first visit ended with
 
 STREAM_COLUMNS = [
-    Column(name, heading, style, short, sign=sign, meaning=meaning)
-    for name, heading, style, short, sign, meaning in (
-        (
-            "anytime_psnr",
-            "Anytime, dB",
-            ".2f",
-            "",
-            1,
-            "The PSNR on the tasks begun, as a mean over all steps.",
-        ),
-        (
-            "worst_case_psnr",
-            "Worst case, dB",
-            ".2f",
-            "",
-            1,
-            "The mean of each task's lowest PSNR once learned.",
-        ),
-        (
-            "stability_gap",
-            "Stability gap, dB",
-            ".2f",
-            "",
-            -1,
-            "How far an old task falls during another's visit.",
-        ),
-        (
-            "gap_recovered",
-            "Gap recovered, dB",
-            ".2f",
-            "",
-            0,
-            "How much of that fall has passed by the visit's end.",
-        ),
-        (
-            "test_then_train_mse",
-            "Test-then-train MSE",
-            ".5f",
-            "",
-            -1,
-            "The error on the task about to be learned from.",
-        ),
-        (
-            "relearning_steps",
-            "Relearning, steps",
-            ".0f",
-            "",
-            -1,
-            "How soon a returning task regains its score.",
-        ),
-        ("relearning_savings", "Savings", "z.0%", "", 1, "How much sooner that is than on its first visit."),
-        ("relearning_missed", "Not relearned", ".0%", "", -1, "The returns on which it never does."),
-        ("detection_delay", "Alarm delay, steps", ".1f", "", -1, "From the start of a change to its alarm."),
-        ("changes_missed", "Changes missed", ".0%", "", -1, "The true changes that raised no alarm in time."),
-        ("false_alarms", "False alarms", ".1f", "", -1, "All other alarms, for each 1,000 steps."),
-        (
-            "tasks_found",
-            "Tasks found",
-            ".1f",
-            "",
-            0,
-            "How many different tasks the detector took there to be.",
-        ),
-    )
+    score("anytime_psnr", "Anytime, dB", ".2f", 1, "The PSNR on the tasks begun, as a mean over all steps."),
+    score("worst_case_psnr", "Worst case, dB", ".2f", 1, "The mean of each task's lowest PSNR once learned."),
+    score("stability_gap", "Stability gap, dB", ".2f", -1, "How far an old task falls in another's visit."),
+    score("gap_recovered", "Gap recovered, dB", ".2f", 0, "How much of that is regained by the visit's end."),
+    score("test_then_train_mse", "Test-then-train MSE", ".5f", -1, "The error just before a task's steps."),
+    score("relearning_steps", "Relearning, steps", ".0f", -1, "How soon a returning task regains its score."),
+    score("relearning_savings", "Savings", "z.0%", 1, "How much sooner that is than on its first visit."),
+    score("relearning_missed", "Not relearned", ".0%", -1, "The returns on which it never does."),
+    score("detection_delay", "Alarm delay, steps", ".1f", -1, "From the start of a change to its alarm."),
+    score("changes_missed", "Changes missed", ".0%", -1, "The true changes that raised no alarm in time."),
+    score("false_alarms", "False alarms", ".1f", -1, "All other alarms, for each 1,000 steps."),
+    score("tasks_found", "Tasks found", ".1f", 0, "How many different tasks the detector found."),
 ]
 
 

@@ -12,10 +12,10 @@ from cplvid.reports.analysis.columns import SEEDS, Column
 from cplvid.reports.analysis.leaderboard import leaderboard, ranked
 from cplvid.reports.analysis.results import Result, Results, baselines
 from cplvid.reports.analysis.statistics import comparisons
-from cplvid.reports.figures.costs import quality_against_cost
 from cplvid.reports.figures.curves import forgetting_curves
 from cplvid.reports.figures.heatmaps import heatmaps
 from cplvid.reports.figures.saving import save_figure
+from cplvid.reports.figures.trade_offs import quality_against_cost
 
 
 @dataclass(frozen=True)

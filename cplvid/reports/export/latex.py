@@ -4,110 +4,74 @@ import math
 import re
 import textwrap
 from pathlib import Path
-from typing import Any
+
+import pandas as pd
 
 from cplvid.core.files import atomic
 from cplvid.reports.analysis.columns import Column
 from cplvid.reports.export.boards import Board
 
 LEFT_OUT = ("task_accuracy", "train_seconds", "restarts")  # so that it fits a page
-HEADING_LETTERS = 12
 ARROWS = {1: r" $\uparrow$", -1: r" $\downarrow$", 0: ""}
-ESCAPES = {letter: f"\\{letter}" for letter in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "`": r"\textasciigrave{}",
-    "[": "{[}",  # after a row's end, this and a star would be options
-    "*": "{*}",
-}
+# pandas' own escape misses half of these, and does not apply to a caption.
+WORDS = ("backslash", "asciitilde", "asciicircum", "less", "greater", "bar", "asciigrave")
+ESCAPES = {ord(letter): rf"\text{word}{{}}" for letter, word in zip("\\~^<>|`", WORDS, strict=True)}
+ESCAPES |= {ord(letter): f"\\{letter}" for letter in "&%$#_{}"}
 TABLE = r"""%% Needs \usepackage{booktabs,graphicx}
 \begin{table*}
 \centering
 \setlength{\belowcaptionskip}{6pt}
-\caption{%(caption)s}
+\caption{%s Mean $\pm$ the 95\%% interval over seeds. Bold is the best mean above the rule, and is no test.
+The rows below it are references. A dash does not apply, and ? was not recorded.}
 \setlength{\tabcolsep}{4pt}
 \resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%%
-\begin{tabular}{l%(alignment)s}
-\toprule
-%(head)s
-\midrule
-%(body)s
-\bottomrule
-\end{tabular}}
+%s\unskip}
 \end{table*}
 """
 
 
 def write_latex(board: Board, path: Path) -> None:
-    columns = [one for one in board.columns if one.name not in LEFT_OUT]
-    rows = board.table.to_dict("records")
-    rivals = [row for row in rows if not (row.get("batch_wise") or board.records[row["method"]].role)]
-    best = {one.name: best_text(one, rivals) for one in columns}
-    groups = [
-        [line(name_of(row), *(cell(row, one, best[one.name]) for one in columns)) for row in rivals],
-        [line(name_of(row), *(cell(row, one) for one in columns)) for row in rows if row not in rivals],
-    ]
-    parts = {
-        "caption": caption(board),
-        "alignment": "c" * len(columns),
-        "head": line("Method", *map(heading, columns)),
-        "body": "\n\\midrule\n".join("\n".join(group) for group in groups if group),
-    }
+    table, columns = board.table, [one for one in board.columns if one.name not in LEFT_OUT]
+    below = pd.Series([bool(record.role or record.batch_wise) for record in board.records.values()])
+    cells = table[["method"]].map(escaped).assign(**{one.name: scores(table, one, ~below) for one in columns})
+    cells.loc[table["ours"], "method"] += " (ours)"
+    cells.loc[[record.batch_wise for record in board.records.values()], "method"] += " (an easier problem)"
+    if not below.all():
+        cells.loc[below.idxmax(), "method"] = r"\midrule " + str(cells["method"][below.idxmax()])
+    style = pd.concat([cells[~below], cells[below]]).style.hide(axis="index")
+    headings = {one.name: heading(one) for one in columns}
+    style.format_index(lambda name: headings.get(str(name), str(name).title()), axis="columns")
+    tabular = style.to_latex(column_format="l" + "c" * len(columns), hrules=True)
     with atomic(path) as partial:
-        partial.write_text(TABLE % parts, encoding="utf-8")
+        partial.write_text(TABLE % (escaped(subject(board)), tabular), encoding="utf-8")
 
 
-def caption(board: Board) -> str:
+def subject(board: Board) -> str:
     record = board.reference.record
     order = ", in a random order for each seed" if record.settings.shuffle_tasks else ""
-    sentences = [
-        escaped(f"{board.reference.subject}. Tasks: {', '.join(record.data.tasks)}{order}."),
-        r"Mean $\pm$ the 95\% interval over seeds. Bold is the best mean above the rule, and is no test.",
-        "The rows below it are references. A dash does not apply, and ? was not recorded.",
-    ]
-    if board.table["partial"].any():
-        sentences.append("Some tasks had nothing to score.")
-    return " ".join(sentences)
-
-
-def name_of(row: dict[Any, Any]) -> str:
-    notes = {" (ours)": row["ours"], " (an easier problem)": row.get("batch_wise")}
-    return escaped(row["method"]) + "".join(note for note, applies in notes.items() if applies)
+    partial = " Some tasks had nothing to score." if board.table["partial"].any() else ""
+    return f"{board.reference.subject}. Tasks: {', '.join(record.data.tasks)}{order}.{partial}"
 
 
 def heading(column: Column) -> str:
-    lines = map(escaped, textwrap.wrap(column.heading, HEADING_LETTERS, break_long_words=False))
-    return r"\shortstack{" + r"\\".join(lines) + ARROWS[column.sign] + "}"
+    lines = map(escaped, textwrap.wrap(column.heading, 12, break_long_words=False))
+    return r"\shortstack{" + r"\\{}".join(lines) + ARROWS[column.sign] + "}"
 
 
-def best_text(column: Column, rows: list[dict[Any, Any]]) -> str:
-    """Rows that tie in the printed digits are all bold. Costs have no best, as a method can do nothing."""
-    values = [row[column.name] for row in rows if not math.isnan(row[column.name])]
-    if column.is_cost or not column.sign or not values:
-        return ""
-    return number(max(values, key=lambda value: column.sign * value), column)
+def scores(table: pd.DataFrame, column: Column, rivals: pd.Series) -> pd.Series:
+    """Rivals that tie in the printed digits are all bold. Costs have no best, as a method can do nothing."""
 
+    def number(value: float) -> str:
+        return escaped(format(value / column.unit, column.style)).replace(",", "{,}")
 
-def cell(row: dict[Any, Any], column: Column, best: str = "") -> str:
-    if math.isnan(row[column.name]):
-        return "?" if column.is_cost else "--"
-    mean, reach = number(row[column.name], column), row.get(column.interval, math.nan)
-    mean = rf"\mathbf{{{mean}}}" if mean == best else mean
-    return f"${mean}$" if math.isnan(reach) else rf"${mean} \pm {number(reach, column)}$"
-
-
-def number(value: float, column: Column) -> str:
-    return escaped(format(value / column.unit, column.style)).replace(",", "{,}")
-
-
-def line(*cells: str) -> str:
-    return " & ".join(cells) + r" \\"
+    values, reach = table[column.name], table.get(column.interval, table[column.name] * math.nan)
+    means, best = values.map(number), column.sign * (column.sign * values[rivals]).max()
+    if column.sign and not column.is_cost:
+        means = means.mask(rivals & (means == number(best)), r"\mathbf{" + means + "}")
+    means = means.mask(reach.notna(), means + r" \pm " + reach.map(number))
+    return ("$" + means + "$").mask(values.isna(), "?" if column.is_cost else "--")
 
 
 def escaped(text: str) -> str:
-    """Two hyphens would become a dash, and a blank line would end the caption."""
-    return re.sub("-(?=-)", "-{}", " ".join(text.split()).translate(str.maketrans(ESCAPES)))
+    """Two hyphens would become a dash, a blank line end the caption, and a first [ or * be an option."""
+    return re.sub(r"-(?=-)|^[\[*]", r"{\g<0>}", " ".join(text.split()).translate(ESCAPES))

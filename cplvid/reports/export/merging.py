@@ -12,6 +12,7 @@ from cplvid.records.examples import Arrays
 from cplvid.records.mixing import runs_with_other_code
 from cplvid.records.run import RUN_FILE, RunFolder, RunRecord
 from cplvid.records.scores import SCORES
+from cplvid.records.tables import reported
 from cplvid.reports.analysis.results import Reader, Result, by_method
 from cplvid.reports.analysis.runs import finished_runs, run_files
 from cplvid.reports.export.boards import Board
@@ -72,9 +73,9 @@ def write_report(
     for group in groups:
         group.settle_code(mix_code)
         if not any(run.record.is_baseline for run in group.runs.values()):
-            lonely = next(iter(group.runs.values()))
+            first = next(iter(group.runs.values()))
             raise UserError(
-                f"{lonely.folder.path} has no {lonely.record.settings.baseline} run to be ranked with. "
+                f"{first.folder.path} has no {first.record.settings.baseline} run to be ranked with. "
                 "Name its whole output folder."
             )
     shown = []
@@ -129,16 +130,7 @@ def keep(run: Result, folder: Path, examples: Arrays | None) -> None:
     copy = RunFolder.of(folder, run.record.method, run.record.seed)
     if copy.path.resolve() == run.folder.path.resolve():
         return
-    own = run.folder
-    for table in (
-        own.path / SCORES,
-        own.learning_curve,
-        own.drift,
-        own.maps,
-        own.timeline,
-        own.visits,
-        own.alarms,
-    ):
+    for table in (run.folder.path / SCORES, run.folder.maps, *reported(run.folder)):
         if table.exists():
             copy_whole(table, copy.path / table.name)
     if examples and (path := run.footage_file(copy)):

@@ -17,7 +17,7 @@ def base_name(record: RunRecord) -> str:
 
 
 def folder_name(board: Sequence[RunRecord], others: Iterable[Sequence[RunRecord]]) -> str:
-    """Add the first thing that parts it from each board that would have the same name."""
+    """Add the first setting that differs from each board that would have the same name."""
     base = base_name(board[0])
     parted = (own_values(board, other) for other in others if base_name(other[0]) == base)
     firsts = dict(next(iter(values.items())) for values in parted if values)
@@ -28,7 +28,7 @@ def folder_name(board: Sequence[RunRecord], others: Iterable[Sequence[RunRecord]
 def differences(board: Iterable[RunRecord], other: Iterable[RunRecord]) -> list[str]:
     """Say what this board has that another on the same data has not."""
     values = own_values(board, other)
-    # A budget is a name for many settings, which would bury it.
+    # A budget changes many settings, so it is named alone.
     shown = {key: values[key] for key in ("fingerprint", "budget", "tasks", "split") if key in values}
     return [f"{key}: {as_words(value)}" for key, value in (shown if "budget" in shown else values).items()]
 

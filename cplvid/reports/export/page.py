@@ -1,4 +1,4 @@
-"""`index.html`: every board on one page that shows whole with no other file and no network."""
+"""`index.html`: every board on one self-contained page."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,8 +10,7 @@ from matplotlib.colors import to_hex
 
 from cplvid.core.files import atomic, bundled, copy_whole
 from cplvid.records.examples import Arrays
-from cplvid.reports.analysis.leaderboard import mixed_rows
-from cplvid.reports.analysis.machines import machines_of
+from cplvid.reports.analysis.leaderboard import machines_of, mixed_rows
 from cplvid.reports.analysis.statistics import standing
 from cplvid.reports.export.boards import Board
 from cplvid.reports.export.naming import differences

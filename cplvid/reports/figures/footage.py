@@ -1,4 +1,4 @@
-"""Clips for the page, each as one strip of frames: whole for stills, and slid along for moving pictures."""
+"""Clips for the page, each as one strip of frames: shown whole as stills, or slid along as a video."""
 
 import base64
 import io

@@ -1,4 +1,4 @@
-"""Moving pictures: forecasts beside the truth, and replayed clips."""
+"""GIFs: forecasts beside the truth, and replayed clips."""
 
 import textwrap
 from collections.abc import Mapping, Sequence
@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from cplvid.core.files import atomic
 from cplvid.records.examples import Examples
-from cplvid.reports.figures.fonts import choose_fonts, task_labels
+from cplvid.reports.figures.fonts import task_labels, with_fonts
 
 CELL, GAP, LEFT, TOP = 128, 4, 104, 24
 TEXT_PIXELS, LINE_LETTERS = 13, 16
@@ -52,10 +52,8 @@ def write_grid(
 ) -> None:
     """Write (rows, columns, T, H, W, C) clips as one GIF, with a caption for each frame."""
     font, (height, width) = ImageFont.load_default(14), clips.shape[3:5]
-    cell = (
-        CELL * width // min(height, width),
-        CELL * height // min(height, width),
-    )  # the shorter side is CELL
+    shorter = min(height, width)
+    cell = CELL * width // shorter, CELL * height // shorter
     blank, pages = labelled_page(task_labels(rows), columns, cell), []
     for t, caption in enumerate(captions):
         page = blank.copy()
@@ -70,16 +68,13 @@ def write_grid(
         pages[0].save(partial, "GIF", save_all=True, append_images=pages[1:], duration=durations, loop=0)
 
 
-def labelled_page(
-    rows: Sequence[str], columns: Sequence[str], cell: tuple[int, int] = (CELL, CELL)
-) -> Image.Image:
+def labelled_page(rows: Sequence[str], columns: Sequence[str], cell: tuple[int, int]) -> Image.Image:
     """matplotlib draws the names, as Pillow cannot take their letters from several fonts."""
     across, down = (side + GAP for side in cell)
     width, height = LEFT + across * len(columns), TOP + down * len(rows)
     # At 72 dots an inch a point is a pixel. The half keeps the size from being rounded down.
-    canvas = FigureCanvasAgg(
-        figure := Figure(((width + 0.5) / 72, (height + 0.5) / 72), 72, facecolor="white")
-    )
+    figure = Figure(((width + 0.5) / 72, (height + 0.5) / 72), 72, facecolor="white")
+    canvas = FigureCanvasAgg(figure)
     places = [
         (name, LEFT + j * across + cell[0] / 2, TOP / 2, cell[0], TOP) for j, name in enumerate(columns)
     ]
@@ -91,9 +86,9 @@ def labelled_page(
         figure.text(
             x / width, 1 - y / height, name, ha="center", va="center", size=TEXT_PIXELS, parse_math=False
         )
-    choose_fonts(figure)
-    for text, (*_, wide, high) in zip(figure.texts, places, strict=True):
-        box = text.get_window_extent()
-        text.set_fontsize(TEXT_PIXELS / max(1, box.width / wide, box.height / high))
-    canvas.draw()
+    with with_fonts(figure):
+        for text, (*_, wide, high) in zip(figure.texts, places, strict=True):
+            box = text.get_window_extent()
+            text.set_fontsize(TEXT_PIXELS / max(1, box.width / wide, box.height / high))
+        canvas.draw()
     return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")

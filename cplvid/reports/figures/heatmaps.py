@@ -52,7 +52,7 @@ class Heat:
         matrices = {method: r for method, r in matrices.items() if r.notna().any(axis=None)}
         gains = {method: metric.sign * mean_gain(results[method], baseline, name) for method in matrices}
         sizes = pd.Series(np.abs([gain.to_numpy() for gain in gains.values()]).ravel())
-        # A few cells far from the baseline, as on a task not yet learned, must not bleach all the others.
+        # A few cells far from the baseline, as on a task not yet learned, must not flatten the colour scale.
         reach = (
             min(sizes.max(), OUTLIER * sizes[sizes > ROUNDING].median()) if sizes.max() > ROUNDING else 1.0
         )

@@ -47,12 +47,8 @@ def stills(clips: Mapping[str, NDArray[np.uint8]], tasks: Sequence[str], title: 
         figsize=(0.8 * len(times) + margin, 0.8 * len(labels) + 0.9), dpi=90, layout="constrained"
     )
     axes = figure.add_subplot()
-    axes.imshow(
-        sheet,
-        interpolation="nearest",
-        aspect="auto",
-        extent=(-0.5, len(times) - 0.5, len(labels) - 0.5, -0.5),
-    )
+    extent = (-0.5, len(times) - 0.5, len(labels) - 0.5, -0.5)
+    axes.imshow(sheet, interpolation="nearest", aspect="auto", extent=extent)
     axes.set_xticks(range(len(times)), map(str, times))
     axes.set_yticks(range(len(labels)), labels, parse_math=False)
     axes.set(xlabel="step", title=title)

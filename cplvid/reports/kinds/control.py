@@ -10,14 +10,7 @@ from matplotlib.figure import Figure
 from cplvid.records.examples import Showcase
 from cplvid.records.run import RunFolder
 from cplvid.records.scores import MetricRecord, write_table
-from cplvid.reports.analysis.columns import (
-    TASK_FOUND,
-    TRAIN_SECONDS,
-    Column,
-    cost,
-    forgetting_of,
-    transfers_of,
-)
+from cplvid.reports.analysis.columns import TASK_FOUND, TRAIN_SECONDS, Column, cost, score, transfers_of
 from cplvid.reports.analysis.matrices import final
 from cplvid.reports.analysis.results import Result, Results, baselines, task_means
 from cplvid.reports.figures.control import drift, learning_curves, returns_by_task
@@ -26,6 +19,7 @@ from cplvid.reports.figures.showcases import write_showcases
 
 RETURN = "An episode's total reward after the last task, as a mean over all tasks."
 SCALED = "The return on a scale where, on each task, random is 0 and single is 1."
+KEPT = "All that is stored beyond one agent's networks for a single task, but the replay buffer."
 
 
 class ControlResult(Result):
@@ -46,25 +40,14 @@ class ControlResult(Result):
 
     def columns(self) -> list[Column]:
         return [
-            Column("return", "Return", ".1f", "return", sign=1, meaning=RETURN),
-            Column("scaled_return", "Scaled", "z.2f", "scaled", sign=1, meaning=SCALED),
-            forgetting_of(self.headline, "Forgot", "z.1f", "forgot"),
+            score("return", "Return", ".1f", 1, RETURN, "return"),
+            score("scaled_return", "Scaled", "z.2f", 1, SCALED, "scaled"),
             *transfers_of(self.headline, "z.1f"),
-            Column(
-                "success", "Success", ".0%", "solved", sign=1, meaning="The share of episodes that succeed."
-            ),
+            score("success", "Success", ".0%", 1, "The share of episodes that succeed.", "solved"),
             TASK_FOUND,
-            Column(
-                "restarts", "Restarts", ".0f", meaning="How often a run began anew, as its first task failed."
-            ),
+            score("restarts", "Restarts", ".0f", 0, "How often a run began anew, as its first task failed."),
             cost("parameters", "Weights, M", ".3f", 1e6, "The weights of one agent's networks that learn."),
-            cost(
-                "kept_bytes",
-                "Kept, MB",
-                ".2f",
-                1e6,
-                "All that is stored beyond one agent's networks for a single task, but the replay buffer.",
-            ),
+            cost("kept_bytes", "Kept, MB", ".2f", 1e6, KEPT),
             TRAIN_SECONDS,
         ]
 

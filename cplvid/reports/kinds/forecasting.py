@@ -13,21 +13,14 @@ from cplvid.data.schedule import Cells
 from cplvid.records.examples import Examples
 from cplvid.records.run import RunFolder, RunRecord
 from cplvid.records.scores import MetricRecord
-from cplvid.reports.analysis.columns import (
-    TASK_FOUND,
-    TRAIN_SECONDS,
-    Column,
-    cost,
-    forgetting_of,
-    transfers_of,
-)
+from cplvid.reports.analysis.columns import TASK_FOUND, TRAIN_SECONDS, Column, columns_of, cost, transfers_of
 from cplvid.reports.analysis.matrices import final, forgetting
 from cplvid.reports.analysis.results import Result, Results, or_nan
 from cplvid.reports.analysis.stream_measures import STREAM_COLUMNS, stream_measures
 from cplvid.reports.figures.footage import Footage
 from cplvid.reports.figures.gifs import write_forecasts, write_replay
-from cplvid.reports.figures.sharpness import sharpness_against_error
 from cplvid.reports.figures.timeline import timeline_figure
+from cplvid.reports.figures.trade_offs import sharpness_against_error
 
 ALWAYS = (
     MetricRecord(name="psnr", label="PSNR", digits=1, unit="dB"),
@@ -36,17 +29,12 @@ ALWAYS = (
 AT_THE_END = "after the last task, as a mean over all tasks"
 PSNR = f"The forecasts' peak signal-to-noise ratio {AT_THE_END}. 3 dB more is half the squared error."
 SSIM = f"The forecasts' structural similarity to the true frames {AT_THE_END}. 1 is perfect."
+SCORING = "The arithmetic of scoring one clip at the end, with task inference, adaptation and all samples."
 COSTS = [
     cost("forecast_weights", "Weights, M", ".3f", 1e6, "Every weight that a forecast can use, of all tasks."),
     cost("kept_bytes", "Kept, MB", ".2f", 1e6, "All that is stored beyond one model for a single task."),
     cost("train_flops", "Train TFLOP", ",.1f", 1e12, "The arithmetic of training, on any machine."),
-    cost(
-        "score_flops",
-        "Score GFLOP",
-        ",.2f",
-        1e9,
-        "The arithmetic of scoring one clip at the end, with task inference, adaptation and all samples.",
-    ),
+    cost("score_flops", "Score GFLOP", ",.2f", 1e9, SCORING),
 ]
 
 
@@ -72,17 +60,13 @@ class ForecastingResult(Result):
     @property
     def limits(self) -> str:
         clips = self.record.settings.flat()["evaluation.deep_clips"]
-        return (
-            f"Deep metrics, such as LPIPS, are of at most {clips} clips a task, after the last."
-            if clips
-            else ""
-        )
+        limit = f"Deep metrics, such as LPIPS, are of at most {clips} clips a task, after the last."
+        return limit if clips else ""
 
     def columns(self) -> list[Column]:
         return [
             Column("psnr", "PSNR, dB", ".2f", "PSNR", sign=1, meaning=PSNR),
             Column("ssim", "SSIM", ".4f", "SSIM", sign=1, meaning=SSIM),
-            forgetting_of(self.headline, "Forgot, dB", "z.2f", "forgot dB"),
             *transfers_of(self.headline, "z.2f"),
             *(column for metric in self.record.metrics for column in columns_of(metric)),
             *STREAM_COLUMNS,
@@ -143,12 +127,3 @@ class ForecastingResult(Result):
         paths = dict.fromkeys(("evaluation.lpips_weights", "evaluation.dinov2_weights"))
         record.settings = change_settings(record.settings, paths)
         return record
-
-
-def columns_of(metric: MetricRecord) -> list[Column]:
-    style = f"z.{metric.digits + 1}f"
-    meaning = f"The metric {metric.name} {AT_THE_END}."
-    own = Column(metric.name, metric.axis, style, metric.label, sign=metric.sign, meaning=meaning)
-    if metric.diagnostic:
-        return [own._replace(sign=0, meaning=f"{meaning} It explains the other scores, and ranks nothing.")]
-    return [own, forgetting_of(metric, f"Forgot, {metric.label}", style)]

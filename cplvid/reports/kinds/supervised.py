@@ -6,7 +6,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from cplvid.records.scores import MetricRecord
-from cplvid.reports.analysis.columns import TASK_FOUND, TRAIN_SECONDS, Column, cost
+from cplvid.reports.analysis.columns import TASK_FOUND, TRAIN_SECONDS, Column, cost, score
 from cplvid.reports.analysis.matrices import final
 from cplvid.reports.analysis.results import Result, Results
 from cplvid.reports.figures.supervised import toy_figures
@@ -39,13 +39,11 @@ class SupervisedResult(Result):
         style = ".3f" if self.headline == RMSE else ".2f"
         sign, unit = self.headline.sign, self.headline.unit
         scores = [
-            Column(name, heading, style, heading.replace("-", " "), sign=sign, meaning=f"The {unit} {when}.")
+            score(name, heading, style, sign, f"The {unit} {when}.", heading.replace("-", " "))
             for name, heading, when in SCORES
         ]
         criteria = [
-            Column(
-                f"tinfer_by_{name}", f"By {name}", style, sign=sign, meaning=f"TInfer-Final, where {rule}."
-            )
+            score(f"tinfer_by_{name}", f"By {name}", style, sign, f"TInfer-Final, where {rule}.")
             for name, rule in CRITERIA.items()
         ]
         weights = cost("parameters", "Weights that learn", ",.0f", 1, "The weights that the optimiser moves.")
@@ -60,11 +58,7 @@ class SupervisedResult(Result):
         return [*super().with_spread(), "tgiven_during"]
 
     def row_facts(self, runs: list[Result]) -> dict[str, object]:
-        return {
-            "unit": self.headline.unit,
-            "inference": self.record.inference,
-            "batch_wise": self.record.batch_wise,
-        }
+        return {"unit": self.headline.unit} | self.record.model_dump(include={"inference", "batch_wise"})
 
     def own_figures(self, results: Results, folder: Path) -> Mapping[str, Figure | None]:
         return toy_figures(results)

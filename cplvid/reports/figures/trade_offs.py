@@ -1,4 +1,4 @@
-"""The final score against each cost."""
+"""The final score against each cost, and against sharpness."""
 
 import math
 import textwrap
@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
 from cplvid.reports.analysis.columns import TRAIN_SECONDS
+from cplvid.reports.analysis.matrices import final
 from cplvid.reports.analysis.results import Results, baselines
 from cplvid.reports.figures.styles import add_legend, styles
 
@@ -57,3 +58,20 @@ def caveat(board: pd.DataFrame, cost: str) -> str:
     unknown = list(board.loc[board[cost].isna(), "method"])
     names = ", ".join(unknown) if len(unknown) <= NAMED else f"{len(unknown)} of {len(board)} methods"
     return textwrap.fill(f"not recorded for {names}", 60) if unknown else ""
+
+
+def sharpness_against_error(results: Results) -> Figure | None:
+    """Show whether a method wins by blurring."""
+    baseline, style = baselines(results)[0], styles(results)
+    if not any(one.name == "sharpness" and not one.source for one in baseline.metrics):  # not a user's own
+        return None
+    figure = Figure(figsize=(8, max(4.2, 0.25 * len(style))), dpi=110, layout="constrained")
+    axes = figure.subplots()
+    for method, runs in results.items():
+        points = ([final(run.matrix(name)) for run in runs] for name in ("psnr", "sharpness"))
+        axes.plot(*points, **style[method])[0].set_linestyle("")
+    axes.axhline(1, color="grey", linewidth=1)
+    axes.set(xlabel="final PSNR, dB (less error to the right)", ylabel="final sharpness (1 is the truth's)")
+    figure.suptitle(baseline.subject, parse_math=False)
+    add_legend(figure, style)
+    return figure
