@@ -14,7 +14,7 @@ from supervised_builders import CLASSES, class_folders, pictures
 from cplvid.core.errors import UserError
 from cplvid.data.manifest import read_manifest
 from cplvid.experiment import load_recipe
-from cplvid.ingest.downloads import cache_folder
+from cplvid.ingest.downloads.cache import cache_folder
 from cplvid.ingest.sources.cifar10 import ARCHIVE, BATCHES, MD5, META, unpacked
 from cplvid.ingest.sources.dispatch import plan_for
 from cplvid.supervised.problems import open_problem

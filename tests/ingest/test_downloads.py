@@ -1,18 +1,16 @@
 """Downloads, from a server on loopback."""
 
-import errno
 import hashlib
 import io
-import os
+import re
 import shutil
 import socket
 import ssl
 import tarfile
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from pathlib import Path
 from zipfile import ZipFile
 
-import huggingface_hub
 import numpy as np
 import pytest
 import trustme
@@ -22,12 +20,13 @@ from video_builders import counting
 
 from cplvid.core.errors import UserError
 from cplvid.data.manifest import read_manifest
-from cplvid.ingest import downloads, network, transfer
 from cplvid.ingest.cards import Download, read_card
+from cplvid.ingest.downloads import cache as downloads
+from cplvid.ingest.downloads import transfer
 
-BIG = np.random.default_rng(0).bytes(32 * transfer.BLOCK)
+BIG = np.random.default_rng(0).bytes(2**22)
 HALF = len(BIG) // 2
-QUOTA, HANG_UP = {"instead": (200, PAGE)}, {"instead": (None,)}
+HANG_UP = {"instead": (None,)}
 
 
 @pytest.fixture
@@ -146,7 +145,7 @@ def fetched(card):
     return (folder / "big").read_bytes()
 
 
-def leave_part(content, name=".big.part"):
+def leave_part(content, name=".bigk3x_9a1z.gdown.part"):
     downloads.cache_folder("robonet").mkdir()
     (downloads.cache_folder("robonet") / name).write_bytes(content)
 
@@ -166,30 +165,26 @@ def closed_port():
         yield f"127.0.0.1:{silent.getsockname()[1]}"
 
 
-@pytest.mark.parametrize(
-    ("part", "ranges", "asked"),
-    [
-        (BIG[:HALF], "obeyed", [HALF]),
-        (BIG[:HALF], "ignored", [HALF]),
-        (BIG[:HALF], "refused", [HALF, 0]),
-        (BIG[:HALF], "shifted", [HALF, 0]),
-        (BIG, "obeyed", [len(BIG)]),
-        (BIG + b"more", "obeyed", [len(BIG) + 4, 0]),
-        (BIG[::-1], "obeyed", [len(BIG), 0]),
-        (BIG[HALF:], "obeyed", [HALF, 0]),
-    ],
-    ids=["half", "ignored", "refused", "shifted", "whole", "too long", "whole but wrong", "half but wrong"],
-)
-def test_one_command_finishes_any_part_on_any_host(host, part, ranges, asked):
-    leave_part(part)
-    host.usual = {"ranges": ranges}
-    assert fetched(offer(host, "robonet", {"big": BIG})) == BIG
-    assert starts(host) == asked
+def test_a_part_is_resumed_and_counts_in_the_checksum(host):
+    leave_part(BIG[:HALF])
+    assert fetched(offer(host, "robonet", {"big": BIG})) == BIG and starts(host)[-1] == HALF
 
 
-def test_the_part_of_an_earlier_version_is_resumed(host):
-    leave_part(BIG[:HALF], ".bigk3x_9a1z.gdown.part")
-    assert fetched(offer(host, "robonet", {"big": BIG})) == BIG and starts(host) == [HALF]
+def test_a_wrong_part_is_dropped(host):
+    leave_part(BIG[HALF:])
+    with pytest.raises(UserError, match="sha1"):
+        fetched(card := offer(host, "robonet", {"big": BIG}))
+    assert fetched(card) == BIG
+
+
+@pytest.mark.parametrize("ranges", ["ignored", "shifted"])
+def test_where_a_host_cannot_resume_the_message_names_the_part_to_delete(host, ranges):
+    card, host.usual = offer(host, "robonet", {"big": BIG}), {"ranges": ranges}
+    host.script = [{"most": HALF}]
+    with pytest.raises(UserError, match="byte range") as refusal:
+        fetched(card)
+    Path(re.search(r"delete (.*\.part)", str(refusal.value))[1]).unlink()
+    assert fetched(card) == BIG
 
 
 def test_a_file_with_no_checksum_is_never_joined_to_a_part(host):
@@ -199,65 +194,35 @@ def test_a_file_with_no_checksum_is_never_joined_to_a_part(host):
 
 
 @pytest.mark.parametrize(
-    ("failure", "cause"),
+    ("failure", "cause", "pauses"),
     [
-        (500, "answered 500"),
-        (503, "answered 503"),
-        (429, "answered 429"),
-        (HANG_UP, "was cut"),
-        ({"most": 0}, "was cut"),
-        ({"wait": 0.5}, "in time"),
+        (HANG_UP, "closed connection", transfer.RETRIES),
+        ({"most": 0}, "IncompleteRead", transfer.RETRIES),
+        ({"wait": 0.3}, "timed out", transfer.RETRIES),
+        ({"instead": (200, PAGE)}, "byte range", 0),
+        (503, "503", 0),
     ],
 )
-def test_a_passing_failure_is_retried_a_few_times_and_costs_no_bytes(host, monkeypatch, failure, cause):
+def test_a_failure_is_named_and_leaves_the_part(host, monkeypatch, failure, cause, pauses):
     leave_part(BIG[:HALF])
     card, host.usual = offer(host, "robonet", {"big": BIG}), failure
-    with monkeypatch.context() as patch, pytest.raises(UserError, match=f"{cause}.*Repeat") as refusal:
-        patch.setattr(transfer, "SECONDS_BETWEEN_BYTES", 0.05 if cause == "in time" else 60)
+    with monkeypatch.context() as patch, pytest.raises(UserError, match=cause):
+        patch.setattr(transfer, "TIMEOUT", 0.05 if cause == "timed out" else 60)
         fetched(card)
-    assert host.pauses == list(network.PAUSES) and "--continue" not in str(refusal.value)
-    host.script, host.usual = [failure] * 2, None
-    assert fetched(card) == BIG and set(starts(host)) == {HALF}
+    assert len(host.pauses) == pauses
+    host.usual = None
+    assert fetched(card) == BIG and starts(host)[-1] == HALF
 
 
 def test_cuts_are_survived_for_as_long_as_the_file_grows(host):
     host.usual = {"most": len(BIG) // 8}
     assert fetched(offer(host, "robonet", {"big": BIG})) == BIG
-    assert starts(host) == list(range(0, len(BIG), len(BIG) // 8))
-
-
-def test_a_host_that_always_cuts_and_never_resumes_is_given_up(host):
-    host.usual = {"most": HALF, "ranges": "ignored"}
-    with pytest.raises(UserError, match="was cut"):
-        fetched(offer(host, "robonet", {"big": BIG}))
-
-
-def test_a_cut_with_no_announced_length_is_retried(host):
-    host.script = [{"most": HALF, "length": False}]
-    assert fetched(offer(host, "robonet", {"big": BIG})) == BIG
-
-
-@pytest.mark.parametrize(("seconds", "pauses"), [(45, [45]), (3600, [])])
-def test_the_pause_that_a_host_asks_for_is_kept_unless_it_is_long(host, seconds, pauses):
-    host.script = [{"instead": (429, b"", {"Retry-After": seconds})}]
-    with nullcontext() if pauses else pytest.raises(UserError, match=r"429.*later"):
-        fetched(offer(host, "robonet", {"big": BIG}))
-    assert host.pauses == pauses
-
-
-@pytest.mark.parametrize(("answer", "cause"), [(QUOTA, "web page"), (403, "403"), (404, r"404.*moved")])
-def test_a_refusal_is_not_retried_and_leaves_the_part(host, answer, cause):
-    leave_part(BIG[:HALF])
-    card, host.usual = offer(host, "robonet", {"big": BIG}), answer
-    with pytest.raises(UserError, match=cause):
-        fetched(card)
-    host.usual = None
-    assert fetched(card) == BIG and starts(host)[-1] == HALF and not host.pauses
+    assert sorted({*starts(host)}) == list(range(0, len(BIG), len(BIG) // 8))
 
 
 @pytest.mark.parametrize(
     ("served", "cause"),
-    [({"big": PAGE}, "web page"), ({"big": BIG[::-1]}, "sha1 is not"), ({}, "answered 404")],
+    [({"big": PAGE}, "web page"), ({"big": BIG[::-1]}, "sha1 is not"), ({}, "404")],
 )
 def test_a_wrong_file_is_not_kept_and_the_message_says_how_to_fetch_by_hand(host, served, cause):
     card, host.files = offer(host, "robonet", {"big": BIG}), served
@@ -267,27 +232,9 @@ def test_a_wrong_file_is_not_kept_and_the_message_says_how_to_fetch_by_hand(host
     assert not any(path.read_bytes() for path in downloads.cache_folder("robonet").iterdir())
 
 
-def test_drives_warning_is_confirmed_and_its_quota_page_is_named(host, monkeypatch):
-    monkeypatch.setattr(transfer, "DRIVE", "127.0.0.1")
-    field = '<input type="hidden" name="t" value="1">'
-    form = f'<form id="download-form" action="{host.address}/get">{field}</form>'
-    leave_part(BIG[:HALF])
-    card = offer(host, "robonet", {"big": BIG, "get?t=1": BIG})
-    host.script = [warning := {"instead": (200, form.encode())}, QUOTA, warning]
-    with pytest.raises(UserError, match=r"Google Drive.*quota.*browser"):
-        fetched(card)
-    assert fetched(card) == BIG and host.asked[-1] == ("get?t=1", f"bytes={HALF}-")
-
-
-def test_with_no_connection_it_tries_once(host, closed_port):
-    with pytest.raises(UserError, match=r"no connection.*browser"):
+def test_with_no_connection_the_cause_is_named(host, closed_port):
+    with pytest.raises(UserError, match="Connection refused"):
         fetched(at(offer(host, "robonet", {"big": BIG}), f"http://{closed_port}/big"))
-    assert not host.pauses
-
-
-def test_a_network_that_drops_in_mid_download_is_waited_for(host, closed_port):
-    host.script = [{"most": HALF}, {"instead": (302, b"", {"Location": f"http://{closed_port}/big"})}]
-    assert fetched(offer(host, "robonet", {"big": BIG})) == BIG and len(host.pauses) == 2
 
 
 @pytest.fixture
@@ -302,59 +249,15 @@ def tls_host(authority, monkeypatch):
         yield server
 
 
-def test_an_untrusted_certificate_is_named_and_the_advice_works(tls_host, authority, monkeypatch, tmp_path):
+def test_an_untrusted_certificate_is_named_and_can_be_trusted(tls_host, authority, monkeypatch, tmp_path):
     card = offer(tls_host, "robonet", {"big": BIG})
-    with pytest.raises(UserError, match=r"TLS certificate was refused.*REQUESTS_CA_BUNDLE"):
+    with pytest.raises(UserError, match="certificate verify failed"):
         fetched(card)
     assert not tls_host.pauses
     authority.cert_pem.write_to_path(tmp_path / "ours.pem")
     monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(tmp_path / "ours.pem"))
     tls_host.script = [{"most": HALF}]
     assert fetched(card) == BIG
-
-
-def test_a_host_that_speaks_no_tls_is_named(host):
-    with pytest.raises(UserError, match="TLS connection failed"):
-        fetched(at(offer(host, "robonet", {"big": BIG}), f"https://127.0.0.1:{host.server_port}/big"))
-
-
-@pytest.mark.parametrize("fault", ["down", "refuses", "wants a password"])
-def test_a_proxys_fault_is_named(host, closed_port, monkeypatch, fault):
-    card, scheme = offer(host, "robonet", {"big": BIG}), "https" if fault == "refuses" else "http"
-    host.files[f"http://{closed_port}/big"[1:]] = BIG  # a proxy is asked for the whole address
-    host.usual = 407
-    for name in ("no_proxy", "NO_PROXY"):
-        monkeypatch.delenv(name, raising=False)
-    monkeypatch.setenv(f"{scheme}_proxy", f"http://{closed_port}" if fault == "down" else host.address)
-    with pytest.raises(UserError, match=r"the proxy .*HTTPS_PROXY"):
-        fetched(at(card, f"{scheme}://{closed_port}/big"))
-    assert not host.pauses
-
-
-def test_the_hubs_library_has_its_faults_named_too(host, tls_host, closed_port):
-    def reason(address):
-        with pytest.raises(Exception) as raised:
-            huggingface_hub.HfApi(address, token=False).list_repo_refs("lab/arm")
-        return network.diagnose(raised.value).reason
-
-    host.files["api/models/lab/arm/refs"], host.script = b"{}", [503, HANG_UP, {"most": 1}]
-    assert [reason(host.address) for _ in range(3)] == [
-        "the host answered 503 Service Unavailable",
-        *[network.CUT] * 2,
-    ]
-    assert "TLS certificate" in reason(tls_host.address)
-    assert reason(f"http://{closed_port}") == network.NO_CONNECTION
-
-
-def test_a_disk_that_fills_is_named_and_the_part_stays(host, monkeypatch):
-    def full(_):
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-
-    card = offer(host, "robonet", {"big": BIG})
-    with monkeypatch.context() as patch, pytest.raises(UserError, match=r"disk is full\. Make room"):
-        patch.setattr(os, "fsync", full)
-        fetched(card)
-    assert fetched(card) == BIG and starts(host) == [0, len(BIG)]
 
 
 def test_two_commands_download_a_file_once(host):
@@ -367,6 +270,6 @@ def test_two_commands_download_a_file_once(host):
 def test_too_little_disk_is_found_before_any_request(host, monkeypatch):
     usage = shutil.disk_usage(".")._replace(free=1_000_000)
     monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
-    with pytest.raises(UserError, match=r"needs 2.1 MB.*1.0 MB free.*CPLVID_CACHE"):
+    with pytest.raises(UserError, match=r"needs 4.2 MB.*1.0 MB free.*CPLVID_CACHE"):
         downloads.download("robonet", offer(host, "robonet", {"big": BIG}), ["big"])
     assert not host.asked

@@ -1,9 +1,12 @@
 """A file server on loopback, which misbehaves as it is told to."""
 
+import sys
 import time
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
+
+import gdown  # noqa: F401 (its function `download` hides the module of that name)
 
 PAGE = b"\n<!DOCTYPE html><title>Quota exceeded</title>"
 
@@ -31,8 +34,6 @@ class Handler(BaseHTTPRequestHandler):
         time.sleep(wait)
         if instead:
             return self.answer(*instead)
-        if first and ranges == "refused":
-            return self.answer(501)
         first = {"obeyed": first, "shifted": first // 2}.get(ranges, 0)
         if first >= len(content) > 0:
             return self.answer(416, headers={"Content-Range": f"bytes */{len(content)}"})
@@ -65,7 +66,11 @@ def serving(monkeypatch, tls=None):
         server.address = f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
         if tls:
             server.socket = tls.wrap_socket(server.socket, server_side=True)
-        monkeypatch.setattr("cplvid.ingest.network.sleep", server.pauses.append)
+        monkeypatch.setattr(
+            sys.modules["gdown.download"],
+            "_wait_or_cancel",
+            lambda seconds, cancel: server.pauses.append(seconds),
+        )
         Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()

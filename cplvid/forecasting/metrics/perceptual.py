@@ -17,10 +17,10 @@ from cplvid.core.console import say
 from cplvid.core.errors import UserError
 from cplvid.core.locks import taking_turns
 from cplvid.data.clips import Context, to_uint8
+from cplvid.data.manifest import checksum
 from cplvid.forecasting.metrics.base import Metric
 from cplvid.forecasting.metrics.weights import Pretrained, hash_of, require_pictures, weights_file
-from cplvid.ingest.network import NotFetched
-from cplvid.ingest.transfer import fetch, has_checksum
+from cplvid.ingest.downloads.transfer import FAILURES, explanation, fetch
 
 SMALLEST_FRAME = {"alex": 31, "vgg": 16}  # or the trunk pools it to nothing
 IN_TORCHVISION = {"alex": "AlexNet_Weights.IMAGENET1K_V1", "vgg": "VGG16_Weights.IMAGENET1K_V1"}
@@ -81,10 +81,10 @@ def in_torchs_cache(url: str) -> Path:
 def download_trunk(url: str, trunk: str) -> None:
     """Put the file where torchvision looks for it. Its own download neither resumes nor checks its cache."""
     path = in_torchs_cache(url)
-    checksum = f"sha256:{path.stem.rpartition('-')[2]}"  # torch's names end in the first digits
+    digits = path.stem.rpartition("-")[2]  # torch's names end in the first digits of the SHA-256
 
     def whole() -> bool:
-        return path.exists() and has_checksum(path, checksum)
+        return path.exists() and checksum(path).startswith(digits)
 
     if whole():  # with no lock, as a shared cache may be read-only
         return
@@ -94,11 +94,11 @@ def download_trunk(url: str, trunk: str) -> None:
             return
         say(f"Downloading the {trunk} weights for LPIPS to {path}")
         try:
-            fetch(url, checksum, path)
-        except NotFetched as cause:
+            fetch(url, f"sha256:{digits}", path)
+        except FAILURES as cause:
             raise UserError(
-                f"The {trunk} weights for LPIPS could not be downloaded: {cause} You can also fetch {url} "
-                "in a browser, and name the file in evaluation.lpips_weights."
+                f"The {trunk} weights for LPIPS could not be downloaded: {explanation(cause, path)} "
+                f"You can also fetch {url} in a browser, and name the file in evaluation.lpips_weights."
             ) from cause
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from cplvid.core.errors import UserError
 from cplvid.data.manifest import checksum
-from cplvid.ingest.network import diagnose
+from cplvid.ingest.downloads.transfer import root_cause
 
 WEIGHTS = "model.safetensors"
 FILES = ("config.json", WEIGHTS)
@@ -25,7 +25,7 @@ class Pretrained(NamedTuple):
             files = [hf_hub_download(self.repo, name, revision=self.commit) for name in FILES]
         except Exception as error:  # the Hub's HTTP library, and so its errors, differ between versions
             raise UserError(
-                f"{self.repo} could not be downloaded: {diagnose(error) or f'{type(error).__name__}.'} "
+                f"{self.repo} could not be downloaded: {root_cause(error)}. "
                 f"You can also fetch it elsewhere with `hf download`, and name its folder in {self.key}."
             ) from error
         return Path(files[0]).parent

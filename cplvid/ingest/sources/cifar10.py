@@ -17,7 +17,7 @@ from cplvid.data.manifest import Side
 from cplvid.data.validation import is_validation
 from cplvid.ingest.archives import tar_members
 from cplvid.ingest.cards import read_card
-from cplvid.ingest.downloads import download
+from cplvid.ingest.downloads.cache import download
 from cplvid.ingest.plan import FrameSequence, Plan, Recording
 from cplvid.ingest.sources.listing import find_all
 from cplvid.ingest.video.images import IMAGE_SUFFIXES, read_image

@@ -19,7 +19,7 @@ from cplvid.data.manifest import FRAME_SIZE, Decoder, Side
 from cplvid.ingest.archives import Entry
 from cplvid.ingest.cards import read_card
 from cplvid.ingest.destination import Destination
-from cplvid.ingest.downloads import download_for
+from cplvid.ingest.downloads.cache import download_for
 from cplvid.ingest.plan import FrameSequence, Plan, Recording, size_option, stamp_of
 from cplvid.ingest.sources.listing import entries_under
 from cplvid.ingest.video.container import VIDEO_SUFFIXES, read_header

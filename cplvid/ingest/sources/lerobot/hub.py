@@ -5,17 +5,16 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Any
 
-from huggingface_hub import DatasetInfo, HfApi, constants, errors, get_session
-from huggingface_hub.utils import disable_progress_bars
+from huggingface_hub import HfApi, constants, errors
+from huggingface_hub.utils import build_hf_headers, disable_progress_bars, hf_raise_for_status, http_backoff
 
 from cplvid.core.console import Meter, say
 from cplvid.core.errors import UserError
-from cplvid.ingest.downloads import cache_folder
-from cplvid.ingest.network import diagnose, retrying
+from cplvid.ingest.downloads.cache import cache_folder
+from cplvid.ingest.downloads.transfer import root_cause
 from cplvid.ingest.sources.lerobot.cache import REVISIONS, best_snapshot, repo_folder
 from cplvid.ingest.sources.lerobot.info import INFO, read_info
 from cplvid.ingest.wording import some
@@ -70,17 +69,17 @@ def open_snapshot(repo: str) -> Snapshot:
         say(f"{repo}: HF_HUB_OFFLINE is set, so the copy in {root} is read.")
         return Snapshot(repo, root.name, root)
     disable_progress_bars()  # it would draw one for every file
-    with asking_for(repo):
-        revision = retrying(partial(highest_revision, repo), repo)
-        # Every file is asked for by commit, so that all belong together. A tag's own hash is not that.
-        commit = described(repo, revision, "sha").sha or revision
+    refs = ask(repo, "refs")
+    versions = {ref["name"] for ref in (*refs["branches"], *refs["tags"])}
+    revision = next((name for name in REVISIONS if name in versions), "main")
+    # Every file is asked for by commit, so that all belong together. A tag's own hash is not that.
+    commit = ask(repo, f"revision/{revision}", expand="sha")["sha"]
     copy = Snapshot(repo, commit, folder / "snapshots" / commit)
     copy.fetch([INFO])
     if not (copy.root / INFO).exists():
         raise UserError(f"{repo} on the Hub is no LeRobot data set: it has no {INFO} at {revision}.")
     if (info := read_info(copy.root)).shares_files:
-        with asking_for(repo):
-            files = [file.rfilename for file in described(repo, commit, "siblings").siblings or ()]
+        files = [file["rfilename"] for file in ask(repo, f"revision/{commit}", expand="siblings")["siblings"]]
         copy.fetch(["meta/tasks.parquet", *(file for file in files if file.startswith("meta/episodes/"))])
         copy = replace(copy, tables=tuple(file for file in files if fnmatchcase(file, info.data_pattern)))
     else:
@@ -91,17 +90,19 @@ def open_snapshot(repo: str) -> Snapshot:
     return copy
 
 
-def highest_revision(repo: str) -> str:
-    """A version is a tag or a branch."""
-    get_session().timeout = constants.HF_HUB_ETAG_TIMEOUT  # this request takes no time limit of its own
-    refs = HfApi().list_repo_refs(repo, repo_type="dataset")
-    names = {ref.name for ref in (*refs.branches, *refs.tags)}
-    return next((name for name in REVISIONS if name in names), "main")
-
-
-def described(repo: str, revision: str, fact: Literal["sha", "siblings"]) -> DatasetInfo:
-    limit = constants.HF_HUB_ETAG_TIMEOUT
-    return retrying(lambda: HfApi().dataset_info(repo, revision=revision, expand=[fact], timeout=limit), repo)
+def ask(repo: str, path: str, **parameters: str) -> Any:
+    """`HfApi` does not retry these requests, and gives some no time limit. Being offline is not retried."""
+    with asking_for(repo):
+        answer = http_backoff(
+            "GET",
+            f"{constants.ENDPOINT}/api/datasets/{repo}/{path}",
+            retry_on_exceptions=(),
+            params=parameters,
+            headers=build_hf_headers(),
+            timeout=constants.HF_HUB_ETAG_TIMEOUT,
+        )
+        hf_raise_for_status(answer)
+        return answer.json()
 
 
 @contextmanager
@@ -117,8 +118,7 @@ def asking_for(repo: str) -> Iterator[None]:
             f"Check --source, or if it is private, {sign_in}."
         ) from error
     except Exception as error:  # the Hub's HTTP library, and so its errors, differ from version to version
-        cause = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
-        fault = diagnose(error) or f"{cause}. Check --source, or repeat the command to go on."
         raise UserError(
-            f"There is no folder {repo}, and it could not be downloaded from the Hub: {fault}"
+            f"There is no folder {repo}, and it could not be downloaded from the Hub: {root_cause(error)}. "
+            "Check --source, or repeat the command to go on."
         ) from error

@@ -16,7 +16,7 @@ from cplvid.data.validation import is_validation
 from cplvid.ingest.archives import tar_members
 from cplvid.ingest.cards import read_card
 from cplvid.ingest.destination import Destination, require_room
-from cplvid.ingest.downloads import download_for
+from cplvid.ingest.downloads.cache import download_for
 from cplvid.ingest.plan import Plan, Recording, size_option, stamp_of
 from cplvid.ingest.sources.listing import archive_in, find_files
 from cplvid.ingest.sources.robonet.reading import read_trajectory

@@ -12,9 +12,8 @@ from cplvid.core.errors import UserError
 from cplvid.core.locks import taking_turns
 from cplvid.ingest.cards import Card
 from cplvid.ingest.destination import Destination, Need, require_room
-from cplvid.ingest.network import NotFetched
+from cplvid.ingest.downloads.transfer import FAILURES, bytes_kept, explanation, fetch
 from cplvid.ingest.plan import Plan
-from cplvid.ingest.transfer import fetch, part_of, size_of
 
 ORIGIN = "Made of the downloaded "
 
@@ -43,16 +42,16 @@ def download(name: str, card: Card, files: Sequence[str], *then: Need) -> Path:
         missing = {file: card.downloads[file] for file in files if not (folder / file).exists()}
         say(f"{card.title}, by {card.credit}. Terms: {card.terms}")
         size = sum(one.bytes for one in missing.values())
-        begun = sum(size_of(part_of(folder / file)) for file in missing)
+        begun = sum(bytes_kept(folder / file) for file in missing)
         require_room([(folder, size - begun), *then])
         say(f"Downloading about {decimal(size)} to {folder}" if missing else f"Using the copy in {folder}")
         for file, wanted in missing.items():
             try:
                 fetch(wanted.url, card.files[file], folder / file)
-            except NotFetched as cause:
+            except FAILURES as cause:
                 addresses = "".join(f"\n  {card.downloads[one].url}" for one in files)
                 raise UserError(
-                    f"{file} could not be downloaded: {cause} You can also fetch these "
-                    f"in a browser, and name the file or their folder in --source:{addresses}"
+                    f"{file} could not be downloaded: {explanation(cause, folder / file)} You can also "
+                    f"fetch these in a browser, and name the file or their folder in --source:{addresses}"
                 ) from cause
     return folder
