@@ -15,7 +15,7 @@ from video_builders import counting, encode, numbers_of, write_video
 from cplvid.core.errors import UnusableFile
 from cplvid.data.manifest import Framing
 from cplvid.ingest import limits
-from cplvid.ingest.video.container import read_header
+from cplvid.ingest.video.container import opened, packets, read_header
 from cplvid.ingest.video.decoding import scan
 from cplvid.ingest.video.footage import each_frame
 from cplvid.ingest.video.images import frame_numbers, natural_order
@@ -159,18 +159,18 @@ def test_a_gif_is_refused_wherever_it_is_cut(tmp_path):
     whole = (path := write_video(tmp_path / "a.gif", frames)).read_bytes()
     assert len(read(path)) == 3 and b";" in whole[:-1]
     for length in range(4, len(whole)):
-        with pytest.raises(UnusableFile, match="lost its end"):
-            read_header(BytesIO(whole[:length]))
+        with pytest.raises(UnusableFile, match="damaged"), opened(BytesIO(whole[:length])) as container:
+            list(packets(container))
 
 
 @pytest.mark.parametrize(
     ("suffix", "codec", "form"),
     [
-        (".ts", "h264", "transport stream"),
-        (".h264", "h264", "bare H.264"),
-        (".flv", "h264", "Flash"),
-        (".mpg", "mpeg2video", "program stream"),
-        (".wmv", "wmv2", "Windows Media"),
+        (".ts", "h264", "mpegts"),
+        (".h264", "h264", "h264"),
+        (".flv", "h264", "flv"),
+        (".mpg", "mpeg2video", "mpeg"),
+        (".wmv", "wmv2", "asf"),
     ],
 )
 def test_another_container_called_mp4_is_named_and_not_called_damaged(tmp_path, suffix, codec, form):

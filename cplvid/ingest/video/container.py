@@ -1,5 +1,6 @@
 """Opening a video file, and reading its header and its packets."""
 
+import re
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,7 +12,6 @@ from av.stream import Disposition
 
 from cplvid.core.errors import UnusableFile
 from cplvid.ingest import limits
-from cplvid.ingest.video.signatures import check_form
 from cplvid.ingest.video.timing import SAME_RATE
 
 VIDEO_SUFFIXES = (".avi", ".mp4", ".mov", ".m4v", ".webm", ".mkv", ".gif")
@@ -19,6 +19,7 @@ VIDEO_SUFFIXES = (".avi", ".mp4", ".mov", ".m4v", ".webm", ".mkv", ".gif")
 CONTAINERS = {"format_whitelist": "avi,mov,matroska,gif"}
 # Tags need not be UTF-8. PyAV 18, the last for Python 3.11, must be told so, and later ones lack the option.
 ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
+GIF_END = re.compile(rb"\0;[\0\s -~]*\Z")  # its trailer, and any padding or text that a server added
 STREAMS = "only the first of several video streams was used. Save each as a file of its own"
 Video = Path | IO[bytes]
 
@@ -35,16 +36,29 @@ class Header(NamedTuple):
 def opened(video: Video) -> Iterator[InputContainer]:
     """FFmpeg is handed an open file, since it reads some names as protocols."""
     try:
-        with video.open("rb") if isinstance(video, Path) else video as file:
-            check_form(file)
-            with av.open(file, "r", container_options=CONTAINERS, **ANY_TAGS) as container:
-                if not video_streams(container):
-                    raise UnusableFile("it holds no video")
-                yield container
+        with video.open("rb") if isinstance(video, Path) else video as file, container_in(file) as container:
+            if not video_streams(container):
+                raise UnusableFile("it holds no video")
+            yield container
     except av.FFmpegError as error:
         raise UnusableFile("it is damaged or no video: it cannot be decoded") from error
     except OSError as error:
         raise UnusableFile(f"it cannot be opened ({error.strerror})") from error
+
+
+def container_in(file: IO[bytes]) -> InputContainer:
+    if not file.read(1):
+        raise UnusableFile("it is empty")
+    file.seek(0)
+    av.logging.set_level(av.logging.ERROR)  # some damage shows only in the log
+    av.logging.set_skip_repeated(False)
+    with av.logging.Capture() as errors:
+        try:
+            return av.open(file, "r", container_options=CONTAINERS, **ANY_TAGS)
+        except av.FFmpegError as error:
+            if forms := [name for _, name, text in errors if "whitelist" in text]:
+                raise UnusableFile(f"its true format, {forms[0]}, is not read. Convert it to mp4") from error
+            raise
 
 
 def video_streams(container: InputContainer) -> list[av.VideoStream]:
@@ -94,9 +108,7 @@ def check_length(frames: int) -> None:
 
 def packets(container: InputContainer) -> Generator[tuple[av.Packet, float | None], None, None]:
     """Yield the video's packets with their times, and then check that none was lost."""
-    av.logging.set_level(av.logging.ERROR)
-    av.logging.set_skip_repeated(False)
-    header, count, reached = header_of(container), 0, 0.0
+    header, count, reached, last = header_of(container), 0, 0.0, None
     with av.logging.Capture() as errors:
         for packet in container.demux(video_streams(container)[0]):
             start = packet.dts if container.format.name == "avi" else packet.pts
@@ -105,7 +117,10 @@ def packets(container: InputContainer) -> Generator[tuple[av.Packet, float | Non
             if start is not None:
                 reached = max(reached, float((start + (packet.duration or 1)) * packet.time_base))
             check_length(count := count + bool(packet.size))
+            last = packet if packet.size else last
             yield packet, None if start is None else float(start * packet.time_base)
+    if container.format.name == "gif" and not GIF_END.search(bytes(last or b"")):
+        raise UnusableFile("it is damaged: the GIF has lost its end")
     # A trimmed phone video has fewer frames than its header counts, but does last as long as it says.
     if count < header.frames and reached < header.seconds - 0.5 / header.rate:
         raise UnusableFile(f"it is damaged: it decodes to {count} of {header.frames} frames")

@@ -113,8 +113,6 @@ def frames_of(stream: av.VideoStream, source: Iterator[av.Packet]) -> Iterator[a
     decoder, first = decoder_of(stream), next(source)
     lenient = starts_open(first, decoder)
     decoder.options, decoder.thread_count = {} if lenient else {"err_detect": "explode"}, 1
-    av.logging.set_level(av.logging.ERROR)
-    av.logging.set_skip_repeated(False)
     groups = 0
     for packet in chain([first], source):
         if packet.is_corrupt:
