@@ -39,7 +39,7 @@ SAVERS = {
     "big-endian.npy": lambda path, array: np.save(path, array.astype(array.dtype.newbyteorder(">"))),
     "x.npz": lambda path, array: np.savez_compressed(path, rain=array, times=np.arange(12)),
     "x.h5": in_hdf5,
-    "x.tif": lambda path, array: tifffile.imwrite(path, array, compression="zlib"),
+    "x.tif": lambda path, array: tifffile.imwrite(path, array, compression="lzw"),
 }
 
 
@@ -91,6 +91,7 @@ def test_a_stack_that_was_written_a_page_at_a_time_is_one_sequence(task):
         {"metadata": None},
         {"imagej": True},
         {"compression": "zlib"},
+        {"compression": "lzw"},
         {"tile": (16, 16)},
         {"tile": (16, 16), "metadata": None, "bigtiff": True, "byteorder": ">"},
     ],

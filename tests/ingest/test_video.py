@@ -49,7 +49,7 @@ def test_a_name_is_never_a_protocol_and_a_playlist_is_no_video(tmp_path, monkeyp
     assert len(read(named)) == 12
     write_video(tmp_path / "a.mp4", counting())
     (playlist := tmp_path / "list.mp4").write_text("ffconcat version 1.0\nfile a.mp4\n")
-    with pytest.raises(UnusableFile, match="no video"):
+    with pytest.raises(UnusableFile, match="concat"):
         read(playlist)
 
 

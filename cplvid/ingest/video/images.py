@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Literal
+from typing import IO
 
 import av
 import numpy as np
@@ -27,7 +27,7 @@ TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 PNG_DEPTH_AT = 24  # in its header chunk, which comes first
 PAGES = "only the first picture of a multi-page or animated image was used. Save each as an image of its own"
 BANDS = "an image's extra bands were dropped. Save them as frames of their own"
-# What Pillow, FFmpeg and tifffile raise on bytes that make no sense.
+# What Pillow, FFmpeg, tifffile and its codecs raise on bytes that make no sense.
 DAMAGE = (
     OSError,
     SyntaxError,
@@ -35,6 +35,7 @@ DAMAGE = (
     TypeError,
     LookupError,
     ArithmeticError,
+    RuntimeError,
     struct.error,
     tifffile.TiffFileError,
     zlib.error,
@@ -75,16 +76,14 @@ def read_image(file: Path | IO[bytes], name: str, convert: Conversion | None = N
                 if sum(not page.aspage().is_reduced for page in tiff.pages) > 1:
                     convert.losses.add(PAGES)
                 if (page := tiff.pages.first).dtype and page.dtype.itemsize > 1:
-                    return read_deep_tiff(page, data, convert)
+                    return read_deep_tiff(page, convert)
         with Image.open(io.BytesIO(data)) as image:
             check_side(*image.size)
             if image.format in ("PNG", "WEBP") and getattr(image, "is_animated", False):
                 convert.losses.add(PAGES)
             if image.format == "PNG" and data[PNG_DEPTH_AT] == 16:
                 image.load()  # which finds damage that FFmpeg passes over
-                rgb = in_profile(
-                    convert.of_frame(by_ffmpeg("png", data)), image.info.get("icc_profile"), convert
-                )
+                rgb = in_profile(convert.of_frame(deep_png(data)), image.info.get("icc_profile"), convert)
                 return turned(rgb, image.getexif().get(ExifTags.Base.Orientation, 1))
             return convert.of_image(ImageOps.exif_transpose(image))
     except DAMAGE as error:
@@ -110,9 +109,9 @@ def turned_grid(height: int, width: int, orientation: int) -> Grid:
     return (width, height) if orientation in (5, 6, 7, 8) else (height, width)
 
 
-def by_ffmpeg(codec: Literal["png", "tiff"], data: bytes) -> av.VideoFrame:
+def deep_png(data: bytes) -> av.VideoFrame:
     """Pillow cuts 16-bit colour to 8 bits without a word."""
-    decoder = av.CodecContext.create(codec, "r")
+    decoder = av.CodecContext.create("png", "r")
     assert isinstance(decoder, av.VideoCodecContext)
     decoder.thread_count = 1
     return [*decoder.decode(av.Packet(data)), *decoder.decode(None)][0]
@@ -120,36 +119,32 @@ def by_ffmpeg(codec: Literal["png", "tiff"], data: bytes) -> av.VideoFrame:
 
 def stored_samples(path: Path) -> NDArray:
     """Return an image's values with all of their bits and no conversion of colour. (H, W) or (H, W, C)."""
-    if (data := path.read_bytes()).startswith(TIFF_STARTS):
-        with tifffile.TiffFile(io.BytesIO(data)) as tiff:
-            return tiff_samples(tiff.pages.first, data)[0]
-    with Image.open(io.BytesIO(data)) as image:
+    with Image.open(io.BytesIO(data := path.read_bytes())) as image:
         check_side(*image.size)
         samples = np.asarray(image.convert("RGB") if image.mode == "P" else image)
         if image.format == "PNG" and data[PNG_DEPTH_AT] == 16 and samples.ndim == 3:
-            return by_ffmpeg("png", data).to_ndarray(format="rgba64le")[..., : samples.shape[2]]
+            return deep_png(data).to_ndarray(format="rgba64le")[..., : samples.shape[2]]
         return samples
 
 
-def read_deep_tiff(page: tifffile.TiffPage, data: bytes, convert: Conversion) -> RGB:
+def read_deep_tiff(page: tifffile.TiffPage, convert: Conversion) -> RGB:
     kinds = tifffile.PHOTOMETRIC
     if page.photometric not in (kinds.MINISBLACK, kinds.MINISWHITE, kinds.RGB) or page.imagedepth > 1:
         raise UnusableFile(
             "it holds a TIFF of more than 8 bits that is neither grey nor RGB. Save it as either"
         )
-    samples, orientation = tiff_samples(page, data)
+    check_side(page.imagewidth, page.imagelength)
+    check_uncut(page)
+    # Stored as (planes, depth, H, W, samples), where either planes or samples is 1.
+    samples = np.concatenate([*page.asarray(squeeze=False)[:, 0]], 2)
     channels = 3 if page.photometric == kinds.RGB or samples.shape[2] == 3 else 1
     if samples.shape[2] > channels:
         drop_extra_samples(samples[..., :channels], samples[..., channels:], page, convert)
     rgb = convert.of_samples(samples[..., :channels], page.bitspersample)
     if page.photometric == kinds.MINISWHITE:
         rgb = 255 - rgb
-    return turned(in_profile(rgb, page.tags.valueof("InterColorProfile"), convert), orientation)
-
-
-def tifffile_reads(page: tifffile.TiffPage) -> bool:
-    whole_bytes = page.bitspersample % 8 == 0
-    return whole_bytes and page.compression in tifffile.TIFF.DECOMPRESSORS and page.predictor in (1, 2)
+    rgb = in_profile(rgb, page.tags.valueof("InterColorProfile"), convert)
+    return turned(rgb, page.tags.valueof("Orientation", 1))
 
 
 def check_uncut(page: tifffile.TiffPage | tifffile.TiffFrame) -> None:
@@ -158,25 +153,6 @@ def check_uncut(page: tifffile.TiffPage | tifffile.TiffFrame) -> None:
     # Contiguous samples are read by their number, and fail by themselves. Their counts may be overstated.
     if not page.is_contiguous and max(ends, default=0) > page.parent.filehandle.size:
         raise tifffile.TiffFileError("it is cut short")
-
-
-def tiff_samples(page: tifffile.TiffPage, data: bytes) -> tuple[NDArray, int]:
-    """Return the samples (H, W, C), and the orientation that they still need.
-
-    No one library reads them all: tifffile lacks LZW, Pillow deep colour, and FFmpeg floats.
-    """
-    check_side(page.imagewidth, page.imagelength)
-    check_uncut(page)
-    orientation = page.tags.valueof("Orientation", 1)
-    if tifffile_reads(page):
-        # Stored as (planes, depth, H, W, samples), where either planes or samples is 1.
-        return np.concatenate([*page.asarray(squeeze=False)[:, 0]], 2), orientation
-    if page.samplesperpixel == 1:
-        with Image.open(io.BytesIO(data)) as image:
-            return np.asarray(image)[..., None], 1  # Pillow turns a TIFF as it loads it
-    if page.dtype == np.uint16 and not page.is_tiled:
-        return by_ffmpeg("tiff", data).to_ndarray(format="rgba64le")[..., : page.samplesperpixel], orientation
-    raise UnusableFile("it holds a TIFF whose compression cannot be read. Save it with deflate, or with none")
 
 
 def drop_extra_samples(

@@ -32,7 +32,7 @@ def reading(name: str) -> Iterator[None]:
         yield
     except UnusableFile as problem:
         raise UserError(f"{name} cannot be used: {problem}.") from problem
-    except (*DAMAGE, EOFError, RuntimeError, zipfile.BadZipFile) as error:
+    except (*DAMAGE, EOFError, zipfile.BadZipFile) as error:
         raise UserError(f"{name} is damaged, or is not an array of numbers ({error}).") from error
 
 

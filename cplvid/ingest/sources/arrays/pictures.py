@@ -15,7 +15,7 @@ from PIL import Image
 from cplvid.core.errors import UnusableFile
 from cplvid.ingest.sources.arrays.calibration import by_gdal
 from cplvid.ingest.sources.arrays.variables import Variable, decoding
-from cplvid.ingest.video.images import check_uncut, stored_samples, tifffile_reads
+from cplvid.ingest.video.images import check_uncut, stored_samples
 
 IMAGE_DIMS = ("y", "x", "c")
 TIFF_DIMS = {"T": "t", "Y": "y", "X": "x", "Z": "z", "C": "c", "S": "c"}
@@ -54,13 +54,6 @@ def tiff_in(path: Path) -> Variable:
         # Where a writer named no axis, tifffile calls the last two Y and X whatever they are.
         dims = () if "Q" in axes else tuple(TIFF_DIMS.get(axis, "") for axis in axes)
         opener = partial(stack, path, len(series) > 1)
-        if len(series) == 1 and shape == first.shape and first.imagedepth == 1 and not tifffile_reads(first):
-            shape, axes, dims = (
-                (first.imagelength, first.imagewidth, first.samplesperpixel),
-                "YXS",
-                IMAGE_DIMS,
-            )
-            opener = partial(samples, path)
         decode = partial(
             by_gdal,
             metadata=first.tags.valueof("GDAL_METADATA", ""),
@@ -73,14 +66,11 @@ def tiff_in(path: Path) -> Variable:
 @contextmanager
 def stack(path: Path, by_page: bool) -> Iterator[NDArray]:
     with tifffile.TiffFile(path) as tiff:
-        if not tifffile_reads(first := tiff.pages.first):
-            raise UnusableFile("a stack with its compression cannot be read. Save it with deflate, or none")
         values = tiff.asarray(key=slice(None) if by_page else None, out="memmap")
         masks = [one for one in tiff.series if one.keyframe.is_mask and not one.keyframe.is_reduced]
         if masks:  # GDAL's other way to mark missing pixels
-            missing = np.expand_dims(
-                masks[0].asarray() == 0, [first.axes.index("S")] if "S" in first.axes else []
-            )
+            axes = tiff.pages.first.axes
+            missing = np.expand_dims(masks[0].asarray() == 0, [axes.index("S")] if "S" in axes else [])
             values = np.ma.masked_array(values, np.broadcast_to(missing, values.shape))
         yield values
 
