@@ -27,13 +27,13 @@ class Detector(nn.Module):
         self.shape, self.settings, self.draws_at_random = shape, settings, draws_at_random
         self.register_buffer("alarms", torch.empty(0, 2, dtype=torch.long))
 
-    def stays(self) -> list[tuple[int, int]]:
+    def spans(self) -> list[tuple[int, int]]:
         """Return the first step and the task of each span between alarms."""
         return [(0, 0), *map(tuple, self.alarms.tolist())]
 
-    def notices_change(self, clips: Clips, step: int, strategy: Strategy) -> bool:
+    def detect_change(self, clips: Clips, step: int, strategy: Strategy) -> bool:
         """Look at a step's clips before they are learned from."""
-        current = self.stays()[-1][1]
+        current = self.spans()[-1][1]
         if (task := self.task_of(clips, current, strategy)) != current:
             self.alarms = torch.cat([self.alarms, self.alarms.new_tensor([[step, task]])])
         return task != current

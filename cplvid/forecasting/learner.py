@@ -1,6 +1,6 @@
 """Forecasting as the runner sees it: one method, one stream, one seed."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from copy import copy
 from dataclasses import asdict
 from functools import cached_property
@@ -14,7 +14,7 @@ from cplvid.core.device import full_precision
 from cplvid.core.noise import stable_seed
 from cplvid.data.clips import Clips
 from cplvid.data.schedule import Segment, visit_names
-from cplvid.data.streams import Stream, TrainingTask
+from cplvid.data.streams import Stream
 from cplvid.data.visits import StreamDraws, plan_visits
 from cplvid.forecasting.contract import Contract
 from cplvid.forecasting.detectors import detector_of
@@ -27,7 +27,6 @@ from cplvid.forecasting.methods import Method
 from cplvid.forecasting.prediction.predictor import Predictor
 from cplvid.forecasting.strategies.base import Strategy, add_modules_for, has_one_label
 from cplvid.forecasting.training.boundaries import Boundaries, Detected, Given, Hidden
-from cplvid.forecasting.training.feed import Feed
 from cplvid.forecasting.training.flops import step_flops
 from cplvid.forecasting.training.loop import TrainingLoop, speed_for
 from cplvid.nn.trials import Trials
@@ -36,6 +35,21 @@ from cplvid.records.run import Costs, RunFolder
 from cplvid.records.scores import Row, read_table, write_table
 from cplvid.runner.benchmark import Learner, Loop, counting, sizes
 from cplvid.runner.checkpoint import Checkpoint
+
+
+class HiddenLoop:
+    """One segment of a stream with hidden boundaries, whose steps are numbered from the stream's start."""
+
+    def __init__(self, loop: TrainingLoop, boundaries: Hidden, first_step: int) -> None:
+        self.loop, self.optimiser = loop, loop.optimiser
+        self.boundaries, self.first_step = boundaries, first_step
+
+    def step(self, step: int) -> list[dict[str, float]]:
+        loop, boundaries, step = self.loop, self.boundaries, self.first_step + step
+        if isinstance(boundaries, Detected) and boundaries.detect_change(loop.feed.peek(step).clips, step):
+            loop.reset(boundaries.feed(0, boundaries.label()))
+            self.optimiser = loop.optimiser
+        return loop.step(step)
 
 
 class ForecastingLearner(Learner):
@@ -64,21 +78,18 @@ class ForecastingLearner(Learner):
         self.order = [visit.task for visit in self.visits]
         learns = bool(self.state.trainable())
         self.schedule = method.schedule([visit.steps * learns for visit in self.visits], inherited)
-        self.boundaries = self.boundaries_of(
-            StreamDraws(self.visits, stream.training, clips, schedule.single_pass)
-        )
+        draws = StreamDraws(self.visits, stream.training, clips, schedule.single_pass)
+        self.boundaries = self.boundaries_of(draws)
         self.keeps_optimiser = isinstance(self.boundaries, Hidden)
         if settings.probes.points and not method.trains_as:
             self.probes = Probes(self.visits, stream.scored, settings.probes, self.evaluator)
         self.matrix = MatrixScorer(stream.scored, self.order, settings.evaluation.cells)
 
     def boundaries_of(self, draws: StreamDraws) -> Boundaries:
-        shared = self.state, draws, self.new_loop, self.seed, self.device
         if detector := detector_of(self.state):
-            return Detected(*shared, detector=detector)
-        return (Hidden if self.settings.schedule.hidden and not self.state.takes_all_tasks else Given)(
-            *shared
-        )
+            return Detected(self.state, draws, self.seed, self.device, detector=detector)
+        hidden = self.settings.schedule.hidden and not self.state.takes_all_tasks
+        return (Hidden if hidden else Given)(self.state, draws, self.seed, self.device)
 
     @cached_property
     def visit_names(self) -> list[str]:
@@ -95,16 +106,14 @@ class ForecastingLearner(Learner):
         self.boundaries.begin(segment)
 
     def loop(self, segment: Segment) -> Loop:
-        return self.boundaries.loop(segment)
-
-    def new_loop(self, tasks: Sequence[TrainingTask], steps: int, feed: Feed | None) -> TrainingLoop:
-        speed, training = (
-            speed_for(self.settings.speed, self.device, self.method.pure),
-            self.settings.training,
+        tasks, feed, steps = self.boundaries.training_data(segment)
+        speed = speed_for(self.settings.speed, self.device, self.method.pure)
+        loop = TrainingLoop(
+            self.state, tasks, self.settings.training, self.seed, self.device, speed, steps, self.trials, feed
         )
-        return TrainingLoop(
-            self.state, tasks, training, self.seed, self.device, speed, steps, self.trials, feed
-        )
+        if isinstance(self.boundaries, Hidden):
+            return HiddenLoop(loop, self.boundaries, self.visits[segment.visits.start].start)
+        return loop
 
     def end(self, segment: Segment) -> None:
         self.boundaries.end(segment)
@@ -183,4 +192,4 @@ class ForecastingLearner(Learner):
         if self.settings.probes.points or not self.settings.schedule.is_plain:
             write_table(pd.DataFrame(map(asdict, self.visits)), folder.visits)
         if detector := detector_of(self.state):
-            write_table(pd.DataFrame(detector.stays()[1:], columns=["step", "found"]), folder.alarms)
+            write_table(pd.DataFrame(detector.spans()[1:], columns=["step", "found"]), folder.alarms)

@@ -22,8 +22,8 @@ def scenes(*levels):
 def alarms(batches, warm_up=8):
     detector = AppearanceDetector(SHAPE, DetectorSettings(warm_up=warm_up))
     for step, levels in enumerate(batches):
-        detector.notices_change(scenes(*levels), step, None)
-    return detector.stays()[1:]
+        detector.detect_change(scenes(*levels), step, None)
+    return detector.spans()[1:]
 
 
 def page_hinkley(values):
@@ -57,8 +57,8 @@ def test_a_still_scene_is_found_within_the_range_of_a_moving_camera(draws_at_ran
     for step in range(28):
         clips = random_clips(SHAPE, 16)
         frames = (still if 20 <= step < 24 else views(16)).expand_as(clips.frames)
-        detector.notices_change(Clips(frames, None, clips.task, clips.noise), step, None)
-    assert detector.stays()[1:] == found
+        detector.detect_change(Clips(frames, None, clips.task, clips.noise), step, None)
+    assert detector.spans()[1:] == found
 
 
 def test_a_few_odd_clips_start_no_task():

@@ -55,6 +55,12 @@ class Gradients:
             return (self.shared or self.strategy)(clips, progress)
 
 
+def sync_buffers(strategy: Strategy) -> None:
+    """Running statistics differ between processes, because each trains on its own share of the clips."""
+    for buffer in strategy.buffers():
+        ranks.copy_from_leader(buffer)
+
+
 @contextmanager
 def own_randomness(device: torch.device) -> Iterator[None]:
     """Let dropout differ between processes, and what they draw afterwards stay alike."""

@@ -12,7 +12,7 @@ from cplvid.data.augmentation import augmented
 from cplvid.data.streams import TrainingTask
 from cplvid.forecasting.strategies.base import Strategy
 from cplvid.forecasting.training.feed import Feed
-from cplvid.forecasting.training.gradients import Gradients
+from cplvid.forecasting.training.gradients import Gradients, sync_buffers
 from cplvid.nn.graphs import GraphedGradients
 from cplvid.nn.learning_rate import learning_rate
 from cplvid.nn.trials import Eager, Trials, TriedInBf16
@@ -57,16 +57,14 @@ class TrainingLoop:
         feed: Feed | None = None,
     ) -> None:
         """`speed` is what `speed_for` allows. Without it, a batch takes one eager pass in fp32."""
-        self.strategy = strategy
-        self.tasks = tasks
-        self.settings = settings
-        self.seed = seed
-        self.device = device
-        self.steps = steps or settings.steps * len(tasks)
-        self.optimiser = optimiser_for(strategy.trainable(), settings)
-        self.feed = feed or Feed(tasks, settings.batch_size, seed, device)
-        self.trials = trials or Trials()
-        self.gradients = self.gradients_at(speed) if speed else Gradients(strategy)
+        self.strategy, self.tasks, self.settings, self.device = strategy, tasks, settings, device
+        self.steps, self.speed, self.trials = steps or settings.steps * len(tasks), speed, trials or Trials()
+        self.reset(feed or Feed(tasks, settings.batch_size, seed, device))
+
+    def reset(self, feed: Feed) -> None:
+        """Make a new optimiser, which is needed whenever a task begins, as that may replace parameters."""
+        self.feed, self.optimiser = feed, optimiser_for(self.strategy.trainable(), self.settings)
+        self.gradients = self.gradients_at(self.speed) if self.speed else Gradients(self.strategy)
 
     def gradients_at(self, speed: SpeedSettings) -> Eager:
         fast = Gradients(self.strategy, speed.clips_per_pass, speed.bf16)
@@ -88,8 +86,7 @@ class TrainingLoop:
                 "Lower training.learning_rate." + MISSING_PIXELS * self.strategy.shape.masked
             )
         if step + 1 == self.steps:
-            for buffer in self.strategy.buffers():  # running statistics have followed each process's share
-                ranks.copy_from_leader(buffer)
+            sync_buffers(self.strategy)
         in_order = iter(numbers)
         return [{name: next(in_order) for name in batch} for batch in history]
 
