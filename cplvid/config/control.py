@@ -81,7 +81,7 @@ class CPLSettings(Section):
     exploration: Share = 0.2  # the chance of a uniform action in a replayed step
     augmentation: NonNegativeFloat = 0.5  # the weight of the reward loss on shuffled actions
     conservative: bool = True  # on replay, cap the critic's target by the frozen critic's
-    first_frames: Literal["generated", "kept"] = "generated"  # kept does without the generator
+    first_frames: Literal["generated", "kept"] = "generated"  # kept needs no generator
     kept_frames: NonNegativeInt = 200  # single real frames of each task
     generator_learning_rate: PositiveFloat = 3e-4
 

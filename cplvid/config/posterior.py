@@ -25,7 +25,7 @@ class PosteriorSettings(Section):
     kl_scale: NonNegativeFloat = 1.0  # of the KL from the prior
     initial_std: Spread = math.log1p(math.exp(-2.5))  # of each weight
     warm_start: bool = False  # a new task starts from the last one's posterior
-    settle: bool = False  # after a task, take back by least squares what the earlier posteriors moved
+    settle: bool = False  # after a task, undo the drift of the earlier posteriors by least squares
     # The implicit posterior's second network, and its Stein estimator.
     generator_chunk: PositiveInt | None = None
     generator_hidden: list[PositiveInt] = Field(default=[10, 10])

@@ -24,7 +24,7 @@ class SharedTrainingSettings(Section):
     likelihood_std: PositiveFloat = 0.05  # of a regression's Gaussian
 
 
-class Schedule(Section):
+class OptimiserSettings(Section):
     epochs: PositiveInt = 40
     batch_size: PositiveInt = 32
     learning_rate: PositiveFloat = 1e-3  # of Adam, which starts afresh on each task
@@ -32,11 +32,11 @@ class Schedule(Section):
     max_grad_norm: PositiveFloat | None = None
 
 
-class SampledSchedule(Schedule):
+class SampledOptimiserSettings(OptimiserSettings):
     samples: PositiveInt = 10  # of the weights, in a training step
 
 
-class FamilySettings(PosteriorSettings, SampledSchedule):
+class FamilySettings(PosteriorSettings, SampledOptimiserSettings):
     pass
 
 
@@ -52,21 +52,21 @@ class ImplicitSettings(FamilySettings):
     family: Literal["implicit"] = "implicit"
 
 
-class CoresetSettings(SampledSchedule):
+class CoresetSettings(SampledOptimiserSettings):
     examples: PositiveInt = 100  # held out of each task
 
 
-class PriorFocusedSettings(SampledSchedule):
+class PriorFocusedSettings(SampledOptimiserSettings):
     kl_scale: NonNegativeFloat = 1.0
     initial_std: Spread = PosteriorSettings().initial_std
 
 
-class GrowingEWCSettings(Schedule):
+class GrowingEWCSettings(OptimiserSettings):
     weight: NonNegativeFloat = 0.01
     examples: PositiveInt = 1000  # from which a task's Fisher is estimated
 
 
-class ExperienceReplaySettings(Schedule):
+class ExperienceReplaySettings(OptimiserSettings):
     examples: PositiveInt = 100  # kept of each task
     replayed: PositiveInt = 32  # of each earlier task, in a step
     temperature: PositiveFloat = 2.0

@@ -46,7 +46,7 @@ class Agent(nn.Module):
         return self.device_marker.device
 
     def networks(self) -> dict[str, Network]:
-        """Return what learns now. Each takes the gradient of its own losses, and of no other's."""
+        """Return the networks to train. Each takes the gradient of its own losses, and of no other's."""
         return {}
 
     def trainable(self) -> list[nn.Parameter]:
@@ -82,7 +82,7 @@ class Agent(nn.Module):
         pass
 
     def inferred_tasks(self, frames: Tensor, actions: Tensor) -> Tensor | None:
-        """Return the task that it took each scored episode for, if it does without the label."""
+        """Return the task that it inferred for each scored episode, or None if it uses the label."""
         return None
 
 

@@ -40,9 +40,9 @@ class EpisodeBuffer(nn.Module):
         """Forget every episode. From now on, hold at most `capacity`."""
         self.added.zero_()
         self.capacity.fill_(capacity)
-        self.make_room(0)
+        self.resize(0)
 
-    def make_room(self, episodes: int) -> None:
+    def resize(self, episodes: int) -> None:
         for name in PARTS:
             old = getattr(self, name)
             setattr(self, name, new := old.new_zeros(episodes, *old.shape[1:]))
@@ -52,19 +52,18 @@ class EpisodeBuffer(nn.Module):
         if not self.capacity:
             raise ValueError("This EpisodeBuffer has a capacity of 0.")
         for episode in range(len(episodes)):
-            if self.added == len(self.task) < self.capacity:  # room is made late, to keep checkpoints small
-                self.make_room(min(int(self.capacity), len(self.task) * 3 // 2 + 1))
+            if self.added == len(self.task) < self.capacity:  # it grows lazily, to keep checkpoints small
+                self.resize(min(int(self.capacity), len(self.task) * 3 // 2 + 1))
             for name in PARTS:
                 getattr(self, name)[int(self.added) % len(self.task)] = getattr(episodes, name)[episode]
             self.added += 1
 
     def sample(self, count: int, length: int, lead: int = 0) -> Sequences:
-        """Cut sequences evenly. One may begin `lead` steps before its episode, whose first then repeats."""
+        """Sample uniformly. A sequence may begin up to `lead` steps early, padded with its first step."""
         episode = torch.randint(len(self), (count,))
         start = torch.randint(-lead, self.frames.shape[1] - length + 1, (count, 1))
-        places = (
-            episode[:, None] * self.frames.shape[1] + (start + torch.arange(length)).clamp(min=0)
-        ).ravel()
+        steps = (start + torch.arange(length)).clamp(min=0)
+        places = (episode[:, None] * self.frames.shape[1] + steps).ravel()
         frames, actions, rewards = (
             part.flatten(0, 1).index_select(0, places).unflatten(0, (count, length))
             for part in (self.frames, self.actions, self.rewards)

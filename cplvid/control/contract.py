@@ -29,8 +29,8 @@ LOST_STATE = (
 )
 
 
-class Witness(AgentStrategy):
-    """It lies under the user's strategies, and notes which hooks reach the agent."""
+class HookRecorder(AgentStrategy):
+    """It comes after the user's strategies in the MRO, and records which hooks reach the agent."""
 
     reached: frozenset[str] = frozenset()
 
@@ -73,13 +73,13 @@ def check_method(
 ) -> set[str]:
     """Train a copy briefly. Another that loads its checkpoint must then learn and act in the same way.
 
-    Return the places of the method's caches.
+    Return the paths of the attributes that are only caches.
     """
     *strategies, agent = (method := find_method(name)).load().__bases__
-    witnessed = replace(method, custom=type("Checked", (*strategies, Witness, agent), {}))
+    recorded = replace(method, custom=type("Checked", (*strategies, HookRecorder, agent), {}))
 
     def learner() -> ControlLearner:
-        return ControlLearner(witnessed, Arena(suite, tasks, settings), settings, 0, device)
+        return ControlLearner(recorded, Arena(suite, tasks, settings), settings, 0, device)
 
     with explaining(f"{name} failed its check"), closing(learner()) as first, closing(learner()) as second:
         first.may_restart = False
@@ -100,12 +100,12 @@ def check_method(
         unsaved.refuse_queues(rebuilt)
         kept, loaded = (torch.tensor(losses[one] + outcome(one, last, updates)) for one in losses)
         if kept.shape != loaded.shape or not kept.allclose(loaded, tolerance, tolerance):
-            mend = unsaved.hint() + LOST_STATE
-            raise UserError(f"After loading its checkpoint, {name} learns or acts differently. {mend}")
+            advice = unsaved.hint() + LOST_STATE
+            raise UserError(f"After loading its checkpoint, {name} learns or acts differently. {advice}")
         caches = unsaved.caches_by(rebuilt, (len(segments) + 1) * updates)
         first.end(last)
         hooks = {"begin_task", "end_task", *(["update_targets"] if last.steps else [])}
-        if missed := hooks - cast(Witness, first.agent_for(0)).reached:
+        if missed := hooks - cast(HookRecorder, first.agent_for(0)).reached:
             raise UserError(f"In {name}, a strategy's {min(missed)} does not call super().{min(missed)}.")
         return caches
 
@@ -113,7 +113,7 @@ def check_method(
 def try_on_new_episode(learner: ControlLearner) -> None:
     agent, buffer = learner.agent_for(0), deepcopy(learner.state.buffer)
     buffer.clear(capacity=1)
-    buffer.add(next(learner.trial(0, 1, f"check {torch.rand(())}", 1)))
+    buffer.add(next(learner.evaluate(0, 1, f"check {torch.rand(())}", 1)))
     if agent.trainable():
         agent.train()(agent.sample(buffer, agent.schedule.batch_size).to(agent.device))
 
@@ -129,5 +129,5 @@ def update(learner: ControlLearner, segment: Segment, updates: int) -> list[floa
 def outcome(learner: ControlLearner, segment: Segment, updates: int) -> list[float]:
     """Return the losses of a few more updates, and the first actions on the first task."""
     losses = update(learner, segment, updates)
-    episode = next(learner.trial(0, segment.seen, "check", 1))
-    return [*losses, *learner.finds(0, episode), *episode.actions[0, 1].tolist()]
+    episode = next(learner.evaluate(0, segment.seen, "check", 1))
+    return [*losses, *learner.inferred_correctly(0, episode), *episode.actions[0, 1].tolist()]

@@ -14,7 +14,7 @@ from cplvid.control.agent import Agent
 from cplvid.control.arena import Arena
 from cplvid.control.buffer import EpisodeBuffer
 from cplvid.control.episodes import Episodes
-from cplvid.control.loop import ControlLoop, Timetable
+from cplvid.control.loop import CollectionSchedule, ControlLoop
 from cplvid.control.methods import ControlMethod
 from cplvid.core.noise import stable_seed
 from cplvid.data.schedule import Segment, in_turn
@@ -62,16 +62,16 @@ class ControlLearner(Learner):
         ]
         length = settings.environment.agent_steps + 1
         self.state = ControlState(self.agents, EpisodeBuffer(length, settings.frame_size, arena.action_size))
-        self.timetable = Timetable(settings, self.agents[0].schedule)
-        steps = [self.timetable.updates if self.agents[0].trainable() else 0] * len(self.tasks)
+        self.collection = CollectionSchedule(settings, self.agents[0].schedule)
+        steps = [self.collection.updates if self.agents[0].trainable() else 0] * len(self.tasks)
         self.schedule = in_turn(steps, len(steps) if method.role == "joint" else 1, method.role != "single")
 
     @property
     def method_state(self) -> nn.Module:
         return self.agents[0]
 
-    def seed_for(self, *occasion: object) -> None:
-        torch.manual_seed(stable_seed(self.seed, *occasion))
+    def seed_for(self, *purpose: object) -> None:
+        torch.manual_seed(stable_seed(self.seed, *purpose))
 
     def agent_for(self, task: int) -> Agent:
         return self.agents[task if self.method.role == "single" else 0]
@@ -81,25 +81,26 @@ class ControlLearner(Learner):
             self.seed_for("begin", task)
             self.agent_for(task).begin_task(task)
         if segment.steps:
-            room = self.timetable.schedule.buffer_frames // self.state.buffer.frames.shape[1]
-            self.state.buffer.clear(len(segment.visits) * max(1, min(room, self.timetable.episodes)))
+            capacity = self.collection.schedule.buffer_frames // self.state.buffer.frames.shape[1]
+            self.state.buffer.clear(len(segment.visits) * max(1, min(capacity, self.collection.episodes)))
 
     def loop(self, segment: Segment) -> ControlLoop:
         return ControlLoop(
             self.agent_for(segment.visits.start),
             self.state.buffer,
-            partial(self.play_what_is_due, segment.visits),
+            partial(self.collect, segment.visits),
             segment.steps,
             stable_seed(self.seed, segment.visits.start),
             self.settings.speed.cuda_graphs and not self.method.custom,
             self.trials,
         )
 
-    def play_what_is_due(self, tasks: range, step: int) -> dict[str, float]:
-        """Joint training gives each of its tasks the episodes that one task would have by now."""
-        played, due = int(self.state.buffer.added) // len(tasks), self.timetable.due(step // len(tasks))
+    def collect(self, tasks: range, step: int) -> dict[str, float]:
+        """Play the episodes that are due before a step. In joint training, each task gets as many."""
+        played = int(self.state.buffer.added) // len(tasks)
+        due = self.collection.episodes_before(step // len(tasks))
         for task in tasks if played < due else ():
-            agent, random = self.agent_for(task).eval(), self.timetable.random_episodes
+            agent, random = self.agent_for(task).eval(), self.collection.random_episodes
             self.seed_for("explore", task, played)
             for policy, numbers in (
                 (agent.act_at_random, range(played, min(random, due))),
@@ -114,7 +115,7 @@ class ControlLearner(Learner):
 
     def end(self, segment: Segment) -> None:
         if self.may_restart and segment.visits == range(1) and not self.method.role:
-            reached = float(torch.cat([one.returns for one in self.trial(0, 1, "restart")]).mean())
+            reached = float(torch.cat([one.returns for one in self.evaluate(0, 1, "restart")]).mean())
             if reached < (self.settings.restart.below or 0):
                 raise StartAgain(f"the first task ended at a return of {reached:.1f}")
         for task in segment.visits:
@@ -122,13 +123,13 @@ class ControlLearner(Learner):
             self.agent_for(task).end_task(task, self.state.buffer)
         self.state.buffer.clear()
 
-    def trial(self, task: int, seen: int, occasion: str, count: int | None = None) -> Iterator[Episodes]:
+    def evaluate(self, task: int, seen: int, purpose: str, count: int | None = None) -> Iterator[Episodes]:
         """Play with no exploration, from starts that depend on the seed and the task's name alone.
 
-        A task that is still to come has the last label, from which its own would start.
+        A task that has not been learned gets the latest label, which its own would be initialised from.
         """
         numbers = range(count or self.settings.evaluation.episodes)
-        seeds = [stable_seed(self.scoring_seed, occasion, self.tasks[task], number) for number in numbers]
+        seeds = [stable_seed(self.scoring_seed, purpose, self.tasks[task], number) for number in numbers]
         torch.manual_seed(seeds[0])
         policy = self.agent_for(task).eval().policy(min(task, seen - 1), explore=False)
         return self.arena.play(task, seeds, policy)
@@ -140,21 +141,21 @@ class ControlLearner(Learner):
         cells = {}
         for task, name in enumerate(self.tasks):
             returns, success, found = [], [], []
-            for episodes in self.trial(task, seen, self.settings.split):
+            for episodes in self.evaluate(task, seen, self.settings.split):
                 returns += episodes.returns.tolist()
                 success += episodes.success.tolist()
-                found += self.finds(task, episodes)
+                found += self.inferred_correctly(task, episodes)
                 advance(len(episodes))
             cells[name] = cell_of(returns, success, found)
         return cells
 
     @torch.no_grad()
-    def finds(self, task: int, episodes: Episodes) -> list[bool]:
+    def inferred_correctly(self, task: int, episodes: Episodes) -> list[bool]:
         inferred = self.agent_for(task).inferred_tasks(episodes.frames, episodes.actions)
         return [] if inferred is None else (torch.as_tensor(inferred) == task).view(len(episodes)).tolist()
 
     def take_over(self, donor: RunFolder, folder: RunFolder) -> None:
-        """The donor may lack what this method keeps when a task begins, so go through its tasks again."""
+        """Repeat each `begin_task`, as the donor's checkpoints may lack the state that it adds."""
         for segment in self.schedule:
             self.begin(segment)
             theirs = Checkpoint.read(donor.checkpoint_after(segment.seen))
@@ -176,11 +177,11 @@ class ControlLearner(Learner):
         self.arena.close()
 
     def learning_curve(self) -> pd.DataFrame:
-        """Return the mean return of the training episodes, in up to `CURVE_POINTS` pointes of each task."""
+        """Return the mean return of the training episodes, in up to `CURVE_POINTS` points of each task."""
         episodes = pd.DataFrame(self.state.history.numpy(), columns=["task", "return"])
         number = episodes.groupby("task").cumcount()
         episodes["steps"] = (number + 1) * self.settings.environment.agent_steps
-        point = (number // math.ceil(self.timetable.episodes / CURVE_POINTS)).rename("point")
+        point = (number // math.ceil(self.collection.episodes / CURVE_POINTS)).rename("point")
         curve = episodes.groupby(["task", point]).agg({"steps": "max", "return": "mean"}).reset_index(0)
         return curve.assign(task=[self.tasks[int(task)] for task in curve["task"]])
 

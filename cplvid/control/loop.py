@@ -19,7 +19,7 @@ from cplvid.nn.trials import Trials
 
 
 @dataclass(frozen=True)
-class Timetable:
+class CollectionSchedule:
     """One task's episodes and updates. Steps are rounded up to whole episodes."""
 
     settings: ControlSettings
@@ -31,9 +31,8 @@ class Timetable:
 
     @property
     def random_episodes(self) -> int:
-        return min(
-            math.ceil(self.schedule.random_steps / self.settings.environment.agent_steps), self.episodes
-        )
+        wanted = math.ceil(self.schedule.random_steps / self.settings.environment.agent_steps)
+        return min(wanted, self.episodes)
 
     @property
     def updates_per_episode(self) -> float:
@@ -44,7 +43,7 @@ class Timetable:
         later = math.ceil((self.episodes - self.random_episodes) * self.updates_per_episode)
         return max(1, self.schedule.first_updates + later)
 
-    def due(self, update: int) -> int:
+    def episodes_before(self, update: int) -> int:
         """Return how many episodes are played before this update, counted from 0."""
         if update == self.updates - 1:
             return self.episodes
@@ -82,27 +81,26 @@ class ControlLoop:
         self,
         agent: Agent,
         buffer: EpisodeBuffer,
-        play: Callable[[int], dict[str, float]],
+        collect: Callable[[int], dict[str, float]],
         steps: int,
         seed: int,
         cuda_graphs: bool = False,
         trials: Trials | None = None,
     ) -> None:
-        """`play` adds to the buffer what is due before a step, and returns figures for the log."""
-        self.agent, self.buffer, self.play, self.steps, self.seed = agent, buffer, play, steps, seed
+        """`collect` adds to the buffer what is due before a step, and returns values for the log."""
+        self.agent, self.buffer, self.collect, self.steps, self.seed = agent, buffer, collect, steps, seed
         eager = NetworkGradients(agent)
         self.networks = list(eager.weights.values())
-        self.optimiser: torch.optim.Optimizer = AgentOptimiser(
-            agent.networks().values(), agent.schedule.adam_epsilon
-        )
+        epsilon = agent.schedule.adam_epsilon
+        self.optimiser: torch.optim.Optimizer = AgentOptimiser(agent.networks().values(), epsilon)
         self.learning_rates = [group["lr"] for group in self.optimiser.param_groups]
         self.trials, graphed = trials or Trials(), cuda_graphs and agent.device.type == "cuda"
         self.gradients = GraphedGradients(eager, self.trials) if graphed else eager
 
     def step(self, step: int) -> list[dict[str, float]]:
-        figures, history = self.play(step), []
+        logged, history = self.collect(step), []
         torch.manual_seed(stable_seed(self.seed, "update", step))
-        if not self.agent.training:  # it has been playing
+        if not self.agent.training:  # collecting episodes sets evaluation mode
             self.agent.train()
         self.cool_down(step)
         for batch in self.agent.batches(self.buffer, step):
@@ -115,7 +113,7 @@ class ControlLoop:
                 )
             self.optimiser.step()
             named = {batch.log_prefix + name: number for name, number in zip(losses, numbers, strict=True)}
-            history.append(figures := figures | named)  # the log takes the last
+            history.append(logged := logged | named)  # the log takes the last
         self.agent.update_targets(step)
         return history
 

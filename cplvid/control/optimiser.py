@@ -13,7 +13,7 @@ from torch.optim.adam import adam
 from cplvid.control.agent import Network
 
 MOMENTUM = 0.9
-WEIGHT_DECAY = 0.05  # of Muon's matrices, whose steps do not shrink as they settle
+WEIGHT_DECAY = 0.05  # of Muon's matrices, whose steps do not shrink as they converge
 NEWTON_SCHULZ, ITERATIONS = (3.4445, -4.775, 2.0315), 5
 ADAM_STEP = 0.2  # about the root mean square of Adam's steps, so that one learning rate suits both
 NARROWEST = 8  # an output layer with fewer rows is left to Adam
@@ -67,25 +67,24 @@ class AgentOptimiser(torch.optim.Optimizer):
             if weights := [weight for weight in group["params"] if weight.grad is not None]:
                 (self.muon_step if group["muon"] else self.adam_step)(weights, group)
 
-    def kept(self, weight: Tensor, name: str) -> Tensor:
+    def state_of(self, weight: Tensor, name: str) -> Tensor:
         if name not in self.state[weight]:
             self.state[weight][name] = weight.new_zeros(() if name == "step" else weight.shape)
         return self.state[weight][name]
 
     def muon_step(self, weights: list[Any], group: dict[str, Any]) -> None:
         for weight in weights:
-            momentum = self.kept(weight, "momentum").lerp_(weight.grad, 1 - MOMENTUM)
+            momentum = self.state_of(weight, "momentum").lerp_(weight.grad, 1 - MOMENTUM)
             direction = orthogonalised(weight.grad.lerp(momentum, MOMENTUM).flatten(1))
             weight.mul_(1 - group["lr"] * WEIGHT_DECAY)
-            weight.sub_(
-                direction.view_as(weight), alpha=group["lr"] * ADAM_STEP * max(direction.shape) ** 0.5
-            )
+            step_size = group["lr"] * ADAM_STEP * max(direction.shape) ** 0.5
+            weight.sub_(direction.view_as(weight), alpha=step_size)
 
     def adam_step(self, weights: list[Any], group: dict[str, Any]) -> None:
         means, squares, steps = (
-            [self.kept(one, name) for one in weights] for name in ("mean", "square", "step")
+            [self.state_of(one, name) for one in weights] for name in ("mean", "square", "step")
         )
-        usual: dict[str, Any] = {"beta1": MOMENTUM, "beta2": 0.999, "weight_decay": 0}
-        usual |= {"amsgrad": False, "maximize": False, "fused": True}
+        options: dict[str, Any] = {"beta1": MOMENTUM, "beta2": 0.999, "weight_decay": 0}
+        options |= {"amsgrad": False, "maximize": False, "fused": True}
         gradients = [weight.grad for weight in weights]
-        adam(weights, gradients, means, squares, [], steps, lr=group["lr"], eps=group["eps"], **usual)
+        adam(weights, gradients, means, squares, [], steps, lr=group["lr"], eps=group["eps"], **options)

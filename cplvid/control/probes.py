@@ -1,4 +1,4 @@
-"""Looking inside a finished run: what its world model and critic still know of the earlier tasks."""
+"""Diagnostics of a finished run: how its world model and critic now do on the earlier tasks."""
 
 import numpy as np
 import pandas as pd
@@ -38,67 +38,62 @@ class Probes:
     def __init__(self, learner: ControlLearner, folder: RunFolder) -> None:
         self.learner, self.folder, self.last = learner, folder, len(learner.tasks)
 
-    def go_to(self, seen: int) -> None:
+    def load_checkpoint(self, seen: int) -> None:
         Checkpoint.read(self.folder.checkpoint_after(seen)).restore_strategy(self.learner.state)
 
     @torch.no_grad()
     def drift(self) -> pd.DataFrame | None:
         """Figure 6: the reward and the value that each checkpoint gives the same first-task episodes."""
-        learner, rows = self.learner, []
-        if not isinstance(agent := learner.agent_for(0), Dreamer) or learner.method.role:
+        learner, agent, rows = self.learner, self.learner.agent_for(0), []
+        # The first task's expert never changes, so `Experts` has no drift.
+        if not isinstance(agent, Dreamer) or isinstance(agent, Experts) or learner.method.role:
             return None
-        if isinstance(agent, Experts):  # the first task's expert never changes
-            return None
-        self.go_to(1)
+        self.load_checkpoint(1)
         count = min(DRIFT_EPISODES, learner.settings.evaluation.episodes)
-        seen = agent.trajectory(Episodes.joined(list(learner.trial(0, 1, "drift", count))).to(agent.device))
+        episodes = Episodes.joined(list(learner.evaluate(0, 1, "drift", count)))
+        frames, actions, rewards, task = agent.trajectory(episodes.to(agent.device))
         for done, name in enumerate(learner.tasks, start=1):
-            self.go_to(done)
-            codes = torch.cat(
-                [agent.world.encode(frames, seen.task) for frames in seen.frames.split(CLIP_FRAMES)]
-            )
-            states = agent.world.observe(codes, seen.actions, seen.task, sample=False)[0][1:]
-            predicted, true = agent.world.reward(states, seen.task), seen.rewards[1:]
-            figures = {
+            self.load_checkpoint(done)
+            codes = torch.cat([agent.world.encode(part, task) for part in frames.split(CLIP_FRAMES)])
+            states = agent.world.observe(codes, actions, task, sample=False)[0][1:]
+            predicted, true = agent.world.reward(states, task), rewards[1:]
+            values = {
                 "reward": true,
                 "predicted_reward": predicted,
                 "reward_error": (predicted - true).abs(),
-                "value": agent.critic(states, seen.task),
+                "value": agent.critic(states, task),
             }
-            means = {key: float(figure.mean()) / agent.reward_scale for key, figure in figures.items()}
+            means = {key: float(value.mean()) / agent.reward_scale for key, value in values.items()}
             rows.append({"after_task": name, **means})
         return pd.DataFrame(rows)
 
     @torch.no_grad()
     def showcase(self) -> Showcase:
         learner, tasks = self.learner, range(self.last)
-        self.go_to(self.last)
+        self.load_checkpoint(self.last)
         played = [self.episode(task, self.last) for task in tasks]
         episodes = pictures([one.frames[0, :: -(-one.frames.shape[1] // EPISODE_FRAMES)] for one in played])
         if not isinstance(agent := learner.agent_for(0), Dreamer):
             return Showcase(learner.tasks, episodes)
-        then = []
+        imagined_then = []
         for task in tasks:
-            if (
-                seen := min(one.seen for one in learner.schedule if one.scored and one.seen > task)
-            ) < self.last:
-                self.go_to(seen)
+            seen = min(one.seen for one in learner.schedule if one.scored and one.seen > task)
+            self.load_checkpoint(seen)
+            if seen < self.last:
                 played[task] = self.episode(task, seen)
-            else:
-                self.go_to(self.last)
-            then.append(self.imagination(played[task]))
+            imagined_then.append(self.imagination(played[task]))
         return Showcase(
             learner.tasks,
             episodes,
             pictures([one.frames[0, :CLIP_FRAMES] for one in played]),
             pictures([self.forecast(one) for one in played]),
-            pictures(then),
+            pictures(imagined_then),
             pictures([self.imagination(one) for one in played]),
             replayed(agent, self.last - 1) if isinstance(agent, CPL) and self.last > 1 else None,
         )
 
     def episode(self, task: int, seen: int) -> Episodes:
-        return next(self.learner.trial(task, seen, "showcase", 1))
+        return next(self.learner.evaluate(task, seen, "showcase", 1))
 
     def dreamer_for(self, episode: Episodes) -> Dreamer:
         agent = self.learner.agent_for(int(episode.task))
@@ -106,27 +101,25 @@ class Probes:
         return agent.expert_for(int(episode.task))
 
     def forecast(self, episode: Episodes) -> Tensor:
-        """Figure 8: see a few frames, and go on with the true actions alone."""
+        """Figure 8: observe a few frames, and then predict open-loop from the true actions."""
         agent = self.dreamer_for(episode)
         frames, actions, _, task = agent.trajectory(episode.to(agent.device))
         world, context = agent.world, min(CONTEXT, len(frames) // 2)
-        path = list(
-            world.observe(world.encode(frames[:context], task), actions[:context], task, sample=False)[0]
-        )
+        codes = world.encode(frames[:context], task)
+        path = list(world.observe(codes, actions[:context], task, sample=False)[0])
         for action in actions[context:CLIP_FRAMES]:
             path.append(world.predict(path[-1], action, task, sample=False))
         forecast = world.decode(torch.stack(path), task)[:, 0]
-        forecast[:context] = 1  # what it was shown is left white
+        forecast[:context] = 1  # the context is left white
         return to_uint8(forecast)
 
     def imagination(self, episode: Episodes) -> Tensor:
-        """Figure 9: see one frame, and let the actor act in the model."""
+        """Figure 9: observe one frame, and then roll the actor out in the model."""
         agent = self.dreamer_for(episode)
         frames, actions, _, task = agent.trajectory(episode.to(agent.device))
         self.learner.seed_for("imagine")
-        [state], _ = agent.world.observe(
-            agent.world.encode(frames[:1], task), actions[:1], task, sample=False
-        )
+        code = agent.world.encode(frames[:1], task)
+        [state], _ = agent.world.observe(code, actions[:1], task, sample=False)
         path, _ = agent.imagine(state, task, len(frames[:CLIP_FRAMES]) - 1)
         return to_uint8(agent.world.decode(path, task)[:, 0])
 
@@ -134,11 +127,10 @@ class Probes:
 def replayed(agent: CPL, earlier_tasks: int) -> NDArray[np.uint8]:
     clips = []
     for task in range(earlier_tasks):
-        batch = agent.rehearsal(torch.full((REPLAY_EXAMPLES,), task)).to(agent.device)
+        batch = agent.replay_batch(torch.full((REPLAY_EXAMPLES,), task)).to(agent.device)
         first = agent.first_frames(batch)
-        clips.append(
-            to_uint8(torch.cat([first[None], agent.dream(first, batch.task)[0].frames]).transpose(0, 1))
-        )
+        rollout, _ = agent.generate_rollout(first, batch.task)
+        clips.append(to_uint8(torch.cat([first[None], rollout.frames]).transpose(0, 1)))
     return pictures(clips)
 
 

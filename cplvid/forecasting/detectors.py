@@ -13,8 +13,8 @@ from cplvid.forecasting.strategies.base import Strategy
 from cplvid.forecasting.strategies.experts.appearance import Appearance
 
 ATTRIBUTE = "change_detector"  # of the strategy, so that checkpoints hold it and its bytes count
-# Of the Page-Hinkley test: the rise that is let pass, the fading of its sum, and the values before an alarm.
-DRIFT, FADING, FIRST_VALUES = 0.05, 0.9999, 30
+# Of the Page-Hinkley test: its tolerance, its forgetting factor, and the fewest values before an alarm.
+TOLERANCE, FORGETTING, MIN_VALUES = 0.05, 0.9999, 30
 
 
 class Detector(nn.Module):
@@ -55,7 +55,7 @@ class AppearanceDetector(Detector):
         counts = votes.bincount()
         task = int(counts.argmax()) if 2 * counts.max() > len(votes) else current
         for voted in votes.unique().tolist():
-            if voted < known or voted == task:  # a few odd clips start no task
+            if voted < known or voted == task:  # a few outliers start no task
                 self.looks.update(voted, clips.frames[votes == voted])
         return task
 
@@ -65,11 +65,11 @@ class AppearanceDetector(Detector):
         near = self.looks.distances(frames) < self.settings.distance
         likeliest = self.looks(frames).masked_fill(~near, -math.inf).argmax(0)
         votes = likeliest.where(near.any(0), known)
-        # A moving camera's Gaussian is so wide that another scene can lie within it. Only their mean tells.
+        # Another scene can lie within a moving camera's wide Gaussian, so the batch's mean is tested too.
         for task in votes[votes < known].unique().tolist() if self.draws_at_random else ():
             if self.looks.shifts(frames[votes == task])[task] >= self.settings.distance:
                 votes[votes == task] = known
-        # Until the newest task has shown its range, whatever is unlike the others belongs to it.
+        # During the newest task's warm-up, a clip that matches no task is assigned to it.
         warming = bool(self.looks.counts[-1] < self.settings.warm_up)
         return votes.clamp(max=known - warming)
 
@@ -94,8 +94,8 @@ class ErrorDetector(Detector):
     def rises(self, value: float) -> bool:
         count, mean, excess = self.test.tolist()
         mean += (value - mean) / (count := count + 1)
-        excess = max(0.0, FADING * excess + value - mean - DRIFT)
-        alarm = count >= FIRST_VALUES and excess >= self.settings.threshold
+        excess = max(0.0, FORGETTING * excess + value - mean - TOLERANCE)
+        alarm = count >= MIN_VALUES and excess >= self.settings.threshold
         self.test = self.test.new_tensor([0, 0, 0] if alarm else [count, mean, excess])
         return alarm
 

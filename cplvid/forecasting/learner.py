@@ -176,15 +176,13 @@ class ForecastingLearner(Learner):
         total = first * step_flops(new, tasks[0], first, self.device)
         if steps > first:
             last = copy(tasks[-1])
-            last.index = min(last.index, len(self.labels) - 1)  # it may know of fewer tasks than there were
+            last.index = min(last.index, len(self.labels) - 1)  # a detector may have missed some tasks
             total += (steps - first) * step_flops(self.state, last, training.steps, self.device)
         return total * training.batch_size + len(self.labels) * self.state.end_task_flops()
 
     def write_files(self, folder: RunFolder, examples: Examples) -> None:
         examples.write(folder.examples)
-        sources = [
-            (task.name, sequence.source) for task in self.stream.training for sequence in task.sequences
-        ]
+        sources = [(task.name, one.source) for task in self.stream.training for one in task.sequences]
         if folder.training_sources.exists():  # those of the run that this one went on from
             sources[:0] = read_table(folder.training_sources, ["task", "source"]).itertuples(index=False)
         table = pd.DataFrame(sources, columns=["task", "source"])

@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 
 class FisherPenalty(nn.Module):
-    """All earlier tasks' pull on one parameter. A sum of quadratics is one, about their weighted mean."""
+    """All earlier tasks' penalties on one parameter, summed into one quadratic about their weighted mean."""
 
     fisher: Tensor
     anchor: Tensor

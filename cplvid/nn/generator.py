@@ -11,8 +11,8 @@ from cplvid.data.clips import ClipShape
 from cplvid.nn.gaussian import Gaussian, kl_divergence
 from cplvid.nn.task_table import TaskTable
 
-# With a backdrop, the encoder reads a frame's small departure from it, magnified.
-DEPARTURE_GAIN = 4.0
+# With a backdrop, the encoder reads a frame's small residual from it, scaled up.
+RESIDUAL_GAIN = 4.0
 # A posterior that starts narrow lets the decoder use the latent from the first steps.
 FIRST_LOG_VARIANCE = -3.0
 
@@ -22,24 +22,24 @@ def activated(convolution: nn.Conv2d | nn.ConvTranspose2d) -> nn.Module:
     return nn.Sequential(convolution, nn.GroupNorm(1, convolution.out_channels), nn.LeakyReLU(0.2))
 
 
-def halving(inputs: int, outputs: int) -> nn.Module:
+def downsampling(inputs: int, outputs: int) -> nn.Module:
     return activated(nn.Conv2d(inputs, outputs, 3, stride=2, padding=1))
 
 
-def doubling(inputs: int, outputs: int) -> nn.Module:
+def upsampling(inputs: int, outputs: int) -> nn.Module:
     return activated(nn.ConvTranspose2d(inputs, outputs, 3, stride=2, padding=1, output_padding=1))
 
 
-def spread_over(frames: Tensor, count: int) -> Tensor:
+def evenly_spaced_frames(frames: Tensor, count: int) -> Tensor:
     """Take `count` of each clip's (B, T, C, H, W) frames, evenly spaced from the first."""
     return frames[:, :: max(1, frames.shape[1] // count)][:, :count]
 
 
 class FrameGenerator(nn.Module):
-    """The encoder is told the task by a learned map.
+    """The encoder is conditioned on the task by a learned map.
 
     As published, the map is one more input channel. As a `backdrop`, it learns the task's average frame, and
-    the VAE draws only what departs from it: a budget of a few hundred steps has no time for more.
+    the VAE models only the residual from it, which can be learned in a few hundred steps.
     """
 
     def __init__(self, shape: ClipShape, settings: GeneratorSettings) -> None:
@@ -48,15 +48,14 @@ class FrameGenerator(nn.Module):
         widths, latent, patch = settings.widths, settings.latent_size, settings.patch
         rows, columns = shape.grid(patch * 2 ** len(widths), "this generator")
         features = widths[-1] * rows * columns
-        map_channels, inputs = (
-            (shape.channels, shape.channels) if settings.backdrop else (1, shape.channels + 1)
-        )
+        map_channels = shape.channels if settings.backdrop else 1
+        inputs = shape.channels if settings.backdrop else shape.channels + 1
         self.task_maps = TaskTable(map_channels, shape.height, shape.width, std=0.0, gain=settings.task_gain)
         self.task_priors = TaskTable(2 * latent, std=0.0, gain=settings.task_gain)
         self.task_features = TaskTable(features, std=0.3)
         self.encoder = nn.Sequential(
             nn.PixelUnshuffle(patch),
-            *(halving(*pair) for pair in pairwise([inputs * patch**2, *widths])),
+            *(downsampling(*pair) for pair in pairwise([inputs * patch**2, *widths])),
             nn.Flatten(),
         )
         self.to_latent = nn.Linear(features, 2 * latent)
@@ -67,7 +66,7 @@ class FrameGenerator(nn.Module):
             nn.init.zeros_(to_pixels.weight)
         self.decoder = nn.Sequential(
             nn.Unflatten(1, (widths[-1], rows, columns)),
-            *(doubling(*pair) for pair in pairwise([*reversed(widths), widths[0]])),
+            *(upsampling(*pair) for pair in pairwise([*reversed(widths), widths[0]])),
             to_pixels,
             nn.PixelShuffle(patch),
         )
@@ -88,16 +87,15 @@ class FrameGenerator(nn.Module):
 
     def sample(self, task: Tensor, noise: Noise) -> Tensor:
         """Draw one frame from each task's prior. Shape (B, C, H, W)."""
-        return self.decode(
-            self.prior(task).sample(noise.normal("first frame", self.settings.latent_size)), task
-        )
+        latent = self.prior(task).sample(noise.normal("first frame", self.settings.latent_size))
+        return self.decode(latent, task)
 
     def prior(self, task: Tensor) -> Gaussian:
         return Gaussian.from_halves(self.task_priors(task))
 
     def posterior(self, frames: Tensor, task: Tensor) -> Gaussian:
         if self.settings.backdrop:
-            inputs = DEPARTURE_GAIN * (frames - self.task_maps(task).detach().sigmoid())
+            inputs = RESIDUAL_GAIN * (frames - self.task_maps(task).detach().sigmoid())
         else:
             inputs = torch.cat([frames, self.task_maps(task)], dim=1)
         return Gaussian.from_halves(self.to_latent(self.encoder(inputs)))

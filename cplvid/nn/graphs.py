@@ -7,12 +7,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from cplvid.nn.trials import GRAPHS, Batch, Eager, Kind, Outcome, Trials, kind_of
+from cplvid.nn.trials import GRAPHS, Batch, BatchSignature, Eager, Outcome, Trials, signature_of
 
 WARM_UP_PASSES = 2
 
 
-class Recording(NamedTuple):
+class Capture(NamedTuple):
     """A graph reads and writes the same memory at every replay."""
 
     graph: torch.cuda.CUDAGraph
@@ -23,67 +23,67 @@ class Recording(NamedTuple):
 
 
 class GraphedGradients:
-    """Does as `eager` does, if that is pure. Each kind of batch is recorded and tried when it first comes."""
+    """Replays `eager`, which must be pure. A graph is captured and checked for each new batch signature."""
 
     def __init__(self, eager: Eager, trials: Trials) -> None:
         self.eager, self.trials = eager, trials
         self.strategy, self.parameters = eager.strategy, eager.strategy.trainable()
-        self.recordings: dict[Kind, Recording] = {}
-        self.warmed_up: set[Kind] = set()
+        self.captures: dict[BatchSignature, Capture] = {}
+        self.warmed_up: set[BatchSignature] = set()
 
     def __call__(self, clips: Batch, progress: float | Tensor) -> dict[str, Tensor]:
-        if self.trials.allow(GRAPHS) and kind_of(clips) not in self.recordings:
-            self.admit(clips, progress)
+        if self.trials.allow(GRAPHS) and signature_of(clips) not in self.captures:
+            self.record_and_check(clips, progress)
         if not self.trials.allow(GRAPHS):
-            self.recordings.clear()
+            self.captures.clear()
             return self.eager(clips, progress)
-        recording = self.recordings[kind_of(clips)]
-        for recorded, given in zip(recording.clips.tensors(), clips.tensors(), strict=True):
+        capture = self.captures[signature_of(clips)]
+        for recorded, given in zip(capture.clips.tensors(), clips.tensors(), strict=True):
             recorded.copy_(given)
-        recording.progress.fill_(progress)
-        recording.graph.replay()
-        for parameter, gradient in zip(self.parameters, recording.gradients, strict=True):
+        capture.progress.fill_(progress)
+        capture.graph.replay()
+        for parameter, gradient in zip(self.parameters, capture.gradients, strict=True):
             parameter.grad = gradient
-        return {name: loss.clone() for name, loss in recording.losses.items()}
+        return {name: loss.clone() for name, loss in capture.losses.items()}
 
-    def admit(self, clips: Batch, progress: float | Tensor) -> None:
-        expected = None if kind_of(clips) in self.warmed_up else self.warm_up(clips, progress)
+    def record_and_check(self, clips: Batch, progress: float | Tensor) -> None:
+        expected = None if signature_of(clips) in self.warmed_up else self.warm_up(clips, progress)
 
         def error() -> float:
-            self.recordings[kind_of(clips)] = self.record(clips)
+            self.captures[signature_of(clips)] = self.record(clips)
             return Outcome.of(self, clips, progress).error(expected) if expected else 0.0
 
         self.trials.judge(GRAPHS, error)
 
     def warm_up(self, clips: Batch, progress: float | Tensor) -> Outcome:
         """cuDNN and cuBLAS choose kernels and take workspace on first use, which a graph cannot hold."""
-        # Eager work cannot borrow the graphs' memory, so they give it up and are recorded again.
-        self.recordings.clear()
-        # They can share it, because what one leaves is used up before another runs.
+        # Eager passes cannot use the graphs' memory pool, so the graphs are freed and captured again.
+        self.captures.clear()
+        # The graphs can share a pool, because each one's outputs are consumed before the next runs.
         self.pool = torch.cuda.graph_pool_handle()
-        (aside := torch.cuda.Stream()).wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(aside):
+        (side_stream := torch.cuda.Stream()).wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side_stream):
             for _ in range(WARM_UP_PASSES):
                 outcome = Outcome.of(self.eager, clips, clips.frames.new_zeros(()) + progress)
-        torch.cuda.current_stream().wait_stream(aside)
-        self.warmed_up.add(kind_of(clips))
+        torch.cuda.current_stream().wait_stream(side_stream)
+        self.warmed_up.add(signature_of(clips))
         return outcome
 
-    def record(self, clips: Batch) -> Recording:
+    def record(self, clips: Batch) -> Capture:
         (clips := deepcopy(clips)).frames.zero_()  # so that a graph that ignores its input fails its trial
         progress, graph = clips.frames.new_zeros(()), torch.cuda.CUDAGraph()
         self.strategy.zero_grad()
         try:
-            # A capture that fails does not leave its own stream, so this does it.
+            # A failed capture does not restore the current stream, so the outer context does.
             with torch.cuda.stream(torch.cuda.current_stream()), torch.cuda.graph(graph, pool=self.pool):
                 losses = self.eager(clips, progress)
         except RuntimeError:
             release_generator(progress)
             raise
-        return Recording(graph, clips, progress, losses, [parameter.grad for parameter in self.parameters])
+        return Capture(graph, clips, progress, losses, [parameter.grad for parameter in self.parameters])
 
 
 def release_generator(scratch: Tensor) -> None:
-    """After a failed capture, the GPU's generator refuses to draw until another capture has ended well."""
+    """After a failed capture, the GPU's generator raises until another capture has succeeded."""
     with suppress(RuntimeError), torch.cuda.graph(torch.cuda.CUDAGraph()):
         scratch.zero_()

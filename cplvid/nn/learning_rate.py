@@ -1,19 +1,14 @@
 """The learning rate over one task: constant, or a warm-up and then a cosine."""
 
 import math
-from typing import Protocol
+
+from cplvid.config.forecasting import TrainingSettings
+from cplvid.config.supervised import OptimiserSettings
 
 WARM_UP = 0.1
 
 
-class Scheduled(Protocol):
-    @property
-    def learning_rate(self) -> float: ...
-    @property
-    def schedule(self) -> str: ...
-
-
-def learning_rate(settings: Scheduled, progress: float) -> float:
+def learning_rate(settings: TrainingSettings | OptimiserSettings, progress: float) -> float:
     if settings.schedule == "constant":
         return settings.learning_rate
     return one_cycle(settings.learning_rate, progress)

@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 
 class TaskTable(nn.Module):
-    """One learned tensor per task: what a linear layer on a one-hot label is, but with room to grow.
+    """An embedding of the task label, to which tasks can be added.
 
     Values are stored divided by `gain`, so that under Adam they move `gain` times as fast as shared weights.
     """
@@ -20,7 +20,7 @@ class TaskTable(nn.Module):
         return len(self.rows)
 
     def grow(self, tasks: int) -> None:
-        """Add rows up to `tasks`. Each starts as the last one, so a new task starts from what is known."""
+        """Add rows up to `tasks`. Each is initialised as a copy of the last one."""
         if tasks > len(self):
             rows = self.rows.detach()
             self.rows = nn.Parameter(torch.cat([rows, *[rows[-1:]] * (tasks - len(self))]))

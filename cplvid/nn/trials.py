@@ -1,4 +1,4 @@
-"""Trying a faster way to a gradient against the plain way, before a run relies on it."""
+"""Checking the gradient under bf16 or a CUDA graph against the eager fp32 one, before a run relies on it."""
 
 import math
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from torch import Tensor
 from cplvid.core import ranks
 from cplvid.core.console import warn
 
-Kind = tuple[type, torch.Size]
+BatchSignature = tuple[type, torch.Size]
 
 
 class Batch(Protocol):
@@ -31,12 +31,12 @@ class Eager(Protocol):
     def __call__(self, clips: Any, progress: float | Tensor, /) -> dict[str, Tensor]: ...
 
 
-def kind_of(clips: Batch) -> Kind:
+def signature_of(clips: Batch) -> BatchSignature:
     return type(clips), clips.frames.shape
 
 
-def keeping_draws(device: torch.device) -> AbstractContextManager[None]:
-    """A step's own random draws must not depend on whether a trial came before it."""
+def forked_rng(device: torch.device) -> AbstractContextManager[None]:
+    """A step's random numbers must not depend on whether a trial came before it."""
     return torch.random.fork_rng([device] if device.type == "cuda" else [])
 
 
@@ -45,14 +45,16 @@ class Outcome(NamedTuple):
     gradient: Tensor
 
     @classmethod
-    def of(cls, way: Eager, clips: Batch, progress: float | Tensor) -> "Outcome":
-        with keeping_draws(clips.frames.device):
-            losses = way(clips, progress)
-        parts = [torch.zeros_like(one) if one.grad is None else one.grad for one in way.strategy.trainable()]
+    def of(cls, compute: Eager, clips: Batch, progress: float | Tensor) -> "Outcome":
+        with forked_rng(clips.frames.device):
+            losses = compute(clips, progress)
+        parts = [
+            torch.zeros_like(one) if one.grad is None else one.grad for one in compute.strategy.trainable()
+        ]
         return cls(torch.stack(list(losses.values())).float(), torch.cat([part.flatten() for part in parts]))
 
     def error(self, plain: "Outcome") -> float:
-        """Return the larger relative difference from `plain`. What has diverged there is no fault here."""
+        """Return the larger relative difference from `plain`, ignoring what is not finite in `plain`."""
         errors = [
             float((ours - theirs).norm() / theirs.norm().clamp(min=1e-30))
             for ours, theirs in zip(self, plain, strict=True)
@@ -73,7 +75,7 @@ GRAPHS = Shortcut("cuda_graphs", "CUDA graphs", 0.05)
 
 @dataclass
 class Trials:
-    """One run's verdicts. A shortcut that has failed is not tried again."""
+    """One run's results. A shortcut that has failed is not tried again."""
 
     failed: dict[str, str] = field(default_factory=dict)  # by key: why
     errors: dict[str, float] = field(default_factory=dict)  # by key: the largest that was measured
@@ -98,15 +100,15 @@ class Trials:
 
 
 class TriedInBf16:
-    """Does as `fast` does, if that agrees with `plain` on the first batch of each kind."""
+    """Calls `fast` if it agrees with `plain` on the first batch of each signature, and otherwise `plain`."""
 
     def __init__(self, fast: Eager, plain: Eager, trials: Trials) -> None:
         self.strategy, self.fast, self.plain, self.trials = plain.strategy, fast, plain, trials
-        self.tried: set[Kind] = set()
+        self.tried: set[BatchSignature] = set()
 
     def __call__(self, clips: Batch, progress: float | Tensor) -> dict[str, Tensor]:
-        if self.trials.allow(BF16) and kind_of(clips) not in self.tried:
-            self.tried.add(kind_of(clips))
+        if self.trials.allow(BF16) and signature_of(clips) not in self.tried:
+            self.tried.add(signature_of(clips))
             expected = Outcome.of(self.plain, clips, progress)
             self.trials.judge(BF16, lambda: Outcome.of(self.fast, clips, progress).error(expected))
         return (self.fast if self.trials.allow(BF16) else self.plain)(clips, progress)

@@ -1,4 +1,4 @@
-"""Coreset fine-tuning: each task's posterior learns to be unsure of the other tasks' examples."""
+"""Coreset fine-tuning: each task's posterior learns to be uncertain on the other tasks' examples."""
 
 from collections.abc import Sequence
 
@@ -26,7 +26,7 @@ class Coreset(nn.Module):
         self.tasks = torch.cat([self.tasks, torch.full_like(labels, task)])
 
     def draw(self, among: Tensor, count: int) -> Tensor:
-        """Return the places of `count` examples for which `among` holds, with replacement."""
+        """Return the indices of `count` examples for which `among` holds, with replacement."""
         places = among.nonzero()[:, 0]
         return places[torch.randint(len(places), (count,))]
 

@@ -25,7 +25,7 @@ class Dirac(nn.Module):
         self.register_buffer("origin", origin)
 
     def centre(self, raw: Tensor) -> Tensor:
-        """Return the weights that no noise gives."""
+        """Return the weights at zero noise."""
         return self.origin + raw
 
     def sample(self, raw: Tensor, count: int, generator: torch.Generator | None = None) -> Tensor:
@@ -35,7 +35,7 @@ class Dirac(nn.Module):
     def kl(
         self, raw: Tensor, prior: Tensor | None = None, generator: torch.Generator | None = None
     ) -> Tensor:
-        """Return KL(posterior || prior). The prior is N(0, I), or the posterior that `prior` stands for."""
+        """Return KL(posterior || prior). The prior is N(0, I), or the posterior whose `raw` is `prior`."""
         return raw.new_zeros(())
 
     def distance(self, old: Tensor, current: Tensor) -> Tensor:
@@ -81,7 +81,7 @@ class Explicit(Dirac):
 
 
 class Implicit(Dirac):
-    """`raw` changes the weights of a second network, which makes weights of noise z."""
+    """`raw` changes the weights of a second network, which maps noise z to weights."""
 
     stochastic = True
 
@@ -96,14 +96,14 @@ class Implicit(Dirac):
         self.maker.requires_grad_(False).to(origin)
         self.size = len(self.target.origin(self.maker))
 
-    def made_of(self, raw: Tensor, z: Tensor) -> Tensor:
+    def weights_from_noise(self, raw: Tensor, z: Tensor) -> Tensor:
         return self.origin + self.target(self.maker, self.target.origin(self.maker) + raw, 0, z)
 
     def centre(self, raw: Tensor) -> Tensor:
-        return self.made_of(raw, raw.new_zeros(1, self.settings.latent_size))[0]
+        return self.weights_from_noise(raw, raw.new_zeros(1, self.settings.latent_size))[0]
 
     def sample(self, raw: Tensor, count: int, generator: torch.Generator | None = None) -> Tensor:
-        weights = self.made_of(raw, self.noise(count, self.settings.latent_size, generator))
+        weights = self.weights_from_noise(raw, self.noise(count, self.settings.latent_size, generator))
         return weights + self.settings.output_noise * self.noise(count, len(self.origin), generator)
 
     def kl(

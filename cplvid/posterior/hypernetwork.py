@@ -1,4 +1,4 @@
-"""The task-conditioned hypernetwork, which makes a long vector a chunk at a time."""
+"""The task-conditioned hypernetwork, which generates a long vector in chunks."""
 
 import math
 from collections.abc import Sequence
@@ -28,8 +28,8 @@ class ChunkedMLP(nn.Module):
             inputs += settings.chunk_embedding
         widths = [inputs, *hidden]
         self.body = nn.Sequential()
-        for reads, writes in pairwise(widths):
-            nn.init.kaiming_normal_((layer := nn.Linear(reads, writes)).weight)
+        for in_size, out_size in pairwise(widths):
+            nn.init.kaiming_normal_((layer := nn.Linear(in_size, out_size)).weight)
             self.body.extend([layer, ACTIVATIONS[settings.activation]()])
         self.last = nn.Linear(widths[-1], chunk)
         nn.init.zeros_(self.last.bias)
@@ -47,7 +47,7 @@ class ChunkedMLP(nn.Module):
 
 
 class Hypernetwork(nn.Module):
-    """Its outputs start at zero, and are added to an ordinary initialisation of what they stand for."""
+    """Its outputs start at zero, and are added to an ordinary initialisation of the target weights."""
 
     def __init__(self, outputs: int, settings: PosteriorSettings) -> None:
         super().__init__()

@@ -16,7 +16,7 @@ def stein_score(
     are the fewest whose eigenvalues make up `share` of the sum.
     """
     count, centre = len(samples), samples.mean(0)
-    samples = samples - centre  # distances come from products, which a far centre would round away
+    samples = samples - centre  # cdist uses products, which lose precision far from the origin
     distances = torch.cdist(samples, samples)
     width = width or float(distances[tuple(torch.triu_indices(count, count, 1))].median())
 

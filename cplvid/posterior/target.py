@@ -1,4 +1,4 @@
-"""Running a network with the weights that a flat vector stands for."""
+"""Running a network with weights from a flat vector."""
 
 import math
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ def cut(flat: Tensor, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Tensor
 
 
 def slots_of(network: nn.Module) -> dict[str, str]:
-    """Map each place that holds a tensor to the tensor's first name. A module used twice counts once."""
+    """Map each name of a tensor, tied ones included, to its first. A module used twice counts once."""
     first = {id(one): name for name, one in (*network.named_parameters(), *network.named_buffers())}
     return {
         slot: first[id(one)]
@@ -28,7 +28,7 @@ def slots_of(network: nn.Module) -> dict[str, str]:
 class Target(nn.Module):
     """The vector holds every weight that requires a gradient. Buffers, as BatchNorm's, are kept by task.
 
-    As with `torch.func`, each call is handed the network, which stays with its owner.
+    As with `torch.func`, the network is an argument of each call, so that it is not saved twice.
     """
 
     def __init__(self, network: nn.Module) -> None:
@@ -44,7 +44,7 @@ class Target(nn.Module):
             self.register_buffer(name.replace(".", "/"), saved[name].new_empty(0, *saved[name].shape))
 
     def origin(self, network: nn.Module) -> Tensor:
-        """Return the vector that stands for the network as it is."""
+        """Return the network's current weights as a vector."""
         return torch.cat([network.get_parameter(name).detach().flatten() for name in self.shapes])
 
     def weights(self, network: nn.Module, flat: Tensor) -> dict[str, Tensor]:
@@ -57,7 +57,7 @@ class Target(nn.Module):
 
     @torch.no_grad()
     def load(self, network: nn.Module, flat: Tensor, task: int) -> None:
-        """Make the network what the vector and that task's buffers stand for."""
+        """Copy the vector and that task's buffers into the network."""
         for name, weight in self.weights(network, flat).items():
             network.get_parameter(name).copy_(weight)
         for name, table in zip(self.kept, self.buffers(), strict=True):
@@ -76,7 +76,7 @@ class Target(nn.Module):
 
 
 class LowRankTarget(Target):
-    """The vector holds changes to the network's own weights: two thin factors, where those are smaller."""
+    """The vector holds changes to the network's own weights: low-rank factors, where those are smaller."""
 
     def __init__(self, network: nn.Module, rank: int) -> None:
         super().__init__(network)
@@ -89,7 +89,7 @@ class LowRankTarget(Target):
                 self.parts[name] = shape
 
     def origin(self, network: nn.Module) -> Tensor:
-        """Return no change. One factor is random, or neither would have a gradient."""
+        """Return a change of zero. One factor is random, or neither would have a gradient."""
         parts = [
             torch.randn(shape) / math.sqrt(shape[1]) if name.endswith(" right") else torch.zeros(shape)
             for name, shape in self.parts.items()

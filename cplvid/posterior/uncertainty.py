@@ -1,4 +1,4 @@
-"""Task inference: the least uncertain task answers. Each criterion maps outputs (K, B, ...) to (B,)."""
+"""Task inference: the least uncertain task is chosen. Each criterion maps outputs (K, B, ...) to (B,)."""
 
 import torch
 from torch import Tensor
@@ -7,7 +7,7 @@ from torch import Tensor
 def softmax(logits: Tensor) -> Tensor:
     if logits.shape[-1] < 2:
         raise ValueError("This criterion takes a logit for each class. For one output, use spread.")
-    # In single precision, several tasks are often wholly sure, and would tie.
+    # In single precision, several tasks' probabilities often round to 1, and would tie.
     return logits.cpu().double().softmax(-1)
 
 
@@ -20,7 +20,7 @@ def entropy(logits: Tensor) -> Tensor:
 
 
 def confidence(logits: Tensor) -> Tensor:
-    """Return the probability that the likeliest class leaves to the others."""
+    """Return 1 minus the largest probability, as a sum of the others so that it keeps its precision."""
     return mean_softmax(logits).sort().values[..., :-1].sum(-1)
 
 

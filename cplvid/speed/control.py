@@ -6,6 +6,7 @@ import torch
 
 from cplvid.config.control import ControlSettings
 from cplvid.config.recipes import read_recipe
+from cplvid.config.validation import change_settings
 from cplvid.control.arena import Arena
 from cplvid.control.learner import ControlLearner
 from cplvid.control.methods import METHODS
@@ -16,21 +17,19 @@ from cplvid.speed.timing import Case, Workload
 def dreamer_on(recipe: str, budget: str, device: torch.device, suite: str | None = None) -> ControlLearner:
     """Return a learner on the stream's first task, with episodes short enough to be timed several times."""
     resolved = read_recipe(recipe, {"budget": budget}, [ControlSettings])
-    settings = resolved.settings
-    short = settings.environment.model_copy(
-        update={"episode_steps": min(settings.environment.episode_steps, 100)}
-    )
-    settings, chosen = settings.model_copy(update={"environment": short}), SUITES[suite or resolved.data]
+    steps = min(resolved.settings.environment.episode_steps, 100)
+    settings = change_settings(resolved.settings, {"environment.episode_steps": steps})
+    chosen = SUITES[suite or resolved.data]
     arena = Arena(chosen, list(chosen.stream[:1]), settings)
     return ControlLearner(METHODS["dreamer"], arena, settings, 0, device)
 
 
 def updates(budget: str, device: torch.device) -> Case:
-    """The walker's agent, on frames that need no simulator. Its first updates wait for no episode."""
+    """The walker's agent, on frames that need no simulator. The timed updates collect no episode."""
     learner = dreamer_on("dmc", budget, device, "pushers")
     learner.begin(learner.schedule[0])
     loop = learner.loop(learner.schedule[0])
-    steps, first = count(), learner.timetable.schedule.first_updates
+    steps, first = count(), learner.collection.schedule.first_updates
     return Case(None, Workload(lambda: loop.step(next(steps) % first), 1), None)
 
 

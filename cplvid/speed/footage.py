@@ -1,5 +1,6 @@
 """Data to measure on, with no download: the pushers world, in the shape of KTH's clips or of a robot's."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -13,15 +14,20 @@ LAB = "oak"
 ROBOT_ACTION_SIZE = 68  # as wide as the joined actions of two arms with hands
 
 
-def grey_plan(train: int, test: int) -> Plan:
-    """Plan one task of this many episodes, with one test clip in each."""
+def episodes_of(
+    lab: str, train: int, test: int, read: Callable[[Side, int], list[FrameSequence]]
+) -> list[Recording]:
+    """Each test episode holds one clip."""
     counts: dict[Side, int] = {"train": train, "test": test}
-    recordings = [
-        Recording(LAB, side, f"{side}-{episode}", partial(grey_episode, side, episode))
+    return [
+        Recording(lab, side, f"{lab}-{side}-{episode}", partial(read, side, episode))
         for side, episodes in counts.items()
         for episode in range(episodes)
     ]
-    return Plan("footage", {LAB: EPISODE_FRAMES}, recordings)
+
+
+def grey_plan(train: int, test: int) -> Plan:
+    return Plan("footage", {LAB: EPISODE_FRAMES}, episodes_of(LAB, train, test, grey_episode))
 
 
 def grey_episode(side: Side, episode: int) -> list[FrameSequence]:
@@ -30,26 +36,17 @@ def grey_episode(side: Side, episode: int) -> list[FrameSequence]:
 
 
 def labs_plan(labs: int, train: int, test: int) -> Plan:
-    """Plan the stream `labs` at any length, with one test clip in each episode."""
+    """Plan the stream `labs` at any length."""
     names = [f"lab{number + 1:02d}" for number in range(labs)]
-    counts: dict[Side, int] = {"train": train, "test": test}
-    recordings = [
-        Recording(lab, side, f"{lab}-{side}-{episode}", partial(record_episode, lab, side, episode))
-        for lab in names
-        for side, episodes in counts.items()
-        for episode in range(episodes)
-    ]
+    recordings = [one for lab in names for one in episodes_of(lab, train, test, partial(record_episode, lab))]
     return Plan("labs", dict.fromkeys(names, EPISODE_FRAMES), recordings)
 
 
 def robot_plan(train: int) -> Plan:
-    recordings = [
-        Recording(LAB, "train", str(episode), partial(robot_episode, episode)) for episode in range(train)
-    ]
-    return Plan("footage", {LAB: EPISODE_FRAMES}, recordings, standardise=True)
+    return Plan("footage", {LAB: EPISODE_FRAMES}, episodes_of(LAB, train, 0, robot_episode), standardise=True)
 
 
-def robot_episode(episode: int) -> list[FrameSequence]:
-    [recorded] = record_episode(LAB, "train", episode)
+def robot_episode(side: Side, episode: int) -> list[FrameSequence]:
+    [recorded] = record_episode(LAB, side, episode)
     assert recorded.actions is not None
     return [FrameSequence(recorded.frames, np.tile(recorded.actions, ROBOT_ACTION_SIZE // ACTION_SIZE))]

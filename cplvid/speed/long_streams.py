@@ -30,16 +30,9 @@ def measure_long_streams(device: str, scratch: Path) -> Iterator[dict[str, objec
 
 
 def measure_run(data: Path, out: Path, device: str) -> dict[str, object]:
-    """Time the command as a user meets it, with starting up, `persistence` and the figures."""
-    command = [
-        sys.executable,
-        "-m",
-        "cplvid.run",
-        *RUN,
-        f"--data={data}",
-        f"--out={out}",
-        f"--device={device}",
-    ]
+    """Time the whole command, including its start, `persistence` and the figures."""
+    options = [f"--data={data}", f"--out={out}", f"--device={device}"]
+    command = [sys.executable, "-m", "cplvid.run", *RUN, *options]
     started = time.perf_counter()
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if done.returncode:

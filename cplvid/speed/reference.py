@@ -33,8 +33,8 @@ class ReferenceCell(STLSTMCell):
         from_h = self.from_h(state.h) if h_gains is None else h_gains * self.from_h(state.h)
         x_for_c, x_for_m = self.from_x(x).split([4 * self.hidden, 3 * self.hidden], dim=1)
         i, f, g, o = (x_for_c + from_h).chunk(4, dim=1)
-        c = remember(state.c, i, f, g)
-        m = remember(m, *(x_for_m + self.from_m(m)).chunk(3, dim=1))
+        c = update_memory(state.c, i, f, g)
+        m = update_memory(m, *(x_for_m + self.from_m(m)).chunk(3, dim=1))
         memories = torch.cat([c, m], dim=1)
         return CellState((o + self.from_memories(memories)).sigmoid() * self.fuse(memories).tanh(), c), m
 
@@ -45,13 +45,13 @@ class ReferenceSlimCell(SlimSTLSTMCell):
 
     def forward(self, x: Tensor, state: CellState, m: Tensor, layers: Prepared) -> tuple[CellState, Tensor]:
         i, f, g, o = self.from_x_and_h(torch.cat([x, state.h], dim=1)).chunk(4, dim=1)
-        c = remember(state.c, i, f, g)
-        m = remember(m, *self.from_x_and_m(torch.cat([x, m], dim=1)).chunk(3, dim=1))
+        c = update_memory(state.c, i, f, g)
+        m = update_memory(m, *self.from_x_and_m(torch.cat([x, m], dim=1)).chunk(3, dim=1))
         o_from_memories, fused = self.from_memories(torch.cat([c, m], dim=1)).chunk(2, dim=1)
         return CellState((o + o_from_memories).sigmoid() * tanh(fused), c), m
 
 
-def remember(memory: Tensor, i: Tensor, f: Tensor, g: Tensor) -> Tensor:
+def update_memory(memory: Tensor, i: Tensor, f: Tensor, g: Tensor) -> Tensor:
     return torch.addcmul((f + FORGET_BIAS).sigmoid() * memory, i.sigmoid(), tanh(g))
 
 

@@ -13,7 +13,7 @@ from cplvid.core.memory import explaining_lack_of_memory
 from cplvid.ingest.preparation import write_prepared
 from cplvid.speed.cases import CASES, LABS, ROBOTS, Bench
 from cplvid.speed.footage import grey_plan, labs_plan, robot_plan
-from cplvid.speed.timing import in_new_process, race
+from cplvid.speed.timing import in_new_process, time_alternately
 
 EPISODES, LAB_EPISODES = 256, 20
 
@@ -41,7 +41,7 @@ def measure_alone(name: str, rounds: int, device: str, data: Path) -> dict[str, 
 def measure(name: str, rounds: int, bench: Bench) -> dict[str, object]:
     entry = CASES[name]
     case = entry.build(bench)
-    figures = race(case, rounds, bench.device)
+    figures = time_alternately(case, rounds, bench.device)
     target = entry.target if bench.device.type == "cpu" else None  # they are set for 2 cores
     return {
         "case": name,

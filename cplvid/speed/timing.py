@@ -40,7 +40,7 @@ class Case:
     error: Callable[[], float] | None  # how far the tuned way's results are from the plain way's
 
 
-def race(case: Case, rounds: int, device: torch.device) -> dict[str, float]:
+def time_alternately(case: Case, rounds: int, device: torch.device) -> dict[str, float]:
     """Return the median speeds, their ratio, the tuned way's peak memory and its error."""
     case.tuned.work()
     peak = peak_megabytes(device)  # before the plain way can raise it
@@ -56,7 +56,7 @@ def race(case: Case, rounds: int, device: torch.device) -> dict[str, float]:
 
 @torch.no_grad()
 def nudge(weights: Iterable[Tensor], scale: float = 1.0) -> None:
-    """A new `fast` model repeats its input, so without this two ways would agree whatever is wrong."""
+    """Perturb the weights. An untrained `fast` model copies its input, which would hide any difference."""
     for weight in weights:
         weight.add_(torch.randn_like(weight), alpha=scale * NUDGE / weight[0].numel() ** 0.5)
 

@@ -35,20 +35,23 @@ class Growing(Solver):
 
 
 class GrowingEWC(Growing):
-    """Online EWC with no decay: the tasks' Fishers add up, and pull towards the latest weights."""
+    """Online EWC with no decay: the tasks' Fishers add up, and the latest weights are the anchor."""
 
-    schedule: GrowingEWCSettings
+    options: GrowingEWCSettings
 
     def __init__(self, problem: Problem, settings: SupervisedSettings) -> None:
         super().__init__(problem, settings)
-        self.schedule, self.spring = settings.ewc, FisherPenalty()
+        self.options, self.spring = settings.ewc, FisherPenalty()
 
     def forward(self, batch: Points, index: int, task_size: int) -> dict[str, Tensor]:
-        pull = self.spring(parameters_to_vector(self.trainable()))
-        return {"nll": task_size * self.nll(batch, index), "ewc": task_size * self.schedule.weight / 2 * pull}
+        penalty = self.spring(parameters_to_vector(self.trainable()))
+        return {
+            "nll": task_size * self.nll(batch, index),
+            "ewc": task_size * self.options.weight / 2 * penalty,
+        }
 
     def end_task(self, index: int, points: Points) -> None:
-        points, weights = points[: self.schedule.examples], parameters_to_vector(self.trainable()).detach()
+        points, weights = points[: self.options.examples], parameters_to_vector(self.trainable()).detach()
         fisher = torch.zeros_like(weights)
         self.eval()
         for example in range(len(points)):
@@ -61,22 +64,20 @@ class GrowingEWC(Growing):
 class ExperienceReplay(Growing):
     """Kept inputs are replayed with the previous model's logits as targets."""
 
-    schedule: ExperienceReplaySettings
+    options: ExperienceReplaySettings
     taught: Tensor  # (kept, all classes): that model's probabilities at the temperature
 
     def __init__(self, problem: Problem, settings: SupervisedSettings) -> None:
         super().__init__(problem, settings)
-        self.schedule = settings.replay
+        self.options = settings.replay
         self.coreset = Coreset(problem.input_shape, problem.training[0].inputs.dtype)
         self.register_buffer("taught", torch.empty(0, 2 * len(problem.tasks)))
 
     def forward(self, batch: Points, index: int, task_size: int) -> dict[str, Tensor]:
         if not index:
             return {"nll": task_size * self.nll(batch, index)}
-        own, temperature = self.schedule, self.schedule.temperature
-        kept = torch.cat(
-            [self.coreset.draw(self.coreset.tasks == task, own.replayed) for task in range(index)]
-        )
+        own, temperature = self.options, self.options.temperature
+        kept = torch.cat([self.coreset.draw(self.coreset.tasks == t, own.replayed) for t in range(index)])
         # One pass, so that BatchNorm's statistics are those of old and new classes together.
         logits = self.logits(torch.cat([batch.inputs, self.coreset.inputs[kept]]), index + 1)
         new, old = logits.split([len(batch), len(kept)])
@@ -88,7 +89,7 @@ class ExperienceReplay(Growing):
 
     @torch.no_grad()
     def end_task(self, index: int, points: Points) -> None:
-        kept = points[: self.schedule.examples]
+        kept = points[: self.options.examples]
         self.coreset.add(kept.inputs, kept.targets, index)
-        taught = (self.eval().logits(self.coreset.inputs, index + 1) / self.schedule.temperature).softmax(1)
+        taught = (self.eval().logits(self.coreset.inputs, index + 1) / self.options.temperature).softmax(1)
         self.taught = F.pad(taught, (0, self.taught.shape[1] - taught.shape[1]))

@@ -33,11 +33,11 @@ class SupervisedLearner(Learner):
         device: torch.device,
     ) -> None:
         self.problem, self.tasks, self.seed, self.device = problem, problem.tasks, seed, device
-        self.trials = Trials()  # it takes no shortcut
+        self.trials = Trials()  # empty, as neither bf16 nor CUDA graphs are used
         torch.manual_seed(stable_seed(seed, "build"))
         self.state = method.build(problem, settings).to(device)
         unsized = in_turn([0] * len(self.tasks))
-        self.schedule = in_turn([self.loop(one).steps for one in unsized]) if self.state.schedule else unsized
+        self.schedule = in_turn([self.loop(one).steps for one in unsized]) if self.state.options else unsized
 
     def points(self, segment: Segment) -> Points:
         return self.problem.training[segment.visits.start].to(self.device)
@@ -47,9 +47,8 @@ class SupervisedLearner(Learner):
         self.state.begin_task(segment.visits.start, self.points(segment))
 
     def loop(self, segment: Segment) -> TaskLoop:
-        return TaskLoop(
-            self.state, segment.visits.start, self.state.trained_on(self.points(segment)), self.seed
-        )
+        points = self.state.trained_on(self.points(segment))
+        return TaskLoop(self.state, segment.visits.start, points, self.seed)
 
     def end(self, segment: Segment) -> None:
         self.state.end_task(segment.visits.start, self.points(segment))
@@ -75,6 +74,6 @@ class SupervisedLearner(Learner):
         return cells
 
     def finish(self, folder: RunFolder, costs: Costs) -> dict[str, float]:
-        if self.problem.name in TOYS and self.state.schedule:
+        if self.problem.name in TOYS and self.state.options:
             maps(self.final_solver(), self.problem, self.seed, self.device).write(folder.maps)
         return sizes(self.state, self.state.trainable())

@@ -10,41 +10,43 @@ from torch.nn import functional as F
 from cplvid.config.supervised import NetworkSettings
 
 SHIFT = 4
-REACH = 3.6  # with 10 units, each kink has a tenth of the inputs from -4 to 4
+BREAKPOINT_RANGE = 3.6  # with 10 units, each breakpoint covers a tenth of the inputs from -4 to 4
 
 
 def main_network(input_shape: Sequence[int], outputs: int, settings: NetworkSettings) -> nn.Module:
     if len(input_shape) > 1:
         return ResNet(input_shape[0], outputs, settings)
-    hidden = [nn.Linear(reads, writes) for reads, writes in pairwise([input_shape[0], *settings.widths])]
+    hidden = [
+        nn.Linear(in_size, out_size) for in_size, out_size in pairwise([input_shape[0], *settings.widths])
+    ]
     if input_shape[0] == 1:
-        spread_kinks(hidden[0])
+        spread_breakpoints(hidden[0])
     layers = [module for layer in hidden for module in (layer, nn.ReLU())]
     return nn.Sequential(*layers, nn.Linear(settings.widths[-1], outputs))
 
 
 @torch.no_grad()
-def spread_kinks(layer: nn.Linear) -> None:
-    """Spread them evenly, facing outwards. torch puts most near 0, where they cannot bend a far curve."""
-    kinks = torch.linspace(-REACH, REACH, layer.out_features)
-    layer.weight[:, 0] = torch.where(kinks < 0, -1.0, 1.0)
-    layer.bias.copy_(-kinks.abs())
+def spread_breakpoints(layer: nn.Linear) -> None:
+    """Space the ReLUs' breakpoints evenly. torch puts most near 0, where they cannot fit the outer tasks."""
+    breakpoints = torch.linspace(-BREAKPOINT_RANGE, BREAKPOINT_RANGE, layer.out_features)
+    layer.weight[:, 0] = torch.where(breakpoints < 0, -1.0, 1.0)
+    layer.bias.copy_(-breakpoints.abs())
 
 
-def normalised_convolution(reads: int, writes: int, stride: int = 1) -> nn.Module:
-    convolution = nn.Conv2d(reads, writes, 3, stride, padding=1, bias=False)
+def normalised_convolution(in_size: int, out_size: int, stride: int = 1) -> nn.Module:
+    convolution = nn.Conv2d(in_size, out_size, 3, stride, padding=1, bias=False)
     nn.init.kaiming_normal_(convolution.weight)
-    return nn.Sequential(convolution, nn.BatchNorm2d(writes))
+    return nn.Sequential(convolution, nn.BatchNorm2d(out_size))
 
 
 class Block(nn.Module):
     """Its shortcut has no weights: it skips pixels, and pads channels with zeros."""
 
-    def __init__(self, reads: int, writes: int, stride: int) -> None:
+    def __init__(self, in_size: int, out_size: int, stride: int) -> None:
         super().__init__()
-        self.stride, self.added = stride, writes - reads
-        self.first = normalised_convolution(reads, writes, stride)
-        self.second = normalised_convolution(writes, writes)
+        self.stride, self.added = stride, out_size - in_size
+        self.first = normalised_convolution(in_size, out_size, stride)
+        self.second = normalised_convolution(out_size, out_size)
 
     def forward(self, x: Tensor) -> Tensor:
         shortcut = F.pad(x[..., :: self.stride, :: self.stride], (0, 0, 0, 0, 0, self.added))
@@ -71,9 +73,8 @@ class ResNet(nn.Module):
 def augmented(images: Tensor) -> Tensor:
     """Shift each of `images` (B, C, H, W) at random, and flip half of them."""
     count, _, height, width = images.shape
-    rows, columns = (
-        torch.randint(2 * SHIFT + 1, (count, 1)) + torch.arange(size) for size in (height, width)
-    )
+    rows = torch.randint(2 * SHIFT + 1, (count, 1)) + torch.arange(height)
+    columns = torch.randint(2 * SHIFT + 1, (count, 1)) + torch.arange(width)
     columns = torch.where(torch.rand(count, 1) < 0.5, columns.flip(1), columns)
     padded = F.pad(images, (SHIFT,) * 4).movedim(1, -1)
     return padded[torch.arange(count)[:, None, None], rows[:, :, None], columns[:, None]].movedim(-1, 1)

@@ -14,16 +14,16 @@ from cplvid.supervised.solver import Solver
 
 
 class PriorFocused(Solver):
-    schedule: PriorFocusedSettings
+    options: PriorFocusedSettings
     prior: Tensor
 
     def __init__(self, problem: Problem, settings: SupervisedSettings) -> None:
         super().__init__(problem, settings)
-        self.schedule = settings.prior_focused
+        self.options = settings.prior_focused
         self.network = main_network(problem.input_shape, self.output_size, settings.network)
         self.target = Target(self.network)
         origin = self.target.origin(self.network.requires_grad_(False))
-        self.family = Explicit(origin, PosteriorSettings(initial_std=self.schedule.initial_std))
+        self.family = Explicit(origin, PosteriorSettings(initial_std=self.options.initial_std))
         self.raw = nn.Parameter(torch.zeros(self.family.size))
         self.register_buffer("prior", torch.zeros(self.family.size))
 
@@ -31,10 +31,10 @@ class PriorFocused(Solver):
         return vmap(lambda flat: self.target(self.network, flat, 0, inputs))(weights)
 
     def forward(self, batch: Points, index: int, task_size: int) -> dict[str, Tensor]:
-        outputs = self.run(self.family.sample(self.raw, self.schedule.samples), batch.inputs)
+        outputs = self.run(self.family.sample(self.raw, self.options.samples), batch.inputs)
         return {
             "nll": task_size * self.mean_nll(outputs, batch.targets),
-            "prior": self.schedule.kl_scale * self.family.kl(self.raw, self.prior if index else None),
+            "prior": self.options.kl_scale * self.family.kl(self.raw, self.prior if index else None),
         }
 
     def end_task(self, index: int, points: Points) -> None:

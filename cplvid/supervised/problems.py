@@ -90,9 +90,8 @@ def curve(task: str, side: str, random: RandomState) -> Points:
     """With a seed of 42, these draws give the official code's training points."""
     (centre, function), count = CURVES[task], 20 if side == "train" else 200
     x = torch.from_numpy(random.uniform(centre - 1, centre + 1, count))
-    return Points(
-        x[:, None].float(), (function(x) + torch.from_numpy(random.normal(0, NOISE, count))).float()
-    )
+    y = function(x) + torch.from_numpy(random.normal(0, NOISE, count))
+    return Points(x[:, None].float(), y.float())
 
 
 def two_modes(first: int, side: str, random: RandomState) -> Points:

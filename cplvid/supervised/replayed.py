@@ -11,20 +11,20 @@ from cplvid.core.errors import UserError
 from cplvid.posterior.coresets import Coreset, coreset_losses
 from cplvid.posterior.network import PosteriorNetwork
 from cplvid.posterior.uncertainty import least_uncertain
-from cplvid.supervised.loop import Descent
+from cplvid.supervised.loop import AdamSteps
 from cplvid.supervised.networks import main_network
 from cplvid.supervised.problems import Points, Problem
 from cplvid.supervised.solver import Solver
 
 
 class Replayed(Solver):
-    schedule: FamilySettings
+    options: FamilySettings
 
     def __init__(self, problem: Problem, settings: SupervisedSettings, family: str) -> None:
         super().__init__(problem, settings)
-        self.schedule = getattr(settings, family)
+        self.options = getattr(settings, family)
         main = main_network(problem.input_shape, self.output_size, settings.network)
-        self.network = PosteriorNetwork(main, self.schedule, vectorise=len(problem.input_shape) == 1)
+        self.network = PosteriorNetwork(main, self.options, vectorise=len(problem.input_shape) == 1)
         criteria = ["entropy", "confidence", "agreement"] if self.classifies else ["spread"]
         if (asked := settings.evaluation.criterion) not in criteria:
             raise UserError(
@@ -42,7 +42,7 @@ class Replayed(Solver):
         self.network.begin_task()
 
     def forward(self, batch: Points, index: int, task_size: int) -> dict[str, Tensor]:
-        outputs, penalties = self.network(batch.inputs, samples=self.schedule.samples)
+        outputs, penalties = self.network(batch.inputs, samples=self.options.samples)
         return {"nll": task_size * self.mean_nll(outputs, batch.targets), **penalties}
 
     def end_task(self, index: int, points: Points) -> None:
@@ -52,9 +52,8 @@ class Replayed(Solver):
         return self.network.under_each_task(inputs, samples=self.settings.evaluation.samples, seed=seed)
 
     def infer_task(self, outputs: Tensor, criterion: str) -> Tensor:
-        return least_uncertain(
-            outputs, criterion, self.settings.evaluation.together if self.batch_wise else 1
-        )
+        together = self.settings.evaluation.together if self.batch_wise else 1
+        return least_uncertain(outputs, criterion, together)
 
 
 class BatchWise(Replayed):
@@ -80,13 +79,12 @@ class WithCoresets(Replayed):
 
     @torch.enable_grad()
     def after_last_task(self) -> Self:
-        if self.network.posterior.tasks == 1:  # there is no other task to be unsure of
+        if self.network.posterior.tasks == 1:  # fine-tuning needs another task's examples
             return self
         tuned, own = deepcopy(self).train(), self.settings.coreset
         before = tuned.network.posterior.hypernetwork().detach()
-        descent = Descent(tuned.trainable(), own, len(self.coreset.labels), self.settings.training.max_steps)
-        for step in range(descent.steps):
-            descent.take(
-                step, coreset_losses(tuned.network, tuned.coreset, before, own.batch_size, own.samples)
-            )
+        adam = AdamSteps(tuned.trainable(), own, len(self.coreset.labels), self.settings.training.max_steps)
+        for step in range(adam.steps):
+            losses = coreset_losses(tuned.network, tuned.coreset, before, own.batch_size, own.samples)
+            adam.update(step, losses)
         return tuned

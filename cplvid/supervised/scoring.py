@@ -40,7 +40,7 @@ def task_scores(solver: Solver, points: Points, task: int, seen: int, seed: int)
     given, guesses = score(torch.full_like(ranked, task)), solver.classifies and "none" in chosen
     return {
         "examples": len(points),
-        "tinfer": given / seen if guesses else score(ranked),  # what a task drawn at random is worth
+        "tinfer": given / seen if guesses else score(ranked),  # the expected score of a random task
         "tgiven": given if solver.takes_task else math.nan,
         "task_accuracy": math.nan if "none" in chosen else float((ranked == task).double().mean()),
         **{f"tinfer_by_{name}": score(tasks) for name, tasks in chosen.items() if len(chosen) > 1},

@@ -5,12 +5,12 @@ from typing import Self
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from cplvid.config.supervised import Schedule, SupervisedSettings
+from cplvid.config.supervised import OptimiserSettings, SupervisedSettings
 from cplvid.supervised.problems import Points, Problem
 
 
 class Solver(nn.Module):
-    schedule: Schedule | None = None
+    options: OptimiserSettings | None = None  # the method's own section; none if it does not train
     takes_task = True  # whether it can be told the task
     batch_wise = False  # whether it is told which examples share a task, which makes the problem easier
 
@@ -49,7 +49,7 @@ class Solver(nn.Module):
         return outputs.new_zeros(outputs.shape[2]).long()
 
     def mean_nll(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """Average over `outputs` (K, B, outputs). A regression's lacks its constant."""
+        """Average over `outputs` (K, B, outputs). For a regression, the constant term is left out."""
         if self.classifies:
             return F.cross_entropy(outputs.flatten(0, 1), targets.repeat(len(outputs)))
         return ((outputs[..., 0] - targets) / self.settings.training.likelihood_std).square().mean() / 2

@@ -16,7 +16,7 @@ from cplvid.control.dreamer.agent import Dreamer
 from cplvid.control.dreamer.behaviour import TruncatedNormal
 from cplvid.control.dreamer.returns import conservative_returns, lambda_returns
 from cplvid.control.episodes import Batch, Sequences
-from cplvid.control.loop import NetworkGradients, Timetable
+from cplvid.control.loop import CollectionSchedule, NetworkGradients
 from cplvid.control.methods import METHODS, find_method
 from cplvid.control.optimiser import AgentOptimiser, orthogonalised
 from cplvid.core.errors import UserError
@@ -73,7 +73,7 @@ def test_the_truncated_normal_is_scipys():
 def test_the_kl_is_balanced_and_free_below_a_nat():
     world = learner_for("dreamer").agents[0].world
     q, p = (torch.randn(3, 2, 8, requires_grad=True) for _ in range(2))
-    plain = kl_divergence(Normal(*world.spread(q)), Normal(*world.spread(p))).sum(-1).mean()
+    plain = kl_divergence(Normal(*world.mean_and_std(q)), Normal(*world.mean_and_std(p))).sum(-1).mean()
     ours = world.balanced_kl(q, p).mean()
     torch.testing.assert_close(ours, plain)
     (to_q, to_p), whole = torch.autograd.grad(ours, (q, p)), torch.autograd.grad(plain, (q, p))
@@ -84,34 +84,36 @@ def test_the_kl_is_balanced_and_free_below_a_nat():
 def test_the_augmentation_reaches_only_the_reward_head():
     agent, _ = on_second_task("cpl-full")
     agent.zero_grad()
-    agent(agent.rehearsal(torch.zeros(2, dtype=torch.long)))["world"]["shuffled_reward"].mean().backward()
+    agent(agent.replay_batch(torch.zeros(2, dtype=torch.long)))["world"]["shuffled_reward"].mean().backward()
     assert moved(agent) == {name for name, _ in agent.world.reward_head.named_parameters("world.reward_head")}
 
 
-def test_the_augmentation_shuffles_a_dreams_own_actions(monkeypatch):
+def test_the_augmentation_shuffles_a_rollouts_own_actions(monkeypatch):
     agent, _ = on_second_task("cpl-full", {"dreamer.length": 5})
-    dream, states = agent.dream(torch.rand(8, 3, 16, 16), torch.zeros(8, dtype=torch.long))
+    rollout, states = agent.generate_rollout(torch.rand(8, 3, 16, 16), torch.zeros(8, dtype=torch.long))
     taken, frozen = [], agent.frozen_world.network
     for world in (frozen, agent.world):
         monkeypatch.setattr(world, "predict", lambda state, action, task: taken.append(action) or state)
-    agent.augmentation_loss(dream, states, states)
+    agent.augmentation_loss(rollout, states, states)
     assert torch.equal(*taken)
-    shuffled = taken[0].view_as(dream.actions[1:])
-    assert not torch.equal(shuffled, dream.actions[1:])
-    assert torch.equal(shuffled.sort(0).values, dream.actions[1:].sort(0).values)
+    shuffled = taken[0].view_as(rollout.actions[1:])
+    assert not torch.equal(shuffled, rollout.actions[1:])
+    assert torch.equal(shuffled.sort(0).values, rollout.actions[1:].sort(0).values)
 
 
 @pytest.mark.parametrize(
     ("method", "share"), [("cpl-replay", 0), ("cpl-full", 0.2), ("cpl-epsilon-0.7", 0.7)]
 )
-def test_a_dream_explores_as_often_as_it_is_told(method, share):
+def test_a_rollout_explores_as_often_as_it_is_told(method, share):
     agent = learner_for(method).agents[0]
     agent.frozen_actor.forward = lambda state, task: TruncatedNormal(
         state[:, :2] * 0 + 0.5, torch.tensor(1e-6)
     )
-    dream, _ = agent.dream(torch.rand(500, 3, 16, 16), torch.zeros(500, dtype=torch.long))
-    assert not dream.actions[0].any()
-    assert ((dream.actions[1:] - 0.5).abs().amax(-1) > 1e-3).float().mean() == pytest.approx(share, abs=0.04)
+    rollout, _ = agent.generate_rollout(torch.rand(500, 3, 16, 16), torch.zeros(500, dtype=torch.long))
+    assert not rollout.actions[0].any()
+    assert ((rollout.actions[1:] - 0.5).abs().amax(-1) > 1e-3).float().mean() == pytest.approx(
+        share, abs=0.04
+    )
 
 
 def test_each_row_of_table_4_adds_one_part():
@@ -141,7 +143,7 @@ def test_frozen_copies_are_the_last_tasks_networks_and_never_change(overrides):
 
 def test_kept_frames_reach_the_generator_alone():
     agent, _ = on_second_task("cpl-full")
-    batch, results = agent.rehearsal(torch.zeros(2, dtype=torch.long)), []
+    batch, results = agent.replay_batch(torch.zeros(2, dtype=torch.long)), []
     for frames in (batch.frames, 255 - batch.frames):
         torch.manual_seed(0)
         results.append(
@@ -186,7 +188,7 @@ def test_only_the_mixture_is_told_the_task_and_in_every_module(method, told):
     memory, code = state[:, :16], torch.randn(1, 16)
     frames = torch.rand(1, 1, 3, 16, 16)
     modules = [
-        lambda task: world.remember(state, torch.ones(1, 2), task),
+        lambda task: world.recurrent_step(state, torch.ones(1, 2), task),
         lambda task: world.prior(memory, task),
         lambda task: world.posterior(torch.cat([memory, code], dim=1), task),
         lambda task: agent.actor(state, task).centre,
@@ -201,7 +203,7 @@ def test_the_fisher_is_the_mean_of_each_samples_squared_gradient(monkeypatch):
     agent, _ = on_second_task("dreamer-ewc")
 
     def losses(self, batch):
-        return {name: {name: batch.frames * self.flat_weights(name).sum()} for name in self.held}
+        return {name: {name: batch.frames * self.flat_weights(name).sum()} for name in self.penalised}
 
     monkeypatch.setattr(Dreamer, "forward", losses)
     pulls, task = torch.tensor([3.0, -3, 1, -1]), torch.zeros(4)
@@ -213,11 +215,11 @@ def test_the_fisher_is_the_mean_of_each_samples_squared_gradient(monkeypatch):
 def test_ewc_pulls_each_network_back_once_it_has_moved(method):
     agent, loop = on_second_task(method)
     batch = agent.sample(loop.buffer, 4)
-    assert [agent(batch)[name][f"{name}_ewc"] for name in agent.held] == [0] * len(agent.held)
+    assert [agent(batch)[name][f"{name}_ewc"] for name in agent.penalised] == [0] * len(agent.penalised)
     with torch.no_grad():
         for weight in agent.trainable():
             weight += 0.1
-    for name in agent.held:
+    for name in agent.penalised:
         pull = torch.autograd.grad(agent(batch)[name][f"{name}_ewc"], agent.shared_weights(name))
         assert min(part.min() for part in pull) >= 0 < max(part.max() for part in pull)
 
@@ -266,9 +268,16 @@ def test_the_buffer_holds_bytes_drops_the_oldest_and_keeps_steps_in_line():
 
 def test_the_paper_timetable():
     settings = load_recipe("dmc", {"budget": "paper"}).settings
-    table = Timetable(settings, settings.dreamer)
+    table = CollectionSchedule(settings, settings.dreamer)
     assert (table.episodes, table.updates) == (200, 100 + 197 * 200)
-    assert [table.due(update) for update in (0, 99, 100, 299, 300, 39_300)] == [3, 3, 4, 4, 5, 200]
+    assert [table.episodes_before(update) for update in (0, 99, 100, 299, 300, 39_300)] == [
+        3,
+        3,
+        4,
+        4,
+        5,
+        200,
+    ]
 
 
 def test_the_paper_networks_have_the_published_shapes():
@@ -327,14 +336,16 @@ def test_the_frozen_critic_caps_replay_and_nothing_else(method, capped):
     assert [bool(error > 1000) for error in errors] == [capped, False]
 
 
-def test_a_dreams_steps_line_up():
+def test_a_rollouts_steps_line_up():
     agent, _ = on_second_task("cpl-full")
     world, task = agent.frozen_world.network, torch.zeros(3, dtype=torch.long)
-    dream, states = agent.dream(torch.rand(3, 3, 16, 16), task)
+    rollout, states = agent.generate_rollout(torch.rand(3, 3, 16, 16), task)
     for t in range(1, len(states)):
-        torch.testing.assert_close(states[t, :, :16], world.remember(states[t - 1], dream.actions[t], task))
-        torch.testing.assert_close(dream.rewards[t], world.reward(states[t], task))
-        torch.testing.assert_close(dream.frames[t], world.decode(states[t][None], task)[0].clamp(0, 1))
+        torch.testing.assert_close(
+            states[t, :, :16], world.recurrent_step(states[t - 1], rollout.actions[t], task)
+        )
+        torch.testing.assert_close(rollout.rewards[t], world.reward(states[t], task))
+        torch.testing.assert_close(rollout.frames[t], world.decode(states[t][None], task)[0].clamp(0, 1))
 
 
 def test_replay_comes_when_it_is_due_and_from_every_earlier_task():
@@ -342,7 +353,7 @@ def test_replay_comes_when_it_is_due_and_from_every_earlier_task():
     learn(learner, 0)
     assert "replay_frame" in learn(learner, 1)[2][-1]
     learner.begin(learner.schedule[2])
-    learner.play_what_is_due(range(2, 3), 0)
+    learner.collect(range(2, 3), 0)
     steps = [list(learner.agents[0].batches(learner.state.buffer, step)) for step in range(30)]
     assert list(map(len, steps)) == [1, 1, 2] * 10
     assert {int(task) for batches in steps[2::3] for task in batches[0].task} == {0, 1}
@@ -371,11 +382,11 @@ def test_ewcs_gains_for_a_task_are_free_to_learn_and_no_later_task_moves_them(ga
 
     learn(learner := learner_for("dreamer-ewc", {"ewc.task_gains": gains}), 0)
     agent = learner.agents[0]
-    first, held = rows(), len(agent.flat_weights("world"))
+    first, penalised = rows(), len(agent.flat_weights("world"))
     learn(learner, 1)
     assert all(now[0].equal(then[0]) for now, then in zip(rows(), first, strict=True))
     assert any(not now[1].equal(now[0]) for now in rows()) == gains
-    assert len(agent.springs["world"].fisher) == held
+    assert len(agent.springs["world"].fisher) == penalised
 
 
 def test_a_normalised_fisher_counts_every_network_and_task_alike():

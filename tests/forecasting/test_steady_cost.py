@@ -9,7 +9,7 @@ from cplvid.data.clips import Context
 from cplvid.data.streams import sample_clips
 from cplvid.forecasting.inputs import open_for
 from cplvid.forecasting.methods import find_method
-from cplvid.forecasting.prediction.inference import backtests_of, without_slight
+from cplvid.forecasting.prediction.inference import backtests_of, drop_small_shares
 from cplvid.forecasting.prediction.predictor import Predictor
 from cplvid.forecasting.strategies.experts.store import LIVE
 from cplvid.forecasting.strategies.experts.strategy import Experts
@@ -73,8 +73,8 @@ def test_a_short_backtest_shortens_what_the_experts_are_run_on(labs, monkeypatch
 
 def test_slight_weights_go_to_the_rest_and_the_best_always_stays():
     weights = torch.tensor([[0.6, 0.3, 0.1], [0.36, 0.33, 0.31]]).T
-    torch.testing.assert_close(without_slight(weights, 0.2)[:, 0], torch.tensor([2 / 3, 1 / 3, 0]))
-    assert without_slight(weights, 0.5).T.tolist() == [[1, 0, 0], [1, 0, 0]]
+    torch.testing.assert_close(drop_small_shares(weights, 0.2)[:, 0], torch.tensor([2 / 3, 1 / 3, 0]))
+    assert drop_small_shares(weights, 0.5).T.tolist() == [[1, 0, 0], [1, 0, 0]]
 
 
 @pytest.mark.parametrize(("when_full", "joined"), [("drop", 0.03), ("merge", 0.02)])

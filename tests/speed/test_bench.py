@@ -68,7 +68,7 @@ def test_the_command_writes_every_case(small_command, tmp_path, capsys, monkeypa
 
 
 def test_a_disagreement_fails_the_command_and_is_written_down(small_command, tmp_path, monkeypatch):
-    monkeypatch.setattr(pixels, "PEAK", 250)
+    monkeypatch.setattr(pixels, "C2", 50)
     with pytest.raises(UserError, match="disagrees with the reference implementation in ssim"):
         command.bench(tmp_path / "speeds.csv", cases="loader,ssim", rounds=1, device="cpu")
     assert pd.read_csv(tmp_path / "speeds.csv")["agrees"].tolist() == [True, False]
@@ -77,7 +77,7 @@ def test_a_disagreement_fails_the_command_and_is_written_down(small_command, tmp
 @pytest.mark.parametrize(("device", "target", "met"), [("cpu", 3, True), ("meta", None, None)])
 def test_only_a_cpu_is_held_to_the_targets(bench, monkeypatch, device, target, met):
     monkeypatch.setitem(CASES, "ssim", CASES["ssim"]._replace(build=lambda _: timing.Case(True, True, None)))
-    monkeypatch.setattr(speeds, "race", lambda *_: {"ratio": 4})
+    monkeypatch.setattr(speeds, "time_alternately", lambda *_: {"ratio": 4})
     row = speeds.measure("ssim", 1, Bench(bench.data, torch.device(device), bench.fast, bench.paper))
     assert (row["target"], row["met"]) == (target, met)
 
@@ -130,7 +130,7 @@ def test_a_nan_is_no_agreement():
 def test_the_ways_take_turns():
     order = []
     plain, tuned = (timing.Workload(lambda name=name: order.append(name), 1) for name in "pt")
-    timing.race(timing.Case(plain, tuned, lambda: 0.0), rounds=3, device=CPU)
+    timing.time_alternately(timing.Case(plain, tuned, lambda: 0.0), rounds=3, device=CPU)
     assert "".join(order) == "tp" + "pt" * 3  # after one of each to warm up
 
 

@@ -48,7 +48,7 @@ def on_second_task(method, overrides=None, device=CPU):
     """Return the agent and the loop, when the second task's first episodes have been played."""
     learn(learner := learner_for(method, overrides, device), 0)
     learner.begin(learner.schedule[1])
-    learner.play_what_is_due(range(1, 2), 0)
+    learner.collect(range(1, 2), 0)
     return learner.agent_for(1), learner.loop(learner.schedule[1])
 
 

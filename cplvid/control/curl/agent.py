@@ -20,7 +20,7 @@ ACTOR_EVERY = 2  # and the targets
 
 @dataclass(frozen=True)
 class CriticOnly(Sequences):
-    """Transitions of a step on which the actor rests."""
+    """Transitions of a step that does not update the actor."""
 
 
 class CURL(Agent):
@@ -84,7 +84,7 @@ class CURL(Agent):
         return self.reward_scale * batch.rewards[:, -1] + self.discount * soft_value
 
     def contrast(self, queries: Tensor, batch: Sequences) -> Tensor:
-        """Each query should pick out another crop of its own stack."""
+        """Return the InfoNCE loss, whose positive is another crop of the query's own stack."""
         logits = queries @ self.similarity(self.target_encoder(self.cropped(batch.frames[:, :-1]))[1]).T
         return F.cross_entropy(logits, torch.arange(len(logits), device=logits.device), reduction="none")
 

@@ -77,7 +77,7 @@ class TanhActor(nn.Module):
 
 
 def random_crop(stacks: Tensor, padding: int) -> Tensor:
-    """Pad (B, C, H, W) with its edge pixels, and crop each sample somewhere to its old size."""
+    """Pad (B, C, H, W) with its edge pixels, and crop each sample at random to its old size."""
     count, _, size, _ = stacks.shape
     shifts = torch.randint(-padding, padding + 1, (2, count, 1), device=stacks.device)
     rows, columns = (shifts + torch.arange(size, device=stacks.device)).clamp(0, size - 1)

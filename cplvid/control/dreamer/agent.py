@@ -46,11 +46,11 @@ class Dreamer(Agent):
         return self
 
     def policy(self, task: int, explore: bool) -> Policy:
-        """When it does not explore it takes the likeliest state and action, and so draws nothing."""
+        """Without `explore` it is deterministic: it takes the likeliest state and action."""
 
         def act(frames: Tensor, memory: Memory | None) -> tuple[Tensor, Memory]:
             label = torch.full((len(frames),), task, device=self.device)
-            state, action = memory or (self.world.blank(label), self.no_action(label))
+            state, action = memory or (self.world.initial_state(label), self.no_action(label))
             code = self.world.encode(to_unit(frames.to(self.device))[None], label)
             [state], _ = self.world.observe(code, action[None], label, state, sample=explore)
             choice = self.actor(state, label)
@@ -87,10 +87,8 @@ class Dreamer(Agent):
         target = returns = lambda_returns(rewards, values, self.discount, settings.td_lambda)
         if frozen_critic:
             with torch.no_grad():
-                frozen_values = frozen_critic(path[1:], label)
-                target = conservative_returns(
-                    rewards, values, frozen_values, self.discount, settings.td_lambda
-                )
+                frozen = frozen_critic(path[1:], label)
+                target = conservative_returns(rewards, values, frozen, self.discount, settings.td_lambda)
         weights = self.discount ** torch.arange(settings.horizon, device=states.device)[:, None]
 
         def by_sequence(loss: Tensor) -> Tensor:

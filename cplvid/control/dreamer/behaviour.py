@@ -20,22 +20,22 @@ def standard_normal_at(quantile: Tensor) -> Tensor:
 
 
 class TruncatedNormal(NamedTuple):
-    """A normal distribution cut to [-1, 1], with its centre inside."""
+    """A normal distribution truncated to [-1, 1], whose centre lies in that range."""
 
     centre: Tensor
     std: Tensor
 
-    def edges(self) -> tuple[Tensor, Tensor]:
+    def standardised_bounds(self) -> tuple[Tensor, Tensor]:
         return (-1 - self.centre) / self.std, (1 - self.centre) / self.std
 
     def sample(self) -> Tensor:
-        """Draw through the inverse of the distribution function, so that gradients pass."""
-        low, high = map(ndtr, self.edges())
+        """Sample by the inverse CDF, so that the sample is differentiable."""
+        low, high = map(ndtr, self.standardised_bounds())
         quantile = torch.lerp(low, high, torch.rand_like(low)).clamp(EDGE, 1 - EDGE)
         return torch.addcmul(self.centre, self.std, standard_normal_at(quantile)).clamp(-1, 1)
 
     def entropy(self) -> Tensor:
-        low, high = self.edges()
+        low, high = self.standardised_bounds()
         mass = ndtr(high) - ndtr(low)
         tails = (low * (-(low**2) / 2).exp() - high * (-(high**2) / 2).exp()) / math.sqrt(2 * math.pi)
         return ((math.sqrt(2 * math.pi * math.e) * self.std * mass).log() + tails / (2 * mass)).sum(-1)
@@ -60,7 +60,7 @@ class Critic(nn.Module):
         self.head = Head(
             state_size, settings.units, settings.critic_layers, 1, settings.layer_norm, uses_task
         )
-        nn.init.zeros_(self.head.out.weight)  # or the actor would first chase a random landscape
+        nn.init.zeros_(self.head.out.weight)  # or the actor would first maximise random values
 
     def forward(self, states: Tensor, task: Tensor) -> Tensor:
         return self.unit * self.head(states, task).squeeze(-1)

@@ -15,12 +15,12 @@ from cplvid.control.episodes import Batch, Sequences, to_unit
 from cplvid.core.noise import Noise
 from cplvid.data.clips import ClipShape
 from cplvid.nn.frozen import Frozen
-from cplvid.nn.generator import FrameGenerator, spread_over
+from cplvid.nn.generator import FrameGenerator, evenly_spaced_frames
 
 
 @dataclass(frozen=True)
-class Rehearsal(Batch):
-    """The earlier tasks to dream of, each with (B, N, C, H, W) of its kept frames. N may be 0."""
+class ReplayBatch(Batch):
+    """The earlier tasks to replay, each with (B, N, C, H, W) of its kept frames. N may be 0."""
 
     log_prefix = "replay_"
 
@@ -66,45 +66,45 @@ class CPL(MixtureDreamer):
         real = self.sample(buffer, self.settings.batch_size)
         due = (step + 1) % self.replay.every == 0
         if due and self.earlier_tasks:
-            yield self.rehearsal(torch.randint(self.earlier_tasks, (len(real),)))
+            yield self.replay_batch(torch.randint(self.earlier_tasks, (len(real),)))
         yield WithGenerator(*real.tensors()) if due and self.generates else real
 
-    def rehearsal(self, task: Tensor) -> Rehearsal:
+    def replay_batch(self, task: Tensor) -> ReplayBatch:
         kept = self.replay.kept_frames
         places = torch.randint(max(kept, 1), (len(task), self.frames_each if kept else 0))
-        return Rehearsal(self.kept_frames[task[:, None], places], task)
+        return ReplayBatch(self.kept_frames[task[:, None], places], task)
 
     def forward(self, batch: Batch) -> Losses:
-        if isinstance(batch, Rehearsal):
+        if isinstance(batch, ReplayBatch):
             return self.replay_losses(batch)
         losses = super().forward(batch)
         if isinstance(batch, WithGenerator):
-            spread = spread_over(batch.frames, self.frames_each)
-            losses["generator"] = self.generator(to_unit(spread), batch.task, noise_for(batch.task))
+            frames = evenly_spaced_frames(batch.frames, self.frames_each)
+            losses["generator"] = self.generator(to_unit(frames), batch.task, noise_for(batch.task))
         return losses
 
-    def replay_losses(self, batch: Rehearsal) -> Losses:
+    def replay_losses(self, batch: ReplayBatch) -> Losses:
         first = self.first_frames(batch)
-        dream, frozen_states = self.dream(first, batch.task)
-        terms, states = self.world(dream)
+        rollout, frozen_states = self.generate_rollout(first, batch.task)
+        terms, states = self.world(rollout)
         if self.replay.augmentation:
-            terms["shuffled_reward"] = self.augmentation_loss(dream, states, frozen_states)
+            terms["shuffled_reward"] = self.augmentation_loss(rollout, states, frozen_states)
         cap = self.frozen_critic if self.replay.conservative else None
         losses = {"world": terms} | self.behaviour_losses(states.detach(), batch.task, cap)
         if self.generates:
             frames = torch.cat([first[:, None], to_unit(batch.frames)], dim=1)
             losses["generator"] = self.generator(frames, batch.task, noise_for(batch.task))
-            losses["generator"].pop("backdrop", None)  # no other task disturbs it
+            losses["generator"].pop("backdrop", None)  # it belongs to one task, so it needs no replay
         return losses
 
     @torch.no_grad()
-    def first_frames(self, batch: Rehearsal) -> Tensor:
+    def first_frames(self, batch: ReplayBatch) -> Tensor:
         if isinstance(generator := self.frozen_generator.network, FrameGenerator):
             return generator.sample(batch.task, noise_for(batch.task))
         return to_unit(batch.frames[:, 0])
 
     @torch.no_grad()
-    def dream(self, first: Tensor, task: Tensor) -> tuple[Trajectory, Tensor]:
+    def generate_rollout(self, first: Tensor, task: Tensor) -> tuple[Trajectory, Tensor]:
         """Roll the frozen model and actor out from a frame. Return what they decode, and their states."""
         world, actions = self.frozen_world.network, [self.no_action(task)]
         path = list(world.observe(world.encode(first[None], task), actions[0][None], task)[0])
@@ -117,16 +117,19 @@ class CPL(MixtureDreamer):
         frames = world.decode(states, task).clamp(0, 1)
         return Trajectory(frames, torch.stack(actions), world.reward(states, task), task), states
 
-    def augmentation_loss(self, dream: Trajectory, states: Tensor, frozen_states: Tensor) -> Tensor:
+    def augmentation_loss(self, rollout: Trajectory, states: Tensor, frozen_states: Tensor) -> Tensor:
         """Equation 11's added term: from each replayed state, take another step's action."""
         frozen, steps = self.frozen_world.network, len(states) - 1
         with torch.no_grad():
-            order = torch.rand_like(dream.rewards[1:]).argsort(0)[..., None]
-            actions, task = dream.actions[1:].take_along_dim(order, 0).flatten(0, 1), dream.task.repeat(steps)
+            order = torch.rand_like(rollout.rewards[1:]).argsort(0)[..., None]
+            actions, task = (
+                rollout.actions[1:].take_along_dim(order, 0).flatten(0, 1),
+                rollout.task.repeat(steps),
+            )
             rewards = frozen.reward(frozen.predict(frozen_states[:-1].flatten(0, 1), actions, task), task)
             reached = self.world.predict(states[:-1].flatten(0, 1), actions, task)
         reached, rewards = (part.unflatten(0, (steps, -1)) for part in (reached, rewards))
-        return self.replay.augmentation * self.world.reward_loss(reached, rewards, dream.task)
+        return self.replay.augmentation * self.world.reward_loss(reached, rewards, rollout.task)
 
 
 def noise_for(task: Tensor) -> Noise:

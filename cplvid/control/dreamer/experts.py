@@ -1,4 +1,4 @@
-"""`cpl-plus` for control: an agent kept for each task, and chosen by how its world model fares."""
+"""`cpl-plus` for control: an agent kept for each task, and chosen by its world model's loss."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -40,46 +40,48 @@ class Experts(Dreamer):
         vector_to_parameters(self.shelf[task].clone(), acting_weights(expert))
         return expert
 
-    def panel(self) -> "Panel":
-        return Panel([self.expert_for(task) for task in range(len(self.shelf) + 1)], self.choice_steps)
+    def selector(self) -> "ExpertSelector":
+        return ExpertSelector(
+            [self.expert_for(task) for task in range(len(self.shelf) + 1)], self.choice_steps
+        )
 
     def policy(self, task: int, explore: bool) -> Policy:
-        return super().policy(task, explore) if explore else self.panel().act
+        return super().policy(task, explore) if explore else self.selector().act
 
     @torch.no_grad()
     def inferred_tasks(self, frames: Tensor, actions: Tensor) -> Tensor:
-        panel, memory = self.panel(), None
+        selector, memory = self.selector(), None
         for frame in frames[:, :-1][:, : self.choice_steps].unbind(1):
-            _, memory = panel.act(frame, memory)  # it draws nothing, so it acts as it did
+            _, memory = selector.act(frame, memory)  # it is deterministic, so it repeats its choice
         assert memory
         return memory[-1].argmin(0).cpu()
 
 
-class Panel:
-    """Every expert follows an episode's first frames. The least surprised so far acts, and then stays."""
+class ExpertSelector:
+    """Every expert filters an episode's first frames, and the one with the lowest loss on them acts."""
 
     def __init__(self, experts: Sequence[Dreamer], choice_steps: int) -> None:
         self.experts, self.choice_steps = experts, choice_steps
 
     def act(self, frames: Tensor, memory: Memory | None) -> tuple[Tensor, Memory]:
-        """The memory is the steps taken, the last action, and each expert's states and summed surprise."""
+        """The memory is the steps taken, the last action, and each expert's states and summed loss."""
         first, count = self.experts[0], len(self.experts)
-        seen = to_unit(frames.to(first.device))[None]
+        observed = to_unit(frames.to(first.device))[None]
         no_task = torch.zeros(len(frames), dtype=torch.int64, device=first.device)
-        steps, action, states, surprise = memory or (
+        steps, action, states, loss = memory or (
             torch.tensor(0),
             first.no_action(no_task),
-            first.world.blank(no_task).expand(count, -1, -1),
-            seen.new_zeros(count, len(frames)),
+            first.world.initial_state(no_task).expand(count, -1, -1),
+            observed.new_zeros(count, len(frames)),
         )
-        choosing, states, surprise = steps < self.choice_steps, states.clone(), surprise.clone()
+        choosing, states, loss = steps < self.choice_steps, states.clone(), loss.clone()
         actions = action.new_zeros(count, *action.shape)
-        for place in range(count) if choosing else surprise.argmin(0).unique().tolist():
+        for place in range(count) if choosing else loss.argmin(0).unique().tolist():
             world, actor = self.experts[place].world, self.experts[place].actor
-            codes = world.encode(seen, no_task)
+            codes = world.encode(observed, no_task)
             state, posterior = world.observe(codes, action[None], no_task, states[place], sample=False)
             states[place], actions[place] = state[0], actor(state[0], no_task).centre
             if choosing:
-                surprise[place] += world.surprise(seen, state, posterior, no_task)
-        action = actions.take_along_dim(surprise.argmin(0)[None, :, None], 0)[0]
-        return action, (steps + 1, action, states, surprise)
+                loss[place] += world.negative_elbo(observed, state, posterior, no_task)
+        action = actions.take_along_dim(loss.argmin(0)[None, :, None], 0)[0]
+        return action, (steps + 1, action, states, loss)

@@ -1,4 +1,4 @@
-"""Dreamer's dense layers, each of which can be told the task."""
+"""Dreamer's dense layers, each of which can be conditioned on the task."""
 
 from torch import Tensor, nn
 
@@ -24,7 +24,7 @@ class TaskFilm(nn.Module):
 
 
 class TaskSequential(nn.Sequential):
-    """Layers in a row, of which some are told the task."""
+    """An `nn.Sequential` that passes the task to its FiLM layers."""
 
     def forward(self, features: Tensor, task: Tensor) -> Tensor:  # type: ignore[override]
         for layer in self:

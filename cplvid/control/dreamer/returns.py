@@ -17,6 +17,5 @@ def conservative_returns(
     rewards: Tensor, values: Tensor, frozen_values: Tensor, discount: float, td_lambda: float
 ) -> Tensor:
     """Equation 14: at each step, the lower of the returns under the two critics."""
-    return torch.minimum(
-        *(lambda_returns(rewards, one, discount, td_lambda) for one in (values, frozen_values))
-    )
+    current, frozen = (lambda_returns(rewards, one, discount, td_lambda) for one in (values, frozen_values))
+    return torch.minimum(current, frozen)

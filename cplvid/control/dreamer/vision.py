@@ -34,10 +34,8 @@ def build_vision(size: int, settings: DreamerSettings, uses_task: bool) -> Visio
 
 def convolutions(depth: int, uses_task: bool) -> Vision:
     down, up = [3, depth, 2 * depth, 4 * depth, 8 * depth], [32 * depth, 4 * depth, 2 * depth, depth, 3]
-    encoder, decoder = (
-        TaskSequential(),
-        TaskSequential(TaskFilm(up[0], uses_task=uses_task), nn.Unflatten(1, (-1, 1, 1))),
-    )
+    encoder = TaskSequential()
+    decoder = TaskSequential(TaskFilm(up[0], uses_task=uses_task), nn.Unflatten(1, (-1, 1, 1)))
     for inputs, outputs in pairwise(down):
         film = TaskFilm(outputs, 1, 1, uses_task=uses_task)
         encoder.extend([nn.Conv2d(inputs, outputs, 4, stride=2), film, nn.ELU()])
@@ -49,7 +47,7 @@ def convolutions(depth: int, uses_task: bool) -> Vision:
 
 
 class Contrast(nn.Module):
-    """Magnify what departs from a frame's mean colour, so that small objects are not lost in it."""
+    """Subtract a frame's mean colour and scale up the rest, so that small objects stand out."""
 
     def forward(self, frames: Tensor) -> Tensor:
         return CONTRAST_GAIN * (frames - frames.mean((2, 3), keepdim=True))
@@ -95,7 +93,7 @@ def patches(size: int, depth: int, uses_task: bool) -> Vision:
         *(to_pixels := nn.Linear(depth, 48), film(1, 1, 48)),
         Regroup((side, side, 2, 2, 3, 4, 4), (5, 1, 3, 6, 2, 4, 7), (3, size, size)),
     )
-    # torch's default shrinks a signal at each layer, and it takes a short run's updates to grow it back.
+    # torch's default initialisation shrinks the signal at each layer, which a short run cannot undo.
     for layer in (*encoder, *decoder):
         if isinstance(layer, nn.Linear) and layer is not to_pixels:
             nn.init.kaiming_normal_(layer.weight)

@@ -1,6 +1,6 @@
-"""The recurrent state-space model. Told the task, it is the mixture world model of Equation 6.
+"""The recurrent state-space model. Conditioned on the task, it is the mixture world model of Equation 6.
 
-Sequences here have time first: (T, B, ...). A state is the GRU's memory and the latent z, side by side.
+Sequences here have time first: (T, B, ...). A state is the GRU's memory joined to the latent z.
 """
 
 from typing import NamedTuple
@@ -47,53 +47,52 @@ class WorldModel(nn.Module):
     def reward(self, states: Tensor, task: Tensor) -> Tensor:
         return self.reward_head(states, task).squeeze(-1)
 
-    def blank(self, task: Tensor) -> Tensor:
+    def initial_state(self, task: Tensor) -> Tensor:
         return self.to_code.weight.new_zeros(len(task), self.state_size)
 
-    def remember(self, state: Tensor, action: Tensor, task: Tensor) -> Tensor:
+    def recurrent_step(self, state: Tensor, action: Tensor, task: Tensor) -> Tensor:
         memory, latent = state.split(self.sizes, dim=-1)
         return self.gru(self.to_memory(torch.cat([latent, action], dim=-1), task), memory)
 
-    def spread(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+    def mean_and_std(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         mean, raw = outputs.chunk(2, dim=-1)
         return mean, F.softplus(raw) + self.settings.min_std
 
-    def draw(self, memory: Tensor, outputs: Tensor, sample: bool) -> Tensor:
-        mean, std = self.spread(outputs)
-        return torch.cat(
-            [memory, torch.addcmul(mean, std, torch.randn_like(std)) if sample else mean], dim=-1
-        )
+    def sample_state(self, memory: Tensor, outputs: Tensor, sample: bool) -> Tensor:
+        mean, std = self.mean_and_std(outputs)
+        latent = torch.addcmul(mean, std, torch.randn_like(std)) if sample else mean
+        return torch.cat([memory, latent], dim=-1)
 
     def predict(self, state: Tensor, action: Tensor, task: Tensor, sample: bool = True) -> Tensor:
-        """Take a step with no frame."""
-        memory = self.remember(state, action, task)
-        return self.draw(memory, self.prior(memory, task), sample)
+        """Take a step under the prior, with no frame."""
+        memory = self.recurrent_step(state, action, task)
+        return self.sample_state(memory, self.prior(memory, task), sample)
 
     def observe(
         self, codes: Tensor, actions: Tensor, task: Tensor, state: Tensor | None = None, sample: bool = True
     ) -> tuple[Tensor, Tensor]:
-        """Follow encoded frames. Return the states, and the posterior's outputs."""
-        state, states, posteriors = self.blank(task) if state is None else state, [], []
+        """Filter a sequence of encoded frames. Return the states, and the posterior's outputs."""
+        state, states, posteriors = self.initial_state(task) if state is None else state, [], []
         for code, action in zip(codes, actions, strict=True):
-            memory = self.remember(state, action, task)
+            memory = self.recurrent_step(state, action, task)
             posteriors.append(self.posterior(torch.cat([memory, code], dim=-1), task))
-            states.append(state := self.draw(memory, posteriors[-1], sample))
+            states.append(state := self.sample_state(memory, posteriors[-1], sample))
         return torch.stack(states), torch.stack(posteriors)
 
-    def forward(self, seen: Trajectory) -> tuple[dict[str, Tensor], Tensor]:
+    def forward(self, trajectory: Trajectory) -> tuple[dict[str, Tensor], Tensor]:
         """Return the terms of Equation 7 for each sequence, and the states."""
-        settings, task = self.settings, seen.task
-        states, posteriors = self.observe(self.encode(seen.frames, task), seen.actions, task)
+        settings, task = self.settings, trajectory.task
+        states, posteriors = self.observe(self.encode(trajectory.frames, task), trajectory.actions, task)
         priors = self.priors(states, task)
         terms = {
-            "frame": self.frame_loss(states, seen.frames, task),
-            "reward": self.reward_loss(states, seen.rewards, task),
+            "frame": self.frame_loss(states, trajectory.frames, task),
+            "reward": self.reward_loss(states, trajectory.rewards, task),
             "kl": settings.kl_weight * self.balanced_kl(posteriors, priors),
         }
         return terms, states
 
-    def surprise(self, frames: Tensor, states: Tensor, posteriors: Tensor, task: Tensor) -> Tensor:
-        """Return the loss without its rewards: how badly it redraws the frames, and foresaw their states."""
+    def negative_elbo(self, frames: Tensor, states: Tensor, posteriors: Tensor, task: Tensor) -> Tensor:
+        """Return the reconstruction and KL terms of the loss. The reward is not known when an agent acts."""
         kl = self.kl(posteriors, self.priors(states, task))
         return self.frame_loss(states, frames, task) + self.settings.kl_weight * kl
 
@@ -115,5 +114,5 @@ class WorldModel(nn.Module):
         return torch.where(kl.mean() > free, kl, free)
 
     def kl(self, posteriors: Tensor, priors: Tensor) -> Tensor:
-        q, p = (Gaussian(mean, 2 * std.log()) for mean, std in map(self.spread, (posteriors, priors)))
+        q, p = (Gaussian(mean, 2 * std.log()) for mean, std in map(self.mean_and_std, (posteriors, priors)))
         return kl_divergence(q, p).mean(0)

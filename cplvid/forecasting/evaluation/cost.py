@@ -11,7 +11,7 @@ from cplvid.forecasting.training.flop_counter import counting_flops
 
 
 def forecast_flops(evaluator: Evaluator, clip: Clips, true_task: str) -> float:
-    """Count all that scoring one clip runs but the metrics: task inference, adaptation and every sample."""
+    """Count the FLOPs of forecasting one clip: task inference, adaptation and every sample."""
     with counting_flops() as counter:
         belief = evaluator.infer(clip, true_task)
         if belief.weights is not None:  # an expert with no weight is skipped, but another clip may need it
@@ -23,7 +23,7 @@ def forecast_flops(evaluator: Evaluator, clip: Clips, true_task: str) -> float:
 
 
 def filled_bytes(model: nn.Module, as_built: dict[str, Tensor]) -> int:
-    """Count the buffers that training has written to, as it does a bank of clips, but not a norm's."""
+    """Count the buffers that training has changed, such as a bank of clips, but no running statistics."""
     return sum(
         as_built[name].nbytes
         for name, buffer in model.named_buffers()

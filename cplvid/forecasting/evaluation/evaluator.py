@@ -18,7 +18,7 @@ from cplvid.forecasting.metrics.measuring import Scored, measure, require_number
 from cplvid.forecasting.prediction.predictor import Belief, Prediction, Predictor, last_label
 from cplvid.records.scores import CLIP_SCORES, STEP_SCORES, Cell
 
-GPU_BATCH_SIZE = 128  # a GPU takes as long to be told of a small batch as of a large one
+GPU_BATCH_SIZE = 128  # small batches are limited by the cost of launching kernels
 SUMMARY = ("clips", "psnr", "ssim", "psnr_best", "ssim_best", "task_accuracy")  # other metrics follow these
 Scores = dict[str, Scored]  # by metric
 
@@ -43,7 +43,7 @@ class Evaluator:
         return chosen_metrics(self.predictor.settings.evaluation, self.predictor.strategy.shape.value_range)
 
     @cached_property
-    def put_off(self) -> dict[str, Metric]:
+    def deep_metrics(self) -> dict[str, Metric]:
         """The metrics that are scored only in the matrix's last row, and on a few clips."""
         limited = self.predictor.settings.evaluation.deep_clips
         return {name: metric for name, metric in self.metrics.items() if limited and metric.deep}
@@ -58,14 +58,14 @@ class Evaluator:
         summary = dict.fromkeys(columns, math.nan) | {"clips": len(task)}
         if not task.windows:
             return Cell(summary, dict.fromkeys((CLIP_SCORES, STEP_SCORES), pd.DataFrame()))
-        usual = {name: metric for name, metric in self.metrics.items() if name not in self.put_off}
+        usual = {name: metric for name, metric in self.metrics.items() if name not in self.deep_metrics}
         scores, labels = self.score_all(task, advance, scorable(usual, task))
-        scored = {name: list(range(len(task))) for name in scores}  # the places of each metric's clips
-        if self.last_row and self.put_off:
-            places = spread(range(len(task)), self.predictor.settings.evaluation.deep_clips)
-            few = replace(task, windows=[task.windows[place] for place in places])
-            deep, _ = self.score_all(few, lambda clips: None, scorable(self.put_off, few))
-            scores, scored = scores | deep, scored | dict.fromkeys(deep, places)
+        scored = {name: list(range(len(task))) for name in scores}  # the indices of each metric's clips
+        if self.last_row and self.deep_metrics:
+            indices = spread(range(len(task)), self.predictor.settings.evaluation.deep_clips)
+            few = replace(task, windows=[task.windows[index] for index in indices])
+            deep, _ = self.score_all(few, lambda clips: None, scorable(self.deep_metrics, few))
+            scores, scored = scores | deep, scored | dict.fromkeys(deep, indices)
         per_clip = pd.DataFrame(
             {"source": one.sequence.source, "first_frame": one.first_frame} for one in task.windows
         )
@@ -96,29 +96,28 @@ class Evaluator:
         self, task: ScoredTask, advance: Callable[[int], None], metrics: Mapping[str, Metric]
     ) -> tuple[Scores, list[int]]:
         """Share the clips among the processes. Return all of their scores, and their labels."""
-        mine, shuffled = ranks.share(len(task)), self.predictor.settings.evaluation.shuffle_actions
+        share, shuffled = ranks.share(len(task)), self.predictor.settings.evaluation.shuffle_actions
         paired = {name: metric for name, metric in metrics.items() if metric.against_other_actions}
         has_others = paired and task.shape.action_size and task.others and not shuffled
 
-        def score_mine() -> list[tuple[Scores, list[int]]]:
+        def score_share() -> list[tuple[Scores, list[int]]]:
             batches = []
-            others = task.batches(self.batch_size, self.seed, True, mine) if has_others else None
-            for clips in task.batches(self.batch_size, self.seed, shuffled, mine):
+            others = task.batches(self.batch_size, self.seed, True, share) if has_others else None
+            for clips in task.batches(self.batch_size, self.seed, shuffled, share):
                 belief = self.infer(clips, task.name)
                 scores = measure(metrics, self.forecast_under(belief, clips).frames, clips, task.shape)
-                misled: Scores = {}
+                control: Scores = {}
                 if others:  # with the same noise and the same task, so that only the actions differ
-                    misled = measure(
-                        paired, self.forecast_under(belief, next(others)).frames, clips, task.shape
-                    )
+                    forecasts = self.forecast_under(belief, next(others)).frames
+                    control = measure(paired, forecasts, clips, task.shape)
                 for name in paired:
-                    scores[name].values[:] -= misled[name].values if misled else math.nan
+                    scores[name].values[:] -= control[name].values if control else math.nan
                 batches.append((scores, belief.label.tolist()))
                 advance(len(clips))
             return batches
 
-        batches = [batch for share in ranks.on_each(score_mine) for batch in share]
-        advance(len(task) - len(mine))
+        batches = [batch for of_rank in ranks.on_each(score_share) for batch in of_rank]
+        advance(len(task) - len(share))
         scores = {name: Scored.joined([scores[name] for scores, _ in batches]) for name in metrics}
         return scores, [label for _, labels in batches for label in labels]
 
@@ -147,7 +146,7 @@ def scorable(metrics: Mapping[str, Metric], task: ScoredTask) -> dict[str, Metri
 
 
 def error_over(videos: pd.Series, per_clip: pd.Series) -> float:
-    """Return the standard error of the clips' mean. A video's clips are alike, so they count as one draw."""
+    """Return the standard error of the clips' mean, clustered by video, as a video's clips are correlated."""
     scored = per_clip.dropna()
     totals = (scored - scored.mean()).groupby(videos).sum()
     return math.sqrt(len(totals) * totals.var()) / len(scored) if len(totals) > 1 else math.nan

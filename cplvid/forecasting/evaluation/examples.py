@@ -26,9 +26,8 @@ def examples_of(evaluator: Evaluator, stream: Stream, mislabel: bool) -> Example
         if strategy.samples_weights:
             spreads.append(predictor.uncertainty(context, clip.noise, label)[0])
         if mislabel and strategy.tells_tasks_apart and task is tasks[0] and task.name != evaluator.seen[-1]:
-            wrong = as_pictures(
-                shape.shown(predictor(context, clip.noise, predictor.seen - 1).frames[0], context)[0]
-            )
+            mislabelled = predictor(context, clip.noise, predictor.seen - 1).frames[0]
+            wrong = as_pictures(shape.shown(mislabelled, context)[0])
     torch.manual_seed(stable_seed(evaluator.seed, "examples"))
     replay = strategy.rehearsal_examples(REPLAY_EXAMPLES)
     return Examples(

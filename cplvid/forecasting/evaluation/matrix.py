@@ -13,7 +13,7 @@ from cplvid.records.scores import Cell, Row
 class MatrixScorer:
     def __init__(self, tasks: Sequence[ScoredTask], order: Sequence[str], cells: Cells) -> None:
         self.tasks, self.order, self.cells = {task.name: task for task in tasks}, order, cells
-        self.unchanging: dict[str, Cell] = {}
+        self.cached: dict[str, Cell] = {}
 
     def tasks_after(self, visits: int) -> list[ScoredTask]:
         names = scored_tasks(list(self.tasks), self.order, visits, self.cells)
@@ -21,15 +21,19 @@ class MatrixScorer:
 
     @cached_property
     def clips(self) -> list[int]:
-        """The number in each row."""
+        """The number of clips that each row scores."""
         return [sum(map(len, self.tasks_after(visit + 1))) for visit in range(len(self.order))]
 
     def row(self, evaluator: Evaluator, visits: int, advance: Callable[[int], None]) -> Row:
         strategy, tasks = evaluator.predictor.strategy, self.tasks_after(visits)
         evaluator = replace(evaluator, last_row=visits == len(self.order))
-        if strategy.state_dict() or strategy.tells_tasks_apart or (evaluator.last_row and evaluator.put_off):
+        if (
+            strategy.state_dict()
+            or strategy.tells_tasks_apart
+            or (evaluator.last_row and evaluator.deep_metrics)
+        ):
             return evaluator.score_row(tasks, advance)
         # With no state it has learned nothing, so each task scores as it did before.
-        advance(sum(len(task) for task in tasks if task.name in self.unchanging))
-        self.unchanging |= evaluator.score_row([t for t in tasks if t.name not in self.unchanging], advance)
-        return {task.name: self.unchanging[task.name] for task in tasks}
+        advance(sum(len(task) for task in tasks if task.name in self.cached))
+        self.cached |= evaluator.score_row([t for t in tasks if t.name not in self.cached], advance)
+        return {task.name: self.cached[task.name] for task in tasks}

@@ -1,4 +1,4 @@
-"""Scores along the way: a few fixed clips of each task begun, forecast with fixed noise."""
+"""Scores during training: a few fixed clips of each task begun, forecast with fixed noise."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -15,7 +15,7 @@ from cplvid.records.scores import Lines
 
 
 def probe_steps(steps: int, points: int) -> set[int]:
-    """The early steps double, as a fall on the old tasks comes in the first few and may soon pass."""
+    """Add the powers of 2, as the stability gap opens in a task's first few steps and may soon close."""
     early = (2**power for power in range(steps.bit_length()))
     points = min(points, steps)
     return {0, *early, *(steps * point // points for point in range(1, points + 1))}

@@ -43,23 +43,23 @@ class KernelDistance(SetMetric):
         network = dinov2(self.settings.dinov2_weights, forecast.device)
         known = torch.cat([context.frames[:, -1:], truth], dim=1)
         tokens = torch.stack([true_tokens(network, clip) for clip in known])
-        last, real, made = tokens[:, :1], tokens[:, 1:], embedded(network, forecast)
-        return torch.cat([clip_features(last, real), clip_features(last, made)], dim=1)
+        last, real, generated = tokens[:, :1], tokens[:, 1:], embedded(network, forecast)
+        return torch.cat([clip_features(last, real), clip_features(last, generated)], dim=1)
 
     def summarise_videos(self, features: Tensor, videos: Sequence[str]) -> float:
-        real, made = features.chunk(2, dim=1)
-        return kernel_distance(real, made, videos)
+        real, generated = features.chunk(2, dim=1)
+        return kernel_distance(real, generated, videos)
 
 
 def clip_features(last: Tensor, frames: Tensor) -> Tensor:
-    """Join what the frames (B, horizon, D) show to how fast that changes. Shape (B, 2D)."""
+    """Join the mean of the tokens (B, horizon, D) to their mean absolute change. Shape (B, 2D)."""
     return torch.cat([frames.mean(1), frames.diff(dim=1, prepend=last).abs().mean(1)], dim=1)
 
 
-def kernel_distance(real: Tensor, made: Tensor, videos: Sequence[str]) -> float:
-    """Return the unbiased squared MMD. Clips of one video are alike, so only pairs of two videos count."""
+def kernel_distance(real: Tensor, generated: Tensor, videos: Sequence[str]) -> float:
+    """Return the unbiased squared MMD. Clips of one video are alike, so only pairs across videos count."""
     numbers = {video: number for number, video in enumerate(dict.fromkeys(videos))}
-    video, x, y = torch.tensor([numbers[one] for one in videos]), real.double(), made.double()
+    video, x, y = torch.tensor([numbers[one] for one in videos]), real.double(), generated.double()
     total, pairs = 0.0, 0
     for rows in torch.arange(len(x)).split(CLIPS_AT_ONCE):
         apart = video[rows, None] != video

@@ -15,7 +15,7 @@ from cplvid.forecasting.metrics.pixels import Error
 
 
 class Scored(NamedTuple):
-    """One metric's values. Each weighs as much as it has pixels, so a mean is one over all known pixels."""
+    """One metric's values. Each is weighted by its share of known pixels, so means are over those pixels."""
 
     values: NDArray[np.float64]  # (samples, clips), and then any steps or features
     weights: NDArray[np.float64]  # of that shape; 1 for a whole frame
@@ -59,12 +59,9 @@ def measure(
             each.append(torch.as_tensor(metric(from_stored(sample), from_stored(truth), context)))
         require_shape(name, metric, tuple(each[0].shape), batch, horizon)
         values = torch.stack(each).cpu().double().numpy()
-        own = (
-            shares[..., metric.channel - 1]
-            if isinstance(metric, Error) and metric.channel
-            else shares.mean(2)
-        )
-        weights = np.ones(1) if isinstance(metric, SetMetric) else own
+        channel = metric.channel if isinstance(metric, Error) else None
+        known = shares[..., channel - 1] if channel else shares.mean(2)
+        weights = np.ones(1) if isinstance(metric, SetMetric) else known
         weights = np.broadcast_to(weights.mean(1) if values.ndim == 2 else weights, values.shape)
         require_numbers(name, metric, values[weights > 0])
         scores[name] = Scored(np.where(weights > 0, values, np.nan), weights)

@@ -10,7 +10,7 @@ MOVES = 10  # grey levels, in any channel, from the last context frame
 
 
 def moving(truth: Tensor, context: Context) -> Tensor:
-    """Return which true pixels move. No forecast has a say. Shape (B, horizon, H, W)."""
+    """Return which pixels move, judged by the truth alone. Shape (B, horizon, H, W)."""
     change = (truth - context.frames[:, -1:]).abs_().nan_to_num_().amax(2)
     return change > (MOVES + 0.5) / PEAK  # halfway to the next level, where rounding cannot tip it
 

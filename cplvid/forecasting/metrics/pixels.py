@@ -12,6 +12,7 @@ from cplvid.forecasting.metrics.base import Metric
 PEAK = 255
 PSNR_CAP = 60.0
 WINDOW = 7
+C1, C2 = (0.01 * PEAK) ** 2, (0.03 * PEAK) ** 2  # SSIM's stabilisers
 OVERSHOOT = 0.5  # a model's raw forecast leaves 0..1 by a little, and frames in -1..1 or 0..255 by more
 
 
@@ -64,23 +65,24 @@ def ssim_of_levels(a: Tensor, b: Tensor) -> Tensor:
     sum_a, sum_b, squares, products = map(window_sums, (a, b, a * a + b * b, a * b))
     # These are whole numbers below 2^31, so the variances lose nothing to cancellation.
     cross, power = sum_a * sum_b, sum_a * sum_a + sum_b * sum_b
-    covariance, variances = n * products - cross, n * squares - power
-    c1, c2 = (0.01 * PEAK) ** 2 * n * n, (0.03 * PEAK) ** 2 * n * (n - 1)
-    luminance = (2 * cross).double().add_(c1).div_(power.double().add_(c1))
-    structure = (2 * covariance).double().add_(c2).div_(variances.double().add_(c2))
-    return luminance.mul_(structure).mean(dim=(-3, -2, -1))
+    c1, c2 = C1 * n * n, C2 * n * (n - 1)
+    return ssim_map(cross, power, n * products - cross, n * squares - power, c1, c2).mean(dim=(-3, -2, -1))
 
 
 def ssim_of_known(a: Tensor, b: Tensor) -> Tensor:
-    """Take float64 levels with NaN. Each window counts by its known pixels, and has their statistics."""
+    """Take float64 levels with NaN. Each window uses its known pixels, and is weighted by their number."""
     n = window_sums((~b.isnan()).double())
     a, b = a.nan_to_num(), b.nan_to_num()
     mean_a, mean_b, squares, products = (window_sums(one) / n for one in (a, b, a * a + b * b, a * b))
     cross, power, unbiased = mean_a * mean_b, mean_a * mean_a + mean_b * mean_b, n / (n - 1).clamp(min=1)
-    c1, c2 = (0.01 * PEAK) ** 2, (0.03 * PEAK) ** 2
-    structure = (2 * unbiased * (products - cross) + c2) / (unbiased * (squares - power) + c2)
-    scores = (2 * cross + c1) / (power + c1) * structure
+    scores = ssim_map(cross, power, unbiased * (products - cross), unbiased * (squares - power), C1, C2)
     return (n * scores).nansum(dim=(-3, -2, -1)) / n.sum(dim=(-3, -2, -1))
+
+
+def ssim_map(cross: Tensor, power: Tensor, covar: Tensor, variance: Tensor, c1: float, c2: float) -> Tensor:
+    """`cross` is the product of each window's two means, and `power` is the sum of their squares."""
+    luminance = (2 * cross).double().add_(c1).div_(power.double().add_(c1))
+    return luminance.mul_((2 * covar).double().add_(c2).div_(variance.double().add_(c2)))
 
 
 def window_sums(image: Tensor) -> Tensor:

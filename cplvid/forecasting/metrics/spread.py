@@ -16,7 +16,7 @@ SCALING_ERROR = 1e-6  # of the range: scaling must not tip a value that lies at 
 
 
 def fair_crps(samples: Tensor, truth: Tensor) -> Tensor:
-    """Score each value's samples, which lie along the first axis (Ferro, 2014). One gives its error."""
+    """Score each value's samples, which lie along the first axis (Ferro, 2014). One sample gives MAE."""
     count, error = len(samples), (samples - truth).abs().mean(0)
     if count == 1:
         return error
@@ -54,7 +54,7 @@ class Sharpness(Metric):
 
 
 def edge_strength(frames: Tensor) -> Tensor:
-    """Neighbours' differences are squared, as their plain sum is the same for a blurred edge."""
+    """Use the L2 norm of the gradient, as blurring an edge does not change the L1 norm."""
     down, across = (frames.diff(dim=axis).square().nansum(dim=(2, 3, 4)) for axis in (3, 4))
     return (down + across).sqrt()
 

@@ -15,7 +15,7 @@ from cplvid.data.missing import known_errors
 from cplvid.forecasting.models.base import Rollout
 from cplvid.forecasting.strategies.base import Strategy
 
-WEIGHT_BYTES = 32 * 2**20  # for all copies together; a large model gains nothing from company
+WEIGHT_BYTES = 32 * 2**20  # for all copies together; batching them does not speed up a large model
 MOST_CLIPS = 16  # their activations are kept for the gradient
 
 
@@ -46,13 +46,13 @@ class AdaptedCopies:
     def __init__(
         self, strategy: Strategy, context: Context, task: Tensor, noise: Noise, settings: AdaptationSettings
     ) -> None:
-        self.predicting = Predicting(strategy)
+        self.module = PredictAsForward(strategy)
         self.weights = {
             name: torch.stack([weight.detach()] * len(context)).requires_grad_()
-            for name, weight in self.predicting.named_parameters()
+            for name, weight in self.module.named_parameters()
             if weight.requires_grad
         }
-        # Adam treats each number alone, so one optimiser is one for each clip.
+        # Adam is elementwise, so one optimiser acts as a separate one for each clip.
         optimiser = torch.optim.Adam(self.weights.values(), settings.learning_rate, fused=True)
         first, second = context.halves()
         for step in range(settings.steps):
@@ -66,17 +66,17 @@ class AdaptedCopies:
         alone = {name: tensor[:, None] for name, tensor in inputs.items() if tensor is not None}
         with ExitStack() as hooks:
             # Before torch 2.14, GroupNorm fails on channels-last maps under vmap.
-            for norm in (one for one in self.predicting.modules() if isinstance(one, nn.GroupNorm)):
+            for norm in (one for one in self.module.modules() if isinstance(one, nn.GroupNorm)):
                 hooks.enter_context(norm.register_forward_pre_hook(lambda _, maps: maps[0].contiguous()))
             return Rollout(vmap(partial(self.predict_one, horizon))(self.weights, alone)[:, 0])
 
     def predict_one(self, horizon: int, weights: dict[str, Tensor], inputs: dict[str, Tensor]) -> Tensor:
         context, noise = Context(inputs["frames"], inputs.get("actions")), Noise(inputs["keys"])
-        return functional_call(self.predicting, weights, (context, horizon, inputs["task"], noise))
+        return functional_call(self.module, weights, (context, horizon, inputs["task"], noise))
 
 
-class Predicting(nn.Module):
-    """`functional_call` reaches only a `forward`."""
+class PredictAsForward(nn.Module):
+    """Exposes `predict` as `forward`, the only method that `functional_call` can call."""
 
     def __init__(self, strategy: Strategy) -> None:
         super().__init__()

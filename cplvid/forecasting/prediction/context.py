@@ -89,7 +89,7 @@ def read_context(
 def open_frames(
     video: Video | RobotEpisode, framing: Framing, shape: ClipShape, losses: set[str], rows: int | None
 ) -> tuple[Header, list[int], Iterator[NDArray[np.uint8] | None]]:
-    """Return the header, the numbers that a video file keeps, and the frames.
+    """Return the header, the numbers of the frames that `prepare` would keep, and the frames.
 
     An array has no rate, so all of its frames count. They are cropped and resized as a video's are.
     """
@@ -104,11 +104,8 @@ def open_frames(
         frames = as_frames(video, convert)
     if frames.shape[1:3] == shape.scored_grid:  # already as the model takes them
         framing = framing.model_copy(update={"size": shape.frame_size})
-    return (
-        Header(len(frames), 0),
-        [],
-        (framed(frame.repeat(3 // frame.shape[2], 2), framing) for frame in frames),
-    )
+    colour = (frame.repeat(3 // frame.shape[2], 2) for frame in frames)
+    return Header(len(frames), 0), [], (framed(frame, framing) for frame in colour)
 
 
 def as_frames(given: ArrayLike, convert: Conversion | None = None) -> NDArray[np.uint8]:

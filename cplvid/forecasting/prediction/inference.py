@@ -49,18 +49,18 @@ def task_weights(
     return weights if choices is None else weights.new_zeros(seen, len(context)).scatter(0, choices, weights)
 
 
-def without_slight(weights: Tensor, least: float) -> Tensor:
-    """Drop the weights under `least`, but for a clip's largest, and share them among the rest."""
+def drop_small_shares(weights: Tensor, least: float) -> Tensor:
+    """Zero the weights under `least`, except for a clip's largest, and normalise the rest."""
     kept = weights * (weights >= weights.amax(0).clamp(max=least))
     return kept / kept.sum(0)
 
 
 def backtests_of(context: Context, backtests: int, frames: int | None) -> list[tuple[Context, Tensor]]:
-    """Return what each starts from, and what it must forecast. With `frames`, one uses only the last ones."""
+    """Return each backtest's context and target. With `frames`, there is one, on that many last frames."""
     if frames is None:
         return [context.cut(at) for at in backtest_cuts(context.frames.shape[1], backtests)]
     recent = context.last(frames)
-    # A frame more to start from tells the tasks apart better than one more to forecast.
+    # An odd frame goes to the context, where it tells the tasks apart better than in the target.
     return [recent.cut((recent.frames.shape[1] + 1) // 2)]
 
 

@@ -13,12 +13,12 @@ from cplvid.data.clips import Context
 from cplvid.forecasting.methods import Method
 from cplvid.forecasting.prediction.adaptation import AdaptedCopies, adapted, clips_at_once
 from cplvid.forecasting.prediction.inference import (
+    drop_small_shares,
     forecast_variance,
     infer_task,
     least_uncertain_task,
     random_task,
     task_weights,
-    without_slight,
 )
 from cplvid.forecasting.strategies.base import Strategy
 
@@ -67,10 +67,9 @@ class Predictor:
         if self.adapts:
             forecasts = self.adapt_and_sample(context, label, noise)
         elif weights is not None:
-            horizon, draws = self.settings.horizon, self.draws(noise)
-            forecasts = torch.stack(
-                [self.strategy.predict_weighted(context, horizon, weights, one) for one in draws]
-            )
+            horizon, noises = self.settings.horizon, self.noise_per_sample(noise)
+            samples = [self.strategy.predict_weighted(context, horizon, weights, one) for one in noises]
+            forecasts = torch.stack(samples)
         else:
             forecasts = self.sample(self.strategy, context, label, noise)
         if not (forecasts.isfinite() | context.frames[:, -1:].isnan()).all():  # those pixels are not scored
@@ -85,19 +84,16 @@ class Predictor:
         return 255 * self.strategy.shape.cropped(variance).sqrt()
 
     def weights(self, context: Context, noise: Noise) -> Tensor | None:
-        """Return each task's share of the forecasts (seen, B), or None where one task answers."""
+        """Return each task's share of the forecasts (seen, B), or None if a single task is chosen."""
         options = self.settings.evaluation
-        if (
-            not self.strategy.tells_tasks_apart
-            or options.task_label == "random"
-            or options.inference != "weighted"
-        ):
+        weighted = options.inference == "weighted" and options.task_label != "random"
+        if not (weighted and self.strategy.tells_tasks_apart):
             return None
         limits = options.shortlist, options.backtest_frames
         weights = task_weights(
             self.strategy, context, self.seen, noise, options.backtests, options.sharpness, *limits
         )
-        return without_slight(weights, options.least_weight) if options.least_weight else weights
+        return drop_small_shares(weights, options.least_weight) if options.least_weight else weights
 
     def label(self, context: Context, noise: Noise, task: int | None) -> Tensor:
         options = self.settings.evaluation
@@ -123,11 +119,9 @@ class Predictor:
     def sample(
         self, strategy: Strategy | AdaptedCopies, context: Context, label: Tensor, noise: Noise
     ) -> Tensor:
-        horizon = self.settings.horizon
-        return torch.stack(
-            [strategy.predict(context, horizon, label, one).frames for one in self.draws(noise)]
-        )
+        horizon, noises = self.settings.horizon, self.noise_per_sample(noise)
+        return torch.stack([strategy.predict(context, horizon, label, one).frames for one in noises])
 
-    def draws(self, noise: Noise) -> list[Noise]:
+    def noise_per_sample(self, noise: Noise) -> list[Noise]:
         samples = self.settings.evaluation.samples if self.strategy.model.stochastic else 1
         return [noise.fork(f"sample {number}") for number in range(samples)]

@@ -1,4 +1,4 @@
-"""Whether arrays are in the data's own units, or as a stream's clips have them. No value can prove which."""
+"""Deciding whether arrays are in the data's own units or standardised. Their values alone cannot tell."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,8 +12,8 @@ from cplvid.data.scales import ActionScale
 from cplvid.data.windows import is_from_stream
 from cplvid.forecasting.prediction.context import Actions, Video, as_array
 
-SAME = 0.001  # of the range, by which the two readings may differ unasked
-LARGEST = 2.0  # that the median of a stream's scaled values could be
+TOLERANCE = 0.001  # of the range; if the two readings differ by less, either will do
+MAX_SCALED_MEDIAN = 2.0  # values with a larger median cannot be standardised ones
 
 
 def is_standardised(
@@ -36,15 +36,15 @@ def require_own_units(
     if not {*shape.scored_grid} <= {*frames.shape[1:]}:
         return
     if scales and actions is not None and actions.shape[1:] == (shape.action_size,):
-        raise question("actions", "the robot's")
+        raise ambiguous_units("actions", "the robot's")
     if shape.value_range and frames.shape[1:] == (shape.channels, *shape.scored_grid):
         values = np.ma.masked_invalid(np.moveaxis(frames, 1, -1))
-        differs = (abs(shape.value_range.scaled(values) - values) > SAME).any()
-        if frames.dtype.kind == "f" and differs and np.ma.median(abs(values)) <= LARGEST:
-            raise question("frames", "the data's")
+        differs = (abs(shape.value_range.scaled(values) - values) > TOLERANCE).any()
+        if frames.dtype.kind == "f" and differs and np.ma.median(abs(values)) <= MAX_SCALED_MEDIAN:
+            raise ambiguous_units("frames", "the data's")
 
 
-def question(what: str, whose: str) -> UserError:
+def ambiguous_units(what: str, whose: str) -> UserError:
     return UserError(
         f"These {what} could be a stream's, which are scaled for the model. Pass standardised=True if they "
         f"are, or standardised=False if they are in {whose} own units."

@@ -50,7 +50,7 @@ class Feed:
 
 
 class StreamFeed(Feed):
-    """A stream's clips from its `first` step on. They carry `label`, whichever task they are of."""
+    """A stream's clips from its `first` step on. They all carry `label`, whatever their true task."""
 
     def __init__(self, draws: StreamDraws, seed: int, device: torch.device, first: int, label: int) -> None:
         super().__init__(list(draws.tasks.values()), draws.clips, seed, device)

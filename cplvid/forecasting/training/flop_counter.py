@@ -46,7 +46,7 @@ def unfused_attention() -> Iterator[None]:
 
 
 def convolution_gradient(output: Size, maps: Size, weight: Size, *options: Any, **unused: Any) -> int:
-    """Each gradient costs what the convolution did. torch's own count forgets a kernel's groups."""
+    """Each gradient costs what the convolution did. torch's own count ignores a kernel's groups."""
     *_, transposed, _, _, wanted = options
     places = maps if transposed else output
     return 2 * places[0] * math.prod(places[2:]) * math.prod(weight) * sum(wanted[:2])
@@ -69,7 +69,7 @@ def added_product(added: Size, left: Size, right: Size, **unused: Any) -> int:
 
 
 def bilinear(*inputs: Any, **unused: Any) -> int:
-    """Three tensors are broadcast over the axes that each is told to gain, and then summed."""
+    """Three tensors are broadcast over the given new axes, multiplied and summed."""
     shapes = [list(shape) for shape in inputs[:3]]
     for shape, axes in zip(shapes, inputs[3:6], strict=True):
         for axis in sorted(axes):

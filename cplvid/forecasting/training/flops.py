@@ -8,7 +8,7 @@ from cplvid.forecasting.strategies.base import Strategy
 from cplvid.forecasting.training.flop_counter import counting_flops
 
 CLIPS = 2  # BatchNorm can train on no fewer
-STEPS = 12  # a whole number of turns for what a strategy does every 2, 3, 4 or 6 steps
+STEPS = 12  # a multiple of the usual replay periods: 2, 3, 4 and 6 steps
 
 
 def step_flops(strategy: Strategy, task: TrainingTask, steps: int, device: torch.device) -> float:
@@ -29,7 +29,7 @@ def step_flops(strategy: Strategy, task: TrainingTask, steps: int, device: torch
 
 
 def fill_buffers(strategy: Strategy, real: Clips) -> None:
-    """Take a step that is not counted. A reservoir has nothing to replay in a run's very first step alone."""
+    """Take one uncounted step, since a reservoir is empty only in a run's very first step."""
     for batch in strategy.train().batches(real, 0):
         pass_flops(strategy, batch)
         with torch.no_grad():

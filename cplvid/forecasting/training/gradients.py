@@ -20,13 +20,13 @@ class Gradients:
 
     def __init__(self, strategy: Strategy, clips_per_pass: int | None = None, bf16: bool = False) -> None:
         self.strategy, self.clips_per_pass, self.bf16 = strategy, clips_per_pass, bf16
-        # A batch may leave parameters out, as replay does the backdrop.
+        # A batch may leave parameters unused, as a replayed one does the backdrop.
         self.shared = (
             DistributedDataParallel(strategy, find_unused_parameters=True) if ranks.count > 1 else None
         )
 
     def in_fp32(self, batch_size: int) -> "Gradients":
-        """Its passes are half as large, so that it fits wherever bf16 does."""
+        """Return an fp32 copy whose passes are half as large, so that it fits wherever bf16 does."""
         plain, whole = copy(self), -(-batch_size // ranks.count)
         plain.bf16, plain.clips_per_pass = False, max(1, min(self.clips_per_pass or whole, whole) // 2)
         return plain
@@ -34,15 +34,14 @@ class Gradients:
     def __call__(self, clips: Clips, progress: Progress) -> dict[str, Tensor]:
         """Set `.grad` for the whole batch. Return this process's part of each loss."""
         self.strategy.zero_grad()
-        mine, size = ranks.share(len(clips)), self.clips_per_pass or len(clips)
+        share, size = ranks.share(len(clips)), self.clips_per_pass or len(clips)
         totals: dict[str, Tensor] = {}
-        # A process with no clip must still take part, so it takes some that count for nothing.
-        passes = [mine[start : start + size] for start in range(0, len(mine), size)] or [
-            range(min(2, len(clips)))
-        ]
-        with own_randomness(clips.frames.device):
+        passes = [share[start : start + size] for start in range(0, len(share), size)]
+        # A process with no clip must still join DDP's reduction, so it runs a pass with a weight of 0.
+        passes = passes or [range(min(2, len(clips)))]
+        with rng_per_rank(clips.frames.device):
             for part in passes:
-                weight = len(part) / len(clips) if mine else 0.0
+                weight = len(part) / len(clips) if share else 0.0
                 with self.shared.no_sync() if self.shared and part is not passes[-1] else nullcontext():
                     losses = self.losses(clips if len(part) == len(clips) else clips.part(part), progress)
                     # DDP divides by the number of processes.
@@ -62,8 +61,8 @@ def sync_buffers(strategy: Strategy) -> None:
 
 
 @contextmanager
-def own_randomness(device: torch.device) -> Iterator[None]:
-    """Let dropout differ between processes, and what they draw afterwards stay alike."""
+def rng_per_rank(device: torch.device) -> Iterator[None]:
+    """Let dropout differ between processes, and keep their generators in step afterwards."""
     with torch.random.fork_rng([device] if device.type == "cuda" else [], enabled=ranks.count > 1):
         if ranks.count > 1:
             torch.manual_seed(stable_seed(int(torch.randint(2**31, ())), ranks.rank))

@@ -91,7 +91,7 @@ class TrainingLoop:
         return [{name: next(in_order) for name in batch} for batch in history]
 
     def launch(self, step: int) -> tuple[list[dict[str, torch.Tensor]], torch.Tensor]:
-        """Hand the device the step's work, reading nothing back. Return the losses, and a sum of norms."""
+        """Queue the step's work without waiting for the device. Return the losses, and a sum of norms."""
         real = self.feed.take(step)
         self.strategy.train()
         self.optimiser.param_groups[0]["lr"] = learning_rate(self.settings, (step + 0.5) / self.steps)

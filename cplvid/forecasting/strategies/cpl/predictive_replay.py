@@ -14,7 +14,7 @@ from cplvid.data.streams import TrainingTask
 from cplvid.forecasting.models.base import Forecaster, Progress
 from cplvid.forecasting.strategies.cpl.generative_replay import GeneratedClips, GenerativeReplay
 from cplvid.nn.frozen import Frozen
-from cplvid.nn.generator import FrameGenerator, spread_over
+from cplvid.nn.generator import FrameGenerator, evenly_spaced_frames
 from cplvid.nn.task_table import grow_task_tables
 
 
@@ -49,7 +49,7 @@ class PredictiveReplay(GenerativeReplay):
         else:
             # A real clip may start at any frame, so its later frames are examples of first frames too.
             frames = filled(clips.frames) if self.shape.masked else clips.frames  # as the model is given them
-            spread = spread_over(frames, self.generator.settings.frames_per_clip)
+            spread = evenly_spaced_frames(frames, self.generator.settings.frames_per_clip)
             terms = self.generator(spread, clips.task, clips.noise)
         return super().forward(clips, progress) | {name: term.mean() for name, term in terms.items()}
 
