@@ -10,7 +10,7 @@ from hypothesis import settings
 
 from cplvid.cli import main
 
-pytest_plugins = ["cpu_times", "stand_ins"]
+pytest_plugins = ["cpu_times", "no_skips", "stand_ins"]
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=["too_slow"]
@@ -19,7 +19,7 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)
-def seeded():
+def seeded(on_the_cpu):
     torch.manual_seed(0)
 
 
@@ -29,6 +29,8 @@ def on_the_cpu(request, monkeypatch):
     if not request.node.get_closest_marker("gpu"):
         for backend in (torch.cuda, torch.backends.mps):
             monkeypatch.setattr(backend, "is_available", cache(lambda: False))  # torch unwraps it
+        # torch's own also seeds each kind of GPU, and formats a traceback for each.
+        monkeypatch.setattr(torch, "manual_seed", lambda seed: torch.default_generator.manual_seed(int(seed)))
     elif not torch.cuda.is_available():
         pytest.skip("needs a CUDA GPU")
 
