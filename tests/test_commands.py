@@ -4,15 +4,19 @@ import sys
 
 import pytest
 from builders import TINY, counting_plan, set_options, written
+from tiers import tiered
 
 from cplvid.ingest.sources import pushers
 from cplvid.records.scores import read_table
 
 
 @pytest.mark.parametrize(
-    "module", ["cplvid", "cplvid.prepare", "cplvid.run", "cplvid.evaluate", "cplvid.predict"]
+    "module",
+    tiered(
+        ["cplvid", "cplvid.prepare", "cplvid.run", "cplvid.evaluate", "cplvid.predict"],
+        slow=["cplvid.prepare", "cplvid.run"],
+    ),
 )
-@pytest.mark.slow
 def test_each_command_runs_as_a_module(module):
     assert "Usage" in subprocess.check_output([sys.executable, "-m", module, "--help"], text=True)
 
@@ -30,6 +34,11 @@ def test_quickstart_builds_its_data_runs_ranks_and_rescores(cplvid, monkeypatch,
     assert (tmp_path / "again" / "scores.csv").read_text() == (
         out / "joint" / "seed3" / "scores.csv"
     ).read_text()
+
+
+@pytest.fixture(scope="module")
+def counting(tmp_path_factory):
+    return written(counting_plan(), tmp_path_factory.mktemp("counting"))
 
 
 @pytest.mark.parametrize(
@@ -71,8 +80,9 @@ def test_quickstart_builds_its_data_runs_ranks_and_rescores(cplvid, monkeypatch,
         ("evaluate counting", "not a run"),
     ],
 )
-def test_a_mistake_ends_in_one_message_before_any_training(cplvid, tmp_path, arguments, message):
-    shutil.copytree(written(counting_plan(), tmp_path / "counting"), tmp_path / "damaged")
+def test_a_mistake_ends_in_one_message_before_any_training(cplvid, counting, tmp_path, arguments, message):
+    for name in ("counting", "damaged"):
+        shutil.copytree(counting, tmp_path / name)
     (tmp_path / "damaged" / "b" / "test" / "shard-00000.tar").write_bytes(b"")
     status, _, errors = cplvid(*arguments.split())
     assert (status, len(errors.splitlines())) == (1, 1)
@@ -94,7 +104,7 @@ def test_persistence_on_the_kth_sample_matches_the_reference(cplvid, samples, tm
     )
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_both_robonet_recipes_run_on_the_sample(cplvid, samples, tmp_path):
     assert cplvid("prepare", "robonet", "--source", samples / "robonet")[0] == 0
     for recipe in ("robonet_ac", "robonet_af"):

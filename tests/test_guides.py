@@ -12,6 +12,7 @@ from cplvid import api
 from cplvid.records.scores import read_table
 
 
+@pytest.mark.slow
 def test_the_guides_file_is_ranked_beside_the_built_in_methods(cplvid, tiny_data, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", [*sys.path])
     (folder := tmp_path / "elsewhere").mkdir()
@@ -67,7 +68,7 @@ def test_the_reference_names_all_of_the_api():
     assert [name for name in api.__all__ if not re.search(rf"`(api\.)?{name}\b", page)] == []
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_the_guide_to_arrays_runs_in_order(cplvid):
     saving, *using = guide_blocks("own-arrays.md", "python")
     exec(saving, made := {})

@@ -11,6 +11,7 @@ from packaging.requirements import Requirement
 from safetensors.torch import save_file
 from simulated_mps import MPS, has_kernel, simulated_mps
 from supervised_builders import CLASSES, SMALL_IMAGES, class_folders
+from tiers import tiered
 from torchvision.models import alexnet
 
 from cplvid.control import methods as control
@@ -46,12 +47,6 @@ COVERED = {
 
 def uncovered(methods, kind):
     return [name for name in methods if name not in COVERED[kind].split()]
-
-
-def cases(every, quick):
-    """A few cases that share little are always run, and the others are slow."""
-    assert set(quick) <= set(every)
-    return [pytest.param(*case, marks=() if case in quick else pytest.mark.slow) for case in every]
 
 
 def assert_runs(recipe, data, out):
@@ -97,26 +92,26 @@ def test_the_actors_draws_and_their_gradients_are_the_cpus():
 
 @pytest.mark.parametrize(
     ("size", "method"),
-    cases(
+    tiered(
         [
             *(("fast", name) for name in uncovered(catalogue.METHODS, "forecasting")),
             *(("paper", name) for name in ("cpl-full-adapt", "svg", "phydnet", "simvp", "diffusion")),
             *(("action-flow", name) for name in ("cpl-full-adapt", "cpl-plus")),
         ],
-        quick=[("fast", "cpl-full-adapt"), ("action-flow", "cpl-plus")],
+        slow=[("fast", "cpl-full-adapt"), ("action-flow", "cpl-plus")],
     ),
 )
 def test_forecasting(tiny_data, tmp_path, size, method):
     assert_runs(tiny_recipe(BRIEF | {"methods": [method]}, size), tiny_data, tmp_path)
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_replay_of_openings(tiny_data, tmp_path):
     keys = {"methods": ["cpl-full"], "replay.form": "openings", "openings": {"steps": 1, "clips": 4}}
     assert_runs(tiny_recipe(BRIEF | keys), tiny_data, tmp_path)
 
 
-@pytest.mark.slow
+@pytest.mark.release
 @pytest.mark.parametrize("optimiser", ["adamw", "sgd"])
 def test_every_metric_and_the_other_settings(tiny_data, tmp_path, optimiser):
     trunk = {name: one for name, one in alexnet().state_dict().items() if "features" in name}
@@ -136,12 +131,12 @@ def test_every_metric_and_the_other_settings(tiny_data, tmp_path, optimiser):
 
 @pytest.mark.parametrize(
     ("size", "method"),
-    cases(
+    tiered(
         [
             *(("fast", name) for name in uncovered(control.METHODS, "control")),
             ("paper", "cpl-full"),
         ],
-        quick=[("fast", "cpl-full"), ("fast", "curl-ewc")],
+        slow=[("fast", "cpl-full")],
     ),
 )
 def test_control(tmp_path, size, method):
@@ -151,13 +146,13 @@ def test_control(tmp_path, size, method):
 
 @pytest.mark.parametrize(
     ("recipe", "method"),
-    cases(
+    tiered(
         [
             *(("split_cifar10", name) for name in uncovered(supervised.METHODS, "supervised")),
             *(("posterior_regression", name) for name in ("prior-focused", "pr-explicit")),
             ("posterior_modes", "pr-implicit"),
         ],
-        quick=[("posterior_modes", "pr-implicit"), ("split_cifar10", "pr-explicit-cs")],
+        slow=[("posterior_modes", "pr-implicit")],
     ),
 )
 def test_supervised(tmp_path, recipe, method):

@@ -23,6 +23,7 @@ launch(lambda: say("oak \\u6728"))
 """
 
 
+@pytest.mark.slow
 def test_every_module_loads_without_what_windows_lacks():
     subprocess.run([sys.executable, "-c", WITHOUT_UNIX], check=True)
 

@@ -47,6 +47,7 @@ def test_the_papers_tables_keep_the_papers_model(recipe):
 
 @pytest.mark.parametrize("method", ["cpl-full-adapt", "cpl-plus", "single", "action-flow+ewc+lwf"])
 @pytest.mark.parametrize("actions", [True, False])
+@pytest.mark.release
 def test_it_keeps_the_contract(tiny_data, method, actions):
     settings = tiny_recipe({"actions": actions, "appearance.weight": 1}, "action-flow").settings
     Contract(method, settings, open_for(settings, tiny_data), CPU).check()

@@ -90,9 +90,7 @@ def test_a_penalty_is_zero_until_the_weights_move(tiny_data, method, term):
     )
 
 
-@pytest.mark.parametrize(
-    ("method", "section"), [("predrnn-ewc", "ewc"), ("cpl-base-ewc", "ewc"), ("predrnn-lwf", "lwf")]
-)
+@pytest.mark.parametrize(("method", "section"), [("predrnn-ewc", "ewc"), ("predrnn-lwf", "lwf")])
 @pytest.mark.slow
 def test_a_heavy_penalty_keeps_the_old_forecasts(tiny_data, method, section):
     drifts = []

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import torch
 from builders import CPU, read_results, report, rescored, run_tiny, same_state, tiny_recipe
+from tiers import tiered
 
 from cplvid import api
 from cplvid.core.errors import UserError
@@ -159,8 +160,7 @@ def test_cpl_plus_finds_its_own_boundaries_and_goes_back_to_an_expert(run):
 @pytest.mark.parametrize(
     "keys", [RETURNS, HIDDEN | {"detector.signal": "appearance"}], ids=["given", "found"]
 )
-@pytest.mark.parametrize("strategy", [*STRATEGIES, "cpl-full"])
-@pytest.mark.slow
+@pytest.mark.parametrize("strategy", tiered([*STRATEGIES, "cpl-full"], slow=["er"]))
 def test_probes_change_nothing_that_any_strategy_learns(run, strategy, keys):
     if strategy == "packnet" and "detector" in keys:
         keys = RETURNS | {"schedule.single_pass": True}
@@ -170,7 +170,7 @@ def test_probes_change_nothing_that_any_strategy_learns(run, strategy, keys):
     assert read_table(probed.timeline)["psnr"].notna().all()
 
 
-@pytest.mark.parametrize("stop", [3, 4, 10])
+@pytest.mark.parametrize("stop", tiered([3, 4, 10], slow=[4]))
 @pytest.mark.parametrize(
     ("method", "keys"),
     [("er", HIDDEN | {"schedule.ramp": 0.9}), ("cpl-plus", HIDDEN | {"appearance.weight": 0.25})],

@@ -11,19 +11,31 @@ from builders import NARROW_PAPER, TINY, run_tiny, set_options
 
 from cplvid import api
 from cplvid.core.errors import UserError
-from cplvid.forecasting.catalogue import METHODS
+from cplvid.forecasting.catalogue import METHODS, MODELS, STRATEGIES
 from cplvid.forecasting.methods import find_method
 from cplvid.records.run import RunFolder
 from cplvid.records.scores import read_table
 
 ROOT = Path(__file__).parents[2]
+SHORT = {"context": 2, "horizon": 2}
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_each_model_keeps_the_contract(tiny_data, model):
+    assert api.check(model, data=tiny_data, overrides=TINY | SHORT, device="cpu") is None
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+@pytest.mark.slow
+def test_each_strategy_keeps_the_contract(tiny_data, strategy):
+    assert api.check(("mixture", strategy), data=tiny_data, overrides=TINY | SHORT, device="cpu") is None
 
 
 @pytest.mark.parametrize(
     "method", [*METHODS, "svg+replay", "phydnet+rehearsal", "mixture+ewc", "mixture+lwf"]
 )
 @pytest.mark.parametrize("size", [TINY, NARROW_PAPER], ids=["fast", "paper"])
-@pytest.mark.slow
+@pytest.mark.release
 def test_every_built_in_method_keeps_the_contract(tiny_data, method, size):
     assert api.check(method, data=tiny_data, overrides=size, device="cpu") is None
 
@@ -207,7 +219,7 @@ def test_a_loop_of_ones_own_gets_the_same_clips_and_scores(tiny_data, finished):
     )
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_the_guides_example_runs_from_its_recipe_and_can_be_rescored(tiny_data, tmp_path):
     source = (ROOT / "examples" / "my_method.py").read_text(encoding="utf-8")
     assert len(source.splitlines()) < 40

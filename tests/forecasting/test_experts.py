@@ -90,7 +90,7 @@ def test_each_clip_is_forecast_by_its_tasks_weights_and_statistics(model, size):
 
 
 @pytest.mark.parametrize("model", ["mixture", "predrnn", "svg", "phydnet"])
-@pytest.mark.slow
+@pytest.mark.release
 def test_it_keeps_the_contract_with_every_model(tiny_data, model):
     assert api.check(f"{model}+experts", data=tiny_data, overrides=SIZES["paper"], device="cpu") is None
 

@@ -5,6 +5,7 @@ from itertools import combinations
 import pytest
 import torch
 from builders import CPU, TINY, random_clips, run_recipe, same_state, tiny_recipe
+from tiers import tiered
 
 from cplvid import api
 from cplvid.core.errors import UserError
@@ -92,8 +93,7 @@ class Adapters(api.Strategy):
         return super().forward(clips, progress) | {"adapter": self.adapters[-1].weight.square().sum()}
 
 
-@pytest.mark.parametrize("optimiser", ["adamw", "sgd"])
-@pytest.mark.slow
+@pytest.mark.parametrize("optimiser", tiered(["adamw", "sgd"], slow=["sgd"]))
 def test_a_stack_with_modules_for_each_task_resumes_exactly(tiny_data, tmp_path, monkeypatch, optimiser):
     method = "cpl-base+test_hooks:Adapters+ewc+rehearsal"
     recipe, step = tiny_recipe({"methods": [method], "training.optimiser": optimiser}), TrainingLoop.step
@@ -161,10 +161,14 @@ def test_each_parts_hook_runs_once_from_left_to_right(tiny_data):
 
 
 @pytest.mark.parametrize(
-    "pair", list(combinations(["ewc", "lwf", "rehearsal", "replay", "experts"], 2)), ids="+".join
+    "pair",
+    tiered(
+        map("+".join, combinations(["ewc", "lwf", "rehearsal", "replay", "experts"], 2)),
+        slow=["replay+experts"],
+    ),
 )
 def test_every_two_built_in_strategies_stack(tiny_data, pair):
-    assert api.check(("mixture", *pair), data=tiny_data, overrides=TINY, device="cpu") is None
+    assert api.check(f"mixture+{pair}", data=tiny_data, overrides=TINY, device="cpu") is None
 
 
 class Clashing(api.Strategy):

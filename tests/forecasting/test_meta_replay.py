@@ -47,7 +47,7 @@ def trained(data, overrides, method="meta-replay"):
 
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize(("size", "rank"), [("fast", None), ("paper", 2)])
-@pytest.mark.slow
+@pytest.mark.release
 def test_it_keeps_the_contract_with_every_model(tiny_data, model, size, rank):
     settings = tiny_recipe({"meta_replay": {"rank": rank, "hidden": [16]}}, size).settings
     Contract(f"{model}+meta-replay", settings, open_for(settings, tiny_data), CPU).check()

@@ -36,7 +36,7 @@ def clips(tiny_data):
     return sample_clips(stream.training, 3)
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_lpips_grows_with_blur_and_is_the_same_from_the_hub_and_from_a_folder(clips):
     folder, truth, scores = downloaded(VGG), clips.frames[:1, :1], []
     forecasts = to_uint8(torch.cat([blurred(truth, width) for width in (1, 3, 7)]))
@@ -47,8 +47,8 @@ def test_lpips_grows_with_blur_and_is_the_same_from_the_hub_and_from_a_folder(cl
     assert torch.equal(*scores) and equal == 0 and 0.01 < slight < strong
 
 
-@pytest.mark.slow
 @torch.no_grad()
+@pytest.mark.release
 def test_the_kernel_distance_sees_blur(clips):
     pytest.importorskip("transformers")
     assert weights.hash_of(str(downloaded(DINOV2))) == KernelDistance(EvaluationSettings()).source

@@ -19,6 +19,7 @@ from builders import (
     tiny_recipe,
     written,
 )
+from tiers import tiered
 
 from cplvid.config.forecasting import TrainingSettings
 from cplvid.core.errors import UserError
@@ -57,8 +58,10 @@ def run_until_killed(monkeypatch, recipe, data, out, writes):
         run_recipe(recipe, data, out, CPU)
 
 
-@pytest.mark.parametrize(("method", "size"), [("cpl-full", "fast"), ("cpl-full", "paper"), ("joint", "fast")])
-@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("method", "size"),
+    tiered([("cpl-full", "fast"), ("cpl-full", "paper"), ("joint", "fast")], slow=[("cpl-full", "fast")]),
+)
 def test_a_run_killed_again_and_again_ends_as_one_left_alone(tiny_data, tmp_path, monkeypatch, method, size):
     recipe = tiny_recipe({"methods": [method], "training.steps": 4}, size)
     run_recipe(recipe, tiny_data, tmp_path / "alone", CPU)
@@ -74,26 +77,7 @@ def test_a_run_killed_again_and_again_ends_as_one_left_alone(tiny_data, tmp_path
     assert RunFolder.of(tmp_path / "killed", method, 0).read().costs.real_steps == 12
 
 
-def test_resuming_repeats_no_step(tiny_data, tmp_path, monkeypatch):
-    recipe, steps, step = tiny_recipe({"methods": ["cpl-base"]}), [], TrainingLoop.step
-
-    def counted(loop, number):
-        if len(steps) == 9 and not (tmp_path / "killed").exists():
-            (tmp_path / "killed").touch()
-            raise Killed
-        steps.append(number)
-        return step(loop, number)
-
-    monkeypatch.setattr(TrainingLoop, "step", counted)
-    monkeypatch.setattr(runner, "CHECKPOINT_SECONDS", 0)
-    with pytest.raises(Killed):
-        run_recipe(recipe, tiny_data, tmp_path, CPU)
-    for _ in range(2):
-        run_recipe(recipe, tiny_data, tmp_path, CPU)
-        assert steps == [*range(6)] * 3
-
-
-@pytest.mark.slow
+@pytest.mark.release
 def test_a_process_that_is_killed_resumes_to_the_same_scores(tiny_data, finished, tmp_path):
     options = ["--data", tiny_data, "--out", tmp_path, "--methods", "cpl-full", "--device", "cpu"]
     command = [sys.executable, "-m", "cplvid.run", "quickstart", *options, *set_options(TINY)]

@@ -123,9 +123,9 @@ def test_lwf_distils_a_diffusion_models_forecast_and_never_its_denoised_target(t
     assert strategy(clips, 0.5)["lwf"] == term > 0
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", ["simvp", "diffusion"])
 @pytest.mark.parametrize("strategy", STRATEGIES)
+@pytest.mark.release
 def test_it_keeps_the_contract_under_every_strategy(tiny_data, name, strategy):
     settings = tiny_recipe().settings
     Contract(f"{name}+{strategy}", settings, open_for(settings, tiny_data), CPU).check()

@@ -3,6 +3,7 @@
 import pytest
 import torch
 from builders import CPU, pushers_plan, random_clips, scrambled, tiny_recipe, written
+from tiers import tiered
 from torch.nn import functional as F
 
 from cplvid.data.clips import ClipShape
@@ -73,8 +74,7 @@ def one_lab(tmp_path_factory):
 
 
 @every_model
-@pytest.mark.parametrize(("size", "share"), [("fast", 0.9), ("paper", 0.5)])
-@pytest.mark.slow
+@pytest.mark.parametrize(("size", "share"), tiered([("fast", 0.9), ("paper", 0.5)], slow=[("fast", 0.9)]))
 def test_it_learns(one_lab, method, size, share):
     """At `fast` a new model is persistence, so it must beat that."""
     brief = {"context": 2, "horizon": 2, "training.steps": 50, "training.batch_size": 8}

@@ -12,9 +12,9 @@ import pandas as pd
 import pytest
 import torch
 import yaml
+from cplvid.benchmarks.plain_model import plain_twin
 
 from cplvid import api, posterior
-from cplvid.benchmarks.plain_model import plain_twin
 from cplvid.control.envs.suites import make_env
 
 from .comparing import assert_same_frames
