@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 WITHOUT_UNIX = """
 import importlib, math, os, pkgutil, signal, sys
 import filelock, torch  # a library makes its own choice by the system's name
