@@ -1,7 +1,5 @@
 """Tiny control experiments."""
 
-import os
-
 import pytest
 from builders import CPU, run_recipe
 
@@ -21,9 +19,7 @@ NARROW_PAPER = {
     "dreamer": {"vision": "convolutions", "depth": 2, "layer_norm": False, "world_optimiser": "adam"},
     "generator": {"patch": 1, "backdrop": False, "widths": [4, 4], "frames_per_clip": 1},
 }
-needs_simulators = pytest.mark.skipif(
-    not (simulators.installed() or "CPLVID_SIMULATORS" in os.environ), reason="needs the extra `control`"
-)
+needs_simulators = pytest.mark.skipif(not simulators.installed(), reason="needs the extra `control`")
 
 
 def control_recipe(overrides=None):
