@@ -66,7 +66,7 @@ def counting(tmp_path_factory):
         ("prepare arrays --source nowhere", "nowhere is not a folder"),
         ("prepare kth --source counting --frame-size 100", "multiple of 16, up to 512"),
         ("prepare kth --source counting --frame-size 1024", "multiple of 16, up to 512"),
-        ("prepare kth --source counting --grey", "Only folder takes"),
+        ("prepare kth --source counting --grey", "--grey"),
         ("prepare robonet --source counting --sample", "takes no --source"),
         ("prepare robonet --source counting --from-tfds", "dataset_info.json"),
         ("predict nowhere a.mp4 --out a.txt", "a.txt is none of these"),
