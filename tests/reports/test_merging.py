@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import tarfile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,6 +12,7 @@ from builders import counting_plan, read_results, report, run_tiny, written
 from report_builders import copied
 from scipy.stats import ttest_rel
 
+from cplvid import api
 from cplvid.core.errors import UserError
 from cplvid.records.examples import Examples
 from cplvid.records.run import RunFolder
@@ -92,6 +95,7 @@ def test_other_protocols_get_other_boards_and_a_seed_cannot_be_replaced(finished
     assert "lucky" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_setting_parts_only_the_runs_that_read_it(tiny_data, finished, tmp_path, capsys):
     out = shutil.copytree(finished, tmp_path / "out")
     run_tiny(tiny_data, out, {"methods": ["joint", "predrnn"], "predrnn.hidden": 4})
@@ -109,6 +113,33 @@ def test_a_setting_parts_only_the_runs_that_read_it(tiny_data, finished, tmp_pat
         "predrnn.hidden_8",
     ]
     assert "this board has predrnn.hidden: 8." in (tmp_path / "report/index.html").read_text(encoding="utf-8")
+
+
+def test_a_board_whose_scores_are_packed_is_rebuilt_loaded_and_joined(finished, tmp_path):
+    for method in ("persistence", "joint"):
+        copied(finished, tmp_path / "runs", method, 0)
+    [board] = report([tmp_path / "runs"], out := tmp_path / "report")
+    home = board.folder.rename(out / "mine")
+    table = (home / "leaderboard.csv").read_bytes()
+    archive = Path(shutil.make_archive(home / "scores", "xztar", home, "scores"))
+    shutil.rmtree(home / "scores")
+    report([out], out)
+    assert (home / "leaderboard.csv").read_bytes() == table and not (home / "scores").exists()
+    copied(finished, tmp_path / "new", "joint", 1)
+    [board] = report([tmp_path / "new"], out)
+    assert (board.folder, seeds(board)) == (home, {"persistence": 1, "joint": 2})
+    assert [one.path for one in RunFolder.all_in(home / "scores")] == [home / "scores/joint/seed1"]
+    assert len(api.load(home).scores) == 3
+    archive.write_bytes(archive.read_bytes()[:-100])
+    with pytest.raises(UserError, match="tar archive"):
+        report([out], out)
+
+
+def test_an_archive_of_other_files_is_refused(tmp_path):
+    with tarfile.open(tmp_path / "scores.tar.xz", "w:xz") as tar:
+        tar.addfile(tarfile.TarInfo("notes.txt"))
+    with pytest.raises(UserError, match=r"notes\.txt"):
+        report([tmp_path], tmp_path / "report")
 
 
 def test_a_page_of_the_users_or_of_the_other_command_stays(tiny_data, finished, tmp_path, capsys):
@@ -130,6 +161,7 @@ def test_another_tools_run_is_passed_over_and_a_method_is_no_path(finished, tmp_
         report([tmp_path], tmp_path / "report")
 
 
+@pytest.mark.slow
 def test_a_run_of_format_1_is_ranked_and_goes_on(tiny_data, finished, tmp_path):
     out = shutil.copytree(finished, tmp_path / "out")
     for folder in RunFolder.all_in(out):

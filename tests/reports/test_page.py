@@ -24,6 +24,7 @@ from cplvid.forecasting.catalogue import METHODS
 from cplvid.records.run import RunFolder
 from cplvid.records.scores import read_table
 
+pytestmark = pytest.mark.slow
 QUIET = "disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
 
 

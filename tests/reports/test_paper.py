@@ -10,18 +10,20 @@ import pandas as pd
 import pytest
 from builders import read_results
 from matplotlib.colors import to_rgb
+from PIL import Image
 from report_builders import copied
 from scipy.stats import sem, t
 from skimage.color import deltaE_ciede2000, rgb2lab
 
+from cplvid import api
 from cplvid.core.files import bundled
-from cplvid.records.run import RunFolder
 from cplvid.records.scores import read_table, write_table
 from cplvid.reports.analysis.leaderboard import leaderboard, ranked
 from cplvid.reports.analysis.statistics import comparisons, holm, p_value
 from cplvid.reports.export.boards import Board
 from cplvid.reports.export.latex import write_latex
 from cplvid.reports.figures.heatmaps import Heat
+from cplvid.reports.figures.saving import save_figure
 from cplvid.reports.figures.styles import styles
 from cplvid.reports.figures.trade_offs import quality_against_cost
 
@@ -150,11 +152,33 @@ def test_an_unknown_cost_is_named_and_not_drawn_as_zero(results):
 
 
 def test_chance_is_level_with_chance_after_every_task():
-    kept = bundled("leaderboard") / "posterior-modes-fast" / "scores"
-    heat = Heat.of(read_results(RunFolder.all_in(kept)), "tinfer")
+    heat = Heat.of(api.load(bundled("leaderboard") / "posterior-modes-fast").results, "tinfer")
     assert heat.gains["chance"].abs().max(axis=None) < 1e-9
     above = heat.matrices["pr-dirac"].iloc[:, 0] - [100 / 2, 100 / 4, 100 / 6]
     assert heat.gains["pr-dirac"].iloc[:, 0].tolist() == pytest.approx(above.tolist())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("board", "methods", "figures"),
+    [
+        ("pushers-control-fast", ["random", "dreamer"], {"returns", "learning", "drift"}),
+        ("posterior-modes-fast", ["chance", "pr-dirac"], {"entropy"}),
+        ("posterior-regression-fast", ["chance", "pr-explicit"], {"fits"}),
+        ("lerobot-lifelong-fast", ["persistence", "cpl-plus"], {"timeline"}),
+        ("kth-models-fast", ["persistence", "simvp"], {"sharpness"}),
+    ],
+)
+@pytest.mark.figures
+def test_each_kinds_own_figures_are_drawn_from_stored_scores(tmp_path, board, methods, figures):
+    stored = api.load(bundled("leaderboard") / board).results
+    results = {method: stored[method][:1] for method in methods}
+    drawn = {name: one for name, one in results[methods[0]][0].own_figures(results, tmp_path).items() if one}
+    assert set(drawn) == figures
+    for name, figure in drawn.items():
+        save_figure(figure, path := tmp_path / f"{name}.png")
+        with Image.open(path) as picture:
+            assert np.asarray(picture.convert("L")).std() > 10
 
 
 @pytest.mark.figures
@@ -171,6 +195,7 @@ def test_report_writes_vector_figures_and_a_table_and_run_does_not(cplvid, finis
     assert not list(finished.glob("*.pdf"))
 
 
+@pytest.mark.slow
 def test_tensorboard_reads_the_losses_and_scores_once_however_often_they_are_written(
     cplvid, finished, tmp_path
 ):

@@ -1,6 +1,5 @@
-"""Finding the finished runs under a folder, and giving them to `api.load` as DataFrames."""
+"""Finished runs as DataFrames, seed by seed, for `api.load`."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,9 +7,9 @@ import pandas as pd
 
 from cplvid.core.console import warn
 from cplvid.core.errors import UserError
-from cplvid.records.run import RUN_FILE, RunFolder
+from cplvid.reports.analysis.finding import finished_runs, run_files
 from cplvid.reports.analysis.leaderboard import seed_row
-from cplvid.reports.analysis.results import Reader, Result, Results, by_method, mean_matrix
+from cplvid.reports.analysis.results import Reader, Results, by_method, mean_matrix
 
 
 @dataclass(frozen=True, repr=False)
@@ -65,22 +64,3 @@ def load_runs(folder: Path, read: Reader) -> Runs:
         if differences := runs[0].record.differences(run.record):
             warn(f"{run.folder.path} is not comparable with {runs[0].folder.path}: {differences[0]}.")
     return Runs(by_method(runs))
-
-
-def finished_runs(files: Iterable[Path], read: Reader) -> list[Result]:
-    runs = []
-    for folder in (RunFolder(path.parent) for path in dict.fromkeys(files)):
-        if folder.read().finished:
-            runs.append(read(folder))
-        else:
-            warn(f"{folder.path} is not ranked: it is not finished.")
-    return runs
-
-
-def run_files(sources: Iterable[Path]) -> Iterable[Path]:
-    for source in sources:
-        if not source.is_dir():
-            raise UserError(f"There is no folder {source}. Name the output folders of `cplvid run`.")
-        for path in sorted(source.resolve().rglob(RUN_FILE)):
-            if path.parent.name.startswith("seed"):  # other tools write a run.json too
-                yield path.resolve()

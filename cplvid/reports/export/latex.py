@@ -37,7 +37,7 @@ def write_latex(board: Board, path: Path) -> None:
     cells.loc[table["ours"], "method"] += " (ours)"
     cells.loc[[record.batch_wise for record in board.records.values()], "method"] += " (an easier problem)"
     if not below.all():
-        cells.loc[below.idxmax(), "method"] = r"\midrule " + str(cells["method"][below.idxmax()])
+        cells["method"] = cells["method"].mask(cells.index == below.idxmax(), r"\midrule " + cells["method"])
     style = pd.concat([cells[~below], cells[below]]).style.hide(axis="index")
     headings = {one.name: heading(one) for one in columns}
     style.format_index(lambda name: headings.get(str(name), str(name).title()), axis="columns")

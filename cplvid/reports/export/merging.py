@@ -1,5 +1,6 @@
 """Merging runs from anywhere into one report, which keeps the scores from which it can be rebuilt."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import chain, count, product
@@ -13,8 +14,8 @@ from cplvid.records.mixing import runs_with_other_code
 from cplvid.records.run import RUN_FILE, RunFolder, RunRecord
 from cplvid.records.scores import SCORES
 from cplvid.records.tables import reported
+from cplvid.reports.analysis.finding import ARCHIVE, finished_runs, run_files, unpacked
 from cplvid.reports.analysis.results import Reader, Result, by_method
-from cplvid.reports.analysis.runs import finished_runs, run_files
 from cplvid.reports.export.boards import Board
 from cplvid.reports.export.latex import write_latex
 from cplvid.reports.export.naming import folder_name
@@ -99,7 +100,7 @@ def has_footage(run: Result) -> bool:
 
 def grouped(sources: Sequence[Path], out: Path, read: Reader) -> list[Group]:
     groups: list[Group] = []
-    kept = {path.resolve(): path.parents[3] for path in sorted(out.glob(f"*/{KEPT}/*/seed*/{RUN_FILE}"))}
+    kept = kept_runs(out)
     runs = finished_runs([*kept, *run_files(sources)], read)
     for run in runs:
         if not (group := next((group for group in groups if group.admits(run)), None)):
@@ -116,6 +117,25 @@ def grouped(sources: Sequence[Path], out: Path, read: Reader) -> list[Group]:
     return groups
 
 
+def kept_runs(out: Path) -> dict[Path, Path]:
+    """Return the board's folder for each run.json that the report holds, once all have their true names."""
+    pattern = f"{KEPT}/*/seed*/{RUN_FILE}"
+    while sum(move_to_true_name(RunFolder(path.parent)) for path in sorted(out.glob(f"*/{pattern}"))):
+        pass  # one run may have waited for another's folder
+    places = {unpacked(archive): archive.parent for archive in sorted(out.glob(f"*/{ARCHIVE}"))}
+    places |= {scores.parent: scores.parent for scores in sorted(out.glob(f"*/{KEPT}"))}
+    return {path.resolve(): board for place, board in places.items() for path in sorted(place.glob(pattern))}
+
+
+def move_to_true_name(folder: RunFolder) -> bool:
+    """A method that has been renamed must leave its folder to the method that now has the name."""
+    record = folder.read()
+    target = RunFolder.of(folder.path.parents[1], record.method, record.seed).path
+    if free := not target.exists():
+        os.renames(folder.path, target)
+    return free
+
+
 def find_homes(groups: list[Group], out: Path) -> None:
     """A board that the report has kept stays in its folder, whatever that is called."""
     for group in (group for group in groups if group.folder == out):
@@ -128,8 +148,12 @@ def find_homes(groups: list[Group], out: Path) -> None:
 def keep(run: Result, folder: Path, examples: Arrays | None) -> None:
     """Copy the run's record, less the paths on its machine, and its scores."""
     copy = RunFolder.of(folder, run.record.method, run.record.seed)
-    if copy.path.resolve() == run.folder.path.resolve():
+    archive = folder.with_name(ARCHIVE)
+    is_packed = archive.exists() and run.folder.path.is_relative_to(unpacked(archive))
+    if is_packed or copy.path.resolve() == run.folder.path.resolve():
         return
+    if copy.exists() and (holder := copy.read().method) != run.record.method:
+        raise UserError(f"{copy.path} is a second run of {holder} with that seed. Delete one of the two.")
     for table in (run.folder.path / SCORES, run.folder.maps, *reported(run.folder)):
         if table.exists():
             copy_whole(table, copy.path / table.name)
