@@ -20,7 +20,7 @@ from cplvid.core.noise import Noise
 from cplvid.core.sizes import FrameSize
 from cplvid.data.clips import Clips, ClipShape, Context, to_uint8
 from cplvid.data.streams import ScoredTask, Stream, TrainingTask, sample_clips
-from cplvid.experiment import Experiment, load_recipe, read_result, recipe_to_resume
+from cplvid.experiment import Experiment, load_recipe, read_result
 from cplvid.forecasting.benchmark import forecasting_settings
 from cplvid.forecasting.contract import Contract
 from cplvid.forecasting.inputs import check_trainable, open_for
@@ -41,6 +41,7 @@ from cplvid.ingest.sources.dispatch import checked_size, default_folder
 from cplvid.nn.frozen import Frozen
 from cplvid.reports.analysis.runs import Runs, load_runs
 from cplvid.reports.export.boards import Board
+from cplvid.runner.resuming import as_begun
 from cplvid.runner.tuned_data import data_for
 from cplvid.speed.reference import plain_twin
 
@@ -101,10 +102,12 @@ def run(
 ) -> pd.DataFrame:
     """Do as `cplvid run` does, and return the leaderboard. `overrides` has the keys that `--set` takes."""
     methods = [methods] if isinstance(methods, str | type | Mapping) else methods
-    keys, folder, boards = keys_of(overrides, methods), Path(out) if out else None, list[Board]()
-    resolved = load_recipe(recipe, keys) if overwrite else recipe_to_resume(recipe, keys, folder)
+    keys, boards = keys_of(overrides, methods), list[Board]()
+    resolved = load_recipe(recipe, keys)
+    folder = Path(out) if out else resolved.default_out
+    resolved = resolved if overwrite else as_begun(resolved, folder)
     experiment = Experiment.of(resolved, Path(data) if data else None, set_up_device(device))
-    experiment.run(folder or resolved.default_out, overwrite, boards.append, mix_code)
+    experiment.run(folder, overwrite, boards.append, mix_code)
     return boards[0].table
 
 

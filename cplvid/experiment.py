@@ -1,7 +1,7 @@
 """The table of kinds, and the one driver. Nothing else asks which kind of experiment it has."""
 
 from collections.abc import Callable, Mapping
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -11,10 +11,12 @@ import pandas as pd
 import torch
 
 from cplvid.config.control import ControlSettings
-from cplvid.config.entries import entry_of, folder_name
+from cplvid.config.entries import entry_of
 from cplvid.config.keys import Keys, dotted, stack
+from cplvid.config.method import BaseMethod
 from cplvid.config.options import noting_reads
-from cplvid.config.recipes import Recipe, find_recipe, read_recipe
+from cplvid.config.recipe_files import find_recipe
+from cplvid.config.recipes import Recipe, read_recipe
 from cplvid.config.settings import TEST_TIME_SECTIONS, CommonSettings, section_of
 from cplvid.config.supervised import SupervisedSettings
 from cplvid.config.validation import change_settings
@@ -40,7 +42,7 @@ from cplvid.reports.kinds.forecasting import ForecastingResult
 from cplvid.reports.kinds.supervised import SupervisedResult
 from cplvid.runner.benchmark import Benchmark, Outline, StartAgain
 from cplvid.runner.command_line import check_fixed
-from cplvid.runner.lineup import entries_of, records_of, validate
+from cplvid.runner.lineup import entries_of, records_of, validate, warn_of_unread_keys
 from cplvid.runner.options import check_after, check_recipe, option_names
 from cplvid.runner.reuse import hand_over, reuse_training
 from cplvid.runner.runner import Runner, score_checkpoints
@@ -64,40 +66,19 @@ SAME_SCORE = 0.005  # as a share of the score: 0.1 dB in 20, which another devic
 SCHEMAS = [kind.settings for kind in KINDS.values()]
 
 
+def find_method(name: str, settings: CommonSettings) -> BaseMethod:
+    return KINDS[settings.kind].benchmark.find_method(name, settings)
+
+
 def load_recipe(recipe: str | Path, overrides: Mapping[str, Any] | None = None) -> Recipe:
-    return with_origin(read_recipe(recipe, overrides, SCHEMAS), find_recipe(recipe))
-
-
-def recipe_to_resume(recipe: str | Path, overrides: Mapping[str, Any], out: Path | None) -> Recipe:
-    """Load the recipe, or its former version if the runs in `out` were begun with that."""
-    now, former = load_recipe(recipe, overrides), read_recipe(recipe, overrides, SCHEMAS, former=True)
-    if (now.settings, now.entries) == (former.settings, former.entries):
-        return now
-    begun = ranks.on_leader(partial(begun_settings, out or now.default_out))
-    if departures(begun, former) < departures(begun, now):
-        warn(f"These runs go on with the former {now.name} recipe. For the new one, choose another --out.")
-        return former
-    return now
-
-
-def begun_settings(out: Path) -> dict[str, CommonSettings]:
-    """Return the settings of each method that has a run in `out`."""
-    found = {}
-    for folder in RunFolder.all_in(out):
-        with suppress(UserError):  # whatever needs the run will name its fault
-            found[folder.path.parent.name] = folder.read(*SCHEMAS).settings
-    return found
-
-
-def departures(begun: Mapping[str, CommonSettings], recipe: Recipe) -> int:
-    asked = {recipe.settings.baseline: recipe.settings} | {
-        folder_name(entry.label): entry.settings for entry in recipe.entries
-    }
-    return sum(len(begun[name].departures_from(asked[name])) for name in asked.keys() & begun.keys())
+    return with_origin(read_recipe(recipe, overrides, SCHEMAS, find_method), find_recipe(recipe))
 
 
 def read_result(folder: RunFolder) -> Result:
+    """An older record does not say all that its method is. No user's class is imported to find out."""
     record = folder.read(*SCHEMAS)
+    if not record.strategy and ":" not in record.name:
+        record = record.model_copy(update=KINDS[record.kind].benchmark.description(record))
     return KINDS[record.kind].result.read(folder, record)
 
 
@@ -117,8 +98,9 @@ class Experiment:
         benchmark = KINDS[recipe.settings.kind].benchmark
         with explaining_lack_of_memory(getattr(recipe.settings, "frame_size", None)):
             entries, by_seed = entries_of(recipe, benchmark), benchmark.open(recipe, data_for(recipe, data))
+        warn_of_unread_keys(recipe, benchmark)
         check_recipe(recipe, entries, validate(entries, by_seed, device))
-        return cls(recipe, by_seed, records_of(recipe.name, entries, by_seed, device), device)
+        return cls(recipe, by_seed, records_of(recipe, entries, by_seed, device), device)
 
     @classmethod
     @explaining_lack_of_memory()
@@ -143,7 +125,7 @@ class Experiment:
             {record.seed: benchmark},
         )
         validate(entries := entries_of(whole, type(benchmark)), by_seed, device)
-        return cls(whole, by_seed, records_of(name, entries, by_seed, device), device, run)
+        return cls(whole, by_seed, records_of(whole, entries, by_seed, device), device, run)
 
     @property
     def default_out(self) -> Path:
@@ -169,7 +151,7 @@ class Experiment:
         """Run or resume. The leader then ranks the comparable runs in `out`, and hands that to `show`."""
         if self.earlier:
             last = self.records[-1]
-            if RunFolder.of(out, last.method, last.seed).path.resolve() == self.earlier.path.resolve():
+            if RunFolder.of(out, last.home, last.seed).path.resolve() == self.earlier.path.resolve():
                 raise UserError(f"{self.earlier.path} stays as it is. Choose another --out.")
             say(f"Going on from {self.earlier.path}, with its method, seed and settings.")
 
@@ -189,7 +171,7 @@ class Experiment:
         """Once the first seed is finished, it is known which options are read late."""
         if names := option_names(self.recipe.given):
             folders = [
-                RunFolder.of(out, one.method, one.seed)
+                RunFolder.of(out, one.home, one.seed)
                 for one in self.records
                 if one.seed == self.records[0].seed
             ]
@@ -200,11 +182,12 @@ class Experiment:
         """If the `donor` was trained in the same way, its training is taken over."""
         if not ranks.on_leader(lambda: start_run(record, out)):
             return None
-        folder = RunFolder.of(out, record.method, record.seed)
+        folder = RunFolder.of(out, record.home, record.seed)
         if (earlier := self.earlier) and not record.is_baseline:
             ranks.on_leader(lambda: hand_over(earlier, folder, record.data.inherited))
-        elif name := self.by_seed[record.seed].find_method(record.name).trains_as:
-            donor = donor or RunFolder.of(out, name, record.seed)
+        elif not donor and (name := find_method(record.name, record.settings).trains_as):
+            home = next((one.home for one in self.records if one.method == name), name)
+            donor = RunFolder.of(out, home, record.seed)
         while True:
             restarts = ranks.on_leader(folder.read).restarts
             try:
@@ -225,7 +208,8 @@ class Experiment:
                 learner.schedule[:-1] = [replace(one, scored=False) for one in learner.schedule[:-1]]
                 learner.probes = None
             if donor:
-                ranks.on_leader(partial(reuse_training, donor, folder, record, learner))
+                trains_as = find_method(record.name, record.settings).trains_as
+                ranks.on_leader(partial(reuse_training, donor, folder, record, trains_as, learner))
             in_one_piece = not any(folder.checkpoint_in_progress.parent.glob("*"))
             with Meter(record.title) as meter:
                 (runner := Runner(learner, folder, meter)).run()
@@ -264,13 +248,15 @@ def rescore(
         raise UserError("After training, --set can change only keys under evaluation and adaptation.")
     kind, out = KINDS[stored.kind], out or run.path / "rescored"
     record = stored.model_copy(update={"settings": change_settings(stored.settings, overrides)})
-    check_fixed(record.method, kind.benchmark.find_method(record.name), dotted(stack(overrides)))
+    check_fixed(record.method, find_method(record.name, record.settings), dotted(stack(overrides)))
     benchmark = kind.benchmark.reopen(run, record, data)
     check_data(record.data, benchmark.data, data)
     if benchmark.data.fingerprint != record.data.fingerprint:
         ranks.on_leader(lambda: check_sources(run, record))
     warn_of_edits(record)
-    record = record.model_copy(update=benchmark.facts(record.name, record.settings))
+    record = record.model_copy(
+        update=benchmark.description(record) | benchmark.facts(record.name, record.settings)
+    )
     record.data = record.data.model_copy(update={"left_out": benchmark.data.left_out})
     origin = Rescoring(
         method=record.method,

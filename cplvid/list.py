@@ -17,7 +17,7 @@ def list_names(
     subject: Annotated[Subject | None, Argument(help="By default, all of these.", show_default=False)] = None,
 ) -> None:
     """List the recipes, methods, models, strategies, metrics and data sets, a line each."""
-    from cplvid.config.recipes import bundled_recipes
+    from cplvid.config.recipe_files import bundled_recipes
     from cplvid.control import methods as control
     from cplvid.forecasting import catalogue
     from cplvid.ingest.sources.catalogue import SOURCES

@@ -1,16 +1,12 @@
 """`cplvid report`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
 from cplvid.core.command import launch_alone
 from cplvid.core.console import say
-
-if TYPE_CHECKING:
-    from cplvid.records.run import RunFolder
-    from cplvid.reports.analysis.results import Result
 
 
 def report(
@@ -28,13 +24,14 @@ def report(
     ] = False,
 ) -> None:
     """Merge runs from any machines into tables, figures and one page. No model is loaded."""
+    from cplvid.experiment import read_result
     from cplvid.reports.export.events import require_tensorboard, write_events
     from cplvid.reports.export.merging import write_report
     from cplvid.reports.export.terminal import show_ranking
 
     if tensorboard:
         require_tensorboard()
-    for board in write_report(folders, out, read_described, real_footage, mix_code, with_pdfs=True):
+    for board in write_report(folders, out, read_result, real_footage, mix_code, with_pdfs=True):
         say(str(board.folder))
         show_ranking(board)
         if tensorboard:
@@ -42,17 +39,6 @@ def report(
     if tensorboard:
         say(f"To see the curves, run: tensorboard --logdir {out}")
     say(f"The page is {out / 'index.html'}")
-
-
-def read_described(folder: "RunFolder") -> "Result":
-    """A run from before format 7 takes its description from today's table of methods."""
-    from cplvid.experiment import KINDS, read_result
-
-    record = (run := read_result(folder)).record
-    if not record.about:
-        today = KINDS[record.kind].benchmark.description(record.name, record.settings)
-        record.about, record.ours = today["about"], record.ours or today.get("ours", False)
-    return run
 
 
 if __name__ == "__main__":

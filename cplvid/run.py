@@ -55,11 +55,12 @@ def run(
 
     from cplvid.core import ranks
     from cplvid.core.device import set_up_device
-    from cplvid.experiment import Experiment, load_recipe, outline, recipe_to_resume
+    from cplvid.experiment import Experiment, find_method, load_recipe, outline
     from cplvid.records.run import RunFolder
     from cplvid.reports.export.boards import Board
     from cplvid.reports.export.terminal import show_ranking
     from cplvid.runner.dry_run import show_plan
+    from cplvid.runner.resuming import as_begun
     from cplvid.runner.termination import Terminated, raising_terminated
 
     def show(board: Board) -> None:
@@ -69,16 +70,20 @@ def run(
     resolved = load_recipe(recipe, {} if earlier else overrides) if recipe else None
     with ranks.joined(chosen := set_up_device(device)), raising_terminated():
         try:
-            if recipe and not (earlier or overwrite):
-                resolved = recipe_to_resume(recipe, overrides, out)
+            if resolved and not (earlier or overwrite):
+                resolved = as_begun(resolved, out or resolved.default_out)
             if earlier:
                 experiment = Experiment.after(RunFolder(earlier), resolved, data, overrides, chosen)
             elif resolved and dry_run:  # it needs no data
-                return show_plan(resolved, outline(resolved, data, chosen), out or resolved.default_out)
+                return show_plan(
+                    resolved, find_method, outline(resolved, data, chosen), out or resolved.default_out
+                )
             elif resolved:
                 experiment = Experiment.of(resolved, data, chosen)
             if dry_run:
-                return show_plan(experiment.recipe, experiment.outlines(), out or experiment.default_out)
+                return show_plan(
+                    experiment.recipe, find_method, experiment.outlines(), out or experiment.default_out
+                )
             experiment.run(out or experiment.default_out, overwrite, show, mix_code)
         except (KeyboardInterrupt, Terminated):
             say("Stopped. Repeat the command, without --overwrite, to resume.")

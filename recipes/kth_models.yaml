@@ -5,7 +5,7 @@ methods:
   - cpl-base
   - {name: er, set: {er.bytes: 3000000}}
   - cpl-plus
-  - cpl-full
+  - cpl-clips
   - joint
   - simvp
   - {name: simvp+er, set: {er.bytes: 3000000}}

@@ -3,10 +3,10 @@ extends: lerobot
 methods:
   - persistence
   - fade
-  - cpl-base
+  - finetune
   - {name: er, set: {er.bytes: 8400000}}
   - cpl-plus
-  - cpl-full
+  - action-flow-by-task+replay
   - joint
   - simvp
   - {name: simvp+er, set: {er.bytes: 8400000}}

@@ -5,7 +5,3 @@ context: 2
 horizon: 6
 actions: true
 methods: [persistence, cpl-base, cpl-full, cpl-full-adapt, cpl-plus, joint]
-budgets:
-  fast:
-    tuned:
-      - {methods: [cpl-full, cpl-full-adapt, cpl-full-random, cpl-base-replay], set: {replay.form: openings}}

@@ -7,7 +7,7 @@ from importlib.metadata import version
 import pytest
 from builders import TINY, set_options
 
-from cplvid.config.recipes import bundled_recipes
+from cplvid.config.recipe_files import bundled_recipes
 from cplvid.experiment import KINDS, load_recipe
 from cplvid.forecasting.catalogue import METRICS, MODELS, STRATEGIES
 from cplvid.ingest.sources.catalogue import SOURCES

@@ -40,7 +40,9 @@ def test_a_failure_is_reported_and_the_other_checks_still_run(cplvid, monkeypatc
 
 def test_a_device_whose_gradients_are_wrong_fails(tiny_data):
     settings = tiny_recipe().settings
-    learner = ForecastingLearner(find_method("cpl-base"), open_for(settings, tiny_data), settings, 0, CPU)
+    learner = ForecastingLearner(
+        find_method("cpl-base", settings), open_for(settings, tiny_data), settings, 0, CPU
+    )
     learner.state = scrambled("cpl-base", learner.stream.shape, settings, tasks=1)
     assert training.against_the_cpu("model", learner).verdict == "ok"
     for weight in learner.state.trainable():

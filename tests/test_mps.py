@@ -106,8 +106,8 @@ def test_forecasting(tiny_data, tmp_path, size, method):
 
 
 @pytest.mark.release
-def test_replay_of_openings(tiny_data, tmp_path):
-    keys = {"methods": ["cpl-full"], "replay.form": "openings", "openings": {"steps": 1, "clips": 4}}
+def test_clip_replay(tiny_data, tmp_path):
+    keys = {"methods": ["cpl-clips"], "openings": {"steps": 1, "clips": 4}}
     assert_runs(tiny_recipe(BRIEF | keys), tiny_data, tmp_path)
 
 

@@ -1,7 +1,7 @@
 """The entries of a recipe's `methods`: each is a row of the leaderboard, and may have settings of its own."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Generic, Self
 
@@ -49,6 +49,8 @@ class Entry(Generic[Schema]):
     settings: Schema
     keys: Keys = field(default_factory=dict)  # those that it changes, with the recipe's values
     written: tuple[str, ...] = ()  # the keys of its `set`, which may undo a tuned value and so change nothing
+    origins: Mapping[str, str] = field(default_factory=dict)  # of its own keys
+    formerly: str = ""  # the name under which its runs were begun, if that meant another method then
 
 
 @dataclass(frozen=True)
@@ -65,14 +67,15 @@ class Wish:
         return [key for key, value in self.keys.items() if renamed and given.get(key, value) != value]
 
 
-def resolve(entry: EntryKeys, recipe_keys: Keys, given: Keys, shared: Schema) -> Entry[Schema]:
-    """Lay the entry's keys over the recipe's, and those `given` on the command line over both."""
+def resolve(entry: EntryKeys, recipe: Keys, tuned: Keys, given: Keys, shared: Schema) -> Entry[Schema]:
+    """The method's layer has its `tuned` values and then its entry's. The command line's are `given`."""
     origin = f"the entry of {entry.label}"
     if shared.baseline in (entry.name, entry.label) and (entry.set or entry.label != entry.name):
         raise UserError(f"In {origin}: {shared.baseline} is every row's baseline, so it takes no set or as.")
-    settings = validate(type(shared), stack(recipe_keys, entry.set, given), origin)
+    settings = validate(type(shared), stack(recipe, tuned, entry.set, given), origin)
     written = tuple(key for key in dotted(stack(entry.set)) if key not in dotted(given))
-    return replace(entry_of(entry.label, entry.name, settings, shared), written=written)
+    origins = dict.fromkeys(tuned, "method, as tuned") | dict.fromkeys(written, "method, by its entry")
+    return replace(entry_of(entry.label, entry.name, settings, shared), written=written, origins=origins)
 
 
 def entry_of(label: str, name: str, settings: Schema, shared: Schema) -> Entry[Schema]:

@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from cplvid.config.options import Options
-from cplvid.config.settings import CommonSettings, GeneratorSettings, Section, Share
+from cplvid.config.settings import CommonSettings, Section, Share
 from cplvid.config.streams import DetectorSettings, ProbeSettings, ScheduleSettings
 from cplvid.core.sizes import FrameSize, sides, size_of
 
@@ -37,54 +37,6 @@ class RecurrentSettings(ModelSettings):
     layers: PositiveInt = 4
     kernel: Literal[1, 3, 5, 7] = 5
     cell: Literal["full", "slim"] = "full"  # slim has no LayerNorm, and 1x1 kernels on the memories
-
-
-class MixtureSettings(RecurrentSettings):
-    latent_size: PositiveInt = 128  # dimensions of z
-    latent_input: Literal["patches", "thumbnail"] = "patches"  # what the prior and the posterior read
-    latent_width: PositiveInt = 256  # channels of their encoders
-    latent_hidden: PositiveInt = 256  # units of their LSTMs
-    conditioning: Literal["tiled", "film"] = "tiled"  # how z, the action and the task reach the layers
-    kl_weight: NonNegativeFloat = 1e-4
-    free_nats: NonNegativeFloat = 10.0  # a clip's KL is dropped while it is this or less
-    task_gain: PositiveFloat = 1.0  # how much faster per-task values learn than shared weights
-
-
-class ActionFlowSettings(Section):
-    hidden: PositiveInt = 24  # channels of the scene's maps
-    fields: PositiveInt = 6  # learned flow fields, beside the six affine ones
-    code_size: PositiveInt = 128  # units that describe a forecast frame
-    refiner: PositiveInt = 16  # channels of the convolutions on each forecast frame
-    frames_per_clip: PositiveInt = 2  # forecast frames of a training clip, drawn at random
-    one_frame: Share = 0.15  # the share of training clips that are forecast from their first frame alone
-
-
-class ReplaySettings(Section):
-    form: Literal["published", "openings"] = "published"  # of predictive replay
-    every: PositiveInt = 3  # real steps between extra steps on generated clips
-    kept_actions: Share = 0.07  # the share of a task's action sequences that is kept; at least one is
-
-
-class OpeningSettings(Section):
-    frames: PositiveInt = 2  # that the generator draws, so that a clip starts in motion; with actions, 1
-    clips: PositiveInt = 1024  # of a task, from whose openings its generator learns
-    steps: PositiveInt = 600  # of that generator
-    widths: list[PositiveInt] = Field(default=[24, 32, 48], min_length=1)
-    latent_size: PositiveInt = 16
-    components: PositiveInt = 48  # of the prior
-    replayed: PositiveFloat = 1.0  # generated clips for each real one
-    noise: NonNegativeFloat = 1.0  # on their forecast frames, as a multiple of the model's real error
-
-
-class ExpertSettings(Section):
-    bytes: PositiveInt | None = None  # for the packed experts together
-    when_full: Literal["drop", "merge"] = "drop"  # the older of the two most alike, or their mean
-
-
-class AppearanceSettings(Section):
-    weight: NonNegativeFloat = 0.0  # of a frame's log density in the experts' weights; 0 keeps no statistics
-    features: Literal["looks", "motion"] = "looks"  # of a context's last frame, or of how its frames change
-    clips: PositiveInt = 256  # of each task, from which the statistics are taken
 
 
 class TrainingSettings(Section):
@@ -158,15 +110,8 @@ class ForecastingSettings(CommonSettings, extra="forbid"):
     standardise_actions: bool | None = None  # by default, if the data was prepared with statistics of them
     frame_size: FrameSize | None = None  # resize frames as they are read
     hold_out: Literal["persons", "ranges"] = "persons"  # of KTH's training videos, under `split: val`
-    world_model: Literal["mixture", "action-flow"] = "mixture"  # what `cpl-base` and `mixture` stand for
-    mixture: MixtureSettings = MixtureSettings()
-    action_flow: ActionFlowSettings = ActionFlowSettings()
+    world_model: str = "cpl-base"  # what a strategy that is named alone trains
     options: Options = Field(default={}, validate_default=True)  # for a user's own model or strategy
-    generator: GeneratorSettings = GeneratorSettings()
-    replay: ReplaySettings = ReplaySettings()
-    openings: OpeningSettings = OpeningSettings()
-    appearance: AppearanceSettings = AppearanceSettings()
-    experts: ExpertSettings = ExpertSettings()
     schedule: ScheduleSettings = ScheduleSettings()
     detector: DetectorSettings = DetectorSettings()
     probes: ProbeSettings = ProbeSettings()
@@ -201,10 +146,6 @@ class ForecastingSettings(CommonSettings, extra="forbid"):
             raise ValueError("training.mirror would flip frames but not their actions. Set it to false.")
         if self.actions and self.training.jitter:
             raise ValueError("training.jitter would zoom frames but not their actions. Set it to 0.")
-        if self.evaluation.shortlist and not self.appearance.weight:
-            raise ValueError(
-                "evaluation.shortlist picks by appearance. Train with appearance.weight above 0."
-            )
         if self.shuffle_tasks and self.schedule.order:
             raise ValueError("shuffle_tasks would undo schedule.order. Use schedule.rounds with it.")
         if unmet := [task for task in self.tasks or () if task not in (self.schedule.order or [task])]:

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -32,9 +34,15 @@ NoRepeatsLoader.add_implicit_resolver(
 )
 
 
+@cache
+def loaded(text: bytes | str) -> Any:
+    """`tune` reads the same files for every value that it checks."""
+    return yaml.load(text, NoRepeatsLoader)
+
+
 def parse_yaml(text: bytes | str, origin: str) -> Any:
     try:
-        return yaml.load(text, NoRepeatsLoader)
+        return deepcopy(loaded(text))
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         # Text that was copied from a web page has these, and they look like spaces.

@@ -1,7 +1,7 @@
-"""Reading a recipe: a budget, the recipe's keys, its tuned ones, an entry's and `--set`, in that order."""
+"""Reading a recipe. Of its four layers of settings the last wins: budget, recipe, method, command line."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, Generic
@@ -9,13 +9,16 @@ from typing import Any, Generic
 from pydantic import Field, NonNegativeInt, create_model
 
 from cplvid.config.entries import Entry, EntryKeys, Wish, distinct, resolve
-from cplvid.config.keys import Keys, dotted, read_keys, stack
+from cplvid.config.keys import Keys, dotted, stack
+from cplvid.config.method import BaseMethod
+from cplvid.config.recipe_files import budget_keys, bundled_recipes, find_recipe, recipe_keys, stated_in
 from cplvid.config.settings import CommonSettings, Section
-from cplvid.config.tuned import Tuned, TunedOn, inherited_under, keys_for, untuned
+from cplvid.config.tuned import TunedOn, TunedValues
 from cplvid.config.validation import COMMAND_LINE, Schema, Schemas, validate
 from cplvid.core.errors import UserError
-from cplvid.core.files import bundled
 from cplvid.core.plugins import look_in
+
+FindMethod = Callable[[str, Any], BaseMethod]  # from a name and the settings
 
 
 class Lineup(Section):
@@ -24,7 +27,7 @@ class Lineup(Section):
     data: str  # the name under data/ at which `prepare` wrote it, a control suite, or a toy problem
     methods: list[EntryKeys] = Field(min_length=1)
     seeds: list[NonNegativeInt] = Field(default=[0], min_length=1)
-    tuned: list[Tuned] = Field(default=[])
+    tuned: TunedValues = Field(default=[])
     tuned_on: TunedOn | None = None
     budgets: dict[str, Keys] = Field(default={})  # keys that apply under one budget only
 
@@ -36,8 +39,9 @@ class Recipe(Generic[Schema]):
     entries: list[Entry[Schema]]
     seeds: list[int]
     settings: Schema
-    tuned: tuple[str, ...] = ()  # the methods that it has tuned settings for, listed or not
     given: Keys = field(default_factory=dict)  # the dotted keys of the command line
+    stated: frozenset[str] = frozenset()  # those, and the keys in a user's own file
+    origins: Mapping[str, str] = field(default_factory=dict)  # the layer of each key that is no default
     wishes: tuple[Wish, ...] = ()  # of its entries, and of those that `--methods` left out
     tuned_on: TunedOn | None = None
 
@@ -51,15 +55,17 @@ class Recipe(Generic[Schema]):
 
 
 def read_recipe(
-    recipe: str | Path, overrides: Mapping[str, Any] | None, schemas: Schemas, former: bool = False
+    recipe: str | Path,
+    overrides: Mapping[str, Any] | None,
+    schemas: Schemas,
+    find_method: FindMethod | None = None,
 ) -> Recipe:
     """Read a recipe by path, or a bundled one by name. `overrides` has dotted keys, as `--set` takes.
 
-    With `former`, a bundled recipe or budget that has changed since its release is read as it was then,
-    which is also without its tuned settings.
+    Without `find_method`, only the shared settings are read, and there are no entries.
     """
     path = find_recipe(recipe)
-    own, changes = recipe_keys(path, former), stack(overrides or {})
+    own, changes = recipe_keys(path), stack(overrides or {})
     if "budgets" in changes:
         raise UserError("--set applies under any budget, so name the key without `budgets`.")
     schema = schema_for(own, schemas, path)
@@ -76,34 +82,72 @@ def read_recipe(
             raise UserError(f"In {origin}: a budget cannot be chosen here. Move that key to the top.")
         checked(origin, budget_keys(name, schema), own, keys)
     chosen = checked(COMMAND_LINE, own, changes)
-    under = schema.defaults_for(chosen.data), budget_keys(chosen.budget, schema, former)
-    layers = *under, own, budgets.get(chosen.budget, {})
-    whole = checked(COMMAND_LINE, *layers, changes)
-    keys, given = without_lineup(stack(*layers, changes)), without_lineup(changes)
-    settings = validate(schema, keys, COMMAND_LINE)
+    layers = {
+        f"budget {chosen.budget}": stack(
+            schema.defaults_for(chosen.data), budget_keys(chosen.budget, schema)
+        ),
+        f"recipe {path.stem}": stack(own, budgets.get(chosen.budget, {})),
+        "command line": changes,
+    }
+    *below, _ = layers.values()
+    whole, keys = checked(COMMAND_LINE, *layers.values()), without_lineup(stack(*layers.values()))
+    shared = Recipe(
+        name=path.stem,
+        data=whole.data,
+        entries=[],
+        seeds=list(dict.fromkeys(whole.seeds)),
+        settings=validate(schema, keys, COMMAND_LINE),
+        given=dotted(changes),
+        stated=frozenset({*dotted(changes), *stated_in(path, chosen.budget)}),
+        origins={key: origin for origin, layer in layers.items() for key in dotted(layer)},
+        tuned_on=whole.tuned_on,
+    )
     if path not in bundled_recipes().values():
         look_in(path.parent)
-    if whole.tuned_on:
-        for folder in ("", *whole.tuned_on.modules):
-            look_in(Path(folder))
-    # A plain name in --methods means the recipe's entry of that label, if it has one.
-    listed = {one.label: one for one in checked(path.name, *layers).methods} if "methods" in changes else {}
-    entries = distinct(one if one.set or one.alias else listed.get(one.name, one) for one in whole.methods)
+    for folder in ("", *whole.tuned_on.modules) if whole.tuned_on else ():
+        look_in(Path(folder))
+    if not find_method:
+        return shared
     for one in whole.tuned:
         validate(schema, stack(keys, one.set), f"the tuned settings of {one.methods[0]}")
-    resolved = [
-        resolve(one, stack(keys, keys_for(one.name, whole.tuned, changes, one.set)), given, settings)
-        for one in entries
-    ]
-    tuned = tuple(name for one in whole.tuned for name in one.methods)
-    wishes = tuple(
-        Wish(one.label, one.name, dotted(stack(keys_for(one.name, whole.tuned, one.set), one.set)))
-        for one in (listed | {one.label: one for one in entries}).values()
+    listed = {one.label: one for one in checked(path.name, *below).methods} if "methods" in changes else {}
+    entries = distinct(as_listed(one, listed, shared.settings, find_method) for one in whole.methods)
+    names, given = {one.name for one in entries}, without_lineup(changes)
+
+    def tuned_for(entry: EntryKeys) -> Keys:
+        settings = validate(schema, stack(keys, entry.set, given), f"the entry of {entry.label}")
+        method = find_method(entry.name, settings)
+        alike = (
+            one.set
+            for one in whole.tuned
+            if method.parts in [find_method(name, settings).parts for name in one.methods]
+        )
+        return {key: value for key, value in dotted(stack(*alike)).items() if method.reads(key, settings)}
+
+    rows = {one.label: one for one in (*listed.values(), *entries) if one.name in names}
+    tuned = {label: tuned_for(one) for label, one in rows.items()}
+    return replace(
+        shared,
+        entries=[resolve(one, keys, tuned[one.label], given, shared.settings) for one in entries],
+        wishes=tuple(
+            Wish(label, one.name, dotted(stack(tuned[label], one.set))) for label, one in rows.items()
+        ),
     )
-    seeds = list(dict.fromkeys(whole.seeds))
-    return Recipe(
-        path.stem, whole.data, resolved, seeds, settings, tuned, dotted(changes), wishes, whole.tuned_on
-    )
+
+
+def as_listed(
+    asked: EntryKeys, listed: Mapping[str, EntryKeys], settings: CommonSettings, find_method: FindMethod
+) -> EntryKeys:
+    """A plain name in --methods means the recipe's entry of that label, or of another spelling of it."""
+    if asked.set or asked.alias:
+        return asked
+    if asked.name in listed:
+        return listed[asked.name]
+    for one in (one for one in listed.values() if one.set and not one.alias and ":" not in one.name):
+        mine, its = (find_method(entry.name, settings) for entry in (asked, one))
+        if (mine.parts, mine.fixed, mine.adapts) == (its.parts, its.fixed, its.adapts):
+            return asked.model_copy(update={"set": one.set})
+    return asked
 
 
 def without_lineup(keys: Keys) -> Keys:
@@ -124,45 +168,9 @@ def with_lineup(schema: type[CommonSettings]) -> Any:
 
 def usual_settings(settings: CommonSettings, data: str) -> CommonSettings:
     """Return what the bundled recipes give the methods on this data, at the same budget."""
-    recipe = bundled_recipes()[settings.usual_recipe(data)]
-    return read_recipe(recipe, {"budget": settings.budget}, [type(settings)]).settings
+    return bundled_settings(settings.usual_recipe(data), settings.budget, type(settings))
 
 
-def bundled_recipes(folder: str = "") -> dict[str, Path]:
-    return {path.stem: path for path in sorted((bundled("recipes") / folder).glob("*.yaml"))}
-
-
-def find_recipe(recipe: str | Path) -> Path:
-    shipped = bundled_recipes()
-    if Path(recipe).is_file():
-        return Path(recipe)
-    for name, path in shipped.items():
-        if str(recipe) in (name, f"recipes/{name}.yaml"):
-            return path
-    raise UserError(f"There is no recipe {recipe}. Name a YAML file, or one of {', '.join(shipped)}.")
-
-
-def recipe_keys(path: Path, former: bool = False) -> Keys:
-    """A recipe may start from a bundled one."""
-    if former and path.resolve().parent == bundled("recipes").resolve():
-        keys = untuned(read_keys(bundled_recipes("former").get(path.stem, path)))
-    else:
-        keys = read_keys(path)
-    if "extends" not in keys:
-        return stack(keys)
-    shipped = bundled_recipes()
-    if (base := str(keys.pop("extends"))) not in shipped:
-        raise UserError(f"{path.name} extends '{base}', which is none of {', '.join(shipped)}.")
-    inherited = inherited_under(recipe_keys(shipped[base], former), keys)
-    # What a recipe says wins over all that it inherits, keys under a budget included.
-    own = {key: value for key, value in stack(keys).items() if key not in ("budget", "budgets")}
-    return stack(inherited, {"budgets": dict.fromkeys(inherited.get("budgets", {}), own)}, keys)
-
-
-def budget_keys(name: str, schema: type[CommonSettings], former: bool = False) -> Keys:
-    if name not in (shipped := bundled_recipes(schema.budgets_folder)):
-        raise UserError(f"There is no budget '{name}'. Choose from {', '.join(shipped)}.")
-    keys = read_keys(shipped[name])
-    if former and (earlier := bundled_recipes(f"former/{schema.budgets_folder}").get(name)):
-        keys = stack(keys, read_keys(earlier))
-    return stack(budget_keys(keys.pop("extends"), schema, former), keys) if "extends" in keys else keys
+@cache
+def bundled_settings(recipe: str, budget: str, schema: type[CommonSettings]) -> CommonSettings:
+    return read_recipe(bundled_recipes()[recipe], {"budget": budget}, [schema]).settings

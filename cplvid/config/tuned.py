@@ -1,16 +1,16 @@
-"""A recipe's `tuned` settings: what a method gets wherever it is named, unless the user says otherwise."""
+"""Tuned values, which belong to a model and a strategy, however a method's name spells them."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Collection, Iterable
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
-from cplvid.config.keys import Keys, dotted, stack
-from cplvid.config.settings import Section, section_of
+from cplvid.config.keys import Keys, dotted, read_keys, stack
+from cplvid.config.settings import Section
+from cplvid.core.files import bundled
 
-# Only the published form of replay reads these, so whoever sets one means that form.
-OF_PUBLISHED_REPLAY = {"replay.every", "generator"}
 HEADING = "# Tuned on the validation data"  # how each tuned.yaml starts
+FORMAT_VERSION = 2  # of tuned.yaml
 
 
 class Tuned(Section):
@@ -21,6 +21,7 @@ class Tuned(Section):
 class TunedOn(Section):
     """What `tune` notes in the recipe that it writes."""
 
+    format_version: int = Field(default=1, le=FORMAT_VERSION)
     name: str  # the recipe's `data`
     folder: str = ""  # of prepared data
     fingerprint: str = ""
@@ -28,37 +29,26 @@ class TunedOn(Section):
     modules: list[str] = Field(default=[])  # the folders in which the user's modules were looked for
 
 
-def yielding(keys: Keys, to: Mapping[str, Any]) -> Keys:
-    """Return the tuned `keys` that a later layer leaves in force."""
-    named = set(dotted(stack(to)))
-    if OF_PUBLISHED_REPLAY & {*named, *map(section_of, named)}:
-        named.add("replay.form")
-    return {key: value for key, value in dotted(stack(keys)).items() if key not in named}
+def listed(tuned: Any) -> Any:
+    """A name stands for a bundled file, which holds the values by model and then by strategy."""
+    if not isinstance(tuned, str):
+        return tuned
+    files = {path.stem: path for path in sorted((bundled("recipes") / "tuned").glob("*.yaml"))}
+    if tuned not in files:
+        raise ValueError(f"tuned takes a list, or one of {', '.join(files)}, and not '{tuned}'.")
+    return [
+        {"methods": [f"{model}+{strategy}"], "set": keys}
+        for model, strategies in read_keys(files[tuned]).items()
+        for strategy, keys in strategies.items()
+    ]
 
 
-def keys_for(method: str, tuned: Iterable[Tuned], *later: Keys) -> Keys:
-    return yielding(stack(*(one.set for one in tuned if method in one.methods)), stack(*later))
+TunedValues = Annotated[list[Tuned], BeforeValidator(listed)]
 
 
-def inherited_under(keys: Keys, later: Keys) -> Keys:
-    """Return a valid recipe's `keys`, with its tuned settings giving way to those of `later`."""
-
-    def section(own: Keys, above: Keys) -> Keys:
-        tuned = [one | {"set": yielding(one["set"], above)} for one in own.get("tuned", [])]
-        return own | ({"tuned": tuned} if tuned else {})
-
-    later = stack(later)
-    by_budget = later["budgets"] if isinstance(later.get("budgets"), dict) else {}
-    budgets = {
-        name: section(own, stack(later, above if isinstance(above := by_budget.get(name), dict) else {}))
-        for name, own in keys.get("budgets", {}).items()
-    }
-    return section(keys, later) | ({"budgets": budgets} if budgets else {})
-
-
-def untuned(keys: Keys) -> Keys:
-    return {
-        key: untuned(value) if isinstance(value, dict) else value
-        for key, value in keys.items()
-        if key != "tuned"
-    }
+def without(tuned: Iterable[Keys] | str, named: Collection[str]) -> Any:
+    """Return a valid recipe's `tuned` without the `named` keys."""
+    values = [(one, dotted(stack(one["set"]))) for one in listed(tuned)]
+    if not any(key in named for _, keys in values for key in keys):
+        return tuned
+    return [one | {"set": {key: keys[key] for key in keys if key not in named}} for one, keys in values]

@@ -17,7 +17,8 @@ COMMAND_LINE = "the options given"
 
 
 def change_settings(settings: Schema, overrides: Mapping[str, Any]) -> Schema:
-    changed = stack(settings.model_dump(exclude_defaults=True), overrides)
+    unstored = {name: dict(value) for name, value in settings if type(settings).model_fields[name].exclude}
+    changed = stack(settings.model_dump(exclude_defaults=True), unstored, overrides)
     return validate(type(settings), changed, COMMAND_LINE)
 
 
@@ -48,6 +49,11 @@ def explain(problem: ErrorDetails, schema: type[CommonSettings], others: Schemas
         return f"{key} cannot be {problem['input']!r}. {problem['msg']}{example}."
     if key.startswith("methods."):
         return f"a method's entry takes name, as and set, not '{problem['loc'][-1]}'. Settings go under set."
+    if key == "replay.form":
+        return (
+            "there is no key 'replay.form', so leave it out. cpl-full and the strategy replay are the "
+            "published form, and cpl-clips and clip-replay are ours. Runs begun with it still resume."
+        )
     if meant := [other.kind_name() for other in others if key in other.model_fields]:
         return f"'{key}' is a key of {meant[0]}, whose recipes say `kind: {meant[0]}`."
     as_deep = [name for name in known if name.count(".") == key.count(".")]

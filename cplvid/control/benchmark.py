@@ -65,12 +65,6 @@ class ControlBenchmark(Benchmark):
         else:
             method.build(self.action_size, entry.settings)
 
-    @classmethod
-    def description(cls, name: str, settings: Any) -> dict[str, Any]:
-        if ":" in name:
-            return {"about": "A method with a custom class"}
-        return {"about": (method := find_method(name)).about, "ours": method.ours}
-
     def facts(self, name: str, settings: ControlSettings) -> dict[str, Any]:
         return {"versions": installed_versions() | self.suite.versions()}
 

@@ -7,10 +7,11 @@ from pathlib import Path
 import av
 import numpy as np
 
+from cplvid.control.envs.suites import make_env
 from cplvid.core.errors import UnusableFile
 from cplvid.diagnosis.findings import Finding
 from cplvid.envs import simulators
-from cplvid.envs.suites import SUITES, make_env
+from cplvid.envs.suites import SUITES
 from cplvid.ingest.video.footage import read_video
 from cplvid.ingest.workers import outcomes, within
 

@@ -32,18 +32,19 @@ BRIEF: Keys = {
     "training.steps": STEPS,
     "training.batch_size": 2,
 }
-MODELS: dict[str, Keys] = {
-    "fast model": {"budget": "fast"},
-    "paper model": {"budget": "paper"},
-    "action-flow model": {"budget": "fast", "world_model": "action-flow"},
+MODELS = {  # the budget and the method of each
+    "fast model": ("fast", "cpl-full"),
+    "paper model": ("paper", "cpl-full"),
+    "action-flow model": ("fast", "action-flow-by-task+replay"),
 }
 SAME_GRADIENT, SAME_PSNR = 0.02, 0.05
 
 
 def forecasting(name: str, data: Path, device: torch.device) -> Iterator[Finding]:
-    keys = BRIEF | {"evaluation.max_clips": 2, "evaluation.samples": 1} | MODELS[name]
+    budget, method = MODELS[name]
+    keys = BRIEF | {"budget": budget, "evaluation.max_clips": 2, "evaluation.samples": 1}
     settings = read_recipe("quickstart", keys, [Settings]).settings
-    learner = ForecastingLearner(find_method("cpl-full"), open_for(settings, data), settings, 0, device)
+    learner = ForecastingLearner(find_method(method, settings), open_for(settings, data), settings, 0, device)
     learner.begin(learner.schedule[0])
     loop = learner.loop(learner.schedule[0])
     for step in range(STEPS):

@@ -8,10 +8,10 @@ import torch
 from cplvid.config.entries import Entry
 from cplvid.config.forecasting import ForecastingSettings
 from cplvid.config.keys import Keys
-from cplvid.config.recipes import Recipe, usual_settings
+from cplvid.config.recipes import Recipe
 from cplvid.config.validation import change_settings
 from cplvid.core import ranks
-from cplvid.core.console import note, warn
+from cplvid.core.console import note
 from cplvid.core.errors import UserError
 from cplvid.data.manifest import MANIFEST, read_manifest
 from cplvid.data.schedule import visit_names
@@ -20,7 +20,6 @@ from cplvid.data.visits import plan_visits
 from cplvid.forecasting.catalogue import METHODS
 from cplvid.forecasting.continuing import allowed_changes, held_out, open_after
 from cplvid.forecasting.contract import Contract
-from cplvid.forecasting.descriptions import description
 from cplvid.forecasting.detectors import detector_of
 from cplvid.forecasting.inputs import check_scorable, check_single_pass, check_trainable, open_as, open_for
 from cplvid.forecasting.learner import ForecastingLearner
@@ -56,10 +55,6 @@ class ForecastingBenchmark(Benchmark):
         )
 
     @classmethod
-    def description(cls, name: str, settings: ForecastingSettings) -> dict[str, Any]:
-        return description(name, settings.world_model, settings.replay.form)
-
-    @classmethod
     def open(cls, recipe: Recipe, folder: Path | None) -> dict[int, Self]:
         settings, data = recipe.settings, folder or ranks.on_leader(lambda: default_folder(recipe.data))
         first = open_for(settings, data, recipe.seeds[0])
@@ -68,7 +63,6 @@ class ForecastingBenchmark(Benchmark):
                 f"{data} holds different data on different machines. Copy one machine's to the others."
             )
         check_scorable(first, settings, data)
-        warn_of_unread_keys(recipe)
         streams = {
             seed: open_for(settings, data, seed) for seed in recipe.seeds[1:] if settings.shuffle_tasks
         }
@@ -94,7 +88,7 @@ class ForecastingBenchmark(Benchmark):
         """The settings are the earlier run's. A recipe gives only its data and tasks."""
         record = ranks.on_leader(lambda: run.read(Settings))
         assert isinstance(record.settings, ForecastingSettings)
-        if find_method(record.name).strategy.takes_all_tasks:
+        if find_method(record.name, record.settings).strategy.takes_all_tasks:
             raise UserError(f"{record.method} needs every task's data at once, so it cannot go on.")
         if not record.settings.schedule.is_plain or record.settings.probes.points:
             raise UserError(f"{run.path} has a schedule or probes of its own, so --from cannot lengthen it.")
@@ -116,7 +110,7 @@ class ForecastingBenchmark(Benchmark):
             or Path("data", recipe.data, MANIFEST).exists()
         ):
             return None
-        settings, method = entry.settings, find_method(entry.name)
+        settings, method = entry.settings, find_method(entry.name, entry.settings)
         tasks = settings.tasks or settings.schedule.order or list(read_card(recipe.data).tasks)
         visits = plan_visits(settings.schedule, tasks, settings.training.steps, recipe.seeds[0], {})
         steps = [0 if method.model is Persistence else visit.steps for visit in visits]
@@ -141,7 +135,7 @@ class ForecastingBenchmark(Benchmark):
 
     def learner(self, record: RunRecord, device: torch.device) -> ForecastingLearner:
         assert isinstance(record.settings, ForecastingSettings)
-        method, data = find_method(record.name), record.data
+        method, data = find_method(record.name, record.settings), record.data
         stream = self.stream
         if data.fingerprint == self.data.fingerprint and data.action_scales != stream.action_scales:
             stream = stream.with_scales(data.action_scales)  # a run keeps those that it began with
@@ -166,12 +160,3 @@ def check_without_boundaries(label: str, strategy: Strategy) -> None:
         raise UserError(f"{refusal} No detector can tell it all that it needs, so leave it out.")
     if not detector_of(strategy):
         raise UserError(f"{refusal} Leave it out, or set detector.signal to appearance or error.")
-
-
-def warn_of_unread_keys(recipe: Recipe) -> None:
-    usual = usual_settings(recipe.settings, recipe.data)
-    for entry in recipe.entries:
-        unread = [key for key in entry.settings.departures_from(usual) if key.startswith("mixture.")]
-        if unread and (model := entry.settings.world_model) != "mixture":
-            return warn(f"{unread[0]} has no effect, as world_model is {model}. Set world_model=mixture.")
-    return None

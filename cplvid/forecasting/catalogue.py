@@ -1,13 +1,13 @@
 """The built-in models, strategies, metrics and methods. A class is imported only when it is used."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
+from cplvid.config.method import BaseMethod
 from cplvid.core.errors import UserError
 from cplvid.core.plugins import Base, load_subclass
-from cplvid.runner.method import BaseMethod
 
 
 class Listed(NamedTuple):
@@ -29,10 +29,10 @@ def find_class(name: str, table: Mapping[str, Listed], base: type[Base], refusal
 
 MODELS: Mapping[str, Listed] = {
     "cpl-base": Listed(
-        "models.mixture:SinglePrior", "The paper's world model with one prior and no task input"
+        "models.mixture.model:SinglePrior", "The paper's world model with one prior and no task input"
     ),
     "mixture": Listed(
-        "models.mixture:MixtureWorldModel", "The paper's world model with a prior for each task"
+        "models.mixture.model:MixtureWorldModel", "The paper's world model with a prior for each task"
     ),
     "action-flow": Listed(
         "models.action_flow.model:ActionFlow", "Ours: the actions weigh flow fields that warp the last frame"
@@ -48,9 +48,8 @@ MODELS: Mapping[str, Listed] = {
         "models.diffusion:Diffusion", "A small EDM, which denoises each frame in three steps"
     ),
 }
-# What stands in for the paper's two models under each other value of the key `world_model`.
-WORLD_MODELS = {"action-flow": {"cpl-base": "action-flow", "mixture": "action-flow-by-task"}}
 STRATEGIES: Mapping[str, Listed] = {
+    "finetune": Listed("strategies.base:Strategy", "Trains on each task in turn, and does nothing else"),
     "ewc": Listed("strategies.ewc:EWC", "Elastic weight consolidation: holds the weights that mattered"),
     "si": Listed("strategies.si:SynapticIntelligence", "Holds the weights whose moves lowered the loss"),
     "lwf": Listed("strategies.lwf:LwF", "Learning without forgetting: distils the previous model"),
@@ -65,7 +64,12 @@ STRATEGIES: Mapping[str, Listed] = {
         "strategies.replay.agem:AGEM", "A-GEM: keeps each gradient from opposing that of kept clips"
     ),
     "replay": Listed(
-        "strategies.cpl.predictive_replay:PredictiveReplay", "Predictive replay of generated clips"
+        "strategies.cpl.predictive_replay:PredictiveReplay",
+        "The paper's predictive replay of generated clips",
+    ),
+    "clip-replay": Listed(
+        "strategies.cpl.clip_replay:ClipReplay",
+        "Ours: joins generated clips that start in motion to every batch",
     ),
     "meta-replay": Listed("strategies.meta_replay:MetaReplay", "A hypernetwork holds each task's posterior"),
     "experts": Listed("strategies.experts.strategy:Experts", "Keeps the weights that each task ended with"),
@@ -74,8 +78,7 @@ STRATEGIES: Mapping[str, Listed] = {
     "fresh": Listed("strategies.experts.fresh:Fresh", "Trains and keeps a new model for each task"),
     "joint": Listed("strategies.joint:Joint", "Trains on all tasks at once"),
 }
-# What stands in for the strategy `replay` under each other value of the key `replay.form`.
-REPLAY_FORMS = {"openings": Listed("strategies.cpl.clip_replay:ClipReplay", "")}
+OURS = {"fade", "action-flow", "action-flow-by-task", "clip-replay", "experts"}
 METRICS: Mapping[str, Listed] = {
     "psnr": Listed("metrics.pixels:PSNR", "Peak signal-to-noise ratio in dB; always scored"),
     "ssim": Listed("metrics.pixels:SSIM", "Structural similarity; always scored"),
@@ -97,11 +100,16 @@ METRICS: Mapping[str, Listed] = {
 
 @dataclass(frozen=True)
 class Named(BaseMethod):
-    parts: str  # MODEL+STRATEGY
-    adapts: bool = False  # to each test clip
-    floor: Listed | None = None  # the strategy of a method that has no parts, and takes no steps
+    spelling: str  # MODEL+STRATEGY, or a strategy alone, which trains the recipe's `world_model`
+    floor: Listed | None = None  # the strategy of a method that has no model, and takes no steps
 
 
+WEIGHTED = {"evaluation.inference": "weighted"}
+# Suffixes for generative replay, which change only what it does at test time.
+VARIANTS = {
+    "random": Named("", fixed={"evaluation.task_label": "random"}, about="under a random task label"),
+    "adapt": Named("", adapts=True, about="adapted to each test clip"),
+}
 METHODS: Mapping[str, Named] = {
     "persistence": Named("", role="baseline", about="Repeats the last frame; the baseline of every table"),
     "fade": Named(
@@ -122,35 +130,36 @@ METHODS: Mapping[str, Named] = {
     "cpl-full": Named(
         "mixture+replay", about="The paper's method: a mixture, predictive replay and task inference"
     ),
-    "cpl-full-random": Named(
-        "mixture+replay",
-        fixed={"evaluation.task_label": "random"},
-        trains_as="cpl-full",
-        about="cpl-full under a random task label",
+    **{
+        f"cpl-full-{suffix}": replace(
+            one, spelling="mixture+replay", trains_as="cpl-full", about=f"cpl-full, {one.about}"
+        )
+        for suffix, one in VARIANTS.items()
+    },
+    "cpl-clips": Named(
+        "mixture+clip-replay", fixed=WEIGHTED, about="Ours: the mixture, clip replay and weighted inference"
     ),
-    "cpl-full-adapt": Named(
-        "mixture+replay", adapts=True, trains_as="cpl-full", about="cpl-full, adapted to each test clip"
-    ),
+    "finetune": Named("finetune", about="The recipe's model, fine-tuned"),
     "cpl-plus": Named(
-        "cpl-base+experts",
-        fixed={"evaluation.inference": "weighted"},
+        "experts",
+        fixed=WEIGHTED,
         about="Ours: an expert for each task, weighted by how well it explains the context",
     ),
-    "meta-replay": Named("cpl-base+meta-replay", about="cpl-base with posterior meta-replay"),
+    "meta-replay": Named("meta-replay", about="The recipe's model with posterior meta-replay"),
     "meta-replay-uncertainty": Named(
-        "cpl-base+meta-replay",
+        "meta-replay",
         fixed={"evaluation.inference": "uncertainty"},
         trains_as="meta-replay",
         about="meta-replay, where the least uncertain posterior answers",
     ),
-    "rehearsal": Named("cpl-base+rehearsal", about="cpl-base with a few real clips of each task"),
+    "rehearsal": Named("rehearsal", about="The recipe's model with a few real clips of each task"),
     "joint": Named(
-        "cpl-base+joint", role="joint", about="cpl-base on all tasks at once; the usual upper bound"
+        "joint", role="joint", about="The recipe's model on all tasks at once; the usual upper bound"
     ),
     "single": Named(
-        "cpl-base+fresh",
+        "fresh",
         fixed={"evaluation.task_label": "given"},
         role="single",
-        about="A fresh cpl-base for each task, which is told the task",
+        about="A fresh copy of the recipe's model for each task, which is told the task",
     ),
 }

@@ -56,7 +56,7 @@ class Contract:
         steps: int = STEPS,
     ) -> None:
         self.name, self.settings, self.device = name, settings, device
-        self.method = find_method(name).under(settings)
+        self.method = find_method(name, settings)
         self.shape, self.steps = stream.shape, steps
         # A run that goes on from another has no clips of that one's tasks.
         with_clips = [task for task in stream.training if len(task)] or stream.training

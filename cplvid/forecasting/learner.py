@@ -154,7 +154,7 @@ class ForecastingLearner(Learner):
         add_modules_for(new := self.method.build(self.stream.shape, first), 1, torch.device("cpu"), self.seed)
         model, single_task = self.state.model, new.model.state_dict()
         count = sum(one.nbytes for one in single_task.values()) - filled_bytes(model, single_task)
-        if ":" in self.method.model_name and model.uses_task and not has_one_label(self.state):
+        if ":" in self.method.parts[0] and model.uses_task and not has_one_label(self.state):
             clip = self.first_clip()[0].to(self.device)
             count -= reserved_bytes(self.state, single_task, clip, len(self.labels))
         return count

@@ -6,22 +6,21 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from cplvid.config.forecasting import ForecastingSettings
+from cplvid.config.method import BaseMethod
 from cplvid.core.errors import UserError
 from cplvid.core.plugins import load_class
 from cplvid.data.clips import ClipShape
 from cplvid.data.schedule import Segments, in_turn
-from cplvid.forecasting.catalogue import METHODS, MODELS, REPLAY_FORMS, STRATEGIES, WORLD_MODELS, find_class
+from cplvid.forecasting.catalogue import METHODS, MODELS, OURS, STRATEGIES, VARIANTS, Named, find_class
 from cplvid.forecasting.detectors import ATTRIBUTE, DETECTORS
 from cplvid.forecasting.models.base import Forecaster
 from cplvid.forecasting.models.masking import masking
 from cplvid.forecasting.models.persistence import Persistence
 from cplvid.forecasting.settings import Settings
 from cplvid.forecasting.strategies.base import Strategy, needs_boundaries
-from cplvid.forecasting.strategies.replay.reservoir import Reservoir
+from cplvid.forecasting.strategies.cpl.settings import ReplaySettings
 from cplvid.forecasting.strategies.stack import stacked
-from cplvid.runner.method import BaseMethod
 
-USUAL_MODEL = "cpl-base"  # what a strategy that is named alone trains
 # What `cplvid tune` may try for every method that learns, and for one that weighs its tasks or adapts.
 LEARNING_RATES = {"training.learning_rate": [0.001 * 2**power for power in range(-5, 7)]}
 WEIGHTING = {"evaluation.sharpness": (0.3, 1, 3, 10, 30, 100)}
@@ -34,44 +33,14 @@ ADAPTATION = {
 class Method(BaseMethod):
     model: Callable[[ClipShape, ForecastingSettings], Forecaster]
     strategy: type[Strategy] = Strategy
-    adapts: bool = False  # to each test clip
     pure: bool = False  # see `Forecaster`
-    model_name: str = ""
-    strategy_names: Sequence[str] = ()  # until `under` has replaced one
 
     @property
     def by_uncertainty(self) -> bool:
         return self.fixed.get("evaluation.inference") == "uncertainty"
 
-    def ignores(self) -> set[str]:
-        if "options" in self.sections:  # a user's class may read any key
-            return set()
-        parts, standing_in = {self.model_name, *self.strategy_names}, WORLD_MODELS["action-flow"]
-        readers = {
-            "mixture": {*standing_in},
-            "action_flow": {*standing_in, *standing_in.values()},
-            "replay": {"replay", "rehearsal"},
-            **{key: {"replay"} for key in ("replay.form", "replay.kept_actions", "generator", "openings")},
-            **{section: {"experts", "fresh"} for section in ("experts", "appearance")},
-        }
-        unread = {key for key, names in readers.items() if not names & parts}
-        return unread if self.adapts else unread | {"adaptation"}
-
-    def under(self, settings: Any) -> "Method":
-        """Put the form of predictive replay that the settings ask for in the place of the published one."""
-        if not (form := REPLAY_FORMS.get(settings.replay.form)) or "replay" not in self.strategy_names:
-            return self
-        parts = [form.load() if name == "replay" else find_strategy(name) for name in self.strategy_names]
-        if any(issubclass(part, Reservoir) for part in parts):  # it could not tell real clips from dreams
-            raise UserError(f"With replay.form={settings.replay.form}, replay cannot stack with er or der++.")
-        unread = find_strategy("replay").search
-        search = search_of(parts) | {key: one for key, one in self.search.items() if key not in unread}
-        return replace(self, strategy=stacked(parts), strategy_names=(), search=search)
-
     def build(self, shape: ClipShape, settings: ForecastingSettings) -> Strategy:
-        stand_in = WORLD_MODELS.get(settings.world_model, {}).get(self.model_name)
-        model = MODELS[stand_in].load() if stand_in else self.model
-        strategy = self.under(settings).strategy(masking(model(shape, settings), shape), shape, settings)
+        strategy = self.strategy(masking(self.model(shape, settings), shape), shape, settings)
         if strategy.weights_by_task and not strategy.samples_weights and self.by_uncertainty:
             raise UserError("A Dirac posterior has no uncertainty to infer by. Change meta_replay.family.")
         signal = settings.detector.signal or getattr(type(strategy), "detects", None)
@@ -91,53 +60,86 @@ class Method(BaseMethod):
         return in_turn(steps, together, score_each=not self.trains_as)
 
 
-def find_method(name: str) -> Method:
-    """Take a built-in name, or MODEL+STRATEGY+STRATEGY... with any of them left out."""
-    if named := METHODS.get(name):
-        floor = Method(Persistence, named.floor.load() if named.floor else Strategy)
-        method = composed(parts_of(named.parts)) if named.parts else floor
-        weighs = named.fixed.get("evaluation.inference") == "weighted"
-        search = {**method.search, **(WEIGHTING if weighs else {}), **(ADAPTATION if named.adapts else {})}
-        return replace(
-            method,
-            adapts=named.adapts,
-            fixed=named.fixed,
-            search=search,
-            trains_as=named.trains_as,
-            role=named.role,
-        )
-    first, *rest = parts = parts_of(name)
-    if not (rest or ":" in name or name in MODELS or name in STRATEGIES):
-        raise UserError(
-            f"There is no method '{name}'. Choose from {', '.join(METHODS)}; "
-            "or write MODEL+STRATEGY or module:Class."
-        )
-    starts_with_strategy = issubclass(load_class(first), Strategy) if ":" in first else first in STRATEGIES
-    return composed([USUAL_MODEL, *parts] if starts_with_strategy else parts)
+def find_method(name: str, settings: ForecastingSettings) -> Method:
+    """Take a built-in name, or MODEL+STRATEGY+STRATEGY... With no model, it trains the `world_model`."""
+    if not (named := METHODS.get(name) or variant_of(name, settings)):
+        if not ("+" in name or ":" in name or name in MODELS or name in STRATEGIES):
+            raise UserError(
+                f"There is no method '{name}'. Choose from {', '.join(METHODS)}; "
+                "or write MODEL+STRATEGY or module:Class."
+            )
+        named = Named(name)
+    if named.spelling:
+        method = composed(named.spelling, settings)
+    else:
+        method = Method(Persistence, named.floor.load() if named.floor else Strategy, parts=(name, "none"))
+    weighs = named.fixed.get("evaluation.inference") == "weighted"
+    method = replace(
+        method,
+        about=named.about or method.about,
+        ours=method.ours or name in OURS,
+        adapts=named.adapts,
+        fixed=named.fixed,
+        search={**method.search, **(WEIGHTING if weighs else {}), **(ADAPTATION if named.adapts else {})},
+        trains_as=named.trains_as,
+        role=named.role,
+    )
+    if not method.ours and (keys := unlike_the_paper(method, settings)):
+        return replace(method, about=f"{method.about}. Here it is our variant, with {keys}", ours=True)
+    return method
 
 
-def parts_of(name: str) -> list[str]:
-    """Only a plus before a name joins two parts, so `der+++ewc` is `der++` and `ewc`."""
-    return re.split(r"\+(?=[^+])", name)
+def variant_of(name: str, settings: ForecastingSettings) -> Named | None:
+    """Either form of generative replay takes the suffixes of cpl-full, as in cpl-clips-adapt."""
+    base, _, suffix = name.rpartition("-")
+    if suffix not in VARIANTS or not (base in METHODS or base.endswith("replay")):
+        return None
+    named, variant = METHODS.get(base, Named(base)), VARIANTS[suffix]
+    if named.trains_as or find_method(base, settings).parts[1] not in ("replay", "clip-replay"):
+        return None
+    fixed, about = {**named.fixed, **variant.fixed}, f"{base}, {variant.about}"
+    return replace(named, fixed=fixed, adapts=variant.adapts, trains_as=base, about=about)
 
 
-def composed(names: Sequence[str]) -> Method:
-    model = find_class(names[0], MODELS, Forecaster, f"'{names[0]}' is no model that can learn")
-    strategies = [find_strategy(name) for name in names[1:]]
+def unlike_the_paper(method: Method, settings: ForecastingSettings) -> str:
+    """Name the user's settings under which the paper's model or its replay is no longer the paper's."""
+    (model, strategy), keys = method.parts, []
+    if model == "mixture" and method.at_test_time(settings).evaluation.inference == "weighted":
+        keys.append("evaluation.inference=weighted")
+    kept = ReplaySettings.of(settings).kept_actions
+    if "replay" in strategy.split("+") and settings.actions and kept != ReplaySettings().kept_actions:
+        keys.append(f"replay.kept_actions={kept:g}")
+    return " and ".join(keys)
+
+
+def composed(spelling: str, settings: ForecastingSettings) -> Method:
+    # Only a plus before a name joins two parts, so `der+++ewc` is `der++` and `ewc`.
+    first, *names = re.split(r"\+(?=[^+])", spelling)
+    if issubclass(load_class(first), Strategy) if ":" in first else first in STRATEGIES:
+        first, names = settings.world_model, [first, *names]
+    names = [name for name in names if name != "finetune"]
+    if "clip-replay" in names and {"er", "der++"} & {*names}:  # their buffers would keep generated clips
+        raise UserError("clip-replay cannot stack with er or der++.")
+    model = find_class(first, MODELS, Forecaster, f"'{first}' is no model that can learn")
+    strategies = [find_strategy(name) for name in names]
     classes: list[type[Forecaster] | type[Strategy]] = [model, *strategies]
     sections = Settings.own_sections  # a user's class may read any
-    if not any(":" in name for name in names):
-        sections = tuple(one.section.key for one in classes if hasattr(one, "section"))
-    pure = all(vars(one).get("pure") is True for one in classes)
-    search = search_of([*strategies, model])
+    if ":" not in spelling:
+        read = (section.key for one in classes for section in getattr(one, "sections", ()))
+        sections = tuple(dict.fromkeys(read))
+    tables = {**MODELS, **STRATEGIES}
     return Method(
         model,
         stacked(strategies),
-        pure=pure,
-        model_name=names[0],
-        strategy_names=names[1:],
+        pure=all(vars(one).get("pure") is True for one in classes),
+        parts=(first, "+".join(names) or "finetune"),
+        about=". ".join(
+            f"{name}: {tables[name].about if name in tables else 'A custom class'}"
+            for name in (first, *names)
+        ),
+        ours=bool(OURS & {first, *names}),
         sections=sections,
-        search=search,
+        search=search_of([*strategies, model]),
     )
 
 

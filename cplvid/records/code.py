@@ -32,6 +32,9 @@ class Code(BaseModel):
         own = f"cplvid {self.commit or self.version} ({self.source[:7]})"
         return ", ".join([own, *(f"{name} {source[:7]}" for name, source in self.plugins.items())])
 
+    def same_release(self, other: "Code") -> bool:
+        return (self.version, self.commit) == (other.version, other.commit)
+
     def edited_plugins(self, earlier: Iterable["Code"]) -> list[str]:
         was = [one.plugins for one in earlier]
         return [

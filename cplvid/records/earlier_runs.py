@@ -28,7 +28,7 @@ def keep_recorded_statistics(out: Path, records: list[RunRecord]) -> None:
 def recorded_statistics(out: Path, records: list[RunRecord]) -> dict[str, ActionScale]:
     for record in (record for record in records if record.data.shared_statistics):
         with suppress(UserError):  # there is no run, or whatever needs it will name its fault
-            stored = RunFolder.of(out, record.method, record.seed).read().data
+            stored = RunFolder.of(out, record.home, record.seed).read().data
             if stored.fingerprint == record.data.fingerprint and stored.action_scales and not stored.robots:
                 return stored.action_scales
     return {}

@@ -1,12 +1,12 @@
 """Bringing a `run.json` of an earlier format up to date. What it cannot tell stays unknown."""
 
 import json
-import re
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from cplvid.config.keys import stack
+from cplvid.config.keys import dotted, stack
+from cplvid.config.renaming import MODELS, current_entry, current_keys, true_parts
 from cplvid.records import task_weights
 
 ROLES = dict.fromkeys(("persistence", "random", "chance"), "baseline") | {
@@ -18,47 +18,34 @@ LPIPS = {"name": "lpips", "label": "LPIPS", "digits": 3, "sign": -1}
 OURS = {"cpl-plus", "experts", "fade", "action-flow", "action-flow-by-task"}
 EXPERTS = {"cpl-plus", "single", "experts", "fresh"}
 UNKNOWN = {"meta-replay", "meta-replay-uncertainty", "lora", "packnet"}
-# At format 8: the models, the parts of the named methods, and the strategies that give a model one label.
-MODELS = {
-    "cpl-base",
-    "mixture",
-    "action-flow",
-    "action-flow-by-task",
-    "predrnn",
-    "svg",
-    "phydnet",
-    "simvp",
-    "diffusion",
+ONE_LABEL = {"experts", "fresh", "meta-replay", "lora", "packnet"}  # these give their model no task
+# The parts that read each section which all methods shared before format 10.
+READERS = {
+    "mixture": {"cpl-base", "mixture"},
+    "action_flow": {"action-flow", "action-flow-by-task"},
+    "replay": {"replay", "clip-replay", "rehearsal"},
+    "generator": {"replay"},
+    "openings": {"clip-replay"},
+    **{section: {"experts", "fresh"} for section in ("experts", "appearance")},
 }
-PARTS = {
-    **dict.fromkeys(("persistence", "fade"), ""),
-    **dict.fromkeys(("cpl-full", "cpl-full-random", "cpl-full-adapt"), "mixture+replay"),
-    "predrnn-lwf": "predrnn+lwf",
-    "predrnn-ewc": "predrnn+ewc",
-    "cpl-base-ewc": "ewc",
-    "cpl-base-replay": "replay",
-    "cpl-plus": "experts",
-    "meta-replay-uncertainty": "meta-replay",
-    "single": "fresh",
-}
-ONE_LABEL = {"experts", "fresh", "meta-replay", "lora", "packnet"}
 
 
 def upgraded(stored: dict[str, Any]) -> dict[str, Any]:
     try:
         stored = with_hold_out(stored)
-        version = stored.get("format_version", 9)  # a new record states none
+        version = stored.get("format_version", 10)  # a new record states none
         if version < 5:
             stored = stored | {
                 "role": ROLES.get(stored["method"], ""),
                 "own_settings": own_settings(stored),
                 "metrics": [LPIPS] if stored["settings"].get("evaluation", {}).get("lpips") else [],
             }
-        if version < 7 and stored["settings"].get("kind") in (None, "forecasting"):
+        if version < 7 and is_forecasting(stored):
             name = stored.get("implementation") or stored["method"]
             count = forecast_weights(name, stored) if stored.get("finished") else None
             stored = stored | {"forecast_weights": count, "ours": bool(OURS & set(name.split("+")))}
-        return with_task_weights_kept(with_parts(stored)) if version < 9 else stored
+        stored = with_task_weights_kept(stored) if version < 9 else stored
+        return with_true_name(stored) if version < 10 and is_forecasting(stored) else stored
     except (KeyError, TypeError, AttributeError) as error:
         raise ValueError("This is not the record of a run.") from error
 
@@ -71,12 +58,43 @@ def with_hold_out(stored: dict[str, Any]) -> dict[str, Any]:
     return stored
 
 
-def with_parts(stored: dict[str, Any]) -> dict[str, Any]:
-    name = stored.get("implementation") or stored["method"]
-    if stored["settings"].get("kind") not in (None, "forecasting") or not (whole := PARTS.get(name, name)):
-        return stored
-    parts = re.split(r"\+(?=[^+])", whole)
-    return stored | {"parts": parts if parts[0] in MODELS or ":" in parts[0] else ["cpl-base", *parts]}
+def is_forecasting(stored: dict[str, Any]) -> bool:
+    return stored["settings"].get("kind") in (None, "forecasting")
+
+
+def parts_of(stored: dict[str, Any]) -> list[str]:
+    """Return the model and the strategies that ran. A user's class that comes first may be either."""
+    keys = dotted(stored["settings"])
+    parts = true_parts(stored.get("implementation") or stored["method"], keys)
+    is_bare = parts and parts[0] not in MODELS and ":" not in parts[0]
+    return [*true_parts("cpl-base", keys), *parts] if is_bare else parts
+
+
+def with_true_name(stored: dict[str, Any]) -> dict[str, Any]:
+    was, keys = stored.get("implementation") or stored["method"], dotted(stored["settings"])
+    label, name, _ = current_entry(stored["method"], was, {}, keys)
+    keys, recipe_values, parts = (
+        current_keys(keys),
+        current_keys(stored.get("method_keys", {})),
+        parts_of(stored),
+    )
+    if name.startswith("cpl-clips") and "evaluation.inference" in recipe_values:  # the name now says it
+        keys["evaluation.inference"] = recipe_values.pop("evaluation.inference")
+    read = [section for section, readers in READERS.items() if readers & {*parts} or ":" in name]
+    known = ":" in name and ":" not in parts[0]  # today's tables describe the built-in methods
+    return stored | {
+        "method": label,
+        "implementation": "" if name == label else name,
+        "formerly": "" if name == was else was,
+        "settings": stack({key: value for key, value in stored["settings"].items() if value == {}}, keys),
+        "sections": [*stored.get("sections", ()), *read],
+        "method_keys": {
+            key: value
+            for key, value in recipe_values.items()
+            if key.partition(".")[0] not in READERS.keys() - read
+        },
+        **({"model": parts[0], "strategy": "+".join(parts[1:])} if known else {}),
+    }
 
 
 def with_task_weights_kept(stored: dict[str, Any]) -> dict[str, Any]:
@@ -102,11 +120,11 @@ def with_task_weights_kept(stored: dict[str, Any]) -> dict[str, Any]:
 
 
 def models_task_weights(stored: dict[str, Any]) -> int:
-    settings, shape, parts = stored["settings"], stored["data"]["shape"], stored.get("parts") or [""]
+    settings, shape, parts = stored["settings"], stored["data"]["shape"], parts_of(stored) or [""]
     if parts[0] not in ("mixture", "action-flow-by-task") or ONE_LABEL & set(parts):
         return 0
     pixels = shape["size"] * (shape.get("other_width") or shape["size"])
-    if parts[0] == "mixture" and settings.get("world_model", "mixture") == "mixture":
+    if parts[0] == "mixture":
         return task_weights.in_mixture(settings["mixture"], pixels)
     return task_weights.in_action_flow(
         settings["action_flow"], pixels, shape["channels"], shape["action_size"]

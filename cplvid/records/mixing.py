@@ -58,7 +58,7 @@ def record_mixing(ours: list[RunRecord], stored: dict[RunFolder, RunRecord], key
 
 def stored_row(out: Path, record: RunRecord, left_out: set[int]) -> dict[RunFolder, RunRecord]:
     """Return the runs in `out` that would share the record's row."""
-    row, home = {}, RunFolder.of(out, record.method, record.seed).path.parent
+    row, home = {}, RunFolder.of(out, record.home, record.seed).path.parent
     for folder in (one for one in RunFolder.all_in(out) if one.path.parent == home):
         try:
             stored = folder.read(type(record.settings))

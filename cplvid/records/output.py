@@ -18,7 +18,7 @@ DIFFERENCES_SHOWN = 4
 
 def claim_folders(out: Path, records: list[RunRecord], overwrite: bool, mix_code: bool = False) -> None:
     """Make sure that each run's folder is free, or holds an earlier part of that run."""
-    folders = [RunFolder.of(out, record.method, record.seed) for record in records]
+    folders = [RunFolder.of(out, record.home, record.seed) for record in records]
     for folder, record in zip(folders, records, strict=True):
         if not folder.exists() and any(folder.path.glob("[!.]*")):
             raise UserError(f"{folder.path} holds files but no run. Move them, or choose another --out.")
@@ -35,7 +35,7 @@ def claim_folders(out: Path, records: list[RunRecord], overwrite: bool, mix_code
 
 def start_run(record: RunRecord, out: Path) -> bool:
     """Make the run's folder ready. Return whether there is work left."""
-    folder = RunFolder.of(out, record.method, record.seed)
+    folder = RunFolder.of(out, record.home, record.seed)
     if not folder.exists():
         folder.write(record)
     elif folder.read().finished:
@@ -81,7 +81,7 @@ def comparable_runs(out: Path, reference: RunRecord, others: Iterable[RunRecord]
         except UserError as problem:
             warn(f"One run is not ranked. {problem}")
             continue
-        if folder != RunFolder.of(out, record.method, record.seed):
+        if folder != RunFolder.of(out, record.home, record.seed):
             warn(f"{folder.path} is not ranked: it is a copy of {record.method}/seed{record.seed}.")
         elif differences := [one for other in references for one in record.differences(other)]:
             warn(f"{folder.path} is not ranked: {differences[0]}.")

@@ -23,7 +23,7 @@ from cplvid.records.code import Code
 from cplvid.records.migration import upgraded
 from cplvid.records.scores import MetricRecord
 
-FORMAT_VERSION = 9
+FORMAT_VERSION = 10
 RUN_FILE = "run.json"
 # None changes a score: one may be lowered after running out of memory, and the others say where files lie.
 UNCOMPARED = ("evaluation.batch_size", "evaluation.lpips_weights", "evaluation.dinov2_weights")
@@ -83,15 +83,18 @@ class RunRecord(BaseModel):
     recipe: str
     method: PathPart  # the label of its row
     implementation: str = ""  # the method's name, where that is not its label
+    formerly: str = ""  # the name that it was begun under, if that has since come to mean another method
     role: str = ""  # baseline, joint or single, for a run that others are measured against
     about: str = ""  # what the method is, for the page
     ours: bool = False  # whether cplvid's authors designed it
-    parts: list[str] = []  # a forecasting method's model and strategies, by the names that it has for them
+    model: str = ""
+    strategy: str = ""  # a stack is joined by +; both are blank where an older record does not tell
     seed: int
     settings: SerializeAsAny[CommonSettings]
     sections: list[str] = []  # which of the settings' `own_sections` the method may read
     own_settings: dict[str, JsonValue] = {}  # the values in those that are not the bundled ones
     method_keys: dict[str, JsonValue] = {}  # the keys that its entry changed, with the recipe's values
+    stated: list[str] | None = None  # the keys that the user set, and no bundled file; none before format 10
     metrics: list[MetricRecord] = []  # beside those that its kind always has
     data: DataRecord
     hardware: str
@@ -125,6 +128,11 @@ class RunRecord(BaseModel):
         return self.implementation or self.method
 
     @property
+    def home(self) -> str:
+        """The name of its row's folder, which stays as it is when a method is renamed."""
+        return folder_name(self.formerly if self.formerly and not self.implementation else self.method)
+
+    @property
     def kind(self) -> str:
         return self.settings.kind
 
@@ -147,21 +155,6 @@ class RunRecord(BaseModel):
 
     def entry_settings(self) -> dict[str, Any]:
         return {key: value for key, value in self.settings.flat().items() if key in self.method_keys}
-
-    def departures_from_paper(self) -> dict[str, Any]:
-        """Return the settings that put our design behind the name of the paper's model or of its replay."""
-        published: dict[str, Any] = {}
-        if self.parts[:1] in (["cpl-base"], ["mixture"]):
-            published["world_model"] = "mixture"
-        if "replay" in self.parts:
-            published["replay.form"] = "published"
-            if self.data.shape and self.data.shape.action_size:
-                published["replay.kept_actions"] = 0.07
-        flat = self.settings.flat()
-        found = {key: flat[key] for key, value in published.items() if flat.get(key, value) != value}
-        if "mixture" in self.parts and flat.get("evaluation.inference") == "weighted":
-            found["evaluation.inference"] = "weighted"
-        return found
 
     def differences(self, other: "RunRecord", exact: bool = False) -> list[str]:
         """Name what would make the two runs' scores unfit to be joined or ranked together."""
@@ -246,6 +239,8 @@ class RunFolder:
             example = "runs/mine-demo/mine.Net" if ":" in self.path.parent.name else "runs/kth-fast/cpl-full"
             raise UserError(f"{self.path} is not a run. Name a folder such as {example}/seed0.")
         record = read_versioned(self.path / RUN_FILE, RunRecord, FORMAT_VERSION, REDO)
+        if not record.implementation and self.path.parent.name == folder_name(record.method):
+            record.formerly = ""  # the folder has been given the true name
         for schema in (schema for schema in schemas if schema.kind_name() == record.kind):
             try:
                 record.settings = schema.model_validate(record.settings.model_dump())

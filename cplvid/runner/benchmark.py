@@ -10,6 +10,7 @@ from torch import nn
 
 from cplvid.config.entries import Entry
 from cplvid.config.keys import Keys
+from cplvid.config.method import BaseMethod
 from cplvid.config.recipes import Recipe
 from cplvid.config.settings import CommonSettings
 from cplvid.core.console import warn
@@ -21,7 +22,6 @@ from cplvid.nn.trials import Trials
 from cplvid.records.run import Costs, DataRecord, RunFolder, RunRecord
 from cplvid.records.scores import Lines, Row
 from cplvid.runner.checkpoint import Checkpoint
-from cplvid.runner.method import BaseMethod
 
 Outline = tuple[list[str], Segments]  # the visits' names, and when they are learned
 
@@ -97,12 +97,14 @@ class Benchmark(Protocol):
     data: DataRecord
 
     @staticmethod
-    def find_method(name: str) -> BaseMethod: ...
+    def find_method(name: str, settings: Any) -> BaseMethod: ...
 
     @classmethod
-    def description(cls, name: str, settings: Any) -> dict[str, Any]:
-        """Return `about` and `ours` for `run.json`. No user's module is imported."""
-        return {"about": getattr(cls.methods.get(name), "about", "")}
+    def description(cls, record: RunRecord) -> dict[str, Any]:
+        """Return the fields of `run.json` that say what its method is."""
+        method = cls.find_method(record.name, record.settings)
+        model, strategy = method.parts
+        return {"about": method.about, "ours": method.ours, "model": model, "strategy": strategy}
 
     @classmethod
     def open(cls, recipe: Recipe, folder: Path | None) -> dict[int, Self]:

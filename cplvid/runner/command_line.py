@@ -1,15 +1,14 @@
 """The command line wins over every other layer. Where a row's name would then be false, it is refused."""
 
 import re
-from collections.abc import Callable
 from dataclasses import replace
 from itertools import permutations
 
 from cplvid.config.entries import Wish
 from cplvid.config.keys import Keys
-from cplvid.config.recipes import Recipe
+from cplvid.config.method import BaseMethod
+from cplvid.config.recipes import FindMethod, Recipe
 from cplvid.core.errors import UserError
-from cplvid.runner.method import BaseMethod
 
 NUMBER = re.compile(r"\d+(?:\.\d+)?(?:e-?\d+)?")
 
@@ -23,13 +22,11 @@ def check_fixed(name: str, method: BaseMethod, given: Keys) -> None:
             )
 
 
-def check_rows(recipe: Recipe, find_method: Callable[[str], BaseMethod]) -> None:
+def check_rows(recipe: Recipe, find_method: FindMethod) -> None:
     given, chosen = recipe.given, {entry.label: entry for entry in recipe.entries}
     for entry in recipe.entries:
-        check_fixed(entry.name, find_method(entry.name), given)
-    # A row that `--methods` leaves out still shows what a renamed row of its method stands for.
-    names = {entry.name for entry in recipe.entries}
-    wishes = [wish for wish in recipe.wishes if wish.name in names]
+        check_fixed(entry.name, find_method(entry.name, entry.settings), given)
+    wishes = recipe.wishes  # a row that `--methods` leaves out still shows what a renamed one stands for
     for wish in (wish for wish in wishes if wish.label in chosen):
         for key in wish.overruled(given):
             if spells(wish.label.replace(wish.name, ""), wish.keys[key]):
@@ -39,14 +36,19 @@ def check_rows(recipe: Recipe, find_method: Callable[[str], BaseMethod]) -> None
                 )
     shared = recipe.settings.flat()
 
-    def as_run(wish: Wish) -> tuple[BaseMethod, Keys]:
-        method = find_method(wish.name)
-        bare = replace(method, about="", fixed={}, search={}, trains_as=None)
-        return bare, shared | wish.keys | {key: shared.get(key) for key in given} | dict(method.fixed)
+    def method_of(wish: Wish) -> BaseMethod:
+        return find_method(
+            wish.name, chosen[wish.label].settings if wish.label in chosen else recipe.settings
+        )
+
+    def as_run(wish: Wish) -> tuple[object, ...]:
+        method = method_of(wish)
+        keys = shared | wish.keys | {key: shared.get(key) for key in given} | dict(method.fixed)
+        return replace(method, about="", parts=("", ""), fixed={}, search={}, trains_as=None), keys
 
     for one, other in permutations(wishes, 2):
         if one.label in chosen and (other.label in chosen or one.overruled(given)):
-            mine, theirs = ({**wish.keys, **find_method(wish.name).fixed} for wish in (one, other))
+            mine, theirs = ({**wish.keys, **method_of(wish).fixed} for wish in (one, other))
             apart = [key for key in given if mine.get(key, ...) != theirs.get(key, ...)]
             if apart and as_run(one) == as_run(other):
                 raise UserError(

@@ -6,6 +6,7 @@ from cplvid.config.entries import Entry
 from cplvid.config.options import noting_reads
 from cplvid.config.recipes import Recipe, usual_settings
 from cplvid.config.settings import section_of
+from cplvid.core.console import warn
 from cplvid.core.device import describe, processor
 from cplvid.core.errors import UserError
 from cplvid.core.memory import explaining_lack_of_memory
@@ -19,17 +20,15 @@ def entries_of(recipe: Recipe, benchmark: type[Benchmark]) -> list[Entry]:
     """Put the baseline first, and a method that can reuse another's training after it."""
     name = recipe.settings.baseline
     others = [entry for entry in recipe.entries if entry.label != name]
-    for tuned in recipe.tuned:
-        benchmark.find_method(tuned)  # a misspelt name would leave its method untuned
     for entry in others:
         check_entry(entry, benchmark)
     check_rows(recipe, benchmark.find_method)
-    others.sort(key=lambda entry: bool(benchmark.find_method(entry.name).trains_as))
+    others.sort(key=lambda entry: bool(benchmark.find_method(entry.name, entry.settings).trains_as))
     return [Entry(name, name, recipe.settings), *others]
 
 
 def check_entry(entry: Entry, benchmark: type[Benchmark]) -> None:
-    method, origin = benchmark.find_method(entry.name), f"In the entry of {entry.label}"
+    method, origin = benchmark.find_method(entry.name, entry.settings), f"In the entry of {entry.label}"
     if entry.label != entry.name and entry.label.casefold() in benchmark.methods:
         raise UserError(f"{origin}: that is a built-in method's name. Choose another after `as`.")
     for key in entry.keys:
@@ -37,6 +36,13 @@ def check_entry(entry: Entry, benchmark: type[Benchmark]) -> None:
             raise UserError(f"{origin}: {entry.name} always has {key}={method.fixed[key]}. Leave that out.")
         if section_of(key) in set(entry.settings.own_sections) - set(method.sections):
             raise UserError(f"{origin}: {entry.name} does not read {key}. Leave that out.")
+
+
+def warn_of_unread_keys(recipe: Recipe, benchmark: type[Benchmark]) -> None:
+    methods = [benchmark.find_method(entry.name, entry.settings) for entry in recipe.entries]
+    unread = set(recipe.settings.own_sections) - {"options"}.union(*(method.sections for method in methods))
+    if keys := [key for key in recipe.given if section_of(key) in unread]:
+        warn(f"None of these methods reads {' or '.join(keys)}.")
 
 
 def validate(
@@ -51,30 +57,33 @@ def validate(
 
 
 def records_of(
-    name: str, entries: list[Entry], by_seed: dict[int, Benchmark], device: torch.device
+    recipe: Recipe, entries: list[Entry], by_seed: dict[int, Benchmark], device: torch.device
 ) -> list[RunRecord]:
     """Call `validate` first."""
     first, records = next(iter(by_seed.values())), []
     usual = usual_settings(first.settings, first.data.name)
     for entry in entries:
-        method, unusual = first.find_method(entry.name), entry.settings.departures_from(usual)
+        method, unusual = first.find_method(entry.name, entry.settings), entry.settings.departures_from(usual)
         record = RunRecord(
-            recipe=name,
+            recipe=recipe.name,
             method=entry.label,
             implementation="" if entry.name == entry.label else entry.name,
+            formerly=entry.formerly,
             role=method.role,
             seed=0,
             settings=entry.settings,
             sections=list(method.sections),
             own_settings={key: unusual[key] for key in unusual if section_of(key) in method.sections},
             method_keys=entry.keys,
+            stated=sorted({*recipe.stated, *entry.written}),
             data=first.data,
             hardware=describe(device),
             processor=processor(),
             code=[Code.of(entry.name)],
-            **first.description(entry.name, entry.settings),
         )
-        records.append(record.model_copy(update=first.facts(entry.name, entry.settings)))
+        records.append(
+            record.model_copy(update=first.description(record) | first.facts(entry.name, entry.settings))
+        )
     return [
         one.model_copy(update={"seed": seed, "data": by_seed[seed].data})
         for seed in by_seed

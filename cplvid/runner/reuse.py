@@ -10,13 +10,17 @@ from cplvid.runner.benchmark import Learner
 from cplvid.runner.checkpoint import Checkpoint
 
 
-def reuse_training(donor: RunFolder, folder: RunFolder, record: RunRecord, learner: Learner) -> None:
+def reuse_training(
+    donor: RunFolder, folder: RunFolder, record: RunRecord, trains_as: str | None, learner: Learner
+) -> None:
     """Take the checkpoint of each row that is to be scored, if the donor was trained in the same way."""
     rows = [segment.seen for segment in learner.schedule if segment.scored]
     if not (donor.exists() and all(donor.checkpoint_after(seen).exists() for seen in rows)):
         return
     trained = donor.read(type(record.settings))
     if not trained.code_keys <= record.allowed_code:
+        return
+    if trained.name not in (record.name, trains_as):  # a folder may keep a name that has a new meaning
         return
     differences = trained.differences(record, exact=True)
     if all(one.startswith(TEST_TIME_SECTIONS) for one in differences):

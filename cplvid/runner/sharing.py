@@ -67,14 +67,14 @@ class SharedOutput:
     def undone(self, records: list[RunRecord]) -> list[RunRecord]:
         def look() -> list[RunRecord]:
             claim_folders(self.out, records, overwrite=False)
-            folders = [(record, RunFolder.of(self.out, record.method, record.seed)) for record in records]
+            folders = [(record, RunFolder.of(self.out, record.home, record.seed)) for record in records]
             return [record for record, folder in folders if not (folder.exists() and folder.read().finished)]
 
         return ranks.on_leader(look)
 
     def folders(self, baselines: bool) -> list[RunFolder]:
         chosen = [record for record in self.records if record.is_baseline == baselines]
-        return [RunFolder.of(self.out, record.method, record.seed) for record in chosen]
+        return [RunFolder.of(self.out, record.home, record.seed) for record in chosen]
 
 
 def held_by_leader(lock: AbstractContextManager[None]) -> ExitStack:

@@ -32,11 +32,11 @@ from cplvid.speed.footage import grey_episode
 from cplvid.speed.reference import plain_twin
 from cplvid.speed.timing import Case, Workload, nudge, relative_error
 
-METHOD = find_method("cpl-full")
 TASKS = [f"task {number}" for number in range(6)]  # as many as KTH has
 ROBOTS, LABS = "robots", "labs"  # the folders of `robot_plan` and `labs_plan`, within the other data's
 PLAIN_CLIPS = 16
 PROGRESS = 0.3  # early enough for scheduled sampling to mix true and forecast frames
+METHODS = {"cpl-base": "cpl-full", "action-flow": "action-flow-by-task+replay"}  # by the recipe's model
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,9 @@ class Bench:
 
     def strategy(self, settings: ForecastingSettings, tasks: int = 1) -> Strategy:
         torch.manual_seed(0)
-        strategy = METHOD.build(self.stream(settings).shape, settings)
+        strategy = find_method(METHODS[settings.world_model], settings).build(
+            self.stream(settings).shape, settings
+        )
         grow_task_tables(strategy.model, tasks)
         nudge(strategy.trainable())
         return strategy.to(self.device)
@@ -75,7 +77,7 @@ class Bench:
         return Evaluator(Predictor(strategy, len(seen), settings, adapts, pure=True), seen, 0, self.device)
 
     def loop(self, settings: ForecastingSettings, bf16: bool = True) -> TrainingLoop:
-        speed = speed_for(settings.speed.model_copy(update={"bf16": bf16}), self.device, METHOD.pure)
+        speed = speed_for(settings.speed.model_copy(update={"bf16": bf16}), self.device, pure=True)
         tasks = self.stream(settings).training
         return TrainingLoop(self.strategy(settings), tasks, settings.training, 0, self.device, speed)
 

@@ -45,7 +45,7 @@ class Forecasts:
         tasks: int,
         batches: Sequence[Clips],
     ) -> Self:
-        return cls(Predictor.of(find_method(name), strategy, tasks, settings), batches)
+        return cls(Predictor.of(find_method(name, settings), strategy, tasks, settings), batches)
 
     @full_precision()
     def __call__(self) -> list[Tensor]:
@@ -58,7 +58,7 @@ def learned(
 ) -> Strategy:
     """Each task's appearance is fitted, and a nudge stands in for its training."""
     torch.manual_seed(0)
-    strategy = find_method(name).build(tasks[0].shape, settings)
+    strategy = find_method(name, settings).build(tasks[0].shape, settings)
     for task in tasks:
         strategy.begin_task(task)
         nudge(strategy.trainable(), 1 / len(tasks) ** 0.5)

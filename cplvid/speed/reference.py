@@ -8,8 +8,6 @@ from torch.nn import functional as F
 
 from cplvid.core.noise import Noise
 from cplvid.forecasting.models.base import Progress, Rollout
-from cplvid.forecasting.models.conditioning import TiledConditioning
-from cplvid.forecasting.models.latent import LatentEncoder, LatentState
 from cplvid.forecasting.models.layers.st_lstm import (
     FORGET_BIAS,
     CellState,
@@ -18,7 +16,9 @@ from cplvid.forecasting.models.layers.st_lstm import (
     STLSTMCell,
 )
 from cplvid.forecasting.models.layers.warping import Enlarge
-from cplvid.forecasting.models.mixture import MixtureWorldModel, SinglePrior
+from cplvid.forecasting.models.mixture.conditioning import TiledConditioning
+from cplvid.forecasting.models.mixture.latent import LatentEncoder, LatentState
+from cplvid.forecasting.models.mixture.model import MixtureWorldModel, SinglePrior
 from cplvid.forecasting.strategies.base import Strategy
 from cplvid.nn.gaussian import Gaussian, kl_divergence
 

@@ -43,6 +43,16 @@ class SupervisedBenchmark(Benchmark):
         return problem
 
     @classmethod
+    def description(cls, record: RunRecord) -> dict[str, Any]:
+        """The problem chooses the network."""
+        assert isinstance(record.settings, SupervisedSettings)
+        found, network = super().description(record), record.settings.network
+        model = (
+            "mlp" if record.data.name in TOYS else f"resnet-{2 * network.blocks * len(network.widths) + 2}"
+        )
+        return found | {"model": found["model"] or model}
+
+    @classmethod
     def open(cls, recipe: Recipe, folder: Path | None) -> dict[int, Self]:
         check_request(recipe.data, folder, recipe.settings)
         folder = None if recipe.data in TOYS else (folder or default_folder(recipe.data)).resolve()

@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Literal
 
+from cplvid.config.method import BaseMethod
 from cplvid.config.supervised import SupervisedSettings
 from cplvid.core.errors import UserError
-from cplvid.runner.method import BaseMethod
 
 if TYPE_CHECKING:
     from cplvid.supervised.problems import Problem
@@ -26,35 +26,48 @@ class SupervisedMethod(BaseMethod):
 
 METHODS = {
     SupervisedSettings.baseline: SupervisedMethod(
-        "solver:Solver", role="baseline", about="Learns nothing; the baseline"
+        "solver:Solver", parts=("chance", "none"), role="baseline", about="Learns nothing; the baseline"
     ),
     "prior-focused": SupervisedMethod(
         "prior_focused:PriorFocused",
         "regression",
+        parts=("", "prior-focused"),
         sections=("prior_focused",),
         about="One posterior is the next's prior",
     ),
     "ewc-growing": SupervisedMethod(
-        "growing:GrowingEWC", "classification", sections=("ewc",), about="EWC with an output layer that grows"
+        "growing:GrowingEWC",
+        "classification",
+        parts=("", "ewc"),
+        sections=("ewc",),
+        about="EWC with an output layer that grows",
     ),
     "exp-replay": SupervisedMethod(
         "growing:ExperienceReplay",
         "classification",
+        parts=("", "er"),
         sections=("replay",),
         about="Replays a few kept examples",
     ),
 }
 for family in ("dirac", "explicit", "implicit"):
     name = f"pr-{family}"
-    usual = SupervisedMethod("replayed:Replayed", None, family, sections=(family,))
+    usual = SupervisedMethod(
+        "replayed:Replayed", None, family, parts=("", f"{family}-meta-replay"), sections=(family,)
+    )
     METHODS[name] = replace(usual, about=f"Posterior meta-replay with {family} posteriors")
     batch_wise = replace(usual, solver="replayed:BatchWise", trains_as=name)
     METHODS[f"{name}-bw"] = replace(batch_wise, about=f"{name}, with one task inferred for a whole batch")
-    coresets = replace(usual, solver="replayed:WithCoresets", sections=(family, "coreset"))
+    coresets = replace(
+        usual,
+        solver="replayed:WithCoresets",
+        parts=("", f"{family}-meta-replay+coresets"),
+        sections=(family, "coreset"),
+    )
     METHODS[f"{name}-cs"] = replace(coresets, only_for="classification", about=f"{name} with coresets")
 
 
-def find_method(name: str) -> SupervisedMethod:
+def find_method(name: str, settings: object = None) -> SupervisedMethod:
     if name not in METHODS:
         raise UserError(f"The supervised problems have no method '{name}'. Choose from {', '.join(METHODS)}.")
     return METHODS[name]

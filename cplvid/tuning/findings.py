@@ -5,15 +5,16 @@ from pathlib import Path
 from typing import Self
 
 import pandas as pd
-from pydantic import BaseModel, JsonValue
+from pydantic import BaseModel, JsonValue, model_validator
 
+from cplvid.config.renaming import current_entry, current_keys
 from cplvid.core.errors import UserError
 from cplvid.core.files import atomic
 from cplvid.core.formats import read_versioned
 from cplvid.records.run import changes
 from cplvid.records.scores import MetricRecord
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FINDINGS = "tuning.json"
 START_AGAIN = "Choose another --out, or add --overwrite to start again."
 
@@ -57,6 +58,17 @@ class Findings(BaseModel):
     seeds: list[int]
     metric: MetricRecord | None = None
     methods: dict[str, Finding] = {}  # by label
+
+    @model_validator(mode="after")
+    def migrate(self) -> Self:
+        if self.format_version == 1 and self.conditions.get("kind") == "forecasting":
+            earlier, self.methods = self.methods, {}
+            for label, one in earlier.items():
+                label, one.name, one.base = current_entry(label, one.name, one.base, self.conditions)
+                self.methods[label] = one
+            self.conditions = current_keys(self.conditions)
+        self.format_version = FORMAT_VERSION
+        return self
 
     def stored_in(self, out: Path) -> Self:
         """Return what `out` holds already, which must have been found under the same conditions."""

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from cplvid.config.entries import Entry
 from cplvid.config.keys import Keys, dotted, parse_yaml, stack
+from cplvid.config.method import BaseMethod
 from cplvid.config.recipes import Recipe
 from cplvid.config.settings import TEST_TIME_SECTIONS, Space, section_of
 from cplvid.core.console import note
 from cplvid.core.errors import UserError
 from cplvid.experiment import KINDS, load_recipe
 from cplvid.runner.lineup import check_entry, entries_of
-from cplvid.runner.method import BaseMethod
 from cplvid.tuning.search import Search
 from cplvid.tuning.study import Study
 
@@ -60,12 +60,11 @@ class Request:
 
     def space(self, entry: Entry, method: BaseMethod) -> Space:
         """A grid takes the place of what the method declares. Either loses the keys that cannot vary."""
-        unread = {*entry.settings.own_sections} - {*method.sections} | method.ignores()
-        pinned = {*method.fixed, *dotted(stack(self.overrides))}
+        pinned = dotted(stack(self.overrides))
         return {
             key: values
-            for key, values in (self.grid or method.under(entry.settings).search).items()
-            if not {key, section_of(key)} & (pinned | unread)
+            for key, values in (self.grid or method.search).items()
+            if method.reads(key, entry.settings) and not {key, section_of(key)} & pinned.keys()
         }
 
     def studies(self, out: Path) -> list[Study]:
@@ -74,7 +73,7 @@ class Request:
         if both := [key for key in self.grid if key in recipe.given]:
             raise UserError(f"This command fixes {both[0]} for every trial, so --grid cannot vary it.")
         for entry in entries_of(recipe, benchmark)[1:]:
-            method = benchmark.find_method(entry.name)
+            method = benchmark.find_method(entry.name, entry.settings)
             space, original = self.space(entry, method), studies.get(method.trains_as or "")
             if original:
                 space = {key: space[key] for key in space if section_of(key) in TEST_TIME_SECTIONS}

@@ -94,7 +94,7 @@ class Study:
         entry, folder = self.entry_with(self.keys(point)), self.folder(point)
         say(f"{self.label}, trial {len(self.scores) + 1} of {self.search.trials}: {self.described(point)}")
         validate([entry], shared.by_seed, shared.device)
-        records = records_of(shared.recipe.name, [entry], shared.by_seed, shared.device)
+        records = records_of(shared.recipe, [entry], shared.by_seed, shared.device)
         claim_folders(folder, records, overwrite=False, mix_code=mix_code)
         diverged, experiment = self.lock(point).with_suffix(".diverged"), replace(shared, last_row_only=True)
         try:
@@ -119,7 +119,7 @@ class Study:
         folder, records = self.out / TRIALS / "baseline", [one for one in shared.records if one.is_baseline]
         with taking_turns([folder / ".lock"]):
             claim_folders(folder, records, overwrite=False)
-            runs = [RunFolder.of(folder, record.method, record.seed) for record in records]
+            runs = [RunFolder.of(folder, record.home, record.seed) for record in records]
             for run, record in zip(runs, records, strict=True):
                 if not (run.exists() and run.read().finished):
                     replace(shared, last_row_only=True).run_one(record, folder)

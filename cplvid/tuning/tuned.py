@@ -6,10 +6,11 @@ from pathlib import Path
 import yaml
 
 from cplvid.config.keys import stack
-from cplvid.config.recipes import Recipe, bundled_recipes, find_recipe, recipe_keys
-from cplvid.config.tuned import HEADING, TunedOn, inherited_under
+from cplvid.config.recipe_files import bundled_recipes, extended, find_recipe, recipe_keys
+from cplvid.config.recipes import Recipe
+from cplvid.config.tuned import FORMAT_VERSION, HEADING, TunedOn
 from cplvid.core.files import atomic
-from cplvid.experiment import KINDS, load_recipe
+from cplvid.experiment import find_method, load_recipe
 from cplvid.records.run import DataRecord
 from cplvid.tuning.findings import Findings
 from cplvid.tuning.request import Request, as_written, own_keys
@@ -24,21 +25,23 @@ def write_tuned(request: Request, findings: Findings, data: DataRecord, path: Pa
     changes.get("evaluation", {}).pop("max_clips", None)  # it shortens the trials, and must not cut the test
     changes = {key: value for key, value in changes.items() if value != {}}
     recipe = load_recipe(request.source, changes)
-    budget, find_method = recipe.settings.budget, KINDS[recipe.settings.kind].benchmark.find_method
+    budget = recipe.settings.budget
     # A renamed row whose own key `--set` has replaced would keep a name that no longer fits.
     entries, misnamed = {}, {wish.label for wish in recipe.wishes if wish.overruled(recipe.given)}
     for entry in (entry for entry in recipe.entries if entry.label not in misnamed):
-        original = findings.methods.get(find_method(entry.name).trains_as or "")
+        original = findings.methods.get(find_method(entry.name, entry.settings).trains_as or "")
         inherited = for_training(original.chosen) if original else {}
         entries[entry.label] = as_written(entry.label, entry.name, own_keys(entry) | inherited)
     entries |= {label: as_written(label, one.name, one.chosen) for label, one in findings.methods.items()}
     tuned = {key: value for key, value in changes.items() if key not in ("budget", "data")} | {
         "methods": [*entries.values()]
     }
-    source = inherited_under(recipe_keys(file := find_recipe(request.source)), {"budgets": {budget: changes}})
-    keys = stack(source, {"budget": budget, "budgets": {budget: tuned}})
+    keys = extended(
+        recipe_keys(file := find_recipe(request.source)), {"budget": budget, "budgets": {budget: tuned}}
+    )
     keys["budgets"][budget].pop("data", None)
     keys["tuned_on"] = TunedOn(
+        format_version=FORMAT_VERSION,
         name=recipe.data,
         folder=data.folder,
         fingerprint=data.fingerprint,

@@ -1,2 +1,2 @@
-# The published size and schedule. They are the defaults in cplvid/config/settings.py, so nothing changes.
+# The published size and schedule. They are the settings' defaults, so nothing changes.
 {}

@@ -64,8 +64,8 @@ def test_a_dry_run_shows_the_value_that_would_run(cplvid, tmp_path):
         ("kth", [entry("svg", "svg-sgd", {"training.optimiser": "sgd"})], {"training.optimiser": "adam"}),
         (
             "quickstart",
-            ["cpl-full", entry("cpl-full", "old", {"replay.form": "published"})],
-            {"replay.form": "published"},
+            ["cpl-full", entry("cpl-full", "old", {"replay.every": 1})],
+            {"replay.every": 1},
         ),
         ("kth", ["cpl-plus"], {"evaluation.inference": "context"}),
         ("kth", ["single"], {"evaluation.task_label": "inferred"}),

@@ -11,13 +11,13 @@ from stand_ins import real
 
 from cplvid import api
 from cplvid.config.control import ControlSettings
-from cplvid.config.recipes import read_recipe, with_lineup
+from cplvid.config.recipes import with_lineup
 from cplvid.config.validation import change_settings, dotted_keys
 from cplvid.control.loop import ControlLoop
 from cplvid.control.methods import METHODS, find_method
 from cplvid.core.errors import UserError
 from cplvid.evaluate import evaluate
-from cplvid.experiment import SCHEMAS, load_recipe
+from cplvid.experiment import load_recipe
 from cplvid.records.examples import Showcase
 from cplvid.records.run import RunFolder
 from cplvid.records.scores import read_scores, read_table, write_table
@@ -256,13 +256,3 @@ def test_only_the_methods_that_read_a_section_must_agree_on_it(played):
             one.model_copy(update={"settings": change_settings(one.settings, {key: 3})}) for one in records
         ]
         assert [len(one.differences(other)) for one, other in zip(records, others, strict=True)] == [0, 1]
-
-
-@pytest.mark.parametrize("name", ["control_quickstart", "dmc", "metaworld"])
-def test_the_released_settings_are_kept_for_the_runs_that_began_with_them(name):
-    now, former = (read_recipe(name, {}, SCHEMAS, former).settings for former in (False, True))
-    assert (now.ewc.normalise, former.ewc.normalise, former.ewc.dreamer_weight) == (True, False, 10)
-    assert (now.environment.coarse_shapes, former.environment.coarse_shapes) == (
-        name != "control_quickstart",
-        False,
-    )

@@ -4,17 +4,14 @@ from dataclasses import replace
 
 import pytest
 import torch
-from builders import CPU, random_clips, scrambled, tiny_recipe
+from builders import CPU, built, random_clips, scrambled, tiny_recipe
 
 from cplvid.core.noise import Noise
 from cplvid.data.clips import Clips, ClipShape
-from cplvid.experiment import load_recipe
 from cplvid.forecasting.contract import Contract
 from cplvid.forecasting.inputs import open_for
-from cplvid.forecasting.methods import find_method
-from cplvid.forecasting.models.action_flow.model import ActionFlow, ActionFlowByTask, spread_steps
+from cplvid.forecasting.models.action_flow.model import spread_steps
 from cplvid.forecasting.models.layers.warping import pixel_centres, warp
-from cplvid.forecasting.models.mixture import MixtureWorldModel, SinglePrior
 
 SHAPE = ClipShape(context=2, horizon=4, channels=3, size=16, action_size=2)
 
@@ -27,25 +24,9 @@ def forecast(strategy, clips, horizon=4, context=2):
     return strategy.eval().predict(clips.split(context)[0], horizon, clips.task, clips.noise).frames
 
 
-@pytest.mark.parametrize("recipe", ["lerobot", "robonet_ac"])
-def test_it_is_the_robot_recipes_base_at_all_budgets_but_the_papers(recipe):
-    for budget, models in (
-        ("fast", [ActionFlow, ActionFlowByTask]),
-        ("paper", [SinglePrior, MixtureWorldModel]),
-    ):
-        settings, shape = load_recipe(recipe, {"budget": budget}).settings, replace(SHAPE, size=32)
-        with torch.device("meta"):
-            built = [find_method(name).build(shape, settings).model for name in ("cpl-base", "cpl-full")]
-        assert list(map(type, built)) == models
-    assert (settings.standardise_actions, settings.appearance.weight) == (None, 0)
-
-
-@pytest.mark.parametrize("recipe", ["table3_ac", "table7_robonet"])
-def test_the_papers_tables_keep_the_papers_model(recipe):
-    assert load_recipe(recipe).settings.world_model == "mixture"
-
-
-@pytest.mark.parametrize("method", ["cpl-full-adapt", "cpl-plus", "single", "action-flow+ewc+lwf"])
+@pytest.mark.parametrize(
+    "method", ["action-flow-by-task+replay-adapt", "cpl-plus", "single", "action-flow+ewc+lwf"]
+)
 @pytest.mark.parametrize("actions", [True, False])
 @pytest.mark.release
 def test_it_keeps_the_contract(tiny_data, method, actions):
@@ -62,7 +43,7 @@ def test_a_flow_of_one_pixel_shifts_by_one_pixel():
 
 
 def test_an_action_changes_the_frame_that_it_leads_to_and_none_before():
-    strategy, clips = scrambled("cpl-base", SHAPE, settings_with()), random_clips(replace(SHAPE, horizon=10))
+    strategy, clips = scrambled("finetune", SHAPE, settings_with()), random_clips(replace(SHAPE, horizon=10))
     whole = forecast(strategy, clips, 10)
     torch.testing.assert_close(forecast(strategy, clips, 6), whole[:, :6])
     for action in (1, 4, 5, 10):
@@ -74,7 +55,7 @@ def test_an_action_changes_the_frame_that_it_leads_to_and_none_before():
 
 @pytest.mark.parametrize("lone", [False, True])
 def test_the_training_loss_is_that_of_the_forecast_from_the_context_or_its_first_frame(lone):
-    strategy = scrambled("cpl-base", SHAPE, settings_with(frames_per_clip=4, one_frame=float(lone)))
+    strategy = scrambled("finetune", SHAPE, settings_with(frames_per_clip=4, one_frame=float(lone)))
     clips, context = random_clips(SHAPE), 1 if lone else 2
     errors = forecast(strategy, clips, 4, context) - clips.frames[:, context : context + 4]
     wanted = (errors.square().mean(dim=(2, 3, 4)) / 1e-4).log1p().sum(1).mean()
@@ -97,7 +78,7 @@ def spots(clips, targets):
 
 @pytest.mark.parametrize("targets", [False, True])
 def test_it_learns_to_move_a_spot_by_velocities_or_by_targets(targets):
-    strategy = find_method("cpl-base").build(replace(SHAPE, channels=1), settings_with())
+    strategy = built("finetune", replace(SHAPE, channels=1), settings_with())
     optimiser = torch.optim.Adam(strategy.trainable(), 0.01)
     for _ in range(120):
         optimiser.zero_grad()

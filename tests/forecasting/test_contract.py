@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from builders import NARROW_PAPER, TINY, run_tiny, set_options
+from builders import NARROW_PAPER, TINY, run_tiny, set_options, tiny_recipe
 
 from cplvid import api
 from cplvid.core.errors import UserError
@@ -254,7 +254,7 @@ def test_the_guides_example_runs_from_its_recipe_and_can_be_rescored(tiny_data, 
 )
 def test_a_name_that_cannot_work_is_explained(name, message):
     with pytest.raises(UserError, match=message):
-        find_method(name)
+        find_method(name, tiny_recipe().settings)
 
 
 @pytest.mark.slow

@@ -7,6 +7,7 @@ import pytest
 import torch
 from builders import (
     Brightening,
+    built,
     counting_plan,
     evaluator_for,
     same_state,
@@ -20,7 +21,6 @@ from cplvid.config.validation import change_settings
 from cplvid.data.clips import ClipShape
 from cplvid.experiment import load_recipe
 from cplvid.forecasting.inputs import open_for
-from cplvid.forecasting.methods import find_method
 from cplvid.forecasting.prediction.adaptation import adapted, clips_at_once
 from cplvid.forecasting.prediction.inference import infer_task
 from cplvid.forecasting.settings import Settings
@@ -155,10 +155,7 @@ def test_clips_that_adapt_together_end_as_copies_that_adapt_alone(tiny_data, siz
 def test_a_large_model_adapts_one_clip_at_a_time():
     with torch.device("meta"):
         shape, budgets = ClipShape(10, 10, 1, 64, 0), ("fast", "paper")
-        built = [
-            find_method("cpl-full").build(shape, load_recipe("kth", {"budget": one}).settings)
-            for one in budgets
-        ]
+        built = [built("cpl-full", shape, load_recipe("kth", {"budget": one}).settings) for one in budgets]
     assert list(map(clips_at_once, built)) == [16, 1]
 
 

@@ -10,6 +10,7 @@ from builders import (
     CPU,
     SIZES,
     Brightening,
+    built,
     evaluator_for,
     pushers_plan,
     random_clips,
@@ -30,7 +31,7 @@ from cplvid.data.streams import TrainingTask
 from cplvid.experiment import load_recipe
 from cplvid.forecasting.catalogue import MODELS
 from cplvid.forecasting.inputs import open_for
-from cplvid.forecasting.methods import Method, find_method
+from cplvid.forecasting.methods import Method
 from cplvid.forecasting.prediction.inference import backtest_cuts, task_weights
 from cplvid.forecasting.strategies.experts.strategy import Experts
 from cplvid.forecasting.strategies.packed import PackedWeights
@@ -132,7 +133,7 @@ def test_it_reads_nothing_back_from_the_device():
 
 def test_six_fast_tasks_fit_in_two_and_a_half_forecasters():
     kth = ClipShape(context=10, horizon=10, channels=1, size=64, action_size=0)
-    strategy = find_method("cpl-plus").build(kth, load_recipe("kth").settings)
+    strategy = built("cpl-plus", kth, load_recipe("kth").settings)
     for task in range(6):
         begin(strategy, task)
     size = sizes(strategy, list(strategy.model.parameters()))

@@ -20,7 +20,7 @@ from cplvid.runner.checkpoint import Checkpoint
 
 def learner_of(method, data, overrides=None):
     settings = tiny_recipe(overrides).settings
-    return ForecastingLearner(find_method(method), open_for(settings, data), settings, 0, CPU)
+    return ForecastingLearner(find_method(method, settings), open_for(settings, data), settings, 0, CPU)
 
 
 def learn(learner, tasks):

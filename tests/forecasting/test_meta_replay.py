@@ -3,7 +3,17 @@
 import numpy as np
 import pytest
 import torch
-from builders import CPU, pushers_plan, random_clips, rescored, run_tiny, same_state, tiny_recipe, written
+from builders import (
+    CPU,
+    built,
+    pushers_plan,
+    random_clips,
+    rescored,
+    run_tiny,
+    same_state,
+    tiny_recipe,
+    written,
+)
 from PIL import Image
 
 from cplvid.core.errors import UserError
@@ -26,7 +36,7 @@ SHAPE = ClipShape(context=4, horizon=3, channels=1, size=16, action_size=0)
 
 def with_tasks(tasks, **own):
     settings = tiny_recipe({"meta_replay": own}).settings
-    strategy = find_method("meta-replay").build(SHAPE, settings)
+    strategy = built("meta-replay", SHAPE, settings)
     for _ in range(tasks):
         strategy.begin_task(None)
     return strategy
@@ -35,7 +45,7 @@ def with_tasks(tasks, **own):
 def trained(data, overrides, method="meta-replay"):
     """Yield the learner after each task."""
     settings = tiny_recipe(overrides).settings
-    learner = ForecastingLearner(find_method(method), open_for(settings, data), settings, 0, CPU)
+    learner = ForecastingLearner(find_method(method, settings), open_for(settings, data), settings, 0, CPU)
     for segment in learner.schedule:
         learner.begin(segment)
         loop = learner.loop(segment)
@@ -132,6 +142,4 @@ def test_a_run_compares_both_inferences_on_one_training_and_maps_the_uncertainty
 
 def test_a_dirac_posterior_is_refused_inference_by_uncertainty():
     with pytest.raises(UserError, match="no uncertainty"):
-        find_method("meta-replay-uncertainty").build(
-            SHAPE, tiny_recipe({"meta_replay.family": "dirac"}).settings
-        )
+        built("meta-replay-uncertainty", SHAPE, tiny_recipe({"meta_replay.family": "dirac"}).settings)

@@ -116,8 +116,12 @@ def test_a_models_loss_does_not_depend_on_what_fills_a_missing_target(model):
 def test_every_method_learns_and_forecasts_around_holes(tmp_path):
     data = prepared(tmp_path, a=with_holes((5, 10, 12, 20)), b=with_holes((5, 10, 12, 20), 1))
     names = ["cpl-full-adapt", "cpl-plus", "fade", "rehearsal", "der++", "agem", "cpl-base+lwf+ewc"]
-    opening = {"name": "cpl-full", "as": "openings", "set": {"replay.form": "openings"}}
-    keys = {"methods": [*names, opening], "training.jitter": 1, "replay.every": 1, "evaluation.samples": 1}
+    keys = {
+        "methods": [*names, "cpl-clips"],
+        "training.jitter": 1,
+        "replay.every": 1,
+        "evaluation.samples": 1,
+    }
     run_recipe(load_recipe("arrays", BRIEF | keys), data, tmp_path / "runs", CPU)
     assert np.isfinite(api.load(tmp_path / "runs").scores[["psnr", "ssim", "mae"]]).all(axis=None)
     seen = with_holes((1, 5, 12, 20))[0]

@@ -1,16 +1,15 @@
 import pytest
 import torch
-from builders import random_clips, scrambled, tiny_recipe
+from builders import built, random_clips, scrambled, tiny_recipe
 from torch.distributions import Normal, kl_divergence
 from torch.nn import functional as F
 from torch.utils.flop_counter import FlopCounterMode
 
-from cplvid.config.forecasting import MixtureSettings
 from cplvid.data.clips import ClipShape
 from cplvid.experiment import load_recipe
-from cplvid.forecasting.methods import find_method
-from cplvid.forecasting.models.conditioning import TiledConditioning
 from cplvid.forecasting.models.layers.st_lstm import CellState, SlimSTLSTMCell, STLSTMCell
+from cplvid.forecasting.models.mixture.conditioning import TiledConditioning
+from cplvid.forecasting.models.mixture.settings import MixtureSettings
 from cplvid.nn import gaussian
 from cplvid.nn.task_table import grow_task_tables
 from cplvid.speed.reference import plain_twin
@@ -138,7 +137,7 @@ def test_free_nats_drop_a_small_kl():
 
 
 def test_an_untrained_fast_model_is_persistence():
-    model, clips = find_method("cpl-full").build(COLOUR, tiny_recipe().settings).model, random_clips(COLOUR)
+    model, clips = built("cpl-full", COLOUR, tiny_recipe().settings).model, random_clips(COLOUR)
     expected = clips.frames[:, 3:4].expand(-1, 3, -1, -1, -1)
     torch.testing.assert_close(forecast(model, clips).frames, expected, atol=1e-4, rtol=0)
 
@@ -155,9 +154,7 @@ def test_growing_keeps_the_earlier_tasks_and_starts_from_the_last(size):
 def size_on_kth(budget):
     """Return the parameters and the GFLOP of a training clip, generator included."""
     with torch.device("meta"):
-        strategy = plain_twin(
-            find_method("cpl-full").build(KTH, load_recipe("kth", {"budget": budget}).settings)
-        )
+        strategy = plain_twin(built("cpl-full", KTH, load_recipe("kth", {"budget": budget}).settings))
         grow_task_tables(strategy, 6)
         with FlopCounterMode(display=False) as counter:
             sum(strategy(random_clips(KTH, clips=1), progress=0.5).values()).backward()

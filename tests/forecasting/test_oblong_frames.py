@@ -39,7 +39,7 @@ def test_every_model_takes_them_and_agrees_with_its_reference(model, size):
     ("method", "keys"),
     [
         ("cpl-full", {}),
-        ("cpl-full", {"replay.form": "openings", "openings.steps": 1}),
+        ("cpl-clips", {"openings.steps": 1}),
         ("der++", {}),
         ("fade", {}),
     ],

@@ -15,7 +15,9 @@ from cplvid.forecasting.strategies.cpl.predictive_replay import GeneratedClips
 def learner_in_task(data, task, overrides=None, size="fast"):
     """Return a `cpl-full` learner that has learned the tasks before this one, and begun it."""
     settings = tiny_recipe(overrides, size).settings
-    learner = ForecastingLearner(find_method("cpl-full"), open_for(settings, data), settings, 0, CPU)
+    learner = ForecastingLearner(
+        find_method("cpl-full", settings), open_for(settings, data), settings, 0, CPU
+    )
     for segment in learner.schedule[:task]:
         learner.begin(segment)
         train(learner, segment)

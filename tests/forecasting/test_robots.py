@@ -11,7 +11,6 @@ from builders import CPU, run_recipe, same_state, set_options, tiny_recipe, writ
 from lerobot_sets import episode_file, random_actions, write_set
 
 from cplvid import api
-from cplvid.config.recipes import bundled_recipes
 from cplvid.core.errors import UserError
 from cplvid.data.clips import to_uint8
 from cplvid.experiment import load_recipe
@@ -47,7 +46,7 @@ def two_scenes(tmp_path_factory):
 def after_both_tasks(data, name, keys=None):
     """Return a strategy that has begun both tasks and taken no step, its predictor and the test clips."""
     settings = tiny_recipe({"actions": False} | (keys or {})).settings
-    stream, method = open_for(settings, data), find_method(name)
+    stream, method = open_for(settings, data), find_method(name, settings)
     strategy = method.build(stream.shape, settings)
     for task in stream.training:
         strategy.begin_task(task)
@@ -86,7 +85,7 @@ def test_forecast_error_still_decides_between_tasks_that_look_alike(two_scenes):
 
 def test_single_starts_each_task_from_untrained_weights_and_is_told_the_task(two_scenes):
     settings = tiny_recipe({"actions": False}).settings
-    stream, method = open_for(settings, two_scenes), find_method("single")
+    stream, method = open_for(settings, two_scenes), find_method("single", settings)
     strategy = method.build(stream.shape, settings)
     untrained = {name: one.clone() for name, one in strategy.model.state_dict().items()}
     strategy.begin_task(stream.training[0])
@@ -241,16 +240,3 @@ def test_predict_never_answers_with_a_robot_of_another_width(sets, robot_runs):
         episode_file(sets / "hand", 1, "mp4"),
     )
     assert model.forecast(video, actions=random_actions(1, 75)).task == "arm"
-
-
-def test_a_folder_of_the_former_robonet_recipe_goes_on_with_it(cplvid, tiny_data, tmp_path):
-    former = bundled_recipes("former")["robonet_ac"]
-    (mine := tmp_path / "mine.yaml").write_text("extends: robonet_ac")
-    options = ["--data", tiny_data, "--budget=smoke", "--methods=persistence", "--set=frame_size=16"]
-    assert not cplvid("run", former, *options, "--out=old")[0]
-    for recipe in ("robonet_ac", mine):
-        status, printed, errors = cplvid("run", recipe, *options, "--out=old", "--dry-run")
-        assert not status and "world_model: mixture" in printed and "former" in errors
-    assert "already finished" in cplvid("run", "robonet_ac", *options, "--out=old")[1]
-    _, printed, errors = cplvid("run", "robonet_ac", *options, "--set=mixture.hidden=4", "--dry-run")
-    assert "world_model: action-flow" in printed and "mixture.hidden has no effect" in errors

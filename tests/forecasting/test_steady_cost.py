@@ -15,7 +15,7 @@ from cplvid.forecasting.strategies.experts.store import LIVE
 from cplvid.forecasting.strategies.experts.strategy import Experts
 from cplvid.speed.footage import labs_plan
 
-METHOD = find_method("cpl-plus")
+METHOD = find_method("cpl-plus", tiny_recipe().settings)
 
 
 @pytest.fixture(scope="module")

@@ -95,7 +95,7 @@ def test_only_a_pure_method_is_sped_up_unasked(monkeypatch, device, pure, asked,
     assert (
         tuple(speed_for(SpeedSettings(**asked), torch.device(device), pure).model_dump().values()) == allowed
     )
-    impure = {name for name in METHODS if not find_method(name).pure}
+    impure = {name for name in METHODS if not find_method(name, tiny_recipe().settings).pure}
     assert impure == {"persistence", "fade", "svg", "simvp", "meta-replay", "meta-replay-uncertainty"}
 
 

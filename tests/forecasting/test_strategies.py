@@ -62,7 +62,7 @@ SMALL = "test_strategies:Small+"
 
 def learner_of(method, data, overrides=None, size="fast"):
     settings = tiny_recipe(BRIEF | (overrides or {}), size).settings
-    return ForecastingLearner(find_method(method), open_for(settings, data), settings, 0, CPU)
+    return ForecastingLearner(find_method(method, settings), open_for(settings, data), settings, 0, CPU)
 
 
 def learn(learner, *tasks):
@@ -95,8 +95,8 @@ def forecast(strategy, clips, task):
     ],
 )
 def test_a_name_may_end_in_pluses(name, model, strategy):
-    method = find_method(name)
-    assert (method.model_name, method.strategy.__name__) == (model, strategy)
+    method = find_method(name, tiny_recipe().settings)
+    assert (method.parts[0], method.strategy.__name__) == (model, strategy)
 
 
 @pytest.mark.parametrize("name", ["der++", "si", "packnet", "lora"])

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from builders import CPU, pushers_plan, random_clips, scrambled, tiny_recipe, written
+from builders import CPU, built, pushers_plan, random_clips, scrambled, tiny_recipe, written
 from tiers import tiered
 from torch.nn import functional as F
 
@@ -10,7 +10,6 @@ from cplvid.data.clips import ClipShape
 from cplvid.data.streams import sample_clips
 from cplvid.experiment import load_recipe
 from cplvid.forecasting.inputs import open_for
-from cplvid.forecasting.methods import find_method
 from cplvid.forecasting.models.layers.st_lstm import CellState, STLSTMCell
 from cplvid.forecasting.models.phydnet import PhyCell
 from cplvid.forecasting.training.loop import TrainingLoop
@@ -80,7 +79,7 @@ def test_it_learns(one_lab, method, size, share):
     brief = {"context": 2, "horizon": 2, "training.steps": 50, "training.batch_size": 8}
     settings = tiny_recipe(brief | {"training.learning_rate": 0.01}, size).settings
     stream = open_for(settings, one_lab)
-    strategy, clips = find_method(method).build(stream.shape, settings), sample_clips(stream.training, 64)
+    strategy, clips = built(method, stream.shape, settings), sample_clips(stream.training, 64)
     context, future = clips.split(2)
 
     def error():
@@ -126,7 +125,7 @@ def test_the_moment_loss_is_zero_for_finite_differences_alone():
 )
 def test_the_paper_sizes_are_those_in_the_docs(method, parameters):
     with torch.device("meta"):
-        strategy = find_method(method).build(
-            ClipShape(10, 10, 1, 64, 0), load_recipe("kth", {"budget": "paper"}).settings
+        strategy = built(
+            method, ClipShape(10, 10, 1, 64, 0), load_recipe("kth", {"budget": "paper"}).settings
         )
     assert sum(parameter.numel() for parameter in strategy.parameters()) == parameters

@@ -6,22 +6,17 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from builders import CPU, read_results, report, run_recipe, tiny_recipe
+from builders import CPU, read_results, run_recipe, tiny_recipe
 from control_builders import NARROW_PAPER, learner_for
 from report_builders import copied, trained_on
 from safetensors.torch import load_file
 
-from cplvid.config.validation import change_settings
 from cplvid.core.device import machine, processor, processor_in
-from cplvid.forecasting.catalogue import METHODS, MODELS, STRATEGIES
-from cplvid.forecasting.descriptions import description
 from cplvid.forecasting.models.fixed_window import FixedWindow
-from cplvid.forecasting.settings import Settings
 from cplvid.forecasting.strategies.base import Strategy
 from cplvid.records.migration import upgraded
 from cplvid.records.run import Costs, RunFolder, RunRecord
 from cplvid.reports.analysis.leaderboard import comparable_times
-from cplvid.reports.export.terminal import show_ranking
 from cplvid.runner import runner
 
 POSTERIOR = "meta-replay-uncertainty"
@@ -90,7 +85,7 @@ def as_format_8(folder, **counted_then):
     [
         ("fast", "mixture", {}),
         ("paper", "mixture+ewc", {}),
-        ("action-flow", "cpl-full", {}),
+        ("action-flow", "action-flow-by-task+replay", {}),
         ("action-flow", "action-flow-by-task", {"actions": False, "frame_size": "16x32"}),
         ("action-flow", "mixture+experts", {}),
     ],
@@ -105,7 +100,7 @@ def test_weights_for_each_task_count_as_kept_in_new_and_stored_runs(tiny_data, t
     assert record.kept_bytes == record.state_bytes - first
     assert (both > first) == ("experts" not in method)
     old = as_format_8(folder, kept_bytes=record.state_bytes - both)
-    assert (old.kept_bytes, old.parts) == (record.kept_bytes, record.parts)
+    assert old.kept_bytes == record.kept_bytes
 
 
 class Heads(Strategy):
@@ -199,40 +194,6 @@ def test_control_counts_all_beyond_one_agent_for_one_task(tmp_path, method, keys
     assert {key: old[key] for key in new} == new
 
 
-def test_a_stored_run_has_the_parts_that_a_new_one_has():
-    for name in (*METHODS, *MODELS, *STRATEGIES, "der+++ewc", "mine:Net+replay"):
-        stored = upgraded({"format_version": 8, "method": name, "settings": {}})
-        assert stored.get("parts", []) == description(name, "mixture")["parts"], name
-
-
-@pytest.mark.parametrize(
-    ("method", "keys", "shown"),
-    [
-        ("cpl-full", {}, ""),
-        ("cpl-base", {"world_model": "action-flow", "replay.kept_actions": 1}, "world_model=action-flow"),
-        ("cpl-full", {"replay.kept_actions": 1}, "replay.kept_actions=1.0"),
-        ("cpl-full", {"replay.form": "openings"}, "replay.form=openings"),
-        ("cpl-full", {"evaluation.inference": "weighted"}, "evaluation.inference=weighted"),
-    ],
-)
-def test_a_stored_row_says_where_it_is_not_the_papers(finished, tmp_path, capsys, method, keys, shown):
-    folders = [copied(finished, tmp_path / "runs", name, 0) for name in ("persistence", method)]
-    for folder in folders:
-        record = as_format_8(folder)
-        settings = change_settings(folder.read(Settings).settings, keys)
-        folder.write(record.model_copy(update={"settings": settings}))
-    [board] = report([tmp_path / "runs"], tmp_path / "report")
-    show_ranking(board)
-    table = board.table.set_index("method")
-    assert table["ours"].to_dict() == {method: bool(shown), "persistence": False}
-    assert table["settings"].to_dict() == {method: shown, "persistence": ""}
-    for text in (
-        " ".join(capsys.readouterr().out.split()),
-        (tmp_path / "report/index.html").read_text("utf-8"),
-    ):
-        assert (f"our variant, with {shown}" in text) == bool(shown)
-
-
 def test_training_that_moves_to_another_processor_goes_on_and_names_both(
     tiny_data, finished, tmp_path, monkeypatch
 ):
@@ -289,28 +250,6 @@ def test_only_times_from_one_known_machine_are_comparable(finished, tmp_path, ma
 )
 def test_a_processor_is_named_with_its_numbers(cpu_info, name):
     assert processor_in(cpu_info) == name
-
-
-@pytest.mark.parametrize(
-    ("name", "world_model", "ours", "words"),
-    [
-        ("fade", "mixture", True, "Blends the last frame"),
-        ("action-flow+ewc", "mixture", True, "ewc: Elastic weight"),
-        ("der+++ewc", "mixture", False, "der++: Replays kept clips"),
-        ("ewc", "mixture", False, "cpl-base: The paper's world model"),
-        ("cpl-full", "action-flow", True, "our model action-flow-by-task takes the place of mixture"),
-        ("no_such_module:Net+lwf", "action-flow", False, "no_such_module:Net: A custom class"),
-    ],
-)
-def test_a_method_is_described_by_its_parts(name, world_model, ours, words):
-    found = description(name, world_model)
-    assert found["ours"] == ours and words in found["about"]
-
-
-def test_our_form_of_replay_is_not_shown_as_the_papers():
-    found = description("cpl-full", "mixture", "openings")
-    assert found["ours"] and found["about"].endswith("our form, openings")
-    assert not description("cpl-base", "mixture", "openings")["ours"]
 
 
 def test_work_at_a_tasks_end_counts_as_training(tiny_data, tmp_path, monkeypatch):

@@ -98,9 +98,13 @@ def set_options(overrides):
     return [f"--set={key}={value}" for key, value in overrides.items()]
 
 
+def built(method, shape, settings):
+    return find_method(method, settings).build(shape, settings)
+
+
 def scrambled(method, shape, settings, tasks=3):
     """Build a strategy whose forecasts depend on all of its inputs, as an untrained one's do not."""
-    strategy = find_method(method).build(shape, settings)
+    strategy = built(method, shape, settings)
     grow_task_tables(strategy, tasks)
     with torch.no_grad():
         for parameter in strategy.trainable():

@@ -93,8 +93,8 @@ def main(data, out):
         standard = ["er", "der++", "agem", "si", "packnet", "lora"]
         brief = {"tasks": ["oak", "ice"], "training.steps": 2, "evaluation.max_clips": 1}
         run("standard", {"methods": standard, "world_model": "action-flow", **brief})
-        openings = {"replay.form": "openings", "openings": {"steps": 2, "clips": 8}}
-        run("openings", {"methods": ["cpl-full"], **brief, **openings})
+        openings = {"openings": {"steps": 2, "clips": 8}}
+        run("openings", {"methods": ["cpl-clips"], **brief, **openings})
         hidden = {"schedule": {"rounds": 2, "boundaries": "hidden"}, "probes": {"points": 1, "clips": 2}}
         run("hidden", {"methods": ["cpl-plus", "er"], **brief, **hidden, "detector.warm_up": 2})
         run("stopped", {"methods": ["cpl-full"]}, stop_after=8)

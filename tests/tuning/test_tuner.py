@@ -11,7 +11,6 @@ from cplvid.api import Forecaster, Rollout, prepare_arrays
 from cplvid.core.errors import UserError
 from cplvid.experiment import SCHEMAS, load_recipe, read_result
 from cplvid.forecasting.catalogue import METHODS, STRATEGIES
-from cplvid.forecasting.methods import find_method
 from cplvid.forecasting.training.loop import TrainingLoop
 from cplvid.records.run import DataRecord, RunFolder
 from cplvid.records.scores import read_scores, read_table
@@ -60,7 +59,7 @@ def tuned(data, out, methods, grid=(), trials=None, keys=None, **options):
 @pytest.mark.parametrize("name", [*METHODS, *(name for name in STRATEGIES if name not in METHODS)])
 def test_every_method_that_learns_declares_a_space_of_valid_values(name, tmp_path):
     request = Request("kth", {"methods": [name]}, {}, None)
-    if not find_method(name).model_name:
+    if name in ("persistence", "fade"):
         with pytest.raises(UserError, match="None of these methods declares"):
             request.studies(tmp_path)
     else:
@@ -123,8 +122,8 @@ def test_a_settings_own_limit_is_no_edge(tmp_path, grid, edges):
 
 
 def test_an_entry_that_undoes_a_tuned_key_keeps_it_undone(tmp_path):
-    keys = {"replay.form": "published", "evaluation.inference": "context"}
-    entry = {"name": "cpl-full", "as": "published", "set": keys}
+    keys = {"evaluation.inference": "context"}
+    entry = {"name": "packnet", "as": "plain", "set": keys}
     (path := tmp_path / "r.yaml").write_text(json.dumps({"extends": "kth", "methods": ["joint", entry]}))
     [_, study] = Request(path, {}, parse_grid(["training.learning_rate=0.1,0.2"]), None).studies(tmp_path)
     assert keys.items() <= study.entry_with(study.keys((0,))).settings.flat().items()

@@ -25,7 +25,7 @@ class Forecaster(nn.Module):
     # Whether `forward` is tensor operations alone: it changes no state, draws only from `noise`, reads no
     # value back and treats each clip apart. That lets in CUDA graphs, bf16 and vmap. It is not inherited.
     pure: ClassVar[bool]
-    section: ClassVar[type[Section]]  # a built-in model's own settings
+    sections: ClassVar[tuple[type[Section], ...]]  # of the settings that a built-in model reads
     search: ClassVar[Space]  # what `cplvid tune` may try
 
     def forward(

@@ -34,7 +34,7 @@ def euler(x: Tensor, denoise: Callable[[Tensor, float], Tensor], levels: Sequenc
 
 class Diffusion(FixedWindow):
     stochastic = pure = True
-    forecasts_in_training, section = False, DiffusionSettings
+    forecasts_in_training, sections = False, (DiffusionSettings,)
 
     def __init__(self, shape: ClipShape, settings: ForecastingSettings) -> None:
         own = DiffusionSettings.of(settings)

@@ -10,9 +10,9 @@ from torch import Tensor, nn
 
 from cplvid.config.forecasting import ForecastingSettings, ModelSettings
 from cplvid.data.clips import ClipShape
-from cplvid.forecasting.models.conditioning import FilmConditioning
 from cplvid.forecasting.models.heads import FlowHead
 from cplvid.forecasting.models.layers.convolution import Convolution, convolution
+from cplvid.forecasting.models.mixture.conditioning import FilmConditioning
 from cplvid.forecasting.models.stepwise import Step, Stepwise
 
 GROUPS = 16
@@ -86,7 +86,7 @@ class PhyCell(nn.Module):
 
 
 class PhyDNet(Stepwise):
-    pure, section = True, PhyDNetSettings
+    pure, sections = True, (PhyDNetSettings,)
     settings: PhyDNetSettings
 
     def __init__(self, shape: ClipShape, settings: ForecastingSettings) -> None:

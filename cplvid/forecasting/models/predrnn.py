@@ -5,9 +5,9 @@ from torch import Tensor, nn
 
 from cplvid.config.forecasting import ForecastingSettings, RecurrentSettings
 from cplvid.data.clips import ClipShape
-from cplvid.forecasting.models.conditioning import FilmConditioning
 from cplvid.forecasting.models.heads import head_for
 from cplvid.forecasting.models.layers.st_lstm import Cells, CellState, SlimSTLSTMCell, STLSTMCell
+from cplvid.forecasting.models.mixture.conditioning import FilmConditioning
 from cplvid.forecasting.models.stepwise import Step, Stepwise
 
 
@@ -21,7 +21,7 @@ class PredRNN(Stepwise):
     A slim cell has no such maps, so there it scales and shifts the input, as it does in the mixture model.
     """
 
-    pure, section = True, PredRNNSettings
+    pure, sections = True, (PredRNNSettings,)
 
     def __init__(self, shape: ClipShape, settings: ForecastingSettings) -> None:
         super().__init__(own := PredRNNSettings.of(settings))

@@ -81,7 +81,7 @@ class SimVP(FixedWindow):
     With a flow head, that head's features stand in for the frames, and each output warps the one before it.
     """
 
-    section = SimVPSettings
+    sections = (SimVPSettings,)
 
     def __init__(self, shape: ClipShape, settings: ForecastingSettings) -> None:
         super().__init__(shape, settings)

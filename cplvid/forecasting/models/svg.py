@@ -11,9 +11,9 @@ from cplvid.config.forecasting import ForecastingSettings, ModelSettings
 from cplvid.core.noise import Noise
 from cplvid.data.clips import ClipShape
 from cplvid.forecasting.models.base import Forecaster, Progress, Rollout
-from cplvid.forecasting.models.conditioning import FilmConditioning
 from cplvid.forecasting.models.heads import FlowHead
 from cplvid.forecasting.models.losses import forcing_chance, frame_loss
+from cplvid.forecasting.models.mixture.conditioning import FilmConditioning
 from cplvid.nn.gaussian import Gaussian, kl_divergence
 
 LstmStates = list[tuple[Tensor, Tensor] | None]
@@ -91,7 +91,7 @@ class Recurrent(nn.Module):
 class SVG(Forecaster):
     """BatchNorm joins the clips of a batch, so it is not `pure`."""
 
-    stochastic, section = True, SVGSettings
+    stochastic, sections = True, (SVGSettings,)
 
     def __init__(self, shape: ClipShape, settings: ForecastingSettings) -> None:
         super().__init__()

@@ -64,7 +64,7 @@ class TrainedModel:
         visits = visits_done(folder, visit_names(order), after)
         self.tasks, checkpoint = distinct(order[:visits]), Checkpoint.read(folder.checkpoint_after(visits))
         self.labels = checkpoint.position.labels or self.tasks  # the task behind each of the method's
-        self.method, self.device = find_method(self.record.name), set_up_device(device)
+        self.method, self.device = find_method(self.record.name, self.settings), set_up_device(device)
         warn_of_edits(self.record)
         self.strategy = self.method.build(self.shape, self.settings).to(self.device)
         add_modules_for(self.strategy, len(self.labels), self.device)

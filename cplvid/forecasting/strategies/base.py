@@ -35,7 +35,7 @@ class Strategy(nn.Module):
     takes_returns: ClassVar[bool]  # true if `begin_task` can be handed a task that it has met before
     plans_ahead: ClassVar[bool]  # true if it must know how long a task lasts, or how many follow
     detects: ClassVar[Signal]  # the detector that it has under hidden boundaries, unless another is asked for
-    section: ClassVar[type[Section]]  # a built-in strategy's own settings
+    sections: ClassVar[tuple[type[Section], ...]]  # of the settings that a built-in strategy reads
     search: ClassVar[Space]  # what `cplvid tune` may try
 
     def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:

@@ -23,7 +23,7 @@ class EWCSettings(Section):
 
 
 class EWC(Strategy):
-    pure, section = True, EWCSettings
+    pure, sections = True, (EWCSettings,)
     search: ClassVar = {"ewc.weight": (1, 3, 10, 30, 100, 300, 1000, 3000, 10_000, 30_000, 100_000, 300_000)}
 
     def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:

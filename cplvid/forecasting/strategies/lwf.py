@@ -24,7 +24,7 @@ class LwFSettings(Section):
 
 
 class LwF(Strategy):
-    pure, section = True, LwFSettings
+    pure, sections = True, (LwFSettings,)
     search: ClassVar = {"lwf.weight": [10.0**power for power in range(-3, 8)]}
     learned: Tensor  # the tasks so far: a buffer, so that a resumed run knows of them
 

@@ -41,7 +41,7 @@ class MetaReplay(Strategy):
     """
 
     weights_by_task = one_label = True
-    stacks, section = False, MetaReplaySettings
+    stacks, sections = False, (MetaReplaySettings,)
     search: ClassVar = {"meta_replay.gain": (0.005, 0.01, 0.02, 0.04, 0.08, 0.16, 0.32)}
     seed: Tensor
 

@@ -31,7 +31,7 @@ class PackNetSettings(Section):
 class PackNet(Isolation):
     """A free weight belongs to the next task, so task k trains the owners k and reads those up to k."""
 
-    pure, plans_ahead, section = True, True, PackNetSettings
+    pure, plans_ahead, sections = True, True, (PackNetSettings,)
     search: ClassVar = {"packnet.prune_at": (0.1, 0.2, 1 / 3, 0.5, 2 / 3, 0.8, 0.9, 0.95, 0.98)}
     owner_bits: Tensor  # (bits of the highest owner, weights / 8) uint8
     shares: Tensor  # (tasks begun,): what each prunes

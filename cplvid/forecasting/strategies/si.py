@@ -37,7 +37,7 @@ class Synapses(nn.Module):
 
 
 class SynapticIntelligence(Strategy):
-    pure, section = True, SISettings
+    pure, sections = True, (SISettings,)
     search: ClassVar = {"si.weight": (0.0001, 0.001, 0.01, 0.1, 1, 10, 100, 1000)}
 
     def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:

@@ -30,7 +30,6 @@ def leaderboard(results: Results, compared: pd.DataFrame) -> pd.DataFrame:
 def method_row(runs: list[Result], results: Results, compared: pd.DataFrame) -> dict[str, object]:
     first, record = runs[0], runs[0].record
     by_seed = pd.DataFrame([seed_row(run, results) for run in runs])
-    departures = record.departures_from_paper()
     spread, others = first.with_spread(), standing(record.method, results, compared)
     return {
         "method": record.method,
@@ -48,13 +47,13 @@ def method_row(runs: list[Result], results: Results, compared: pd.DataFrame) -> 
         "hardware": "; ".join(sorted({run.record.hardware for run in runs})),
         "tied_with": ", ".join(others.tied_uncorrected),
         "implementation": record.name,
-        "settings": as_text(record.entry_settings() | record.own_settings | departures),
+        "settings": as_text(record.entry_settings() | record.own_settings),
         "source_code": "; ".join(code_of(runs)),
         "tied_with_holm": ", ".join(others.tied),
         "not_tested_against": ", ".join(others.untested),
         "trained_on": "; ".join(sorted(machines_of(runs))),
         "time_is_comparable": record.method in comparable_times(results),
-        "ours": bool(departures) or any(run.record.ours for run in runs),
+        "ours": any(run.record.ours for run in runs),
     }
 
 

@@ -17,11 +17,6 @@ from cplvid.reports.export.boards import Board
 def show_ranking(board: Board) -> None:
     rows, columns = board.table.to_dict("records"), columns_of(board.reference)
     texts = [[cell(row, one) for one in columns] for row in rows]
-    unlike = {
-        method: as_text(departures)
-        for method, runs in board.results.items()
-        if (departures := runs[0].record.departures_from_paper())
-    }
     table = Table(box=box.SIMPLE_HEAD, collapse_padding=True)
     table.add_column("method", overflow="fold")
     for column, *cells in zip(columns, *texts, strict=True):
@@ -32,7 +27,7 @@ def show_ranking(board: Board) -> None:
             table.add_section()
             table.caption = "-bw: one task is inferred for a whole batch, which is an easier problem"
         table.add_row(
-            row["method"] + (" *" if row["partial"] else "") + (" ‡" if row["method"] in unlike else ""),
+            row["method"] + (" *" if row["partial"] else ""),
             *cells,
         )
     if board.table["partial"].any():
@@ -46,9 +41,6 @@ def show_ranking(board: Board) -> None:
         say("These are validation scores, for choosing settings. They are not test results.")
     if not board.table["time_is_comparable"].all():
         say("† From another or an unknown processor, so this time cannot be compared.")
-    for settings in dict.fromkeys(unlike.values()):
-        methods = ", ".join(method for method in unlike if unlike[method] == settings)
-        say(f"‡ {methods}: our variant, with {settings}, and not as published.")
     for record in (runs[0].record for runs in board.results.values()):
         if (changed := as_text(record.entry_settings())) or record.implementation:
             say(f"{record.method} is {record.name}{f' with {changed}' if changed else ''}.")

@@ -12,6 +12,7 @@ from cplvid.data.missing import frame_errors
 from cplvid.forecasting.models.action_flow.motion import MotionEncoder, summaries
 from cplvid.forecasting.models.action_flow.renderer import Renderer
 from cplvid.forecasting.models.action_flow.scene import PATCH, SceneEncoder
+from cplvid.forecasting.models.action_flow.settings import ActionFlowSettings
 from cplvid.forecasting.models.base import Forecaster, Progress, Rollout
 from cplvid.forecasting.models.losses import log_error
 
@@ -24,12 +25,12 @@ class Start(NamedTuple):
 
 
 class ActionFlow(Forecaster):
-    pure = True
+    pure, sections = True, (ActionFlowSettings,)
 
     def __init__(self, shape: ClipShape, settings: ForecastingSettings) -> None:
         super().__init__()
         shape.grid(4 * PATCH)
-        self.settings, self.span = settings.action_flow, shape.horizon
+        self.settings, self.span = ActionFlowSettings.of(settings), shape.horizon
         self.scene = SceneEncoder(shape, self.settings)
         self.motion = MotionEncoder(shape, self.settings)
         self.render = Renderer(shape, self.settings)

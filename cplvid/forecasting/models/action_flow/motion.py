@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from cplvid.config.forecasting import ActionFlowSettings
 from cplvid.data.clips import ClipShape
+from cplvid.forecasting.models.action_flow.settings import ActionFlowSettings
 from cplvid.nn.task_table import TaskLinear
 
 AFFINE_FIELDS = 6

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from cplvid.config.forecasting import ActionFlowSettings
 from cplvid.core.sizes import Grid
 from cplvid.data.clips import ClipShape
 from cplvid.forecasting.models.action_flow.motion import AFFINE_FIELDS, Motion
 from cplvid.forecasting.models.action_flow.scene import PATCH
+from cplvid.forecasting.models.action_flow.settings import ActionFlowSettings
 from cplvid.forecasting.models.layers.convolution import Pointwise
 from cplvid.forecasting.models.layers.warping import Enlarge, pixel_centres, warp
 from cplvid.nn.task_table import TaskLinear, TaskTable

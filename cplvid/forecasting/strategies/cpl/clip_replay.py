@@ -20,6 +20,7 @@ from cplvid.forecasting.models.losses import MSE_FLOOR, log_error
 from cplvid.forecasting.strategies.base import replay_turns
 from cplvid.forecasting.strategies.cpl.generative_replay import GenerativeReplay
 from cplvid.forecasting.strategies.cpl.initial_frames import OpeningGenerator
+from cplvid.forecasting.strategies.cpl.settings import InitialFrameSettings, ReplaySettings
 from cplvid.forecasting.strategies.own_forecast import own_forecast
 
 ERROR_CLIPS = 32  # of a task, on which the model's error is measured
@@ -38,15 +39,15 @@ def in_motion(frames: Tensor, count: int) -> Tensor:
 
 
 class ClipReplay(GenerativeReplay):
-    pure = True
+    pure, sections = True, (ReplaySettings, InitialFrameSettings)
     search: ClassVar = {"openings.noise": (0, 0.25, 0.5, 1, 2, 4)}
     errors: Tensor  # (tasks, horizon): the RMS error of each forecast frame, when the task ended
     replaying: Tensor  # the earlier tasks: a buffer, so that a resumed run knows of them
 
     def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:
         super().__init__(model, shape, settings)
-        self.openings, self.augmentation = settings.openings, settings.training
-        self.generator = OpeningGenerator(shape, settings.openings)
+        self.openings, self.augmentation = InitialFrameSettings.of(settings), settings.training
+        self.generator = OpeningGenerator(shape, self.openings)
         self.register_buffer("errors", torch.empty(0, shape.horizon))
         self.register_buffer("replaying", torch.empty(0, dtype=torch.long))
 

@@ -15,6 +15,7 @@ from cplvid.data.streams import TrainingTask
 from cplvid.forecasting.models.base import Forecaster
 from cplvid.forecasting.strategies.base import Strategy, model_label
 from cplvid.forecasting.strategies.cpl.kept_actions import KeptActions
+from cplvid.forecasting.strategies.cpl.settings import ReplaySettings
 from cplvid.nn.frozen import Frozen
 
 
@@ -27,7 +28,7 @@ class GenerativeReplay(Strategy):
     def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:
         super().__init__(model, shape, settings)
         self.frozen_model = Frozen(model)
-        self.kept_actions = KeptActions(shape, settings.replay.kept_actions)
+        self.kept_actions = KeptActions(shape, ReplaySettings.of(settings).kept_actions)
 
     @property
     def earlier_tasks(self) -> int:

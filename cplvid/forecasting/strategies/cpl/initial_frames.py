@@ -8,11 +8,11 @@ from torch import Tensor, nn
 from torch.func import functional_call
 from torch.utils.flop_counter import FlopCounterMode
 
-from cplvid.config.forecasting import OpeningSettings
 from cplvid.core.noise import Noise
 from cplvid.core.sizes import Grid
 from cplvid.data.clips import ClipShape
 from cplvid.forecasting.strategies.cpl.code_prior import CodePriors
+from cplvid.forecasting.strategies.cpl.settings import InitialFrameSettings
 from cplvid.forecasting.strategies.packed import PackedWeights
 from cplvid.nn.learning_rate import one_cycle
 
@@ -28,7 +28,7 @@ def activated(layer: nn.Module, channels: int) -> list[nn.Module]:
     return [layer, nn.GroupNorm(1, channels), nn.SiLU()]
 
 
-def encoder(planes: int, grid: Grid, settings: OpeningSettings) -> nn.Module:
+def encoder(planes: int, grid: Grid, settings: InitialFrameSettings) -> nn.Module:
     widths = settings.widths
     return nn.Sequential(
         nn.PixelUnshuffle(PATCH),
@@ -41,7 +41,7 @@ def encoder(planes: int, grid: Grid, settings: OpeningSettings) -> nn.Module:
     )
 
 
-def decoder(planes: int, grid: Grid, settings: OpeningSettings) -> nn.Module:
+def decoder(planes: int, grid: Grid, settings: InitialFrameSettings) -> nn.Module:
     widths, hidden = settings.widths[::-1], 4 * settings.latent_size
     to_pixels = nn.Conv2d(widths[-1], planes * PATCH**2, 3, padding=1)
     nn.init.zeros_(to_pixels.weight)
@@ -62,7 +62,7 @@ class OpeningGenerator(nn.Module):
     backdrops: Tensor  # (tasks, C, H, W): a task's mean frame, from which its decoder draws the departure
     spreads: Tensor  # (tasks,) the deviation of that departure
 
-    def __init__(self, shape: ClipShape, settings: OpeningSettings) -> None:
+    def __init__(self, shape: ClipShape, settings: InitialFrameSettings) -> None:
         super().__init__()
         grid = shape.grid(PATCH * 2 ** (len(settings.widths) - 1), "these openings")
         # Kept actions would not agree with a motion that was drawn apart from them.

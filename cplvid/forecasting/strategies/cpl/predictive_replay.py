@@ -13,19 +13,20 @@ from cplvid.data.missing import filled
 from cplvid.data.streams import TrainingTask
 from cplvid.forecasting.models.base import Forecaster, Progress
 from cplvid.forecasting.strategies.cpl.generative_replay import GeneratedClips, GenerativeReplay
+from cplvid.forecasting.strategies.cpl.settings import FirstFrameSettings, ReplaySettings
 from cplvid.nn.frozen import Frozen
 from cplvid.nn.generator import FrameGenerator, evenly_spaced_frames
 from cplvid.nn.task_table import grow_task_tables
 
 
 class PredictiveReplay(GenerativeReplay):
-    pure = True
+    pure, sections = True, (ReplaySettings, FirstFrameSettings)
     search: ClassVar = {"replay.every": (1, 2, 3, 6, 12)}
 
     def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:
         super().__init__(model, shape, settings)
-        self.every = settings.replay.every
-        self.generator = FrameGenerator(shape, settings.generator)
+        self.every = ReplaySettings.of(settings).every
+        self.generator = FrameGenerator(shape, FirstFrameSettings.of(settings))
         self.frozen_generator = Frozen(self.generator)
 
     @property

@@ -14,6 +14,7 @@ from cplvid.data.streams import TrainingTask
 from cplvid.forecasting.models.base import Forecaster, Rollout
 from cplvid.forecasting.strategies.base import Strategy, predict_by_picking
 from cplvid.forecasting.strategies.experts.appearance import Appearance, Motion
+from cplvid.forecasting.strategies.experts.settings import AppearanceSettings, ExpertSettings
 from cplvid.forecasting.strategies.experts.store import LIVE, Shelf
 from cplvid.forecasting.strategies.packed import PackedWeights
 from cplvid.posterior.target import Target
@@ -23,7 +24,7 @@ class Experts(Strategy):
     """The model is the current task's expert, and learns as in fine-tuning. The others are packed."""
 
     weights_by_task = one_label = pure = takes_returns = True
-    detects = "appearance"
+    sections, detects = (ExpertSettings, AppearanceSettings), "appearance"
     homes: Tensor  # (tasks,) the slot of each one's expert; not kept where they can only lie in turn
 
     def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:
@@ -31,15 +32,16 @@ class Experts(Strategy):
         require_real_weights(model)
         self.target = Target(model)
         self.earlier = PackedWeights(self.target.shapes.values())
-        self.experts_settings, self.appearance_settings = settings.experts, settings.appearance
-        self.fits_as_it_goes = bool(settings.appearance.weight and settings.schedule.withholds_tasks)
-        if settings.appearance.weight:
-            kind = Motion if settings.appearance.features == "motion" else Appearance
+        self.experts_settings = ExpertSettings.of(settings)
+        self.appearance_settings = appearance = AppearanceSettings.of(settings)
+        self.fits_as_it_goes = bool(appearance.weight and settings.schedule.withholds_tasks)
+        if appearance.weight:
+            kind = Motion if appearance.features == "motion" else Appearance
             self.appearance = kind(shape, running=self.fits_as_it_goes)
         if limit := self.experts_settings.bytes:
             if limit < (one := self.earlier.bytes_per_copy):
                 raise UserError(f"experts.bytes is {limit}, and one expert takes {one}. Raise it.")
-            if not settings.appearance.weight:
+            if not appearance.weight:
                 raise UserError(
                     "experts.bytes joins the experts of like tasks. Set appearance.weight above 0."
                 )

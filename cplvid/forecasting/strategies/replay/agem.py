@@ -26,7 +26,7 @@ class AGEMSettings(Section):
 
 
 class AGEM(Strategy):
-    pure, section = True, AGEMSettings
+    pure, sections = True, (AGEMSettings,)
 
     def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:
         super().__init__(model, shape, settings)

@@ -48,7 +48,7 @@ class WithDraws(WithReal):
 
 
 class DarkExperienceReplay(Reservoir):
-    pure, section = True, DERSettings
+    pure, sections = True, (DERSettings,)
     search: ClassVar = {"der.alpha": (0, 0.003, 0.03, 0.3, 3, 30)}
 
     def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:

@@ -23,7 +23,7 @@ class ERSettings(Section):
 
 
 class ExperienceReplay(Reservoir):
-    pure, section = True, ERSettings
+    pure, sections = True, (ERSettings,)
 
     def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:
         super().__init__(model, shape, settings)

@@ -16,6 +16,7 @@ from cplvid.data.clips import Clips, ClipShape, from_stored
 from cplvid.data.streams import TrainingTask, sample_clips
 from cplvid.forecasting.models.base import Forecaster
 from cplvid.forecasting.strategies.base import Strategy
+from cplvid.forecasting.strategies.cpl.settings import ReplaySettings
 
 
 class RehearsalSettings(Section):
@@ -25,14 +26,14 @@ class RehearsalSettings(Section):
 
 
 class Rehearsal(Strategy):
-    pure, section = True, RehearsalSettings
+    pure, sections = True, (RehearsalSettings, ReplaySettings)
     search: ClassVar = {"replay.every": (1, 2, 3, 6, 12)}
     frames: Tensor  # (tasks, clips, T, C, H, W) as stored
     actions: Tensor  # (tasks, clips, T - 1, A)
 
     def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:
         super().__init__(model, shape, settings)
-        self.every, self.augmentation = settings.replay.every, settings.training
+        self.every, self.augmentation = ReplaySettings.of(settings).every, settings.training
         self.clips = RehearsalSettings.of(settings).clips
         clip = (shape.length, *shape.frame)
         self.register_buffer("frames", shape.stored(torch.empty(0, self.clips, *clip)))

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from cplvid.config.forecasting import MixtureSettings
 from cplvid.core.sizes import Grid
+from cplvid.forecasting.models.mixture.settings import MixtureSettings
 from cplvid.nn.task_table import TaskTable
 
 

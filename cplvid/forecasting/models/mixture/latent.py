@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from cplvid.config.forecasting import MixtureSettings
 from cplvid.data.clips import ClipShape
 from cplvid.forecasting.models.layers.lstm import lstm_over_time
+from cplvid.forecasting.models.mixture.settings import MixtureSettings
 from cplvid.nn.gaussian import Gaussian
 
 LatentState = tuple[Tensor, Tensor] | None

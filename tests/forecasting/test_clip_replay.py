@@ -6,7 +6,6 @@ from builders import SIZES, same_state
 from test_strategies import learn, learner_of
 
 from cplvid import api
-from cplvid.config.forecasting import OpeningSettings
 from cplvid.core.errors import UserError
 from cplvid.core.noise import Noise
 from cplvid.data.clips import ClipShape
@@ -15,17 +14,17 @@ from cplvid.forecasting.methods import find_method
 from cplvid.forecasting.strategies.cpl.clip_replay import in_motion
 from cplvid.forecasting.strategies.cpl.code_prior import CodePriors
 from cplvid.forecasting.strategies.cpl.initial_frames import OpeningGenerator
+from cplvid.forecasting.strategies.cpl.settings import InitialFrameSettings
 from cplvid.runner.checkpoint import Checkpoint, Position, save_checkpoint
 
 OPENINGS = {
-    "replay.form": "openings",
     "openings": {"steps": 2, "clips": 8, "widths": [4, 4], "components": 3},
 }
 
 
 @pytest.fixture(scope="module")
 def on_third_task(tiny_data):
-    learner = learner_of("cpl-full", tiny_data, OPENINGS)
+    learner = learner_of("cpl-clips", tiny_data, OPENINGS)
     learn(learner, 0, 1)
     learner.begin(learner.schedule[2])
     return learner
@@ -47,7 +46,7 @@ def test_an_opening_shows_one_figure_in_motion_and_a_later_task_changes_none():
     for clip, columns in enumerate(places):
         for frame, column in enumerate(columns):
             bars[clip, frame, :, :, column : column + 2] = 1
-    settings = OpeningSettings(steps=60, widths=[8, 8], components=2, latent_size=2)
+    settings = InitialFrameSettings(steps=60, widths=[8, 8], components=2, latent_size=2)
     generator, noise = OpeningGenerator(ClipShape(2, 1, 1, 16, 0), settings), Noise.fresh(12)
     generator.add_task(bars)
     drawn = generator.sample(0, noise)
@@ -86,7 +85,7 @@ def test_dreams_are_as_hard_to_forecast_as_real_clips_and_their_context_stays_cl
 
 @pytest.mark.parametrize("keys", [{}, {"actions": False, "training.mirror": True}], ids=["actions", "none"])
 def test_it_resumes_exactly_within_a_task(tiny_data, tmp_path, keys):
-    whole, resumed = (learner_of("cpl-full", tiny_data, OPENINGS | keys) for _ in range(2))
+    whole, resumed = (learner_of("cpl-clips", tiny_data, OPENINGS | keys) for _ in range(2))
     learn(whole, 0)
     whole.begin(segment := whole.schedule[1])
     (loop := whole.loop(segment)).step(0)
@@ -107,20 +106,17 @@ def test_the_generators_training_counts_among_the_flops(on_third_task):
     assert learner.end_task_flops() == 3 * flops > 0
 
 
-@pytest.mark.parametrize(
-    ("method", "form"),
-    [("cpl-full-adapt", "openings"), ("replay+ewc", "openings"), ("replay+ewc", "published")],
-)
-def test_it_keeps_the_contract(tiny_data, method, form):
-    keys = SIZES["action-flow"] | OPENINGS | {"replay.form": form}
+@pytest.mark.parametrize("method", ["cpl-clips-adapt", "clip-replay+ewc", "replay+ewc"])
+def test_it_keeps_the_contract(tiny_data, method):
+    keys = SIZES["action-flow"] | OPENINGS
     api.check(method, data=tiny_data, overrides=keys, device="cpu")
 
 
-def test_the_form_chooses_what_is_tuned_and_what_it_stacks_with(on_third_task):
+def test_what_is_tuned_and_what_it_stacks_with(on_third_task):
     settings = on_third_task.settings
-    assert list(find_method("cpl-full").under(settings).search) == [
+    assert list(find_method("mixture+clip-replay", settings).search) == [
         "openings.noise",
         "training.learning_rate",
     ]
     with pytest.raises(UserError, match="cannot stack with er"):
-        find_method("er+replay").under(settings)
+        find_method("er+clip-replay", settings)

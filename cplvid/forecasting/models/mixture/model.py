@@ -11,19 +11,21 @@ from cplvid.core.noise import Noise
 from cplvid.data.clips import ClipShape
 from cplvid.forecasting.models.base import Forecaster, Progress, Rollout
 from cplvid.forecasting.models.heads import head_for
-from cplvid.forecasting.models.latent import THUMBNAIL, LatentEncoder, task_map_shape
 from cplvid.forecasting.models.losses import forcing_chance, frame_loss
-from cplvid.forecasting.models.transition import Transition
+from cplvid.forecasting.models.mixture.latent import THUMBNAIL, LatentEncoder, task_map_shape
+from cplvid.forecasting.models.mixture.settings import MixtureSettings
+from cplvid.forecasting.models.mixture.transition import Transition
 from cplvid.nn.gaussian import Gaussian, kl_divergence
 from cplvid.nn.task_table import TaskTable
 
 
 class MixtureWorldModel(Forecaster):
     stochastic = uses_task = pure = True
+    sections = (MixtureSettings,)
 
     def __init__(self, shape: ClipShape, settings: ForecastingSettings) -> None:
         super().__init__()
-        self.settings = own = settings.mixture
+        self.settings = own = MixtureSettings.of(settings)
         shape.grid(math.lcm(4 * own.patch, THUMBNAIL))
         grid = shape.grid(own.patch)
         self.task_maps = TaskTable(*task_map_shape(shape, own), std=0.3, gain=own.task_gain)

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from cplvid.config.forecasting import MixtureSettings
 from cplvid.core.sizes import Grid
-from cplvid.forecasting.models.conditioning import FilmConditioning, TiledConditioning
 from cplvid.forecasting.models.layers.st_lstm import Cells, CellState, Prepared, SlimSTLSTMCell, STLSTMCell
+from cplvid.forecasting.models.mixture.conditioning import FilmConditioning, TiledConditioning
+from cplvid.forecasting.models.mixture.settings import MixtureSettings
 
 
 class TransitionState(NamedTuple):

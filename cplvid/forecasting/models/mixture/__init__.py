@@ -1,0 +1,1 @@
+"""The CPL paper's world model."""
