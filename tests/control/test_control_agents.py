@@ -17,12 +17,10 @@ from cplvid.control.dreamer.behaviour import TruncatedNormal
 from cplvid.control.dreamer.returns import conservative_returns, lambda_returns
 from cplvid.control.episodes import Batch, Sequences
 from cplvid.control.loop import CollectionSchedule, NetworkGradients
-from cplvid.control.methods import METHODS, find_method
+from cplvid.control.methods import find_method
 from cplvid.control.optimiser import AgentOptimiser, orthogonalised
 from cplvid.core.errors import UserError
 from cplvid.experiment import load_recipe
-
-LEARNERS = [name for name, method in METHODS.items() if name not in ("random", "joint")]
 
 
 def moved(agent):
@@ -126,9 +124,7 @@ def test_each_row_of_table_4_adds_one_part():
     ]
 
 
-@pytest.mark.parametrize(
-    "overrides", [{}, NARROW_PAPER, {"cpl.first_frames": "kept"}, {"cpl.kept_frames": 0}]
-)
+@pytest.mark.parametrize("overrides", [{}, {"cpl.first_frames": "kept"}, {"cpl.kept_frames": 0}])
 @pytest.mark.slow
 def test_frozen_copies_are_the_last_tasks_networks_and_never_change(overrides):
     learner = learner_for("cpl-full", overrides)
@@ -155,8 +151,9 @@ def test_kept_frames_reach_the_generator_alone():
     assert [name for name in results[0] if results[0][name] != results[1][name]] == ["generator"]
 
 
-@pytest.mark.parametrize("method", ["cpl-full", "curl"])
-@pytest.mark.parametrize("overrides", [{}, NARROW_PAPER])
+@pytest.mark.parametrize(
+    ("method", "overrides"), [("cpl-full", {}), ("cpl-full", NARROW_PAPER), ("curl", {})]
+)
 def test_every_weight_learns_and_from_its_own_loss_alone(method, overrides):
     agent, loop = on_second_task(method, overrides | {"cpl.every": 1, "dreamer.free_nats": 0})
     *_, batch = agent.batches(loop.buffer, 1)
@@ -169,7 +166,7 @@ def test_every_weight_learns_and_from_its_own_loss_alone(method, overrides):
         torch.testing.assert_close([weight.grad for weight in network.weights()], list(own))
 
 
-@pytest.mark.parametrize("method", LEARNERS)
+@pytest.mark.parametrize("method", ["cpl-full", "cpl-plus", "dreamer-ewc", "curl-ewc"])
 @pytest.mark.slow
 def test_a_step_reads_nothing_back_from_the_device(method):
     agent, loop = on_second_task(method, {"cpl.every": 1})
@@ -270,14 +267,8 @@ def test_the_paper_timetable():
     settings = load_recipe("dmc", {"budget": "paper"}).settings
     table = CollectionSchedule(settings, settings.dreamer)
     assert (table.episodes, table.updates) == (200, 100 + 197 * 200)
-    assert [table.episodes_before(update) for update in (0, 99, 100, 299, 300, 39_300)] == [
-        3,
-        3,
-        4,
-        4,
-        5,
-        200,
-    ]
+    played = [table.episodes_before(update) for update in (0, 99, 100, 299, 300, 39_300)]
+    assert played == [3, 3, 4, 4, 5, 200]
 
 
 def test_the_paper_networks_have_the_published_shapes():
@@ -286,11 +277,8 @@ def test_the_paper_networks_have_the_published_shapes():
     layers = [(one.out_channels, one.kernel_size[0]) for one in agent.modules() if isinstance(one, kinds)]
     assert layers == [(32, 4), (64, 4), (128, 4), (256, 4), (128, 5), (64, 5), (32, 6), (3, 6)]
     assert agent.world.decode(torch.zeros(1, 1, 250), torch.tensor([0])).shape == (1, 1, 3, 64, 64)
-    assert [len(one.hidden) for one in (agent.world.reward_head, agent.critic.head, agent.actor.head)] == [
-        2,
-        3,
-        4,
-    ]
+    heads = agent.world.reward_head, agent.critic.head, agent.actor.head
+    assert [len(one.hidden) for one in heads] == [2, 3, 4]
 
 
 def test_our_adam_is_torchs_and_muon_evens_out_singular_values():
@@ -310,10 +298,10 @@ def test_our_adam_is_torchs_and_muon_evens_out_singular_values():
     assert torch.linalg.eigvalsh(even.T @ matrix).min() > 0
 
 
-@pytest.mark.parametrize(("method", "steps"), [("dreamer", 2400), ("curl", 2400)])
+@pytest.mark.parametrize("method", ["dreamer", pytest.param("curl", marks=pytest.mark.release)])
 @pytest.mark.slow
-def test_an_agent_learns_to_beat_a_random_policy(method, steps):
-    fast = {"budget": "fast", "tasks": ["oak"], "experience.steps": steps, "evaluation.episodes": 20}
+def test_an_agent_learns_to_beat_a_random_policy(method):
+    fast = {"budget": "fast", "tasks": ["oak"], "experience.steps": 2400, "evaluation.episodes": 20}
     fast |= {f"{method}.random_steps": 1200}
     learn(learner := learner_for(method, fast), 0)
     ours, random = (

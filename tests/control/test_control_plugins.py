@@ -54,7 +54,7 @@ def test_the_guides_strategy_leaves_cpl_its_replay_and_its_generator(guide):
     assert last[["replay_frame", "backdrop"]].notna().all()
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_the_guides_agent_learns_the_guides_environment(guide):
     keys = {"tasks": ["reversed"], "experience.steps": 2400}
     board = api.run("mine.yaml", "mine:Greedy", overrides=keys, device="cpu").set_index("method")

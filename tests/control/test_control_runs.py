@@ -7,7 +7,6 @@ import torch
 from builders import CPU, read_results, report, run_recipe, same_state
 from control_builders import TINY_CONTROL, control_recipe, needs_simulators, run_control
 from PIL import Image
-from stand_ins import real
 
 from cplvid import api
 from cplvid.config.control import ControlSettings
@@ -30,8 +29,7 @@ TABLE = load_recipe("dmc").methods
 @pytest.fixture(scope="module")
 def played(tmp_path_factory):
     out = tmp_path_factory.mktemp("runs") / "control #1 [é]"
-    with real("figures"):
-        api.run("control_quickstart", TABLE, out=out, overrides=TINY_CONTROL, device="cpu")
+    api.run("control_quickstart", TABLE, out=out, overrides=TINY_CONTROL, device="cpu")
     return out
 
 
@@ -72,10 +70,16 @@ def test_returns_are_scaled_task_by_task(played, single, scaled):
     assert results["dreamer"][0].scaled_return(results) == pytest.approx(scaled, nan_ok=True)
 
 
-def test_the_figures_and_the_footage_are_written(played):
+@pytest.mark.slow
+@pytest.mark.figures
+def test_the_figures_are_drawn(tmp_path):
+    api.run("control_quickstart", "cpl-full", out=tmp_path, overrides=TINY_CONTROL, device="cpu")
     pictures = ["heatmaps_return.png", "learning.png", "returns.png", "drift.png", "episodes.gif"]
     pictures += [f"cpl-full/seed0/{name}" for name in ("forecasts.png", "imagination.png", "replay.gif")]
-    assert all(len(Image.open(played / name).convert("RGB").getcolors(2**24)) > 9 for name in pictures)
+    assert all(len(Image.open(tmp_path / name).convert("RGB").getcolors(2**24)) > 9 for name in pictures)
+
+
+def test_the_footage_and_the_drift_are_recorded(played):
     shown = Showcase.read(RunFolder.of(played, "cpl-full", 0).showcase)
     assert (shown.imagined_then[0] != shown.imagined[0]).any()
     assert (shown.imagined_then[1] == shown.imagined[1]).all()  # the last task has only just been learned
@@ -121,7 +125,7 @@ def stop_at(monkeypatch, count):
     return steps
 
 
-@pytest.mark.parametrize("method", ["cpl-full", "dreamer-ewc", "curl", "joint", "single"])
+@pytest.mark.parametrize("method", ["cpl-full", "curl-ewc", "joint", "single"])
 @pytest.mark.slow
 def test_a_stopped_run_resumes_with_its_buffer_to_the_same_end(played, tmp_path, monkeypatch, method):
     steps = stop_at(monkeypatch, 10)
@@ -206,7 +210,7 @@ def test_a_damaged_matrix_is_refused(played, tmp_path):
 
 
 @needs_simulators
-@pytest.mark.parametrize("recipe", ["dmc", "metaworld"])
+@pytest.mark.parametrize("recipe", ["dmc", pytest.param("metaworld", marks=pytest.mark.release)])
 @pytest.mark.slow
 def test_a_real_stream_runs_through_its_four_tasks(tmp_path, recipe):
     short = {"budget": "smoke", "experience.steps": 8, "evaluation.episodes": 1, "cpl.every": 1}

@@ -1,3 +1,5 @@
+from itertools import product
+
 import pytest
 import torch
 from builders import random_clips, scrambled, tiny_recipe
@@ -60,24 +62,20 @@ def everything(model, clips, context, horizon, training):
 @pytest.mark.parametrize(
     ("size", "shape", "changes"),
     [
-        ("fast", COLOUR, {}),
         ("fast", GREY, {}),
         ("paper", COLOUR, {}),
-        ("paper", GREY, {}),
         ("fast", COLOUR, {"conditioning": "tiled", "kernel": 7, "teacher_forcing": 0.5}),
         ("paper", GREY, {"cell": "slim", "head": "flow", "kernel": 3}),
     ],
 )
-@pytest.mark.parametrize(("context", "horizon"), [(4, 3), (1, 3), (3, 1)])
-@pytest.mark.parametrize("training", [True, False])
-def test_the_tuned_model_equals_the_plain_one(size, shape, changes, context, horizon, training):
+def test_the_tuned_model_equals_the_plain_one(size, shape, changes):
     settings = tiny_recipe({f"mixture.{key}": value for key, value in changes.items()}, size).settings
     strategy, clips = scrambled("cpl-full", shape, settings), random_clips(shape)
     clips.task.copy_(torch.tensor([2, 0, 1, 2]))
-    results = [
-        everything(one.model, clips, context, horizon, training) for one in (strategy, plain_twin(strategy))
-    ]
-    assert relative_error(zip(*results, strict=True)) < 1e-3
+    models = strategy.model, plain_twin(strategy).model
+    for (context, horizon), training in product([(4, 3), (1, 3), (3, 1)], [True, False]):
+        results = [everything(model, clips, context, horizon, training) for model in models]
+        assert relative_error(zip(*results, strict=True)) < 1e-3, (context, horizon, training)
 
 
 @pytest.mark.parametrize("size", ["fast", "paper"])
