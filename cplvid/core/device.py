@@ -44,20 +44,16 @@ def set_up_device(name: str | None = None) -> torch.device:
 
 
 def lack_of_kernels(gpu: int | None = None) -> str:
-    """Say why this torch cannot run on the GPU, if it cannot. It calls such a GPU available all the same."""
-    built = [re.match(r"(sm|compute)_(\d+)", arch) for arch in torch.cuda.get_arch_list()]
-    targets = [(found[1], divmod(int(found[2]), 10)) for found in built if found]  # none for an AMD GPU
-    major, minor = torch.cuda.get_device_capability(gpu)
-    # Machine code runs on later GPUs of its own generation, and PTX on any later one.
-    if not targets or any(
-        at <= (major, minor) and (at[0] == major or form == "compute") for form, at in targets
-    ):
-        return ""
-    build = "for CUDA 12.6, which has kernels from 5.0 on" if major < 9 else "for a newer CUDA"
-    return (
-        f"torch {torch.__version__} has no kernels for the {torch.cuda.get_device_name(gpu)}, of compute "
-        f"capability {major}.{minor}. Install a build of torch {build}."
-    )
+    """Say so if this torch cannot run on the GPU. It calls such a GPU available all the same."""
+    try:
+        torch.ones(1, device=torch.device("cuda", gpu))
+    except RuntimeError as error:
+        if "no kernel image" in str(error):  # any other error comes again where it can be explained
+            return (
+                f"torch {torch.__version__} has no kernels for the {torch.cuda.get_device_name(gpu)}. "
+                "Install a build for CUDA 12.6 if the GPU is old, or for a newer CUDA if it is new."
+            )
+    return ""
 
 
 def own_gpu(local_rank: int) -> torch.device:

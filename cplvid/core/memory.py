@@ -1,20 +1,14 @@
 """Saying what to lower when memory runs out."""
 
 import math
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+import torch
 
 from cplvid.core.errors import UserError
 from cplvid.core.sizes import FrameSize, sides, spelled
 
-# Only CUDA's allocator has an error type. These are the others' words: the CPU's on Unix and on Windows,
-# C++'s, those of cuBLAS, cuDNN and cuSOLVER, and Metal's for one tensor that is too large.
-NO_MEMORY = re.compile(
-    r"out of memory|can't allocate memory|not enough memory|bad[_ ]alloc|ALLOC(ATION)?_FAILED"
-    r"|Invalid buffer size|Failed to allocate private MTLBuffer",
-    re.IGNORECASE,
-)
 LARGE_FRAME = 128  # pixels a side: twice the recipes' largest
 
 
@@ -25,9 +19,9 @@ class OutOfMemory(UserError):
 def is_lack_of_memory(error: BaseException | None) -> bool:
     if isinstance(error, UserError):  # as one that explains a failure in a user's class
         return not isinstance(error, OutOfMemory) and is_lack_of_memory(error.__cause__)
-    return isinstance(error, MemoryError) or (
-        isinstance(error, RuntimeError) and bool(NO_MEMORY.search(str(error)))
-    )
+    # The allocators of the CPU and of MPS raise a plain RuntimeError.
+    says_so = "DefaultCPUAllocator" in str(error) or "out of memory" in str(error)
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or says_so
 
 
 @contextmanager

@@ -1,4 +1,8 @@
-"""Hashes of the code that a score depends on: cplvid's own, and that of a user's classes."""
+"""The hash of a user's class or function.
+
+It covers only a part of the file, so that editing a strategy does not unrank the runs of an environment or a
+metric beside it. Stored runs hold it, also in an environment's fingerprint, so its value must not change.
+"""
 
 import ast
 import hashlib
@@ -9,10 +13,9 @@ from functools import cache
 from importlib.util import decode_source, resolve_name
 from pathlib import Path
 
-from cplvid.core.bytecode import described
+from cplvid.core.notebooks import texts_of
 from cplvid.core.plugins import load_callable
 
-PACKAGE = Path(__file__).parents[1]
 Definition = ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef
 Import = ast.Import | ast.ImportFrom
 
@@ -26,26 +29,26 @@ def text_of(path: Path) -> str:
     return decode_source(path.read_bytes())
 
 
-@cache
-def package_hash() -> str:
-    return digest(sorted(map(text_of, PACKAGE.rglob("[!.]*.py"))))
-
-
 def plugin_hash(name: str) -> str:
     """Hash a `module:Class` or a function: its part of its file, and the user's modules that it imports."""
     loaded = load_callable(name)
-    # A notebook's is not cached, since another cell may change what the class uses and leave it as it is.
-    return hash_as_loaded(name, loaded) or digest([described(loaded)])
+    if path := file_of(name):
+        return hash_as_loaded(name, path, loaded)
+    # Not cached, since another cell may change what the class reads.
+    return digest(texts_of(loaded, loaded.__module__, set()))
+
+
+def file_of(name: str) -> Path | None:
+    """Return the file of a plug-in that has been loaded. A notebook has none."""
+    path = Path(getattr(sys.modules[name.partition(":")[0]], "__file__", None) or "")
+    return path if path.suffix == ".py" and path.is_file() else None
 
 
 @cache
-def hash_as_loaded(name: str, loaded: object) -> str | None:
+def hash_as_loaded(name: str, path: Path, loaded: object) -> str:
     """Cached by class, since a file that is edited while Python runs changes nothing until it is reloaded."""
     module_name, _, class_name = name.partition(":")
     module = sys.modules[module_name]
-    path = Path(getattr(module, "__file__", None) or "")
-    if path.suffix != ".py" or not path.is_file():
-        return None
     text, script = text_of(path), module_name == "__main__"
     own = needed_by(class_name, ast.parse(text).body, script)
     lines = text.split("\n")

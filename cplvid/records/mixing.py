@@ -1,9 +1,10 @@
-"""A row is the mean of one method's seeds, so they must come from one code, unless the user allows more."""
+"""The seeds of a row share their revisions and their plug-ins' source, unless the user allows more."""
 
 from pathlib import Path
 
 from cplvid.core.console import warn
 from cplvid.core.errors import UserError
+from cplvid.core.sources import file_of
 from cplvid.records.code import Code
 from cplvid.records.run import RunFolder, RunRecord
 
@@ -16,11 +17,19 @@ def runs_with_other_code(row: list[RunRecord]) -> list[tuple[RunRecord, str]]:
     if not (known := [record for record in row if record.code and not record.is_baseline]):
         return []
     first = known[0]
-    allowed = max((one.allowed_code for one in known if first.code_keys <= one.allowed_code), key=len)
+    allowed = max((keys for keys in allowed_mixtures(known) if first.code_keys <= keys), key=len)
     return [
         (record, code.change_from(first.code[-1]))
         for record in known
         for code in [code for code in record.code if code.key not in allowed][:1]
+    ]
+
+
+def allowed_mixtures(row: list[RunRecord]) -> list[set[str]]:
+    """Return, for each run, the keys of the code that it may be averaged with."""
+    made = [code for record in row for code in record.code]
+    return [
+        one.allowed_code | {code.key for code in made if code.former_key in one.mixed_with} for one in row
     ]
 
 
@@ -29,31 +38,49 @@ def check_code(out: Path, ours: list[RunRecord], overwrite: bool, mix: bool) -> 
     seeds, [now] = {record.seed for record in ours}, ours[0].code
     stored = stored_row(out, ours[0], seeds if overwrite else set())
     adds = bool(seeds - {one.seed for one in stored.values() if one.finished})
-    if adds and not all(one.code for one in stored.values()):
-        warn(f"Earlier runs of {ours[0].method} do not record their code, so it is taken to be the same.")
-    made = [(folder, code) for folder, one in stored.items() for code in one.code]
-    if not (others := [(folder, code) for folder, code in made if code.key != now.key]):
-        return
+    assumed = {folder: assumed_code(one, now) for folder, one in stored.items()}
+    if (adds or now.plugins) and any(assumed[folder] != one.code for folder, one in stored.items()):
+        warn(f"The code of {ours[0].method}'s earlier runs cannot be checked. It is taken to be the same.")
+    others = [(folder, code) for folder in stored for code in assumed[folder] if code.key != now.key]
     keys = {now.key, *(code.key for _, code in others)}
-    finding = f"{others[0][0].path} was made with other code: {now.change_from(others[0][1])}."
-    if mix or any(keys <= one.allowed_code for one in stored.values()):
-        record_mixing(ours, stored, keys)
-    # An upgrade of cplvid leaves finished runs as they are, but whoever edits a method expects new scores.
-    elif adds or now.edited_plugins(code for _, code in made):
-        raise UserError(
-            f"{finding} Choose another --out, run all of its seeds again with --overwrite, "
-            "or add --mix-code if the change cannot move a score."
-        )
-    else:
+    if others and not (mix or any(keys <= one for one in allowed_mixtures([*stored.values()]))):
+        finding = f"{others[0][0].path} was made with other code: {now.change_from(others[0][1])}."
+        # A revision leaves finished runs as they are, but whoever edits a method expects new scores.
+        if adds or now.edited_plugins(code for made in assumed.values() for code in made):
+            raise UserError(
+                f"{finding} Choose another --out, run all of its seeds again with --overwrite, "
+                "or add --mix-code if the change cannot move a score."
+            )
         warn(f"{finding} Its scores stay as they are.")
-
-
-def record_mixing(ours: list[RunRecord], stored: dict[RunFolder, RunRecord], keys: set[str]) -> None:
-    for record in ours:
+        return
+    for record in ours if others else ():
         record.mixed_with = sorted(keys)
-        for folder, begun in ((folder, one) for folder, one in stored.items() if one.seed == record.seed):
-            unchanged = begun.finished or record.code_keys <= begun.code_keys
-            folder.update(code=begun.code + ([] if unchanged else record.code), mixed_with=sorted(keys))
+    for folder, one in stored.items() if adds or others else ():
+        resumes = one.seed in seeds and not one.finished
+        code = joined(assumed[folder], [now] if resumes else []) if one.code or resumes else []
+        mixed_with = sorted(keys) if others and one.seed in seeds else one.mixed_with
+        if (code, mixed_with) != (one.code, one.mixed_with):
+            folder.update(code=code, mixed_with=mixed_with)
+
+
+def assumed_code(record: RunRecord, now: Code) -> list[Code]:
+    """Return a run's code, with today's hash for each plug-in that the record cannot be checked against.
+
+    No hash is recorded before format 6, and a notebook's class was hashed otherwise before format 10.
+    """
+    if not record.code:
+        return [Code(version=record.versions.get("cplvid", ""), plugins=now.plugins)]
+    cells = {name: source for name, source in now.plugins.items() if not file_of(name)}
+    return [
+        Code(version=one.version, commit=one.commit, plugins=one.plugins | cells)
+        if one.source and cells
+        else one
+        for one in record.code
+    ]
+
+
+def joined(earlier: list[Code], later: list[Code]) -> list[Code]:
+    return earlier + [code for code in later if code not in earlier]
 
 
 def stored_row(out: Path, record: RunRecord, left_out: set[int]) -> dict[RunFolder, RunRecord]:
@@ -71,5 +98,6 @@ def stored_row(out: Path, record: RunRecord, left_out: set[int]) -> dict[RunFold
 
 def warn_of_edits(record: RunRecord) -> None:
     """A finished run's weights are about to be loaded into its method's classes as they are now."""
-    if edited := Code.of(record.name).edited_plugins(record.code):
+    now = Code.of(record.name)
+    if edited := now.edited_plugins(assumed_code(record, now)):
         warn(f"The source of {' and '.join(edited)} has changed since the run, so its results may too.")

@@ -10,7 +10,6 @@ import threading
 import zlib
 from array import array
 from collections import Counter, deque
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import _lru_cache_wrapper
 from types import CodeType, FrameType, FunctionType, ModuleType
@@ -20,6 +19,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from cplvid.core.notebooks import names_in
 from cplvid.core.plugins import NOT_THE_USERS
 from cplvid.data.shards import StoredArray
 from cplvid.data.streams import TrainingTask
@@ -120,13 +120,6 @@ def label(key: object) -> str:
 
 def is_namespace(value: object, attributes: object) -> bool:
     return value is attributes or (isinstance(value, dict) and "__builtins__" in value)
-
-
-def names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            yield from names_in(inner)
 
 
 def is_dense(value: object) -> TypeGuard[Tensor]:

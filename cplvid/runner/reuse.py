@@ -5,6 +5,7 @@ import filecmp
 from cplvid.config.settings import TEST_TIME_SECTIONS
 from cplvid.core.errors import UserError
 from cplvid.core.files import copy_whole
+from cplvid.records.mixing import joined
 from cplvid.records.run import RunFolder, RunRecord
 from cplvid.runner.benchmark import Learner
 from cplvid.runner.checkpoint import Checkpoint
@@ -25,7 +26,7 @@ def reuse_training(
     differences = trained.differences(record, exact=True)
     if all(one.startswith(TEST_TIME_SECTIONS) for one in differences):
         learner.take_over(donor, folder)
-        folder.update(restarts=trained.restarts)
+        folder.update(restarts=trained.restarts, code=joined(folder.read().code, trained.code))
 
 
 def hand_over(earlier: RunFolder, folder: RunFolder, tasks: int) -> None:

@@ -11,60 +11,44 @@ from cplvid.core.memory import explaining_lack_of_memory
 from cplvid.forecasting.metrics.pixels import PSNR
 from cplvid.forecasting.strategies.base import Strategy
 
-CUDA_13 = ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120", "compute_120"]
-
 
 @pytest.fixture
 def gpu(monkeypatch):
-    def install(capability, built=CUDA_13):
-        monkeypatch.setattr(torch.cuda, "is_available", lambda: capability is not None)
-        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda gpu: capability)
+    """Return a function that installs a GPU whose kernels fail with the given message, or work."""
+
+    def install(failure=None):
+        def ones(*size, device):
+            if failure:
+                raise RuntimeError(f"CUDA error: {failure}")
+
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
         monkeypatch.setattr(torch.cuda, "get_device_name", lambda gpu: "Tesla V100")
-        monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: built)
+        monkeypatch.setattr(torch, "ones", ones)
 
     monkeypatch.setattr(torch.backends.cudnn, "benchmark", torch.backends.cudnn.benchmark)
     return install
 
 
-@pytest.mark.parametrize(
-    ("capability", "mps", "chosen"), [((9, 0), True, "cuda"), (None, True, "mps"), (None, False, "cpu")]
-)
-def test_the_best_device_at_hand_is_chosen(gpu, monkeypatch, capability, mps, chosen):
-    gpu(capability)
-    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
-    assert set_up_device().type == chosen
-    assert set_up_device("cpu").type == "cpu"
-
-
-@pytest.mark.parametrize(
-    ("capability", "built"),
-    [
-        ((7, 5), CUDA_13),
-        ((8, 9), CUDA_13),
-        ((13, 0), CUDA_13),
-        ((6, 1), ["sm_50", "sm_60", "sm_90a"]),
-        ((9, 4), ["gfx90a", "gfx942"]),
-    ],
-)
-def test_a_gpu_that_torch_was_built_for_is_used(gpu, capability, built):
-    gpu(capability, built)
-    assert set_up_device().type == "cuda"
-
-
-@pytest.mark.parametrize(
-    ("capability", "built", "advice"),
-    [
-        ((7, 0), CUDA_13, "CUDA 12.6"),
-        ((6, 1), CUDA_13, "CUDA 12.6"),
-        ((12, 0), ["sm_50", "sm_90"], "a newer CUDA"),
-    ],
-)
-def test_a_gpu_with_no_kernels_is_passed_over_by_name(gpu, capsys, capability, built, advice):
-    gpu(capability, built)
+def test_the_best_device_at_hand_is_chosen(gpu, monkeypatch):
     assert set_up_device() == CPU
-    assert "no kernels for the Tesla V100" in capsys.readouterr().err
-    with pytest.raises(UserError, match=advice):
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    assert set_up_device().type == "mps"
+    gpu()
+    assert set_up_device().type == "cuda"
+    assert set_up_device("cpu") == CPU
+
+
+def test_a_gpu_with_no_kernels_is_passed_over_by_name(gpu, capsys):
+    gpu("no kernel image is available for execution on the device")
+    assert set_up_device() == CPU
+    assert "Tesla V100" in capsys.readouterr().err
+    with pytest.raises(UserError, match="kernels"):
         set_up_device("cuda")
+
+
+def test_a_full_gpu_is_not_taken_for_an_old_one(gpu):
+    gpu("out of memory")
+    assert set_up_device().type == "cuda"
 
 
 def rounds_to_tf32():
@@ -103,22 +87,15 @@ def test_scoring_the_contract_and_predict_never_round_to_tf32(tiny_data, tmp_pat
     assert seen and not any(seen)
 
 
-@pytest.mark.parametrize(
-    "message",
-    [
-        "CUDA out of memory. Tried to allocate 20.00 MiB",
-        "DefaultCPUAllocator: can't allocate memory: you tried to allocate 9 bytes",
-        "DefaultCPUAllocator: not enough memory: you tried to allocate 9 bytes.",
-        "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`",
-        "cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED",
-        "MPS backend out of memory (MPS allocated: 9.02 GB)",
-        "Invalid buffer size: 36.00 GB",
-        "std::bad_alloc",
-    ],
-)
-def test_each_allocators_refusal_gets_the_advice(message):
-    with pytest.raises(UserError, match=r"^Out of memory. While scoring"), explaining_lack_of_memory(64):
-        raise RuntimeError(message)
+def test_a_refused_allocation_gets_the_advice():
+    with pytest.raises(UserError, match="batch_size"), explaining_lack_of_memory(64):
+        torch.empty(2**60, dtype=torch.uint8)
+
+
+@pytest.mark.parametrize("error", [torch.OutOfMemoryError(), RuntimeError("MPS backend out of memory")])
+def test_so_does_a_gpus(error):
+    with pytest.raises(UserError, match="batch_size"), explaining_lack_of_memory(64):
+        raise error
 
 
 def test_another_error_is_not_blamed_on_memory():

@@ -1,18 +1,20 @@
 """Runs record the code that made them, and a row holds one code unless the user allows more."""
 
 import importlib
-import subprocess
+import linecache
+import runpy
 import sys
 import types
 
 import pytest
 from builders import TINY, report
-from matplotlib.figure import Figure
 
 from cplvid import api
 from cplvid.core.errors import UserError
-from cplvid.core.sources import plugin_hash
+from cplvid.core.sources import digest, plugin_hash
 from cplvid.forecasting.training.loop import TrainingLoop
+from cplvid.records.code import Code
+from cplvid.records.revisions import REVISIONS, revisions_of
 from cplvid.records.run import RunFolder
 
 MINE = """\
@@ -78,10 +80,7 @@ def edit(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def run(tiny_data, tmp_path, monkeypatch):
-    for figure in ("heatmaps", "forgetting_curves", "quality_against_cost"):  # which take most of the time
-        monkeypatch.setattr(f"cplvid.reports.export.boards.{figure}", lambda *arguments: Figure((1, 1)))
-
+def run(tiny_data, tmp_path):
     def start(*seeds, out="out", method=NET, keys=None, **options):
         keys = TINY | {"seeds": list(seeds), "tasks": ["oak"], "training.steps": 2} | (keys or {})
         table = api.run(
@@ -121,72 +120,73 @@ def test_a_script_can_change_its_seeds_but_not_its_class(tmp_path):
     def hash_with(gain, seeds):
         (script := tmp_path / "train.py").write_text(
             f"from cplvid.core.sources import plugin_hash\nGAIN = {gain}\nseeds = {seeds}\n"
-            "class Net:\n    gain = GAIN\nprint(plugin_hash('__main__:Net'), seeds and '')"
+            "class Net:\n    gain = GAIN\nfound = plugin_hash('__main__:Net')"
         )
-        return subprocess.run([sys.executable, script], capture_output=True, check=True).stdout
+        return runpy.run_path(str(script), run_name="__main__")["found"]
 
     assert hash_with(1, [0]) == hash_with(1, [0, 1]) != hash_with(2, [0])
 
 
-def test_a_notebooks_class_is_hashed_by_what_it_runs(monkeypatch):
-    cell = "GAIN = 1\ndef up(x): return x + 2\nclass Net:\n depth = 3\n def go(self, x): return GAIN * up(x)"
-
-    def hash_of(text):
-        monkeypatch.setitem(sys.modules, "notebook", module := types.ModuleType("notebook"))
-        exec(text, vars(module))
-        return plugin_hash("notebook:Net")
-
-    assert hash_of(cell) == hash_of(f"\n\nother = 5\n{cell}")
-    assert len({hash_of(cell.replace(old, new)) for old, new in zip("123*x", "777+x", strict=True)}) == 5
-
-
 NOTEBOOK = """\
-import dataclasses, functools, torch
-@dataclasses.dataclass
-class Sizes:
-    width: int = 0
-CONFIG, SIZES, SHIFT, LOG, calls, seed = {"gain": 11}, Sizes(12), 13, [], 0, 0
-ACTIVATION, LAYER = torch.relu, torch.nn.ReLU
-scale = functools.partial(torch.mul, other=14)
-def maker(by): return lambda x: x + by
-up = maker(15)
-class Net(torch.nn.Module):
-    options = {"depth": 16}
+import torch
+CONFIG, shift, LOG, seed = {"gain": 11}, 12, [], 0
+def up(x): return x + 13
+class Base(torch.nn.Module):
+    def __init__(self): super().__init__(); self.size = 14
+class Net(Base):
+    sizes = (15, 1)
     @torch.no_grad()
-    def go(self, x, *, by=17):
-        global calls
-        calls += 1
-        LOG.append(calls)
-        self.seed = super().__repr__(), LAYER, SIZES, x in {18, "a"}
-        return ACTIVATION(scale(up(x))) * CONFIG["gain"] + SHIFT + 19
+    def go(self, x, *, by=16):
+        LOG.append(by)
+        self.seed = [up(one) for one in x]
+        return x.relu() * CONFIG["gain"] + shift
     @staticmethod
-    def a(): return 20
+    def a(): return 17
     @classmethod
-    def b(cls): return 21
+    def b(cls): return 18
     @property
-    def c(self): return 22
+    def c(self): return 19
 """
 
 
 @pytest.fixture
 def notebook(monkeypatch):
-    """Return a function that runs a cell, and hashes the class."""
+    """Return a function that runs a cell and keeps its source as IPython does, and hashes the class."""
     monkeypatch.setitem(sys.modules, "notebook", module := types.ModuleType("notebook"))
-    return lambda cell: exec(cell, vars(module)) or plugin_hash("notebook:Net")
+
+    def run_cell(cell):
+        name = f"<cell {hash(cell)}>"
+        monkeypatch.setitem(linecache.cache, name, (len(cell), None, cell.splitlines(keepends=True), name))
+        exec(compile(cell, name, "exec"), vars(module))
+        return plugin_hash("notebook:Net")
+
+    return run_cell
 
 
-@pytest.mark.parametrize(
-    ("old", "new"), [*((str(number), "99") for number in range(11, 23)), ("relu", "tanh"), ("ReLU", "GELU")]
-)
-def test_any_edit_in_a_notebook_counts(notebook, old, new):
-    assert notebook(NOTEBOOK) == notebook(NOTEBOOK) != notebook(NOTEBOOK.replace(old, new))
+def test_any_edit_in_a_notebook_counts(notebook):
+    before = notebook(NOTEBOOK)
+    assert notebook(f"\n\nother = 5\n{NOTEBOOK}") == before
+    edits = [*((str(number), "99") for number in range(11, 20)), ("relu", "tanh")]
+    assert [old for old, new in edits if notebook(NOTEBOOK.replace(old, new)) == before] == []
 
 
 def test_another_cell_counts_if_it_changes_what_the_class_reads(notebook):
     before = notebook(NOTEBOOK)
     assert notebook("import copy; seed = 1; copy.deepcopy(Net()).go(torch.ones(1))") == before
-    cells = ("SHIFT = 0", "CONFIG = {'gain': 0}", "def up(x): return x")
+    cells = ("shift = 0", "CONFIG['gain'] = 0", "def up(x): return x")
     assert len({before, *map(notebook, cells)}) == 4
+
+
+def test_a_notebooks_run_of_format_9_gains_a_seed_unchecked(notebook, run, tmp_path, capsys):
+    notebook(cell := MINE.replace("from own_parts import gains", "").replace("gains.GAIN", "1"))
+    run(0, method="notebook:Net")
+    old = Code(version="0.1.0", source="whole package", plugins={"notebook:Net": "bytecode"})
+    RunFolder.of(tmp_path / "out", "notebook:Net", 0).update(code=[old])
+    assert run(1, method="notebook:Net")["seeds"] == 2
+    assert "cannot be checked" in capsys.readouterr().err
+    notebook(cell.replace("SHIFT = 0.0", "SHIFT = 0.1"))
+    with pytest.raises(UserError, match="notebook:Net differs"):
+        run(2, method="notebook:Net")
 
 
 def test_an_edited_plugin_joins_its_row_only_when_told_to(edit, run, tmp_path, capsys):
@@ -217,22 +217,65 @@ def test_an_edited_plugin_resumes_only_when_told_to(edit, run, monkeypatch):
     assert run(0, mix_code=True)["source_code"].count(NET) == 2
 
 
-def test_an_upgrade_keeps_finished_runs_and_adds_no_seed_unasked(run, monkeypatch, capsys):
-    before = run(0, method="cpl-base")
-    monkeypatch.setattr("cplvid.records.code.package_hash", lambda: "upgraded")
-    assert run(0, method="cpl-base").equals(before)
-    assert "Its scores stay as they are" in capsys.readouterr().err
-    with pytest.raises(UserError, match="cplvid's own source differs"):
-        run(1, method="cpl-base")
-    assert "(upgrade)" in run(0, 1, method="joint")["source_code"]
+def upgrade(monkeypatch):
+    monkeypatch.setattr("cplvid.records.code.version", lambda package: "9.0")
 
 
-def test_training_is_not_taken_over_from_other_code(run, monkeypatch):
+def versions(tmp_path, method, seed=0):
+    return [code.version for code in RunFolder.of(tmp_path / "out", method, seed).read().code]
+
+
+def test_a_run_resumes_and_gains_seeds_after_an_upgrade(run, monkeypatch, tmp_path, capsys):
+    before = Code.of()
+    with monkeypatch.context() as stopping, pytest.raises(AttributeError, match="train"):
+        stopping.delattr("cplvid.runner.runner.Runner.train")
+        run(0, method="cpl-base")
+    upgrade(monkeypatch)
+    assert before.same_release(before) and not before.same_release(Code.of())
+    assert run(0, 1, method="cpl-base")["seeds"] == 2
+    assert [versions(tmp_path, "cpl-base", seed) for seed in (0, 1)] == [[before.version, "9.0"], ["9.0"]]
+    assert "mixes" not in capsys.readouterr().out
+
+
+@pytest.mark.xfail(strict=True, reason="runs do not record their revisions yet")
+def test_a_revision_keeps_finished_runs_and_adds_no_seed_unasked(run, monkeypatch, capsys):
+    before = run(0, method="cpl-base-ewc")
+    monkeypatch.setitem(REVISIONS, "forecasting/ewc", 99)
+    assert run(0, method="cpl-base-ewc").equals(before)
+    assert "forecasting/ewc" in capsys.readouterr().err
+    with pytest.raises(UserError, match="forecasting/ewc"):
+        run(1, method="cpl-base-ewc")
+    assert run(1, method="cpl-base-ewc", mix_code=True)["seeds"] == 2
+
+
+def test_a_revision_applies_to_the_runs_of_its_kind_that_have_its_part(monkeypatch):
+    keys = ("control", "control/ewc", "forecasting/der++", "forecasting/ewc", "forecasting/replay")
+    monkeypatch.setattr("cplvid.records.revisions.REVISIONS", dict.fromkeys(keys, 1))
+    assert [*revisions_of("control", "dreamer", "finetune")] == ["control"]
+    assert [*revisions_of("forecasting", "svg", "der+++ewc")] == ["forecasting/der++", "forecasting/ewc"]
+    assert not revisions_of("forecasting", "mixture", "clip-replay")
+
+
+@pytest.mark.xfail(strict=True, reason="runs do not record their revisions yet")
+def test_training_is_taken_over_after_an_upgrade_but_not_after_a_revision(run, monkeypatch, tmp_path):
     run(0, method="cpl-full")
-    monkeypatch.setattr("cplvid.records.code.package_hash", lambda: "upgraded")
+    upgrade(monkeypatch)
     monkeypatch.delattr(TrainingLoop, "step")
+    run(0, method="cpl-full-random")
+    assert versions(tmp_path, "cpl-full-random") == ["9.0", *versions(tmp_path, "cpl-full")]
+    monkeypatch.setitem(REVISIONS, "forecasting", 99)
     with pytest.raises(AttributeError, match="step"):
-        run(0, method="cpl-full-random")
+        run(0, method="cpl-full-random", overwrite=True)
+
+
+def test_a_mixture_that_format_9_allowed_is_still_ranked(edit, run, tmp_path):
+    run(0, 1)
+    made = [Code(version="0.1.0", source="package", plugins={NET: source}) for source in ("one", "other")]
+    for seed, code in enumerate(made):
+        keys = [digest(["package", source])[:12] for source in ("one", "other")] if seed else []
+        RunFolder.of(tmp_path / "out", NET, seed).update(code=[code], mixed_with=keys)
+    [board] = report([tmp_path / "out"], tmp_path / "report")
+    assert board.table.set_index("method")["seeds"][NET] == 2
 
 
 def test_report_averages_other_code_only_when_told_to(edit, run, cplvid, tmp_path, capsys):

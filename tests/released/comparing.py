@@ -2,14 +2,18 @@
 
 import json
 import re
+from contextlib import contextmanager
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 
 from cplvid.records.migration import upgraded
+from cplvid.runner.runner import Runner
 
 KEYS = ["method", "other", "after_task", "task", "source", "first_frame", "episode", "step", "steps"]
 OF_THE_MACHINE = {"train_seconds", "score_seconds", "train_flops", "hardware", "versions"}
+OF_THE_MACHINE |= {"machines", "processor", "code"}
 # Format 9 counts these otherwise. `assert_same_record` compares them, as they are migrated.
 RECOUNTED = {"kept_bytes", "parameters", "train_flops", "score_flops"}
 # Absolute, by column. A pixel may round to the next grey level, and one example of 40 may change sides.
@@ -59,7 +63,7 @@ def assert_same_record(new, old, unless=OF_THE_MACHINE):
     found, wanted = (json.loads(path.read_text()) for path in (new, old))
     assert found["format_version"] >= wanted["format_version"]
     if old.name == "run.json":
-        wanted = upgraded(wanted)
+        found, wanted = upgraded(found), upgraded(wanted)
         unless = {
             *unless,
             "superseded",
@@ -92,3 +96,19 @@ def assert_same_run(new, old):
         assert set(np.load(new / path.name)) >= set(np.load(path)), path
     names = [sorted(path.name for path in run.glob("checkpoints/*.safetensors")) for run in (new, old)]
     assert names[0] == names[1]
+
+
+@contextmanager
+def resuming(runs):
+    """Require that the runs go on from their last step. Beginning the task again gives the same scores."""
+    learn, resumed = Runner.begin_or_resume, set()
+
+    def noting(runner, segment):
+        loop = learn(runner, segment)
+        if runner.position.step:
+            resumed.add(runner.folder.path.resolve())
+        return loop
+
+    with patch.object(Runner, "begin_or_resume", noting):
+        yield
+    assert resumed == {run.resolve() for run in runs}

@@ -4,13 +4,13 @@ import tarfile
 import pytest
 import torch
 
-from .stored import ARCHIVE, HERE
+from .stored import HERE
 
 
-@pytest.fixture(scope="session")
-def old(tmp_path_factory):
-    """The files as the release wrote them. No command is run on this copy."""
-    with tarfile.open(ARCHIVE) as tar:
+@pytest.fixture(scope="module")
+def old(request, tmp_path_factory):
+    """The files as the module's `RELEASE` wrote them. No command is run on this copy."""
+    with tarfile.open(HERE / f"{request.module.RELEASE}.tar.xz") as tar:
         tar.extractall(folder := tmp_path_factory.mktemp("released"), filter="data")
     return folder
 
@@ -25,6 +25,7 @@ def take(old, tmp_path, monkeypatch):
         return shutil.copytree(old / name, tmp_path / name)
 
     copy("data")
+    shutil.copytree(HERE / "recipes", "recipes")
     return copy
 
 

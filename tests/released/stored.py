@@ -1,7 +1,11 @@
-"""What the tests share with the script that wrote their fixtures."""
+"""What the tests share with the scripts that wrote their fixtures."""
 
+import io
+import lzma
 import sys
+import tarfile
 from pathlib import Path
+from tempfile import gettempdir
 from unittest.mock import patch
 
 import torch
@@ -11,7 +15,6 @@ from cplvid import posterior
 from cplvid.cli import main
 
 HERE = Path(__file__).parent
-ARCHIVE, SURFACE_FILE = HERE / "fixtures.tar.xz", HERE / "surface.yaml"
 FORECASTING = ("video", "video_paper")
 RECIPES = (*FORECASTING, "control", "control_paper", "modes", "regression", "images")
 STOPPED = tuple(recipe for recipe in RECIPES if recipe != "control_paper")  # which has one task
@@ -38,6 +41,12 @@ def cplvid(*arguments):
     assert status(*arguments) == 0, arguments
 
 
+def runs_in(folder):
+    runs = [path.parent for path in sorted(folder.rglob("run.json"))]
+    assert runs
+    return runs
+
+
 def run_arguments(recipe, out, *more):
     return "run", HERE / "recipes" / f"{recipe}.yaml", "--out", out, "--device", "cpu", *more
 
@@ -56,8 +65,15 @@ def own_posterior(family):
     return posterior.PosteriorNetwork(network, settings), torch.linspace(-1, 1, 16).sin().view(2, 8).T
 
 
-def spelled(parameter):
-    """Return it as in a signature, with no type, and with `~` before it if it is given by keyword only."""
-    mark = {parameter.KEYWORD_ONLY: "~", parameter.VAR_POSITIONAL: "*"}.get(parameter.kind, "")
-    default = "" if parameter.default is parameter.empty else f"={parameter.default!r}"
-    return mark + parameter.name + default
+def pack(archive):
+    """Pack the current folder. Figures and pages are left out, as each command writes them again."""
+    paths = [path for path in Path().rglob("[!.]*") if path.is_file()]
+    paths = [path for path in paths if path.suffix not in (".png", ".gif", ".html")]
+    with lzma.open(archive, "wb", preset=9) as packed, tarfile.open(fileobj=packed, mode="w") as tar:
+        for path in sorted(paths, key=lambda path: (path.suffix, path.parts[1:], path)):
+            content = path.read_bytes()
+            if path.suffix in (".json", ".yaml"):  # the only change to what was written: paths are relative
+                content = content.replace(f"{Path.cwd()}/".encode(), b"")
+            assert f"{gettempdir()}/".encode() not in content, path
+            (member := tarfile.TarInfo(path.as_posix())).size = len(content)
+            tar.addfile(member, io.BytesIO(content))

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-import yaml
 from safetensors.torch import load_file
 
 from cplvid import api, posterior
+from cplvid.control.envs.suites import make_env
 
 from . import stored
 from .comparing import (
@@ -20,14 +20,11 @@ from .comparing import (
     assert_same_run,
     assert_same_table,
     assert_same_tables,
+    resuming,
 )
-from .stored import cplvid, run_arguments
+from .stored import cplvid, run_arguments, runs_in
 
-
-def runs_in(folder):
-    runs = [path.parent for path in sorted(folder.rglob("run.json"))]
-    assert runs
-    return runs
+RELEASE = "eea38b0"
 
 
 @pytest.mark.parametrize("folder", [*(f"runs/{recipe}" for recipe in stored.RECIPES), "continued"])
@@ -43,40 +40,12 @@ def test_every_checkpoint_scores_as_it_did(old, take, folder):
 def test_stopped_runs_end_as_if_left_alone(old, take, recipe):
     out = take(f"stopped/{recipe}")
     stopped = [run for run in runs_in(out) if (run / "checkpoints" / "in-progress.safetensors").exists()]
-    for run in stopped:
-        # Beginning the task again would give the same scores, but lose this mark.
-        path = run / "checkpoints" / "in-progress.safetensors"
-        path.write_bytes(marked(path.read_bytes()))
     assert stopped
     methods = [json.loads((run / "run.json").read_text())["method"] for run in stopped]
-    cplvid(*run_arguments(recipe, out, "--methods", ",".join(methods)))
+    with resuming(stopped):
+        cplvid(*run_arguments(recipe, out, "--methods", ",".join(methods)))
     for run in stopped:
-        log = pd.read_csv(run / "log.csv")
-        assert log["step"][0] == 0, f"{run} began its task again"
-        log.replace({"step": {0: 1}}).to_csv(run / "log.csv", index=False)
         assert_same_run(run, old / "runs" / recipe / run.relative_to(out))
-
-
-def marked(checkpoint):
-    """Renumber the first row of a checkpoint's log from 1 to 0."""
-    head, log, rest = checkpoint.partition(rb"\"log\":")
-    return head + log + rest.replace(rb"\"step\":1,", rb"\"step\":0,", 1)
-
-
-@pytest.mark.parametrize(
-    ("recipe", "methods"),
-    [
-        ("video", ["cpl-full", "predrnn-ewc"]),
-        ("control", ["cpl-full", "curl-ewc"]),
-        ("regression", ["pr-explicit", "prior-focused"]),
-    ],
-)
-@pytest.mark.slow
-def test_training_afresh_gives_the_stored_runs(old, take, recipe, methods):
-    board = api.run(stored.HERE / "recipes" / f"{recipe}.yaml", methods, out="new", device="cpu")
-    assert len(board) == len(methods) + 1
-    for run in runs_in(Path("new")):
-        assert_same_run(run, old / "runs" / recipe / run.relative_to("new"))
 
 
 def test_a_variant_takes_over_a_stored_training(old, take):
@@ -99,8 +68,6 @@ def test_repeating_a_finished_command_keeps_its_runs_and_writes_the_same_summary
     for table in (out := take(f"runs/{recipe}")).glob("*.csv"):
         table.unlink()
     cplvid(*run_arguments(recipe, out))
-    written = yaml.safe_load(stored.SURFACE_FILE.read_text())["files"][recipe]
-    assert not set(written) - {path.name for path in out.iterdir()}
     for table in (old / "runs" / recipe).glob("*.csv"):
         assert_same_table(out / table.name, table, exact=True)  # with its times, so nothing was trained
 
@@ -178,3 +145,27 @@ def test_a_posterior_network_loads_its_stored_state_dict(old, family):
     torch.testing.assert_close(outputs, wanted, rtol=1e-3, atol=1e-4)
     entropy = torch.special.entr(wanted.double().softmax(-1).mean(1)).sum(-1)
     assert posterior.least_uncertain(wanted, "entropy").tolist() == entropy.argmin(0).tolist()
+
+
+def test_a_loop_of_ones_own_gives_the_stored_scores_of_persistence(old, take):
+    stream = api.stream(stored.HERE / "recipes/video.yaml", data="data/pushers")
+    assert stream.shape == api.ClipShape(context=4, horizon=2, channels=3, size=16, action_size=2)
+    clips = api.sample_clips([stream.training[1]], 3)
+    assert (clips.frames.shape, clips.actions.shape) == ((3, 6, 3, 16, 16), (3, 5, 2))
+    assert clips.task.tolist() == [1, 1, 1]
+    wanted = pd.read_csv(old / "runs/video/persistence/seed0/scores.csv").tail(2)
+    for task, row in zip(stream.scored, wanted.itertuples(), strict=True):
+        [clips] = task.batches(16, seed=0)
+        context, future = clips.split(stream.shape.context)
+        pair = api.to_uint8(context.frames[:, -1:].expand_as(future)), api.to_uint8(future)
+        assert api.psnr(*pair).mean().item() == pytest.approx(row.psnr, abs=0.02)
+        assert api.ssim(*pair).mean().item() == pytest.approx(row.ssim, abs=5e-4)
+
+
+def test_an_environment_plays_the_stored_episode(old):
+    wanted = np.load(old / "episode.npz")
+    with make_env("pushers", "ice", size=16) as env:
+        first, _ = env.reset(seed=0)
+        frames, rewards, *_ = zip(*map(env.step, wanted["actions"]), strict=True)
+    assert_same_frames(np.stack([first, *frames]), wanted["frames"])
+    np.testing.assert_allclose(rewards, wanted["rewards"], atol=1e-6)

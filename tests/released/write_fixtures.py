@@ -1,7 +1,5 @@
-"""Write fixtures.tar.xz and surface.yaml. It belongs to commit eea38b0, whose inner modules it reads."""
+"""The script that wrote eea38b0.tar.xz. It runs only in a checkout of that commit."""
 
-import dataclasses
-import inspect
 import io
 import json
 import lzma
@@ -14,22 +12,17 @@ import tarfile
 from contextlib import chdir
 from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
-from typing import Literal, get_args, get_origin
 
 import numpy as np
 import torch
-import typer
 import yaml
-from cplvid.posterior.experiments import methods as posterior_methods
 from PIL import Image
-from pydantic import BaseModel
 from safetensors.torch import save_file
 from torch import nn
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from cplvid import api, cli, methods, posterior
+from cplvid import api
 from cplvid.config import recipes
-from cplvid.control import methods as control_methods
 from cplvid.control.envs.suites import make_env
 
 from . import stored
@@ -40,21 +33,6 @@ ROOT = stored.HERE.resolve().parents[1]
 # The last commit that wrote each earlier format of run.json.
 OLDER = {1: "11837ce^", 2: "ba18226^", 3: "09e1971^"}
 LABS = {"airplane": "oak", "automobile": "ice", "bird": "felt", "cat": "slate"}
-# What the docs name of each class. Its other members are free to change.
-MEMBERS = {
-    "api.Clips": ["to", "split"],
-    "api.Forecast": ["save"],
-    "api.Forecaster": ["forward"],
-    "api.Noise": ["normal"],
-    "api.Strategy": [
-        *("begin_task", "end_task", "batches", "forward", "training_rollout"),
-        *("predict", "predict_under_each_task", "predict_with_samples"),
-    ],
-    "api.TrainedModel": ["forecast"],
-    "posterior.Coreset": ["add"],
-    "posterior.MetaPosterior": ["begin_task", "end_task", "training_terms"],
-    "posterior.PosteriorNetwork": ["begin_task", "end_task", "trainable", "forward", "under_each_task"],
-}
 
 
 def git(*arguments):
@@ -170,86 +148,15 @@ def write_own_posteriors():
         np.save(f"{family}.npy", model.eval().under_each_task(x, samples=3).detach())
 
 
-def parameters(function):
-    return [stored.spelled(parameter) for parameter in inspect.signature(function).parameters.values()]
-
-
-def names():
-    found = {"make_env": parameters(make_env), "plain_twin": ["strategy"]}
-    for module in (api, posterior):
-        for name in module.__all__:
-            one, path = getattr(module, name), f"{module.__name__.removeprefix('cplvid.')}.{name}"
-            plain = inspect.isfunction(one) or dataclasses.is_dataclass(one)
-            own = inspect.isclass(one) and "__init__" in vars(one)
-            found[path] = parameters(one) if plain or own else None
-            found |= {f"{path}.{part}": parameters(getattr(one, part)) for part in MEMBERS.get(path, ())}
-    return found
-
-
-def flags():
-    found = {}
-    for name in ("prepare", "run", "evaluate", "predict", "report", "bench"):
-        (app := typer.Typer(add_completion=False)).command()(getattr(cli, name))
-        options = [one for one in typer.main.get_command(app).params if one.opts[0].startswith("--")]
-        found[name] = [one.opts[0] + ("" if one.is_flag else "=1") for one in options]
-    return found
-
-
-def choices(annotation):
-    if get_origin(annotation) is Literal:
-        return list(get_args(annotation))
-    return [choice for inner in get_args(annotation) for choice in choices(inner)]
-
-
-def leaves(settings, prefix=""):
-    for name, field in type(settings).model_fields.items():
-        if isinstance(value := getattr(settings, name), BaseModel):
-            yield from leaves(value, f"{prefix}{name}.")
-        else:
-            yield prefix + name, value, choices(field.annotation)
-
-
-def kinds():
-    pairs = [f"{model}+{strategy}" for model in methods.MODELS for strategy in methods.STRATEGIES]
-    regressions = [name for name, one in posterior_methods.METHODS.items() if one.only_for == "regression"]
-    known = {
-        "video": [*dict.fromkeys([*methods.METHODS, *methods.MODELS]), *pairs],
-        "control": [*control_methods.METHODS, "cpl-epsilon-0.3"],
-        "modes": [name for name in posterior_methods.METHODS if name not in regressions],
-    }
-    found = {}
-    for name, listed in known.items():
-        recipe = recipes.load_recipe(stored.HERE / "recipes" / f"{name}.yaml")
-        kind, keys = type(recipe.settings), list(leaves(recipe.settings))
-        found[name] = {
-            "methods": listed,
-            "keys": {"kind": "forecasting", "data": recipe.data, "seeds": [0], "budgets": {}}
-            | {key: value for key, value, _ in keys},
-            "choices": {key: among for key, _, among in keys if len(among) > 1},
-            "bundled": [
-                one for one in recipes.bundled_recipes() if type(recipes.load_recipe(one).settings) is kind
-            ],
-        }
-    return found
-
-
-def write_surface():
-    written = {
-        recipe: sorted(path.name for path in Path("runs", recipe).glob("[!.]*") if path.is_file())
-        for recipe in stored.RECIPES
-    }
-    surface = {"names": names(), "flags": flags(), "kinds": kinds(), "files": written}
-    stored.SURFACE_FILE.write_text(
-        yaml.safe_dump(surface, default_flow_style=None, width=110, sort_keys=False)
-    )
-
-
 def write_archive():
     """Figures are left out, as each command draws them again. One page stays, to be replaced."""
     paths = [path for path in Path().rglob("[!.]*") if path.is_file() and path.suffix != ".gif"]
     paths = [path for path in paths if path.suffix != ".png" or path.parts[0] == "video"]
     paths = [path for path in paths if path.suffix != ".html" or path.parts[0] == "report"]
-    with lzma.open(stored.ARCHIVE, "wb", preset=9) as packed, tarfile.open(fileobj=packed, mode="w") as tar:
+    with (
+        lzma.open(stored.HERE / "eea38b0.tar.xz", "wb", preset=9) as packed,
+        tarfile.open(fileobj=packed, mode="w") as tar,
+    ):
         for path in sorted(paths, key=lambda path: (path.suffix, path.parts[1:], path)):
             content = path.read_bytes()
             if path.name == "run.json":  # the only change to what was written: the data's path is relative
@@ -268,5 +175,4 @@ if __name__ == "__main__":
         write_older_runs()
         write_forecasts()
         write_own_posteriors()
-        write_surface()
         write_archive()
