@@ -6,6 +6,8 @@ from tempfile import TemporaryDirectory
 
 from pydantic import BaseModel, SerializeAsAny, ValidationError
 
+from cplvid.config.keys import dotted, stack
+from cplvid.config.renaming import current_keys, true_name
 from cplvid.config.settings import CommonSettings
 from cplvid.core.errors import UserError
 from cplvid.records.run import RunFolder
@@ -15,7 +17,7 @@ RESCORING_FILE = "rescoring.json"
 
 
 class Rescoring(BaseModel):
-    format_version: int = 1
+    format_version: int = 2
     method: str
     seed: int
     trained_on: str  # fingerprints
@@ -34,11 +36,14 @@ class Rescoring(BaseModel):
     def repeats(self, earlier: Path) -> bool:
         try:
             stored = Rescoring.model_validate_json(earlier.read_bytes())
+            keys = dotted(stored.settings.model_dump())
+            if stored.format_version == 1:
+                stored.method, keys = true_name(stored.method, keys), current_keys(keys)
             # Typed, it gains the keys that are newer than it.
-            stored.settings = self.settings.model_validate(stored.settings.model_dump())
+            stored.settings = self.settings.model_validate(stack(keys))
         except (ValidationError, FileNotFoundError):
             return False
-        return stored.model_dump() == self.model_dump()
+        return stored.model_dump() | {"format_version": self.format_version} == self.model_dump()
 
     def write(self, matrix: Mapping[str, Row], out: Path) -> None:
         with TemporaryDirectory(dir=out, prefix=".") as staging:

@@ -100,7 +100,7 @@ class RunRecord(BaseModel):
     hardware: str
     processor: str = ""  # where the run began
     versions: dict[str, str] = Field(default_factory=installed_versions)
-    code: list[Code] = []  # several if it was resumed with --mix-code; none before format 6
+    code: list[Code] = []  # each version of cplvid or of a plug-in that worked on it; none before format 6
     mixed_with: list[str] = []  # the keys of other code in its row, which --mix-code allowed
     fallbacks: dict[str, str] = {}  # the keys under `speed` that failed their trial, with the cause
     costs: Costs = Costs()

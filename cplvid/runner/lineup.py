@@ -79,7 +79,7 @@ def records_of(
             data=first.data,
             hardware=describe(device),
             processor=processor(),
-            code=[Code.of(entry.name)],
+            code=[Code.of(entry.name, entry.settings.kind, *method.parts)],
         )
         records.append(
             record.model_copy(update=first.description(record) | first.facts(entry.name, entry.settings))

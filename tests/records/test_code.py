@@ -237,7 +237,6 @@ def test_a_run_resumes_and_gains_seeds_after_an_upgrade(run, monkeypatch, tmp_pa
     assert "mixes" not in capsys.readouterr().out
 
 
-@pytest.mark.xfail(strict=True, reason="runs do not record their revisions yet")
 def test_a_revision_keeps_finished_runs_and_adds_no_seed_unasked(run, monkeypatch, capsys):
     before = run(0, method="cpl-base-ewc")
     monkeypatch.setitem(REVISIONS, "forecasting/ewc", 99)
@@ -256,7 +255,6 @@ def test_a_revision_applies_to_the_runs_of_its_kind_that_have_its_part(monkeypat
     assert not revisions_of("forecasting", "mixture", "clip-replay")
 
 
-@pytest.mark.xfail(strict=True, reason="runs do not record their revisions yet")
 def test_training_is_taken_over_after_an_upgrade_but_not_after_a_revision(run, monkeypatch, tmp_path):
     run(0, method="cpl-full")
     upgrade(monkeypatch)

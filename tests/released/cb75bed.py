@@ -107,10 +107,10 @@ def write_stopped(name, method):
     assert (checkpoints / "in-progress.safetensors").exists()
 
 
-def forecast(run):
+def forecast(run, **options):
     model, episode = api.TrainedModel(run, "cpu"), np.load("episode.npz")
     seen = episode["fields" if model.shape.value_range else "frames"][: model.shape.context]
-    return model.forecast(seen, 3, episode["actions"] if model.shape.action_size else None)
+    return model.forecast(seen, 3, episode["actions"] if model.shape.action_size else None, **options)
 
 
 def write_all():

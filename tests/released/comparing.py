@@ -8,8 +8,13 @@ from unittest.mock import patch
 import numpy as np
 import pandas as pd
 
+from cplvid.experiment import SCHEMAS, find_method
 from cplvid.records.migration import upgraded
+from cplvid.records.revisions import revisions_of
+from cplvid.records.run import RunFolder
 from cplvid.runner.runner import Runner
+
+from .stored import runs_in
 
 KEYS = ["method", "other", "after_task", "task", "source", "first_frame", "episode", "step", "steps"]
 OF_THE_MACHINE = {"train_seconds", "score_seconds", "train_flops", "hardware", "versions"}
@@ -96,6 +101,16 @@ def assert_same_run(new, old):
         assert set(np.load(new / path.name)) >= set(np.load(path)), path
     names = [sorted(path.name for path in run.glob("checkpoints/*.safetensors")) for run in (new, old)]
     assert names[0] == names[1]
+
+
+def is_revised(run):
+    record = RunFolder(run).read(*SCHEMAS)
+    return revisions_of(record.kind, record.name, *find_method(record.name, record.settings).parts)
+
+
+def unrevised(folder):
+    """Return the runs whose results no later change was meant to move."""
+    return [run for run in runs_in(folder) if not is_revised(run)]
 
 
 @contextmanager

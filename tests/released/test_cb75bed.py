@@ -1,5 +1,7 @@
-"""What release cb75bed stored opens, rescores, predicts and resumes."""
+"""What release cb75bed stored opens under its true names, rescores, predicts and resumes."""
 
+import json
+import shlex
 import shutil
 from pathlib import Path
 
@@ -10,35 +12,92 @@ import pytest
 from cplvid import api, posterior
 from cplvid.records.run import RunFolder
 
-from .cb75bed import COMMANDS, NEVER_STOPPED, forecast, run_arguments
-from .comparing import assert_same_frames, assert_same_run, assert_same_table, assert_same_tables, resuming
-from .stored import cplvid, runs_in
+from . import cb75bed
+from .cb75bed import COMMANDS, TUNE, forecast
+from .comparing import (
+    assert_same_frames,
+    assert_same_run,
+    assert_same_table,
+    assert_same_tables,
+    resuming,
+    unrevised,
+)
+from .stored import cplvid, status
 
 RELEASE = "cb75bed"
-QUICK = ("quickstart", "flow", "own_env", "modes")
+QUICK = ("quickstart", "own_env", "modes")
 FOLDERS = [pytest.param(name, marks=() if name in QUICK else pytest.mark.slow) for name in COMMANDS]
+# By folder and former name: the true name, the model and the strategy.
+RENAMED = {
+    "video": {"cpl-full": ("cpl-full", "mixture", "replay"), "er": ("er", "cpl-base", "er")},
+    "clips": {
+        "cpl-full": ("mixture+clip-replay", "mixture", "clip-replay"),
+        "cpl-full-adapt": ("mixture+clip-replay-adapt", "mixture", "clip-replay"),
+        "cpl-base-replay": ("cpl-base+clip-replay", "cpl-base", "clip-replay"),
+    },
+    "weighted": {
+        "cpl-full": ("cpl-clips", "mixture", "clip-replay"),
+        "cpl-full-adapt": ("cpl-clips-adapt", "mixture", "clip-replay"),
+        "cpl-base-replay": ("cpl-base+clip-replay", "cpl-base", "clip-replay"),
+    },
+    "flow": {
+        "cpl-base": ("finetune", "action-flow", "finetune"),
+        "cpl-full": ("action-flow-by-task+replay", "action-flow-by-task", "replay"),
+        "cpl-base-ewc": ("action-flow+ewc", "action-flow", "ewc"),
+        "er": ("er", "action-flow", "er"),
+    },
+    "quickstart": {"cpl-full": ("mixture+clip-replay", "mixture", "clip-replay")},
+    "tuned": {"cpl-full": ("mixture+clip-replay", "mixture", "clip-replay")},
+}
+
+
+def command(name, out, methods=None):
+    """Return the old command, less the key that has gone."""
+    spelled = shlex.join(map(str, cb75bed.run_arguments(name, out, methods)))
+    return shlex.split(spelled.replace("--set replay.form=openings", ""))
+
+
+def assert_true_names(name, table):
+    rows = set(pd.read_csv(table)[["method", "model", "strategy"]].itertuples(index=False, name=None))
+    assert rows >= set(RENAMED.get(name, {}).values())
+
+
+def trained(old, name):
+    """Return the folders of the unrevised runs, by the method's name in the old command."""
+    runs = {
+        json.loads((run / "run.json").read_text())["method"]: run for run in unrevised(old / "runs" / name)
+    }
+    return {method: run for method, run in runs.items() if method in COMMANDS[name][1].split(",")}
 
 
 @pytest.mark.parametrize("name", FOLDERS)
 def test_repeating_a_stopped_command_reaches_the_stored_scores(old, take, name):
-    out, methods = take(f"stopped/{name}"), COMMANDS[name][1].split(",")
+    out, runs = take(f"stopped/{name}"), trained(old, name)
     take("tuning")
-    with resuming([out / one.replace(":", ".") / "seed0" for one in methods if one not in NEVER_STOPPED]):
-        cplvid(*run_arguments(name, out))
-    for run in runs_in(old / "runs" / name):
-        assert_same_run(out / run.relative_to(old / "runs" / name), run)
-    assert len(pd.read_csv(out / "leaderboard.csv")) == len(methods) + 1
+    ours = {method: out / run.parent.name / run.name for method, run in runs.items()}
+    stopped = [run for run in ours.values() if RunFolder(run).checkpoint_in_progress.exists()]
+    with resuming(stopped):
+        cplvid(*command(name, out, ",".join(runs)))
+    for method, run in ours.items():
+        if run in stopped:
+            assert_same_run(run, runs[method])
+            began, ended = RunFolder(run).read().code
+            assert began.version == "0.1.0" and not ended.same_release(began)
+    board, wanted = (pd.read_csv(root / "leaderboard.csv") for root in (out, old / "runs" / name))
+    assert len(board) == len(wanted)
+    assert_true_names(name, out / "leaderboard.csv")
 
 
 @pytest.mark.parametrize("name", FOLDERS)
 def test_stored_runs_score_and_forecast_as_they_did(old, take, name):
     shutil.copy(old / "episode.npz", ".")
-    for run in runs_in(take(f"runs/{name}")):
+    for run in unrevised(take(f"runs/{name}")):
         cplvid("evaluate", run, "--device", "cpu")
         for table in run.glob("*scores.csv"):
             assert_same_table(run / "rescored" / table.name, table)
         if (old / "forecasts/runs" / name).exists():
-            wanted, made = np.load(old / "forecasts" / f"{run.relative_to(Path.cwd())}.npz"), forecast(run)
+            wanted = np.load(old / "forecasts" / f"{run.relative_to(Path.cwd())}.npz")
+            made = forecast(run, **({"standardised": False} if name in ("flow", "tuned") else {}))
             if name == "arrays":
                 np.testing.assert_allclose(made.frames, wanted["frames"], atol=0.01)
             else:
@@ -46,15 +105,74 @@ def test_stored_runs_score_and_forecast_as_they_did(old, take, name):
             assert str(made.task) == wanted["task"]
 
 
-@pytest.mark.parametrize("name", FOLDERS)
+@pytest.mark.parametrize("name", RENAMED)
+def test_a_report_gives_stored_runs_their_true_names(take, name):
+    cplvid("report", take(f"runs/{name}"), "--out", "report")
+    [table] = Path("report").glob("*/leaderboard.csv")
+    assert_true_names(name, table)
+
+
+@pytest.mark.parametrize("name", [one for one in FOLDERS if one.values[0] not in ("clips", "tuned")])
 def test_a_result_moves_only_with_its_revision(old, take, name):
-    """If this fails and the change is meant, raise the entry in cplvid/records/revisions.py."""
-    take("tuning")
-    cplvid(*run_arguments(name, out := Path("new")))
-    for run in runs_in(old / "runs" / name):
-        again = out / run.relative_to(old / "runs" / name)
-        if not RunFolder(again).read().code[0].revisions:
-            assert_same_tables(again, run)
+    """If this fails and the change is meant, raise the method's entry in cplvid/records/revisions.py."""
+    runs = {RunFolder(run).read().method: run for run in trained(old, name).values()}
+    cplvid(*command(name, "new", ",".join(runs)))
+    for method, run in runs.items():
+        assert_same_tables(RunFolder.of(Path("new"), method, 0).path, run)
+
+
+def test_the_key_that_has_gone_is_named(take, capsys):
+    assert status(*cb75bed.run_arguments("clips", take("stopped/clips"))) == 1
+    assert "replay.form" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("assignment", ["training.steps=5", "training.learning_rate=0.5"])
+def test_a_key_that_the_user_changes_is_still_refused(take, capsys, assignment):
+    assert status(*command("quickstart", take("stopped/quickstart")), "--set", assignment) == 1
+    assert f"{assignment.partition('=')[0]} was" in capsys.readouterr().err
+
+
+def test_a_run_resumes_with_the_tuned_values_that_it_began_with(take):
+    run = take("stopped/quickstart") / "cpl-full/seed0"
+    stored = json.loads((run / "run.json").read_text())
+    stored["method_keys"]["training.learning_rate"] = stored["settings"]["training"]["learning_rate"]
+    stored["settings"]["training"]["learning_rate"] = 0.0123
+    (run / "run.json").write_text(json.dumps(stored))
+    with resuming([run]):
+        cplvid(*command("quickstart", "stopped/quickstart"))
+    assert RunFolder(run).read().settings.flat()["training.learning_rate"] == 0.0123
+
+
+def test_a_folder_that_is_given_its_true_name_resumes(old, take):
+    out = take("stopped/quickstart")
+    run = (out / "cpl-full").rename(out / "mixture+clip-replay") / "seed0"
+    with resuming([run]):
+        cplvid(*command("quickstart", out, "mixture+clip-replay"))
+    assert_same_tables(run, old / "runs/quickstart/cpl-full/seed0")
+
+
+@pytest.mark.slow
+def test_a_variant_does_not_take_its_training_from_a_folder_that_holds_another_method(take):
+    cplvid(*command("quickstart", out := take("runs/quickstart"), "cpl-full-random"))
+    variant, other = (RunFolder.of(out, name, 0) for name in ("cpl-full-random", "cpl-full"))
+    assert variant.read().strategy == "replay"
+    assert variant.read().costs != other.read().costs
+
+
+def test_an_edited_plug_in_does_not_resume(take, monkeypatch, capsys):
+    monkeypatch.setattr("cplvid.records.code.plugin_hash", lambda name: "edited")
+    assert status(*command("own_method", take("stopped/own_method"))) == 1
+    assert "own_method:StayClose differs" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_a_stored_search_is_repeated_without_training(old, take, monkeypatch):
+    out = take("tuning")
+    monkeypatch.delattr("cplvid.runner.runner.Runner.train")
+    cplvid(*shlex.split(TUNE.replace("cpl-base,cpl-full", "cpl-base")))
+    found, wanted = (pd.read_csv(root / "trials.csv") for root in (out, old / "tuning"))
+    assert sorted(found["psnr"]) == sorted(wanted["psnr"])
+    assert set(found["method"]) == {"cpl-base", "mixture+clip-replay"}
 
 
 def test_the_released_names_are_still_there():
