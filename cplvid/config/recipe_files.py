@@ -5,7 +5,7 @@ from pathlib import Path
 from cplvid.config.keys import Keys, dotted, read_keys, stack
 from cplvid.config.renaming import current_tuned_recipe
 from cplvid.config.settings import CommonSettings
-from cplvid.config.tuned import HEADING, without
+from cplvid.config.tuned import FORMAT_1_HEADING, without
 from cplvid.core.errors import UserError
 from cplvid.core.files import bundled
 
@@ -26,8 +26,13 @@ def find_recipe(recipe: str | Path) -> Path:
 
 def recipe_keys(path: Path) -> Keys:
     keys = stack(read_keys(path))
-    if path.read_bytes().startswith(HEADING.encode()):
-        keys = current_tuned_recipe(keys, path)
+    if path.read_bytes().startswith(FORMAT_1_HEADING):
+        try:
+            keys = current_tuned_recipe(keys, path)
+        except (KeyError, TypeError, AttributeError) as error:
+            raise UserError(
+                f"{path} is damaged. Repeat its `tune` command."
+            ) from error
     if "extends" not in keys:
         return keys
     shipped = bundled_recipes()

@@ -65,7 +65,7 @@ def current_entry(label: str, name: str, own: Keys, shared: Keys) -> tuple[str, 
 
 def current_tuned_recipe(keys: Keys, path: Path) -> Keys:
     """Bring a tuned.yaml of format 1 up to date. Each of its entries holds all of its own values."""
-    if "kind" in keys or (keys.get("tuned_on") or {}).get("format_version", 1) > 1:
+    if keys.get("kind", "forecasting") != "forecasting":
         return keys
     renamed = {}
 
@@ -77,7 +77,7 @@ def current_tuned_recipe(keys: Keys, path: Path) -> Keys:
             tuned = (item["set"] for item in shared.get("tuned", []) if one["name"] in item["methods"])
             values = dotted(stack(*tuned, one.get("set", {})))
             label, name, values = current_entry(one.get("as") or one["name"], one["name"], values, shared)
-            if own is keys.get("budgets", {}).get(keys.get("budget")) and name != one["name"]:
+            if own is keys["budgets"][keys["budget"]] and name != one["name"]:
                 renamed[one["name"]] = name
             return {"name": name, "set": values} | ({"as": label} if "as" in one else {})
 
@@ -91,5 +91,5 @@ def current_tuned_recipe(keys: Keys, path: Path) -> Keys:
         "budgets": {name: section(own) for name, own in keys.get("budgets", {}).items()}
     }
     if renamed:
-        warn(f"In {path.name}, {' and '.join(f'{was} is now {now}' for was, now in renamed.items())}.")
+        warn(f"In {path.name}, {'; '.join(f'{was} is now {now}' for was, now in renamed.items())}.")
     return current

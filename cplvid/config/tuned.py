@@ -9,8 +9,8 @@ from cplvid.config.keys import Keys, dotted, read_keys, stack
 from cplvid.config.settings import Section
 from cplvid.core.files import bundled
 
-HEADING = "# Tuned on the validation data"  # how each tuned.yaml starts
 FORMAT_VERSION = 2  # of tuned.yaml
+FORMAT_1_HEADING = b"# Tuned on the validation data"  # format 1 stated no version, and started so
 
 
 class Tuned(Section):

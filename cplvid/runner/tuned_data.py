@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from cplvid.config.recipes import Recipe
-from cplvid.config.tuned import HEADING, TunedOn
+from cplvid.config.tuned import FORMAT_1_HEADING, TunedOn
 from cplvid.core.console import warn
 from cplvid.core.errors import UserError
 from cplvid.data.manifest import MANIFEST, read_manifest
@@ -13,7 +13,7 @@ from cplvid.records.run import RunFolder
 
 def with_origin(recipe: Recipe, path: Path) -> Recipe:
     """The first release wrote no `tuned_on`, but the trials beside its file recorded their data."""
-    if recipe.tuned_on or not path.read_bytes().startswith(HEADING.encode()):
+    if recipe.tuned_on or not path.read_bytes().startswith(FORMAT_1_HEADING):
         return recipe
     for run in RunFolder.all_in(path.parent / "trials" / "baseline"):
         data, budget = (record := run.read()).data, record.settings.budget

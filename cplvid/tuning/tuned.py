@@ -8,7 +8,7 @@ import yaml
 from cplvid.config.keys import stack
 from cplvid.config.recipe_files import bundled_recipes, extended, find_recipe, recipe_keys
 from cplvid.config.recipes import Recipe
-from cplvid.config.tuned import FORMAT_VERSION, HEADING, TunedOn
+from cplvid.config.tuned import FORMAT_VERSION, TunedOn
 from cplvid.core.files import atomic
 from cplvid.experiment import find_method, load_recipe
 from cplvid.records.run import DataRecord
@@ -50,7 +50,9 @@ def write_tuned(request: Request, findings: Findings, data: DataRecord, path: Pa
     ).model_dump(exclude_defaults=True)
     # A key that every recipe needs comes last, so that a file which is cut short is refused.
     keys = {key: value for key, value in keys.items() if key != "data"} | {"data": recipe.data}
-    heading = f"{HEADING} of {len(findings.tasks)} tasks, as trials.csv records.\n"
+    heading = (
+        f"# The best on the validation data of {len(findings.tasks)} tasks, as trials.csv records.\n"
+    )
     with atomic(path) as partial:
         text = yaml.safe_dump(keys, sort_keys=False, default_flow_style=None, allow_unicode=True, width=110)
         partial.write_text(heading + text, encoding="utf-8")

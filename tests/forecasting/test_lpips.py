@@ -71,9 +71,7 @@ def cached(host, weights, monkeypatch):
 
 def test_a_cut_download_ends_in_a_message_and_the_next_try_goes_on(host, cached, weights):
     host.script, host.usual = [{"most": 2**20}], {"most": 0}
-    with pytest.raises(
-        UserError, match=r"LPIPS could not be downloaded.*lpips_weights"
-    ):
+    with pytest.raises(UserError, match=r"LPIPS could not be downloaded.*lpips_weights"):
         lpips_metric("alex", None, CPU)
     assert not cached.exists()
     host.usual = None

@@ -45,9 +45,9 @@ def path(request, stored, tmp_path, monkeypatch, tiny_data):
     shutil.copytree(tiny_data, tmp_path / "data" / load_recipe("quickstart").data)
     copy = shutil.copytree(stored.parent, tmp_path / "t") / stored.name
     if request.param == "released":
-        keys = yaml.safe_load(text := copy.read_text())
+        keys = yaml.safe_load(copy.read_text())
         del keys["tuned_on"]
-        copy.write_text(text.partition("\n")[0] + "\n" + yaml.safe_dump(keys))
+        copy.write_text("# Tuned on the validation data of 1 tasks\n" + yaml.safe_dump(keys))
     return copy
 
 
