@@ -12,18 +12,18 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from cplvid.core.command import free_names, launch_alone, names, numbers, unwinding_on_sigterm
+from cplvid.core.command import free_names, launch_alone, names, numbers
 from cplvid.core.console import say
 from cplvid.core.errors import UserError
+from cplvid.ingest.sources.catalogue import Clip, source_named
+from cplvid.runner.termination import raising_terminated
 
 if TYPE_CHECKING:
     from cplvid.data.manifest import Manifest
     from cplvid.data.shards import StoredSequence
 
-USERS_OWN = ("folder", "lerobot", "arrays")
 
-
-@unwinding_on_sigterm()
+@raising_terminated()
 def prepare(
     name: Annotated[
         str,
@@ -113,22 +113,14 @@ def prepare(
     from cplvid.ingest.destination import Destination
     from cplvid.ingest.preparation import write_prepared
     from cplvid.ingest.sources.dispatch import plan_for
-    from cplvid.ingest.sources.folder.source import FolderOptions
-    from cplvid.ingest.sources.lerobot.source import LeRobotOptions
     from cplvid.ingest.wording import some
 
     if source and path:
         raise UserError(f"The source is both {source} and {path}. Put a path that has spaces in quotes.")
     if decoder not in (None, "pyav", "decord"):
         raise UserError(f"--decoder takes pyav or decord, not '{decoder}'.")
-    task_names = free_names if name in USERS_OWN else names
-    own: FolderOptions | LeRobotOptions
-    if name != "lerobot":
-        own = FolderOptions(fps, grey, stretch, clip_length or FolderOptions.clip_length, no_actions)
-    elif stretch:
-        raise UserError("lerobot always keeps the whole frame, so it takes no --stretch.")
-    else:
-        own = LeRobotOptions(fps, grey, clip_length or LeRobotOptions.clip_length, no_actions)
+    kind = source_named(name)
+    task_names = free_names if kind.own else names
     out = out or Path("data", name)
     plan = plan_for(
         name,
@@ -140,7 +132,11 @@ def prepare(
         sample=sample,
         all_cameras=all_cameras,
         from_tfds=from_tfds,
-        own=own,
+        fps=fps,
+        grey=grey,
+        stretch=stretch,
+        clip_length=clip_length,
+        no_actions=no_actions,
         camera=None if camera is None else free_names("--camera", camera),
         workers=workers,
         action_columns=None if action_columns is None else columns_in(action_columns),
@@ -154,23 +150,22 @@ def prepare(
         destination=Destination(out, overwrite),
     )
     manifest = write_prepared(plan, out, workers=workers, overwrite=overwrite, strict=strict)
-    samples = {"cifar10": "images", "arrays": "frames"}.get(name, "sequences")
     for task in manifest.tasks:
         train, test = (
             frames_in(index_side(out, task, side))
-            if name == "arrays"
+            if kind.samples == "frames"
             else sum(one.samples for one in task.shards[side])
             for side in ("train", "test")
         )
-        say(f"  {task.name}: {train} training and {test} test {samples}")
+        say(f"  {task.name}: {train} training and {test} test {kind.samples}")
     skipped = f" Skipped: {len(manifest.skipped)}, named in manifest.json." if manifest.skipped else ""
     say(f"Wrote {out}, with fingerprint {manifest.fingerprint[:12]}.{skipped}")
     if manifest.value_range:
         ends = zip(manifest.value_range.low, manifest.value_range.high, strict=True)
         shown = some([f"{low:g} to {high:g}" for low, high in ends], 6)
         say(f"Models see {shown}{f' {unit}' if unit else ''} as 0 to 1. Values beyond that are kept.")
-    if name in USERS_OWN:
-        say(what_to_run(manifest, out, own.clip_length))
+    if kind.own:
+        say(what_to_run(manifest, out, kind.own, clip_length or kind.own.length))
 
 
 def frames_in(sequences: Sequence["StoredSequence"]) -> int:
@@ -210,7 +205,7 @@ def marks_in(text: str) -> list[float]:
         raise UserError(f"--missing takes numbers, as in -999,-888, not '{text}'.") from None
 
 
-def what_to_run(manifest: "Manifest", out: Path, clip_length: int) -> str:
+def what_to_run(manifest: "Manifest", out: Path, usual: Clip, clip_length: int) -> str:
     trainable = [task for task in manifest.tasks if task.shards["train"]]
     if not any(task.shards["test"] for task in trainable):
         if manifest.value_range:
@@ -219,7 +214,10 @@ def what_to_run(manifest: "Manifest", out: Path, clip_length: int) -> str:
             "No task has both a training and a test video, so `run` would have nothing to score. "
             "The split is by video: add a second to a task, and prepare again with --overwrite."
         )
-    keys = changed_keys(manifest, clip_length)
+    keys = [] if bool(manifest.action_size) == usual.actions else [f"actions={json.dumps(not usual.actions)}"]
+    if clip_length != usual.length:
+        context = usual.context or max(2, clip_length // 2)
+        keys += [f"context={context}", f"horizon={clip_length - context}"]
     if len(trainable) < len(manifest.tasks):
         keys.append(f"tasks={json.dumps([task.name for task in trainable], ensure_ascii=False)}")
     # Other data gets another folder of runs, so that the command works beside earlier ones.
@@ -227,20 +225,6 @@ def what_to_run(manifest: "Manifest", out: Path, clip_length: int) -> str:
     words = ["cplvid", "run", manifest.name, "--data", str(out), "--out", str(runs)]
     quote = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
     return "To train on it:\n  " + quote([*words, *(word for key in keys for word in ("--set", key))])
-
-
-def changed_keys(manifest: "Manifest", clip_length: int) -> list[str]:
-    """Return the settings in which the data differs from the recipe of its name."""
-    from cplvid.ingest.sources.folder import source as folder
-    from cplvid.ingest.sources.lerobot import source as lerobot
-
-    if manifest.name == "lerobot":
-        keys = [] if manifest.action_size else ["actions=false"]
-        usual, context = lerobot.CLIP_LENGTH, lerobot.CONTEXT
-    else:
-        keys = ["actions=true"] if manifest.action_size else []
-        usual, context = folder.CLIP_LENGTH, max(2, clip_length // 2)
-    return keys if clip_length == usual else [*keys, f"context={context}", f"horizon={clip_length - context}"]
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple
 
@@ -15,12 +15,12 @@ from cplvid.core.sizes import FrameSize, sides, size_of
 from cplvid.data.scales import ActionScale
 from cplvid.data.value_range import Extremes, ValueRange, range_over
 
-# Format 2 adds `action_scale`, 3 adds `value_range` and frames that are not square, and 4 adds missing
-# pixels, `shared`, and each task's `extremes` and `robot`.
-FORMAT_VERSION = 4
+# Format 2 adds `action_scale`, 3 adds `value_range` and frames that are not square, 4 adds missing pixels,
+# `shared`, and each task's `extremes` and `robot`, and 5 adds `framing`, `by_person` and `train_stride`.
+FORMAT_VERSION = 5
 MANIFEST = "manifest.json"
 FRAME_SIZE = 64
-KTH = ("kth", "kth_action")
+KTH = ("kth", "kth_action")  # for formats 1 to 4, in which the name said how to read the data
 
 # Names become paths, so none may lead out of the folder.
 PathPart = Annotated[str, Field(pattern=r"^[^./\\][^/\\]*$")]
@@ -40,6 +40,7 @@ class Shard(BaseModel):
 class TaskEntry(BaseModel):
     name: PathPart
     test_stride: PositiveInt | None  # with none, a sequence gives one test clip: its first window
+    train_stride: PositiveInt = 1
     shards: dict[Side, list[Shard]]
     action_scale: ActionScale | None = None
     robot: str | None = None  # tasks of one robot share their action statistics
@@ -64,7 +65,7 @@ class Skipped(BaseModel):
 class Framing(BaseModel, frozen=True):
     """How a data set's frames were made of its videos, and so how `predict` must make its own."""
 
-    size: PositiveInt | str
+    size: PositiveInt | str = FRAME_SIZE
     grey: bool = False
     crop: bool = False  # to the centre; otherwise the whole frame is stretched
     fps: float | None = None  # faster videos lose frames
@@ -78,6 +79,9 @@ class Framing(BaseModel, frozen=True):
     def rgb_bytes(self) -> int:
         return 3 * math.prod(sides(self.size))
 
+    def fitted_to(self, frame_shape: Sequence[int]) -> "Framing":
+        return self.model_copy(update={"size": size_of(*frame_shape[:2]), "grey": frame_shape[2] == 1})
+
     @model_serializer(mode="wrap")
     def as_options(self, dump: SerializerFunctionWrapHandler) -> dict[str, JsonValue]:
         """The last four are left out unless chosen, so that data prepared without them is the same data."""
@@ -90,6 +94,7 @@ class Framing(BaseModel, frozen=True):
 
     @classmethod
     def of(cls, name: str, size: FrameSize, options: dict[str, JsonValue]) -> "Framing":
+        """Return the framing of data whose manifest or record is too early to state it."""
         if name in KTH:
             decoder: Decoder = "decord" if options.get("decoder") == "decord" else "pyav"
             return cls(size=size, grey=True, fps=25, antialias_above=160, decoder=decoder)
@@ -106,15 +111,12 @@ class Manifest(BaseModel):
     frame_shape: tuple[int, int, int]  # height, width, channels
     action_size: int  # of the widest task, as stored; 0 where there are no actions
     tasks: list[TaskEntry]
+    framing: Framing = Framing()
+    by_person: bool = False  # whether its videos are named PERSON_..., and validation holds out whole persons
     skipped: list[Skipped]
     notes: list[str] = []  # what the source's form lacks
     value_range: ValueRange | None = None  # of data that is not 8-bit video
     shared: dict[Split, list[Shared]] = {}  # a split that is not named has not been searched
-
-    @property
-    def framing(self) -> Framing:
-        framing = Framing.of(self.name, size_of(*self.frame_shape[:2]), self.options)
-        return framing.model_copy(update={"grey": self.frame_shape[2] == 1})
 
     @property
     def action_scales(self) -> dict[str, ActionScale]:
@@ -142,12 +144,14 @@ class Manifest(BaseModel):
 def read_manifest(folder: Path) -> Manifest:
     if not (folder / MANIFEST).is_file():
         raise UserError(f"There is no prepared data in {folder}. Run `cplvid prepare`, or correct --data.")
-    return read_versioned(
-        folder / MANIFEST,
-        Manifest,
-        FORMAT_VERSION,
-        "If cplvid wrote it, prepare again with --overwrite; if not, use another folder.",
-    )
+    mend = "If cplvid wrote it, prepare again with --overwrite; if not, use another folder."
+    manifest = read_versioned(folder / MANIFEST, Manifest, FORMAT_VERSION, mend)
+    if manifest.format_version < 5:
+        framing = Framing.of(manifest.name, FRAME_SIZE, manifest.options)
+        manifest.framing, manifest.by_person = framing.fitted_to(manifest.frame_shape), manifest.name in KTH
+        for task in manifest.tasks if manifest.name == "kth_action" else ():
+            task.train_stride = task.test_stride or 1
+    return manifest
 
 
 def checksum(path: Path) -> str:

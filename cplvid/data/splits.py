@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from cplvid.data.manifest import KTH, Manifest, Side, Split, TaskEntry
+from cplvid.data.manifest import Manifest, Side, Split, TaskEntry
 from cplvid.data.shards import StoredSequence, index_shard
 from cplvid.data.validation import whole_persons
 
@@ -34,7 +34,7 @@ class Splits:
         if split == "test":
             return stored
         videos, sides = set[str](), {}
-        if self.manifest.name in KTH and hold_out == "persons":
+        if self.manifest.by_person and hold_out == "persons":
             # Every task counts, chosen or not, so that a task's validation clips are the same in any stream.
             videos = whole_persons(
                 {task: {one.source for one in self.side(task, "train")} for task in self.entries}

@@ -17,7 +17,7 @@ from cplvid.core.noise import Noise, stable_seed
 from cplvid.core.sizes import FrameSize, sides
 from cplvid.data.clips import Clips, ClipShape
 from cplvid.data.leaks.search import Search
-from cplvid.data.manifest import KTH, Manifest, Split, read_manifest
+from cplvid.data.manifest import Manifest, Split, read_manifest
 from cplvid.data.robots import robot_scales
 from cplvid.data.scales import ActionScale
 from cplvid.data.shards import StoredSequence
@@ -210,9 +210,7 @@ def open_stream(
     training, scored = [], []
     for index, (name, (train, held_out)) in enumerate(chosen.items()):
         stride = entries[name].test_stride
-        # The code of kth_action's paper cuts training clips as it cuts test clips.
-        step = stride if stride and manifest.name == "kth_action" else 1
-        train = [replace(one, stride=step) for one in train]
+        train = [replace(one, stride=entries[name].train_stride) for one in train]
         windows, left_out = [], 0
         for place, sequence in enumerate(held_out):
             touched = np.zeros(len(sequence.frames), bool)
@@ -247,7 +245,7 @@ def shared_spans(
 ) -> dict[tuple[str, int], list[tuple[int, int]]]:
     """Return, by task and held-out sequence, the frames in these tasks' or the `earlier` training."""
     searched = split in manifest.shared and not (
-        split == "val" and manifest.name in KTH and hold_out != "persons"
+        split == "val" and manifest.by_person and hold_out != "persons"
     )
     tasks = {**tasks, "": Sides([*earlier], [])} if earlier else tasks
     shared = manifest.shared.get(split, []) if searched else []

@@ -1,7 +1,6 @@
-"""Which of KTH's training videos validation holds out: whole persons, as the test split does.
+"""Which training videos validate. Data that is tested on other persons is validated on whole persons too.
 
-The shards mark the last range of every training video, where a method meets a person that it has learned.
-In all other data, the marks already cover whole videos.
+The shards of such data mark the last range of each training video, whose person a method has also learned.
 """
 
 from collections.abc import Collection, Mapping

@@ -12,7 +12,7 @@ from pydantic import JsonValue
 
 from cplvid.core.errors import UnusableFile
 from cplvid.core.sizes import FrameSize
-from cplvid.data.manifest import FRAME_SIZE, Side
+from cplvid.data.manifest import FRAME_SIZE, Framing, Side
 
 
 class Misfit(UnusableFile):
@@ -83,6 +83,10 @@ class Plan:
     remarks: list[str] = field(default_factory=list)  # only printed
     action_names: dict[str, list[str]] = field(default_factory=dict)  # by task, where files name them
     robots: dict[str, str] = field(default_factory=dict)  # by task; tasks of one robot share its action units
+    framing: Framing = field(default_factory=Framing)  # its size and channels are taken from the frames
+    by_person: bool = False  # as in the manifest
+    strided_training: bool = False  # whether training clips start as far apart as test clips
+    scores_leaks: bool = False  # whether test frames are scored even if they are also trained on
     misfits: Collection[str] = ()  # those of `skipped` that a plan without other files may take
     # Where files shape the plan, this plans again as if those that proved unusable (source -> why) were gone.
     without: Callable[[Mapping[str, str]], "Plan"] | None = None

@@ -121,7 +121,11 @@ def build(decoded: Decoded, folder: Path, tally: "Tally", meter: Meter) -> Manif
     plan = decoded.plan
     tasks = {
         name: TaskEntry(
-            name=name, test_stride=stride, robot=plan.robots.get(name), shards={"train": [], "test": []}
+            name=name,
+            test_stride=stride,
+            train_stride=stride if stride and plan.strided_training else 1,
+            robot=plan.robots.get(name),
+            shards={"train": [], "test": []},
         )
         for name, stride in plan.tasks.items()
     }
@@ -156,6 +160,8 @@ def build(decoded: Decoded, folder: Path, tally: "Tally", meter: Meter) -> Manif
         options=plan.options,
         fingerprint=tally.fingerprint.hexdigest(),
         frame_shape=tally.last.frames.shape[1:],
+        framing=plan.framing.fitted_to(tally.last.frames.shape[1:]),
+        by_person=plan.by_person,
         action_size=tally.action_size,
         tasks=list(tasks.values()),
         skipped=[Skipped(source=source, reason=reason) for source, reason in sorted(tally.skipped)],
@@ -187,7 +193,7 @@ def tell(decoded: Decoded, usable: list[Recording], leaks: list[list[str]], stri
         warn(warning)
     if len(leaks) > LEAKS_SHOWN:
         warn(f"{len(leaks) - LEAKS_SHOWN:,} more such groups are named in the notes of {MANIFEST}.")
-    if leaks and plan.name != "cifar10":  # its test set stays the one that papers score
+    if leaks and not plan.scores_leaks:
         say("A run does not score the clips that share moving frames with its training.")
     return [*plan.notes, *warnings, *map(sentence, leaks)]
 

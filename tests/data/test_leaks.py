@@ -16,7 +16,6 @@ from cplvid.data.streams import open_stream
 from cplvid.ingest.plan import FrameSequence, Plan, Recording
 from cplvid.ingest.sources.dispatch import plan_for
 from cplvid.ingest.sources.folder import source as folder
-from cplvid.ingest.sources.folder.source import FolderOptions
 
 SCENE = 128 + 300 * gaussian_filter(np.random.default_rng(0).standard_normal((64, 64, 3)), (4, 4, 0))
 
@@ -74,7 +73,7 @@ def test_a_part_or_another_form_of_a_video_is_named_and_other_takes_are_not(
     write_video(source / second, take(1, 60)[part], 30)
     for seed, name in enumerate(["t/test/other.mp4", "t/val/other.mp4", "u/test/other.mp4"], 2):
         write_video(source / name, take(seed), 30)
-    [note] = leaks_in(folder.plan(source, size=32, options=FolderOptions(fps=fps)), tmp_path / "out")
+    [note] = leaks_in(folder.plan(source, size=32, fps=fps), tmp_path / "out")
     assert f"{first} (" in note and f"{second} (" in note and "other" not in note
     if not second.startswith("u/"):
         split = "val" if "/val/" in second else "test"

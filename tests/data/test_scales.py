@@ -20,7 +20,6 @@ from cplvid.ingest.actions.files import joined
 from cplvid.ingest.plan import FrameSequence, Plan, Recording
 from cplvid.ingest.sources.dispatch import plan_for
 from cplvid.ingest.sources.folder import source as folder
-from cplvid.ingest.sources.folder.source import FolderOptions
 from cplvid.records.run import RunFolder
 
 
@@ -92,7 +91,7 @@ def own_videos(source, widths, rate=10):
 
 
 def prepared(source, out, **options):
-    return written(folder.plan(source, None, 16, FolderOptions(**options)), out)
+    return written(folder.plan(source, None, 16, **options), out)
 
 
 def test_a_folders_tasks_may_differ_in_width_and_dropped_frames_double_it(tmp_path):
@@ -107,7 +106,7 @@ def test_a_folders_tasks_may_differ_in_width_and_dropped_frames_double_it(tmp_pa
 
 def test_data_without_statistics_keeps_its_raw_means_even_when_prepared_again(tmp_path):
     source, out = own_videos(tmp_path / "videos", {"a": 2}), tmp_path / "out"
-    plan = folder.plan(source, None, 16, FolderOptions(fps=5))
+    plan = folder.plan(source, None, 16, fps=5)
     written(replace(plan, standardise=False), out)
     before = (out / "manifest.json").read_text()
     assert not read_manifest(out).action_scales

@@ -70,9 +70,7 @@ def test_a_given_task_is_used_and_meta_replay_maps_its_uncertainty(two_labs, epi
 
 
 def test_a_video_is_framed_as_the_runs_data_was(tmp_path):
-    plan = folder.plan(
-        own_videos(tmp_path / "source"), None, 32, folder.FolderOptions(fps=12.5, grey=True, clip_length=5)
-    )
+    plan = folder.plan(own_videos(tmp_path / "source"), None, 32, fps=12.5, grey=True, clip_length=5)
     overrides = {"budget": "smoke", "context": 3, "horizon": 2}
     api.run("folder", "persistence", data=written(plan, tmp_path / "data"), out=tmp_path, overrides=overrides)
     frames = counting(20, 32, 96)

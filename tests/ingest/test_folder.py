@@ -15,14 +15,12 @@ from cplvid.core.errors import UserError
 from cplvid.data.manifest import read_manifest
 from cplvid.data.splits import index_side
 from cplvid.data.streams import open_stream
-from cplvid.ingest.sources.folder import reading as folder_reading
 from cplvid.ingest.sources.folder import source as folder
-from cplvid.ingest.sources.folder.source import FolderOptions
 from cplvid.records.run import RunFolder
 
 
 def prepared(source, out, **options):
-    return read_manifest(written(folder.plan(source, None, 16, FolderOptions(**options)), out))
+    return read_manifest(written(folder.plan(source, None, 16, **options), out))
 
 
 def stored(out, side):
@@ -143,7 +141,7 @@ def test_a_cut_video_or_a_second_form_moves_neither_the_rate_nor_the_split(tmp_p
 def test_what_would_be_a_guess_is_refused(tmp_path):
     task = own_videos(tmp_path, ["t"], actions=2) / "t"
     with pytest.raises(UserError, match="--fps 30 is above the 25"):
-        folder.plan(tmp_path, options=FolderOptions(fps=30))
+        folder.plan(tmp_path, fps=30)
     with pytest.raises(UserError, match="no task 'u'"):
         folder.plan(tmp_path, ["u"])
     with pytest.raises(UserError, match="has no task"):
@@ -154,11 +152,11 @@ def test_what_would_be_a_guess_is_refused(tmp_path):
     (task / "clip 0.npy").unlink()
     with pytest.raises(UserError, match=r"clip 0\.mp4 has none.*--no-actions"):
         folder.plan(tmp_path)
-    assert len(folder.plan(tmp_path, options=FolderOptions(no_actions=True)).recordings) == 3
+    assert len(folder.plan(tmp_path, no_actions=True).recordings) == 3
 
 
 def test_a_long_video_is_never_held_whole_and_gives_every_clip_once(tmp_path, monkeypatch):
-    monkeypatch.setattr(folder_reading, "SEQUENCE_BYTES", 25 * 64 * 64 * 3)
+    monkeypatch.setattr("cplvid.ingest.video.pieces.SEQUENCE_BYTES", 25 * 64 * 64 * 3)
     video = write_video(tmp_path / "t" / "long.mp4", counting(1000, 64, 64))
     np.save(video.with_suffix(".npy"), np.arange(999))
     plan = folder.plan(tmp_path)
@@ -241,8 +239,8 @@ def test_with_one_video_a_task_it_says_why_there_is_nothing_to_run(cplvid, tmp_p
 def test_no_video_is_enlarged(tmp_path, name):
     write_video(tmp_path / "t/large.mp4", counting(12, 96, 96))
     write_video(tmp_path / "t" / name, counting(12, 20, 80))
-    for options, shape in ((FolderOptions(), (20, 20)), (FolderOptions(stretch=True), (20, 64))):
-        out = written(folder.plan(tmp_path, options=options), tmp_path / ".out", overwrite=True)
+    for options, shape in (({}, (20, 20)), ({"stretch": True}, (20, 64))):
+        out = written(folder.plan(tmp_path, **options), tmp_path / ".out", overwrite=True)
         assert read_manifest(out).frame_shape[:2] == shape
     for asked, size in ((16, 16), (128, 20), ("32x64", "20x40")):
         plan = folder.plan(tmp_path, size=asked)

@@ -11,7 +11,6 @@ from cplvid.core.errors import UnusableFile, UserError
 from cplvid.data.manifest import read_manifest
 from cplvid.ingest.sources.folder import reading as folder_reading
 from cplvid.ingest.sources.folder import source as folder
-from cplvid.ingest.sources.folder.source import FolderOptions
 
 
 @pytest.fixture(autouse=True)
@@ -30,7 +29,7 @@ def decoded(monkeypatch):
 
 
 def prepared(source, out, **options):
-    return read_manifest(written(folder.plan(source, None, 16, FolderOptions(**options)), out))
+    return read_manifest(written(folder.plan(source, None, 16, **options), out))
 
 
 @pytest.mark.parametrize(

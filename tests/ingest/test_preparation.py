@@ -1,7 +1,6 @@
-import io
-import json
 import multiprocessing
 import os
+import re
 import subprocess
 import sys
 import time
@@ -9,13 +8,12 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import pytest
-from builders import contents, counting_plan, counting_sequence, written
-from webdataset import TarWriter
-from webdataset.tariterators import group_by_keys, tar_file_expander
+import torch
+from builders import contents, counting_plan, counting_sequence, pushers_plan, written
 
 from cplvid.core.errors import UnusableFile, UserError
+from cplvid.core.files import bundled
 from cplvid.data.manifest import read_manifest
 from cplvid.data.streams import open_stream
 from cplvid.ingest import shard_writer
@@ -28,20 +26,22 @@ def with_recording(plan, read, side="train"):
     return replace(plan, recordings=[*plan.recordings, Recording("b", side, "extra.avi", read)])
 
 
-def test_shards_are_plain_webdataset_tars(tmp_path):
-    written(counting_plan(), tmp_path)
-    with (tmp_path / "a" / "train" / "shard-00000.tar").open("rb") as file:
-        samples = list(group_by_keys(tar_file_expander([{"url": "a", "stream": file}])))
-    assert [json.loads(sample["json"])["source"] for sample in samples] == ["a.0.avi", "a.20.avi", "a.40.avi"]
-    frames, actions = (np.load(io.BytesIO(samples[0][name])) for name in ("frames.npy", "actions.npy"))
-    assert (frames.shape, frames.dtype, actions.shape) == ((12, 16, 16, 1), np.uint8, (11, 2))
-    with TarWriter(theirs := io.BytesIO(), user="", group="", encoder=False, mtime=0) as tar:
-        for sample in samples:
-            tar.write({name: sample[name] for name in ("__key__", "json", "frames.npy", "actions.npy")})
-    assert theirs.getvalue() == (tmp_path / "a" / "train" / "shard-00000.tar").read_bytes()
+def test_the_docs_stream_shards_with_webdataset(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    written(pushers_plan(), Path("data/pushers"))
+    [block] = re.findall(r"```python\n(.*?)```", (bundled("docs") / "data.md").read_text("utf-8"), re.DOTALL)
+    exec(block, names := {})
+    task = open_stream(Path("data/pushers"), context=2, horizon=10, actions=True).training[0]
+    ours = {(255 * one["frames"]).round().byte().numpy().tobytes(): one["actions"] for one in task}
+    seen = 0
+    for frames, actions in names["loader"]:
+        for clip, own in zip(frames, actions, strict=True):
+            assert torch.equal(ours[clip.movedim(-1, 1).contiguous().numpy().tobytes()], own)
+            seen += 1
+    assert seen == 2 * len(task.sequences)
 
 
-def test_the_command_leaves_torch_to_its_workers():
+def test_planning_does_not_import_torch():
     modules = "cplvid.cli, cplvid.ingest.preparation, cplvid.ingest.sources.dispatch"
     subprocess.run(
         [sys.executable, "-c", f"import sys, {modules}; assert 'torch' not in sys.modules"], check=True

@@ -12,7 +12,7 @@ ORANGE = np.broadcast_to(np.array([220, 120, 20], np.uint8), (4, 24, 32, 3))
 
 
 def read(path):
-    [sequence] = robonet.read_trajectory(path, validation=False)
+    [sequence] = robonet.read_trajectory(path)
     return sequence
 
 
@@ -30,7 +30,7 @@ def test_every_tenth_training_trajectory_validates(tmp_path):
         write_trajectory(tmp_path / f"penn_{number}.hdf5", ORANGE, np.zeros((3, 5)), encoding="jpg")
     (tmp_path / "mit_0.hdf5").touch()
     plan = robonet.plan(tmp_path)
-    held_out = [(place, one.side) for place, one in enumerate(plan.recordings) if one.read()[0].validation]
+    held_out = [(place, one.side) for place, one in enumerate(plan.recordings) if one.validation]
     assert held_out == [(9, "train"), (19, "train")]
     assert list(plan.skipped) == ["mit_0.hdf5"]
 
@@ -125,7 +125,8 @@ def test_a_missing_key_and_an_empty_file_are_refused(tmp_path):
 
 
 def test_the_real_sample_reads_whole(samples):
-    sequences = {one.source: one.read()[0] for one in robonet.plan(samples / "robonet").recordings}
+    plan = robonet.plan(samples / "robonet")
+    sequences = {one.source: one.read()[0] for one in plan.deliver(plan.recordings)}
     assert sorted(len(sequence.frames) for sequence in sequences.values()) == [15, 20, 31, 31, 31, 31, 31]
     assert all(sequence.actions.shape == (len(sequence.frames) - 1, 5) for sequence in sequences.values())
     red, _, blue = sequences["stanford_fetch_traj464.hdf5"].frames.mean((0, 1, 2))

@@ -2,12 +2,28 @@
 
 from typing import NamedTuple
 
+from cplvid.core.errors import UserError
+
+
+class Clip(NamedTuple):
+    """What the recipe for a user's own data expects of it, so that `prepare` can say what to change."""
+
+    length: int
+    context: int | None = None  # with none, half of a clip
+    actions: bool = False
+
+
+VIDEO_CLIP = Clip(10)  # as in the recipes folder and arrays
+ROBOT_CLIP = Clip(12, context=2, actions=True)  # as in the recipe lerobot
+
 
 class Source(NamedTuple):
     function: str  # module:function in this package, which returns a `Plan`
     about: str
     downloaded: bool = False  # if no --source is given
     simulated: bool = False
+    samples: str = "sequences"  # what `prepare` counts
+    own: Clip | None = None  # if the data is the user's own
 
     @property
     def plan(self) -> str:
@@ -17,15 +33,25 @@ class Source(NamedTuple):
 SOURCES = {
     "kth": Source("kth:plan", "Six human actions, in grey", downloaded=True),
     "kth_action": Source("kth_action:plan", "KTH as trimmed frames, which give the CPL paper's clips"),
-    "robonet": Source(
-        "robonet.tfds:plan_either_form", "Robot arms in four labs, with actions", downloaded=True
-    ),
+    "robonet": Source("robonet.source:plan", "Robot arms in four labs, with actions", downloaded=True),
     "cifar10": Source(
-        "cifar10:plan", "Small images of ten classes, for the supervised problems", downloaded=True
+        "cifar10:plan",
+        "Small images of ten classes, for the supervised problems",
+        downloaded=True,
+        samples="images",
     ),
-    "folder": Source("folder.source:plan", "Your own videos or images, with a folder for each task"),
-    "arrays": Source("arrays.folder:plan", "Your own arrays or deep images, with their values kept exactly"),
-    "lerobot": Source("lerobot.source:plan", "Robots in LeRobot's format, from folders or the Hub"),
+    "folder": Source(
+        "folder.source:plan", "Your own videos or images, with a folder for each task", own=VIDEO_CLIP
+    ),
+    "arrays": Source(
+        "arrays.folder:plan",
+        "Your own arrays or deep images, with their values kept exactly",
+        samples="frames",
+        own=VIDEO_CLIP,
+    ),
+    "lerobot": Source(
+        "lerobot.source:plan", "Robots in LeRobot's format, from folders or the Hub", own=ROBOT_CLIP
+    ),
     "pushers": Source("pushers:plan", "The built-in stream: a hand and a puck in four labs", simulated=True),
     "labs": Source("pushers:plan", "A long built-in stream: twenty labs of that world", simulated=True),
     "walker": Source("simulated:plan", "Four walkers, recorded under random actions", simulated=True),
@@ -33,3 +59,9 @@ SOURCES = {
         "simulated:plan", "Four Meta-World tasks, recorded under noisy scripts", simulated=True
     ),
 }
+
+
+def source_named(name: str) -> Source:
+    if name not in SOURCES:
+        raise UserError(f"There is no data set '{name}'. Choose from {', '.join(SOURCES)}.")
+    return SOURCES[name]

@@ -65,7 +65,8 @@ def plan(source: Path | None, tasks: Sequence[str] | None = None) -> Plan:
         for name in classes
         for side in SIDES
     ]
-    return Plan("cifar10", classes, recordings, skipped=skipped)
+    # Its test set stays the one that papers score.
+    return Plan("cifar10", classes, recordings, skipped=skipped, scores_leaks=True)
 
 
 def unpacked(source: Path, scratch: Path) -> Path:

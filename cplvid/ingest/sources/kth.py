@@ -15,7 +15,7 @@ from pydantic import JsonValue
 
 from cplvid.core.errors import UnusableFile, UserError
 from cplvid.core.sizes import FrameSize, sides, spelled
-from cplvid.data.manifest import FRAME_SIZE, Decoder, Side
+from cplvid.data.manifest import FRAME_SIZE, Decoder, Framing, Side
 from cplvid.ingest.archives import Entry
 from cplvid.ingest.cards import read_card
 from cplvid.ingest.destination import Destination
@@ -33,6 +33,7 @@ PERSONS = range(1, 26)
 TEST_PERSONS = range(17, 26)
 RANGES_FILE = "00sequences.txt"
 RATE = 25
+FRAMING = Framing(fps=RATE, antialias_above=160)
 USUAL_FRAMES = 380  # within the ranges of one video
 VIDEO_NAME = re.compile(r"person(?P<person>\d\d)_(?P<action>[a-z]+)_d\d")
 TRIMMED_FRAME = re.compile(r"image.\d{4}\.(jpe?g|png|bmp)", re.IGNORECASE)  # as `kth_action` names them
@@ -67,7 +68,7 @@ def plan(
     card, notes = read_card("kth"), []
     strides = card.choose_tasks(tasks)
     options = options_of(test_persons, size) | ({} if decoder == "pyav" else {"decoder": decoder})
-    outline = Plan("kth", strides, [], options, warnings=enlargement(size))
+    outline = Plan("kth", strides, [], options, warnings=enlargement(size), by_person=True)
     if not source:
         files = [RANGES_FILE, *(f"{task}.zip" for task in strides)]
         frames = USUAL_FRAMES * sum(card.downloads[file].recordings for file in files)
@@ -112,6 +113,7 @@ def plan(
         outline,
         recordings=[recordings[name] for name in sorted(recordings)],
         skipped=skipped,
+        framing=FRAMING.model_copy(update={"decoder": decoder}),
         notes=notes if all_original else [*notes, NOT_ORIGINAL],
     )
 

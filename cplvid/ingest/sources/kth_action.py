@@ -15,7 +15,14 @@ from cplvid.core.sizes import FrameSize
 from cplvid.data.manifest import FRAME_SIZE, Side
 from cplvid.ingest.cards import read_card
 from cplvid.ingest.plan import FrameSequence, Plan, Recording
-from cplvid.ingest.sources.kth import TEST_PERSONS, TRIMMED_FRAME, VIDEO_NAME, enlargement, options_of
+from cplvid.ingest.sources.kth import (
+    FRAMING,
+    TEST_PERSONS,
+    TRIMMED_FRAME,
+    VIDEO_NAME,
+    enlargement,
+    options_of,
+)
 from cplvid.ingest.sources.listing import archive_in, members
 from cplvid.ingest.video.footage import fitted
 from cplvid.ingest.video.images import read_image
@@ -62,7 +69,18 @@ def plan(
         )
     in_order = [recordings[name] for name in sorted(recordings)]
     deliver = partial(with_frames, source, runs, size)
-    return Plan("kth_action", strides, in_order, options, skipped, deliver=deliver, warnings=warnings)
+    return Plan(
+        "kth_action",
+        strides,
+        in_order,
+        options,
+        skipped,
+        deliver=deliver,
+        warnings=warnings,
+        framing=FRAMING,
+        by_person=True,
+        strided_training=True,
+    )
 
 
 def frame_folders(source: Path) -> dict[PurePosixPath, list[str]]:

@@ -9,7 +9,6 @@ from zipfile import ZipFile
 
 from cplvid.core.errors import UserError
 from cplvid.ingest.archives import Entry, tar_members, zip_entries
-from cplvid.ingest.cards import Card
 
 
 def find_all(source: Path, pattern: str) -> list[Path]:
@@ -41,6 +40,13 @@ def rejoined(asked: Sequence[str], known: Collection[str]) -> list[str]:
         names.append(split.get(tuple(asked[start:end]), asked[start]))
         start = end
     return [*dict.fromkeys([*names, *asked[start:]])]
+
+
+def asked_tasks(source: Path, asked: Sequence[str] | None, known: Collection[str]) -> list[str]:
+    tasks = rejoined(asked or (), known)
+    if unknown := [task for task in tasks if task not in known]:
+        raise UserError(f"{source} has no task '{unknown[0]}'. Choose from {', '.join(known)}.")
+    return tasks
 
 
 def entries_under(source: Path) -> list[Entry]:
@@ -81,13 +87,3 @@ def archive_in(source: Path, is_unpacked: Callable[[str], object], *suffixes: st
     if len(archives) > 1:
         raise UserError(f"{source} holds several archives. Name one in --source, as {archives[0]}.")
     return archives[0]
-
-
-def find_files(source: Path, suffix: str, card: Card) -> list[Path]:
-    """Return the files with this suffix at any depth of `source`."""
-    if not source.is_dir():
-        raise UserError(f"--source {source} is not a folder. Name the folder that holds the unpacked files.")
-    files = [path for path in find_all(source, "*") if path.suffix.lower() == suffix]
-    if not files:
-        raise UserError(f"There is no {suffix} file under {source}. Unpack {card.title} there.")
-    return files

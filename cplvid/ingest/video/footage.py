@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from cplvid.core.sizes import FrameSize, Grid, sides, size_of
+from cplvid.core.sizes import FrameSize, Grid, sides, size_of, spelled
 from cplvid.data.manifest import FRAME_SIZE, Decoder, Framing
 from cplvid.data.resizing import resize
 from cplvid.ingest import limits
@@ -163,6 +163,11 @@ def unenlarged(grids: Collection[Grid], framing: Framing) -> FrameSize:
     if framing.crop:  # the crop has the shape that was asked for, so the size must keep it
         height, width = min(height, round(width * high / wide)), min(width, round(height * wide / high))
     return size_of(max(1, height), max(1, width))
+
+
+def not_enlarged(size: FrameSize, asked: FrameSize, smallest: str) -> str:
+    stored = f"Frames are stored at {spelled(size)}, and not {spelled(asked)}"
+    return f"{stored}, since enlarging {smallest} would flatter the scores."
 
 
 def centre(grid: Grid, size: FrameSize, pixel_aspect: float = 1) -> Grid:

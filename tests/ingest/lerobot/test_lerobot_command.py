@@ -67,12 +67,12 @@ def test_the_printed_command_follows_the_options_and_leaves_out_a_task_that_cann
         ("lerobot --source ,", "There is no folder ,"),
         ("lerobot --source robots/arm/videos", "There is no LeRobot data set in robots/arm/videos"),
         ("lerobot --source robots/arm/meta/info.json", "is a file"),
-        ("lerobot --source robots --stretch", "takes no --stretch"),
+        ("lerobot --source robots --stretch", "Only folder takes --stretch"),
         ("lerobot --source robots --camera side", "arm has no camera 'side'"),
         ("lerobot --source robots --fps 6", "--fps 6 is above the 5 of hand"),
         ("lerobot --source robots --episodes 3", "take --episodes"),
         ("folder --source robots --camera top", "Only lerobot takes --camera."),
-        ("pushers --fps 5", "Only folder takes --fps, --grey, --stretch, --clip-length and --no-actions."),
+        ("pushers --fps 5", "Only folder, lerobot take --fps"),
     ],
 )
 def test_a_mistake_ends_in_one_message(cplvid, robots, arguments, message):

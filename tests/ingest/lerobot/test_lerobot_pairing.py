@@ -7,7 +7,7 @@ from lerobot_sets import TOP, change_rows, marks_of, painted, read_plan, write_m
 from cplvid.core.errors import UnusableFile, UserError
 from cplvid.data.manifest import Framing
 from cplvid.ingest.sources.lerobot.one_episode import RobotEpisode
-from cplvid.ingest.sources.lerobot.source import LeRobotOptions, plan
+from cplvid.ingest.sources.lerobot.source import plan
 
 FPS, LENGTH, EPISODES = 10, 20, range(3)
 ALL = range(LENGTH)
@@ -53,7 +53,7 @@ def trim(root, kept, change=lambda row, place: row):
 
 def skipped_of(root):
     """Check that `prepare` and `predict` pair each row with its own frame, and skip the same episodes."""
-    usable, skipped = read_plan(plan(root, options=LeRobotOptions(fps=FPS)))
+    usable, skipped = read_plan(plan(root, fps=FPS))
     for episode, [sequence] in usable.items():
         rows = [(episode, int(row), 0) for row in (*sequence.actions[:, 1], sequence.actions[-1, 1] + 1)]
         assert marks_of(sequence.frames) == rows

@@ -17,13 +17,12 @@ from lerobot_sets import (
 
 from cplvid.core.errors import UserError
 from cplvid.data.manifest import Framing
-from cplvid.ingest.sources.lerobot import reading
-from cplvid.ingest.sources.lerobot.source import LeRobotOptions, plan
+from cplvid.ingest.sources.lerobot.source import plan
 from cplvid.ingest.video.footage import each_frame
 
 
 def read(root, **options):
-    return read_plan(plan(root, options=LeRobotOptions(**options)))
+    return read_plan(plan(root, **options))
 
 
 def numbers(sequence):
@@ -130,7 +129,7 @@ def test_a_set_without_actions_names_its_numeric_columns_and_can_be_read_as_vide
 
 
 def test_a_long_episode_comes_in_sequences_that_hold_each_clip_once(tmp_path, monkeypatch):
-    monkeypatch.setattr(reading, "SEQUENCE_BYTES", 30 * 3 * 64**2)
+    monkeypatch.setattr("cplvid.ingest.video.pieces.SEQUENCE_BYTES", 30 * 3 * 64**2)
     write_set(tmp_path, lengths=[140], fps=10)
     sequences, rows = read(tmp_path)[0][0], random_actions(0, 140)
     assert [(one.first_frame, len(one.frames)) for one in sequences] == [

@@ -12,7 +12,7 @@ from cplvid.data.manifest import read_manifest
 from cplvid.data.splits import index_side
 from cplvid.ingest.sources.lerobot.cameras import candidates
 from cplvid.ingest.sources.lerobot.language import folder_name
-from cplvid.ingest.sources.lerobot.source import LeRobotOptions, plan
+from cplvid.ingest.sources.lerobot.source import plan
 from cplvid.ingest.sources.lerobot.split import split
 
 
@@ -55,7 +55,7 @@ def test_one_set_has_a_task_for_each_text_in_order_of_index(tmp_path, column):
 def test_an_episodes_task_is_its_commonest_and_on_a_tie_its_earliest(tmp_path, version):
     tasks = [["b"] * 2 + ["a"] * 8, ["a"] * 5 + ["b"] * 5, ["b"] * 5 + ["a"] * 5]
     write_set(tmp_path, version, [10] * 3, tasks=tasks)
-    assert episodes_by_task(plan(tmp_path, options=LeRobotOptions(clip_length=5))) == {"b": [2], "a": [0, 1]}
+    assert episodes_by_task(plan(tmp_path, clip_length=5)) == {"b": [2], "a": [0, 1]}
 
 
 def test_the_listed_task_serves_where_the_rows_give_none(tmp_path):
@@ -136,7 +136,7 @@ def test_deleting_a_video_moves_no_other_episode(tmp_path):
 
     def uses():
         return {
-            int(one.source[-6:]): "val" if next(iter(one.read())).validation else one.side
+            int(one.source[-6:]): "val" if one.validation else one.side
             for one in plan(tmp_path, ["main"], 16).recordings
         }
 
@@ -179,7 +179,7 @@ def test_a_slow_set_keeps_its_rate_unless_a_higher_one_is_asked_for(tmp_path):
     assert [len(next(iter(one.read())).frames) for one in made.recordings] == [12, 13]
     assert made.notes == ["slow keeps its own 3 frames a second, which is below the usual 5."]
     with pytest.raises(UserError, match="--fps 5 is above the 3 of slow"):
-        plan(tmp_path, options=LeRobotOptions(fps=5))
+        plan(tmp_path, fps=5)
 
 
 @pytest.mark.parametrize("shape", [[32, 64, 3], [3, 32, 64]])
@@ -203,7 +203,7 @@ def test_the_default_rate_rises_until_short_episodes_give_a_clip(tmp_path):
     planned = plan(write_set(tmp_path / "arm", lengths=[25, 25, 90], fps=15))
     assert (planned.options["fps"], planned.skipped) == (8, {})
     assert "keep up to 8" in planned.notes[0]
-    asked = plan(tmp_path / "arm", options=LeRobotOptions(fps=5))
+    asked = plan(tmp_path / "arm", fps=5)
     assert asked.skipped["arm/episode_000000"].endswith("Raise --fps")
 
 

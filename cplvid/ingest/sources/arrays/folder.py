@@ -14,7 +14,7 @@ from cplvid.ingest.sources.arrays.files import FORMATS
 from cplvid.ingest.sources.arrays.source import CLIP_LENGTH, ArrayOptions, Tasks, plan_of, refusal
 from cplvid.ingest.sources.arrays.split import uses_of
 from cplvid.ingest.sources.folder.split import task_among
-from cplvid.ingest.sources.listing import find_all, folder_of_tasks, name_within, rejoined
+from cplvid.ingest.sources.listing import asked_tasks, find_all, folder_of_tasks, name_within
 from cplvid.ingest.video.images import natural_order
 
 
@@ -39,9 +39,7 @@ def plan(
     files = files_by_task(source)
     skipped = dict.fromkeys(unread_among(files.pop(None, {})), "it lies in no task's folder")
     known = sorted(map(str, files), key=natural_order)
-    tasks = rejoined(tasks or (), known)
-    if unknown := [task for task in tasks if task not in known]:
-        raise UserError(f"{source} has no task '{unknown[0]}'. Choose from {', '.join(known)}.")
+    tasks = asked_tasks(source, tasks, known)
     found: Tasks = {}
     for task in tasks or known:
         if arrays := sequences_among(files[task], choices, skipped):

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from cplvid.core.errors import UserError
 from cplvid.core.sizes import FrameSize, enlarges, size_of, spelled
-from cplvid.data.manifest import Levels
+from cplvid.data.manifest import Framing, Levels
 from cplvid.data.resizing import resize
 from cplvid.ingest import limits
 from cplvid.ingest.plan import FrameSequence, Plan, Recording, Values
@@ -24,9 +24,10 @@ from cplvid.ingest.sources.arrays.files import reading
 from cplvid.ingest.sources.arrays.gaps import jumps, runs_of, shown
 from cplvid.ingest.sources.arrays.sequences import Sequences
 from cplvid.ingest.sources.arrays.split import Part, split
+from cplvid.ingest.sources.catalogue import VIDEO_CLIP
 from cplvid.ingest.wording import counted, some
 
-CLIP_LENGTH = 10  # as in recipes/arrays.yaml
+CLIP_LENGTH = VIDEO_CLIP.length
 PIECE_VALUES = 4 * 2**20  # of a stored sequence, unless two clips have more
 Tasks = dict[str, list[tuple[str, Sequences]]]  # each array with its use, which may be empty
 
@@ -93,6 +94,7 @@ def plan_of(tasks: Tasks, options: ArrayOptions, skipped: dict[str, str]) -> Pla
         remarks=remarks,
         # No file names its robot, and statistics of a task's own would tell a model which task it is.
         robots={task: counted(width, "action") for task, width in widths.items()},
+        framing=Framing(missing=tuple(chosen["missing"])),
         values=Values(options.levels, options.unit),
     )
 

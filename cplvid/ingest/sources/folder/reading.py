@@ -15,14 +15,14 @@ from cplvid.core.sizes import Grid
 from cplvid.data.leaks.likeness import RUN
 from cplvid.data.manifest import Framing
 from cplvid.ingest.actions.columns import Outlines
-from cplvid.ingest.actions.files import between, joined, read_action_file
+from cplvid.ingest.actions.files import read_action_file
 from cplvid.ingest.plan import FrameSequence, Misfit
 from cplvid.ingest.sources.folder.layout import Found
 from cplvid.ingest.video.container import Header
 from cplvid.ingest.video.footage import each_frame, header_for, used_grid
 from cplvid.ingest.video.lost_picture import PictureLost
+from cplvid.ingest.video.pieces import SEQUENCE_BYTES, in_pieces
 
-SEQUENCE_BYTES = 32 * 2**20
 OPENING = 2 * RUN  # in frames that are kept
 
 
@@ -67,38 +67,24 @@ def read_sequences(
     order: Sequence[str] = (),
     stride: float = 0,
 ) -> Iterator[FrameSequence]:
-    """A long video comes in sequences, which overlap so that each clip lies in exactly one.
-
-    With a `stride`, which a task has if any of its videos loses frames, the actions are also joined.
-    """
+    """A task has a `stride` if any of its videos loses frames."""
     actions = read_action_file(action_file, framing.action_columns).in_order(order) if action_file else None
-    longest = max(SEQUENCE_BYTES // framing.rgb_bytes, 2 * clip_length)
-    held: dict[int, NDArray[np.uint8]] = {}  # by number in the source
-    losses: set[str] = set()
-    count = kept = 0
+    rows, losses = None if actions is None else len(actions), set[str]()
 
-    def sequence() -> FrameSequence:
-        leading = None if actions is None else between(actions, list(held))
-        both = joined(actions, list(held), stride) if actions is not None and stride else None
-        return FrameSequence(
-            np.stack(list(held.values())), leading, kept - len(held), joined=both, losses=losses
-        )
+    def kept_frames() -> Iterator[tuple[int, NDArray[np.uint8]]]:
+        count = kept = 0
+        try:
+            for count, frame in enumerate(each_frame(path, framing, losses, rows), 1):
+                if frame is not None and (rows is None or count <= rows + 1):
+                    kept += 1
+                    yield count - 1, frame
+        except PictureLost as problem:
+            raise UserError(f"{path} cannot be used: {problem}.") from problem
+        if rows is not None:
+            check_count(rows, count)
+        check_long_enough(kept, clip_length)
 
-    rows = None if actions is None else len(actions)
-    try:
-        for count, frame in enumerate(each_frame(path, framing, losses, rows), 1):
-            if frame is not None and (actions is None or count <= len(actions) + 1):
-                held[count - 1], kept = frame, kept + 1
-            if len(held) == longest:
-                yield sequence()
-                held = dict(list(held.items())[1 - clip_length :])
-    except PictureLost as problem:
-        raise UserError(f"{path} cannot be used: {problem}.") from problem
-    if actions is not None:
-        check_count(len(actions), count)
-    check_long_enough(kept, clip_length)
-    if len(held) >= clip_length:
-        yield sequence()
+    yield from in_pieces(kept_frames(), actions, stride, framing, clip_length, losses)
 
 
 def read_opening(path: Path, framing: Framing, stride: float) -> NDArray[np.uint8]:

@@ -1,7 +1,7 @@
 """A user's own videos: one subfolder per task, split by video."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -9,49 +9,40 @@ from cplvid.core.errors import UnusableFile, UserError
 from cplvid.core.sizes import FrameSize
 from cplvid.data.manifest import FRAME_SIZE, Decoder, Framing, Levels
 from cplvid.ingest.plan import Plan
+from cplvid.ingest.sources.catalogue import VIDEO_CLIP
 from cplvid.ingest.sources.folder.layout import find_videos
 from cplvid.ingest.sources.folder.reading import inspect
 from cplvid.ingest.sources.folder.survey import Survey
-from cplvid.ingest.sources.listing import folder_of_tasks, rejoined
+from cplvid.ingest.sources.listing import asked_tasks, folder_of_tasks
 from cplvid.ingest.video import decord_reader
 from cplvid.ingest.video.images import natural_order
 from cplvid.ingest.workers import default_workers, outcomes
-
-CLIP_LENGTH = 10  # as in recipes/folder.yaml
-
-
-@dataclass(frozen=True)
-class FolderOptions:
-    fps: float | None = None  # by default, the lowest of any video
-    grey: bool = False
-    stretch: bool = False  # in place of cropping the centre
-    clip_length: int = CLIP_LENGTH
-    no_actions: bool = False
 
 
 def plan(
     source: Path | None,
     tasks: Sequence[str] | None = None,
     size: FrameSize = FRAME_SIZE,
-    options: FolderOptions | None = None,
-    workers: int | None = None,
     *,
+    workers: int | None = None,
+    fps: float | None = None,
+    grey: bool = False,
+    stretch: bool = False,
+    clip_length: int = VIDEO_CLIP.length,
+    no_actions: bool = False,
     action_columns: Sequence[str] | None = None,
     levels: Levels | None = None,
     decoder: Decoder = "pyav",
 ) -> Plan:
-    options = options or FolderOptions()
     source = folder_of_tasks(source, "folder", "videos")
     decord_reader.require(decoder)
     videos, skipped = find_videos(source)
     known = sorted({video.task for video in videos}, key=natural_order)
-    tasks = rejoined(tasks or (), known)
-    if unknown := [task for task in tasks if task not in known]:
-        raise UserError(f"{source} has no task '{unknown[0]}'. Choose from {', '.join(known)}.")
+    tasks = asked_tasks(source, tasks, known)
     others = {*known} - {*(tasks or known)}
     skipped = {name: reason for name, reason in skipped.items() if name.split("/")[0] not in others}
     videos = [
-        replace(video, action_files=[]) if options.no_actions else video
+        replace(video, action_files=[]) if no_actions else video
         for video in videos
         if video.task not in others
     ]
@@ -59,19 +50,19 @@ def plan(
         raise UserError("--action-columns needs action files beside the videos, and no --no-actions.")
     framing = Framing(
         size=size,
-        grey=options.grey,
-        crop=not options.stretch,
-        fps=options.fps,
+        grey=grey,
+        crop=not stretch,
+        fps=fps,
         levels=levels,
         decoder=decoder,
         action_columns=tuple(action_columns) if action_columns else None,
     )
     usable, workers = [], workers or default_workers()
-    jobs = [partial(inspect, video, framing, options.clip_length) for video in videos]
+    jobs = [partial(inspect, video, framing, clip_length) for video in videos]
     for video, outcome in zip(videos, list(outcomes(jobs, workers)), strict=True):
         if isinstance(outcome, UnusableFile):
             skipped[video.name] = str(outcome)
         else:
             usable.append(outcome)
     run = partial(outcomes, workers=workers)
-    return Survey(source.resolve().name, tasks, usable, skipped, framing, options.clip_length, run).plan()
+    return Survey(source.resolve().name, tasks, usable, skipped, framing, clip_length, run).plan()

@@ -5,14 +5,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from cplvid.core.errors import UnusableFile, UserError
-from cplvid.core.sizes import spelled
 from cplvid.data.manifest import Framing
 from cplvid.ingest.actions.columns import doubts, ranges
 from cplvid.ingest.plan import FrameSequence, Opening, Plan, Recording, certain, stamp_of
 from cplvid.ingest.sources.folder.actions import Conflict, column_orders, conflicts, mixtures
 from cplvid.ingest.sources.folder.reading import Inspected, read_opening, read_sequences, read_through
 from cplvid.ingest.sources.folder.split import Placed, deciding, doubtful_tasks, nesting_tasks, split
-from cplvid.ingest.video.footage import stride_for, unenlarged
+from cplvid.ingest.video.footage import not_enlarged, stride_for, unenlarged
 from cplvid.ingest.video.images import natural_order
 from cplvid.ingest.video.timing import SAME_RATE
 
@@ -148,16 +147,14 @@ class Draft:
             warnings=warnings,
             remarks=[*self.remarks()],
             action_names={task: [*names] for task, names in self.orders.items()},
+            framing=self.framing,
             misfits=self.copies,
             without=survey.without,
         )
 
     def remarks(self) -> Iterator[str]:
         if (size := self.framing.size) != (asked := self.survey.framing.size):
-            yield (
-                f"Frames are stored at {spelled(size)}, and not {spelled(asked)}, "
-                f"since enlarging a video such as {self.smallest[0]} would flatter the scores."
-            )
+            yield not_enlarged(size, asked, self.smallest[0])
         if self.rates and not self.survey.framing.fps:
             slowest, rate = self.by_rate[0], self.rates[self.by_rate[0]]
             if any(stride_for(one.header, rate) > 1 for one in self.videos.values()):

@@ -9,9 +9,7 @@ from numpy.typing import NDArray
 
 from cplvid.core.errors import UnusableFile
 from cplvid.data.manifest import Framing
-from cplvid.ingest.actions.files import between, joined
 from cplvid.ingest.plan import FrameSequence, Misfit
-from cplvid.ingest.sources.folder.reading import SEQUENCE_BYTES
 from cplvid.ingest.sources.lerobot.episodes import Episode
 from cplvid.ingest.sources.lerobot.info import absence
 from cplvid.ingest.sources.lerobot.pairing import paired_ticks
@@ -19,6 +17,7 @@ from cplvid.ingest.sources.lerobot.pictures import Picture, from_table, from_vid
 from cplvid.ingest.sources.lerobot.tables import complete_rows, read_actions
 from cplvid.ingest.video.container import Header
 from cplvid.ingest.video.footage import framed, kept_frames, stride_for
+from cplvid.ingest.video.pieces import in_pieces
 
 BLACK = 8  # of 255
 
@@ -38,28 +37,13 @@ class Reader:
     def kept(self, episode: Episode) -> list[int]:
         return kept_frames(Header(episode.length, self.rate), self.framing.fps)
 
-    def sequences(self, episode: Episode, validation: bool) -> Iterator[FrameSequence]:
-        """A long episode comes in sequences, which overlap so that each clip lies in exactly one."""
-        actions, kept = self.actions(episode), self.kept(episode)
+    def sequences(self, episode: Episode) -> Iterator[FrameSequence]:
+        actions, kept, losses = self.actions(episode), self.kept(episode), set[str]()
         stride = stride_for(Header(episode.length, self.rate), self.framing.fps)
-        longest = max(SEQUENCE_BYTES // self.framing.rgb_bytes, 2 * self.clip_length)
-        held: list[NDArray[np.uint8]] = []
-        losses: set[str] = set()
-        first = 0
-
-        def sequence() -> FrameSequence:
-            numbers = kept[first : first + len(held)]
-            leading = None if actions is None else between(actions, numbers)
-            summaries = None if actions is None or stride == 1 else joined(actions, numbers, stride)
-            return FrameSequence(np.stack(held), leading, first, validation, joined=summaries, losses=losses)
-
-        for frame in kept_in_order(self.pictures(episode, losses), kept, self.framing):
-            held.append(frame)
-            if len(held) == longest:
-                yield sequence()
-                first, held = first + longest + 1 - self.clip_length, held[1 - self.clip_length :]
-        if len(held) >= self.clip_length:
-            yield sequence()
+        frames = zip(kept, kept_in_order(self.pictures(episode, losses), kept, self.framing), strict=True)
+        yield from in_pieces(
+            frames, actions, 0 if stride == 1 else stride, self.framing, self.clip_length, losses
+        )
 
     def actions(self, episode: Episode) -> NDArray[np.float32] | None:
         if not self.action_columns:

@@ -15,9 +15,10 @@ from pydantic import JsonValue
 
 from cplvid.core.console import say
 from cplvid.core.errors import UnusableFile, UserError
-from cplvid.core.sizes import FrameSize, spelled
+from cplvid.core.sizes import FrameSize
 from cplvid.data.manifest import FRAME_SIZE, Framing, Side
 from cplvid.ingest.plan import Plan, Recording, stamp_of
+from cplvid.ingest.sources.catalogue import ROBOT_CLIP
 from cplvid.ingest.sources.lerobot.cameras import candidates
 from cplvid.ingest.sources.lerobot.columns import columns_by_set, robot_id
 from cplvid.ingest.sources.lerobot.episodes import Episode, read_episodes
@@ -28,27 +29,18 @@ from cplvid.ingest.sources.lerobot.locating import located, unlisted
 from cplvid.ingest.sources.lerobot.reading import Reader, plain_fault
 from cplvid.ingest.sources.lerobot.split import split
 from cplvid.ingest.sources.lerobot.tables import complete_rows, read_actions
-from cplvid.ingest.sources.listing import rejoined
+from cplvid.ingest.sources.listing import asked_tasks, rejoined
 from cplvid.ingest.video.container import check_length
-from cplvid.ingest.video.footage import unenlarged
+from cplvid.ingest.video.footage import not_enlarged, unenlarged
 from cplvid.ingest.video.timing import SAME_RATE
 
 if TYPE_CHECKING:
     from cplvid.ingest.sources.lerobot.hub import Snapshot
 
 FPS = 5.0
-CONTEXT, CLIP_LENGTH = 2, 12  # as in recipes/lerobot.yaml
 WIDTH_VOTES = 5
 MANY_TASKS = 20
 Item = TypeVar("Item")
-
-
-@dataclass(frozen=True)
-class LeRobotOptions:
-    fps: float | None = None
-    grey: bool = False
-    clip_length: int = CLIP_LENGTH
-    no_actions: bool = False
 
 
 @dataclass(frozen=True)
@@ -82,20 +74,23 @@ def plan(
     tasks: Sequence[str] | None = None,
     size: FrameSize = FRAME_SIZE,
     camera: Sequence[str] | None = None,
-    options: LeRobotOptions | None = None,
+    *,
     action_columns: Sequence[str] | None = None,
+    fps: float | None = None,
+    grey: bool = False,
+    clip_length: int = ROBOT_CLIP.length,
+    no_actions: bool = False,
 ) -> Plan:
-    options = options or LeRobotOptions()
     if not source:
         raise UserError("prepare lerobot needs --source: a data set's folder, a folder of them, or a Hub id.")
-    if action_columns and options.no_actions:
+    if action_columns and no_actions:
         raise UserError("--action-columns and --no-actions contradict each other. Leave one out.")
     places, alone = find_sets(source)
     sets = [open_set(*item) for item in (places if alone else chosen(source, places, tasks)).items()]
     # What can be refused is refused before any large file is downloaded.
-    notes = [note for one in sets if (note := rate_note(one, options.fps))]
+    notes = [note for one in sets if (note := rate_note(one, fps))]
     infos = {one.name: one.info for one in sets}
-    columns = {} if options.no_actions else columns_by_set(infos, action_columns)
+    columns = {} if no_actions else columns_by_set(infos, action_columns)
     if camera:
         keys = [key for one in sets for key in one.info.cameras]
         camera = rejoined(camera, [*keys, *(key.rpartition(".")[2] for key in keys)])
@@ -116,17 +111,15 @@ def plan(
         notes.append(f"Each of the {many:,} instructions is a task to train on. --tasks chooses fewer.")
     grids = [grid for one in listings if (grid := one.data.info.features[one.camera].grid)]
     if (fitting := unenlarged(grids, Framing(size=size))) != size:
-        notes.append(
-            f"Frames are stored at {spelled(fitting)}, and not {spelled(size)}, "
-            "since enlarging a camera's pictures would flatter the scores."
-        )
+        notes.append(not_enlarged(fitting, size, "a camera's pictures"))
     unusable |= {
         listing.name_of(episode): problem
         for listing in listings
         for episode in chain(*listing.tasks.values())
         if (problem := plain_fault(listing.data.root, episode))
     }
-    return arranged(listings, fitting, options, action_columns, notes, unusable)
+    asked = Framing(size=fitting, grey=grey, fps=fps, action_columns=(*(action_columns or ()),) or None)
+    return arranged(listings, asked, clip_length, notes, unusable)
 
 
 def with_tables(one: DataSet, episodes: list[Episode]) -> list[Episode]:
@@ -137,24 +130,21 @@ def with_tables(one: DataSet, episodes: list[Episode]) -> list[Episode]:
 
 def arranged(
     listings: Sequence[Listing],
-    size: FrameSize,
-    options: LeRobotOptions,
-    action_columns: Sequence[str] | None,
+    asked: Framing,
+    clip_length: int,
     notes: list[str],
     unusable: Mapping[str, str],
 ) -> Plan:
     """Unusable episodes set neither the rate nor the width. They do keep their places in the split."""
     left = [[one for one in listing.episodes if listing.name_of(one) not in unusable] for listing in listings]
-    left = [[one for one in episodes if one.length >= options.clip_length] for episodes in left]
+    left = [[one for one in episodes if one.length >= clip_length] for episodes in left]
     lengths = [
         (listing.data.info.fps, median_low(one.length for one in episodes))
         for listing, episodes in zip(listings, left, strict=True)
         if episodes
     ]
-    fps = options.fps or rate_for(lengths, options.clip_length)
-    framing = Framing(
-        size=size, grey=options.grey, fps=fps, action_columns=(*(action_columns or ()),) or None
-    )
+    framing = asked.model_copy(update={"fps": float(asked.fps or rate_for(lengths, clip_length))})
+    has_actions = any(listing.columns for listing in listings)
     raised = (
         f"At {FPS:g} frames a second, most episodes of a data set are shorter than a clip. "
         f"So all data sets keep up to {framing.fps:g}."
@@ -166,7 +156,7 @@ def arranged(
     for listing, episodes in zip(listings, left, strict=True):
         one, columns = listing.data, listing.columns
         width = usual_width(one.root, episodes, columns) if columns else 0
-        reader = Reader(one.root, one.info.fps, listing.camera, columns, width, framing, options.clip_length)
+        reader = Reader(one.root, one.info.fps, listing.camera, columns, width, framing, clip_length)
         for task, group in listing.tasks.items():
             robots[task] = robot_id(one.name, one.info, columns, width)
             names = [listing.name_of(episode) for episode in group]
@@ -185,31 +175,29 @@ def arranged(
     cameras: dict[str, JsonValue] = {task: listing.camera for listing in listings for task in listing.tasks}
     stored: dict[str, JsonValue] = {
         **framing.model_dump(),
-        "clip_length": options.clip_length,
-        "actions": not options.no_actions,
+        "clip_length": clip_length,
+        "actions": has_actions,
         "cameras": cameras,
     }
     if commits := {copy.repo: copy.commit for listing in listings if (copy := listing.data.snapshot)}:
         stored["commits"] = {**commits}
     return Plan(
         "lerobot",
-        dict.fromkeys(cameras, options.clip_length),
+        dict.fromkeys(cameras, clip_length),
         recordings,
         stored,
         {**unusable, **misfits},
-        notes if options.fps or framing.fps == FPS else [*notes, raised],
-        standardise=not options.no_actions,
+        notes if asked.fps or framing.fps == FPS else [*notes, raised],
+        standardise=has_actions,
         robots=robots,
+        framing=framing,
         misfits=misfits,
-        without=lambda more: arranged(listings, size, options, action_columns, notes, {**unusable, **more}),
+        without=lambda more: arranged(listings, asked, clip_length, notes, {**unusable, **more}),
     )
 
 
 def chosen(source: Path, known: dict[str, Item], tasks: Sequence[str] | None) -> dict[str, Item]:
-    tasks = rejoined(tasks or (), known)
-    if unknown := [task for task in tasks if task not in known]:
-        raise UserError(f"{source} has no task '{unknown[0]}'. Choose from {', '.join(known)}.")
-    return {task: known[task] for task in tasks or known}
+    return {task: known[task] for task in asked_tasks(source, tasks, known) or known}
 
 
 def open_set(name: str, place: Place) -> DataSet:
@@ -269,5 +257,5 @@ def recording(
     reader: Reader, episode: Episode, task: str, name: str, side: Side, validation: bool
 ) -> Recording:
     files = [reader.root / file for file in (episode.table, episode.video) if file]
-    stamp = stamp_of(files, reader, episode, validation)
-    return Recording(task, side, name, partial(reader.sequences, episode, validation), stamp)
+    read, stamp = partial(reader.sequences, episode), stamp_of(files, reader, episode)
+    return Recording(task, side, name, read, stamp, validation=validation)

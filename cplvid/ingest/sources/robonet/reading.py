@@ -1,6 +1,7 @@
 """From one of RoboNet's files to its frames and actions, by the rules of RoboNet's own loader."""
 
 import io
+from collections.abc import Callable, Container, Iterator
 from pathlib import Path
 from typing import IO, Any
 
@@ -17,10 +18,13 @@ from cplvid.ingest.video.footage import read_video
 from cplvid.ingest.video.images import read_image
 
 ACTION_SIZE = 5
+Readers = Iterator[tuple[str, Callable[[], list[FrameSequence]]]]  # by the trajectory's name
+# One form of the data set: each name's stamp, and a function that goes through the names that are wanted.
+Trajectories = tuple[dict[str, str], Callable[[Container[str]], Readers]]
 
 
 def read_trajectory(
-    path: Path | IO[bytes], validation: bool, size: FrameSize = FRAME_SIZE, all_cameras: bool = False
+    path: Path | IO[bytes], size: FrameSize = FRAME_SIZE, all_cameras: bool = False
 ) -> list[FrameSequence]:
     """Where the frames, the states and the actions differ in number, the shortest sets the length."""
     try:
@@ -35,9 +39,7 @@ def read_trajectory(
     except (OSError, KeyError, IndexError, ValueError) as error:
         raise UnusableFile(f"it is not a whole RoboNet trajectory: {error}") from error
     return [
-        FrameSequence(
-            frames[: steps + 1], actions, validation=validation, view=f"#cam{camera}" if camera else ""
-        )
+        FrameSequence(frames[: steps + 1], actions, view=f"#cam{camera}" if camera else "")
         for camera, frames in enumerate(views)
     ]
 

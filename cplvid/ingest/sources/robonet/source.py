@@ -3,7 +3,7 @@
 import hashlib
 import io
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -18,8 +18,9 @@ from cplvid.ingest.cards import read_card
 from cplvid.ingest.destination import Destination, require_room
 from cplvid.ingest.downloads.cache import download_for
 from cplvid.ingest.plan import Plan, Recording, size_option, stamp_of
-from cplvid.ingest.sources.listing import archive_in, find_files
-from cplvid.ingest.sources.robonet.reading import read_trajectory
+from cplvid.ingest.sources.listing import archive_in, find_all
+from cplvid.ingest.sources.robonet import tfds
+from cplvid.ingest.sources.robonet.reading import Readers, Trajectories, read_trajectory
 
 TRAJECTORIES_PER_LAB = 4800
 # A trajectory's usual frames and most cameras, from which the room on the disk is estimated.
@@ -35,26 +36,38 @@ def plan(
     size: FrameSize = FRAME_SIZE,
     all_cameras: bool = False,
     sample: bool = False,
+    from_tfds: bool = False,
     destination: Destination | None = None,
 ) -> Plan:
-    card, notes = read_card("robonet"), []
-    outline, _ = plan_of_names({}, tasks, size, all_cameras)
-    if not source:
+    if sample and (source or from_tfds):
+        raise UserError("--sample chooses what is downloaded, so it takes no --source.")
+    if from_tfds and all_cameras:
+        raise UserError("TFDS holds only the first camera. Leave out --all-cameras.")
+    card, notes = read_card("robonet"), tfds.NOTES if from_tfds else []
+    options = {"camera": "all" if all_cameras else 0, **size_option(size)}
+    outline = Plan("robonet", card.choose_tasks(tasks), [], options)
+    if not (source or from_tfds):
         name = "robonet_sampler.tar.gz" if sample else "robonet.tar.gz"
         labs = [*outline.tasks] * card.downloads[name].recordings
         folder, origin = download_for(destination, outline, card, [name], bytes_of(labs, size, all_cameras))
         source, notes = folder / name, [origin]
     elif destination:
         destination.kept(outline)
-    if source.suffix.lower() == ".hdf5":
-        raise UserError(f"{source} is one trajectory. Name the folder that holds them all in --source.")
-    if archive := archive_in(source, lambda name: name.lower().endswith(".hdf5")):
-        whole = plan_of_archive(archive, tasks, size, all_cameras)
-    else:
-        whole = plan_of_folder(source, tasks, size, all_cameras)
+    stamps, readers = (
+        in_files(source, size, all_cameras) if source and not from_tfds else tfds.trajectories(source, size)
+    )
+
+    def deliver(wanted: Sequence[Recording]) -> Iterator[Recording]:
+        waiting = {recording.source: recording for recording in wanted}
+        for name, read in readers(waiting) if waiting else ():
+            yield replace(waiting.pop(name), read=read)
+
+    recordings = [one for lab in outline.tasks for one in recordings_of(lab, stamps)]
+    skipped = {name: "its name starts with no known lab" for name in stamps if lab_of(name) not in card.tasks}
+    whole = replace(outline, recordings=recordings, skipped=skipped, notes=notes, deliver=deliver)
     if destination:
         require_fit(destination, whole, size, all_cameras)
-    return replace(whole, notes=notes)
+    return whole
 
 
 def bytes_of(labs: Iterable[str], size: FrameSize, all_cameras: bool) -> int:
@@ -73,57 +86,41 @@ def require_fit(destination: Destination, whole: Plan, size: FrameSize, all_came
     require_room([destination.need(bytes_of((one.task for one in whole.recordings), size, all_cameras))])
 
 
-def plan_of_folder(source: Path, tasks: Sequence[str] | None, size: FrameSize, all_cameras: bool) -> Plan:
-    card = read_card("robonet")
-    paths = {plain_name(path.name): path for path in find_files(source, ".hdf5", card)}
-    stamps = {name: stamp_of([path]) for name, path in paths.items()}
-    whole, validating = plan_of_names(stamps, tasks, size, all_cameras)
-    recordings = [
-        replace(
-            one, read=partial(read_trajectory, paths[one.source], one.source in validating, size, all_cameras)
+def in_files(source: Path, size: FrameSize, all_cameras: bool) -> Trajectories:
+    """The split needs every name, so an archive is read twice: to list it, and then to decode."""
+    if source.suffix.lower() == ".hdf5":
+        raise UserError(f"{source} is one trajectory. Name the folder that holds them all in --source.")
+    archive = archive_in(source, lambda name: name.lower().endswith(".hdf5"))
+    with Meter(source.name) as meter:
+        listed = (
+            (Path(place) for place, _ in tar_members(archive, meter)) if archive else find_all(source, "*")
         )
-        for one in whole.recordings
-    ]
-    return replace(whole, recordings=recordings)
+        paths = {plain_name(path.name): path for path in listed if path.suffix.lower() == ".hdf5"}
+    if not paths:
+        raise UserError(f"There is no .hdf5 file in {source}. Name RoboNet's archive or folder in --source.")
+
+    def readers(wanted: Container[str]) -> Readers:
+        if not archive:
+            for name in filter(wanted.__contains__, paths):
+                yield name, partial(read_trajectory, paths[name], size, all_cameras)
+            return
+        for place, read in tar_members(archive):
+            if (name := plain_name(place.name)) in wanted:
+                yield name, partial(read_trajectory, io.BytesIO(read()), size, all_cameras)
+
+    if archive:
+        return dict.fromkeys(paths, stamp_of([archive])), readers
+    return {name: stamp_of([path]) for name, path in paths.items()}, readers
 
 
-def plan_of_archive(archive: Path, tasks: Sequence[str] | None, size: FrameSize, all_cameras: bool) -> Plan:
-    """The split needs every name, so the archive is read twice: to list it, and then to decode."""
-    with Meter(archive.name) as meter:
-        names = [plain_name(place.name) for place, _ in tar_members(archive, meter)]
-    if not (names := [name for name in names if name.endswith(".hdf5")]):
-        raise UserError(f"There is no .hdf5 file in {archive}.")
-    whole, validating = plan_of_names(dict.fromkeys(names, stamp_of([archive])), tasks, size, all_cameras)
-
-    def deliver(wanted: Sequence[Recording]) -> Iterator[Recording]:
-        waiting = {recording.source: recording for recording in wanted}
-        for place, read in tar_members(archive) if waiting else ():
-            if one := waiting.pop(plain_name(place.name), None):
-                stored = (io.BytesIO(read()), one.source in validating, size, all_cameras)
-                yield replace(one, read=partial(read_trajectory, *stored))
-
-    return replace(whole, deliver=deliver)
-
-
-def plan_of_names(
-    stamps: dict[str, str], tasks: Sequence[str] | None, size: FrameSize, all_cameras: bool
-) -> tuple[Plan, set[str]]:
-    """Return a plan whose recordings read nothing yet, and the names of those that validate."""
-    card = read_card("robonet")
-    strides, recordings, validating = card.choose_tasks(tasks), [], set()
-    for lab in strides:
-        sides = split_lab(name for name in stamps if lab_of(name) == lab)
-        validating |= {name for position, name in enumerate(sides["train"]) if is_validation(position)}
-        for side, names in sides.items():
-            recordings += [
-                Recording(
-                    lab, side, name, list, f"{stamps[name]} {name in validating} {RULES}", seconds=SECONDS
-                )
-                for name in names
-            ]
-    skipped = {name: "its name starts with no known lab" for name in stamps if lab_of(name) not in card.tasks}
-    options = {"camera": "all" if all_cameras else 0, **size_option(size)}
-    return Plan("robonet", strides, recordings, options, skipped), validating
+def recordings_of(lab: str, stamps: Mapping[str, str]) -> Iterator[Recording]:
+    """They read nothing until they are delivered."""
+    for side, names in split_lab(name for name in stamps if lab_of(name) == lab).items():
+        for position, name in enumerate(names):
+            validation = side == "train" and is_validation(position)
+            yield Recording(
+                lab, side, name, list, f"{stamps[name]} {RULES}", seconds=SECONDS, validation=validation
+            )
 
 
 def plain_name(name: str) -> str:

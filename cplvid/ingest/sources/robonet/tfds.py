@@ -2,8 +2,7 @@
 
 import io
 import os
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Container, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,14 +12,10 @@ from numpy.typing import NDArray
 
 from cplvid.core.errors import UserError
 from cplvid.core.sizes import FrameSize
-from cplvid.data.manifest import FRAME_SIZE
 from cplvid.data.resizing import resize
-from cplvid.ingest.cards import read_card
-from cplvid.ingest.destination import Destination
-from cplvid.ingest.plan import FrameSequence, Plan, Recording, stamp_of
+from cplvid.ingest.plan import FrameSequence, stamp_of
 from cplvid.ingest.sources.listing import find_all
-from cplvid.ingest.sources.robonet import source as robonet
-from cplvid.ingest.sources.robonet.reading import padded
+from cplvid.ingest.sources.robonet.reading import Readers, Trajectories, padded
 from cplvid.ingest.video.images import read_image
 
 INFO = "dataset_info.json"
@@ -32,43 +27,16 @@ NOTES = [
 ]
 
 
-def plan_either_form(
-    source: Path | None,
-    tasks: Sequence[str] | None = None,
-    size: FrameSize = FRAME_SIZE,
-    all_cameras: bool = False,
-    sample: bool = False,
-    from_tfds: bool = False,
-    destination: Destination | None = None,
-) -> Plan:
-    """Plan RoboNet from its own files, or from a tensorflow-datasets folder."""
-    if sample and (source or from_tfds):
-        raise UserError("--sample chooses what is downloaded, so it takes no --source.")
-    if from_tfds and all_cameras:
-        raise UserError("TFDS holds only the first camera. Leave out --all-cameras.")
-    if not from_tfds:
-        return robonet.plan(source, tasks, size, all_cameras, sample, destination)
-    whole = plan(source, tasks, size)
-    if destination:
-        robonet.require_fit(destination, whole, size, all_cameras)
-    return whole
-
-
-def plan(source: Path | None, tasks: Sequence[str] | None = None, size: FrameSize = FRAME_SIZE) -> Plan:
-    read_card("robonet").choose_tasks(tasks)
+def trajectories(source: Path | None, size: FrameSize) -> Trajectories:
     folder = prepared_folder(source)
     names = [example["filename"].decode() for example in examples(folder, names_only=True)]
-    stamp = stamp_of(folder.iterdir())
-    whole, validating = robonet.plan_of_names(dict.fromkeys(names, stamp), tasks, size, all_cameras=False)
 
-    def deliver(wanted: Sequence[Recording]) -> Iterator[Recording]:
-        waiting = {recording.source: recording for recording in wanted}
-        for example in examples(folder) if waiting else ():
-            if recording := waiting.pop(name := example["filename"].decode(), None):
-                stored = (name, list(example["video"]), example["actions"], name in validating, size)
-                yield replace(recording, read=partial(read_example, *stored))
+    def readers(wanted: Container[str]) -> Readers:
+        for example in examples(folder):
+            if (name := example["filename"].decode()) in wanted:
+                yield name, partial(read_example, name, list(example["video"]), example["actions"], size)
 
-    return replace(whole, deliver=deliver, notes=NOTES)
+    return dict.fromkeys(names, stamp_of(folder.iterdir())), readers
 
 
 def prepared_folder(source: Path | None) -> Path:
@@ -101,9 +69,9 @@ def examples(folder: Path, names_only: bool = False) -> Iterator[dict[str, Any]]
 
 
 def read_example(
-    name: str, images: list[bytes], actions: NDArray[np.float32], validation: bool, size: FrameSize
+    name: str, images: list[bytes], actions: NDArray[np.float32], size: FrameSize
 ) -> list[FrameSequence]:
     rgb = np.stack([read_image(io.BytesIO(image), str(place)) for place, image in enumerate(images)])
     frames = resize(rgb[..., ::-1] if name.startswith(BGR) else rgb, antialias=True, size=size)
     steps = min(len(frames) - 1, len(actions))
-    return [FrameSequence(frames[: steps + 1], padded(actions, steps), validation=validation)]
+    return [FrameSequence(frames[: steps + 1], padded(actions, steps))]
