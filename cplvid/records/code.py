@@ -51,9 +51,6 @@ class Code(BaseModel):
     def same_release(self, other: "Code") -> bool:
         return (self.version, self.commit, self.source) == (other.version, other.commit, other.source)
 
-    def same_release(self, other: "Code") -> bool:
-        return (self.version, self.commit) == (other.version, other.commit)
-
     def edited_plugins(self, earlier: Iterable["Code"]) -> list[str]:
         was = [one.plugins for one in earlier]
         return [
