@@ -4,10 +4,8 @@ import csv
 import errno
 import io
 import re
-import signal
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -39,16 +37,6 @@ def launch_alone(command: Callable[..., None]) -> None:
     app = new_app()
     app.command()(command)
     launch(app)
-
-
-@contextmanager
-def unwinding_on_sigterm() -> Iterator[None]:
-    """By default SIGTERM ends Python at once, and its workers' semaphores are left behind."""
-    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)
 
 
 def names(option: str, text: str) -> list[str]:

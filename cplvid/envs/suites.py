@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from functools import partial
 from importlib.metadata import version
 
-from cplvid.config.control import EPISODE_STEPS, EnvironmentSettings
+from cplvid.config.control import EnvironmentSettings
 from cplvid.core.errors import UserError
 from cplvid.core.sources import plugin_hash
 from cplvid.envs import custom, dmc, metaworld, pushers
@@ -79,13 +79,3 @@ def find_suite(name: str) -> Suite:
             "or write module:function."
         )
     return SUITES[name]
-
-
-def make_env(suite: str, task: str, size: int = 64, settings: EnvironmentSettings | None = None) -> PixelEnv:
-    """Return a Gymnasium environment. Close it when done. By default an episode has the suite's length."""
-    found = find_suite(suite)
-    found.choose_tasks([task])
-    usual = (
-        EnvironmentSettings(episode_steps=EPISODE_STEPS[suite]) if suite in SUITES else EnvironmentSettings()
-    )
-    return found.make(task, size, settings or usual)

@@ -14,10 +14,11 @@ from gymnasium import spaces
 
 from cplvid import api
 from cplvid.config.control import EnvironmentSettings
+from cplvid.control.envs.suites import make_env
 from cplvid.control.methods import find_method
 from cplvid.core.errors import UserError
 from cplvid.envs.custom import control_of
-from cplvid.envs.suites import find_suite, make_env
+from cplvid.envs.suites import find_suite
 from cplvid.records.scores import read_table
 from cplvid.runner.checkpoint import Checkpoint
 

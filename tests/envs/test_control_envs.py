@@ -16,10 +16,11 @@ from cplvid import api
 from cplvid.config.control import EnvironmentSettings
 from cplvid.control.agent import Agent
 from cplvid.control.arena import Arena
+from cplvid.control.envs.suites import make_env
 from cplvid.core.errors import UserError
 from cplvid.envs import simulators
 from cplvid.envs.base import Outcome, PixelEnv
-from cplvid.envs.suites import SUITES, Suite, make_env
+from cplvid.envs.suites import SUITES, Suite
 from cplvid.ingest.sources import simulated
 from cplvid.ingest.sources.dispatch import plan_for
 
@@ -181,7 +182,7 @@ def test_effects_change_the_pixels():
 @pytest.mark.slow
 def test_an_optimiser_can_be_made_after_a_simulator_and_the_process_ends_quietly():
     code = (
-        "from cplvid.envs.suites import make_env; env = make_env('dmc', 'walk'); env.reset();"
+        "from cplvid.control.envs.suites import make_env; env = make_env('dmc', 'walk'); env.reset();"
         "import torch; torch.optim.Adam([torch.zeros(1, requires_grad=True)]); env.close()"
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)

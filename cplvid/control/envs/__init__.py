@@ -1,1 +1,1 @@
-"""Keeps a released import working. The code is in `cplvid.envs`."""
+"""The public way to the environments. Their simulators are in `cplvid.envs`, which `ingest` also uses."""
