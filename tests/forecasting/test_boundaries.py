@@ -22,6 +22,7 @@ from cplvid.records.scores import read_scores, read_table
 from cplvid.runner import runner
 from cplvid.runner.checkpoint import Checkpoint
 
+pytestmark = pytest.mark.usefixtures("no_flops")
 RETURNS = {"schedule.order": ["oak", "ice", "oak", "felt"], "evaluation.max_clips": 2}
 HIDDEN = RETURNS | {"schedule.boundaries": "hidden", "detector": {"warm_up": 4, "distance": 20}}
 PROBED = {"probes": {"points": 2, "clips": 2}}
@@ -48,20 +49,18 @@ class Watcher(api.Strategy):
 @pytest.fixture
 def run(tiny_data, tmp_path):
     def run_one(method, keys, out="out"):
-        recipe = tiny_recipe(keys | {"methods": [method]})
-        experiment = Experiment.of(recipe, tiny_data, CPU)
-        TOLD.clear()  # of the contract check
-        experiment.run(tmp_path / out)
+        TOLD.clear()
+        recipe = tiny_recipe({"methods": [method], "mixture.layers": 1, "evaluation.samples": 1} | keys)
+        Experiment.of(recipe, tiny_data, CPU).run(tmp_path / out)
         return RunFolder.of(tmp_path / out, method, 0)
 
     return run_one
 
 
 @pytest.fixture(autouse=True)
-def no_summary(monkeypatch):
-    """That, and counting FLOPs, would take most of a tiny run's time."""
-    monkeypatch.setattr("cplvid.forecasting.learner.step_flops", lambda *arguments: 1.0)
-    monkeypatch.setattr("cplvid.forecasting.learner.forecast_flops", lambda *arguments: 1.0)
+def no_summary_or_contract(monkeypatch):
+    """They would take half of a tiny run's time."""
+    monkeypatch.setattr("cplvid.forecasting.contract.Contract.check", lambda _: None)
     monkeypatch.setattr("cplvid.experiment.write_summary", lambda *arguments: None)
 
 
@@ -71,12 +70,6 @@ def last_checkpoint(folder):
 
 def final_state(folder):
     return last_checkpoint(folder).section("strategy/")
-
-
-def test_a_task_that_returns_has_one_column_and_two_rows(run):
-    r = read_result(run("cpl-base", RETURNS)).matrix("psnr")
-    assert (list(r.index), list(r.columns)) == (["oak", "ice", "oak (2)", "felt"], ["oak", "ice", "felt"])
-    assert r.notna().all(axis=None)
 
 
 @pytest.mark.parametrize(
@@ -101,7 +94,7 @@ def test_hidden_boundaries_show_in_neither_labels_nor_progress(run):
     assert TOLD[:18] == [([0, 0], step / 18) for step in range(18)]
 
 
-@pytest.mark.parametrize("method", ["cpl-base", "der++", "cpl-plus"])
+@pytest.mark.parametrize("method", tiered(["cpl-base", "der++", "cpl-plus"], slow=["der++"]))
 def test_splitting_a_hidden_visit_changes_no_weight(run, method):
     whole = run(method, HIDDEN | {"schedule.order": ["oak", "ice"], "schedule.steps": [5, 3]}, "whole")
     split = run(method, HIDDEN | {"schedule.order": ["oak", "oak", "ice"], "schedule.steps": [2, 3, 3]})
@@ -135,7 +128,6 @@ def test_a_detectors_hooks_reach_only_the_batch_at_hand(run, monkeypatch):
     events = []
     for event, hook in {"begin": "begin_task", "step": "after_step", "end": "end_task"}.items():
         monkeypatch.setattr(Listener, hook, lambda _, one, *rest, event=event: events.append((event, one)))
-    monkeypatch.setattr("cplvid.forecasting.contract.Contract.check", lambda _: None)
     monkeypatch.setattr(runner, "Unsaved", lambda *arguments: None)
     run(f"{__name__}:Listener", HIDDEN | {"detector.signal": "appearance"})
     last = max(place for place, (event, _) in enumerate(events) if event == "end")
@@ -190,9 +182,11 @@ def test_a_hidden_stream_resumes_at_any_step(run, monkeypatch, method, keys, sto
         assert (whole.path / name).read_bytes() == (resumed.path / name).read_bytes()
 
 
-def test_the_last_probe_of_a_visit_is_its_row_of_the_matrix(run):
+def test_each_visit_has_a_row_of_the_matrix_which_is_its_last_probe(run):
     folder = run("cpl-base", RETURNS | PROBED)
     timeline, r = read_table(folder.timeline), read_result(folder).matrix("psnr")
+    assert (list(r.index), list(r.columns)) == (["oak", "ice", "oak (2)", "felt"], ["oak", "ice", "felt"])
+    assert r.notna().all(axis=None)
     assert timeline.groupby("visit")["step"].unique().map(list).tolist()[:2] == [
         [0, 1, 2, 3],
         [3, 4, 5, 6, 7, 9],
@@ -202,6 +196,7 @@ def test_the_last_probe_of_a_visit_is_its_row_of_the_matrix(run):
 
 
 @pytest.mark.figures
+@pytest.mark.slow
 def test_a_report_keeps_what_its_stream_columns_need(run, tmp_path):
     for method in ("cpl-plus", "joint"):
         run(method, HIDDEN | PROBED)
@@ -216,7 +211,7 @@ def test_a_report_keeps_what_its_stream_columns_need(run, tmp_path):
     assert pd.isna(rows.loc["joint", "stability_gap"])
 
 
-@pytest.mark.parametrize("method", ["cpl-plus", "lora"])
+@pytest.mark.parametrize("method", tiered(["cpl-plus", "lora"], slow=["cpl-plus"]))
 def test_a_run_with_found_boundaries_is_rescored_and_predicts(run, method):
     folder = run(method, HIDDEN | {"detector.signal": "appearance", "appearance.weight": 1})
     pd.testing.assert_frame_equal(read_scores(rescored(folder, CPU)), read_scores(folder.path))
@@ -225,7 +220,7 @@ def test_a_run_with_found_boundaries_is_rescored_and_predicts(run, method):
     assert (model.tasks, forecast.task) == (["oak", "ice"], "oak")
 
 
-@pytest.mark.parametrize(("cells", "count"), [("seen", 6), ("diagonal", 5)])
+@pytest.mark.parametrize(("cells", "count"), tiered([("seen", 6), ("diagonal", 5)], slow=[("diagonal", 5)]))
 def test_fewer_cells_score_as_they_do_among_all(run, cells, count):
     every, few = (run("cpl-base", {"evaluation.cells": one}, one) for one in ("all", cells))
     assert len(scores := read_scores(few.path)) == count

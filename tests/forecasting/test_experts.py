@@ -40,6 +40,7 @@ from cplvid.records.scores import read_scores, read_table
 from cplvid.runner.benchmark import sizes
 from cplvid.runner.checkpoint import Checkpoint
 
+pytestmark = pytest.mark.usefixtures("no_flops")
 SHAPE = ClipShape(context=4, horizon=3, channels=3, size=16, action_size=2)
 
 

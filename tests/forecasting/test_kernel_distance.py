@@ -13,6 +13,8 @@ from cplvid.forecasting.metrics import kernel_distance as module
 from cplvid.forecasting.metrics.kernel_distance import KernelDistance, dinov2, kernel_distance
 from cplvid.records.scores import read_table
 
+pytestmark = pytest.mark.usefixtures("no_flops")
+
 
 @pytest.fixture(scope="module")
 def weights(tmp_path_factory):

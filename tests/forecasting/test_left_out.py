@@ -15,6 +15,8 @@ from cplvid.ingest.plan import FrameSequence, Plan, Recording, Values
 from cplvid.records.run import RunFolder
 from cplvid.records.scores import read_table
 
+pytestmark = pytest.mark.usefixtures("no_flops")
+
 
 def series(seed, frames=20):
     return np.random.default_rng(seed).random((frames, 16, 16, 1), np.float32)

@@ -15,6 +15,7 @@ from cplvid.core.errors import UserError
 from cplvid.forecasting.metrics.perceptual import lpips_metric
 from cplvid.records.scores import read_table
 
+pytestmark = pytest.mark.usefixtures("no_flops")
 pytestmark = pytest.mark.filterwarnings("ignore:.*deprecated")
 
 

@@ -31,6 +31,7 @@ from cplvid.records.run import RunFolder
 from cplvid.records.scores import read_scores, read_table
 from cplvid.runner.checkpoint import Checkpoint, Position, save_checkpoint
 
+pytestmark = pytest.mark.usefixtures("no_flops")
 SHAPE = ClipShape(context=4, horizon=3, channels=1, size=16, action_size=0)
 
 

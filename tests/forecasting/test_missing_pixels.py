@@ -20,6 +20,7 @@ from cplvid.forecasting.metrics.pixels import ssim_of_known
 from cplvid.forecasting.models.masking import masking
 from cplvid.records.scores import read_table
 
+pytestmark = pytest.mark.usefixtures("no_flops")
 MASKED = ClipShape(4, 3, 1, 16, 0, value_range=ValueRange(low=(0,), high=(1,)), masked=True)
 BRIEF = {"budget": "smoke", "training.steps": 2, "evaluation.samples": 2}
 

@@ -20,6 +20,7 @@ from cplvid.forecasting.models.layers.winograd import WinogradConvolution
 from cplvid.reports.figures.gifs import GAP, LEFT, TOP, write_grid
 from cplvid.speed.reference import plain_twin
 
+pytestmark = pytest.mark.usefixtures("no_flops")
 WIDE = ClipShape(4, 3, 3, 16, 2, other_width=48)
 
 

@@ -13,6 +13,7 @@ from cplvid.core.errors import UserError
 from cplvid.experiment import load_recipe
 from cplvid.records.scores import read_table
 
+pytestmark = pytest.mark.usefixtures("no_flops")
 BRIEF = {"budget": "smoke", "training.steps": 2, "evaluation.samples": 2}
 
 

@@ -20,6 +20,8 @@ from cplvid.forecasting.inputs import open_for
 from cplvid.records.run import RunFolder
 from cplvid.records.scores import CLIP_SCORES, SCORES, read_table
 
+pytestmark = pytest.mark.usefixtures("no_flops")
+
 
 class LastSeen(api.Metric):
     higher_is_better = True

@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pytest
 from builders import CPU, TINY, contents, pushers_plan, report, rescored, run_tiny, set_options, written
+from tiers import tiered
 from video_builders import counting, numbers_of, own_videos, write_video
 
 from cplvid import api
@@ -18,6 +19,7 @@ from cplvid.records.run import RunFolder
 from cplvid.records.scores import read_scores, read_table
 from cplvid.runner.checkpoint import Checkpoint
 
+pytestmark = pytest.mark.usefixtures("no_flops")
 METHODS = ["cpl-full", "cpl-plus", "predrnn", "meta-replay", "rehearsal", "cpl-base-ewc"]
 [EPISODE] = record_episode("ice", "test", 1)
 
@@ -124,8 +126,7 @@ def all_at_one_go(tiny_data, tmp_path_factory):
     return run_tiny(tiny_data, tmp_path_factory.mktemp("three"), {"methods": METHODS})
 
 
-@pytest.mark.parametrize("method", METHODS)
-@pytest.mark.slow
+@pytest.mark.parametrize("method", tiered(METHODS, slow=["cpl-full", "cpl-plus"]))
 def test_going_on_without_the_old_data_ends_where_one_run_would(
     cplvid, two_labs, third_lab, all_at_one_go, tmp_path, method
 ):

@@ -21,6 +21,7 @@ from cplvid.ingest.plan import FrameSequence, Plan, Recording
 from cplvid.ingest.sources.dispatch import plan_for
 from cplvid.records.scores import read_table
 
+pytestmark = pytest.mark.usefixtures("no_flops")
 QUICK = {"budget": "smoke", "action_flow": {"hidden": 4, "code_size": 8, "refiner": 4}}
 
 

@@ -13,6 +13,8 @@ from cplvid.forecasting.metrics.choice import chosen_metrics
 from cplvid.forecasting.metrics.spread import fair_crps
 from cplvid.records.scores import read_table
 
+pytestmark = pytest.mark.usefixtures("no_flops")
+
 
 def metric(given, **keys):
     return list(chosen_metrics(EvaluationSettings(metrics=[given], **keys)).values())[-1]

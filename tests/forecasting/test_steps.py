@@ -26,6 +26,7 @@ from cplvid.forecasting.training.loop import TrainingLoop, speed_for
 from cplvid.records.run import RunFolder
 from cplvid.speed.cases import relative_error
 
+pytestmark = pytest.mark.usefixtures("no_flops")
 each_model = pytest.mark.parametrize("size", ["fast", "paper", "action-flow"])
 SHAPE = ClipShape(context=4, horizon=3, channels=3, size=16, action_size=2)
 

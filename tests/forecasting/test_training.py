@@ -32,6 +32,7 @@ from cplvid.records.scores import read_table
 from cplvid.runner import runner
 from cplvid.runner.checkpoint import Checkpoint
 
+pytestmark = pytest.mark.usefixtures("no_flops")
 TABLES = ("scores.csv", "clip_scores.csv", "step_scores.csv", "log.csv")
 
 

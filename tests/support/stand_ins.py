@@ -85,3 +85,10 @@ def stand_ins():
 def real_where_marked(request):
     with real(*(name for name in ("figures", "workers") if request.node.get_closest_marker(name))):
         yield
+
+
+@pytest.fixture
+def no_flops(monkeypatch):
+    """Counting them takes a fifth of a tiny run."""
+    for name in ("step_flops", "forecast_flops"):
+        monkeypatch.setattr(f"cplvid.forecasting.learner.{name}", lambda *arguments: 1.0)
