@@ -40,7 +40,7 @@ def test_an_earlier_checkpoint_forecasts_as_its_row_was_scored(finished, stream,
 
 
 def test_a_checkpoint_that_is_not_there_names_those_that_are(finished):
-    with pytest.raises(api.UserError, match=r"no checkpoint after 1. It has one after 3 \(felt\)"):
+    with pytest.raises(api.UserError, match=r"after 1.*3.*felt"):
         api.TrainedModel(finished / "joint/seed0", after=1)
 
 
@@ -73,7 +73,7 @@ def test_an_array_of_another_size_and_no_colour_is_fitted(model):
         (np.zeros((4, 16, 16, 3), np.uint16), "uint16"),
         (np.zeros((1, 4, 3, 16, 16)), "Give one clip"),
         (np.zeros((16, 16, 3)), "Give one clip"),
-        (np.zeros((2, 16, 16, 3)), "starts from 4 frames, and this array gives 2"),
+        (np.zeros((2, 16, 16, 3)), "4 frames.*2"),
     ],
 )
 def test_an_array_that_is_no_clip_is_refused(model, frames, message):

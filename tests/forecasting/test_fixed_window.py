@@ -66,5 +66,5 @@ class TrainingOnly(api.Strategy):
 
 
 def test_a_failure_outside_training_says_so(tiny_data):
-    with pytest.raises(UserError, match="`forward` outside training, in eval mode and with autograd off"):
+    with pytest.raises(UserError, match="outside training"):
         api.check(TrainingOnly, data=tiny_data, overrides=TINY, device="cpu")

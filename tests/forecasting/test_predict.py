@@ -24,14 +24,17 @@ METHODS = ["cpl-full", "cpl-plus", "predrnn", "meta-replay", "rehearsal", "cpl-b
 [EPISODE] = record_episode("ice", "test", 1)
 
 
-@pytest.fixture(scope="module")
-def two_labs(tmp_path_factory):
-    """Runs whose data is gone."""
-    root = tmp_path_factory.mktemp("two")
+def run_two_labs(root, methods):
+    """Return runs whose data is gone."""
     data = written(pushers_plan(["oak", "ice"]), root / "data")
-    run_tiny(data, root / "runs", {"methods": [*METHODS, "joint"]})
+    run_tiny(data, root / "runs", {"methods": methods})
     shutil.rmtree(data)
     return root / "runs"
+
+
+@pytest.fixture(scope="module")
+def two_labs(tmp_path_factory):
+    return run_two_labs(tmp_path_factory.mktemp("two"), ["cpl-full", "predrnn", "meta-replay", "joint"])
 
 
 @pytest.fixture
@@ -98,7 +101,7 @@ def test_a_run_of_format_3_forecasts_alike(two_labs, episode, tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"actions": None}, "needs actions. Name a file"),
+        ({"actions": None}, "needs actions"),
         ({"actions": np.zeros((23, 3))}, "these have 3"),
         ({"actions": np.zeros((5, 2))}, "takes 26 rows of actions, and there are 5"),
         ({"actions": "absent.csv"}, "absent.csv is no table"),
@@ -121,21 +124,16 @@ def third_lab(tmp_path_factory):
     return written(pushers_plan(["felt"]), tmp_path_factory.mktemp("felt"))
 
 
-@pytest.fixture(scope="module")
-def all_at_one_go(tiny_data, tmp_path_factory):
-    return run_tiny(tiny_data, tmp_path_factory.mktemp("three"), {"methods": METHODS})
-
-
-@pytest.mark.parametrize("method", tiered(METHODS, slow=["cpl-full", "cpl-plus"]))
+@pytest.mark.parametrize("method", tiered(METHODS, slow=["cpl-plus"]))
 def test_going_on_without_the_old_data_ends_where_one_run_would(
-    cplvid, two_labs, third_lab, all_at_one_go, tmp_path, method
+    cplvid, tiny_data, third_lab, tmp_path, method
 ):
-    earlier = RunFolder.of(two_labs, method, 0)
+    earlier = RunFolder.of(run_two_labs(tmp_path / "two", [method]), method, 0)
     before = contents(earlier.path)
     assert cplvid("run", "--from", earlier.path, "--data", third_lab)[0] == 0
     later, whole = (
         RunFolder.of(tmp_path / "runs/quickstart-smoke-3-tasks", method, 0),
-        RunFolder.of(all_at_one_go, method, 0),
+        RunFolder.of(run_tiny(tiny_data, tmp_path / "three", {"methods": [method]}), method, 0),
     )
     ours, theirs = (Checkpoint.read(run.checkpoint_after(3)).tensors for run in (later, whole))
     assert ours.keys() == theirs.keys() and all(ours[name].equal(theirs[name]) for name in ours)

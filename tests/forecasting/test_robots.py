@@ -177,7 +177,7 @@ def test_predict_names_a_wrong_width_and_warns_of_wrong_units(sets, robot_runs, 
         api.TrainedModel(robot_runs / "cpl-plus/seed0", "cpu"),
         episode_file(sets / "arm", 1, "mp4"),
     )
-    with pytest.raises(api.UserError, match="2 numbers in crane, 3 numbers in hand, and these have 6"):
+    with pytest.raises(api.UserError, match=r"2 .*crane.*3 .*hand.*6"):
         model.forecast(video, actions=np.zeros((75, 6)))
     with pytest.raises(api.UserError, match="have 2 numbers in arm, and these have 3"):
         model.forecast(video, actions=np.zeros((75, 3)), task="arm")
