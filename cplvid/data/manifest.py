@@ -144,8 +144,8 @@ class Manifest(BaseModel):
 def read_manifest(folder: Path) -> Manifest:
     if not (folder / MANIFEST).is_file():
         raise UserError(f"There is no prepared data in {folder}. Run `cplvid prepare`, or correct --data.")
-    mend = "If cplvid wrote it, prepare again with --overwrite; if not, use another folder."
-    manifest = read_versioned(folder / MANIFEST, Manifest, FORMAT_VERSION, mend)
+    advice = "If cplvid wrote it, prepare again with --overwrite; if not, use another folder."
+    manifest = read_versioned(folder / MANIFEST, Manifest, FORMAT_VERSION, advice)
     if manifest.format_version < 5:
         framing = Framing.of(manifest.name, FRAME_SIZE, manifest.options)
         manifest.framing, manifest.by_person = framing.fitted_to(manifest.frame_shape), manifest.name in KTH

@@ -10,7 +10,7 @@ from cplvid.data.scales import CONSTANT, ActionScale
 from cplvid.data.shards import StoredSequence, action_scale
 from cplvid.data.splits import Sides
 
-IDLE = 100  # a column is idle if another deviates so many times more, and wakes if it does so itself
+IDLE = 100  # a column is idle while another deviates so many times more, until its own spread grows as much
 
 
 def robot_like(scale: ActionScale) -> str:
@@ -50,7 +50,7 @@ def robot_scales(
         if name in learned and learned[name].numbers == own.numbers:
             scales[name] = learned[name]
         elif first and first.numbers == own.numbers:
-            scales[name] = latest[robot] = woken(first, training)
+            scales[name] = latest[robot] = with_idle_columns_scaled(first, training)
         else:
             scales[name] = (own.doubled() if robot in joining else own).within(width)
             if training:
@@ -58,7 +58,7 @@ def robot_scales(
     return scales, {name: robots[name] for name in scales}
 
 
-def woken(scale: ActionScale, training: Sequence[StoredSequence]) -> ActionScale:
+def with_idle_columns_scaled(scale: ActionScale, training: Sequence[StoredSequence]) -> ActionScale:
     """A column that has been idle so far has no unit yet. The first task that moves it gives it one."""
     columns, std = len(scale.mean), np.array(scale.std)
     constant = std == 1  # such a column is only centred
@@ -67,5 +67,5 @@ def woken(scale: ActionScale, training: Sequence[StoredSequence]) -> ActionScale
         return scale
     rows = [replace(one, scale=scale).action_rows(0, len(one.frames) - 1, columns) for one in training]
     spread = np.sqrt(np.square(np.concatenate(rows), dtype=np.float64).mean(0))
-    wakes = np.where(constant, spread >= CONSTANT, idle & (spread > IDLE))
-    return scale.model_copy(update={"std": np.where(wakes, std * spread, std).tolist()})
+    active = np.where(constant, spread >= CONSTANT, idle & (spread > IDLE))
+    return scale.model_copy(update={"std": np.where(active, std * spread, std).tolist()})

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from gzip import BadGzipFile
+from lzma import LZMAError
 from pathlib import Path, PurePosixPath
 from typing import IO
 from zipfile import BadZipFile, ZipFile
@@ -64,10 +65,10 @@ def zip_entries(path: Path, place: PurePosixPath) -> list[Entry]:
 
 
 @contextmanager
-def explaining_damage(path: object) -> Iterator[None]:
+def explaining_damage(path: Path) -> Iterator[None]:
     try:
         yield
-    except (tarfile.TarError, EOFError, zlib.error, BadGzipFile) as error:
+    except (tarfile.TarError, EOFError, zlib.error, BadGzipFile, LZMAError) as error:
         raise UserError(f"{path} is no whole tar archive. Fetch it again.") from error
 
 
@@ -82,13 +83,13 @@ def tar_members(
             if member.size > limits.MEMBER_BYTES:  # even to step over it, all of it would be inflated
                 raise UserError(f"{path} holds {member.name}, and {too_large(member.size)}.")
             if member.isfile() and not is_stray(place := PurePosixPath(member.name)):
-                yield place, partial(read_member, tar, member)
+                yield place, partial(read_member, path, tar, member)
         while tar.fileobj and tar.fileobj.read(BLOCK):  # gzip checks its checksum only at the end
             pass
 
 
-def read_member(tar: tarfile.TarFile, member: tarfile.TarInfo) -> bytes:
-    with explaining_damage(tar.name):
+def read_member(path: Path, tar: tarfile.TarFile, member: tarfile.TarInfo) -> bytes:
+    with explaining_damage(path):
         file = tar.extractfile(member)
         assert file
         return file.read()

@@ -11,14 +11,14 @@ from cplvid.data.shards import StoredArray, index_shard
 from cplvid.ingest.plan import FrameSequence, Plan, Recording
 from cplvid.ingest.shard_writer import sample, writing_tar
 
-LOSSES, OPENING = ".json", ".opening"  # the suffixes of what lies beside a tar
+LOSSES, HEAD = ".json", ".opening"  # the suffixes of what lies beside a tar
 
 
 @dataclass(frozen=True)
 class Decoded:
     plan: Plan
-    kept: Path  # outlives a stop
-    passing: Path  # for recordings with no stamp, of which nobody could tell whether they have changed
+    kept: Path  # survives an interrupted command
+    passing: Path  # for recordings with no stamp, whose changes cannot be detected
 
     def path(self, recording: Recording) -> Path:
         identity = (self.plan.name, self.plan.options, recording.task, recording.source + recording.part)
@@ -39,8 +39,8 @@ class Decoded:
         path = self.path(recording).with_suffix(LOSSES)
         return json.loads(path.read_bytes()) if path.exists() else []
 
-    def opening(self, recording: Recording) -> StoredArray:
-        [stored] = index_shard(self.path(recording).with_suffix(OPENING))
+    def head(self, recording: Recording) -> StoredArray:
+        [stored] = index_shard(self.path(recording).with_suffix(HEAD))
         return stored.frames
 
 
@@ -55,7 +55,7 @@ def store(recording: Recording, path: Path) -> list[FrameSequence]:
         if clauses := sorted({clause for each in losses for clause in each}):
             with atomic(path.with_suffix(LOSSES)) as beside:
                 beside.write_text(json.dumps(clauses))
-        if recording.opening:
-            with atomic(path.with_suffix(OPENING)) as beside, writing_tar(beside) as opening:
-                opening.write(sample(0, recording.source, FrameSequence(recording.opening.read())))
+        if recording.head:
+            with atomic(path.with_suffix(HEAD)) as beside, writing_tar(beside) as head:
+                head.write(sample(0, recording.source, FrameSequence(recording.head.read())))
     return []

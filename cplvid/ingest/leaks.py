@@ -16,17 +16,17 @@ from cplvid.data.shards import StoredArray
 from cplvid.data.splits import Splits
 from cplvid.ingest.wording import some
 
-Openings = Mapping[tuple[str, str], tuple[StoredArray, float]]  # by task and source, each with its stride
+Heads = Mapping[tuple[str, str], tuple[StoredArray, float]]  # by task and source, each with its stride
 Video = tuple[str, str, str]  # its task, its use and its name
 
 
 class FullSearch(Search):
     """`found` has the frames that each split shares with its training."""
 
-    def __init__(self, splits: Splits, openings: Openings, meter: Meter) -> None:
+    def __init__(self, splits: Splits, heads: Heads, meter: Meter) -> None:
         test, val = (splits.of(splits.entries, split) for split in ("test", "val"))
-        self.openings = {video: [*phases(*video, *opening)] for video, opening in openings.items()}
-        super().__init__([test, val], splits.manifest.value_range, chain(*self.openings.values()), meter)
+        self.heads = {video: [*phases(*video, *head)] for video, head in heads.items()}
+        super().__init__([test, val], splits.manifest.value_range, chain(*self.heads.values()), meter)
         self.linked = DisjointSet()
         self.found: dict[Split, list[Shared]] = {}
         self.use = "test"
@@ -37,12 +37,12 @@ class FullSearch(Search):
     def matches(self, held_out: list[Piece], training: Mapping[str, list[Piece]]) -> Iterator[Match]:
         """Link the videos for `groups`. The test split's search also links those that two tasks train on."""
         trained, scored = [*chain(*training.values())], {*held_out}
-        sought = [*held_out, *chain(*self.openings_of(held_out))]
+        sought = [*held_out, *chain(*self.heads_of(held_out))]
         finder = Finder(sought, self.keys, trained if self.use == "test" else ())
         videos = by_video(held_out) | by_video(trained)
         for own in training.values():
-            openings = self.openings_of(own)
-            wholes, parts = [one[0] for one in openings], [part for one in openings for part in one[1:]]
+            heads = self.heads_of(own)
+            wholes, parts = [one[0] for one in heads], [part for one in heads for part in one[1:]]
             # At each rate a picture has other neighbours, so the three are searched apart.
             found = [match for pieces in (own, wholes, parts) for match in finder.matches(pieces, own)]
             for match in across_rates(found, videos):
@@ -54,8 +54,8 @@ class FullSearch(Search):
                 if match.piece in scored:
                     yield match
 
-    def openings_of(self, pieces: Iterable[Piece]) -> list[list[Piece]]:
-        return [self.openings[video] for video in by_video(pieces) if video in self.openings]
+    def heads_of(self, pieces: Iterable[Piece]) -> list[list[Piece]]:
+        return [self.heads[video] for video in by_video(pieces) if video in self.heads]
 
     def groups(self) -> list[list[str]]:
         """Name each set of videos that share footage, with one video of each use first."""
@@ -83,7 +83,7 @@ def by_video(pieces: Iterable[Piece]) -> dict[tuple[str, str], list[Piece]]:
 
 
 def phases(task: str, video: str, frames: StoredArray, stride: float) -> Iterator[Piece]:
-    """Yield the opening whole, and then with the frames that a cut at each later frame would have kept."""
+    """Yield the head whole, and then with the frames that a cut at each later frame would have kept."""
     count = len(frames)
     yield Piece(video, task, frames, picked=range(count), stride=stride)
     for phase in range(1, min(math.ceil(stride), count)):
@@ -92,7 +92,7 @@ def phases(task: str, video: str, frames: StoredArray, stride: float) -> Iterato
 
 
 def across_rates(matches: Sequence[Match], videos: Mapping[tuple[str, str], list[Piece]]) -> Iterator[Match]:
-    """Where only an opening shows an overlap, it is taken to last until one of the two videos ends."""
+    """Where only a head shows an overlap, it is taken to last until one of the two videos ends."""
     direct = [match for match in matches if not (match.piece.picked or match.partner.picked)]
     yield from direct
     seen = {(match.piece.task, match.piece.video, match.partner.video) for match in direct}

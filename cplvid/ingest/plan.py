@@ -33,11 +33,11 @@ class FrameSequence:
 
 
 @dataclass(frozen=True)
-class Opening:
+class Head:
     """A video's first frames, with none dropped.
 
     Two cuts of one video may keep no frame in common. But the later one starts within the other, so
-    its opening holds frames that the other kept.
+    its head holds frames that the other kept.
     """
 
     read: Callable[[], NDArray[np.uint8]]
@@ -57,7 +57,7 @@ class Recording:
     seconds: float | None = None  # after which its reader counts as hung
     known_damage: bool = False  # in the published set too, so `--strict` skips it if it is unusable
     validation: bool = False  # for all its sequences; set here, a new split needs no new decoding
-    opening: Opening | None = None  # where the rate drops frames
+    head: Head | None = None  # where the rate drops frames
     part: str = ""  # tells apart the recordings of one source
 
 
@@ -93,7 +93,7 @@ class Plan:
     values: Values | None = None  # of arrays, which are read in this process, as they may lie in its memory
 
 
-def certain(failures: Mapping[str, UnusableFile]) -> dict[str, str]:
+def lasting_reasons(failures: Mapping[str, UnusableFile]) -> dict[str, str]:
     """Return the reasons that will hold in the next plan. Misfits get another try if others go first."""
     damaged = {name: str(why) for name, why in failures.items() if not isinstance(why, Misfit)}
     return damaged or {name: str(why) for name, why in failures.items()}

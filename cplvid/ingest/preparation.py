@@ -18,9 +18,9 @@ from cplvid.data.shards import action_scale
 from cplvid.data.splits import Splits, index_side
 from cplvid.ingest.decoded import Decoded, store
 from cplvid.ingest.leaks import FullSearch, sentence
-from cplvid.ingest.plan import FrameSequence, Plan, Recording, certain
+from cplvid.ingest.plan import FrameSequence, Plan, Recording, lasting_reasons
 from cplvid.ingest.shard_writer import write_shards
-from cplvid.ingest.survey import Survey
+from cplvid.ingest.values.statistics import ValueStatistics
 from cplvid.ingest.wording import some
 from cplvid.ingest.workers import Outcome, default_workers, read_all
 
@@ -47,7 +47,7 @@ def write_prepared(
                 Tally(plan, strict),
             )
             with Meter(plan.name) as meter:
-                plan = settle(decoded, tally, workers or default_workers(), meter)
+                plan = decode_usable(decoded, tally, workers or default_workers(), meter)
                 if kept:
                     require_same_plan(out, kept, plan, settled=True)
                     if not kept.action_scales:  # runs have learned from its actions as they are
@@ -98,7 +98,7 @@ def in_order(plan: Plan) -> list[Recording]:
     return sorted(plan.recordings, key=lambda one: (places[one.task], one.side))
 
 
-def settle(decoded: Decoded, tally: "Tally", workers: int, meter: Meter) -> Plan:
+def decode_usable(decoded: Decoded, tally: "Tally", workers: int, meter: Meter) -> Plan:
     """Decode every recording. Return the plan, made again without those that proved unusable."""
     while True:
         plan, failures = decoded.plan, {}
@@ -113,7 +113,7 @@ def settle(decoded: Decoded, tally: "Tally", workers: int, meter: Meter) -> Plan
         if not (failures and plan.without):
             tally.skip_all(plan.skipped)
             return plan
-        tally.skip_all(unusable := certain(failures))
+        tally.skip_all(unusable := lasting_reasons(failures))
         decoded = replace(decoded, plan=plan.without(unusable))
 
 
@@ -131,10 +131,12 @@ def build(decoded: Decoded, folder: Path, tally: "Tally", meter: Meter) -> Manif
     }
     tally.fingerprint.update(repr(plan.tasks).encode())
     usable = [recording for recording in in_order(plan) if decoded.path(recording).exists()]
-    survey = Survey(decoded, usable, plan.values) if plan.values else None
+    statistics = ValueStatistics(decoded, usable, plan.values) if plan.values else None
     meter.show("write", "shards", 0, len(usable))
     for (task, side), group in groupby(meter.counting(usable), key=lambda one: (one.task, one.side)):
-        sequences = chain.from_iterable(tally.counted(one, decoded.sequences(one), survey) for one in group)
+        sequences = chain.from_iterable(
+            tally.counted(one, decoded.sequences(one), statistics) for one in group
+        )
         tasks[task].shards[side] = write_shards(folder / task / side, sequences)
     if tally.last is None:
         wanted = f" for {', '.join(tasks)}" if tasks else ""  # a folder's tasks follow from its usable files
@@ -148,12 +150,12 @@ def build(decoded: Decoded, folder: Path, tally: "Tally", meter: Meter) -> Manif
     if any(task.action_scale for task in tasks.values()):
         tally.fingerprint.update(b"standardised")
     value_range = None
-    if survey:
-        value_range = survey.value_range(tally.last.frames.shape[3])
+    if statistics:
+        value_range = statistics.value_range(tally.last.frames.shape[3])
         tally.fingerprint.update(repr((value_range.low, value_range.high)).encode())
         for task in tasks.values():
-            survey.describe(task)
-        decoded = replace(decoded, plan=replace(plan, notes=[*plan.notes, *survey.notes()]))
+            statistics.describe(task)
+        decoded = replace(decoded, plan=replace(plan, notes=[*plan.notes, *statistics.notes()]))
     manifest = Manifest(
         format_version=FORMAT_VERSION,
         name=plan.name,
@@ -167,15 +169,13 @@ def build(decoded: Decoded, folder: Path, tally: "Tally", meter: Meter) -> Manif
         skipped=[Skipped(source=source, reason=reason) for source, reason in sorted(tally.skipped)],
         value_range=value_range,
     )
-    openings = {
-        (one.task, one.source): (decoded.opening(one), one.opening.stride) for one in usable if one.opening
-    }
-    search = FullSearch(Splits(folder, manifest), openings, meter)
-    manifest.shared, manifest.notes = search.found, tell(decoded, usable, search.groups(), tally.strict)
+    heads = {(one.task, one.source): (decoded.head(one), one.head.stride) for one in usable if one.head}
+    search = FullSearch(Splits(folder, manifest), heads, meter)
+    manifest.shared, manifest.notes = search.found, report(decoded, usable, search.groups(), tally.strict)
     return manifest
 
 
-def tell(decoded: Decoded, usable: list[Recording], leaks: list[list[str]], strict: bool) -> list[str]:
+def report(decoded: Decoded, usable: list[Recording], leaks: list[list[str]], strict: bool) -> list[str]:
     """Print what the user should know of the data. Return what the manifest keeps of it."""
     plan, losses = decoded.plan, defaultdict(list)
     for recording in usable:
@@ -252,10 +252,13 @@ class Tally:
         self.skipped.add((source, reason))
 
     def counted(
-        self, recording: Recording, sequences: Iterable[tuple[str, FrameSequence]], survey: Survey | None
+        self,
+        recording: Recording,
+        sequences: Iterable[tuple[str, FrameSequence]],
+        statistics: ValueStatistics | None,
     ) -> Iterator[tuple[str, FrameSequence]]:
         for source, sequence in sequences:
-            sequence = survey.cleaned(recording, sequence) if survey else sequence
+            sequence = statistics.cleaned(recording, sequence) if statistics else sequence
             place = (recording.task, recording.side, sequence.validation, sequence.frames.shape)
             self.fingerprint.update(repr(place).encode() + sequence.frames.tobytes())
             if sequence.actions is not None:
@@ -263,7 +266,7 @@ class Tally:
                 self.action_size = max(self.action_size, sequence.actions.shape[1])
             if sequence.joined is not None:
                 self.fingerprint.update(sequence.joined.tobytes())
-            if survey:
+            if statistics:
                 self.fingerprint.update(sequence.frames.dtype.str.encode())
             self.last = sequence
             yield source, sequence

@@ -24,6 +24,7 @@ def noise(width=64):
     return np.random.default_rng(0).integers(0, 256, (12, 48, width, 3), np.uint8)
 
 
+@pytest.mark.release
 def test_the_kth_sample_has_the_same_fingerprint(decord, samples, tmp_path):
     plans = {
         name: kth.plan(samples / "kth", test_persons=[10, 20, 25], decoder=name)

@@ -84,3 +84,13 @@ def test_other_sources_and_an_enlarging_size_are_refused(source, tmp_path):
     for given, size, cause in ((None, 64, "--source"), (tmp_path, 64, "no frames"), (source, 256, "enlarge")):
         with pytest.raises(UserError, match=cause):
             plan_for("kth_action", given, frame_size=size)
+
+
+def test_a_manifest_of_format_4_gets_what_its_name_stood_for(source, tmp_path):
+    now = read_manifest(prepared(source, tmp_path))
+    assert (now.framing.fps, now.framing.antialias_above, now.framing.grey) == (25, 160, True)
+    before = now.model_copy(update={"format_version": 4}).model_dump_json(
+        exclude={"framing": True, "by_person": True, "tasks": {"__all__": {"train_stride"}}}
+    )
+    (tmp_path / "manifest.json").write_text(before)
+    assert read_manifest(tmp_path).model_dump() == now.model_dump() | {"format_version": 4}

@@ -22,6 +22,7 @@ from cplvid.core.errors import UserError
 from cplvid.data.manifest import read_manifest
 from cplvid.data.splits import index_side
 from cplvid.ingest import limits
+from cplvid.ingest.archives import tar_members
 from cplvid.ingest.sources import kth
 from cplvid.ingest.sources.robonet import source as robonet
 
@@ -250,6 +251,7 @@ def test_the_real_samples_keep_their_fingerprints_from_archives(samples, tmp_pat
         assert read_manifest(written(plan, tmp_path / plan.name)).fingerprint.startswith(fingerprint)
 
 
+@pytest.mark.release
 @pytest.mark.skipif(not find_spec("tensorflow_datasets"), reason="needs the extra `tfds`")
 def test_a_tfds_folder_gives_the_same_split_colours_and_actions(tmp_path):
     """TensorFlow stays in a process of its own, as it may clash with the simulators' libraries."""
@@ -260,3 +262,14 @@ def test_a_tfds_folder_gives_the_same_split_colours_and_actions(tmp_path):
     assert output.returncode == 0, output.stderr
     assert "no gripper bounds" in output.stdout and "BGR" in "".join(read_manifest(out).notes)
     assert shards(out) == shards(written(robonet.plan(folder), tmp_path / "clean"))
+
+
+@pytest.mark.parametrize("cut", [True, False])
+def test_a_damaged_xz_archive_is_named(tmp_path, cut):
+    (tmp_path / "member").write_bytes(np.random.default_rng(0).bytes(100_000))
+    with tarfile.open(path := tmp_path / "a.tar.xz", "w:xz") as tar:
+        tar.add(tmp_path / "member", "member")
+    whole = path.read_bytes()
+    path.write_bytes(whole[:50_000] + (b"" if cut else bytes(9) + whole[50_009:]))
+    with pytest.raises(UserError, match=r"a\.tar\.xz"):
+        [read() for _, read in tar_members(path)]

@@ -25,6 +25,7 @@ KILLED = """
 import os, signal, sys
 from pathlib import Path
 from builders import written
+from cplvid.ingest import workers
 from cplvid.ingest.sources.folder import source as folder
 from cplvid.ingest.sources.folder import survey as folder_survey
 
@@ -33,7 +34,8 @@ def killing(path, *rest):
     yield from read(path, *rest)
     if path.parent.name == "second":
         os.kill(os.getpid(), signal.SIGKILL)
-folder_survey.read_sequences, folder.outcomes = killing, lambda jobs, workers: [job() for job in jobs]
+folder_survey.read_sequences = killing
+workers.run_in_pool = lambda _, waiting, count: (job() for job in waiting)
 written(folder.plan(Path(sys.argv[1])), Path(sys.argv[2]))
 """
 

@@ -16,7 +16,7 @@ from cplvid.core.errors import UnusableFile
 from cplvid.data.manifest import Framing
 from cplvid.ingest import limits
 from cplvid.ingest.video.container import opened, packets, read_header
-from cplvid.ingest.video.decoding import scan
+from cplvid.ingest.video.decoding import read_stamps
 from cplvid.ingest.video.footage import each_frame
 from cplvid.ingest.video.images import frame_numbers, natural_order
 
@@ -107,7 +107,9 @@ def test_wide_pixels_count_in_the_crop(tmp_path):
 
 @pytest.mark.parametrize("suffix", [".mp4", ".webm"])
 def test_a_pause_does_not_lower_the_rate(tmp_path, suffix):
-    header = scan(write_video(tmp_path / f"a{suffix}", counting(32), 30, times=[*range(31), 90]))
+    header = read_stamps(
+        write_video(tmp_path / f"a{suffix}", counting(32), 30, times=[*range(31), 90])
+    ).header
     assert header.frames == 32 and header.rate == pytest.approx(30, abs=0.01)
 
 

@@ -88,7 +88,7 @@ class Pictures:
         return self.pieces[which], int(self.shots[which].starts[shot])
 
     def copied(self, piece: Piece, shots: Shots, turned: bool) -> Marks:
-        """Mark the pictures that chance cannot explain. The less is shared, the more must speak for it."""
+        """Mark the pictures that chance cannot explain. Shorter overlaps need stronger evidence."""
         keys, count = shots.keys, len(shots.keys)
         marks = np.zeros(count, bool)
         if count == 1 and len(piece) > 1:
@@ -98,7 +98,7 @@ class Pictures:
         rare = among(self.telling, keys) & ~among(self.recurring, keys)
         passing = rare & (shots.lengths <= self.usual_length) & ~among(self.held, keys)
         for length in () if turned else range(PICTURES if self.small_world else 1, min(RUN, count)):
-            # Takes may meet, and then they part. Windows of one series agree until one of them ends.
+            # Takes may match briefly. Windows of one series agree until one of them ends.
             if length >= PICTURES or passing[:length].any():
                 marks[:length] |= self.has(keys[:length], length, "last")
             if length >= PICTURES or passing[-length:].any():

@@ -26,15 +26,15 @@ Marks = NDArray[np.bool_]
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Piece:
-    """A sequence, or some frames of a video's opening."""
+    """A sequence, or some of a video's head: its first frames, with none dropped."""
 
     video: str
     task: str
     frames: StoredArray
     first_frame: int = 0
     value_range: ValueRange | None = None
-    picked: Sequence[int] | None = None  # of an opening
-    stride: float = 1  # between the frames that the opening's video has kept
+    picked: Sequence[int] | None = None  # of a head
+    stride: float = 1  # between the frames that the head's video has kept
 
     def __len__(self) -> int:
         return len(self.picked or self.frames)

@@ -81,7 +81,7 @@ def moving(small: Thumbnails) -> NDArray[np.bool_]:
 def move_alike(one: Thumbnails, other: Thumbnails, tolerance: float) -> bool:
     """Say whether these aligned frames match and change alike, nearly throughout or for a long run.
 
-    Two takes can agree for a moment, but then they part.
+    Two takes can match briefly, so a short match is not enough.
     """
     close = abs(one - other).max(1) <= tolerance
     last, errors = 0, []

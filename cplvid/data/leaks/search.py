@@ -24,7 +24,7 @@ class Search:
         self,
         splits: Iterable[Mapping[str, Sides]],
         value_range: ValueRange | None,
-        openings: Iterable[Piece] = (),
+        heads: Iterable[Piece] = (),
         meter: Meter | None = None,
     ) -> None:
         self.pieces: dict[StoredSequence, Piece] = {}
@@ -33,7 +33,7 @@ class Search:
             for one in chain(*sides):
                 self.pieces[one] = Piece(one.source, task, one.frames, one.first_frame, value_range)
             held_out.update((task, one.source) for one in sides.held_out)
-        pieces = [*self.pieces.values(), *openings]
+        pieces = [*self.pieces.values(), *heads]
         precision = np.float32 if any(one.frames.dtype == np.float32 for one in pieces) else np.float64
         if meter:
             meter.show("compare", "sequences", 0, len(pieces))

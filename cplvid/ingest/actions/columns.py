@@ -15,7 +15,7 @@ STEADY_ROWS = 8  # fewer rise by chance
 CHOOSE = "Choose the columns with --action-columns."
 
 
-class Outline(NamedTuple):
+class ColumnSummary(NamedTuple):
     """One column of one file, without its rows."""
 
     label: str
@@ -37,43 +37,45 @@ class Outline(NamedTuple):
         return cls(str(column), low, high, rises, bool(even or low >= EPOCH), down > 0.2 * len(steps))
 
 
-class Outlines(NamedTuple):
+class FileSummary(NamedTuple):
     names: tuple[str, ...]  # as `ActionFile.names`
-    used: list[Outline]
-    left_out: list[Outline]
+    used: list[ColumnSummary]
+    left_out: list[ColumnSummary]
 
     @classmethod
     def of(cls, file: ActionFile) -> Self:
-        return cls(file.names, [*map(Outline.of, file.used)], [*map(Outline.of, file.left_out)])
+        return cls(file.names, [*map(ColumnSummary.of, file.used)], [*map(ColumnSummary.of, file.left_out)])
 
-    def in_order(self, names: Sequence[str]) -> list[Outline]:
+    def in_order(self, names: Sequence[str]) -> list[ColumnSummary]:
         if names and sorted(names) == sorted(self.names):
             return [self.used[self.names.index(name)] for name in names]
         return self.used
 
 
 def by_column(
-    files: Mapping[str, Outlines], names: Sequence[str]
-) -> Iterator[tuple[str, dict[str, Outline]]]:
-    """Yield each stored column's label, and its outline in each file."""
+    files: Mapping[str, FileSummary], names: Sequence[str]
+) -> Iterator[tuple[str, dict[str, ColumnSummary]]]:
+    """Yield each stored column's label, and its summary in each file."""
     named = next((one for one in files.values() if names and one.names), next(iter(files.values())))
     rows = (one.in_order(names) for one in files.values())
-    for first, *outlines in zip(named.in_order(names), *rows, strict=True):
-        yield first.label, dict(zip(files, outlines, strict=True))
+    for first, *summaries in zip(named.in_order(names), *rows, strict=True):
+        yield first.label, dict(zip(files, summaries, strict=True))
 
 
-def span(outlines: Sequence[Outline]) -> str:
+def span(summaries: Sequence[ColumnSummary]) -> str:
     # Adding 0 turns -0 into 0.
-    return f"{min(one.low for one in outlines) + 0:.4g} to {max(one.high for one in outlines) + 0:.4g}"
+    return f"{min(one.low for one in summaries) + 0:.4g} to {max(one.high for one in summaries) + 0:.4g}"
 
 
-def ranges(task: str, files: Mapping[str, Outlines], names: Sequence[str]) -> str:
+def ranges(task: str, files: Mapping[str, FileSummary], names: Sequence[str]) -> str:
     used = ", ".join(f"{label} ({span([*each.values()])})" for label, each in by_column(files, names))
     left_out = dict.fromkeys(column.label for one in files.values() for column in one.left_out)
     return f"Actions of {task}: {used}." + (f" Left out: {', '.join(left_out)}." if left_out else "")
 
 
-def doubts(task: str, files: Mapping[str, Outlines], names: Sequence[str], chosen: bool) -> Iterator[str]:
+def column_warnings(
+    task: str, files: Mapping[str, FileSummary], names: Sequence[str], chosen: bool
+) -> Iterator[str]:
     for label, each in by_column(files, names):
         rising = [name for name, one in each.items() if one.rises]
         ticking = [name for name, one in each.items() if one.ticks]

@@ -109,7 +109,7 @@ def delimiter_of(lines: Sequence[str]) -> str:
 
 
 def columns_of(rows: Rows) -> list[Column]:
-    header, rows = beheaded(rows)
+    header, rows = split_header(rows)
     if not rows:
         raise ValueError("it should be steps x numbers, and has only a header")
     width = len(header or rows[min(rows)])
@@ -125,7 +125,7 @@ def columns_of(rows: Rows) -> list[Column]:
     return columns
 
 
-def beheaded(rows: Rows) -> tuple[list[str] | None, Rows]:
+def split_header(rows: Rows) -> tuple[list[str] | None, Rows]:
     """Return the header, and the rows below it. Titles may stand above a header, and units below."""
     table = list(rows.values())
     width, top = len(table[-1]), None

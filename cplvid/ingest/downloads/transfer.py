@@ -2,6 +2,7 @@
 
 import hashlib
 from pathlib import Path
+from typing import Any, cast
 
 import gdown
 from gdown.exceptions import DownloadError
@@ -31,7 +32,7 @@ def fetch(url: str, checksum: str | None, path: Path) -> None:
                     resume=True,
                     retries=RETRIES,
                     timeout=TIMEOUT,
-                    hasher=hasher,
+                    hasher=cast(Any, hasher),
                     progress=lambda done, total: meter.show(
                         "download", "kB", done // 1000, (total or done) // 1000
                     ),

@@ -19,7 +19,7 @@ from cplvid.ingest.sources.pushers import wander
 RECORDED = {"walker": SUITES["dmc"], "metaworld": SUITES["metaworld"]}
 EPISODES = 80
 SETTINGS = EnvironmentSettings(action_repeat=2, episode_steps=94, effects=False)  # 48 frames
-SCRIPT_STRAYS = 0.6  # a script alone is foretold by the frames, and then actions would teach a model nothing
+SCRIPT_STRAYS = 0.6  # without noise, the frames would predict the actions, which would then add nothing
 
 
 def plan(name: str, tasks: Sequence[str] | None = None, episodes: int | None = None) -> Plan:

@@ -1,4 +1,4 @@
-"""Opening a video file, and reading its header and its packets."""
+"""Head a video file, and reading its header and its packets."""
 
 import re
 from collections.abc import Generator, Iterator

@@ -85,11 +85,6 @@ def is_shown(packet: av.Packet, codec: str) -> bool:
     return bool(packet.size and not packet.is_discard and (codec != "vp8" or memoryview(packet)[0] & 0x10))
 
 
-def scan(path: Path) -> Header:
-    """Return the true count of stored frames, and the usual rate, which no pause lowers."""
-    return read_stamps(path).header
-
-
 def starts_open(packet: av.Packet, decoder: av.VideoCodecContext) -> bool:
     """Say whether H.264 starts here inside an open group of pictures, as after a cut or a seek."""
     if decoder.name != "h264":

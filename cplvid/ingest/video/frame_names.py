@@ -120,7 +120,7 @@ def merged(names: list[str], varying: list[Column], times: list[Column]) -> Orde
     if len(columns) == 1:
         return Order(names, columns[0], columns[0])
     if all(min(steps_of(column)) > 0 for column in columns):
-        # An index has the most regular steps, and is the better witness of a lost frame.
+        # An index has the most regular steps, and shows a lost frame more reliably.
         index, *_, time = sorted(
             columns, key=lambda one: (-commonest_step(one)[1], commonest_step(one)[0] != 1)
         )

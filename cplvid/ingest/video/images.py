@@ -110,7 +110,7 @@ def turned_grid(height: int, width: int, orientation: int) -> Grid:
 
 
 def deep_png(data: bytes) -> av.VideoFrame:
-    """Pillow cuts 16-bit colour to 8 bits without a word."""
+    """Pillow cuts 16-bit colour to 8 bits silently."""
     decoder = av.CodecContext.create("png", "r")
     assert isinstance(decoder, av.VideoCodecContext)
     decoder.thread_count = 1

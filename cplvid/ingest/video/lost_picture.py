@@ -1,4 +1,4 @@
-"""Files whose picture would not survive as 8-bit RGB, so that any score on them would be too kind."""
+"""Files whose picture would not survive as 8-bit RGB, so that scores on them would be too high."""
 
 import numpy as np
 from numpy.typing import NDArray

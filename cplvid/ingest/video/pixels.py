@@ -1,4 +1,4 @@
-"""From one file's decoded pictures to 8-bit RGB, with a word on whatever that changes."""
+"""From one file's decoded pictures to 8-bit RGB, with a warning for whatever that changes."""
 
 from typing import Self
 

@@ -1,4 +1,4 @@
-"""Opening a file's arrays without loading them."""
+"""Head a file's arrays without loading them."""
 
 import zipfile
 from collections.abc import Iterator
@@ -86,7 +86,7 @@ def mapped(path: Path | str) -> Iterator[NDArray]:
 
 @lru_cache(maxsize=1)
 def archive_at(path: Path, stamp: str) -> zipfile.ZipFile:
-    """Opening a zip reads the names of all its members, so it is not opened anew for each."""
+    """Head a zip reads the names of all its members, so it is not opened anew for each."""
     return zipfile.ZipFile(path)
 
 

@@ -69,7 +69,7 @@ def runs_of(array: Sequences, marks: Sequence[float]) -> Iterator[Run]:
             for block in array.blocks(opened, sequence, range(frames), marks):
                 lost.append(is_missing(block, array.unfinished))
                 filled.append((block == array.fill).mean((1, 2, 3)))
-    every = np.concatenate(lost) | never_reached(np.concatenate(filled), frames)
+    every = np.concatenate(lost) | never_written(np.concatenate(filled), frames)
     for sequence, missing in enumerate(every.reshape(count, frames)):
         if array.times:
             missing |= np.isnan(array.times.values)
@@ -78,7 +78,7 @@ def runs_of(array: Sequences, marks: Sequence[float]) -> Iterator[Run]:
             yield Run(sequence, range(start, stop), bool(missing[start]))
 
 
-def never_reached(filled: NDArray, length: int) -> NDArray[np.bool_]:
+def never_written(filled: NDArray, length: int) -> NDArray[np.bool_]:
     """Find where a writer stopped, from the share of each frame that has HDF5's fill value.
 
     Blank frames are data if others come after them, or if they only end a sequence that was nearly blank.

@@ -62,7 +62,7 @@ def variable_of(data: h5py.Dataset, open_stored: Opener, auxiliary: bool = False
     if str(attrs.get("NAME")).startswith("This is a netCDF dimension but not"):
         return Variable.of(np.empty(0))
     what, place = dict[str, Any](), PurePosixPath(data.name or "/")
-    for group in reversed(place.parents):  # the nearest has the last word
+    for group in reversed(place.parents):  # the nearest group's attributes win
         what |= attributes(data.file.get(f"{group}/what"))
     if {"gain", "offset", "nodata"} <= attrs.keys() and "scale_factor" not in attrs:
         what |= attrs

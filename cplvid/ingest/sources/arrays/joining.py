@@ -98,7 +98,7 @@ def series(pieces: Sequence[Sequences]) -> Iterator[Sequences]:
             with reading(folder):
                 ordered = [by_name[name] for name in frame_numbers(by_name)]
             yield joined(folder if len(files) > 1 else files[0].name, ordered)
-        elif runs and goes_on(runs[-1][-1], files):
+        elif runs and continues(runs[-1][-1], files):
             runs[-1] += sorted(files, key=start_of)
         else:
             runs.append(sorted(files, key=start_of))
@@ -118,7 +118,7 @@ def start_of(array: Sequences) -> float:
     return float(array.times.values[0]) if array.times else 0
 
 
-def goes_on(last: Sequences, files: Sequence[Sequences]) -> bool:
+def continues(last: Sequences, files: Sequence[Sequences]) -> bool:
     def kind(one: Sequences) -> object:
         dated = one.times and one.times.dated
         return re.sub("[0-9]+", "0", one.name), one.use, one.sizes[2:], dated

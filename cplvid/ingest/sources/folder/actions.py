@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from cplvid.ingest.actions.columns import Outlines
+from cplvid.ingest.actions.columns import FileSummary
 from cplvid.ingest.actions.files import Choice
 from cplvid.ingest.sources.folder.layout import Found
 from cplvid.ingest.wording import some
 
-Files = Mapping[str, Outlines]  # by the name of the video
+Files = Mapping[str, FileSummary]  # by the name of the video
 
 
 class Conflict(NamedTuple):
@@ -65,7 +65,7 @@ def column_orders(tasks: Mapping[str, Files]) -> dict[str, tuple[str, ...]]:
     return orders
 
 
-def mixtures(task: str, files: Files, order: tuple[str, ...]) -> Iterator[str]:
+def header_warnings(task: str, files: Files, order: tuple[str, ...]) -> Iterator[str]:
     """Yield a warning for each way in which a task's files differ."""
     columns = ", ".join(order)
     if moved := [name for name, one in files.items() if one.names != order and {*one.names} == {*order}]:

@@ -14,7 +14,7 @@ from cplvid.core.errors import UnusableFile, UserError
 from cplvid.core.sizes import Grid
 from cplvid.data.leaks.likeness import RUN
 from cplvid.data.manifest import Framing
-from cplvid.ingest.actions.columns import Outlines
+from cplvid.ingest.actions.columns import FileSummary
 from cplvid.ingest.actions.files import read_action_file
 from cplvid.ingest.plan import FrameSequence, Misfit
 from cplvid.ingest.sources.folder.layout import Found
@@ -23,13 +23,13 @@ from cplvid.ingest.video.footage import each_frame, header_for, used_grid
 from cplvid.ingest.video.lost_picture import PictureLost
 from cplvid.ingest.video.pieces import SEQUENCE_BYTES, in_pieces
 
-OPENING = 2 * RUN  # in frames that are kept
+HEAD = 2 * RUN  # in frames that are kept
 
 
 class Inspected(NamedTuple):
     video: Found
     header: Header
-    actions: Outlines | None
+    actions: FileSummary | None
     grid: Grid  # the rows and columns that are left after the crop
 
 
@@ -42,7 +42,7 @@ def inspect(video: Found, framing: Framing, clip_length: int) -> Inspected:
     if actions:
         check_count(len(actions.rows), header.frames)
     grid = used_grid(video.path, framing, header.pixel_aspect)
-    return Inspected(video, header, Outlines.of(actions) if actions else None, grid)
+    return Inspected(video, header, FileSummary.of(actions) if actions else None, grid)
 
 
 def check_long_enough(frames: int, clip_length: int) -> None:
@@ -87,8 +87,8 @@ def read_sequences(
     yield from in_pieces(kept_frames(), actions, stride, framing, clip_length, losses)
 
 
-def read_opening(path: Path, framing: Framing, stride: float) -> NDArray[np.uint8]:
-    count = min(round(OPENING * stride), SEQUENCE_BYTES // framing.rgb_bytes)
+def read_head(path: Path, framing: Framing, stride: float) -> NDArray[np.uint8]:
+    count = min(round(HEAD * stride), SEQUENCE_BYTES // framing.rgb_bytes)
     each = each_frame(path, framing.model_copy(update={"fps": None}))
     frames: list[NDArray[np.uint8] | None] = []
     with suppress(PictureLost), closing(each):  # the whole video has passed, and its start may be dark

@@ -6,10 +6,10 @@ from functools import partial
 
 from cplvid.core.errors import UnusableFile, UserError
 from cplvid.data.manifest import Framing
-from cplvid.ingest.actions.columns import doubts, ranges
-from cplvid.ingest.plan import FrameSequence, Opening, Plan, Recording, certain, stamp_of
-from cplvid.ingest.sources.folder.actions import Conflict, column_orders, conflicts, mixtures
-from cplvid.ingest.sources.folder.reading import Inspected, read_opening, read_sequences, read_through
+from cplvid.ingest.actions.columns import column_warnings, ranges
+from cplvid.ingest.plan import FrameSequence, Head, Plan, Recording, lasting_reasons, stamp_of
+from cplvid.ingest.sources.folder.actions import Conflict, column_orders, conflicts, header_warnings
+from cplvid.ingest.sources.folder.reading import Inspected, read_head, read_sequences, read_through
 from cplvid.ingest.sources.folder.split import Placed, deciding, doubtful_tasks, nesting_tasks, split
 from cplvid.ingest.video.footage import not_enlarged, stride_for, unenlarged
 from cplvid.ingest.video.images import natural_order
@@ -48,7 +48,7 @@ class Survey:
                 if conflict:
                     raise UserError(conflict.message)
                 break
-            survey = survey.less(certain(failures))
+            survey = survey.less(lasting_reasons(failures))
         return draft.plan()
 
 
@@ -101,8 +101,8 @@ class Draft:
         return None
 
     def reader(self, name: str, stride: float = 0) -> "partial[Iterator[FrameSequence]]":
-        video, _, outlines, _ = self.videos[name]
-        actions, order = (video.action_files[0], self.orders[video.task]) if outlines else (None, ())
+        video, _, summaries, _ = self.videos[name]
+        actions, order = (video.action_files[0], self.orders[video.task]) if summaries else (None, ())
         return partial(
             read_sequences, video.path, actions, self.framing, self.survey.clip_length, order, stride
         )
@@ -111,7 +111,7 @@ class Draft:
         video = self.videos[place.name].video
         joining = stride if task_drops and self.actions else 0
         files = [*(video.path.iterdir() if video.path.is_dir() else [video.path]), *video.action_files]
-        opening = Opening(partial(read_opening, video.path, self.framing, stride), stride)
+        head = Head(partial(read_head, video.path, self.framing, stride), stride)
         return Recording(
             video.task,
             place.side,
@@ -119,7 +119,7 @@ class Draft:
             self.reader(place.name, joining),
             stamp_of(files, self.orders.get(video.task), joining),
             validation=place.validation,
-            opening=opening if stride > 1 else None,
+            head=head if stride > 1 else None,
         )
 
     def plan(self) -> Plan:
@@ -131,12 +131,14 @@ class Draft:
         for task, videos in ((task, videos) for task, videos in self.tasks.items() if videos):
             strides = {name: stride_for(one.header, self.framing.fps) for name, one in videos.items()}
             drops = any(stride > 1 for stride in strides.values())
-            places, doubted = split(task, {name: one.video.folders for name, one in videos.items()})
-            warnings += doubted
+            places, found_warnings = split(task, {name: one.video.folders for name, one in videos.items()})
+            warnings += found_warnings
             recordings += [self.recording(place, strides[place.name], drops) for place in places]
         for task, each in self.actions.items():
-            warnings += mixtures(task, each, self.orders[task])
-            warnings += doubts(task, each, self.orders[task], chosen=bool(self.framing.action_columns))
+            warnings += header_warnings(task, each, self.orders[task])
+            warnings += column_warnings(
+                task, each, self.orders[task], chosen=bool(self.framing.action_columns)
+            )
         return Plan(
             "folder",
             dict.fromkeys(self.tasks, survey.clip_length),

@@ -81,7 +81,7 @@ def absence(path: Path) -> str | None:
 @contextmanager
 def reading_metadata(path: Path) -> Iterator[None]:
     """Without its metadata no episode of a set can be found, so damage there stops the command."""
-    mend = "Mend it, or download the data set again."
+    advice = "Mend it, or download the data set again."
     if path.exists() and (problem := absence(path)):
         raise UserError(f"{path} cannot be read: it {problem}.")
     try:
@@ -89,11 +89,11 @@ def reading_metadata(path: Path) -> Iterator[None]:
     except ValidationError as error:
         first = error.errors()[0]
         key = ".".join(map(str, first["loc"])) or "its content"
-        raise UserError(f"{path} is not as LeRobot writes it ({key}: {first['msg']}). {mend}") from error
+        raise UserError(f"{path} is not as LeRobot writes it ({key}: {first['msg']}). {advice}") from error
     except FileNotFoundError as error:
         raise UserError(f"{path} is missing. Download the data set again.") from error
     except (OSError, ValueError, pa.ArrowException) as error:
-        raise UserError(f"{path} cannot be read ({str(error).splitlines()[0]}). {mend}") from error
+        raise UserError(f"{path} cannot be read ({str(error).splitlines()[0]}). {advice}") from error
 
 
 def read_info(root: Path) -> Info:

@@ -15,7 +15,7 @@ from cplvid.ingest.sources.lerobot.finding import is_set
 from cplvid.ingest.sources.lerobot.info import INFO, absence, read_info
 from cplvid.ingest.sources.lerobot.locating import located
 from cplvid.ingest.sources.lerobot.reading import Reader, kept_in_order
-from cplvid.ingest.sources.lerobot.source import DataSet, first_at_hand
+from cplvid.ingest.sources.lerobot.source import DataSet, first_with_videos
 from cplvid.ingest.sources.lerobot.tables import complete_rows, read_actions
 from cplvid.ingest.video.container import Header
 
@@ -29,7 +29,7 @@ class RobotEpisode:
             raise UserError(f"--episode needs a LeRobot data set, and {root} has no {INFO}.")
         self.root, self.info, self.columns = root, read_info(root), columns
         [allowed] = candidates({str(root): self.info.cameras}, [camera] if camera else None).values()
-        self.camera, episodes = first_at_hand(DataSet(root.name, root, self.info), allowed)
+        self.camera, episodes = first_with_videos(DataSet(root.name, root, self.info), allowed)
         if index not in (listed := {episode.index: episode for episode in episodes}):
             raise UserError(f"{root} has no episode {index}. They run from {min(listed)} to {max(listed)}.")
         [self.episode] = located(root, self.info, [listed[index]])

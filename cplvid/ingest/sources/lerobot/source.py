@@ -96,7 +96,7 @@ def plan(
         camera = rejoined(camera, [*keys, *(key.rpartition(".")[2] for key in keys)])
     allowed = candidates({one.name: one.info.cameras for one in sets}, camera)
     listings, unusable = [], {}
-    for one, (key, episodes) in [(one, first_at_hand(one, allowed[one.name])) for one in sets]:
+    for one, (key, episodes) in [(one, first_with_videos(one, allowed[one.name])) for one in sets]:
         others = ", ".join(other for other in one.info.cameras if other != key)
         say(f"{one.name}: camera {key}" + (f" (also on offer: {others})" if others else ""))
         if len(own := columns.get(one.name, ())) > 1 or action_columns:
@@ -224,7 +224,7 @@ def rate_for(sets: Sequence[tuple[float, int]], clip_length: int) -> float:
     return max(FPS, math.ceil(max(needed, default=0)))
 
 
-def first_at_hand(one: DataSet, cameras: Sequence[str]) -> tuple[str, list[Episode]]:
+def first_with_videos(one: DataSet, cameras: Sequence[str]) -> tuple[str, list[Episode]]:
     """Return a camera and its episodes. A partial download may hold no video of the best one."""
     for camera in cameras:
         episodes = read_episodes(one.root, one.info, camera)
@@ -247,9 +247,9 @@ def usual_width(root: Path, episodes: Sequence[Episode], columns: Sequence[str])
 def check_size(reader: Reader, episode: Episode) -> None:
     check_length(episode.length)
     if (kept := len(reader.kept(episode))) < reader.clip_length:
-        mend = "Raise --fps" if episode.length >= reader.clip_length else "Lower --clip-length"
+        advice = "Raise --fps" if episode.length >= reader.clip_length else "Lower --clip-length"
         raise UnusableFile(
-            f"it is too short: it gives {kept} frames, and a clip has {reader.clip_length}. {mend}"
+            f"it is too short: it gives {kept} frames, and a clip has {reader.clip_length}. {advice}"
         )
 
 

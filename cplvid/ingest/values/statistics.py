@@ -10,12 +10,12 @@ from cplvid.data.manifest import TaskEntry
 from cplvid.data.shards import StoredArray, index_shard
 from cplvid.data.value_range import Extremes, ValueRange, range_over
 from cplvid.ingest.decoded import Decoded
-from cplvid.ingest.outliers import bounds_of
 from cplvid.ingest.plan import FrameSequence, Recording, Values
+from cplvid.ingest.values.outliers import bounds_of
 from cplvid.ingest.wording import some
 
 
-class Survey:
+class ValueStatistics:
     """A stated range says that every value is real."""
 
     def __init__(self, decoded: Decoded, recordings: Sequence[Recording], values: Values) -> None:
