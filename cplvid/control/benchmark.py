@@ -8,8 +8,8 @@ import torch
 from cplvid.config.control import ControlSettings
 from cplvid.config.entries import Entry
 from cplvid.config.recipes import Recipe
-from cplvid.control.arena import Arena
 from cplvid.control.contract import check_method, check_tasks
+from cplvid.control.environments import EnvironmentPool
 from cplvid.control.methods import METHODS, find_method
 from cplvid.control.probes import ProbedLearner
 from cplvid.core import ranks
@@ -24,7 +24,7 @@ from cplvid.runner.benchmark import Benchmark
 
 class CheckedLearner(ProbedLearner):
     def caches(self, name: str, tasks: int, steps: int) -> set[str]:
-        return check_method(name, self.arena.suite, self.tasks, self.settings, self.device, tasks, steps)
+        return check_method(name, self.envs.suite, self.tasks, self.settings, self.device, tasks, steps)
 
 
 class ControlBenchmark(Benchmark):
@@ -41,10 +41,10 @@ class ControlBenchmark(Benchmark):
     def open(cls, recipe: Recipe, folder: Path | None) -> dict[int, Self]:
         refuse_data_and_ranks(folder)
         suite, settings = find_suite(recipe.data), recipe.settings
-        with Arena(suite, tasks := suite.choose_tasks(settings.tasks), settings) as arena:
-            action_size = arena.action_size
+        with EnvironmentPool(suite, tasks := suite.choose_tasks(settings.tasks), settings) as envs:
+            action_size = envs.action_size
             if isinstance(suite, CustomSuite):
-                check_tasks(arena, settings)
+                check_tasks(envs, settings)
         orders = {seed: random_order(tasks, seed) for seed in recipe.seeds if settings.shuffle_tasks}
         return {seed: cls(suite, orders.get(seed, tasks), settings, action_size) for seed in recipe.seeds}
 
@@ -70,8 +70,9 @@ class ControlBenchmark(Benchmark):
 
     def learner(self, record: RunRecord, device: torch.device) -> CheckedLearner:
         assert isinstance(record.settings, ControlSettings)
-        method, arena = find_method(record.name), Arena(self.suite, self.data.tasks, record.settings)
-        return CheckedLearner(method, arena, record.settings, record.seed, device, record.restarts)
+        method = find_method(record.name)
+        envs = EnvironmentPool(self.suite, self.data.tasks, record.settings)
+        return CheckedLearner(method, envs, record.settings, record.seed, device, record.restarts)
 
 
 def refuse_data_and_ranks(data: Path | None) -> None:

@@ -9,8 +9,8 @@ import torch
 
 from cplvid.config.control import ControlSettings
 from cplvid.control.agent import Agent, AgentStrategy
-from cplvid.control.arena import Arena
 from cplvid.control.buffer import EpisodeBuffer
+from cplvid.control.environments import EnvironmentPool
 from cplvid.control.episodes import Episodes
 from cplvid.control.learner import ControlLearner
 from cplvid.control.methods import find_method
@@ -47,17 +47,17 @@ class HookRecorder(AgentStrategy):
         super().end_task(task, buffer)
 
 
-def check_tasks(arena: Arena, settings: ControlSettings) -> None:
+def check_tasks(envs: EnvironmentPool, settings: ControlSettings) -> None:
     """Play all the tasks twice, from one seed and with the same actions."""
 
     def play(task: int) -> Episodes:
         torch.manual_seed(0)
-        return arena.play_together(task, [0], Agent(arena.action_size, settings).act_at_random)
+        return envs.play_batch(task, [0], Agent(envs.action_size, settings).act_at_random)
 
-    for task, first in enumerate([*map(play, range(len(arena.tasks)))]):
+    for task, first in enumerate([*map(play, range(len(envs.tasks)))]):
         if not (first.frames.equal((again := play(task)).frames) and first.rewards.equal(again.rewards)):
             warn(
-                f"The task {arena.tasks[task]} does not repeat an episode from its seed, so the methods "
+                f"The task {envs.tasks[task]} does not repeat an episode from its seed, so the methods "
                 "will meet different starts. Call super().reset(seed=seed), and draw from self.np_random."
             )
 
@@ -79,7 +79,7 @@ def check_method(
     recorded = replace(method, custom=type("Checked", (*strategies, HookRecorder, agent), {}))
 
     def learner() -> ControlLearner:
-        return ControlLearner(recorded, Arena(suite, tasks, settings), settings, 0, device)
+        return ControlLearner(recorded, EnvironmentPool(suite, tasks, settings), settings, 0, device)
 
     with explaining(f"{name} failed its check"), closing(learner()) as first, closing(learner()) as second:
         first.may_restart = False

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from cplvid.config.control import ControlSettings
 from cplvid.control.agent import Agent
-from cplvid.control.arena import Arena
 from cplvid.control.buffer import EpisodeBuffer
+from cplvid.control.environments import EnvironmentPool
 from cplvid.control.episodes import Episodes
 from cplvid.control.loop import CollectionSchedule, ControlLoop
 from cplvid.control.methods import ControlMethod
@@ -44,24 +44,24 @@ class ControlLearner(Learner):
     def __init__(
         self,
         method: ControlMethod,
-        arena: Arena,
+        envs: EnvironmentPool,
         settings: ControlSettings,
         seed: int,
         device: torch.device,
         restarts: int = 0,
     ) -> None:
-        self.method, self.arena, self.settings, self.tasks = method, arena, settings, arena.tasks
+        self.method, self.envs, self.settings, self.tasks = method, envs, settings, envs.tasks
         self.scoring_seed, self.seed = seed, stable_seed(seed, "restart", restarts)
         self.may_restart = settings.restart.below is not None and restarts < settings.restart.limit
         self.device, self.trials = device, Trials()
         self.seed_for("build")
         with_tasks = settings.model_copy(update={"tasks": self.tasks})  # so that an agent can count them
         self.agents = [
-            method.build(arena.action_size, with_tasks).to(device)
+            method.build(envs.action_size, with_tasks).to(device)
             for _ in range(len(self.tasks) if method.role == "single" else 1)
         ]
         length = settings.environment.agent_steps + 1
-        self.state = ControlState(self.agents, EpisodeBuffer(length, settings.frame_size, arena.action_size))
+        self.state = ControlState(self.agents, EpisodeBuffer(length, settings.frame_size, envs.action_size))
         self.collection = CollectionSchedule(settings, self.agents[0].schedule)
         steps = [self.collection.updates if self.agents[0].trainable() else 0] * len(self.tasks)
         self.schedule = in_turn(steps, len(steps) if method.role == "joint" else 1, method.role != "single")
@@ -107,7 +107,7 @@ class ControlLearner(Learner):
                 (agent.policy(task, explore=True), range(max(played, random), due)),
             ):
                 seeds = [stable_seed(self.seed, "train", self.tasks[task], number) for number in numbers]
-                for episodes in self.arena.play(task, seeds, policy):
+                for episodes in self.envs.play(task, seeds, policy):
                     self.state.buffer.add(episodes)
                     rows = torch.stack([episodes.task.double(), episodes.returns], dim=1)
                     self.state.history = torch.cat([self.state.history, rows])
@@ -132,7 +132,7 @@ class ControlLearner(Learner):
         seeds = [stable_seed(self.scoring_seed, purpose, self.tasks[task], number) for number in numbers]
         torch.manual_seed(seeds[0])
         policy = self.agent_for(task).eval().policy(min(task, seen - 1), explore=False)
-        return self.arena.play(task, seeds, policy)
+        return self.envs.play(task, seeds, policy)
 
     def scored_after(self, seen: int) -> int:
         return self.settings.evaluation.episodes * len(self.tasks)
@@ -170,11 +170,11 @@ class ControlLearner(Learner):
 
     def single_task_bytes(self) -> int:
         first = self.settings.model_copy(update={"tasks": self.tasks[:1]})
-        (single := self.method.build(self.arena.action_size, first).to(self.device)).begin_task(0)
+        (single := self.method.build(self.envs.action_size, first).to(self.device)).begin_task(0)
         return sum(weight.nbytes for weight in single.trainable())
 
     def close(self) -> None:
-        self.arena.close()
+        self.envs.close()
 
     def learning_curve(self) -> pd.DataFrame:
         """Return the mean return of the training episodes, in up to `CURVE_POINTS` points of each task."""

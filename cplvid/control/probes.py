@@ -25,34 +25,28 @@ REPLAY_EXAMPLES = 4
 
 class ProbedLearner(ControlLearner):
     def finish(self, folder: RunFolder, costs: Costs) -> dict[str, float]:
-        totals, probes = super().finish(folder, costs), Probes(self, folder)
-        if (drift := probes.drift()) is not None:
+        """The probes load the run's checkpoints, so the learner cannot be trained afterwards."""
+        totals, self.folder = super().finish(folder, costs), folder
+        if (drift := self.drift()) is not None:
             write_table(drift, folder.drift)
-        probes.showcase().write(folder.showcase)
+        self.showcase().write(folder.showcase)
         return totals
 
-
-class Probes:
-    """It loads the run's checkpoints into the learner, which is not trained again."""
-
-    def __init__(self, learner: ControlLearner, folder: RunFolder) -> None:
-        self.learner, self.folder, self.last = learner, folder, len(learner.tasks)
-
     def load_checkpoint(self, seen: int) -> None:
-        Checkpoint.read(self.folder.checkpoint_after(seen)).restore_strategy(self.learner.state)
+        Checkpoint.read(self.folder.checkpoint_after(seen)).restore_strategy(self.state)
 
     @torch.no_grad()
     def drift(self) -> pd.DataFrame | None:
         """Figure 6: the reward and the value that each checkpoint gives the same first-task episodes."""
-        learner, agent, rows = self.learner, self.learner.agent_for(0), []
+        agent, rows = self.agent_for(0), []
         # The first task's expert never changes, so `Experts` has no drift.
-        if not isinstance(agent, Dreamer) or isinstance(agent, Experts) or learner.method.role:
+        if not isinstance(agent, Dreamer) or isinstance(agent, Experts) or self.method.role:
             return None
         self.load_checkpoint(1)
-        count = min(DRIFT_EPISODES, learner.settings.evaluation.episodes)
-        episodes = Episodes.joined(list(learner.evaluate(0, 1, "drift", count)))
+        count = min(DRIFT_EPISODES, self.settings.evaluation.episodes)
+        episodes = Episodes.joined(list(self.evaluate(0, 1, "drift", count)))
         frames, actions, rewards, task = agent.trajectory(episodes.to(agent.device))
-        for done, name in enumerate(learner.tasks, start=1):
+        for done, name in enumerate(self.tasks, start=1):
             self.load_checkpoint(done)
             codes = torch.cat([agent.world.encode(part, task) for part in frames.split(CLIP_FRAMES)])
             states = agent.world.observe(codes, actions, task, sample=False)[0][1:]
@@ -69,34 +63,34 @@ class Probes:
 
     @torch.no_grad()
     def showcase(self) -> Showcase:
-        learner, tasks = self.learner, range(self.last)
-        self.load_checkpoint(self.last)
-        played = [self.episode(task, self.last) for task in tasks]
+        tasks = range(last := len(self.tasks))
+        self.load_checkpoint(last)
+        played = [self.episode(task, last) for task in tasks]
         episodes = pictures([one.frames[0, :: -(-one.frames.shape[1] // EPISODE_FRAMES)] for one in played])
-        if not isinstance(agent := learner.agent_for(0), Dreamer):
-            return Showcase(learner.tasks, episodes)
+        if not isinstance(agent := self.agent_for(0), Dreamer):
+            return Showcase(self.tasks, episodes)
         imagined_then = []
         for task in tasks:
-            seen = min(one.seen for one in learner.schedule if one.scored and one.seen > task)
+            seen = min(one.seen for one in self.schedule if one.scored and one.seen > task)
             self.load_checkpoint(seen)
-            if seen < self.last:
+            if seen < last:
                 played[task] = self.episode(task, seen)
             imagined_then.append(self.imagination(played[task]))
         return Showcase(
-            learner.tasks,
+            self.tasks,
             episodes,
             pictures([one.frames[0, :CLIP_FRAMES] for one in played]),
             pictures([self.forecast(one) for one in played]),
             pictures(imagined_then),
             pictures([self.imagination(one) for one in played]),
-            replayed(agent, self.last - 1) if isinstance(agent, CPL) and self.last > 1 else None,
+            replayed(agent, last - 1) if isinstance(agent, CPL) and last > 1 else None,
         )
 
     def episode(self, task: int, seen: int) -> Episodes:
-        return next(self.learner.evaluate(task, seen, "showcase", 1))
+        return next(self.evaluate(task, seen, "showcase", 1))
 
     def dreamer_for(self, episode: Episodes) -> Dreamer:
-        agent = self.learner.agent_for(int(episode.task))
+        agent = self.agent_for(int(episode.task))
         assert isinstance(agent, Dreamer)
         return agent.expert_for(int(episode.task))
 
@@ -117,7 +111,7 @@ class Probes:
         """Figure 9: observe one frame, and then roll the actor out in the model."""
         agent = self.dreamer_for(episode)
         frames, actions, _, task = agent.trajectory(episode.to(agent.device))
-        self.learner.seed_for("imagine")
+        self.seed_for("imagine")
         code = agent.world.encode(frames[:1], task)
         [state], _ = agent.world.observe(code, actions[:1], task, sample=False)
         path, _ = agent.imagine(state, task, len(frames[:CLIP_FRAMES]) - 1)

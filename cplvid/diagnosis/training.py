@@ -9,7 +9,7 @@ import torch
 from cplvid.config.control import ControlSettings
 from cplvid.config.keys import Keys
 from cplvid.config.recipes import read_recipe
-from cplvid.control.arena import Arena
+from cplvid.control.environments import EnvironmentPool
 from cplvid.control.learner import ControlLearner
 from cplvid.control.methods import METHODS
 from cplvid.core.device import full_precision
@@ -21,7 +21,7 @@ from cplvid.forecasting.learner import ForecastingLearner
 from cplvid.forecasting.methods import find_method
 from cplvid.forecasting.settings import Settings
 from cplvid.forecasting.training.gradients import Gradients
-from cplvid.nn.trials import BF16, GRAPHS, Outcome, Shortcut, Trials
+from cplvid.nn.trials import BF16, GRAPHS, Shortcut, StepResult, Trials
 
 CPU = torch.device("cpu")
 STEPS = 3  # a new model repeats its input, and most of its layers have no gradient until it has learned
@@ -68,8 +68,8 @@ def against_the_cpu(name: str, learner: ForecastingLearner) -> Finding:
     twin = ForecastingLearner(learner.method, learner.stream, learner.settings, learner.seed, CPU)
     twin.state, twin.boundaries.labels = deepcopy(learner.state).to(CPU), learner.labels
     clips = sample_clips(learner.stream.training[:1], 2)
-    there, here = (Outcome.of(Gradients(one.state), clips.to(one.device), 0.0) for one in (learner, twin))
-    error = Outcome(there.losses.cpu(), there.gradient.cpu()).error(here)
+    there, here = (StepResult.of(Gradients(one.state), clips.to(one.device), 0.0) for one in (learner, twin))
+    error = StepResult(there.losses.cpu(), there.gradient.cpu()).error(here)
     gap = abs(score(learner) - score(twin))
     detail = f"in fp32 its step differs from the CPU's by {error:.1e}, and its score by {gap:.3f} dB"
     return Finding(name, "ok" if error < SAME_GRADIENT and gap < SAME_PSNR else "FAILED", detail)
@@ -77,8 +77,8 @@ def against_the_cpu(name: str, learner: ForecastingLearner) -> Finding:
 
 def control(device: torch.device) -> Iterator[Finding]:
     settings = read_recipe("control_quickstart", {"budget": "smoke"}, [ControlSettings]).settings
-    with Arena(suite := SUITES["pushers"], list(suite.stream[:1]), settings) as arena:
-        learner = ControlLearner(METHODS["dreamer"], arena, settings, 0, device)
+    with EnvironmentPool(suite := SUITES["pushers"], list(suite.stream[:1]), settings) as envs:
+        learner = ControlLearner(METHODS["dreamer"], envs, settings, 0, device)
         learner.begin(learner.schedule[0])
         learner.loop(learner.schedule[0]).step(0)
         reached = learner.score(1, lambda episodes: None)[suite.stream[0]].summary["return"]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from cplvid.nn.trials import GRAPHS, Batch, BatchSignature, Eager, Outcome, Trials, signature_of
+from cplvid.nn.trials import GRAPHS, Batch, BatchSignature, Eager, StepResult, Trials, signature_of
 
 WARM_UP_PASSES = 2
 
@@ -51,11 +51,11 @@ class GraphedGradients:
 
         def error() -> float:
             self.captures[signature_of(clips)] = self.record(clips)
-            return Outcome.of(self, clips, progress).error(expected) if expected else 0.0
+            return StepResult.of(self, clips, progress).error(expected) if expected else 0.0
 
         self.trials.judge(GRAPHS, error)
 
-    def warm_up(self, clips: Batch, progress: float | Tensor) -> Outcome:
+    def warm_up(self, clips: Batch, progress: float | Tensor) -> StepResult:
         """cuDNN and cuBLAS choose kernels and take workspace on first use, which a graph cannot hold."""
         # Eager passes cannot use the graphs' memory pool, so the graphs are freed and captured again.
         self.captures.clear()
@@ -64,10 +64,10 @@ class GraphedGradients:
         (side_stream := torch.cuda.Stream()).wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(side_stream):
             for _ in range(WARM_UP_PASSES):
-                outcome = Outcome.of(self.eager, clips, clips.frames.new_zeros(()) + progress)
+                result = StepResult.of(self.eager, clips, clips.frames.new_zeros(()) + progress)
         torch.cuda.current_stream().wait_stream(side_stream)
         self.warmed_up.add(signature_of(clips))
-        return outcome
+        return result
 
     def record(self, clips: Batch) -> Capture:
         (clips := deepcopy(clips)).frames.zero_()  # so that a graph that ignores its input fails its trial

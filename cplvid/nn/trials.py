@@ -40,20 +40,18 @@ def forked_rng(device: torch.device) -> AbstractContextManager[None]:
     return torch.random.fork_rng([device] if device.type == "cuda" else [])
 
 
-class Outcome(NamedTuple):
+class StepResult(NamedTuple):
     losses: Tensor
     gradient: Tensor
 
     @classmethod
-    def of(cls, compute: Eager, clips: Batch, progress: float | Tensor) -> "Outcome":
+    def of(cls, run: Eager, clips: Batch, progress: float | Tensor) -> "StepResult":
         with forked_rng(clips.frames.device):
-            losses = compute(clips, progress)
-        parts = [
-            torch.zeros_like(one) if one.grad is None else one.grad for one in compute.strategy.trainable()
-        ]
+            losses = run(clips, progress)
+        parts = [torch.zeros_like(one) if one.grad is None else one.grad for one in run.strategy.trainable()]
         return cls(torch.stack(list(losses.values())).float(), torch.cat([part.flatten() for part in parts]))
 
-    def error(self, plain: "Outcome") -> float:
+    def error(self, plain: "StepResult") -> float:
         """Return the larger relative difference from `plain`, ignoring what is not finite in `plain`."""
         errors = [
             float((ours - theirs).norm() / theirs.norm().clamp(min=1e-30))
@@ -109,6 +107,6 @@ class TriedInBf16:
     def __call__(self, clips: Batch, progress: float | Tensor) -> dict[str, Tensor]:
         if self.trials.allow(BF16) and signature_of(clips) not in self.tried:
             self.tried.add(signature_of(clips))
-            expected = Outcome.of(self.plain, clips, progress)
-            self.trials.judge(BF16, lambda: Outcome.of(self.fast, clips, progress).error(expected))
+            expected = StepResult.of(self.plain, clips, progress)
+            self.trials.judge(BF16, lambda: StepResult.of(self.fast, clips, progress).error(expected))
         return (self.fast if self.trials.allow(BF16) else self.plain)(clips, progress)

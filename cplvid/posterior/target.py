@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 
-def cut(flat: Tensor, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Tensor]:
+def named_views(flat: Tensor, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Tensor]:
     parts = flat.split([math.prod(shape) for shape in shapes.values()])
     return {name: part.view(shape) for (name, shape), part in zip(shapes.items(), parts, strict=True)}
 
@@ -48,7 +48,7 @@ class Target(nn.Module):
         return torch.cat([network.get_parameter(name).detach().flatten() for name in self.shapes])
 
     def weights(self, network: nn.Module, flat: Tensor) -> dict[str, Tensor]:
-        parts = cut(flat, self.shapes)
+        parts = named_views(flat, self.shapes)
         return {name: part.to(network.get_parameter(name).dtype) for name, part in parts.items()}
 
     def add_task(self, network: nn.Module) -> None:
@@ -97,7 +97,7 @@ class LowRankTarget(Target):
         return torch.cat([part.flatten() for part in parts]).to(next(network.parameters()))
 
     def weights(self, network: nn.Module, flat: Tensor) -> dict[str, Tensor]:
-        parts, weights = cut(flat, self.parts), {}
+        parts, weights = named_views(flat, self.parts), {}
         for name, shape in self.shapes.items():
             change = parts[name] if name in parts else parts[f"{name} left"] @ parts[f"{name} right"]
             weights[name] = network.get_parameter(name) + change.view(shape)

@@ -30,7 +30,7 @@ from cplvid.nn.task_table import grow_task_tables
 from cplvid.speed import control, experts, plain
 from cplvid.speed.footage import grey_episode
 from cplvid.speed.reference import plain_twin
-from cplvid.speed.timing import Case, Workload, nudge, relative_error
+from cplvid.speed.timing import Case, Workload, perturb, relative_error
 
 TASKS = [f"task {number}" for number in range(6)]  # as many as KTH has
 ROBOTS, LABS = "robots", "labs"  # the folders of `robot_plan` and `labs_plan`, within the other data's
@@ -64,7 +64,7 @@ class Bench:
             self.stream(settings).shape, settings
         )
         grow_task_tables(strategy.model, tasks)
-        nudge(strategy.trainable())
+        perturb(strategy.trainable())
         return strategy.to(self.device)
 
     def clips(self, settings: ForecastingSettings, clips: int) -> Clips:

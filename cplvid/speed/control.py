@@ -7,7 +7,7 @@ import torch
 from cplvid.config.control import ControlSettings
 from cplvid.config.recipes import read_recipe
 from cplvid.config.validation import change_settings
-from cplvid.control.arena import Arena
+from cplvid.control.environments import EnvironmentPool
 from cplvid.control.learner import ControlLearner
 from cplvid.control.methods import METHODS
 from cplvid.envs.suites import SUITES
@@ -20,8 +20,8 @@ def dreamer_on(recipe: str, budget: str, device: torch.device, suite: str | None
     steps = min(resolved.settings.environment.episode_steps, 100)
     settings = change_settings(resolved.settings, {"environment.episode_steps": steps})
     chosen = SUITES[suite or resolved.data]
-    arena = Arena(chosen, list(chosen.stream[:1]), settings)
-    return ControlLearner(METHODS["dreamer"], arena, settings, 0, device)
+    envs = EnvironmentPool(chosen, list(chosen.stream[:1]), settings)
+    return ControlLearner(METHODS["dreamer"], envs, settings, 0, device)
 
 
 def updates(budget: str, device: torch.device) -> Case:
@@ -39,4 +39,4 @@ def acting(recipe: str, device: torch.device) -> Case:
     settings, policy = learner.settings.environment, learner.agent_for(0).policy(0, explore=True)
     seeds = range(settings.together)
     steps = len(seeds) * settings.episode_steps
-    return Case(None, Workload(lambda: learner.arena.play_together(0, seeds, policy), steps), None)
+    return Case(None, Workload(lambda: learner.envs.play_batch(0, seeds, policy), steps), None)

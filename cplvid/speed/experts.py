@@ -19,7 +19,7 @@ from cplvid.forecasting.methods import find_method
 from cplvid.forecasting.prediction.predictor import Predictor
 from cplvid.forecasting.settings import Settings
 from cplvid.forecasting.strategies.base import Strategy
-from cplvid.speed.timing import Case, Workload, nudge, relative_error
+from cplvid.speed.timing import Case, Workload, perturb, relative_error
 
 TIMED_TASKS = 6  # the first ones, so that a longer stream is timed on the same clips
 STEADY = (
@@ -56,12 +56,12 @@ class Forecasts:
 def learned(
     name: str, tasks: Sequence[TrainingTask], settings: ForecastingSettings, device: torch.device
 ) -> Strategy:
-    """Each task's appearance is fitted, and a nudge stands in for its training."""
+    """Each task's appearance is fitted, and a random perturbation stands in for its training."""
     torch.manual_seed(0)
     strategy = find_method(name, settings).build(tasks[0].shape, settings)
     for task in tasks:
         strategy.begin_task(task)
-        nudge(strategy.trainable(), 1 / len(tasks) ** 0.5)
+        perturb(strategy.trainable(), 1 / len(tasks) ** 0.5)
     return strategy.to(device)
 
 

@@ -16,6 +16,7 @@ from cplvid.forecasting.models.layers.st_lstm import (
     STLSTMCell,
 )
 from cplvid.forecasting.models.layers.warping import Enlarge
+from cplvid.forecasting.models.losses import forcing_chance
 from cplvid.forecasting.models.mixture.conditioning import TiledConditioning
 from cplvid.forecasting.models.mixture.latent import LatentEncoder, LatentState
 from cplvid.forecasting.models.mixture.model import MixtureWorldModel, SinglePrior
@@ -95,7 +96,7 @@ class ReferenceMixture(MixtureWorldModel):
         task = task if self.uses_task else torch.zeros_like(task)
         task_map = self.task_maps(task)
         known = frames if targets is None else torch.cat([frames, targets], dim=1)
-        forcing = 0.0 if targets is None else self.teacher_forcing(progress)
+        forcing = 0.0 if targets is None else forcing_chance(progress, self.settings.teacher_forcing)
         forced = noise.uniform("teacher", steps, 1, 1, 1) < forcing
         standard_normal = noise.normal("latent", steps, self.settings.latent_size)
 
@@ -115,9 +116,8 @@ class ReferenceMixture(MixtureWorldModel):
             z = belief.sample(standard_normal[:, t])
             code = z if actions is None else torch.cat([z, actions[:, t]], dim=1)
             condition = self.transition.conditioning(code, task)
-            state = self.transition(
-                self.head.encode(frame, previous), condition, state, self.transition.cells.prepare()
-            )
+            features = self.head.encode(frame, previous)
+            state = self.transition(features, condition, state, self.transition.cells.prepare())
             predictions.append(self.head(state.top, frame))
             memories.append(state.memory)
 
@@ -135,10 +135,8 @@ class ReferenceSinglePrior(ReferenceMixture):
 
 class ReferenceEnlarge(Enlarge):
     def forward(self, maps: Tensor) -> Tensor:
-        large = F.interpolate(
-            maps.flatten(0, -4), (self.down.shape[1], self.across.shape[1]), mode="bilinear"
-        )
-        return large.unflatten(0, maps.shape[:-3])
+        size = self.down.shape[1], self.across.shape[1]
+        return F.interpolate(maps.flatten(0, -4), size, mode="bilinear").unflatten(0, maps.shape[:-3])
 
 
 REFERENCES: dict[type, type[nn.Module]] = {

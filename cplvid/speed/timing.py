@@ -15,7 +15,7 @@ from torch import Tensor
 from cplvid.core.device import full_precision
 
 TURN_SECONDS = 2.0
-NUDGE = 0.3
+PERTURBATION = 0.3
 Result = TypeVar("Result")
 
 
@@ -55,10 +55,10 @@ def time_alternately(case: Case, rounds: int, device: torch.device) -> dict[str,
 
 
 @torch.no_grad()
-def nudge(weights: Iterable[Tensor], scale: float = 1.0) -> None:
+def perturb(weights: Iterable[Tensor], scale: float = 1.0) -> None:
     """Perturb the weights. An untrained `fast` model copies its input, which would hide any difference."""
     for weight in weights:
-        weight.add_(torch.randn_like(weight), alpha=scale * NUDGE / weight[0].numel() ** 0.5)
+        weight.add_(torch.randn_like(weight), alpha=scale * PERTURBATION / weight[0].numel() ** 0.5)
 
 
 @torch.no_grad()

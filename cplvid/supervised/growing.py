@@ -13,7 +13,7 @@ from cplvid.supervised.problems import Points, Problem
 from cplvid.supervised.solver import Solver
 
 
-class Growing(Solver):
+class GrowingSoftmax(Solver):
     takes_task = False
 
     def __init__(self, problem: Problem, settings: SupervisedSettings) -> None:
@@ -34,7 +34,7 @@ class Growing(Solver):
         return outputs.amax((1, 3)).argmax(0)
 
 
-class GrowingEWC(Growing):
+class GrowingEWC(GrowingSoftmax):
     """Online EWC with no decay: the tasks' Fishers add up, and the latest weights are the anchor."""
 
     options: GrowingEWCSettings
@@ -61,7 +61,7 @@ class GrowingEWC(Growing):
         self.spring.anchor = weights
 
 
-class ExperienceReplay(Growing):
+class ExperienceReplay(GrowingSoftmax):
     """Kept inputs are replayed with the previous model's logits as targets."""
 
     options: ExperienceReplaySettings

@@ -51,20 +51,19 @@ METHODS = {
     ),
 }
 for family in ("dirac", "explicit", "implicit"):
-    name = f"pr-{family}"
-    usual = SupervisedMethod(
-        "replayed:Replayed", None, family, parts=("", f"{family}-meta-replay"), sections=(family,)
-    )
+    name, strategy = f"pr-{family}", f"{family}-meta-replay"
+    usual = SupervisedMethod("meta_replay:MetaReplay", None, family, parts=("", strategy), sections=(family,))
     METHODS[name] = replace(usual, about=f"Posterior meta-replay with {family} posteriors")
-    batch_wise = replace(usual, solver="replayed:BatchWise", trains_as=name)
+    batch_wise = replace(usual, solver="meta_replay:BatchWise", trains_as=name)
     METHODS[f"{name}-bw"] = replace(batch_wise, about=f"{name}, with one task inferred for a whole batch")
-    coresets = replace(
-        usual,
-        solver="replayed:WithCoresets",
-        parts=("", f"{family}-meta-replay+coresets"),
+    METHODS[f"{name}-cs"] = SupervisedMethod(
+        "meta_replay:WithCoresets",
+        "classification",
+        family,
+        parts=("", f"{strategy}+coresets"),
         sections=(family, "coreset"),
+        about=f"{name} with coresets",
     )
-    METHODS[f"{name}-cs"] = replace(coresets, only_for="classification", about=f"{name} with coresets")
 
 
 def find_method(name: str, settings: object = None) -> SupervisedMethod:

@@ -16,9 +16,7 @@ BREAKPOINT_RANGE = 3.6  # with 10 units, each breakpoint covers a tenth of the i
 def main_network(input_shape: Sequence[int], outputs: int, settings: NetworkSettings) -> nn.Module:
     if len(input_shape) > 1:
         return ResNet(input_shape[0], outputs, settings)
-    hidden = [
-        nn.Linear(in_size, out_size) for in_size, out_size in pairwise([input_shape[0], *settings.widths])
-    ]
+    hidden = [nn.Linear(*sizes) for sizes in pairwise([input_shape[0], *settings.widths])]
     if input_shape[0] == 1:
         spread_breakpoints(hidden[0])
     layers = [module for layer in hidden for module in (layer, nn.ReLU())]

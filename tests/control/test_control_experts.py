@@ -18,7 +18,7 @@ TAUGHT = {"dreamer.first_updates": 40, "dreamer.world_learning_rate": 0.02, "eva
 
 
 def played(learner, task, agent, label):
-    return Episodes.joined(list(learner.arena.play(task, range(4), agent.policy(label, explore=False))))
+    return Episodes.joined(list(learner.envs.play(task, range(4), agent.policy(label, explore=False))))
 
 
 @pytest.fixture(scope="module")

@@ -15,7 +15,7 @@ from gymnasium.utils.env_checker import check_env
 from cplvid import api
 from cplvid.config.control import EnvironmentSettings
 from cplvid.control.agent import Agent
-from cplvid.control.arena import Arena
+from cplvid.control.environments import EnvironmentPool
 from cplvid.control.envs.suites import make_env
 from cplvid.core.errors import UserError
 from cplvid.envs import simulators
@@ -105,12 +105,12 @@ def test_a_repeat_adds_rewards_up_and_stops_at_the_time_limit():
 
 def test_an_episode_lines_actions_and_rewards_up_with_the_frames_that_they_led_to():
     settings = control_recipe({"environment": {"episode_steps": 4, "action_repeat": 1}}).settings
-    arena = Arena(Suite("counters", Counter, list, ()), ["3", "99"], settings)
+    envs = EnvironmentPool(Suite("counters", Counter, list, ()), ["3", "99"], settings)
 
     def policy(frames, memory):
         return (frames[:, 0, 0, :2] + 1) / 8, ()
 
-    [early], [whole] = arena.play(0, [0], policy), arena.play(1, [0], policy)
+    [early], [whole] = envs.play(0, [0], policy), envs.play(1, [0], policy)
     assert whole.frames[0, :, 0, 0, 0].tolist() == [0, 1, 2, 3, 4]
     assert (8 * whole.actions[0, :, 1]).tolist() == [0, 1, 2, 3, 4]
     assert (8 * whole.rewards[0]).tolist() == [0, 2, 4, 6, 8]
@@ -150,8 +150,8 @@ def test_our_walk_is_the_suites_own():
 @needs_simulators
 def test_a_stream_may_mix_bodies():
     settings = control_recipe().settings
-    with Arena(SUITES["dmc"], ["cartpole-swingup", "quadruped-walk"], settings) as arena:
-        [played] = arena.play(0, [0], Agent(arena.action_size, settings).act_at_random)
+    with EnvironmentPool(SUITES["dmc"], ["cartpole-swingup", "quadruped-walk"], settings) as envs:
+        [played] = envs.play(0, [0], Agent(envs.action_size, settings).act_at_random)
     assert played.actions.shape == (1, 5, 12)
     assert played.frames.float().std() > 10
 

@@ -11,15 +11,13 @@ from cplvid.core.noise import Noise
 from cplvid.data.clips import ClipShape
 from cplvid.data.streams import sample_clips
 from cplvid.forecasting.methods import find_method
-from cplvid.forecasting.strategies.cpl.clip_replay import in_motion
+from cplvid.forecasting.strategies.cpl.clip_replay import sample_moving_frames
 from cplvid.forecasting.strategies.cpl.code_prior import CodePriors
-from cplvid.forecasting.strategies.cpl.initial_frames import OpeningGenerator
+from cplvid.forecasting.strategies.cpl.initial_frames import InitialFrameGenerator
 from cplvid.forecasting.strategies.cpl.settings import InitialFrameSettings
 from cplvid.runner.checkpoint import Checkpoint, Position, save_checkpoint
 
-OPENINGS = {
-    "openings": {"steps": 2, "clips": 8, "widths": [4, 4], "components": 3},
-}
+OPENINGS = {"openings": {"steps": 2, "clips": 8, "widths": [4, 4], "components": 3}}
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +45,7 @@ def test_an_opening_shows_one_figure_in_motion_and_a_later_task_changes_none():
         for frame, column in enumerate(columns):
             bars[clip, frame, :, :, column : column + 2] = 1
     settings = InitialFrameSettings(steps=60, widths=[8, 8], components=2, latent_size=2)
-    generator, noise = OpeningGenerator(ClipShape(2, 1, 1, 16, 0), settings), Noise.fresh(12)
+    generator, noise = InitialFrameGenerator(ClipShape(2, 1, 1, 16, 0), settings), Noise.fresh(12)
     generator.add_task(bars)
     drawn = generator.sample(0, noise)
     errors, nearest = (drawn[:, None] - bars).abs().flatten(2).amax(2).min(1)
@@ -60,8 +58,8 @@ def test_an_opening_shows_one_figure_in_motion_and_a_later_task_changes_none():
 def test_an_opening_is_drawn_from_where_its_clip_moves():
     torch.manual_seed(0)
     frames = torch.tensor([[0, 0, 0, 1, 1], [0, 2, 2, 2, 2], [3, 3, 3, 3, 3.0]])[..., None, None, None]
-    assert in_motion(frames, 2).flatten(1).tolist() == [[0, 1], [0, 2], [3, 3]]
-    assert in_motion(frames, 1).flatten().tolist() == [0, 0, 3]
+    assert sample_moving_frames(frames, 2).flatten(1).tolist() == [[0, 1], [0, 2], [3, 3]]
+    assert sample_moving_frames(frames, 1).flatten().tolist() == [0, 0, 3]
 
 
 def test_every_batch_is_joined_by_the_earlier_tasks_in_turn(on_third_task):
@@ -74,8 +72,8 @@ def test_every_batch_is_joined_by_the_earlier_tasks_in_turn(on_third_task):
 def test_dreams_are_as_hard_to_forecast_as_real_clips_and_their_context_stays_clean(on_third_task):
     torch.manual_seed(0)
     strategy, context = on_third_task.state, on_third_task.settings.context
-    dreamed = strategy.generate(1, 16)
-    added = strategy.as_hard_as_real(dreamed).frames - dreamed.frames
+    generated = strategy.generate(1, 16)
+    added = strategy.with_error_noise(generated).frames - generated.frames
     assert not added[:, :context].any()
     start, future = (real := next(on_third_task.stream.training[1].evenly(32, 32))).split(context)
     forecast = strategy.frozen_model(start.frames, start.actions, real.task, future.shape[1], real.noise)

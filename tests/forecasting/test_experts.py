@@ -33,8 +33,8 @@ from cplvid.forecasting.catalogue import MODELS
 from cplvid.forecasting.inputs import open_for
 from cplvid.forecasting.methods import Method
 from cplvid.forecasting.prediction.inference import backtest_cuts, task_weights
+from cplvid.forecasting.strategies.experts.packed import PackedWeights
 from cplvid.forecasting.strategies.experts.strategy import Experts
-from cplvid.forecasting.strategies.packed import PackedWeights
 from cplvid.records.run import RunFolder
 from cplvid.records.scores import read_scores, read_table
 from cplvid.runner.benchmark import sizes

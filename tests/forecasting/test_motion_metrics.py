@@ -10,7 +10,7 @@ import torch
 from builders import evaluator_for, scrambled, tiny_recipe
 
 from cplvid.data.clips import Context
-from cplvid.forecasting.evaluation.evaluator import error_over
+from cplvid.forecasting.evaluation.evaluator import clustered_error
 from cplvid.forecasting.inputs import open_for
 from cplvid.forecasting.metrics.measuring import Scored
 from cplvid.forecasting.metrics.motion import MovingPSNR, MovingShare
@@ -41,8 +41,8 @@ def test_blank_frames_and_clips_are_left_out_of_the_means():
 
 def test_the_standard_error_counts_videos_and_not_clips():
     clips = pd.DataFrame({"source": list("aabbccd"), "use": [1, 1, 2, 2, 6, 6, math.nan]})
-    assert error_over(clips["source"], clips["use"]) == pytest.approx(pd.Series([1, 2, 6]).sem())
-    assert math.isnan(error_over(clips["source"][:2], clips["use"][:2]))
+    assert clustered_error(clips["source"], clips["use"]) == pytest.approx(pd.Series([1, 2, 6]).sem())
+    assert math.isnan(clustered_error(clips["source"][:2], clips["use"][:2]))
 
 
 def scored(data, method="cpl-full", keys=None, change=lambda strategy: None, clips=None):

@@ -54,12 +54,12 @@ def test_the_frozen_copies_are_the_last_tasks_and_never_change(tiny_data, size):
         torch.manual_seed(1)
         return strategy.generate(task=1, clips=2).frames
 
-    before, dreamed = deepcopy(strategy), dream()
+    before, generated = deepcopy(strategy), dream()
     train(learner, learner.schedule[2])
     for name in ("frozen_model", "frozen_generator", "model", "generator"):
         unchanged = same_state(getattr(strategy, name).state_dict(), getattr(before, name).state_dict())
         assert unchanged == name.startswith("frozen")
-    assert torch.equal(dream(), dreamed)
+    assert torch.equal(dream(), generated)
     assert not strategy.frozen_model.network.training
 
 
@@ -80,8 +80,8 @@ def test_generated_first_frames_keep_each_labs_colours(tiny_data):
     real = torch.stack(
         [sample_clips([task], 8).frames.mean((0, 1, 3, 4)) for task in learner.stream.training]
     )
-    dreamed = torch.stack([learner.state.generate(task, 8).frames[:, 0].mean((0, 2, 3)) for task in (0, 1)])
-    torch.testing.assert_close(dreamed, real[:2], atol=0.08, rtol=0)
+    generated = torch.stack([learner.state.generate(task, 8).frames[:, 0].mean((0, 2, 3)) for task in (0, 1)])
+    torch.testing.assert_close(generated, real[:2], atol=0.08, rtol=0)
 
 
 @pytest.mark.parametrize(("share", "sequences"), [(0.0, 1), (0.07, 1), (0.3, 3)])

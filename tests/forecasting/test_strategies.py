@@ -25,7 +25,7 @@ from cplvid.forecasting.strategies.isolation import matrices_of
 from cplvid.forecasting.strategies.own_forecast import own_forecast
 from cplvid.forecasting.strategies.packnet import packed, unpacked
 from cplvid.forecasting.strategies.replay.agem import flat, project
-from cplvid.forecasting.strategies.replay.reservoir import WithReal, reservoir_slots
+from cplvid.forecasting.strategies.replay.reservoir import ReservoirBatch, reservoir_slots
 from cplvid.forecasting.training.loop import TrainingLoop
 from cplvid.records.run import RunFolder
 from cplvid.runner.checkpoint import Checkpoint, Position, save_checkpoint
@@ -282,7 +282,7 @@ def test_ders_loss_has_three_weighted_terms(tiny_data, loss, distance):
     assert losses.pop("kept_clips").item() == pytest.approx(
         0.5 * sum(strategy(batch.draw(1), 0.0).values()).item()
     )
-    assert losses == strategy(WithReal(**vars(real), real=2, plain=real.frames), 0.0)
+    assert losses == strategy(ReservoirBatch(**vars(real), real=2, plain=real.frames), 0.0)
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import pytest
 from builders import CPU, run_recipe
 
-from cplvid.control.arena import Arena
+from cplvid.control.environments import EnvironmentPool
 from cplvid.control.learner import ControlLearner
 from cplvid.control.methods import find_method
 from cplvid.envs import simulators
@@ -28,8 +28,8 @@ def control_recipe(overrides=None):
 
 def learner_for(method, overrides=None, device=CPU):
     settings = control_recipe(overrides).settings
-    arena = Arena(SUITES["pushers"], settings.tasks, settings)
-    return ControlLearner(find_method(method), arena, settings, 0, device)
+    envs = EnvironmentPool(SUITES["pushers"], settings.tasks, settings)
+    return ControlLearner(find_method(method), envs, settings, 0, device)
 
 
 def learn(learner, task):

@@ -122,10 +122,8 @@ class CPL(MixtureDreamer):
         frozen, steps = self.frozen_world.network, len(states) - 1
         with torch.no_grad():
             order = torch.rand_like(rollout.rewards[1:]).argsort(0)[..., None]
-            actions, task = (
-                rollout.actions[1:].take_along_dim(order, 0).flatten(0, 1),
-                rollout.task.repeat(steps),
-            )
+            actions = rollout.actions[1:].take_along_dim(order, 0).flatten(0, 1)
+            task = rollout.task.repeat(steps)
             rewards = frozen.reward(frozen.predict(frozen_states[:-1].flatten(0, 1), actions, task), task)
             reached = self.world.predict(states[:-1].flatten(0, 1), actions, task)
         reached, rewards = (part.unflatten(0, (steps, -1)) for part in (reached, rewards))

@@ -85,7 +85,8 @@ class Evaluator:
         for name in ALWAYS:
             per_clip[f"{name}_best"] = best = scores[name].mean(2).max(0)
             summary[f"{name}_best"] = scores[name].over_clips(best)
-        summary |= {f"{name}_se": error_over(videos, per_clip[name]) for name in paired if name in scores}
+        for name in (name for name in paired if name in scores):
+            summary[f"{name}_se"] = clustered_error(videos, per_clip[name])
         tells_apart = self.predictor.strategy.tells_tasks_apart
         per_clip["label"] = [self.seen[label] for label in labels] if tells_apart else ""
         if tells_apart and task.name in (*self.seen, *self.visited):
@@ -145,7 +146,7 @@ def scorable(metrics: Mapping[str, Metric], task: ScoredTask) -> dict[str, Metri
     }
 
 
-def error_over(videos: pd.Series, per_clip: pd.Series) -> float:
+def clustered_error(videos: pd.Series, per_clip: pd.Series) -> float:
     """Return the standard error of the clips' mean, clustered by video, as a video's clips are correlated."""
     scored = per_clip.dropna()
     totals = (scored - scored.mean()).groupby(videos).sum()

@@ -59,7 +59,7 @@ class Preconditioning(NamedTuple):
         return (8 * self.noise).exp()
 
 
-class PixelEnds(nn.Module):
+class PixelOutput(nn.Module):
     """As published."""
 
     def __init__(self, shape: ClipShape, window: int, settings: DiffusionSettings) -> None:
@@ -75,7 +75,7 @@ class PixelEnds(nn.Module):
         return c.skip * x + c.output * self.output(maps)
 
 
-class FlowEnds(nn.Module):
+class FlowOutput(nn.Module):
     """The network warps the last frame along a smooth flow, and D is a posterior's mean around that.
 
     So a narrow network need not carry each pixel's noise through its layers in order to cancel it.
@@ -112,7 +112,7 @@ class Denoiser(nn.Module):
         super().__init__()
         flow, size, self.offset_noise = settings.head == "flow", settings.code_size, settings.offset_noise
         shape.grid((settings.patch if flow else 1) * 2 ** (len(settings.widths) - 1))
-        self.ends: FlowEnds | PixelEnds = (FlowEnds if flow else PixelEnds)(shape, window, settings)
+        self.ends: FlowOutput | PixelOutput = (FlowOutput if flow else PixelOutput)(shape, window, settings)
         self.unet = UNet(settings.widths, settings.blocks, size)
         self.actions = ActionCode(window, shape.action_size, size) if shape.action_size else None
         self.mlp = nn.Sequential(nn.Linear(size, size), nn.SiLU(), nn.Linear(size, size))

@@ -68,7 +68,7 @@ class Diffusion(FixedWindow):
         return (euler(start, denoise, noise_levels(self.settings.steps))[:, None] + 1) / 2
 
     def as_frame(self, estimate: Tensor) -> Tensor:
-        """The gradient passes through the rounding, for the strategies that learn from forecasts."""
+        """Round with a straight-through gradient, for the strategies that learn from forecasts."""
         if not self.is_video:
             return estimate
         frame = estimate.clamp(-1, 1)
@@ -101,9 +101,8 @@ class Diffusion(FixedWindow):
             moves = None if rows is None else rows[:, step : step + self.window]
             estimate = self.denoiser(noisy[:, step], sigma, known, moves)
             # `valid` lacks the copies that fill a short context, so it is counted from the end.
-            real = (
-                None if valid is None else valid[clips[:, 0], places[:, self.window + step] - whole.shape[1]]
-            )
+            from_end = places[:, self.window + step] - whole.shape[1]
+            real = None if valid is None else valid[clips[:, 0], from_end]
             mse = frame_errors(estimate, truths[:, step], real)
             scale = Preconditioning.of(sigma.flatten(), own.offset_noise).output
             losses.append(log_error(mse / 4) if own.loss == "log_mse" else mse / scale**2)

@@ -1,4 +1,4 @@
-"""Two ways into and out of the recurrent layers: frames to features, and features to the next frame."""
+"""Two heads around the recurrent layers: frames to features, and features to the next frame."""
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +10,7 @@ from cplvid.forecasting.models.layers.convolution import Pointwise
 
 
 class PixelHead(nn.Module):
-    """As published: the layers read the patched frame, and draw the next one from nothing."""
+    """As published: the layers read the patched frame, and output the next one's pixels."""
 
     def __init__(self, shape: ClipShape, settings: ModelSettings) -> None:
         super().__init__()
@@ -67,8 +67,6 @@ class FlowHead(nn.Module):
 
 
 def head_for(shape: ClipShape, settings: ModelSettings) -> PixelHead | FlowHead:
-    return (
-        PixelHead(shape, settings)
-        if settings.head == "pixels"
-        else FlowHead(shape, settings.patch, settings.hidden)
-    )
+    if settings.head == "pixels":
+        return PixelHead(shape, settings)
+    return FlowHead(shape, settings.patch, settings.hidden)

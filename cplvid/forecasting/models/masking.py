@@ -1,4 +1,4 @@
-"""Between clips with missing pixels and a model, which is given whole frames and learns from known pixels."""
+"""A hook that fills in a model's missing input pixels, and keeps them out of its loss."""
 
 from collections.abc import Callable
 from functools import cache
@@ -18,7 +18,7 @@ Call = tuple[tuple[Any, ...], dict[str, Any]]
 
 def masking(model: Forecaster, shape: ClipShape) -> Forecaster:
     """Hook the model, so that its copies and every strategy's calls are covered."""
-    if shape.value_range:  # a model that learned from whole frames may yet be asked about others
+    if shape.value_range:  # a model trained on whole frames may still be given a context with gaps
         model.register_forward_pre_hook(with_masks if shape.masked else with_whole_context, with_kwargs=True)
     return model
 

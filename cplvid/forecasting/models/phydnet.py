@@ -33,11 +33,11 @@ def unit(layer: nn.Conv2d | nn.ConvTranspose2d) -> nn.Module:
     return nn.Sequential(layer, nn.GroupNorm(math.gcd(GROUPS, channels), channels), nn.LeakyReLU(0.2))
 
 
-def doubling(inputs: int, outputs: int) -> nn.ConvTranspose2d:
+def upsampling(inputs: int, outputs: int) -> nn.ConvTranspose2d:
     return nn.ConvTranspose2d(inputs, outputs, 3, stride=2, padding=1, output_padding=1)
 
 
-class SharedCoder(nn.Module):
+class SharedAutoencoder(nn.Module):
     """As published: three units down to a quarter of the size, and back up to a sigmoid."""
 
     def __init__(self, shape: ClipShape, hidden: int) -> None:
@@ -49,9 +49,9 @@ class SharedCoder(nn.Module):
             unit(nn.Conv2d(half, hidden, 3, stride=2, padding=1)),
         )
         self.decoder = nn.Sequential(
-            unit(doubling(hidden, half)),
+            unit(upsampling(hidden, half)),
             unit(nn.Conv2d(half, half, 3, padding=1)),
-            doubling(half, shape.channels),
+            upsampling(half, shape.channels),
             nn.Sigmoid(),
         )
 
@@ -92,9 +92,8 @@ class PhyDNet(Stepwise):
     def __init__(self, shape: ClipShape, settings: ForecastingSettings) -> None:
         super().__init__(own := PhyDNetSettings.of(settings))
         self.grid = shape.grid(own.patch if own.head == "flow" else 4)
-        self.head = (
-            FlowHead(shape, own.patch, own.hidden) if own.head == "flow" else SharedCoder(shape, own.hidden)
-        )
+        flow = own.head == "flow"
+        self.head = FlowHead(shape, own.patch, own.hidden) if flow else SharedAutoencoder(shape, own.hidden)
 
         def units() -> nn.Module:
             kernel = own.branch_kernel
@@ -125,21 +124,18 @@ class PhyDNet(Stepwise):
         def zeros(channels: int) -> Tensor:
             return frames.new_zeros(len(frames), *self.grid, channels).movedim(-1, 1)
 
-        derivatives, gain, *lstms = map(
-            prepared, [self.physics.derivatives, self.physics.gain, *self.residual]
-        )
+        derivatives, gain = prepared(self.physics.derivatives), prepared(self.physics.gain)
+        lstms = [prepared(layer) for layer in self.residual]
         physical = zeros(self.settings.hidden)
-        states = [
-            (zeros(width), zeros(width)) for width in [*self.settings.lstm_widths, self.settings.hidden]
-        ]
+        states = [(zeros(n), zeros(n)) for n in [*self.settings.lstm_widths, self.settings.hidden]]
 
         def step(frame: Tensor, previous: Tensor, action: Tensor | None) -> tuple[Tensor, None]:
             nonlocal physical
             features = self.head.encode(frame, previous)
             u, x = self.into_physics(features), self.into_residual(features)
             if action is not None and self.from_action:
-                push = self.from_action(FilmConditioning.ACTION_GAIN * action)[..., None, None]
-                u, x = u + push, x + push
+                from_action = self.from_action(FilmConditioning.ACTION_GAIN * action)[..., None, None]
+                u, x = u + from_action, x + from_action
             predicted = physical + self.physics.combine(derivatives(physical))
             physical = predicted + gain(u, physical).sigmoid() * (u - predicted)
             for layer, (lstm, (h, c)) in enumerate(zip(lstms, states, strict=True)):

@@ -66,9 +66,8 @@ class Translator(nn.Module):
         if code is not None:
             films = self.to_films(code).split(self.film_sizes, dim=1)
         if self.training and self.drop_path:
-            rates = torch.linspace(FIRST_DROP_PATH, self.drop_path, len(self.blocks), device=x.device)[
-                :, None
-            ]
+            count = len(self.blocks)
+            rates = torch.linspace(FIRST_DROP_PATH, self.drop_path, count, device=x.device)[:, None]
             paths = ((noise.uniform("paths", len(rates), 2) > rates) / (1 - rates)).unbind(1)
         for block, resize, film, path in zip(self.blocks, self.resizes, films, paths, strict=True):
             x = resize(block(x, film, path))
@@ -76,7 +75,7 @@ class Translator(nn.Module):
 
 
 class SimVP(FixedWindow):
-    """It makes as many frames at once as the context has. BatchNorm joins clips, so it is not `pure`.
+    """It makes as many frames at once as the context has. BatchNorm couples clips, so it is not `pure`.
 
     With a flow head, that head's features stand in for the frames, and each output warps the one before it.
     """
@@ -100,7 +99,7 @@ class SimVP(FixedWindow):
         self.last = unit(hidden, hidden)
         if shape.action_size:
             self.code = ActionCode(self.action_rows, shape.action_size, own.width)
-            # The blocks start almost closed, so through them alone the actions are learned very late.
+            # The blocks' branches start near 0, so through them alone the actions would be learned late.
             self.to_frames = nn.Linear(own.width, self.window * 2 * hidden, bias=False)
             nn.init.zeros_(self.to_frames.weight)
         if not self.flow:

@@ -32,7 +32,7 @@ class SVGSettings(ModelSettings):
     always_forced: bool = True  # train on true frames alone, whatever `teacher_forcing` is
 
 
-class Coder(nn.Module):
+class Autoencoder(nn.Module):
     """DCGAN's encoder and its mirror. With a flow head they start and end at that head's features."""
 
     def __init__(self, shape: ClipShape, settings: SVGSettings) -> None:
@@ -49,9 +49,8 @@ class Coder(nn.Module):
         self.down = nn.ModuleList(block(nn.Conv2d(*pair, 4, 2, 1)) for pair in pairwise([inputs, *widths]))
         self.to_code = block(nn.Conv2d(widths[-1], settings.code_size, grid), nn.Tanh())
         self.from_code = block(nn.ConvTranspose2d(settings.code_size, widths[-1], grid))
-        *inner, last = (
-            nn.ConvTranspose2d(2 * a, b, 4, 2, 1) for a, b in pairwise([*reversed(widths), inputs])
-        )
+        sizes = pairwise([*reversed(widths), inputs])
+        *inner, last = (nn.ConvTranspose2d(2 * a, b, 4, 2, 1) for a, b in sizes)
         self.up = nn.ModuleList([*map(block, inner), block(last) if self.flow else last])
         self.merge = block(nn.Conv2d(2 * inputs, inputs, 3, padding=1)) if self.flow else None
 
@@ -80,7 +79,7 @@ class Recurrent(nn.Module):
         self.cells = nn.ModuleList(nn.LSTMCell(hidden, hidden) for _ in range(layers))
 
     def forward(self, parts: list[Tensor], states: LstmStates) -> Tensor:
-        """Take a step, and move `states` on."""
+        """Take a step, and update `states` in place."""
         x = self.input(torch.cat(parts, dim=1))
         for layer, cell in enumerate(self.cells):
             states[layer] = state = cell(x, states[layer])
@@ -89,14 +88,14 @@ class Recurrent(nn.Module):
 
 
 class SVG(Forecaster):
-    """BatchNorm joins the clips of a batch, so it is not `pure`."""
+    """BatchNorm couples the clips of a batch, so it is not `pure`."""
 
     stochastic, sections = True, (SVGSettings,)
 
     def __init__(self, shape: ClipShape, settings: ForecastingSettings) -> None:
         super().__init__()
         self.settings = own = SVGSettings.of(settings)
-        self.coder = Coder(shape, own)
+        self.coder = Autoencoder(shape, own)
         code, width, action = own.code_size, own.lstm_size, shape.action_size
         self.predictor = Recurrent(code + own.latent_size + action, width, 2, code)
         self.prior = Recurrent(code + action, width, 1, 2 * own.latent_size)
@@ -117,7 +116,7 @@ class SVG(Forecaster):
         steps, span = context + horizon - 1, settings.teacher_forcing
         known = frames if targets is None else torch.cat([frames, targets], dim=1)
         true = [self.coder.encode(known[:, t], known[:, max(t - 1, 0)]) for t in range(known.shape[1])]
-        taught = known.shape[1] if settings.always_forced else context  # steps that read only true frames
+        forced_steps = known.shape[1] if settings.always_forced else context
         forced = noise.uniform("teacher", steps, 1, 1, 1) < forcing_chance(progress, span)
         standard_normal = noise.normal("latent", steps, settings.latent_size)
 
@@ -127,10 +126,10 @@ class SVG(Forecaster):
         predictions: list[Tensor] = []
         divergences, frame = [], frames[:, 0]
         for t in range(steps):
-            previous, frame = frame, known[:, t] if t < taught else predictions[-1]
-            if t >= taught and targets is not None and span:
+            previous, frame = frame, known[:, t] if t < forced_steps else predictions[-1]
+            if t >= forced_steps and targets is not None and span:
                 frame = torch.where(forced[:, t], known[:, t], frame)
-            code, skips = true[t] if t < taught else self.coder.encode(frame, previous)
+            code, skips = true[t] if t < forced_steps else self.coder.encode(frame, previous)
             if t >= context and settings.skips == "context":
                 skips = true[context - 1][1]
             action = [] if actions is None else [FilmConditioning.ACTION_GAIN * actions[:, t]]
@@ -139,9 +138,8 @@ class SVG(Forecaster):
                 belief = Gaussian.from_halves(self.posterior([true[t + 1][0]], of_posterior))
                 divergences.append(kl_divergence(belief, prior))
             z = belief.sample(standard_normal[:, t])
-            predictions.append(
-                self.coder(self.predictor([code, z, *action], of_predictor).tanh(), skips, frame)
-            )
+            next_code = self.predictor([code, z, *action], of_predictor).tanh()
+            predictions.append(self.coder(next_code, skips, frame))
 
         predicted, losses = torch.stack(predictions, dim=1), {}
         if targets is not None:

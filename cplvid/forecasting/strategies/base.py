@@ -61,7 +61,7 @@ class Strategy(nn.Module):
     def add_task_modules(self, task: int) -> None:
         """Make the modules or parameters of a task, which counts from 0, before `begin_task`.
 
-        It is called again before a checkpoint is loaded, so that the saved weights have somewhere to go.
+        It is called again before a checkpoint is loaded, so that the saved weights' modules exist.
         """
 
     def begin_task(self, task: TrainingTask) -> None:
@@ -93,7 +93,7 @@ class Strategy(nn.Module):
         return list(torch.autograd.grad(loss, self.trainable(), materialize_grads=True))
 
     def end_task(self, task: TrainingTask) -> None:
-        """Take what is to be kept. The task's data is not seen again."""
+        """Store whatever is needed of the task, whose data is not seen again."""
 
     def end_task_flops(self) -> float:
         """Return the cost of any network that `end_task` trains, which no count of the steps would show."""
@@ -129,7 +129,7 @@ class Strategy(nn.Module):
         raise NotImplementedError
 
     def rehearsal_examples(self, clips_per_task: int) -> Tensor | None:
-        """Return examples of what stands in for earlier tasks. Shape (tasks, clips, T, C, H, W)."""
+        """Return examples of the clips that are replayed. Shape (tasks, clips, T, C, H, W)."""
         return None
 
 
@@ -156,7 +156,7 @@ def needs_boundaries(strategy: Strategy) -> bool:
 
 
 def knows_returns(strategy: Strategy) -> bool:
-    """A subclass must say so again, as its own hooks may count on every task being new."""
+    """`takes_returns` is not inherited, as a subclass's own hooks may assume that every task is new."""
     declared = (vars(part).get("takes_returns") is True for part in parts_with_hooks(strategy))
     return strategy.takes_all_tasks or all(declared)
 
@@ -166,10 +166,10 @@ def model_label(strategy: Strategy, task: Tensor) -> Tensor:
     return torch.zeros_like(task) if has_one_label(strategy) else task
 
 
-def predict_by_picking(
+def predict_and_select(
     strategy: Strategy, context: Context, horizon: int, seen: int, task: Tensor, noise: Noise
 ) -> Rollout:
-    """Forecast under every task, and pick each clip's own.
+    """Forecast under every task, and select each clip's own.
 
     Sorting the clips by task would cost less, but would read the labels back, which `pure` forbids.
     """
@@ -177,7 +177,7 @@ def predict_by_picking(
     return Rollout(forecasts[task, torch.arange(len(task), device=task.device)])
 
 
-def replay_turns(ratio: float, real: Clips, step: int) -> range:
+def replay_indices(ratio: float, real: Clips, step: int) -> range:
     """Number this step's replayed clips. A fraction carries over, so the ratio holds at any batch size."""
     rate = ratio * len(real)
     return range(int(step * rate), int((step + 1) * rate))

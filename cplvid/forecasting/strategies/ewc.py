@@ -29,28 +29,27 @@ class EWC(Strategy):
     def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:
         super().__init__(model, shape, settings)
         self.ewc = EWCSettings.of(settings)
-        self.springs = nn.ModuleList(FisherPenalty() for _ in self.held_weights())
+        self.springs = nn.ModuleList(FisherPenalty() for _ in self.penalised_weights())
 
-    def held_weights(self) -> list[nn.Parameter]:
+    def penalised_weights(self) -> list[nn.Parameter]:
         return [weight for weight in self.model.parameters() if weight.requires_grad]
 
     def forward(self, clips: Clips, progress: Progress) -> dict[str, Tensor]:
         # Unlike `flatten`, this never hands a module a leaf, which torch's FLOP counter cannot follow.
-        pulls = [
-            spring(weight.reshape(-1))
-            for spring, weight in zip(self.springs, self.held_weights(), strict=True)
-        ]
-        return super().forward(clips, progress) | {"ewc": self.ewc.weight / 2 * torch.stack(pulls).sum()}
+        weights = (weight.reshape(-1) for weight in self.penalised_weights())
+        penalties = [penalty(weight) for penalty, weight in zip(self.springs, weights, strict=True)]
+        return super().forward(clips, progress) | {"ewc": self.ewc.weight / 2 * torch.stack(penalties).sum()}
 
     def end_task(self, task: TrainingTask) -> None:
-        clips = sample_clips([task], self.ewc.clips).to(self.held_weights()[0].device)
-        for spring, fisher, weight in zip(self.springs, self.fisher(clips), self.held_weights(), strict=True):
-            assert isinstance(spring, FisherPenalty)
-            spring.add(fisher.flatten(), weight.detach().flatten())
+        weights = self.penalised_weights()
+        fishers = self.fisher(sample_clips([task], self.ewc.clips).to(weights[0].device))
+        for penalty, fisher, weight in zip(self.springs, fishers, weights, strict=True):
+            assert isinstance(penalty, FisherPenalty)
+            penalty.add(fisher.flatten(), weight.detach().flatten())
 
     def fisher(self, clips: Clips) -> list[Tensor]:
-        """Return the mean square of each clip's own gradient. The square of their mean would cancel."""
-        weights, was_training = self.held_weights(), self.training
+        """Return the empirical Fisher: the mean square of each clip's own gradient."""
+        weights, was_training = self.penalised_weights(), self.training
         totals = [torch.zeros_like(weight) for weight in weights]
         for module in self.modules():
             # BatchNorm's statistics must not move, and cuDNN's LSTM has a gradient only in training.
@@ -58,9 +57,8 @@ class EWC(Strategy):
         for clip in range(len(clips)):
             terms = self.training_rollout(self.model, clips.part(range(clip, clip + 1)), 1.0).losses
             loss = torch.stack([term.mean() for term in terms.values()]).sum()
-            for total, gradient in zip(
-                totals, torch.autograd.grad(loss, weights, materialize_grads=True), strict=True
-            ):
+            gradients = torch.autograd.grad(loss, weights, materialize_grads=True)
+            for total, gradient in zip(totals, gradients, strict=True):
                 total += gradient.square() / len(clips)
         self.train(was_training)
         return totals

@@ -1,4 +1,4 @@
-"""The floor that only blurs: the last frame, blended into a task's mean frame."""
+"""A baseline that only blurs: the last frame, blended into a task's mean frame."""
 
 import torch
 from torch import Tensor
@@ -18,7 +18,7 @@ BLENDS = torch.linspace(0, 1, 101)
 
 
 class Fade(Strategy):
-    """It is told no task: a clip fades into the mean of the task that its last frame looks most like."""
+    """It needs no task label: a clip fades into the mean of the task that its last frame looks most like."""
 
     means: Tensor  # (tasks, C, H, W)
     weights: Tensor  # (tasks, horizon): the mean's share of each forecast frame
@@ -46,8 +46,8 @@ class Fade(Strategy):
         context, future = clips.split(self.shape.context)
         last = context.frames[:, -1:]
         change = (future - last).flatten(2)
-        pull = (mean - last).flatten(2).where(~change.isnan(), torch.nan)
-        a, b, c = (one.nanmean(2, keepdim=True) for one in (change * change, change * pull, pull * pull))
+        gap = (mean - last).flatten(2).where(~change.isnan(), torch.nan)
+        a, b, c = (one.nanmean(2, keepdim=True) for one in (change * change, change * gap, gap * gap))
         return (a - 2 * b * BLENDS + c * BLENDS**2).clamp(min=10 ** (-PSNR_CAP / 10)).log()
 
     def predict(self, context: Context, horizon: int, task: Tensor, noise: Noise) -> Rollout:

@@ -10,7 +10,7 @@ from cplvid.config.forecasting import ForecastingSettings
 from cplvid.core.noise import Noise
 from cplvid.data.clips import ClipShape, Context
 from cplvid.forecasting.models.base import Forecaster, Rollout
-from cplvid.forecasting.strategies.base import Strategy, predict_by_picking
+from cplvid.forecasting.strategies.base import Strategy, predict_and_select
 from cplvid.nn.task_table import TaskLinear, TaskTable
 from cplvid.posterior.target import slots_of
 
@@ -18,7 +18,7 @@ TRANSPOSED = nn.ConvTranspose1d | nn.ConvTranspose2d | nn.ConvTranspose3d
 
 
 class Isolation(Strategy):
-    """It does not stack: nothing is left to protect, and a batch of an earlier task could teach nothing."""
+    """It does not stack, because earlier tasks' weights are fixed: penalties and replay have no effect."""
 
     weights_by_task = one_label = True
     stacks = False
@@ -35,7 +35,7 @@ class Isolation(Strategy):
         raise NotImplementedError
 
     def train(self, mode: bool = True) -> Self:
-        """Running statistics are the first task's, which would change if they followed a later one."""
+        """Freeze the running statistics after the first task, since all tasks share them."""
         super().train(mode)
         for module in self.model.modules() if self.newest else ():
             if getattr(module, "track_running_stats", False):
@@ -49,7 +49,7 @@ class Isolation(Strategy):
         return functional_call(self.model, placed, inputs, tie_weights=False)
 
     def predict(self, context: Context, horizon: int, task: Tensor, noise: Noise) -> Rollout:
-        return predict_by_picking(self, context, horizon, self.newest + 1, task, noise)
+        return predict_and_select(self, context, horizon, self.newest + 1, task, noise)
 
     def predict_under_each_task(self, context: Context, horizon: int, seen: int, noise: Noise) -> Tensor:
         inputs = (context.frames, context.actions, torch.zeros_like(noise.keys), horizon, noise)
@@ -57,7 +57,7 @@ class Isolation(Strategy):
 
 
 def matrices_of(model: nn.Module, learning: bool = True) -> dict[str, int]:
-    """Map the convolution, linear and recurrent weights that learn, or do not, to their outputs' axis."""
+    """Map the trainable (or frozen) convolution, linear and recurrent weights to their output axis."""
     linear_tables = [module.matrices for module in model.modules() if isinstance(module, TaskLinear)]
     axes = {}
     for name, weight in model.named_parameters():

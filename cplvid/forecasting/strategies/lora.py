@@ -77,7 +77,7 @@ class LoRA(Isolation):
         self.trained = [name for name, weight in model.named_parameters() if weight.requires_grad]
         self.frozen = matrices_of(model, learning=False)
         self.backbone = self.frozen if self.lora.frozen == "adapt" else {}
-        self.first_adapter = self.adapter_for(self.backbone)  # as the first task cannot train those either
+        self.first_adapter = self.adapter_for(self.backbone)  # for frozen weights, on the first task
         self._before_step: list[tuple[Tensor, Tensor]] = []  # each weight and a copy; gone after it
 
     def forecast_weights(self) -> int:
@@ -104,7 +104,7 @@ class LoRA(Isolation):
     def weights_of(self, task: int) -> dict[str, Tensor]:
         if task:
             return self.adapters[task - 1](self.model)
-        # Copies, since torch rounds a product otherwise once a parameter is frozen.
+        # These are copies, because torch rounds a product differently once a parameter is frozen.
         trained = {name: self.model.get_parameter(name).clone() for name in self.trained}
         return trained | self.first_adapter(self.model)
 
@@ -123,7 +123,7 @@ class LoRA(Isolation):
         self._before_step = [(weight, weight.detach().clone()) for weight in adapter.parameters()]
 
     def after_step(self, clips: Clips, progress: float) -> None:
-        """A step's length follows the learning rate in every optimiser, so this multiplies that rate."""
+        """Scale the step by `lora.rate`, which in any optimiser equals scaling the learning rate."""
         for weight, before in self._before_step:
             weight.copy_(before.lerp(weight, self.lora.rate))
         self._before_step = []

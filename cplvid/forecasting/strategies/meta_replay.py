@@ -52,8 +52,8 @@ class MetaReplay(Strategy):
         self.target = LowRankTarget(model, own.rank) if own.rank else Target(model)
         self.posterior = MetaPosterior(self.target.origin(model), own)
         self.register_buffer("seed", torch.randint(2**31, ()))
-        self.free_the_model()
-        self.register_load_state_dict_post_hook(lambda strategy, _: strategy.free_the_model())
+        self.set_model_trainable()
+        self.register_load_state_dict_post_hook(lambda strategy, _: strategy.set_model_trainable())
 
     @property
     def samples_weights(self) -> bool:
@@ -63,24 +63,23 @@ class MetaReplay(Strategy):
         """The hypernetwork's output is added to as many weights as the model has, with `rank` or without."""
         return super().forecast_weights() + sum(weight.numel() for weight in self.posterior.parameters())
 
-    def free_the_model(self) -> None:
-        """Low-rank changes need weights that are worth changing, which the first task trains."""
+    def set_model_trainable(self) -> None:
+        """With `rank`, the first task also trains the base weights that the low-rank changes apply to."""
+        trainable = bool(self.settings.rank) and self.posterior.tasks < 2
         for name in self.target.shapes:
-            self.model.get_parameter(name).requires_grad = (
-                bool(self.settings.rank) and self.posterior.tasks < 2
-            )
+            self.model.get_parameter(name).requires_grad = trainable
 
     def begin_task(self, task: TrainingTask) -> None:
         self.posterior.begin_task()
         self.target.add_task(self.model)
-        self.free_the_model()
+        self.set_model_trainable()
 
     def end_task(self, task: TrainingTask) -> None:
         self.posterior.end_task()
 
-    def generator(self, *occasion: object) -> torch.Generator:
-        """Weights are drawn alike for every clip, pass and process, so that no batch changes a result."""
-        return torch.Generator().manual_seed(stable_seed(int(self.seed), *occasion))
+    def generator(self, *purpose: object) -> torch.Generator:
+        """The same weights are drawn for every clip, pass and process, so that no batch changes a result."""
+        return torch.Generator().manual_seed(stable_seed(int(self.seed), *purpose))
 
     def forward(self, clips: Clips, progress: Progress) -> dict[str, Tensor]:
         generator = self.generator(self.posterior.tasks, float(progress))
@@ -105,16 +104,12 @@ class MetaReplay(Strategy):
     def predict_with_samples(
         self, context: Context, horizon: int, task: Tensor, noise: Noise, samples: int
     ) -> Tensor:
-        """With no samples, the centre stands in for one."""
+        """With 0 samples, use the posterior's centre."""
         family = self.posterior.family
         forecasts = context.frames.new_empty(samples or 1, len(context), horizon, *context.frames.shape[2:])
         for one in task.unique().tolist():
             raw, clips = self.posterior.raw(one), task == one
             drawn = family.sample(raw, samples, self.generator()) if samples else family.centre(raw)[None]
-            forecasts[:, clips] = torch.stack(
-                [
-                    self.rollout(weights, one, context[clips], horizon, noise[clips]).frames
-                    for weights in drawn
-                ]
-            )
+            inputs = one, context[clips], horizon, noise[clips]
+            forecasts[:, clips] = torch.stack([self.rollout(weights, *inputs).frames for weights in drawn])
         return forecasts

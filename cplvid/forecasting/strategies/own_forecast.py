@@ -10,7 +10,7 @@ from cplvid.forecasting.strategies.base import Strategy, model_label
 
 
 def own_forecast(strategy: Strategy, clips: Clips) -> Tensor:
-    """No true future frame helps it. Shape (B, horizon, C, H, W)."""
+    """Forecast with no teacher forcing. Shape (B, horizon, C, H, W)."""
     (context, future), task = clips.split(strategy.shape.context), model_label(strategy, clips.task)
     with evaluating(strategy.model):
         return strategy.model(context.frames, context.actions, task, future.shape[1], clips.noise).frames

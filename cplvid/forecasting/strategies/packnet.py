@@ -15,7 +15,7 @@ from cplvid.data.clips import Clips, ClipShape
 from cplvid.data.streams import TrainingTask
 from cplvid.forecasting.models.base import Forecaster
 from cplvid.forecasting.strategies.isolation import Isolation
-from cplvid.posterior.target import cut
+from cplvid.posterior.target import named_views
 
 ProperShare = Annotated[float, Field(gt=0, lt=1)]
 
@@ -29,7 +29,7 @@ class PackNetSettings(Section):
 
 
 class PackNet(Isolation):
-    """A free weight belongs to the next task, so task k trains the owners k and reads those up to k."""
+    """Task k trains the weights whose owner is k, and reads those up to k. The next task owns free ones."""
 
     pure, plans_ahead, sections = True, True, (PackNetSettings,)
     search: ClassVar = {"packnet.prune_at": (0.1, 0.2, 1 / 3, 0.5, 2 / 3, 0.8, 0.9, 0.95, 0.98)}
@@ -53,7 +53,7 @@ class PackNet(Isolation):
         self._held: dict[str, tuple[Tensor, Tensor]] = {}  # each mask and weight, during a step
 
     def owners(self) -> dict[str, Tensor]:
-        return cut(unpacked(self.owner_bits)[: self.size], self.shapes)
+        return named_views(unpacked(self.owner_bits)[: self.size], self.shapes)
 
     def weights_of(self, task: int) -> dict[str, Tensor]:
         owners = self.owners().items()

@@ -24,10 +24,10 @@ class SISettings(Section):
 
 
 class Synapses(nn.Module):
-    """What is kept of one tensor of weights. It is flat, so that a task table's new row lies at the end."""
+    """The state for one tensor of weights. It is flat, so that a task table's new row lies at the end."""
 
     anchor: Tensor  # the weights when the task began
-    credit: Tensor  # how far each has lowered this task's loss
+    credit: Tensor  # the path integral: how far each has lowered this task's loss
     importance: Tensor
 
     def __init__(self) -> None:
@@ -60,14 +60,13 @@ class SynapticIntelligence(Strategy):
             kept.importance = F.pad(kept.importance, (0, weight.numel() - len(kept.importance)))
 
     def after_backward(self, clips: Clips, progress: float) -> None:
-        """The penalty joins the gradient here and not the loss, so that it earns no weight any credit."""
+        """Add the penalty to the gradient and not to the loss, to keep it out of the path integral."""
         self._before_step = []
         for kept, weight in self.each_synapse():
             if weight.grad is None:
                 weight.grad = torch.zeros_like(weight)
-            self._before_step.append(
-                (now := weight.detach().flatten().clone(), weight.grad.flatten().clone())
-            )
+            now = weight.detach().flatten().clone()
+            self._before_step.append((now, weight.grad.flatten().clone()))
             weight.grad += (2 * self.si.weight * kept.importance * (now - kept.anchor)).view(weight.shape)
 
     def after_step(self, clips: Clips, progress: float) -> None:
@@ -78,6 +77,5 @@ class SynapticIntelligence(Strategy):
     def end_task(self, task: TrainingTask) -> None:
         for kept, weight in self.each_synapse():
             moved = weight.detach().flatten() - kept.anchor
-            kept.importance = (kept.importance + kept.credit / (moved.square() + self.si.damping)).clamp(
-                min=0
-            )
+            added = kept.credit / (moved.square() + self.si.damping)
+            kept.importance = (kept.importance + added).clamp(min=0)

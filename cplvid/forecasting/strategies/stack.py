@@ -19,7 +19,7 @@ class Stack(Strategy):
     parts: ClassVar[Sequence[type[Strategy]]]
 
     def batches(self, real: Clips, step: int, first: int = 0) -> Iterable[Clips]:
-        """Hand the real batch from part to part. If one replaces it, that part's last batch stands for it."""
+        """Hand the real batch from part to part. If a part replaces it, its last batch is handed on."""
         if first == len(self.parts):
             yield real
             return
@@ -32,9 +32,7 @@ class Stack(Strategy):
 def stacked(parts: Sequence[type[Strategy]]) -> type[Strategy]:
     if len(parts) < 2:
         return parts[0] if parts else Strategy
-    if alone := [
-        part.__name__ for part in parts if part.takes_all_tasks or not getattr(part, "stacks", True)
-    ]:
+    if alone := [one.__name__ for one in parts if one.takes_all_tasks or not getattr(one, "stacks", True)]:
         raise UserError(f"{alone[0]} does not stack with other strategies. Name it alone.")
     for one, other in combinations(parts, 2):
         if (set(one.__mro__) & set(other.__mro__)) - set(Strategy.__mro__):
@@ -43,7 +41,7 @@ def stacked(parts: Sequence[type[Strategy]]) -> type[Strategy]:
             raise UserError(
                 f"{one.__name__} and {other.__name__} both change `predict`, so they cannot stack."
             )
-    # A fence follows each part, so that its `super()` hook does not run the next part's a second time.
+    # A fence class follows each part in the MRO, so that its `super()` hook stops before the next part.
     fence = {name: getattr(Strategy, name) for name in (*EVENTS, "batches")}
     bases = [base for part in parts for base in (part, type("Fence", (Strategy,), fence))]
     hooks = {name: for_each_part(name) for name in EVENTS}
@@ -51,9 +49,8 @@ def stacked(parts: Sequence[type[Strategy]]) -> type[Strategy]:
 
 
 def changes_prediction(part: type[Strategy]) -> bool:
-    return any(
-        getattr(part, name) is not getattr(Strategy, name) for name in ("predict", "predict_under_each_task")
-    )
+    methods = "predict", "predict_under_each_task"
+    return any(getattr(part, name) is not getattr(Strategy, name) for name in methods)
 
 
 def for_each_part(event: str) -> Callable[..., None]:

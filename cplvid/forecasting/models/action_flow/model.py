@@ -1,4 +1,4 @@
-"""The action-flow model. Every frame is made of the last true one, so blur does not compound."""
+"""The action-flow model. Every frame is warped from the last true one, so blur does not compound."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from cplvid.config.forecasting import ForecastingSettings
 from cplvid.core.noise import Noise
 from cplvid.data.clips import ClipShape
 from cplvid.data.missing import frame_errors
-from cplvid.forecasting.models.action_flow.motion import MotionEncoder, summaries
+from cplvid.forecasting.models.action_flow.motion import MotionEncoder, action_features
 from cplvid.forecasting.models.action_flow.renderer import Renderer
 from cplvid.forecasting.models.action_flow.scene import PATCH, SceneEncoder
 from cplvid.forecasting.models.action_flow.settings import ActionFlowSettings
@@ -17,7 +17,7 @@ from cplvid.forecasting.models.base import Forecaster, Progress, Rollout
 from cplvid.forecasting.models.losses import log_error
 
 
-class Start(NamedTuple):
+class RolloutStart(NamedTuple):
     frame: Tensor  # (B, C, H, W)
     change: Tensor  # from the frame before it
     before: Tensor  # (B, 1, A): the action that led to it
@@ -53,9 +53,9 @@ class ActionFlow(Forecaster):
         if targets is not None:
             return self.training_rollout(frames, actions, task, noise, targets, valid)
         while (made := frames.shape[1] - context) < horizon:
-            start = recent(frames, actions, min(self.span, horizon - made))
-            ways = summaries(start.before, start.ahead, self.span)
-            frames = torch.cat([frames, self.frames_along(ways, start, task)], dim=1)
+            start = start_from(frames, actions, min(self.span, horizon - made))
+            features = action_features(start.before, start.ahead, self.span)
+            frames = torch.cat([frames, self.forecast_frames(features, start, task)], dim=1)
         return Rollout(frames[:, context:])
 
     def training_rollout(
@@ -67,35 +67,32 @@ class ActionFlow(Forecaster):
         targets: Tensor,
         valid: Tensor | None,
     ) -> Rollout:
-        """Forecast a few of the frames, which teach almost as much as all. The others repeat the last."""
+        """Train on a few sampled frames, which is almost as good as all. The others repeat the last."""
         context, horizon = frames.shape[1], targets.shape[1]
         # Replay and task inference start from a lone frame, so some clips do too, and score its next frame.
         alone = noise.uniform("one frame", 1) < self.settings.one_frame
-        lone, usual = recent(frames[:, :1], actions, horizon), recent(frames, actions, horizon)
-        start = Start(*(either(alone, *pair) for pair in zip(lone, usual, strict=True)))
+        lone, usual = start_from(frames[:, :1], actions, horizon), start_from(frames, actions, horizon)
+        start = RolloutStart(*(where_by_clip(alone, *pair) for pair in zip(lone, usual, strict=True)))
         steps = spread_steps(horizon, min(self.settings.frames_per_clip, horizon), noise)
         steps = torch.where(alone & (steps == steps.amin(1, keepdim=True)), 0, steps)
 
         clips = torch.arange(len(frames), device=frames.device)[:, None]
-        forecasts = self.frames_along(
-            summaries(start.before, start.ahead, self.span)[clips, steps], start, task
-        )
+        features = action_features(start.before, start.ahead, self.span)
+        forecasts = self.forecast_frames(features[clips, steps], start, task)
         places = steps + torch.where(alone, 1, context)
-        truth = either(
+        truth = where_by_clip(
             places < context,
             frames[clips, places.clamp(max=context - 1)],
             targets[clips, (places - context).clamp(min=0)],
         )
-        loss = log_error(
-            frame_errors(forecasts, truth, None if valid is None else valid[clips, places])
-        ).mean(1)
+        errors = frame_errors(forecasts, truth, None if valid is None else valid[clips, places])
         last = frames[:, -1:]
-        whole = last.expand_as(targets).index_put((clips, steps), either(alone, last, forecasts))
-        return Rollout(whole, {"frames": horizon * loss})
+        whole = last.expand_as(targets).index_put((clips, steps), where_by_clip(alone, last, forecasts))
+        return Rollout(whole, {"frames": horizon * log_error(errors).mean(1)})
 
-    def frames_along(self, ways: Tensor, start: Start, task: Tensor) -> Tensor:
+    def forecast_frames(self, features: Tensor, start: RolloutStart, task: Tensor) -> Tensor:
         scene = self.scene(start.frame, start.change, task)
-        return self.render(start.frame, scene.maps, self.motion(ways, scene.summary, task), task)
+        return self.render(start.frame, scene.maps, self.motion(features, scene.summary, task), task)
 
 
 class ActionFlowByTask(ActionFlow):
@@ -104,15 +101,15 @@ class ActionFlowByTask(ActionFlow):
     uses_task = pure = True
 
 
-def recent(frames: Tensor, actions: Tensor, steps: int) -> Start:
+def start_from(frames: Tensor, actions: Tensor, steps: int) -> RolloutStart:
     """A lone frame has not changed, and the first action stands in for the one before it."""
     now = frames.shape[1] - 1
     earlier = max(now - 1, 0)
     change = frames[:, now] - frames[:, earlier]
-    return Start(frames[:, now], change, actions[:, earlier, None], actions[:, now : now + steps])
+    return RolloutStart(frames[:, now], change, actions[:, earlier, None], actions[:, now : now + steps])
 
 
-def either(condition: Tensor, yes: Tensor, no: Tensor) -> Tensor:
+def where_by_clip(condition: Tensor, yes: Tensor, no: Tensor) -> Tensor:
     """As `torch.where`, with a condition on the first two axes."""
     return torch.where(condition.view(*condition.shape, *[1] * (yes.ndim - 2)), yes, no)
 

@@ -21,17 +21,17 @@ class Motion(NamedTuple):
     weights: Tensor  # (B, N, fields + AFFINE_FIELDS)
 
 
-def summaries(before: Tensor, actions: Tensor, span: int) -> Tensor:
-    """Describe the way to each frame, without knowing what kind the actions are. Shape (B, T, 3A + 2).
+def action_features(before: Tensor, actions: Tensor, span: int) -> Tensor:
+    """Summarise the actions up to each frame, whatever kind they are. Shape (B, T, 3A + 2).
 
     The change since the action `before` (B, 1, A) suits position targets, and the running sum suits
-    velocities. The action itself follows, and two clocks.
+    velocities. The action itself follows, and two encodings of time.
     """
     before, actions = (one.clamp(-ACTION_LIMIT, ACTION_LIMIT) for one in (before, actions))
     time = torch.arange(1, actions.shape[1] + 1, device=actions.device) / span
-    clocks = torch.stack([2 * time, 2 * (-5 * time).exp()], dim=1).expand(len(actions), -1, -1)
-    ways = torch.cat([actions - before, 2 * actions.cumsum(1) / span, actions, clocks], dim=2)
-    return 2 * (ways / 2).asinh()  # an unusually long way must not throw the whole forecast out
+    time_codes = torch.stack([2 * time, 2 * (-5 * time).exp()], dim=1).expand(len(actions), -1, -1)
+    features = torch.cat([actions - before, 2 * actions.cumsum(1) / span, actions, time_codes], dim=2)
+    return 2 * (features / 2).asinh()  # compress outliers, which would spoil the whole forecast
 
 
 class MotionEncoder(nn.Module):
@@ -49,11 +49,11 @@ class MotionEncoder(nn.Module):
         self.to_weights = TaskLinear(self.moves + 1 + 2 * code, weights, zero=True)
         self.mix, self.gains = nn.Linear(code, code), nn.Linear(code, code)
 
-    def forward(self, ways: Tensor, scene: Tensor, task: Tensor) -> Motion:
-        """`ways` (B, N, 3A + 2) are from `summaries`, and `scene` (B, code_size) is the scene's summary."""
-        # What moves with no action at all moves with the first clock.
-        moves = torch.cat([ways[..., : self.moves], ways[..., -2:-1]], dim=2)
-        codes = F.silu(self.to_code(F.pad(ways, (0, 1), value=1), task) + scene[:, None] / 2)
+    def forward(self, features: Tensor, scene: Tensor, task: Tensor) -> Motion:
+        """`features` (B, N, 3A + 2) are from `action_features`, and `scene` is (B, code_size)."""
+        # The linear time code lets the scene move when there is no action.
+        moves = torch.cat([features[..., : self.moves], features[..., -2:-1]], dim=2)
+        codes = F.silu(self.to_code(F.pad(features, (0, 1), value=1), task) + scene[:, None] / 2)
         codes = F.layer_norm(codes + F.silu(self.mix(codes)), codes.shape[-1:]) / 2
         gained = self.to_gained(moves, task) * self.gains(scene)[:, None]
         weights = self.to_weights(torch.cat([moves, gained, codes], dim=2), task)

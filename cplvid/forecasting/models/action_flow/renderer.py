@@ -1,4 +1,4 @@
-"""Making forecast frames of the last true frame: warp it, and paint what the warp cannot show."""
+"""Rendering forecast frames: warp the last true frame, and inpaint what the warp cannot show."""
 
 import math
 
@@ -18,16 +18,15 @@ from cplvid.nn.task_table import TaskLinear, TaskTable
 SKETCH = 8  # channels of the sketch that a code draws, and of the scene's features that the flow carries
 # These bring each output to about the size of a hidden unit. A flow of 1 is half of the frame.
 AFFINE_GAIN, FIELD_GAIN, REFINED_GAIN, SHADE_GAIN = 1 / 4, 1 / 8, 1 / 16, 0.1
-CLOSED = -3.0  # the gate starts almost shut, so that an untrained model is close to `persistence`
+GATE_BIAS = -3.0  # the gate starts almost shut, so that an untrained model is close to `persistence`
 
 
 def affine_fields(grid: Grid) -> Tensor:
     """Return the flows of two shifts, a zoom, a turn and two shears. Shape (6, 2, rows, columns)."""
     x, y = pixel_centres(grid)
     one, zero = torch.ones_like(x), torch.zeros_like(x)
-    return torch.stack(
-        [torch.stack(pair) for pair in ((one, zero), (zero, one), (x, y), (-y, x), (x, -y), (y, x))]
-    )
+    fields = (one, zero), (zero, one), (x, y), (-y, x), (x, -y), (y, x)
+    return torch.stack([torch.stack(field) for field in fields])
 
 
 class Renderer(nn.Module):
@@ -61,12 +60,11 @@ class Renderer(nn.Module):
         sketch = self.to_grid(self.sketch(motion.codes, task).unflatten(2, (SKETCH, *self.sketch_grid)))
         out_of_view = (4 * (sources.abs().amax(2, keepdim=True) - 1)).tanh()
         still = small[:, None].expand(-1, flow.shape[1], -1, -1, -1)
-        refined = self.refine(
-            torch.cat([moved, sketch, still, 2 * flow, out_of_view], dim=2), motion.codes, task
-        )
+        inputs = torch.cat([moved, sketch, still, 2 * flow, out_of_view], dim=2)
+        refined = self.refine(inputs, motion.codes, task)
         more_flow, more_gate, more_shade, paint = refined.split([*self.parts, colours], dim=2)
 
-        gate = (2 * (gate + more_gate) + CLOSED).sigmoid()
+        gate = (2 * (gate + more_gate) + GATE_BIAS).sigmoid()
         paint = (1 + moved[:, :, SKETCH:] + paint + sketch[:, :, :colours] / 2) / 2
         coarse = [flow + REFINED_GAIN * more_flow, gate, gate * paint + SHADE_GAIN * (shade + more_shade)]
         flow, gate, painted = self.to_pixels(torch.cat(coarse, dim=2)).split(self.parts, dim=2)
@@ -79,9 +77,9 @@ class Renderer(nn.Module):
         own, affine = weights[..., :-AFFINE_FIELDS], weights[..., -AFFINE_FIELDS:]
         learned = self.fields(maps.movedim(1, -1), task).movedim(-1, 1)
         # The last map says where the scene moves with the camera. A gripper beside that camera does not.
-        fields, follows = learned[:, :-1].reshape(len(maps), own.shape[2], -1), learned[:, None, -1:]
+        fields, camera_mask = learned[:, :-1].reshape(len(maps), own.shape[2], -1), learned[:, None, -1:]
         flow, gate, shade = (own @ fields).unflatten(2, (-1, *self.grid)).split(self.parts, dim=2)
-        camera = (affine @ self.affine.flatten(1)).view_as(flow) * (follows + 1).sigmoid()
+        camera = (affine @ self.affine.flatten(1)).view_as(flow) * (camera_mask + 1).sigmoid()
         return FIELD_GAIN * flow + AFFINE_GAIN * camera, gate, shade
 
 

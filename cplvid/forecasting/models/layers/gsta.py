@@ -12,7 +12,7 @@ def depthwise(channels: int, kernel: int) -> nn.Conv2d:
 
 
 class DilatedDepthwise(nn.Conv2d):
-    """A CPU has no fast kernel for it. But it is a plain convolution of each of the interleaved grids."""
+    """A CPU has no fast dilated kernel, so there each interleaved subgrid gets a plain convolution."""
 
     def __init__(self, channels: int, kernel: int, dilation: int) -> None:
         super().__init__(channels, channels, kernel, 1, dilation * (kernel // 2), dilation, channels)
@@ -20,19 +20,19 @@ class DilatedDepthwise(nn.Conv2d):
     def forward(self, maps: Tensor) -> Tensor:
         if not maps.is_cpu:
             return super().forward(maps)
-        (batch, channels, height, width), apart, kernel = maps.shape, self.dilation[0], self.kernel_size[0]
+        (batch, channels, height, width), dilation, kernel = maps.shape, self.dilation[0], self.kernel_size[0]
         assert self.bias is not None
-        padded = F.pad(maps.movedim(1, -1), (0, 0, 0, -width % apart, 0, -height % apart))
-        rows, columns = padded.shape[1] // apart, padded.shape[2] // apart
-        grids = padded.reshape(batch, rows, apart, columns, apart, channels).permute(0, 2, 4, 1, 3, 5)
+        padded = F.pad(maps.movedim(1, -1), (0, 0, 0, -width % dilation, 0, -height % dilation))
+        rows, columns = padded.shape[1] // dilation, padded.shape[2] // dilation
+        grids = padded.reshape(batch, rows, dilation, columns, dilation, channels).permute(0, 2, 4, 1, 3, 5)
         grids = grids.reshape(-1, rows, columns, channels)
-        if (places := rows * columns) <= kernel**2:  # then a matrix for each channel is smaller work
+        if (places := rows * columns) <= kernel**2:  # then a matrix for each channel is cheaper
             taps = F.unfold(torch.eye(places).view(-1, 1, rows, columns), kernel, padding=kernel // 2)
             matrices = torch.einsum("ck,iko->cio", self.weight.flatten(1), taps.to(self.weight))
             made = (grids.flatten(1, 2).movedim(-1, 0).contiguous() @ matrices).movedim(0, -1)
         else:
             made = F.conv2d(grids.movedim(-1, 1), self.weight, padding="same", groups=channels).movedim(1, -1)
-        made = made.reshape(batch, apart, apart, rows, columns, channels).permute(0, 3, 1, 4, 2, 5)
+        made = made.reshape(batch, dilation, dilation, rows, columns, channels).permute(0, 3, 1, 4, 2, 5)
         return (made.reshape(padded.shape)[:, :height, :width] + self.bias).movedim(-1, 1)
 
 

@@ -31,9 +31,9 @@ class STLSTMCell(nn.Module):
     def __init__(self, inputs: int, hidden: int, kernel: int, grid: Grid) -> None:
         super().__init__()
 
-        def block(reads: int, writes: int) -> nn.Module:
+        def block(channels: int, outputs: int) -> nn.Module:
             return nn.Sequential(
-                nn.Conv2d(reads, writes, kernel, padding=kernel // 2), nn.LayerNorm([writes, *grid])
+                nn.Conv2d(channels, outputs, kernel, padding=kernel // 2), nn.LayerNorm([outputs, *grid])
             )
 
         self.hidden, self.grid = hidden, grid
@@ -64,7 +64,7 @@ class STLSTMCell(nn.Module):
         x_for_c, x_for_o, x_for_m = from_x(x).split([three, self.hidden, three], dim=-1)
         h_maps = from_h(h) if h_gains is None else h_gains.movedim(1, -1) * from_h(h)
         h_for_c, h_for_o = h_maps.split([three, self.hidden], dim=-1)
-        c, m = remember(c, x_for_c + h_for_c), remember(m, x_for_m + from_m(m))
+        c, m = update_memory(c, x_for_c + h_for_c), update_memory(m, x_for_m + from_m(m))
         memories = torch.cat([c, m], dim=-1)
         h = (x_for_o + h_for_o + from_memories(memories)).sigmoid() * tanh_of_half(fuse(memories))
         return CellState(h.movedim(-1, 1), c.movedim(-1, 1)), m.movedim(-1, 1)
@@ -91,7 +91,7 @@ class SlimSTLSTMCell(nn.Module):
         from_x_and_h, from_x_and_m, from_memories = layers
         x, h, c, m = (maps.movedim(1, -1) for maps in (x, *state, m))
         for_c, o = from_x_and_h(x, h).split(3 * h.shape[-1], dim=-1)
-        c, m = remember(c, for_c), remember(m, from_x_and_m(torch.cat([x, m], dim=-1)))
+        c, m = update_memory(c, for_c), update_memory(m, from_x_and_m(torch.cat([x, m], dim=-1)))
         o_from_memories, fused = from_memories(torch.cat([c, m], dim=-1)).chunk(2, dim=-1)
         h = (o + o_from_memories).sigmoid() * tanh_of_half(fused)
         return CellState(h.movedim(-1, 1), c.movedim(-1, 1)), m.movedim(-1, 1)
@@ -127,7 +127,7 @@ def folded(weight: Tensor, bias: Tensor | None, gates: str) -> tuple[Tensor, Ten
     return torch.cat(weights), torch.cat(biases)
 
 
-def remember(memory: Tensor, gates: Tensor) -> Tensor:
+def update_memory(memory: Tensor, gates: Tensor) -> Tensor:
     i, f, g = gates.to(memory.dtype).sigmoid().chunk(3, dim=-1)
     return torch.addcmul(f * memory, i, centred(g))
 

@@ -20,7 +20,7 @@ def convolution(inputs: int, outputs: int, stride: int = 1) -> nn.Conv2d:
     return nn.Conv2d(inputs, outputs, 3, stride, padding=1)
 
 
-class CodedNorm(nn.Module):
+class AdaptiveGroupNorm(nn.Module):
     def __init__(self, channels: int, code_size: int) -> None:
         super().__init__()
         self.film = nn.Linear(code_size, 2 * channels)
@@ -34,8 +34,8 @@ class ResidualBlock(nn.Module):
     def __init__(self, inputs: int, outputs: int, code_size: int) -> None:
         super().__init__()
         self.shortcut = nn.Identity() if inputs == outputs else nn.Conv2d(inputs, outputs, 1)
-        self.first_norm, self.first = CodedNorm(inputs, code_size), convolution(inputs, outputs)
-        self.second_norm, self.second = CodedNorm(outputs, code_size), convolution(outputs, outputs)
+        self.first_norm, self.first = AdaptiveGroupNorm(inputs, code_size), convolution(inputs, outputs)
+        self.second_norm, self.second = AdaptiveGroupNorm(outputs, code_size), convolution(outputs, outputs)
 
     def forward(self, x: Tensor, code: Tensor) -> Tensor:
         return self.shortcut(x) + self.second(self.second_norm(self.first(self.first_norm(x, code)), code))

@@ -1,4 +1,4 @@
-"""Two ways to tell every layer the code (the latent z, then the action) and the task."""
+"""Two ways to condition every layer on the code (the latent z, then the action) and the task."""
 
 import torch
 from torch import Tensor, nn
@@ -19,8 +19,8 @@ class TiledConditioning(nn.Module):
         hidden, kernel = settings.hidden, settings.kernel
         self.grid, self.extra_channels = grid, hidden
         self.convolution = nn.Conv2d(code_size, hidden, kernel, padding=kernel // 2)
-        like_its_weights = (3 * code_size * kernel**2) ** -0.5
-        self.task_kernels = TaskTable(hidden, kernel**2, std=like_its_weights, gain=settings.task_gain)
+        weight_std = (3 * code_size * kernel**2) ** -0.5
+        self.task_kernels = TaskTable(hidden, kernel**2, std=weight_std, gain=settings.task_gain)
         self.norm = nn.LayerNorm([hidden, *grid])
         taps = F.unfold(torch.ones(1, *grid), kernel, padding=kernel // 2)
         self.register_buffer("taps", taps, persistent=False)
@@ -41,7 +41,7 @@ class FilmConditioning(nn.Module):
     """The code and the task scale and shift each layer's input, at almost no cost."""
 
     WIDTH = 64
-    # Early on z is noise, and at full strength it drowns the action.
+    # Early in training z is noise, which at full scale would mask the action.
     LATENT_GAIN, ACTION_GAIN = 0.2, 3.0
     extra_channels = 0
     gains: Tensor
@@ -49,9 +49,8 @@ class FilmConditioning(nn.Module):
     def __init__(self, code_size: int, grid: Grid, settings: MixtureSettings) -> None:
         super().__init__()
         self.layers = settings.layers
-        gains = torch.where(
-            torch.arange(code_size) < settings.latent_size, self.LATENT_GAIN, self.ACTION_GAIN
-        )
+        is_latent = torch.arange(code_size) < settings.latent_size
+        gains = torch.where(is_latent, self.LATENT_GAIN, self.ACTION_GAIN)
         self.register_buffer("gains", gains, persistent=False)
         self.from_code = nn.Linear(code_size, self.WIDTH)
         self.task_films = TaskTable(2, self.WIDTH, std=0.3, gain=settings.task_gain)

@@ -45,21 +45,21 @@ class MixtureWorldModel(Forecaster):
         progress: Progress = 1.0,
         valid: Tensor | None = None,
     ) -> Rollout:
-        """Only the recurrence goes step by step. What true frames decide is computed in one batch."""
+        """Only the recurrence goes step by step. All that true frames determine is batched over time."""
         context = frames.shape[1]
         steps = context + horizon - 1
         task = task if self.uses_task else torch.zeros_like(task)
         task_map = self.task_maps(task)
         known = frames if targets is None else torch.cat([frames, targets], dim=1)
         forced = None
-        if targets is not None and self.settings.teacher_forcing:
-            forced = noise.uniform("teacher", steps, 1, 1, 1) < self.teacher_forcing(progress)
+        if targets is not None and (span := self.settings.teacher_forcing):
+            forced = noise.uniform("teacher", steps, 1, 1, 1) < forcing_chance(progress, span)
         standard_normal = noise.normal("latent", steps, self.settings.latent_size)
 
         def conditions_from(first: int, beliefs: Gaussian) -> list[Tensor]:
-            span = slice(first, first + beliefs.mean.shape[1])
-            z = beliefs.sample(standard_normal[:, span])
-            codes = z if actions is None else torch.cat([z, actions[:, span]], dim=2)
+            window = slice(first, first + beliefs.mean.shape[1])
+            z = beliefs.sample(standard_normal[:, window])
+            codes = z if actions is None else torch.cat([z, actions[:, window]], dim=2)
             tasks = task[:, None].expand(codes.shape[:2])
             return list(each_step(self.transition.conditioning, codes, tasks).unbind(1))
 
@@ -96,13 +96,8 @@ class MixtureWorldModel(Forecaster):
             in_context = each_step(self.head, torch.stack(tops, dim=1).movedim(-1, 2), frames[:, :-1])
             predicted = torch.cat([in_context, forecast], dim=1)
         priors, _ = self.prior(torch.stack(fed, dim=1), task_map)
-        return Rollout(
-            forecast, self.losses(predicted, known, kl_divergence(beliefs, priors), context, valid), memories
-        )
-
-    def teacher_forcing(self, progress: Progress) -> Progress:
-        """Return the chance that a forecast step is fed the true frame."""
-        return forcing_chance(progress, self.settings.teacher_forcing)
+        losses = self.losses(predicted, known, kl_divergence(beliefs, priors), context, valid)
+        return Rollout(forecast, losses, memories)
 
     def losses(
         self, predicted: Tensor, known: Tensor, kl: Tensor, context: int, valid: Tensor | None = None

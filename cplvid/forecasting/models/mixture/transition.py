@@ -24,9 +24,8 @@ class Transition(nn.Module):
     def __init__(self, features: int, code_size: int, grid: Grid, settings: MixtureSettings) -> None:
         super().__init__()
         self.state_shape = (settings.hidden, *grid)
-        self.conditioning: TiledConditioning | FilmConditioning = (
-            TiledConditioning if settings.conditioning == "tiled" else FilmConditioning
-        )(code_size, grid, settings)
+        conditioning = TiledConditioning if settings.conditioning == "tiled" else FilmConditioning
+        self.conditioning: TiledConditioning | FilmConditioning = conditioning(code_size, grid, settings)
         self.memory_format = torch.contiguous_format if settings.cell == "full" else torch.channels_last
         cell = STLSTMCell if settings.cell == "full" else SlimSTLSTMCell
         self.cells = Cells(

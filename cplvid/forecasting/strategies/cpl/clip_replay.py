@@ -17,19 +17,19 @@ from cplvid.data.missing import filled, known_errors
 from cplvid.data.streams import TrainingTask
 from cplvid.forecasting.models.base import Forecaster
 from cplvid.forecasting.models.losses import MSE_FLOOR, log_error
-from cplvid.forecasting.strategies.base import replay_turns
+from cplvid.forecasting.strategies.base import replay_indices
 from cplvid.forecasting.strategies.cpl.generative_replay import GenerativeReplay
-from cplvid.forecasting.strategies.cpl.initial_frames import OpeningGenerator
+from cplvid.forecasting.strategies.cpl.initial_frames import InitialFrameGenerator
 from cplvid.forecasting.strategies.cpl.settings import InitialFrameSettings, ReplaySettings
 from cplvid.forecasting.strategies.own_forecast import own_forecast
 
 ERROR_CLIPS = 32  # of a task, on which the model's error is measured
 
 
-def in_motion(frames: Tensor, count: int) -> Tensor:
+def sample_moving_frames(frames: Tensor, count: int) -> Tensor:
     """Draw `count` frames in a row from each clip (B, T, C, H, W), by how much changes between them.
 
-    A real clip may begin before its person enters, but no one ever enters a generated clip.
+    A real clip may begin on an empty scene, from which the model would generate an empty clip.
     """
     if count == 1:
         return frames[:, :1].clone()
@@ -46,8 +46,8 @@ class ClipReplay(GenerativeReplay):
 
     def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:
         super().__init__(model, shape, settings)
-        self.openings, self.augmentation = InitialFrameSettings.of(settings), settings.training
-        self.generator = OpeningGenerator(shape, self.openings)
+        self.clip_replay, self.augmentation = InitialFrameSettings.of(settings), settings.training
+        self.generator = InitialFrameGenerator(shape, self.clip_replay)
         self.register_buffer("errors", torch.empty(0, shape.horizon))
         self.register_buffer("replaying", torch.empty(0, dtype=torch.long))
 
@@ -59,33 +59,32 @@ class ClipReplay(GenerativeReplay):
         super().begin_task(task)
         self.replaying = torch.arange(len(self.generator), device=self.replaying.device)
 
-    def openings_of(self, task: int, noise: Noise) -> Tensor:
+    def sample_initial_frames(self, task: int, noise: Noise) -> Tensor:
         first = Clips(self.generator.sample(task, noise), None, torch.full_like(noise.keys, task), noise)
         return augmented(first, self.augmentation).frames
 
     def batches(self, real: Clips, step: int) -> Iterable[Clips]:
-        turns = replay_turns(self.openings.replayed, real, step)
-        if self.earlier_tasks and turns:
-            dreamed = self.generate_mixed(Counter(turn % self.earlier_tasks for turn in turns))
-            real = joined(real, self.as_hard_as_real(dreamed))
+        indices = replay_indices(self.clip_replay.replayed, real, step)
+        if self.earlier_tasks and indices:
+            generated = self.generate_mixed(Counter(index % self.earlier_tasks for index in indices))
+            real = joined(real, self.with_error_noise(generated))
         yield real
 
-    def as_hard_as_real(self, clips: Clips) -> Clips:
+    def with_error_noise(self, clips: Clips) -> Clips:
         """Add noise of the size of the model's real errors to the frames that it must forecast.
 
-        It forecasts its own dreams almost exactly, and a log loss weighs a clip by 1 / error. Without the
-        noise, the dreams would outweigh the real clips many times, and the new task would not be learned.
+        It forecasts generated clips almost exactly, and a log loss weighs a clip by 1 / error. Without the
+        noise, they would outweigh the real clips many times, and the new task would not be learned.
         """
         context, future = clips.split(self.shape.context)
-        spread = self.openings.noise * self.errors[clips.task][..., None, None, None]
-        return replace(
-            clips, frames=torch.cat([context.frames, future + spread * torch.randn_like(future)], dim=1)
-        )
+        std = self.clip_replay.noise * self.errors[clips.task][..., None, None, None]
+        noisy = future + std * torch.randn_like(future)
+        return replace(clips, frames=torch.cat([context.frames, noisy], dim=1))
 
     def end_task(self, task: TrainingTask) -> None:
         super().end_task(task)
-        whole = (filled(one.frames) for one in task.evenly(self.openings.clips))  # as the model is given them
-        first = [in_motion(frames, self.generator.frames) for frames in whole]
+        clips = task.evenly(self.clip_replay.clips)
+        first = [sample_moving_frames(filled(one.frames), self.generator.frames) for one in clips]
         self.generator.add_task(torch.cat(first).to(self.errors.device))
         self.errors = torch.cat([self.errors, self.typical_error(task)[None]])
         for buffer in (self.errors, *self.generator.buffers()):  # GPUs round differently from one another
@@ -96,7 +95,7 @@ class ClipReplay(GenerativeReplay):
 
     @torch.no_grad()
     def typical_error(self, task: TrainingTask) -> Tensor:
-        """Average over clips as PSNR does. Shape (horizon,)."""
+        """Return the RMS error, as a geometric mean over clips like PSNR's. Shape (horizon,)."""
         logs = []
         for clips in (one.to(self.errors.device) for one in task.evenly(ERROR_CLIPS)):
             future = clips.frames[:, self.shape.context :]

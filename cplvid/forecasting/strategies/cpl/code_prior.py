@@ -1,6 +1,6 @@
 """A mixture of Gaussians for each task, fitted to its codes.
 
-A video's codes lie along curves, and one Gaussian would draw from between them, where a decoder shows ghosts.
+A video's codes lie along curves, and one Gaussian would sample between them, where frames decode badly.
 """
 
 import torch
@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from cplvid.core.noise import Noise
 
 ROUNDS = 10  # of k-means
-LEAST_VARIANCE = 1e-3  # in any direction, of codes whose variance is 1
+MIN_VARIANCE = 1e-3  # in any direction, of codes whose variance is 1
 
 
 class CodePriors(nn.Module):
@@ -34,7 +34,7 @@ class CodePriors(nn.Module):
             means = torch.where(counts > 0, members @ codes / counts, means)
         offsets = members[..., None] * (codes - means[:, None])
         covariances = offsets.mT @ offsets / counts.clamp(min=1)[..., None]
-        factors = torch.linalg.cholesky(covariances + LEAST_VARIANCE * torch.eye(codes.shape[1]))
+        factors = torch.linalg.cholesky(covariances + MIN_VARIANCE * torch.eye(codes.shape[1]))
         for name, row in (("shares", counts[:, 0] / len(codes)), ("means", means), ("factors", factors)):
             table = self.get_buffer(name)
             setattr(self, name, torch.cat([table, row.float().to(table)[None]]))

@@ -1,4 +1,4 @@
-"""What both forms of predictive replay share: a frozen world model continues what a generator begins."""
+"""The base of both forms of generative replay: a frozen world model rolls out from generated frames."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -34,8 +34,8 @@ class GenerativeReplay(Strategy):
     def earlier_tasks(self) -> int:
         raise NotImplementedError
 
-    def openings_of(self, task: int, noise: Noise) -> Tensor:
-        """Draw the first frames of an earlier task's clips. Shape (B, frames, C, H, W)."""
+    def sample_initial_frames(self, task: int, noise: Noise) -> Tensor:
+        """Sample the initial frames of an earlier task's clips. Shape (B, frames, C, H, W)."""
         raise NotImplementedError
 
     def begin_task(self, task: TrainingTask) -> None:
@@ -51,27 +51,24 @@ class GenerativeReplay(Strategy):
 
     @torch.no_grad()
     def generate_mixed(self, counts: Mapping[int, int]) -> GeneratedClips:
-        """Dream so many clips of each earlier task, in one batch that the processes share."""
+        """Generate so many clips of each earlier task, in one batch that the processes share."""
         device, shape = self.kept_actions.actions.device, self.shape
-        label = to_device(
-            torch.tensor([task for task, count in counts.items() for _ in range(count)]), device
-        )
+        tasks = [task for task, count in counts.items() for _ in range(count)]
+        label = to_device(torch.tensor(tasks), device)
         noise, actions = Noise.fresh(len(label)).to(device), None
         if shape.action_size:
             actions = torch.cat([self.kept_actions.sample(task, count) for task, count in counts.items()])
-        keys = noise.keys.split([*counts.values()])
-        first = torch.cat(
-            [self.openings_of(task, Noise(own)) for task, own in zip(counts, keys, strict=True)]
-        )
+        keys = zip(counts, noise.keys.split([*counts.values()]), strict=True)
+        first = torch.cat([self.sample_initial_frames(task, Noise(own)) for task, own in keys])
         frames = torch.zeros(len(label), shape.length, *shape.frame, device=device)
         if share := ranks.share(len(label)):
-            mine = slice(share.start, share.stop)
-            own_actions = None if actions is None else actions[mine]
-            frames[mine] = self.continued(first[mine], own_actions, label[mine], noise[mine])
-        # The learner must not be handed the very z that made the clip.
+            rows = slice(share.start, share.stop)
+            own_actions = None if actions is None else actions[rows]
+            frames[rows] = self.roll_out(first[rows], own_actions, label[rows], noise[rows])
+        # The noise is forked, so that the model does not train with the z that generated the clip.
         return GeneratedClips(ranks.summed(frames), actions, label, noise.fork("learner"))
 
-    def continued(self, first: Tensor, actions: Tensor | None, label: Tensor, noise: Noise) -> Tensor:
+    def roll_out(self, first: Tensor, actions: Tensor | None, label: Tensor, noise: Noise) -> Tensor:
         label = model_label(self, label)
         rest = self.frozen_model.network(first, actions, label, self.shape.length - first.shape[1], noise)
         return torch.cat([first, self.shape.bounded(rest.frames)], dim=1)

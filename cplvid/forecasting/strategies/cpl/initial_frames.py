@@ -1,4 +1,4 @@
-"""A generator of the frames that open a clip: for each task, a decoder and a prior fitted to its codes."""
+"""A generator of a clip's initial frames: for each task, a decoder and a prior fitted to its codes."""
 
 import math
 from itertools import pairwise
@@ -13,15 +13,14 @@ from cplvid.core.sizes import Grid
 from cplvid.data.clips import ClipShape
 from cplvid.forecasting.strategies.cpl.code_prior import CodePriors
 from cplvid.forecasting.strategies.cpl.settings import InitialFrameSettings
-from cplvid.forecasting.strategies.packed import PackedWeights
+from cplvid.forecasting.strategies.experts.packed import PackedWeights
 from cplvid.nn.learning_rate import one_cycle
+from cplvid.posterior.target import named_views
 
 PATCH, BATCH_SIZE, LEARNING_RATE = 4, 32, 0.006
-CODE_NOISE = (
-    0.1  # in training, of codes whose deviation is 1, so that the decoder fills the gaps between them
-)
+CODE_NOISE = 0.1  # added to the unit-variance codes in training, so that the decoder interpolates
 MOTION_WEIGHT = 2.0  # of the error in the change between frames, which is small but starts the motion
-LEAST_SPREAD = 1e-3  # a still video has none
+MIN_STD = 1e-3  # a still video has none
 
 
 def activated(layer: nn.Module, channels: int) -> list[nn.Module]:
@@ -56,21 +55,21 @@ def decoder(planes: int, grid: Grid, settings: InitialFrameSettings) -> nn.Modul
     )
 
 
-class OpeningGenerator(nn.Module):
+class InitialFrameGenerator(nn.Module):
     """A task's decoder is trained once and then packed, so the generator itself forgets nothing."""
 
-    backdrops: Tensor  # (tasks, C, H, W): a task's mean frame, from which its decoder draws the departure
-    spreads: Tensor  # (tasks,) the deviation of that departure
+    backdrops: Tensor  # (tasks, C, H, W): a task's mean frame, from which its decoder predicts the residual
+    spreads: Tensor  # (tasks,) the standard deviation of that residual
 
     def __init__(self, shape: ClipShape, settings: InitialFrameSettings) -> None:
         super().__init__()
         grid = shape.grid(PATCH * 2 ** (len(settings.widths) - 1), "these openings")
-        # Kept actions would not agree with a motion that was drawn apart from them.
+        # Kept actions would not agree with a motion that was sampled independently of them.
         self.frames = 1 if shape.action_size else min(settings.frames, shape.context)
         self.settings, self.layout = settings, (self.frames * shape.channels, grid, settings)
         with torch.device("meta"):
-            self.blank = (decoder(*self.layout),)  # in a tuple, as it has no weights to save or to move
-        self.decoders = PackedWeights(tuple(one.shape) for one in self.blank[0].parameters())
+            self.template = (decoder(*self.layout),)  # in a tuple, as it has no weights to save or to move
+        self.decoders = PackedWeights(tuple(one.shape) for one in self.template[0].parameters())
         self.priors = CodePriors(settings.components, settings.latent_size)
         self.register_buffer("backdrops", torch.empty(0, *shape.frame))
         self.register_buffer("spreads", torch.empty(0))
@@ -84,48 +83,41 @@ class OpeningGenerator(nn.Module):
     def training_flops(self) -> float:
         """Return the cost of `add_task`."""
         with torch.device("meta"), FlopCounterMode(display=False) as counter:
-            self.loss(
-                self.autoencoder(), torch.empty(BATCH_SIZE, self.frames, *self.backdrops.shape[1:])
-            ).backward()
+            batch = torch.empty(BATCH_SIZE, self.frames, *self.backdrops.shape[1:])
+            self.loss(self.autoencoder(), batch).backward()
         return self.settings.steps * counter.get_total_flops()
 
-    def loss(self, network: nn.Sequential, departures: Tensor) -> Tensor:
-        codes = network[0](departures.flatten(1, 2))
-        errors = (
-            network[1](codes + CODE_NOISE * torch.randn_like(codes)).reshape(departures.shape) - departures
-        )
+    def loss(self, network: nn.Sequential, residuals: Tensor) -> Tensor:
+        codes = network[0](residuals.flatten(1, 2))
+        decoded = network[1](codes + CODE_NOISE * torch.randn_like(codes))
+        errors = decoded.reshape(residuals.shape) - residuals
         motion = errors.diff(dim=1).square().mean() if self.frames > 1 else 0.0
         return errors.square().mean() + MOTION_WEIGHT * motion
 
-    def add_task(self, openings: Tensor) -> None:
-        """Learn to draw the likes of `openings` (N, frames, C, H, W), with torch's global generator."""
-        backdrop = openings.mean((0, 1))
-        spread = (openings - backdrop).square().mean().sqrt().clamp(min=LEAST_SPREAD)
-        departures, network, steps = (openings - backdrop) / spread, self.autoencoder(), self.settings.steps
-        network.to(openings.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    def add_task(self, frames: Tensor) -> None:
+        """Fit a decoder and a prior to `frames` (N, frames, C, H, W), with torch's global generator."""
+        backdrop = frames.mean((0, 1))
+        std = (frames - backdrop).square().mean().sqrt().clamp(min=MIN_STD)
+        residuals, network, steps = (frames - backdrop) / std, self.autoencoder(), self.settings.steps
+        network.to(frames.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         optimiser = torch.optim.Adam(network.parameters(), betas=(0.9, 0.99), fused=True)
         for step in range(steps):
             optimiser.param_groups[0]["lr"] = one_cycle(LEARNING_RATE, (step + 0.5) / steps)
             optimiser.zero_grad()
-            self.loss(network, departures[torch.randint(len(departures), (BATCH_SIZE,))]).backward()
+            self.loss(network, residuals[torch.randint(len(residuals), (BATCH_SIZE,))]).backward()
             optimiser.step()
         with torch.no_grad():
-            # Twice, as BatchNorm can take no single code.
-            self.priors.add_task(
-                network[0](departures.flatten(1, 2).repeat(1 + (len(departures) == 1), 1, 1, 1))
-            )
+            repeats = 2 if len(residuals) == 1 else 1  # BatchNorm needs two codes or more
+            self.priors.add_task(network[0](residuals.flatten(1, 2).repeat(repeats, 1, 1, 1)))
             self.decoders.append(torch.cat([one.flatten() for one in network[1].parameters()]))
         self.backdrops = torch.cat([self.backdrops, backdrop[None]])
-        self.spreads = torch.cat([self.spreads, spread[None]])
+        self.spreads = torch.cat([self.spreads, std[None]])
 
     def sample(self, task: int, noise: Noise) -> Tensor:
         """Shape (B, frames, C, H, W)."""
-        [blank], parts = self.blank, self.decoders.unpacked(task).split(self.decoders.sizes)
-        weights = {
-            name: part.view(one.shape)
-            for (name, one), part in zip(blank.named_parameters(), parts, strict=True)
-        }
-        departures = functional_call(blank, weights, self.priors.sample(task, noise))
-        return (self.backdrops[task] + self.spreads[task] * departures.unflatten(1, (self.frames, -1))).clamp(
-            0, 1
-        )
+        [template] = self.template
+        shapes = {name: tuple(one.shape) for name, one in template.named_parameters()}
+        weights = named_views(self.decoders.unpacked(task), shapes)
+        residuals = functional_call(template, weights, self.priors.sample(task, noise))
+        frames = self.backdrops[task] + self.spreads[task] * residuals.unflatten(1, (self.frames, -1))
+        return frames.clamp(0, 1)

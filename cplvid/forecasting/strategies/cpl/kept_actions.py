@@ -31,7 +31,7 @@ class KeptActions(nn.Module):
 
     def sample(self, task: int, clips: int) -> Tensor:
         """Draw windows of one task's actions. Shape (clips, steps, A)."""
-        # A task's starts lie side by side. Counting them here, not on the host, spares a GPU a wait.
+        # A task's starts are contiguous. Counting them on the device avoids a synchronisation.
         of_task = (self.tasks == task).int()
         draws = to_device(torch.randint(2**31, (clips,)), self.starts.device)
         drawn = self.starts[of_task.argmax() + draws % of_task.sum()]

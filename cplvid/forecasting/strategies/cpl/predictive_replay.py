@@ -46,13 +46,13 @@ class PredictiveReplay(GenerativeReplay):
     def forward(self, clips: Clips, progress: Progress) -> dict[str, Tensor]:
         if isinstance(clips, GeneratedClips):
             terms = self.generator(clips.frames[:, :1], clips.task, clips.noise)
-            terms.pop("backdrop", None)  # no other task disturbs it, so rehearsal could only make it drift
+            terms.pop("backdrop", None)  # it belongs to one task, so replay could only make it drift
         else:
             # A real clip may start at any frame, so its later frames are examples of first frames too.
             frames = filled(clips.frames) if self.shape.masked else clips.frames  # as the model is given them
-            spread = evenly_spaced_frames(frames, self.generator.settings.frames_per_clip)
-            terms = self.generator(spread, clips.task, clips.noise)
+            frames = evenly_spaced_frames(frames, self.generator.settings.frames_per_clip)
+            terms = self.generator(frames, clips.task, clips.noise)
         return super().forward(clips, progress) | {name: term.mean() for name, term in terms.items()}
 
-    def openings_of(self, task: int, noise: Noise) -> Tensor:
+    def sample_initial_frames(self, task: int, noise: Noise) -> Tensor:
         return self.frozen_generator.network.sample(torch.full_like(noise.keys, task), noise)[:, None]

@@ -1,1 +1,1 @@
-"""An expert for each task, as in cpl-plus and single."""
+"""`cpl-plus`: a packed expert for each task. `prediction/inference.py` weighs them, as it does any tasks."""

@@ -10,22 +10,21 @@ from cplvid.data.clips import ClipShape
 
 CELLS = 4  # a side of the grid over which features are averaged
 # Added to every variance, so that a still scene is not ruled out by a slight change of light.
-SLACK = 0.02**2
+VARIANCE_FLOOR = 0.02**2
 STILL = 1e-3  # the change below which a scene counts as still
 
 
-def features_of(frames: Tensor) -> Tensor:
+def appearance_features(frames: Tensor) -> Tensor:
     """Return each cell's colour and the strength of its edges. Shape (B, C, H, W) to (B, features)."""
     frames = frames.nan_to_num()
     grey = frames.mean(1, keepdim=True)
     edges = F.pad(grey.diff(dim=2).abs(), (0, 0, 0, 1)) + F.pad(grey.diff(dim=3).abs(), (0, 1))
     maps = torch.cat([frames, 2 * edges], dim=1)
-    return F.avg_pool2d(maps, (maps.shape[-2] // CELLS, maps.shape[-1] // CELLS))[
-        ..., :CELLS, :CELLS
-    ].flatten(1)
+    cell = maps.shape[-2] // CELLS, maps.shape[-1] // CELLS
+    return F.avg_pool2d(maps, cell)[..., :CELLS, :CELLS].flatten(1)
 
 
-def motion_of(frames: Tensor) -> Tensor:
+def motion_features(frames: Tensor) -> Tensor:
     """Return the logs of how much changes, overall and in each band of rows. (B, T, C, H, W) to (B, 8)."""
     grey = frames.mean(2)
     change, drift = grey.diff(dim=1).abs().nan_to_num(), (grey[:, -1] - grey[:, 0]).nan_to_num()
@@ -36,7 +35,7 @@ def motion_of(frames: Tensor) -> Tensor:
 
 
 class Appearance(nn.Module):
-    slack = SLACK
+    floor = VARIANCE_FLOOR
     means: Tensor  # (tasks, features)
     whitening: Tensor  # (tasks, features, features): the inverse of each covariance's Cholesky factor
     counts: Tensor  # (tasks,) the clips that each has seen, if they are fitted a batch at a time
@@ -51,15 +50,15 @@ class Appearance(nn.Module):
             self.register_buffer("counts", torch.empty(0, dtype=torch.long))
 
     def features(self, contexts: Tensor) -> Tensor:
-        return features_of(contexts[:, -1])
+        return appearance_features(contexts[:, -1])
 
     def samples(self, clips: Tensor) -> Tensor:
         """Return the features that a Gaussian is fitted to, of which a clip may give several."""
-        return features_of(clips.flatten(0, 1))
+        return appearance_features(clips.flatten(0, 1))
 
     def moments(self, batches: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
         features = torch.cat([self.samples(clips) for clips in batches]).cpu().double()
-        return features.mean(0), features.T.cov(correction=0) + self.slack * torch.eye(features.shape[1])
+        return features.mean(0), features.T.cov(correction=0) + self.floor * torch.eye(features.shape[1])
 
     def add_task(self, batches: Iterable[Tensor]) -> None:
         """Fit the next task's Gaussian to batches of clips (B, T, C, H, W)."""
@@ -88,7 +87,7 @@ class Appearance(nn.Module):
         return volumes - self.whitened(self.features(contexts)).square().sum(2) / 2
 
     def distances(self, contexts: Tensor) -> Tensor:
-        """Return the squared Mahalanobis distance per feature, which averages under 1 on a task's own."""
+        """Return the squared Mahalanobis distance per feature, which averages under 1 on its own task."""
         return self.whitened(self.features(contexts)).square().mean(2)
 
     def shifts(self, contexts: Tensor) -> Tensor:
@@ -105,12 +104,12 @@ class Appearance(nn.Module):
 
 
 class Motion(Appearance):
-    """For tasks that differ in what is done, and not in where: a new person looks like none of them."""
+    """For tasks that differ in motion and not in scene, where a new person's looks match no task."""
 
-    slack = 0.05
+    floor = 0.05
 
     def features(self, contexts: Tensor) -> Tensor:
-        return motion_of(contexts)
+        return motion_features(contexts)
 
     def samples(self, clips: Tensor) -> Tensor:
-        return motion_of(clips[:, : self.context])
+        return motion_features(clips[:, : self.context])

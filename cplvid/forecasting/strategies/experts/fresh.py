@@ -1,4 +1,4 @@
-"""A fresh model for each task: what a task's own data can teach, with nothing shared and nothing lost."""
+"""A fresh model for each task: the reference with no transfer and no forgetting."""
 
 from copy import deepcopy
 
@@ -19,7 +19,7 @@ class Fresh(Experts):
         self._untrained = deepcopy(model.state_dict())  # not saved, as the run's seed gives it again
 
     def begin_task(self, task: TrainingTask) -> None:
-        returns = self.has_met(task)
+        returns = self.is_returning(task)
         super().begin_task(task)
         if not returns:
             self.model.load_state_dict(self._untrained)

@@ -1,7 +1,6 @@
 """An expert for each task: the weights that fine-tuning had reached when that task ended."""
 
-import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor
@@ -12,11 +11,11 @@ from cplvid.core.noise import Noise
 from cplvid.data.clips import Clips, ClipShape, Context
 from cplvid.data.streams import TrainingTask
 from cplvid.forecasting.models.base import Forecaster, Rollout
-from cplvid.forecasting.strategies.base import Strategy, predict_by_picking
+from cplvid.forecasting.strategies.base import Strategy, predict_and_select
 from cplvid.forecasting.strategies.experts.appearance import Appearance, Motion
+from cplvid.forecasting.strategies.experts.packed import PackedWeights
 from cplvid.forecasting.strategies.experts.settings import AppearanceSettings, ExpertSettings
-from cplvid.forecasting.strategies.experts.store import LIVE, Shelf
-from cplvid.forecasting.strategies.packed import PackedWeights
+from cplvid.forecasting.strategies.experts.store import LIVE, ExpertStore
 from cplvid.posterior.target import Target
 
 
@@ -25,7 +24,7 @@ class Experts(Strategy):
 
     weights_by_task = one_label = pure = takes_returns = True
     sections, detects = (ExpertSettings, AppearanceSettings), "appearance"
-    homes: Tensor  # (tasks,) the slot of each one's expert; not kept where they can only lie in turn
+    homes: Tensor  # (tasks,) the slot of each one's expert; absent if the slots are always in task order
 
     def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:
         super().__init__(model, shape, settings)
@@ -34,10 +33,10 @@ class Experts(Strategy):
         self.earlier = PackedWeights(self.target.shapes.values())
         self.experts_settings = ExpertSettings.of(settings)
         self.appearance_settings = appearance = AppearanceSettings.of(settings)
-        self.fits_as_it_goes = bool(appearance.weight and settings.schedule.withholds_tasks)
+        self.fits_online = bool(appearance.weight and settings.schedule.withholds_tasks)
         if appearance.weight:
             kind = Motion if appearance.features == "motion" else Appearance
-            self.appearance = kind(shape, running=self.fits_as_it_goes)
+            self.appearance = kind(shape, running=self.fits_online)
         if limit := self.experts_settings.bytes:
             if limit < (one := self.earlier.bytes_per_copy):
                 raise UserError(f"experts.bytes is {limit}, and one expert takes {one}. Raise it.")
@@ -54,29 +53,31 @@ class Experts(Strategy):
     def forecast_weights(self) -> int:
         return super().forecast_weights() + len(self.earlier) * sum(self.earlier.sizes)
 
-    def has_met(self, task: TrainingTask) -> bool:
+    def is_returning(self, task: TrainingTask) -> bool:
         return hasattr(self, "homes") and task.index < len(self.homes)
 
     def begin_task(self, task: TrainingTask) -> None:
-        shelf, returns = Shelf(self.model, self.target, self.earlier, self.expert_slots()), self.has_met(task)
-        if returns and shelf.slots[task.index] != LIVE:
-            shelf.put_away()
-            shelf.take_out(shelf.slots[task.index])
+        store = ExpertStore(self.model, self.target, self.earlier, self.expert_slots())
+        returns = self.is_returning(task)
+        if returns and store.slots[task.index] != LIVE:
+            store.save()
+            store.load(store.slots[task.index])
         elif task.index and not returns:
-            shelf.put_away()
-            if len(self.earlier) * self.earlier.bytes_per_copy > (self.experts_settings.bytes or math.inf):
-                shelf.join_closest(self.appearance.separations(), self.experts_settings.when_full == "merge")
+            store.save()
+            own = self.experts_settings
+            if own.bytes and len(self.earlier) * self.earlier.bytes_per_copy > own.bytes:
+                store.merge_closest(self.appearance.separations(), average=own.when_full == "merge")
         if hasattr(self, "homes"):
-            self.homes = self.homes.new_tensor(shelf.slots if returns else [*shelf.slots, LIVE])
+            self.homes = self.homes.new_tensor(store.slots if returns else [*store.slots, LIVE])
         if self.appearance_settings.weight and not returns:
             batches = [one.frames for one in task.evenly(self.appearance_settings.clips)]
-            if self.fits_as_it_goes:
+            if self.fits_online:
                 self.appearance.update(task.index, torch.cat(batches))
             else:
                 self.appearance.add_task(batches)
 
     def batches(self, real: Clips, step: int) -> Iterable[Clips]:
-        if self.fits_as_it_goes:
+        if self.fits_online:
             task = int(real.task[0])  # in a stack, replayed clips of other tasks may follow
             self.appearance.update(task, real.frames[real.task == task])
         yield real
@@ -87,7 +88,7 @@ class Experts(Strategy):
         return weight * self.appearance(context.frames)[:seen]
 
     def predict(self, context: Context, horizon: int, task: Tensor, noise: Noise) -> Rollout:
-        return predict_by_picking(self, context, horizon, len(self.expert_slots()), task, noise)
+        return predict_and_select(self, context, horizon, len(self.expert_slots()), task, noise)
 
     def predict_under_each_task(self, context: Context, horizon: int, seen: int, noise: Noise) -> Tensor:
         slots = self.expert_slots()[:seen]
@@ -105,16 +106,13 @@ class Experts(Strategy):
     def predict_weighted(self, context: Context, horizon: int, weights: Tensor, noise: Noise) -> Tensor:
         """An expert forecasts only the clips in which it has weight."""
         total = context.frames.new_zeros(len(context), horizon, *context.frames.shape[2:])
-        for slot, shares in self.weights_of_experts(weights):
+        slots = torch.tensor(self.expert_slots()[: len(weights)], device=weights.device)
+        for slot in dict.fromkeys(slots[weights.any(1)].tolist()):
+            shares = weights[slots == slot].sum(0)
             clips = shares.nonzero()[:, 0]
             forecast = self.run_expert(slot, context[clips], horizon, noise[clips])
             total[clips] += shares[clips, None, None, None, None] * self.shape.bounded(forecast)
         return total
-
-    def weights_of_experts(self, weights: Tensor) -> Iterator[tuple[int, Tensor]]:
-        slots = torch.tensor(self.expert_slots()[: len(weights)], device=weights.device)
-        for slot in dict.fromkeys(slots[weights.any(1)].tolist()):
-            yield slot, weights[slots == slot].sum(0)
 
     def run_expert(self, slot: int, context: Context, horizon: int, noise: Noise) -> Tensor:
         inputs = (context.frames, context.actions, torch.zeros_like(noise.keys), horizon, noise)

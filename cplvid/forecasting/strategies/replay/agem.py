@@ -48,16 +48,15 @@ class AGEM(Strategy):
         """Share the slots equally. Those that are left over go to the earliest tasks."""
         kept, tasks = self.episodes, task.index + 1
         shares = [len(range(one, kept.slots, tasks)) for one in range(tasks)]
-        kept.keep_only(
-            torch.cat([(kept.task == one).nonzero()[:share, 0] for one, share in enumerate(shares)])
-        )
+        slots = [(kept.task == one).nonzero()[:share, 0] for one, share in enumerate(shares)]
+        kept.keep_only(torch.cat(slots))
         if windows := [task.window(number) for number in torch.randperm(len(task))[: shares[-1]].tolist()]:
             new = read_clips(windows, self.shape, Noise.fresh(len(windows))).to(kept.frames.device)
             kept.put(list(range(len(kept), len(kept) + len(new))), new)
 
 
 def project(weights: Sequence[nn.Parameter], reference: Tensor) -> None:
-    """Take from the gradient, as one vector, any part that points against `reference`."""
+    """Project the whole gradient so that its dot product with `reference` is not negative."""
     gradient = flat([torch.zeros_like(weight) if weight.grad is None else weight.grad for weight in weights])
     along = gradient @ reference
     gradient -= torch.where(along < 0, along / (reference @ reference), 0) * reference

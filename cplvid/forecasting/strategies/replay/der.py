@@ -20,7 +20,7 @@ from cplvid.forecasting.models.base import Forecaster, Progress
 from cplvid.forecasting.models.losses import log_error
 from cplvid.forecasting.strategies.own_forecast import own_forecast
 from cplvid.forecasting.strategies.replay.kept_clips import KeptClips
-from cplvid.forecasting.strategies.replay.reservoir import Reservoir, WithReal
+from cplvid.forecasting.strategies.replay.reservoir import Reservoir, ReservoirBatch
 
 
 class DERSettings(Section):
@@ -32,8 +32,8 @@ class DERSettings(Section):
 
 
 @dataclass(frozen=True)
-class WithDraws(WithReal):
-    """Each real clip carries two kept ones on a second axis, so that passes and processes share them too."""
+class DERBatch(ReservoirBatch):
+    """Each real clip carries two kept ones on a second axis, so that splitting a batch splits them too."""
 
     kept_frames: Tensor
     kept_actions: Tensor | None
@@ -61,13 +61,13 @@ class DarkExperienceReplay(Reservoir):
     def batches(self, real: Clips, step: int) -> Iterable[Clips]:
         fields = (real.frames, real.actions, real.task, real.noise, len(real), before_jitter(real))
         if not len(kept := self.reservoir):
-            yield WithReal(*fields)
+            yield ReservoirBatch(*fields)
             return
         # The first draw is as it was forecast: with the same noise, and not augmented.
         slots = kept.draw_slots(len(real))
         draws = kept.read(slots, Noise(kept.get_buffer("keys")[slots])), kept.sample(len(real))
         actions = [draw.actions for draw in draws if draw.actions is not None]
-        yield WithDraws(
+        yield DERBatch(
             *fields,
             kept_frames=torch.stack([draw.frames for draw in draws], dim=1),
             kept_actions=torch.stack(actions, dim=1) if actions else None,
@@ -78,7 +78,7 @@ class DarkExperienceReplay(Reservoir):
 
     def forward(self, clips: Clips, progress: Progress) -> dict[str, Tensor]:
         losses = super().forward(clips, progress)
-        if not isinstance(clips, WithDraws):
+        if not isinstance(clips, DERBatch):
             return losses
         terms = self.training_rollout(self.model, clips.draw(1), progress).losses.values()
         first = clips.draw(0)

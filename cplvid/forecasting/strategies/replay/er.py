@@ -10,9 +10,9 @@ from cplvid.config.settings import Section
 from cplvid.data.augmentation import before_jitter
 from cplvid.data.clips import Clips, ClipShape, joined
 from cplvid.forecasting.models.base import Forecaster
-from cplvid.forecasting.strategies.base import replay_turns
+from cplvid.forecasting.strategies.base import replay_indices
 from cplvid.forecasting.strategies.replay.kept_clips import KeptClips
-from cplvid.forecasting.strategies.replay.reservoir import Reservoir, WithReal
+from cplvid.forecasting.strategies.replay.reservoir import Reservoir, ReservoirBatch
 
 
 class ERSettings(Section):
@@ -30,7 +30,7 @@ class ExperienceReplay(Reservoir):
         self.er, self.reservoir = ERSettings.of(settings), KeptClips(shape, settings, ERSettings.key)
 
     def batches(self, real: Clips, step: int) -> Iterable[Clips]:
-        replayed = len(replay_turns(self.er.replayed, real, step)) if len(self.reservoir) else 0
+        replayed = len(replay_indices(self.er.replayed, real, step)) if len(self.reservoir) else 0
         parts = [real, self.reservoir.sample(replayed)] if replayed else [real]
-        both, plain = joined(*parts), torch.cat([before_jitter(part) for part in parts])
-        yield WithReal(both.frames, both.actions, both.task, both.noise, len(real), plain)
+        batch, plain = joined(*parts), torch.cat([before_jitter(part) for part in parts])
+        yield ReservoirBatch(batch.frames, batch.actions, batch.task, batch.noise, len(real), plain)

@@ -41,16 +41,16 @@ class Rehearsal(Strategy):
 
     def batches(self, real: Clips, step: int) -> Iterable[Clips]:
         if len(self.frames) and (step + 1) % self.every == 0:
-            yield self.recall(int(torch.randint(len(self.frames), ())), len(real))
+            yield self.sample_kept(int(torch.randint(len(self.frames), ())), len(real))
         yield real
 
-    def recall(self, task: int, clips: int) -> Clips:
+    def sample_kept(self, task: int, clips: int) -> Clips:
         device = self.frames.device
         drawn = to_device(torch.randint(self.clips, (clips,)), device)
         actions = self.actions[task][drawn] if self.shape.action_size else None
         label, noise = torch.full_like(drawn, task), Noise.fresh(clips).to(device)
-        recalled = Clips(from_stored(self.frames[task][drawn]), actions, label, noise)
-        return augmented(recalled, self.augmentation)
+        kept = Clips(from_stored(self.frames[task][drawn]), actions, label, noise)
+        return augmented(kept, self.augmentation)
 
     def end_task(self, task: TrainingTask) -> None:
         kept = sample_clips([task], self.clips).to(self.frames.device)

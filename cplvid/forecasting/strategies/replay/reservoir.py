@@ -14,8 +14,8 @@ from cplvid.forecasting.strategies.replay.kept_clips import KeptClips
 
 
 @dataclass(frozen=True)
-class WithReal(Clips):
-    """A batch whose first clips are the step's real ones. Other strategies' batches are never offered."""
+class ReservoirBatch(Clips):
+    """A batch whose first clips are the step's real ones. Only these can enter the reservoir."""
 
     real: int
     plain: Tensor  # the frames before any jitter
@@ -30,7 +30,7 @@ class Reservoir(Strategy):
         self.register_buffer("offered", torch.zeros((), dtype=torch.long))
 
     def after_step(self, clips: Clips, progress: float) -> None:
-        if not isinstance(clips, WithReal):
+        if not isinstance(clips, ReservoirBatch):
             return
         entering = reservoir_slots(int(self.offered), clips.real, self.reservoir.slots)
         self.offered += clips.real

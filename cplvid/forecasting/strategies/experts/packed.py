@@ -1,4 +1,4 @@
-"""Copies of a network's weights in a quarter of the bytes."""
+"""Copies of a network's weights, quantised to 8 bits in blocks."""
 
 import math
 from collections.abc import Iterable
@@ -33,7 +33,7 @@ class PackedWeights(nn.Module):
         return self.codes.shape[1] * (BLOCK + self.scales.itemsize)
 
     def append(self, flat: Tensor) -> None:
-        """Keep a copy of the tensors that lie end to end in `flat`."""
+        """Add a copy of the tensors that are concatenated in `flat`."""
         codes, scales = self.quantised(flat)
         self.codes, self.scales = torch.cat([self.codes, codes[None]]), torch.cat([self.scales, scales[None]])
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Self
+from contextlib import AbstractContextManager
 
 import numpy as np
 import torch
@@ -16,16 +16,13 @@ from cplvid.envs.base import PixelEnv
 from cplvid.envs.suites import Suite
 
 
-class Arena:
+class EnvironmentPool(AbstractContextManager["EnvironmentPool"]):
     """Tasks may differ in their number of actions. The agent has the most, and a task reads its first."""
 
     def __init__(self, suite: Suite, tasks: list[str], settings: ControlSettings) -> None:
         self.suite, self.tasks = suite, tasks
         self.size, self.settings = settings.frame_size, settings.environment
         self.pools: dict[str, list[PixelEnv]] = {task: [] for task in tasks}
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
@@ -37,9 +34,9 @@ class Arena:
 
     @property
     def action_size(self) -> int:
-        return max(self.envs(task, 1)[0].action_size for task in self.tasks)
+        return max(self.instances(task, 1)[0].action_size for task in self.tasks)
 
-    def envs(self, task: str, count: int) -> list[PixelEnv]:
+    def instances(self, task: str, count: int) -> list[PixelEnv]:
         while len(pool := self.pools[task]) < count:
             pool.append(self.suite.make(task, self.size, self.settings))
         return pool[:count]
@@ -47,11 +44,12 @@ class Arena:
     def play(self, task: int, seeds: Sequence[int], policy: Policy) -> Iterator[Episodes]:
         """Play an episode for each seed, and yield them in the groups that were played together."""
         for start in range(0, len(seeds), self.settings.together):
-            yield self.play_together(task, seeds[start : start + self.settings.together], policy)
+            yield self.play_batch(task, seeds[start : start + self.settings.together], policy)
 
     @torch.no_grad()
-    def play_together(self, task: int, seeds: Sequence[int], policy: Policy) -> Episodes:
-        envs, shape = self.envs(self.tasks[task], len(seeds)), (len(seeds), self.settings.agent_steps + 1)
+    def play_batch(self, task: int, seeds: Sequence[int], policy: Policy) -> Episodes:
+        envs = self.instances(self.tasks[task], len(seeds))
+        shape = len(seeds), self.settings.agent_steps + 1
         frames = np.zeros((*shape, 3, self.size, self.size), np.uint8)
         actions, rewards = np.zeros((*shape, self.action_size), np.float32), np.zeros(shape, np.float32)
         success = np.full(len(seeds), math.nan, np.float32)

@@ -17,7 +17,7 @@ from cplvid.supervised.problems import Points, Problem
 from cplvid.supervised.solver import Solver
 
 
-class Replayed(Solver):
+class MetaReplay(Solver):
     options: FamilySettings
 
     def __init__(self, problem: Problem, settings: SupervisedSettings, family: str) -> None:
@@ -56,11 +56,11 @@ class Replayed(Solver):
         return least_uncertain(outputs, criterion, together)
 
 
-class BatchWise(Replayed):
+class BatchWise(MetaReplay):
     batch_wise = True
 
 
-class WithCoresets(Replayed):
+class WithCoresets(MetaReplay):
     """The fine-tuning is done to a copy, so a checkpoint holds the posteriors from before it."""
 
     def __init__(self, problem: Problem, settings: SupervisedSettings, family: str) -> None:
