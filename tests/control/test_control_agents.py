@@ -298,8 +298,8 @@ def test_our_adam_is_torchs_and_muon_evens_out_singular_values():
     assert torch.linalg.eigvalsh(even.T @ matrix).min() > 0
 
 
-@pytest.mark.parametrize("method", ["dreamer", pytest.param("curl", marks=pytest.mark.release)])
-@pytest.mark.slow
+@pytest.mark.parametrize("method", ["dreamer", "curl"])
+@pytest.mark.release
 def test_an_agent_learns_to_beat_a_random_policy(method):
     fast = {"budget": "fast", "tasks": ["oak"], "experience.steps": 2400, "evaluation.episodes": 20}
     fast |= {f"{method}.random_steps": 1200}

@@ -49,6 +49,7 @@ def test_each_episode_has_its_own_choice_which_stands_after_the_first_steps(taug
     assert memory[-1].argmin(0).tolist() == [0, 1]
 
 
+@pytest.mark.slow
 def test_restarts_are_taken_over_too(tmp_path):
     runs = [
         run_control(tmp_path, one, {"restart": {"below": 99, "limit": 1}}) for one in ("dreamer", "cpl-plus")
@@ -56,6 +57,7 @@ def test_restarts_are_taken_over_too(tmp_path):
     assert [run.read().restarts for run in runs] == [1, 1]
 
 
+@pytest.mark.slow
 def test_dreamers_training_is_taken_over_and_ends_as_its_own_would(tmp_path, monkeypatch):
     three = {"tasks": ["oak", "ice", "felt"]}
     own = run_control(tmp_path / "own", "cpl-plus", three)

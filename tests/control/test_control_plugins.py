@@ -33,6 +33,7 @@ def guide(tmp_path, monkeypatch):
     sys.modules.pop("mine", None)
 
 
+@pytest.mark.slow
 def test_the_guides_methods_are_ranked_on_the_guides_environment(cplvid, guide):
     options = ["--budget=smoke", "--device=cpu", "--set=experience.steps=36", "--set=options.episodes=3"]
     status, _, errors = cplvid("run", "mine.yaml", *options)
@@ -48,6 +49,7 @@ def test_the_guides_methods_are_ranked_on_the_guides_environment(cplvid, guide):
     assert (run / "rescored/scores.csv").read_text() == (run / "scores.csv").read_text()
 
 
+@pytest.mark.slow
 def test_the_guides_strategy_leaves_cpl_its_replay_and_its_generator(guide):
     keys = {"budget": "smoke", "experience.steps": 36, "cpl.every": 1}
     api.run("mine.yaml", "cpl-full+mine:Rehearse", out="out", overrides=keys, device="cpu")
@@ -154,6 +156,7 @@ def test_a_success_that_is_not_reported_is_a_failure(tmp_path):
 
 
 @needs_simulators
+@pytest.mark.slow
 def test_gymnasiums_mujoco_tasks_keep_their_pictures_apart():
     def opened(task):
         return make_env("gymnasium:make", task, 32, EnvironmentSettings(episode_steps=8))

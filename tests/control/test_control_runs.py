@@ -151,12 +151,14 @@ def test_the_buffer_stays_within_its_bound(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("below", "restarts"), [(0, 0), (1000, 2)])
+@pytest.mark.slow
 def test_a_run_whose_first_task_falls_short_restarts_and_says_so(played, tmp_path, below, restarts):
     run = run_control(tmp_path, "dreamer", {"restart": {"below": below, "limit": 2}})
     assert (run.read().restarts, run.read().finished) == (restarts, True)
     assert read_scores(run.path).equals(read_scores(played / "dreamer" / "seed0")) == (not restarts)
 
 
+@pytest.mark.slow
 def test_validation_has_other_starts_and_seeds_have_other_orders(played, tmp_path):
     run = run_control(tmp_path / "val", "random", {"split": "val"})
     assert not set(read_scores(run.path)["return"]) & set(read_scores(played / "random" / "seed0")["return"])
@@ -185,6 +187,7 @@ def test_a_mistake_is_named_before_anything_is_written(tmp_path, overrides, mess
     assert not any(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_the_two_kinds_are_not_mixed_up(finished, tmp_path):
     with pytest.raises(UserError, match="takes no --data"):
         api.run("control_quickstart", data=tmp_path)

@@ -101,6 +101,7 @@ def test_the_stein_estimator_recovers_a_gaussians_score(elsewhere):
     assert (estimate - true).square().mean() < 0.08 * true.square().mean()
 
 
+@pytest.mark.slow
 def test_the_implicit_kl_has_the_gradient_of_a_gaussians_where_it_is_one():
     settings = {"generator_hidden": [], "latent_size": 2, "output_noise": 0.3, "initial_std": 0.3}
     family = Implicit(
@@ -270,6 +271,7 @@ def learn(wrapped, x, y, steps=120):
 
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize(("beta", "remembers"), [(10, True), (0, False)])
+@pytest.mark.slow
 def test_the_regulariser_is_what_keeps_a_task_whose_opposite_follows(family, beta, remembers):
     settings = PosteriorSettings(family=family, beta=beta, kl_scale=0.01, hidden=[32], activation="sigmoid")
     wrapped, x = PosteriorNetwork(mlp(), settings), torch.randn(64, 2)

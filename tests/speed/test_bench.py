@@ -1,6 +1,8 @@
 """That `bench` runs and that its checks can fail. No test here depends on a speed."""
 
 import math
+from subprocess import CompletedProcess
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -92,7 +94,11 @@ def test_growth_measures_each_stage_at_both_sizes(small_command, tmp_path, monke
 
 
 @pytest.mark.slow
-def test_a_long_stream_is_measured_as_a_whole_run(small_command, tmp_path, monkeypatch):
+def test_a_long_stream_is_measured_as_a_whole_run(small_command, cplvid, tmp_path, monkeypatch):
+    def in_this_process(arguments, **options):
+        return CompletedProcess(arguments, *cplvid("run", *arguments[3:]))
+
+    monkeypatch.setattr(long_streams, "subprocess", SimpleNamespace(run=in_this_process))
     monkeypatch.setattr(long_streams, "LENGTHS", [2])
     monkeypatch.setattr(long_streams, "TEST_EPISODES", 1)
     monkeypatch.setattr(long_streams, "RUN", [*long_streams.RUN, "--budget", "smoke"])

@@ -178,6 +178,7 @@ def test_a_baselines_softmax_grows_and_its_penalty_has_a_gradient(method, penalt
 
 
 @pytest.mark.parametrize("method", ["pr-explicit-cs", "pr-implicit", "ewc-growing", "exp-replay"])
+@pytest.mark.slow
 def test_a_stopped_run_resumes_to_the_same_weights(table_1, images, tmp_path, monkeypatch, method):
     step = TaskLoop.step
 
@@ -206,6 +207,7 @@ def test_evaluate_repeats_the_scores_or_takes_another_criterion(table_1, tmp_pat
     assert read_scores(other)["tinfer"].equals(read_scores(run.path)["tinfer_by_agreement"])
 
 
+@pytest.mark.slow
 def test_regression_is_ranked_lowest_first_and_meta_replay_fits_both_curves(tmp_path):
     brief = {"epochs": 400}
     overrides = {"budget": "fast", "tasks": ["left", "right"], "explicit": brief, "prior_focused": brief}
@@ -215,17 +217,23 @@ def test_regression_is_ranked_lowest_first_and_meta_replay_fits_both_curves(tmp_
     assert (tmp_path / "fits.png").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.figures
-def test_a_report_keeps_what_rebuilds_its_figures(table_1, finished, tmp_path):
-    modes, out = run_supervised("posterior_modes", tmp_path / "modes"), tmp_path / "report"
-    boards = report([modes, table_1, finished], out)
-    assert [one.reference.record.kind for one in boards] == ["posterior", "posterior", "forecasting"]
+def test_a_report_keeps_what_rebuilds_its_figures(tmp_path):
+    modes = run_supervised("posterior_modes", tmp_path / "modes", {"methods": ["pr-explicit"]})
+    [kept] = report([modes], out := tmp_path / "report")
     shutil.rmtree(modes)
-    drawn = (figure := boards[0].folder / "entropy.png").read_bytes()
+    drawn = (figure := kept.folder / "entropy.png").read_bytes()
     figure.unlink()
     report([out], out)
     assert figure.read_bytes() == drawn
-    assert str(tmp_path.parent) not in (boards[1].folder / "scores/chance/seed0/run.json").read_text()
+
+
+@pytest.mark.slow
+def test_a_report_holds_both_kinds_and_no_path_of_the_data(table_1, finished, tmp_path):
+    boards = report([table_1, finished], tmp_path)
+    assert [one.reference.record.kind for one in boards] == ["posterior", "forecasting"]
+    assert str(tmp_path.parent) not in (boards[0].folder / "scores/chance/seed0/run.json").read_text()
 
 
 @pytest.mark.parametrize(
