@@ -30,9 +30,7 @@ def recipe_keys(path: Path) -> Keys:
         try:
             keys = current_tuned_recipe(keys, path)
         except (KeyError, TypeError, AttributeError) as error:
-            raise UserError(
-                f"{path} is damaged. Repeat its `tune` command."
-            ) from error
+            raise UserError(f"{path} is damaged. Repeat its `tune` command.") from error
     if "extends" not in keys:
         return keys
     shipped = bundled_recipes()

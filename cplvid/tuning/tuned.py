@@ -50,9 +50,7 @@ def write_tuned(request: Request, findings: Findings, data: DataRecord, path: Pa
     ).model_dump(exclude_defaults=True)
     # A key that every recipe needs comes last, so that a file which is cut short is refused.
     keys = {key: value for key, value in keys.items() if key != "data"} | {"data": recipe.data}
-    heading = (
-        f"# The best on the validation data of {len(findings.tasks)} tasks, as trials.csv records.\n"
-    )
+    heading = f"# The best on the validation data of {len(findings.tasks)} tasks, as trials.csv records.\n"
     with atomic(path) as partial:
         text = yaml.safe_dump(keys, sort_keys=False, default_flow_style=None, allow_unicode=True, width=110)
         partial.write_text(heading + text, encoding="utf-8")

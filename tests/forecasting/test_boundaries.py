@@ -19,6 +19,7 @@ from cplvid.forecasting.training.loop import TrainingLoop
 from cplvid.records.examples import Examples
 from cplvid.records.run import RunFolder
 from cplvid.records.scores import read_scores, read_table
+from cplvid.reports.figures.timeline import timeline_figure
 from cplvid.runner import runner
 from cplvid.runner.checkpoint import Checkpoint
 
@@ -124,6 +125,7 @@ def test_a_detector_supplies_boundaries_and_names_no_task(run):
     ]
 
 
+@pytest.mark.slow
 def test_a_detectors_hooks_reach_only_the_batch_at_hand(run, monkeypatch):
     events = []
     for event, hook in {"begin": "begin_task", "step": "after_step", "end": "end_task"}.items():
@@ -140,6 +142,7 @@ def test_a_detectors_hooks_reach_only_the_batch_at_hand(run, monkeypatch):
             assert not re.search(rb"oak|ice\b|\.tar", pickle.dumps(task))
 
 
+@pytest.mark.slow
 def test_cpl_plus_finds_its_own_boundaries_and_goes_back_to_an_expert(run):
     found = run("cpl-plus", HIDDEN | {"training.schedule": "constant"})
     assert read_table(found.alarms).to_numpy().tolist() == [[3, 1], [9, 0], [12, 2]]
@@ -195,7 +198,6 @@ def test_each_visit_has_a_row_of_the_matrix_which_is_its_last_probe(run):
     assert ends.to_dict() == pytest.approx(r.loc["oak (2)", ["oak", "ice"]].to_dict())
 
 
-@pytest.mark.figures
 @pytest.mark.slow
 def test_a_report_keeps_what_its_stream_columns_need(run, tmp_path):
     for method in ("cpl-plus", "joint"):
@@ -204,7 +206,7 @@ def test_a_report_keeps_what_its_stream_columns_need(run, tmp_path):
     [again] = report([], tmp_path / "report")
     pd.testing.assert_frame_equal(first.table, again.table)
     rows = again.table.set_index("method")
-    assert "timeline" in again.figures
+    assert timeline_figure(again.results).axes[0].lines
     assert rows["anytime_psnr"].notna().all()
     assert list(rows.loc["cpl-plus", ["tasks_found", "detection_delay", "false_alarms"]]) == [3, 0, 0]
     assert rows.loc["persistence", "stability_gap"] == 0
@@ -230,6 +232,7 @@ def test_fewer_cells_score_as_they_do_among_all(run, cells, count):
         assert rows[0][name] == rows[1][name]
 
 
+@pytest.mark.slow
 def test_flops_are_counted_for_a_method_that_missed_a_change(run, monkeypatch):
     monkeypatch.setattr("cplvid.forecasting.learner.step_flops", step_flops)
     assert run("cpl-plus", HIDDEN | {"detector.warm_up": 999, "appearance.weight": 1}).read().train_flops > 0
@@ -242,12 +245,14 @@ def test_a_task_that_the_detector_missed_counts_as_not_found_and_cannot_be_given
     assert "never told ice" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_replayed_clips_of_other_tasks_do_not_change_what_a_task_looks_like(run):
     state = final_state(run("er+experts", HIDDEN | {"appearance.weight": 1}))
     gaps = torch.cdist(state["appearance.means"], state["change_detector.looks.means"])
     assert gaps.diagonal().max() < 0.3
 
 
+@pytest.mark.slow
 def test_replayed_clips_are_named_by_their_visits(run):
     examples = Examples.read(run("cpl-full", RETURNS).examples)
     assert examples.replayed_tasks.tolist() == ["oak", "ice", "oak"]

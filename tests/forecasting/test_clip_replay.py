@@ -105,6 +105,7 @@ def test_the_generators_training_counts_among_the_flops(on_third_task):
 
 
 @pytest.mark.parametrize("method", ["cpl-clips-adapt", "clip-replay+ewc", "replay+ewc"])
+@pytest.mark.release
 def test_it_keeps_the_contract(tiny_data, method):
     keys = SIZES["action-flow"] | OPENINGS
     api.check(method, data=tiny_data, overrides=keys, device="cpu")

@@ -17,7 +17,7 @@ from cplvid.records.run import RunFolder
 from cplvid.records.scores import read_table
 
 ROOT = Path(__file__).parents[2]
-SHORT = {"context": 2, "horizon": 2}
+SHORT = {"context": 2, "horizon": 2, "mixture.layers": 1, "openings.steps": 1}
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -195,6 +195,7 @@ class Doubling(api.Strategy):
         yield real.changed(lambda tensor: torch.cat([tensor, tensor]))
 
 
+@pytest.mark.slow
 def test_flops_follow_the_batches_that_a_strategy_makes_and_batchnorm_finishes(tiny_data, tmp_path):
     overrides = TINY | {"svg.norm": "batch", "tasks": ["oak"]}
     board = api.run(

@@ -155,8 +155,8 @@ def test_clips_that_adapt_together_end_as_copies_that_adapt_alone(tiny_data, siz
 def test_a_large_model_adapts_one_clip_at_a_time():
     with torch.device("meta"):
         shape, budgets = ClipShape(10, 10, 1, 64, 0), ("fast", "paper")
-        built = [built("cpl-full", shape, load_recipe("kth", {"budget": one}).settings) for one in budgets]
-    assert list(map(clips_at_once, built)) == [16, 1]
+        models = [built("cpl-full", shape, load_recipe("kth", {"budget": one}).settings) for one in budgets]
+    assert list(map(clips_at_once, models)) == [16, 1]
 
 
 @pytest.mark.parametrize(

@@ -204,7 +204,7 @@ def test_no_sharpness_averages_the_experts_that_answer_alone_when_told(tiny_data
     assert (evaluator.forecast(clips, "ice")[0] - each.mean(0)).abs().max() <= 1
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_it_keeps_a_lab_that_fine_tuning_forgets(tmp_path):
     data = written(pushers_plan(["oak", "felt"], test=range(4)), tmp_path / "data")
     learning = {"training": {"steps": 80, "batch_size": 6, "learning_rate": 0.01}, "context": 2}

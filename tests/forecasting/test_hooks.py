@@ -95,7 +95,7 @@ class Adapters(api.Strategy):
 
 @pytest.mark.parametrize("optimiser", tiered(["adamw", "sgd"], slow=["sgd"]))
 def test_a_stack_with_modules_for_each_task_resumes_exactly(tiny_data, tmp_path, monkeypatch, optimiser):
-    method = "cpl-base+test_hooks:Adapters+ewc+rehearsal"
+    method = "test_strategies:Small+test_hooks:Adapters+ewc+rehearsal"
     recipe, step = tiny_recipe({"methods": [method], "training.optimiser": optimiser}), TrainingLoop.step
     run_recipe(recipe, tiny_data, tmp_path / "whole", CPU)
 

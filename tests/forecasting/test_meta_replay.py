@@ -15,6 +15,7 @@ from builders import (
     written,
 )
 from PIL import Image
+from stand_ins import real
 
 from cplvid.core.errors import UserError
 from cplvid.data.clips import ClipShape
@@ -29,6 +30,7 @@ from cplvid.forecasting.training.gradients import Gradients
 from cplvid.records.examples import Examples
 from cplvid.records.run import RunFolder
 from cplvid.records.scores import read_scores, read_table
+from cplvid.reports.figures.gifs import write_forecasts
 from cplvid.runner.checkpoint import Checkpoint, Position, save_checkpoint
 
 pytestmark = pytest.mark.usefixtures("no_flops")
@@ -65,12 +67,13 @@ def test_it_keeps_the_contract_with_every_model(tiny_data, model, size, rank):
 
 
 @pytest.mark.parametrize("family", ["dirac", "implicit"])
+@pytest.mark.slow
 def test_it_keeps_the_contract_with_every_family(tiny_data, family):
     settings = tiny_recipe({"meta_replay.family": family}).settings
     Contract("meta-replay", settings, open_for(settings, tiny_data), CPU).check()
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_the_regulariser_and_settling_each_keep_an_earlier_tasks_forecasts(tmp_path):
     data, moved = written(pushers_plan(["oak", "ice"]), tmp_path), []
     for own in ({"settle": False}, {"settle": False, "beta": 0}, {"hidden": [240], "chunk": 4096, "beta": 0}):
@@ -123,7 +126,6 @@ def test_the_task_with_the_narrowest_posterior_is_the_least_uncertain():
 
 
 @pytest.mark.slow
-@pytest.mark.figures
 def test_a_run_compares_both_inferences_on_one_training_and_maps_the_uncertainty(tiny_data, tmp_path):
     out = run_tiny(tiny_data, tmp_path, {"methods": ["meta-replay-uncertainty", "meta-replay"]})
     context, uncertainty = (RunFolder.of(out, name, 0) for name in ("meta-replay", "meta-replay-uncertainty"))
@@ -137,8 +139,10 @@ def test_a_run_compares_both_inferences_on_one_training_and_maps_the_uncertainty
     maps = Examples.read(context.examples).uncertainty
     assert maps.shape == (3, 3, 16, 16) and np.ptp(maps) > 0
     assert "± meta-replay" in (out / "index.html").read_text(encoding="utf-8")
+    with real("figures"):
+        write_forecasts({"meta-replay": Examples.read(context.examples)}, out / "forecasts.gif")
     with Image.open(out / "forecasts.gif") as gif:
-        assert gif.width // 132 == 6  # the truth, three methods and two maps
+        assert gif.width // 132 == 3  # the truth, the forecast and its map
 
 
 def test_a_dirac_posterior_is_refused_inference_by_uncertainty():
