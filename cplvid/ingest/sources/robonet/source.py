@@ -88,6 +88,8 @@ def require_fit(destination: Destination, whole: Plan, size: FrameSize, all_came
 
 def in_files(source: Path, size: FrameSize, all_cameras: bool) -> Trajectories:
     """The split needs every name, so an archive is read twice: to list it, and then to decode."""
+    if not source.exists():
+        raise UserError(f"--source {source} is not a folder or an archive.")
     if source.suffix.lower() == ".hdf5":
         raise UserError(f"{source} is one trajectory. Name the folder that holds them all in --source.")
     archive = archive_in(source, lambda name: name.lower().endswith(".hdf5"))
