@@ -3,6 +3,7 @@ import sys
 from functools import cache
 from pathlib import Path
 
+import hdf5plugin  # noqa: F401 (imported after netCDF4, it cannot write Blosc with h5py 3.16)
 import pytest
 import torch
 from builders import pushers_plan, run_tiny, written

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 import torch
 from builders import CPU, built, random_clips, scrambled, tiny_recipe
+from tiers import tiered
 
 from cplvid.core.noise import Noise
 from cplvid.data.clips import Clips, ClipShape
@@ -76,7 +77,7 @@ def spots(clips, targets):
     return Clips(frames, actions, torch.zeros(clips, dtype=torch.long), Noise.fresh(clips))
 
 
-@pytest.mark.parametrize("targets", [False, True])
+@pytest.mark.parametrize("targets", tiered([False, True], slow=[False]))
 def test_it_learns_to_move_a_spot_by_velocities_or_by_targets(targets):
     strategy = built("finetune", replace(SHAPE, channels=1), settings_with())
     optimiser = torch.optim.Adam(strategy.trainable(), 0.01)

@@ -232,7 +232,7 @@ def test_fewer_cells_score_as_they_do_among_all(run, cells, count):
         assert rows[0][name] == rows[1][name]
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_flops_are_counted_for_a_method_that_missed_a_change(run, monkeypatch):
     monkeypatch.setattr("cplvid.forecasting.learner.step_flops", step_flops)
     assert run("cpl-plus", HIDDEN | {"detector.warm_up": 999, "appearance.weight": 1}).read().train_flops > 0
@@ -245,7 +245,7 @@ def test_a_task_that_the_detector_missed_counts_as_not_found_and_cannot_be_given
     assert "never told ice" in capsys.readouterr().err
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_replayed_clips_of_other_tasks_do_not_change_what_a_task_looks_like(run):
     state = final_state(run("er+experts", HIDDEN | {"appearance.weight": 1}))
     gaps = torch.cdist(state["appearance.means"], state["change_detector.looks.means"])

@@ -5,6 +5,7 @@ import pytest
 import torch
 from builders import CPU, NARROW_PAPER, random_clips, run_recipe, scrambled, tiny_recipe
 from skimage.metrics import structural_similarity
+from tiers import tiered
 from torch import nn
 
 from cplvid import api
@@ -18,6 +19,7 @@ from cplvid.forecasting.catalogue import MODELS
 from cplvid.forecasting.inputs import open_for
 from cplvid.forecasting.metrics.pixels import ssim_of_known
 from cplvid.forecasting.models.masking import masking
+from cplvid.records.run import RunFolder
 from cplvid.records.scores import read_table
 
 pytestmark = pytest.mark.usefixtures("no_flops")
@@ -113,12 +115,17 @@ def test_a_models_loss_does_not_depend_on_what_fills_a_missing_target(model):
     assert loss(0, valid) == pytest.approx(loss(1, valid), rel=1e-5)
 
 
-@pytest.mark.slow
-def test_every_method_learns_and_forecasts_around_holes(tmp_path):
+@pytest.mark.parametrize(
+    "method",
+    tiered(
+        ["cpl-plus", "cpl-full-adapt", "cpl-clips", "fade", "rehearsal", "der++", "agem", "cpl-base+lwf+ewc"],
+        slow=["cpl-plus"],
+    ),
+)
+def test_every_method_learns_and_forecasts_around_holes(tmp_path, method):
     data = prepared(tmp_path, a=with_holes((5, 10, 12, 20)), b=with_holes((5, 10, 12, 20), 1))
-    names = ["cpl-full-adapt", "cpl-plus", "fade", "rehearsal", "der++", "agem", "cpl-base+lwf+ewc"]
     keys = {
-        "methods": [*names, "cpl-clips"],
+        "methods": [method],
         "training.jitter": 1,
         "replay.every": 1,
         "evaluation.samples": 1,
@@ -126,7 +133,7 @@ def test_every_method_learns_and_forecasts_around_holes(tmp_path):
     run_recipe(load_recipe("arrays", BRIEF | keys), data, tmp_path / "runs", CPU)
     assert np.isfinite(api.load(tmp_path / "runs").scores[["psnr", "ssim", "mae"]]).all(axis=None)
     seen = with_holes((1, 5, 12, 20))[0]
-    forecast = api.TrainedModel(tmp_path / "runs/cpl-plus/seed0").forecast(seen).frames
+    forecast = api.TrainedModel(RunFolder.of(tmp_path / "runs", method, 0).path).forecast(seen).frames
     assert forecast.shape == (5, 12, 20, 1)
     assert (np.isnan(forecast[..., 0]) == np.isnan(seen).all(0)).all()
 

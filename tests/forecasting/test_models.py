@@ -161,11 +161,13 @@ def size_on_kth(budget):
     return sum(parameter.numel() for parameter in strategy.trainable()), counter.get_total_flops() / 1e9
 
 
+@pytest.mark.release
 def test_the_paper_model_has_the_published_size():
     parameters, gflop = size_on_kth("paper")
     assert parameters == pytest.approx(27.07e6, rel=0.02)
     assert gflop == pytest.approx(273.6, rel=0.01)
 
 
+@pytest.mark.release
 def test_the_fast_model_costs_about_three_gflop():
     assert 2.5 < size_on_kth("fast")[1] < 3.5

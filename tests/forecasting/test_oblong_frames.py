@@ -6,6 +6,7 @@ import pytest
 import torch
 from builders import CPU, TINY, random_clips, run_tiny, scrambled, tiny_recipe
 from PIL import Image
+from tiers import tiered
 from torch.nn import functional as F
 
 from cplvid import api
@@ -38,12 +39,15 @@ def test_every_model_takes_them_and_agrees_with_its_reference(model, size):
 
 @pytest.mark.parametrize(
     ("method", "keys"),
-    [
-        ("cpl-full", {}),
-        ("cpl-clips", {"openings.steps": 1}),
-        ("der++", {}),
-        ("fade", {}),
-    ],
+    tiered(
+        [
+            ("cpl-full", {}),
+            ("cpl-clips", {"openings.steps": 1}),
+            ("der++", {}),
+            ("fade", {}),
+        ],
+        slow=[("cpl-full", {})],
+    ),
 )
 def test_the_strategies_that_hold_frames_keep_the_contract(tiny_data, method, keys):
     settings = tiny_recipe({"frame_size": "32x16"} | keys).settings

@@ -7,6 +7,7 @@ import xarray as xr
 from builders import CPU, run_recipe
 from PIL import Image
 from skimage.metrics import structural_similarity
+from tiers import tiered
 
 from cplvid import api
 from cplvid.core.errors import UserError
@@ -81,7 +82,7 @@ def test_a_metric_that_cannot_take_the_data_is_refused(data, tmp_path, metric, c
         scores_of(data, tmp_path, "persistence", [metric])
 
 
-@pytest.mark.parametrize("method", ["er", "der++", "rehearsal"])
+@pytest.mark.parametrize("method", tiered(["er", "der++", "rehearsal"], quick=["er"]))
 def test_kept_clips_are_not_rounded(data, tmp_path, method):
     scores_of(data, tmp_path, method, [])
     state = api.TrainedModel(tmp_path / method / "seed0").strategy.state_dict()
@@ -90,6 +91,7 @@ def test_kept_clips_are_not_rounded(data, tmp_path, method):
     assert (real == kept.flatten(0, -4)[0]).flatten(1).all(1).any()
 
 
+@pytest.mark.slow
 def test_a_run_draws_its_pictures_and_forecasts_in_the_datas_units(weather, data, cplvid, tmp_path):
     api.run("arrays", ["cpl-full"], data=data, out="runs", overrides=BRIEF, device="cpu")
     assert "--aspect: 2.0" in (tmp_path / "runs/index.html").read_text(encoding="utf-8")

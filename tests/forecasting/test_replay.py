@@ -3,6 +3,7 @@ from copy import deepcopy
 import pytest
 import torch
 from builders import CPU, counting_plan, same_state, tiny_recipe, written
+from tiers import tiered
 
 from cplvid.data.streams import open_stream, sample_clips
 from cplvid.forecasting.inputs import open_for
@@ -44,7 +45,7 @@ def test_every_third_step_adds_a_batch_of_one_earlier_task(tiny_data, task, size
     assert all(clips.frames.shape == real.frames.shape for clips in replayed)
 
 
-@pytest.mark.parametrize("size", ["fast", "paper"])
+@pytest.mark.parametrize("size", tiered(["fast", "paper"], quick=["fast"]))
 def test_the_frozen_copies_are_the_last_tasks_and_never_change(tiny_data, size):
     learner = learner_in_task(tiny_data, 2, size=size)
     strategy = learner.state
@@ -75,6 +76,7 @@ def test_a_replayed_batch_trains_the_world_model_and_the_generator(tiny_data):
     assert strategy.generator.from_latent.weight.grad.any()
 
 
+@pytest.mark.slow
 def test_generated_first_frames_keep_each_labs_colours(tiny_data):
     learner = learner_in_task(tiny_data, 2, {"training.steps": 40, "horizon": 1, "context": 2})
     real = torch.stack(

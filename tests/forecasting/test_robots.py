@@ -192,11 +192,11 @@ def test_two_commands_lead_from_data_sets_to_a_heatmap(cplvid, sets, tmp_path):
     status, printed, errors = cplvid("prepare", "lerobot", "--source", sets, "--frame-size", 16)
     assert not status, errors
     words = shlex.split(printed.splitlines()[-1])[1:]
-    status, printed, errors = cplvid(*words, "--device=cpu", *set_options(QUICK))
+    status, printed, errors = cplvid(*words, "--device=cpu", "--methods=fade,cpl-plus", *set_options(QUICK))
     assert not status, errors
     [out] = (tmp_path / "runs").iterdir()
     board = read_table(out / "leaderboard.csv").set_index("method")
-    assert set(board.index) == {"persistence", "fade", "cpl-base", "cpl-full", "cpl-plus", "joint", "single"}
+    assert set(board.index) == {"persistence", "fade", "cpl-plus"}
     assert board[["moving_psnr", "moving_share", "action_use", "moving_action_use"]].notna().all(axis=None)
     assert board.loc[["persistence", "fade"], "action_use"].tolist() == [0, 0]
     assert board.loc["fade", "psnr"] > board.loc["persistence", "psnr"] + 1

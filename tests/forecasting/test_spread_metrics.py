@@ -4,13 +4,15 @@ import math
 
 import pytest
 import torch
-from builders import run_tiny
+from builders import read_results, run_tiny
+from cplvid.reports.figures.sharpness import sharpness_against_error
 from torch.nn import functional as F
 
 from cplvid.config.forecasting import EvaluationSettings
 from cplvid.core.errors import UserError
 from cplvid.forecasting.metrics.choice import chosen_metrics
 from cplvid.forecasting.metrics.spread import fair_crps
+from cplvid.records.run import RunFolder
 from cplvid.records.scores import read_table
 
 pytestmark = pytest.mark.usefixtures("no_flops")
@@ -57,7 +59,8 @@ def test_a_metric_that_cannot_be_scored_is_refused(given, cause):
         metric(given, samples=1)
 
 
-def test_they_join_the_tables_and_the_page(tiny_data, tmp_path):
+@pytest.mark.slow
+def test_they_join_the_tables_and_a_figure(tiny_data, tmp_path):
     metrics = ["mae", "crps", "sharpness", "csi", "csi@1"]
     run_tiny(tiny_data, tmp_path, {"methods": ["svg"], "evaluation": {"metrics": metrics, "samples": 3}})
     board = read_table(tmp_path / "leaderboard.csv").set_index("method")
@@ -65,4 +68,4 @@ def test_they_join_the_tables_and_the_page(tiny_data, tmp_path):
     assert board.loc["svg", "crps"] < board.loc["svg", "mae"]
     assert board.loc["persistence", "sharpness"] == pytest.approx(1, abs=0.1)
     assert 0 < board.loc["persistence", "csi_0_5"] < 1 and board["csi_1"].isna().all()
-    assert "Sharpness against error" in (tmp_path / "index.html").read_text(encoding="utf-8")
+    assert sharpness_against_error(read_results(RunFolder.all_in(tmp_path))).axes[0].has_data()

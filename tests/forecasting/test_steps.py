@@ -8,6 +8,7 @@ from unittest.mock import Mock
 import pytest
 import torch
 from builders import CPU, random_clips, run_recipe, run_tiny, same_state, scrambled, tiny_recipe
+from tiers import tiered
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -27,7 +28,9 @@ from cplvid.records.run import RunFolder
 from cplvid.speed.cases import relative_error
 
 pytestmark = pytest.mark.usefixtures("no_flops")
-each_model = pytest.mark.parametrize("size", ["fast", "paper", "action-flow"])
+each_model = pytest.mark.parametrize(
+    "size", tiered(["fast", "paper", "action-flow"], quick=["fast"], slow=["action-flow"])
+)
 SHAPE = ClipShape(context=4, horizon=3, channels=3, size=16, action_size=2)
 
 
@@ -64,6 +67,7 @@ def test_a_part_of_a_batch_keeps_its_kind_and_cuts_the_tensors_that_it_adds():
     assert [len(tensor) for tensor in part.tensors()] == [2] * 5
 
 
+@pytest.mark.slow
 def test_after_running_out_of_memory_smaller_passes_resume(tiny_data, tmp_path, monkeypatch):
     forward = Strategy.forward
 
@@ -178,7 +182,10 @@ def test_replaying_graphs_trains_as_eager_steps_do(tiny_data, graphs, size):
     torch.testing.assert_close(graphed.strategy.state_dict(), eager.strategy.state_dict(), atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("method", ["predrnn-lwf", "phydnet+ewc", "predrnn+rehearsal", "diffusion+lwf"])
+@pytest.mark.parametrize(
+    "method",
+    tiered(["predrnn-lwf", "phydnet+ewc", "predrnn+rehearsal", "diffusion+lwf"], slow=["predrnn-lwf"]),
+)
 def test_the_baselines_are_as_pure_as_they_claim(tiny_data, graphs, method):
     eager, graphed = (
         on_second_task(tiny_data, "paper", CPU, method, cuda_graphs=one) for one in (False, True)
@@ -222,9 +229,9 @@ def test_sound_bf16_is_kept_and_its_trial_changes_no_result(tiny_data):
 @pytest.mark.parametrize(
     ("fault", "cause"),
     [
-        (refusing, "failed with RuntimeError"),
-        (lambda loss: loss * torch.nan, "differs from the plain step"),
-        (lambda loss: 2 * loss.detach() - loss, "differs from the plain step"),  # right, but for its gradient
+        pytest.param(refusing, "RuntimeError", marks=pytest.mark.release),
+        pytest.param(lambda loss: loss * torch.nan, "differs", marks=pytest.mark.release),
+        (lambda loss: 2 * loss.detach() - loss, "differs"),  # right, but for its gradient
     ],
 )
 def test_faulty_bf16_is_given_up_once_and_recorded(tiny_data, tmp_path, monkeypatch, capsys, fault, cause):

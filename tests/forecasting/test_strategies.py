@@ -9,6 +9,7 @@ import pytest
 import torch
 from builders import ACTION_FLOW, CPU, TINY, random_clips, run_recipe, same_state, tiny_recipe
 from test_steps import graphs  # noqa: F401
+from tiers import tiered
 from torch import nn
 
 from cplvid import api
@@ -110,7 +111,11 @@ def test_a_search_space_rises_through_the_default(name):
 
 
 @pytest.mark.parametrize(
-    "method", ["er+agem+si+ewc", "si+der+++rehearsal+experts", "action-flow-by-task+packnet", "lora"]
+    "method",
+    tiered(
+        ["er+agem+si+ewc", "si+der+++rehearsal+experts", "action-flow-by-task+packnet", "lora"],
+        quick=["er+agem+si+ewc"],
+    ),
 )
 def test_the_contract_holds_alone_and_in_stacks(tiny_data, method):
     assert api.check(method, data=tiny_data, overrides=ACTION_FLOW | BRIEF, device="cpu") is None
@@ -204,6 +209,7 @@ def test_flops_count_replayed_clips_and_the_reference_gradient(tiny_data, name, 
     assert learner.training_flops(12) == pytest.approx(passes * plain.training_flops(12), rel=1e-3)
 
 
+@pytest.mark.slow
 def test_a_run_goes_on_from_another_unless_packnet_has_no_room(tiny_data, tmp_path, monkeypatch):
     roomy = {"name": SMALL + "packnet", "as": "roomy", "set": {"packnet.pruned": 0.5}}
     methods = [{"name": SMALL + name, "as": name} for name in ("der++", "lora", "packnet")]

@@ -18,7 +18,7 @@ from cplvid.speed.reference import ReferenceCell
 COLOUR = ClipShape(context=4, horizon=3, channels=3, size=16, action_size=2)
 GREY = ClipShape(context=4, horizon=3, channels=1, size=16, action_size=0)
 every_model = pytest.mark.parametrize("method", ["predrnn", "svg", "phydnet", "simvp", "diffusion"])
-both_sizes = pytest.mark.parametrize("size", ["fast", "paper"])
+both_sizes = pytest.mark.parametrize("size", tiered(["fast", "paper"], quick=["fast"], slow=["paper"]))
 
 
 @every_model
