@@ -151,23 +151,22 @@ def test_growing_keeps_the_earlier_tasks_and_starts_from_the_last(size):
     assert torch.equal(forecast(model, clips, task=clips.task + 2).frames, before)
 
 
-def size_on_kth(budget):
-    """Return the parameters and the GFLOP of a training clip, generator included."""
+def on_kth(budget):
     with torch.device("meta"):
         strategy = plain_twin(built("cpl-full", KTH, load_recipe("kth", {"budget": budget}).settings))
         grow_task_tables(strategy, 6)
-        with FlopCounterMode(display=False) as counter:
-            sum(strategy(random_clips(KTH, clips=1), progress=0.5).values()).backward()
-    return sum(parameter.numel() for parameter in strategy.trainable()), counter.get_total_flops() / 1e9
+    return strategy
 
 
-@pytest.mark.release
 def test_the_paper_model_has_the_published_size():
-    parameters, gflop = size_on_kth("paper")
+    parameters = sum(parameter.numel() for parameter in on_kth("paper").trainable())
     assert parameters == pytest.approx(27.07e6, rel=0.02)
-    assert gflop == pytest.approx(273.6, rel=0.01)
 
 
 @pytest.mark.release
-def test_the_fast_model_costs_about_three_gflop():
-    assert 2.5 < size_on_kth("fast")[1] < 3.5
+@pytest.mark.parametrize(("budget", "gflop", "tolerance"), [("paper", 273.6, 2.7), ("fast", 3, 0.5)])
+def test_a_training_clip_costs_what_the_docs_say(budget, gflop, tolerance):
+    strategy = on_kth(budget)
+    with torch.device("meta"), FlopCounterMode(display=False) as counter:
+        sum(strategy(random_clips(KTH, clips=1), progress=0.5).values()).backward()
+    assert counter.get_total_flops() / 1e9 == pytest.approx(gflop, abs=tolerance)

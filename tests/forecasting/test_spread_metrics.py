@@ -5,7 +5,6 @@ import math
 import pytest
 import torch
 from builders import read_results, run_tiny
-from cplvid.reports.figures.sharpness import sharpness_against_error
 from torch.nn import functional as F
 
 from cplvid.config.forecasting import EvaluationSettings
@@ -14,6 +13,7 @@ from cplvid.forecasting.metrics.choice import chosen_metrics
 from cplvid.forecasting.metrics.spread import fair_crps
 from cplvid.records.run import RunFolder
 from cplvid.records.scores import read_table
+from cplvid.reports.figures.trade_offs import sharpness_against_error
 
 pytestmark = pytest.mark.usefixtures("no_flops")
 
