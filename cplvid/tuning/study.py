@@ -17,6 +17,7 @@ from cplvid.core.errors import Diverged, UserError
 from cplvid.core.locks import taking_turns
 from cplvid.core.sources import digest
 from cplvid.experiment import SAME_SCORE, Experiment, read_result
+from cplvid.records.earlier_runs import keep_recorded_statistics
 from cplvid.records.output import claim_folders
 from cplvid.records.run import RunFolder, RunRecord
 from cplvid.records.scores import MetricRecord
@@ -95,6 +96,8 @@ class Study:
         say(f"{self.label}, trial {len(self.scores) + 1} of {self.search.trials}: {self.described(point)}")
         validate([entry], shared.by_seed, shared.device)
         records = records_of(shared.recipe, [entry], shared.by_seed, shared.device)
+        baseline = [one.model_copy() for one in shared.records if one.is_baseline]
+        keep_recorded_statistics(self.out / TRIALS / "baseline", [*baseline, *records])
         claim_folders(folder, records, overwrite=False, mix_code=mix_code)
         diverged, experiment = self.lock(point).with_suffix(".diverged"), replace(shared, last_row_only=True)
         try:
@@ -116,7 +119,9 @@ class Study:
 
     def baseline(self, shared: Experiment) -> list[Result]:
         """All studies share these runs."""
-        folder, records = self.out / TRIALS / "baseline", [one for one in shared.records if one.is_baseline]
+        folder = self.out / TRIALS / "baseline"
+        records = [one.model_copy() for one in shared.records if one.is_baseline]
+        keep_recorded_statistics(folder, records)
         with taking_turns([folder / ".lock"]):
             claim_folders(folder, records, overwrite=False)
             runs = [RunFolder.of(folder, record.home, record.seed) for record in records]
