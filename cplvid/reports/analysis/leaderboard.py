@@ -7,7 +7,7 @@ from statistics import fmean
 import pandas as pd
 
 from cplvid.reports.analysis.matrices import final
-from cplvid.reports.analysis.results import Result, Results, or_nan
+from cplvid.reports.analysis.results import Result, Results, or_nan, with_parts
 from cplvid.reports.analysis.statistics import half_interval, standing
 
 UNKNOWN = "a processor that was not recorded"
@@ -24,7 +24,7 @@ def ranked(results: Results) -> Results:
 
 
 def leaderboard(results: Results, compared: pd.DataFrame) -> pd.DataFrame:
-    return pd.DataFrame(method_row(runs, results, compared) for runs in results.values())
+    return with_parts(pd.DataFrame(method_row(runs, results, compared) for runs in results.values()), results)
 
 
 def method_row(runs: list[Result], results: Results, compared: pd.DataFrame) -> dict[str, object]:
@@ -53,7 +53,6 @@ def method_row(runs: list[Result], results: Results, compared: pd.DataFrame) -> 
         "not_tested_against": ", ".join(others.untested),
         "trained_on": "; ".join(sorted(machines_of(runs))),
         "time_is_comparable": record.method in comparable_times(results),
-        "ours": any(run.record.ours for run in runs),
     }
 
 

@@ -173,6 +173,13 @@ def by_method(runs: Iterable[Result]) -> Results:
     return {method: sorted(runs, key=lambda run: run.record.seed) for method, runs in results.items()}
 
 
+def with_parts(table: pd.DataFrame, results: Results, name: str = "method", prefix: str = "") -> pd.DataFrame:
+    """Insert each method's model, strategy and whether it is ours, after the column that names it."""
+    for place, field in enumerate(("model", "strategy", "ours"), start=list(table).index(name) + 1):
+        table.insert(place, prefix + field, [getattr(results[one][0].record, field) for one in table[name]])
+    return table
+
+
 def baselines(results: Results, role: str = "baseline") -> list[Result]:
     return next((runs for runs in results.values() if runs[0].record.role == role), [])
 

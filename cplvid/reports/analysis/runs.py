@@ -1,5 +1,6 @@
 """Finished runs as DataFrames, seed by seed, for `api.load`."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from cplvid.core.console import warn
 from cplvid.core.errors import UserError
 from cplvid.reports.analysis.finding import finished_runs, run_files
 from cplvid.reports.analysis.leaderboard import seed_row
-from cplvid.reports.analysis.results import Reader, Results, by_method, mean_matrix
+from cplvid.reports.analysis.results import Reader, Result, Results, by_method, mean_matrix, with_parts
 
 
 @dataclass(frozen=True, repr=False)
@@ -22,28 +23,24 @@ class Runs:
     @property
     def scores(self) -> pd.DataFrame:
         """A row for each method and seed, with the measures that the leaderboard averages."""
-        return pd.DataFrame(
-            {"method": method, "seed": run.record.seed, **seed_row(run, self.results)}
-            for method, runs in self.results.items()
-            for run in runs
-        )
+        return self.joined(lambda run: pd.DataFrame([seed_row(run, self.results)]))
 
     @property
     def matrices(self) -> pd.DataFrame:
         """A row for each method, seed and cell of the matrix."""
-        cells = {
-            (method, run.record.seed): run.scores for method, runs in self.results.items() for run in runs
-        }
-        return pd.concat(cells, names=["method", "seed"]).reset_index(level=[0, 1]).reset_index(drop=True)
+        return self.joined(lambda run: run.scores)
+
+    def joined(self, rows: Callable[[Result], pd.DataFrame]) -> pd.DataFrame:
+        parts = {(name, run.record.seed): rows(run) for name, runs in self.results.items() for run in runs}
+        table = pd.concat(parts, names=["method", "seed"]).reset_index(level=[0, 1])
+        return with_parts(table.reset_index(drop=True), self.results)
 
     def matrix(self, method: str, metric: str | None = None, seed: int | None = None) -> pd.DataFrame:
         """Return the scores on each task (columns) after each (rows). With no seed, their mean over seeds."""
         runs = [run for run in self.results.get(method, []) if seed in (None, run.record.seed)]
         if not runs:
-            known = "; ".join(
-                f"{name}: {[run.record.seed for run in own]}" for name, own in self.results.items()
-            )
-            raise UserError(f"There is no such run of {method}. The methods and their seeds are {known}.")
+            seeds = {name: [run.record.seed for run in own] for name, own in self.results.items()}
+            raise UserError(f"There is no such run of {method}. The methods and their seeds are {seeds}.")
         if metric is not None and metric not in (scored := list(runs[0].scores.select_dtypes("number"))):
             raise UserError(f"{method} has no score '{metric}'. Choose from {', '.join(map(str, scored))}.")
         return mean_matrix(runs, metric or runs[0].headline.name)
@@ -57,9 +54,8 @@ def load_runs(folder: Path, read: Reader) -> Runs:
             both = f"{other.folder.path} and {run.folder.path}"
             if (other.record.method, other.record.seed) == (run.record.method, run.record.seed):
                 raise UserError(f"{both} have one method and seed. Name the folder of one experiment.")
-            if other.record.data.name != run.record.data.name or set(other.record.data.tasks) != set(
-                run.record.data.tasks
-            ):
+            mine, theirs = ((one.record.data.name, set(one.record.data.tasks)) for one in (run, other))
+            if mine != theirs:
                 raise UserError(f"{both} have other tasks. Name the folder of one experiment.")
         if differences := runs[0].record.differences(run.record):
             warn(f"{run.folder.path} is not comparable with {runs[0].folder.path}: {differences[0]}.")

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.stats import t
 
 from cplvid.reports.analysis.matrices import final
-from cplvid.reports.analysis.results import Results
+from cplvid.reports.analysis.results import Results, with_parts
 
 AHEAD, BEHIND, TIED, TOO_FEW = "ahead", "behind", "cannot be told apart", "too few seeds"
 LEVEL = 0.05
@@ -51,7 +51,7 @@ def comparisons(results: Results) -> pd.DataFrame:
     table = pd.DataFrame(rows, columns=names)
     table["p_holm"] = holm(table["p_value"])
     table["verdict_holm"] = list(map(verdict, headline.sign * table[f"{metric}_difference"], table["p_holm"]))
-    return table
+    return with_parts(with_parts(table, results), results, "other", "other_")
 
 
 def p_value(differences: pd.Series) -> float:

@@ -22,7 +22,8 @@ TABLE = r"""%% Needs \usepackage{booktabs,graphicx}
 \centering
 \setlength{\belowcaptionskip}{6pt}
 \caption{%s Mean $\pm$ the 95\%% interval over seeds. Bold is the best mean above the rule, and is no test.
-The rows below it are references. A dash does not apply, and ? was not recorded.}
+The rows below it are references. (ours) marks a model or strategy of cplvid's authors.
+A dash does not apply, and ? was not recorded.}
 \setlength{\tabcolsep}{4pt}
 \resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%%
 %s\unskip}
@@ -33,7 +34,8 @@ The rows below it are references. A dash does not apply, and ? was not recorded.
 def write_latex(board: Board, path: Path) -> None:
     table, columns = board.table, [one for one in board.columns if one.name not in LEFT_OUT]
     below = pd.Series([bool(record.role or record.batch_wise) for record in board.records.values()])
-    cells = table[["method"]].map(escaped).assign(**{one.name: scores(table, one, ~below) for one in columns})
+    cells = table[["method", "model", "strategy"]].map(escaped).replace("", "?")
+    cells = cells.assign(**{one.name: scores(table, one, ~below) for one in columns})
     cells.loc[table["ours"], "method"] += " (ours)"
     cells.loc[[record.batch_wise for record in board.records.values()], "method"] += " (an easier problem)"
     if not below.all():
@@ -41,7 +43,7 @@ def write_latex(board: Board, path: Path) -> None:
     style = pd.concat([cells[~below], cells[below]]).style.hide(axis="index")
     headings = {one.name: heading(one) for one in columns}
     style.format_index(lambda name: headings.get(str(name), str(name).title()), axis="columns")
-    tabular = style.to_latex(column_format="l" + "c" * len(columns), hrules=True)
+    tabular = style.to_latex(column_format="lll" + "c" * len(columns), hrules=True)
     with atomic(path) as partial:
         partial.write_text(TABLE % (escaped(subject(board)), tabular), encoding="utf-8")
 

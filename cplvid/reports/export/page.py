@@ -20,6 +20,14 @@ from cplvid.reports.figures.heatmaps import COLOURS, Heat
 PAGE = "index.html"
 DOCS = "cplvid-docs"  # a copy of the pages that it links to, so that the links hold wherever the folder goes
 Shown = Mapping[str, Arrays]  # by method
+TEMPLATES = Environment(
+    loader=PackageLoader("cplvid.reports.export"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+TEMPLATES.filters["number"] = lambda value, style: "" if pd.isna(value) else format(value, style)
 
 
 def foreign_page(path: Path, command: str) -> str | None:
@@ -31,19 +39,11 @@ def foreign_page(path: Path, command: str) -> str | None:
 
 def write_page(boards: Sequence[tuple[Board, Shown]], path: Path, command: str) -> None:
     """Each board comes with the examples whose footage it may show."""
-    environment = Environment(
-        loader=PackageLoader("cplvid.reports.export"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["number"] = lambda value, style: "" if pd.isna(value) else format(value, style)
     kinds = sorted({type(board.reference) for board, _ in boards}, key=lambda kind: kind.published)
     guides = [*(name for kind in kinds for name in kind.guides), "reports.md", "files.md"]
     for name in guides:
         copy_whole(bundled("docs") / name, path.parent / DOCS / name)
-    page = environment.get_template("page.html").render(
+    page = TEMPLATES.get_template("page.html").render(
         command=command,
         guides={name.removesuffix(".md"): f"{DOCS}/{name}" for name in guides},
         colours=[to_hex(colour) for colour in COLOURS(np.linspace(0, 1, 11))],

@@ -1,5 +1,6 @@
 """Scores as the commands print them."""
 
+import textwrap
 from typing import Any
 
 import pandas as pd
@@ -15,31 +16,17 @@ from cplvid.reports.export.boards import Board
 
 
 def show_ranking(board: Board) -> None:
-    rows, columns = board.table.to_dict("records"), columns_of(board.reference)
-    texts = [[cell(row, one) for one in columns] for row in rows]
-    table = Table(box=box.SIMPLE_HEAD, collapse_padding=True)
-    table.add_column("method", overflow="fold")
-    for column, *cells in zip(columns, *texts, strict=True):
-        width = max(6, *map(len, [*column.short.split(), *cells]))
-        table.add_column(Text(column.short), justify="right", width=width)
-    for row, cells in zip(rows, texts, strict=True):
-        if row.get("batch_wise"):
-            table.add_section()
-            table.caption = "-bw: one task is inferred for a whole batch, which is an easier problem"
-        table.add_row(
-            row["method"] + (" *" if row["partial"] else ""),
-            *cells,
-        )
-    if board.table["partial"].any():
-        table.caption = "* partial: some tasks have no clips to score"
-    # rich would cut digits to fit. In a terminal a long name may fold, and beyond that the table overflows.
-    whole = stdout.measure(table, options=stdout.options.update_width(10_000)).maximum
-    spare = max(0, max(map(len, board.results)) - 14) if stdout.is_terminal else 0
-    table.width = whole if whole - spare > stdout.width else None
+    columns = columns_of(board.reference)
+    optional = [one for one in columns if not one.name.startswith(board.reference.headline.final)]
+    # rich would cut digits to fit. A narrow terminal loses the last columns, and a log file gets them all.
+    while stdout.is_terminal and optional and width_of(ranking(board, columns)) > stdout.width:
+        columns.remove(optional.pop())
+    table = ranking(board, columns)
+    table.width = None if stdout.is_terminal else width_of(table)
     stdout.print(table, crop=False)
     if board.reference.is_validation:
         say("These are validation scores, for choosing settings. They are not test results.")
-    if not board.table["time_is_comparable"].all():
+    if TRAIN_SECONDS in columns and not board.table["time_is_comparable"].all():
         say("† From another or an unknown processor, so this time cannot be compared.")
     for record in (runs[0].record for runs in board.results.values()):
         if (changed := as_text(record.entry_settings())) or record.implementation:
@@ -48,9 +35,36 @@ def show_ranking(board: Board) -> None:
         say(f"{method} mixes runs of different code. leaderboard.csv names them.")
 
 
+def ranking(board: Board, columns: list[Column]) -> Table:
+    rows = board.table.to_dict("records")
+    table = Table(box=box.SIMPLE_HEAD, collapse_padding=True, show_edge=False, pad_edge=False)
+    for name in ("method", "model", "strategy"):
+        table.add_column(name, overflow="fold")
+    table.add_column("ours", width=4)
+    for column in columns:
+        width = max(map(len, [*column.short.split(), *(cell(row, column) for row in rows)]))
+        table.add_column(Text(column.short), justify="right", width=max(5, width))
+    for row in rows:
+        if row.get("batch_wise"):
+            table.add_section()
+            table.caption = "-bw: one task is inferred for a whole batch, which is an easier problem"
+        strategy = row["strategy"] or "?"
+        if stdout.is_terminal:  # a long stack breaks after a plus
+            strategy = textwrap.fill(strategy.replace("+", "+ "), 22).replace("+ ", "+")
+        names = row["method"] + " *" * row["partial"], row["model"] or "?", strategy
+        table.add_row(*names, "yes" * row["ours"], *(cell(row, column) for column in columns))
+    if board.table["partial"].any():
+        table.caption = "* partial: some tasks have no clips to score"
+    return table
+
+
+def width_of(table: Table) -> int:
+    return stdout.measure(table, options=stdout.options.update_width(10_000)).maximum
+
+
 def columns_of(run: Result) -> list[Column]:
     """Only the score that ranks has room for its interval."""
-    columns = [one for one in (*run.columns(), SEEDS) if one.short]
+    columns = [one for one in (SEEDS, *run.columns()) if one.short]
     place = [one.name for one in columns].index(run.headline.final)
     columns.insert(place + 1, columns[place]._replace(name=columns[place].interval, short="95% ±"))
     return columns

@@ -14,7 +14,10 @@ from matplotlib.text import Text
 
 from cplvid.core.console import warn
 
-SCRIPTS = "Arabic Hebrew Thai Devanagari Bengali Gujarati Gurmukhi Kannada Malayalam Tamil Telugu Ethiopic"
+SCRIPTS = (
+    "Arabic Bengali Devanagari Ethiopic Gujarati Gurmukhi Hebrew Kannada Khmer Malayalam Myanmar Oriya "
+    "Sinhala Tamil Telugu Thaana Thai"
+)
 FAMILIES = [
     *(f"Noto Sans {script}" for script in ("CJK JP", "CJK SC", "SC", "JP", "KR", *SCRIPTS.split())),
     *("WenQuanYi Zen Hei", "WenQuanYi Micro Hei", "Droid Sans Fallback", "IPAGothic", "NanumGothic"),
@@ -32,7 +35,8 @@ def families() -> list[str]:
     for path in set(findSystemFonts()) - {font.fname for font in fontManager.ttflist}:
         with suppress(OSError, RuntimeError):  # FreeType does not read every file
             fontManager.addfont(path)
-    return [*rcParams["font.family"], *filter(fontManager.get_font_names().__contains__, FAMILIES)]
+    installed = fontManager.get_font_names()
+    return [*rcParams["font.family"], *(name for name in FAMILIES if name in installed)]
 
 
 @contextmanager

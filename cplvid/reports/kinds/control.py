@@ -12,7 +12,7 @@ from cplvid.records.run import RunFolder
 from cplvid.records.scores import MetricRecord, write_table
 from cplvid.reports.analysis.columns import TASK_FOUND, TRAIN_SECONDS, Column, cost, score, transfers_of
 from cplvid.reports.analysis.matrices import final
-from cplvid.reports.analysis.results import Result, Results, baselines, task_means
+from cplvid.reports.analysis.results import Result, Results, baselines, task_means, with_parts
 from cplvid.reports.figures.control import drift, learning_curves, returns_by_task
 from cplvid.reports.figures.footage import strip
 from cplvid.reports.figures.showcases import write_showcases
@@ -106,4 +106,4 @@ def final_returns(results: Results) -> pd.DataFrame:
     }
     columns = {"seeds": ("return", "count"), "return": ("return", "mean"), "return_std": ("return", "std")}
     by_task = pd.concat(finals, names=["method"]).groupby(["method", "task"], sort=False)
-    return by_task.agg(**columns, success=("success", "mean")).reset_index()
+    return with_parts(by_task.agg(**columns, success=("success", "mean")).reset_index(), results)
