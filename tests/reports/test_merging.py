@@ -15,7 +15,7 @@ from scipy.stats import ttest_rel
 from cplvid import api
 from cplvid.core.errors import UserError
 from cplvid.records.examples import Examples
-from cplvid.records.run import RunFolder
+from cplvid.records.run import FORMAT_VERSION, RunFolder
 from cplvid.records.scores import read_table, write_table
 from cplvid.reports.analysis.statistics import comparisons, half_interval
 
@@ -115,6 +115,31 @@ def test_a_setting_parts_only_the_runs_that_read_it(tiny_data, finished, tmp_pat
     assert "this board has predrnn.hidden: 8." in (tmp_path / "report/index.html").read_text(encoding="utf-8")
 
 
+def as_our_former_variant(folder):
+    """Before format 10, this key made `cpl-full` run our replay."""
+    record = json.loads((path := folder.path / "run.json").read_text())
+    del record["model"], record["strategy"]
+    record["settings"]["replay"]["form"] = "openings"
+    record["settings"]["evaluation"]["inference"] = "weighted"
+    record["method_keys"] = {"evaluation.inference": "context"}
+    path.write_text(json.dumps(record | {"format_version": 9}))
+
+
+@pytest.mark.parametrize("place", ["old", "report/mine/scores"])
+def test_an_old_variant_is_kept_under_its_true_name_apart_from_the_papers_method(finished, tmp_path, place):
+    copied(finished, tmp_path / place, "persistence", 0, psnr=9.0)
+    as_our_former_variant(copied(finished, tmp_path / place, "cpl-full", 0, psnr=30.0))
+    copied(finished, tmp_path / "new", "cpl-full", 0, psnr=20.0)
+    for sources in ([tmp_path / place, tmp_path / "new"], [tmp_path / "report"]):
+        [board] = report(sources, tmp_path / "report")
+        assert board.table[["method", "model", "strategy", "ours", "psnr"]][:2].to_numpy().tolist() == [
+            ["cpl-clips", "mixture", "clip-replay", True, 30],
+            ["cpl-full", "mixture", "replay", False, 20],
+        ]
+    for method, psnr in (("cpl-clips", 30), ("cpl-full", 20)):
+        assert read_table(board.folder / "scores" / method / "seed0/scores.csv")["psnr"].mean() == psnr
+
+
 def test_a_board_whose_scores_are_packed_is_rebuilt_loaded_and_joined(finished, tmp_path):
     for method in ("persistence", "joint"):
         copied(finished, tmp_path / "runs", method, 0)
@@ -184,7 +209,7 @@ def test_a_run_of_format_1_is_ranked_and_goes_on(tiny_data, finished, tmp_path):
     board = read_table(run_tiny(tiny_data, out) / "leaderboard.csv")
     assert board["psnr"].tolist() == read_table(finished / "leaderboard.csv")["psnr"].tolist()
     assert board.loc[board["train_flops"].notna(), "method"].tolist() == ["joint"]
-    assert RunFolder.of(out, "joint", 0).read().format_version == 9
+    assert RunFolder.of(out, "joint", 0).read().format_version == FORMAT_VERSION
 
 
 def test_real_footage_is_shown_only_when_asked_for_and_never_kept(tmp_path):

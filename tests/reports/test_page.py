@@ -138,6 +138,7 @@ def test_the_ranking_has_the_figures_of_the_csv_and_says_what_was_not_tested(bro
     assert shown["Cannot be told from"][["joint", "cpl-plus", "cpl-base"]].tolist() == ["1 of 2"] * 2 + [
         "not tested"
     ]
+    assert shown.loc["cpl-full", ["Model", "Strategy"]].tolist() == ["mixture", "replay"]
     assert [name for name, time in shown["Train, s ↓"].items() if "†" in time] == ["joint"]
     assert [name for name, text in shown["Method"].items() if "ours" in text] == ["cpl-plus"]
 

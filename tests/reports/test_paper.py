@@ -3,15 +3,17 @@
 import shutil
 import subprocess
 from dataclasses import replace
+from io import StringIO
 from itertools import combinations
 
 import numpy as np
 import pandas as pd
 import pytest
-from builders import read_results
+from builders import read_results, report
 from matplotlib.colors import to_rgb
 from PIL import Image
 from report_builders import copied
+from rich.console import Console
 from scipy.stats import sem, t
 from skimage.color import deltaE_ciede2000, rgb2lab
 
@@ -20,6 +22,7 @@ from cplvid.core.files import bundled
 from cplvid.records.scores import read_table, write_table
 from cplvid.reports.analysis.leaderboard import leaderboard, ranked
 from cplvid.reports.analysis.statistics import comparisons, holm, p_value
+from cplvid.reports.export import terminal
 from cplvid.reports.export.boards import Board
 from cplvid.reports.export.latex import write_latex
 from cplvid.reports.figures.heatmaps import Heat
@@ -104,7 +107,7 @@ def latex(results, tmp_path):
 
 def test_the_latex_table_has_intervals_and_no_reference_in_bold(latex):
     rows = {
-        cells[0]: cells[1:] for line in latex.read_text().splitlines() if (cells := line.split(" & "))[1:]
+        cells[0]: cells[3:] for line in latex.read_text().splitlines() if (cells := line.split(" & "))[1:]
     }
     _, full, plus, awkward, joint, persistence = rows.values()
     assert [full[1], plus[1], joint[1]] == [
@@ -113,6 +116,9 @@ def test_the_latex_table_has_intervals_and_no_reference_in_bold(latex):
         r"$25.20 \pm 12.41$",
     ]
     assert (persistence[1], joint[3], awkward[6]) == ("$9.00$", "--", "?")
+    assert r"Method & Model & Strategy & " in latex.read_text()
+    assert "cpl-full & mixture & replay & " in latex.read_text()
+    assert list(rows)[4] == r"\midrule joint"
     assert list(rows)[2:4] == [
         "cpl-plus (ours)",
         r"{[}a]\_b\&c\%\$x\textasciicircum{}2\$ \#\textasciitilde{}\{\textbackslash{}input\} "
@@ -129,6 +135,17 @@ def test_the_latex_table_compiles(latex):
     command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "-draftmode", "paper.tex"]
     done = subprocess.run(command, cwd=latex.parent, capture_output=True, text=True)
     assert not done.returncode, done.stdout
+
+
+@pytest.mark.parametrize(("width", "last"), [(60, "±"), (80, "dB"), (120, "s")])
+def test_a_narrow_terminal_loses_columns_and_no_name_or_digit(results, monkeypatch, width, last):
+    console = Console(file=StringIO(), width=width, force_terminal=True, color_system=None)
+    monkeypatch.setattr(terminal, "stdout", console)
+    terminal.show_ranking(board_of(results))
+    lines = {line.split()[0]: line for line in console.file.getvalue().splitlines() if line.strip()}
+    assert max(map(len, lines.values())) <= width and lines["method"].split()[-1] == last
+    assert lines["cpl-plus"].split()[:4] == ["cpl-plus", "cpl-base", "experts", "yes"]
+    assert "24.00  12.81" in lines["cpl-plus"] and "yes" not in lines["cpl-full"]
 
 
 def test_25_rows_differ_in_colour_and_in_marker_or_line(results):
@@ -149,6 +166,20 @@ def test_an_unknown_cost_is_named_and_not_drawn_as_zero(results):
     assert (scoring.get_title(), len(scoring.containers)) == ("not recorded for cpl-plus", 4)
     drawn = [bar[0].get_xydata()[0] for bar in kept.containers]
     np.testing.assert_allclose(drawn, board.table[["kept_bytes", "psnr"]] / [1e6, 1])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["kth-persons-01-04-fast", "metaworld-fast", "split-cifar10-fast"])
+def test_a_stored_board_rebuilds_its_tables_which_all_name_model_and_strategy(tmp_path, name):
+    [board] = report([stored := bundled("leaderboard") / name], tmp_path)
+    tables = [read_table(board.folder / path.name) for path in stored.glob("*.csv")]
+    for table, path in zip(tables, stored.glob("*.csv"), strict=True):
+        pd.testing.assert_frame_equal(table, read_table(path), check_like=True)
+    runs = api.load(stored)
+    for table in (*tables, runs.scores, runs.matrices):
+        assert list(table)[:4] == ["method", "model", "strategy", "ours"]
+        assert table[["model", "strategy"]].map(len).all(axis=None)
+        assert table["ours"].tolist() == (table["method"] == "cpl-plus").tolist()
 
 
 def test_chance_is_level_with_chance_after_every_task():
@@ -183,7 +214,7 @@ def test_each_kinds_own_figures_are_drawn_from_stored_scores(tmp_path, board, me
 
 @pytest.mark.figures
 def test_report_writes_vector_figures_and_a_table_and_run_does_not(cplvid, finished, tmp_path):
-    copied(finished, tmp_path / "runs", "persistence", 0, split="val").update(about="")
+    copied(finished, tmp_path / "runs", "persistence", 0, split="val").update(about="", strategy="")
     status, printed, _ = cplvid("report", "runs", "--out", "report")
     assert not status and "These are validation scores" in printed
     board = tmp_path / "report" / "pushers-quickstart-smoke-val"

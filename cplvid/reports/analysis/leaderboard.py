@@ -57,15 +57,14 @@ def method_row(runs: list[Result], results: Results, compared: pd.DataFrame) -> 
 
 
 def code_of(runs: list[Result]) -> list[str]:
-    """Name each code that made the runs, once, however many commits hold it."""
-    labels = {code.key: code.label for run in reversed(runs) for code in run.record.code}
-    return [*sorted(labels.values()), *{"not recorded" for run in runs if not run.record.code}]
+    """Name each code that made the runs."""
+    labels = {code.label for run in runs for code in run.record.code}
+    return [*sorted(labels), *{"not recorded" for run in runs if not run.record.code}]
 
 
 def mixed_rows(results: Results) -> list[str]:
-    return [
-        name for name, runs in results.items() if len(code_of(runs)) > 1 and not runs[0].record.is_baseline
-    ]
+    keys = {name: {key for run in runs for key in run.record.code_keys} for name, runs in results.items()}
+    return [name for name in keys if len(keys[name]) > 1 and not results[name][0].record.is_baseline]
 
 
 def machines_of(runs: list[Result]) -> set[str]:
