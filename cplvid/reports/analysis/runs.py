@@ -39,8 +39,8 @@ class Runs:
         """Return the scores on each task (columns) after each (rows). With no seed, their mean over seeds."""
         runs = [run for run in self.results.get(method, []) if seed in (None, run.record.seed)]
         if not runs:
-            seeds = {name: [run.record.seed for run in own] for name, own in self.results.items()}
-            raise UserError(f"There is no such run of {method}. The methods and their seeds are {seeds}.")
+            known = [f"{name}: {[run.record.seed for run in own]}" for name, own in self.results.items()]
+            raise UserError(f"There is no such run of {method}. The seeds by method are {'; '.join(known)}.")
         if metric is not None and metric not in (scored := list(runs[0].scores.select_dtypes("number"))):
             raise UserError(f"{method} has no score '{metric}'. Choose from {', '.join(map(str, scored))}.")
         return mean_matrix(runs, metric or runs[0].headline.name)
