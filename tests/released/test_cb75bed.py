@@ -185,3 +185,13 @@ def test_the_released_names_are_still_there():
         "least_uncertain stein_score",
     }
     assert [name for module in names for name in names[module].split() if not hasattr(module, name)] == []
+
+
+def test_a_rescoring_under_a_former_name_is_known_again(take):
+    run = take("runs/quickstart") / "cpl-full/seed0"
+    cplvid("evaluate", run, "--device", "cpu")
+    path, stored = run / "rescored/rescoring.json", json.loads((run / "run.json").read_text())
+    former = {"format_version": 1, "method": "cpl-full", "settings": stored["settings"]}
+    path.write_text(json.dumps(json.loads(path.read_text()) | former))
+    cplvid("evaluate", run, "--device", "cpu")
+    assert json.loads(path.read_text())["method"] == "mixture+clip-replay"
