@@ -14,14 +14,14 @@ from cplvid.config.control import EnvironmentSettings
 from cplvid.core.errors import UserError
 from cplvid.core.plugins import explaining, load_callable
 from cplvid.envs.base import Action, Frame, Outcome, PixelEnv
-from cplvid.envs.simulators import make_way_for_mujoco
+from cplvid.envs.simulators import set_up_mujoco
 
 MOST_ACTIONS = 1024  # values in the agent's action
 Control = tuple[int, Callable[[Action], Any]]  # how many values it reads, and what it makes of them
 
 
 def load_maker(name: str) -> Callable[..., Any]:
-    make_way_for_mujoco()  # which the user's module may import
+    set_up_mujoco()  # which the user's module may import
     return load_callable(name)
 
 

@@ -27,7 +27,7 @@ def installed() -> bool:
     return all(map(find_spec, ("mujoco", "dm_control", "metaworld")))
 
 
-def make_way_for_mujoco() -> None:
+def set_up_mujoco() -> None:
     if sys.platform == "linux":
         os.environ.setdefault("MUJOCO_GL", "egl")
     # An optimiser imports Triton on first use, which crashes if Mesa's LLVM has been loaded before it.
@@ -41,7 +41,7 @@ def load(module: str) -> ModuleType:
             "This needs the simulators. In a clone of cplvid, on Python 3.11 or 3.12, "
             'run `pip install ".[control]"`. The pushers stream needs none.'
         )
-    make_way_for_mujoco()
+    set_up_mujoco()
     try:
         import_module("dm_control.mujoco")
     except (AttributeError, ImportError, OSError, RuntimeError) as error:

@@ -148,6 +148,7 @@ def test_our_walk_is_the_suites_own():
 
 
 @needs_simulators
+@pytest.mark.slow
 def test_a_stream_may_mix_bodies():
     settings = control_recipe().settings
     with EnvironmentPool(SUITES["dmc"], ["cartpole-swingup", "quadruped-walk"], settings) as envs:
@@ -157,6 +158,7 @@ def test_a_stream_may_mix_bodies():
 
 
 @needs_simulators
+@pytest.mark.slow
 def test_metaworlds_script_succeeds_upright_and_leaves_the_walker_lit():
     settings = EnvironmentSettings(episode_steps=160, action_repeat=4, effects=False)
     with opened("dmc", "walk") as walker, opened("metaworld", "button-press", 32, settings) as arm:
@@ -179,7 +181,7 @@ def test_effects_change_the_pixels():
 
 
 @needs_simulators
-@pytest.mark.slow
+@pytest.mark.release
 def test_an_optimiser_can_be_made_after_a_simulator_and_the_process_ends_quietly():
     code = (
         "from cplvid.control.envs.suites import make_env; env = make_env('dmc', 'walk'); env.reset();"
@@ -213,7 +215,7 @@ def test_a_mistake_is_named(suite, task, steps, message):
 
 @needs_simulators
 @pytest.mark.parametrize(("name", "task", "actions"), [("walker", "uphill", 6), ("metaworld", "hammer", 4)])
-@pytest.mark.slow
+@pytest.mark.release
 def test_recorded_episodes_are_a_forecasting_stream_whose_actions_lead_to_its_frames(
     tmp_path, name, task, actions
 ):
@@ -235,7 +237,7 @@ def test_episodes_sets_a_simulated_streams_size():
 
 
 @needs_simulators
-@pytest.mark.slow
+@pytest.mark.release
 def test_a_machine_that_cannot_render_is_told_what_to_install(tmp_path):
     command = [sys.executable, "-m", "cplvid.run", "dmc", "--out", tmp_path]
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"MUJOCO_GL": "off"})
@@ -244,6 +246,7 @@ def test_a_machine_that_cannot_render_is_told_what_to_install(tmp_path):
 
 @needs_simulators
 @pytest.mark.parametrize(("suite", "task"), [("dmc", "walk"), ("metaworld", "window-open")])
+@pytest.mark.slow
 def test_coarse_shapes_change_the_pictures_a_little_and_the_physics_not_at_all(suite, task):
     played, triangles = [], []
     for coarse in (False, True):

@@ -177,6 +177,7 @@ def test_another_cell_counts_if_it_changes_what_the_class_reads(notebook):
     assert len({before, *map(notebook, cells)}) == 4
 
 
+@pytest.mark.slow
 def test_a_notebooks_run_of_format_9_gains_a_seed_unchecked(notebook, run, tmp_path, capsys):
     notebook(cell := MINE.replace("from own_parts import gains", "").replace("gains.GAIN", "1"))
     run(0, method="notebook:Net")
@@ -255,6 +256,7 @@ def test_a_revision_applies_to_the_runs_of_its_kind_that_have_its_part(monkeypat
     assert not revisions_of("forecasting", "mixture", "clip-replay")
 
 
+@pytest.mark.slow
 def test_training_is_taken_over_after_an_upgrade_but_not_after_a_revision(run, monkeypatch, tmp_path):
     run(0, method="cpl-full")
     upgrade(monkeypatch)
@@ -266,6 +268,7 @@ def test_training_is_taken_over_after_an_upgrade_but_not_after_a_revision(run, m
         run(0, method="cpl-full-random", overwrite=True)
 
 
+@pytest.mark.slow
 def test_a_mixture_that_format_9_allowed_is_still_ranked(edit, run, tmp_path):
     run(0, 1)
     made = [Code(version="0.1.0", source="package", plugins={NET: source}) for source in ("one", "other")]
@@ -276,6 +279,7 @@ def test_a_mixture_that_format_9_allowed_is_still_ranked(edit, run, tmp_path):
     assert board.table.set_index("method")["seeds"][NET] == 2
 
 
+@pytest.mark.slow
 def test_report_averages_other_code_only_when_told_to(edit, run, cplvid, tmp_path, capsys):
     def seeds(sources):
         [board] = report(sources, tmp_path / "report")
@@ -299,6 +303,7 @@ def test_scores_of_an_edited_metric_are_not_ranked_with_the_old(edit, run, capsy
     assert "is not ranked: the hash of the metric error was" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_evaluate_and_predict_say_that_a_plugin_has_changed(edit, run, cplvid, tmp_path, capsys):
     run(0)
     folder = RunFolder.of(tmp_path / "out", NET, 0).path

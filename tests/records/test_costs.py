@@ -76,7 +76,7 @@ def test_an_older_run_has_the_exact_count_or_none(runs):
 
 def as_format_8(folder, **counted_then):
     stored = json.loads((folder.path / "run.json").read_text())
-    del stored["parts"], stored["superseded"]
+    del stored["model"], stored["strategy"], stored["superseded"]
     return RunRecord.model_validate(stored | {"format_version": 8} | counted_then)
 
 
@@ -87,9 +87,10 @@ def as_format_8(folder, **counted_then):
         ("paper", "mixture+ewc", {}),
         ("action-flow", "action-flow-by-task+replay", {}),
         ("action-flow", "action-flow-by-task", {"actions": False, "frame_size": "16x32"}),
-        ("action-flow", "mixture+experts", {}),
+        ("action-flow", "action-flow-by-task+experts", {}),
     ],
 )
+@pytest.mark.slow
 def test_weights_for_each_task_count_as_kept_in_new_and_stored_runs(tiny_data, tmp_path, size, method, keys):
     run_recipe(tiny_recipe(FEW | keys | {"methods": [method]}, size), tiny_data, tmp_path, CPU)
     record = (folder := RunFolder.of(tmp_path, method, 0)).read()
@@ -108,6 +109,7 @@ class Heads(Strategy):
         self.model.add_module(f"head{task}", torch.nn.Linear(4, 5))
 
 
+@pytest.mark.slow
 def test_heads_on_a_users_model_count_from_the_second_and_were_not_known(tiny_data, tmp_path):
     name = f"{__name__}:Heads"
     run_recipe(tiny_recipe(FEW | {"methods": [name]}), tiny_data, tmp_path, CPU)
@@ -131,6 +133,7 @@ class Reserving(FixedWindow):
         return torch.stack([self.heads[one](own) for one, own in zip(task, features, strict=True)])
 
 
+@pytest.mark.slow
 def test_heads_and_rows_that_a_model_reserves_count_for_each_later_task(tiny_data, tmp_path):
     name, keys = f"{__name__}:Reserving", FEW | {"tasks": ["oak", "ice", "felt"]}
     run_recipe(tiny_recipe(keys | {"methods": [name]}), tiny_data, tmp_path, CPU)
@@ -161,6 +164,7 @@ def test_a_buffer_that_a_model_fills_counts_and_its_constants_and_norms_do_not(t
     assert RunFolder.of(tmp_path, name, 0).read().kept_bytes == 4 * 8 * 3 * 16 * 16
 
 
+@pytest.mark.slow
 def test_a_method_that_cannot_be_built_for_one_task_finishes_with_no_kept_bytes(tiny_data, tmp_path):
     run_recipe(tiny_recipe(FEW | {"methods": [name := f"{__name__}:Sharing"]}), tiny_data, tmp_path, CPU)
     record = RunFolder.of(tmp_path, name, 0).read()
@@ -203,7 +207,7 @@ def test_training_that_moves_to_another_processor_goes_on_and_names_both(
     folder.checkpoint_after(3).unlink()
     folder.update(finished=False)
     first = machine(CPU)
-    for module in ("core.device", "runner.planning"):
+    for module in ("core.device", "runner.lineup"):
         monkeypatch.setattr(f"cplvid.{module}.processor", lambda: "a new one")
     run_recipe(tiny_recipe({"methods": ["cpl-base"]}), tiny_data, tmp_path, CPU)
     record = folder.read()

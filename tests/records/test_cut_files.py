@@ -4,10 +4,11 @@ import shutil
 
 import pytest
 from builders import CPU, run_recipe, tiny_recipe
+from control_builders import control_recipe
 
 from cplvid import api
 from cplvid.core.errors import UserError
-from cplvid.experiment import Experiment, load_recipe, read_result
+from cplvid.experiment import Experiment, read_result
 from cplvid.records.output import start_run
 from cplvid.records.run import RunFolder
 
@@ -34,9 +35,7 @@ DETAILS = ["clip_scores.csv", "step_scores.csv", "episode_scores.csv"]
 def runs(tiny_data, tmp_path_factory):
     out = tmp_path_factory.mktemp("runs")
     run_recipe(tiny_recipe(STREAM), tiny_data, out / "a", CPU)
-    run_recipe(
-        load_recipe("control_quickstart", {"budget": "smoke", "methods": ["dreamer"]}), None, out / "b", CPU
-    )
+    run_recipe(control_recipe({"methods": ["dreamer"]}), None, out / "b", CPU)
     return [out / "a/experts/seed0", out / "b/dreamer/seed0"]
 
 

@@ -112,7 +112,14 @@ def test_a_report_gives_stored_runs_their_true_names(take, name):
     assert_true_names(name, table)
 
 
-@pytest.mark.parametrize("name", [one for one in FOLDERS if one.values[0] not in ("clips", "tuned")])
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=pytest.mark.slow if name in QUICK else pytest.mark.release)
+        for name in COMMANDS
+        if name not in ("clips", "tuned")  # which repeat what others train
+    ],
+)
 def test_a_result_moves_only_with_its_revision(old, take, name):
     """If this fails and the change is meant, raise the method's entry in cplvid/records/revisions.py."""
     runs = {RunFolder(run).read().method: run for run in trained(old, name).values()}

@@ -29,6 +29,7 @@ RELEASE = "eea38b0"
 
 
 @pytest.mark.parametrize("folder", [*(f"runs/{recipe}" for recipe in stored.RECIPES), "continued"])
+@pytest.mark.slow
 def test_every_checkpoint_scores_as_it_did(old, take, folder):
     for run in unrevised(take(folder)):
         cplvid("evaluate", run, "--out", run / "again", "--device", "cpu")
@@ -36,8 +37,13 @@ def test_every_checkpoint_scores_as_it_did(old, take, folder):
             assert_same_table(run / "again" / table.name, table)
 
 
-@pytest.mark.parametrize("recipe", stored.STOPPED)
-@pytest.mark.slow
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        pytest.param(name, marks=pytest.mark.release if "video" in name else pytest.mark.slow)
+        for name in stored.STOPPED
+    ],
+)
 def test_stopped_runs_end_as_if_left_alone(old, take, recipe):
     out = take(f"stopped/{recipe}")
     stopped = [run for run in unrevised(out) if (run / "checkpoints" / "in-progress.safetensors").exists()]
@@ -48,6 +54,7 @@ def test_stopped_runs_end_as_if_left_alone(old, take, recipe):
         assert_same_run(run, old / "runs" / recipe / run.relative_to(out))
 
 
+@pytest.mark.slow
 def test_a_variant_takes_over_a_stored_training(old, take):
     take("runs/video/cpl-full")
     cplvid(*run_arguments("video", "runs/video", "--methods", "cpl-full-random"))
@@ -58,12 +65,14 @@ def test_a_variant_takes_over_a_stored_training(old, take):
 
 
 @pytest.mark.parametrize("method", stored.CONTINUED)
+@pytest.mark.release
 def test_a_stored_run_learns_one_more_task(old, take, method):
     cplvid(*stored.continue_arguments(take(f"runs/video/{method}/seed0"), "new"))
     assert_same_run(Path("new", method, "seed0"), old / "continued" / method / "seed0")
 
 
 @pytest.mark.parametrize("recipe", ["video_paper", "control", "modes", "regression"])
+@pytest.mark.release
 def test_repeating_a_finished_command_keeps_its_runs_and_writes_the_same_summary(old, take, recipe):
     for table in (out := take(f"runs/{recipe}")).glob("*.csv"):
         table.unlink()
@@ -112,6 +121,7 @@ def test_runs_of_earlier_formats_are_rescored_and_ranked(old, take, number):
 
 
 @pytest.mark.parametrize("folder", ["runs/video", "runs/video_paper", "continued", "older"])
+@pytest.mark.slow
 def test_stored_models_forecast_as_they_did(old, take, folder):
     for run in unrevised(take(folder)):
         wanted = np.load(old / "forecasts" / f"{run.relative_to(Path.cwd())}.npz")

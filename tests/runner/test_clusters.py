@@ -40,7 +40,7 @@ def during_the_first_step(monkeypatch, act):
     monkeypatch.setattr(TrainingLoop, "step", acting)
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_jobs_that_start_together_end_in_one_leaderboard(tiny_data, tmp_path):
     array = [("joint", 0), ("cpl-base", 0), ("joint", 1)]
     jobs = [started(tiny_data, tmp_path, f"--methods={method}", f"--seeds={seed}") for method, seed in array]
@@ -92,7 +92,7 @@ def test_a_command_waits_its_turn_and_says_so(tiny_data, finished, tmp_path, mon
     assert len([run for run in RunFolder.all_in(out) if run.read().finished]) == 6
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_sigterm_saves_the_step_and_ends_with_its_status(tiny_data, tmp_path):
     folder = RunFolder.of(tmp_path, "cpl-base", 0)
     # The script's only change is the moment at which the signal comes.

@@ -65,6 +65,7 @@ def zero_in_place(data):
 @pytest.mark.parametrize(
     "change", [lambda data: written(OTHER, data, overwrite=True), zero_in_place, shutil.rmtree]
 )
+@pytest.mark.slow
 def test_data_that_changes_under_a_run_stops_it_and_the_old_data_resumes_it(
     alone, tmp_path, monkeypatch, change
 ):
@@ -75,6 +76,7 @@ def test_data_that_changes_under_a_run_stops_it_and_the_old_data_resumes_it(
     assert scores(run_on(written(OWN, data, overwrite=True), tmp_path / "out")) == scores(alone)
 
 
+@pytest.mark.slow
 def test_the_same_data_prepared_again_under_a_run_changes_nothing(alone, tmp_path, monkeypatch):
     data = written(OWN, tmp_path / "data")
     during_training(monkeypatch, lambda: written(OWN, data, overwrite=True))

@@ -114,6 +114,7 @@ def test_tune_refuses_a_misspelt_option_before_any_trial(mine, tiny_data, tmp_pa
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_tune_searches_an_option_that_is_read_as_a_keyword(mine, tiny_data, tmp_path):
     findings = tuned(tiny_data, tmp_path, name := mine(UNPACKED), ["options.pull=1,10"], {"tasks": ["oak"]})
     assert len(findings.methods[name].trials) == 2
@@ -144,11 +145,13 @@ def test_control_refuses_a_misspelt_option(mine):
 @pytest.mark.parametrize(
     ("text", "key"), [(ON_THE_LAST_TASK, "pull"), (COMPOSED, "pull2")], ids=["late", "composed"]
 )
+@pytest.mark.release
 def test_an_option_that_is_read_late_runs(mine, tiny_data, tmp_path, text, key):
     run_recipe(tiny_recipe(SMALL | {"methods": [mine(text)], "options": {key: 1}}), tiny_data, tmp_path, CPU)
     assert json.loads((tmp_path / "with_options.Mine/seed0/run.json").read_text())["finished"]
 
 
+@pytest.mark.release
 def test_what_only_a_whole_run_shows_is_refused_after_one_seed_and_stays_so(mine, tiny_data, tmp_path):
     recipe = tiny_recipe(SMALL | {"methods": [mine(COMPOSED)], "options.pull7": 1, "seeds": [0, 1]})
     for _ in range(2):
@@ -159,6 +162,7 @@ def test_what_only_a_whole_run_shows_is_refused_after_one_seed_and_stays_so(mine
         tuned(tiny_data, tmp_path / "t", "with_options:Mine", ["options.pull7=1"])
 
 
+@pytest.mark.slow
 def test_a_key_that_changes_no_score_has_no_best_value(mine, tiny_data, tmp_path, capsys):
     grid, keys = (
         ["training.momentum=0.1,0.5", "training.learning_rate=0.001,0.01"],

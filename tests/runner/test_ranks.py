@@ -15,8 +15,6 @@ from cplvid.records.scores import read_table
 
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "CUDA_VISIBLE_DEVICES": ""}
 
-pytestmark = pytest.mark.slow
-
 
 def torchrun(*arguments):
     options = [
@@ -64,6 +62,7 @@ def test_shares_are_even_and_cover_each_item_once(monkeypatch, items, count):
 @pytest.mark.parametrize(
     ("run", "periods"), [("all", 25), ("one clip", 6), ("standard", 14), ("openings", 4), ("hidden", 12)]
 )
+@pytest.mark.release
 def test_every_strategys_state_agrees_and_only_the_leader_writes(out, run, periods):
     assert reported(out, run, "end") == ["finished"] * 2
     leader, other = reported(out, run, "states")
@@ -75,12 +74,14 @@ def test_every_strategys_state_agrees_and_only_the_leader_writes(out, run, perio
 
 
 @pytest.mark.parametrize(("run", "shares"), [("all", ([5, 0, 1, 2], [5, 3, 4])), ("one clip", ([1, 0], [1]))])
+@pytest.mark.release
 def test_each_clip_is_scored_by_one_process(out, run, shares):
     for scored, share in zip(reported(out, run, "scored"), shares, strict=True):
         # persistence has no state, so it is scored on 3 cells where a learner is on 9.
         assert scored == [share] * {"all": 72, "one clip": 12}[run]
 
 
+@pytest.mark.release
 def test_two_processes_learn_and_score_what_one_does(out, tiny_data, tmp_path):
     for folder in RunFolder.all_in(run_tiny(tiny_data, tmp_path / "all", UNEVEN)):
         assert_alike(folder.path, out / folder.path.relative_to(tmp_path))
@@ -90,6 +91,7 @@ def test_two_processes_learn_and_score_what_one_does(out, tiny_data, tmp_path):
     assert_alike(alone / "cpl-full/seed0", out / "one clip/cpl-full/seed0", ["scores.csv", "log.csv"])
 
 
+@pytest.mark.release
 def test_sigterm_to_one_process_stops_both_and_they_resume_at_that_step(out):
     assert reported(out, "stopped", "end") == ["143"] * 2
     assert reported(out, "resumed", "steps") == [[2, 3, 4, 5, *range(6)]] * 2
@@ -101,17 +103,24 @@ def test_sigterm_to_one_process_stops_both_and_they_resume_at_that_step(out):
 @pytest.mark.parametrize(
     ("run", "message"), [("changed", "steps was 6 and is now 2"), ("diverged", "diverged")]
 )
+@pytest.mark.release
 def test_an_error_reaches_every_process(out, run, message):
     assert all(message in end for end in reported(out, run, "end"))
 
 
-def test_the_commands_run_under_torchrun_and_speak_once(tiny_data, finished, tmp_path):
+@pytest.mark.slow
+def test_run_works_under_torchrun_and_speaks_once(tiny_data, finished, tmp_path):
     shutil.copytree(finished / "persistence", tmp_path / "persistence")
     options = ["--data", tiny_data, "--out", tmp_path, "--methods", "joint", *set_options(TINY)]
     done = torchrun("-m", "cplvid.run", "quickstart", *options)
     assert done.stdout.count("The leaderboard") == 1
     assert "FutureWarning" not in done.stderr
     assert RunFolder.of(tmp_path, "joint", 0).read().hardware.startswith("2 x ")
-    assert_alike(run := tmp_path / "joint" / "seed0", finished / "joint" / "seed0")
+    assert_alike(tmp_path / "joint" / "seed0", finished / "joint" / "seed0")
+
+
+@pytest.mark.release
+def test_evaluate_runs_under_torchrun_and_speaks_once(finished, tmp_path):
+    run = shutil.copytree(finished / "joint/seed0", tmp_path / "seed0")
     assert torchrun("-m", "cplvid.evaluate", run).stdout.count("Final PSNR") == 1
-    assert_alike(run / "rescored", run, atol=1e-9)
+    assert_alike(run / "rescored", run)

@@ -57,7 +57,7 @@ def digest(module):
 
 def main(data, out):
     STRATEGIES["hoarding"], METHODS["hoarding"] = (
-        SimpleNamespace(load=lambda: Hoarding),
+        SimpleNamespace(load=lambda: Hoarding, about=""),
         Named("cpl-base+hoarding"),
     )
     reports, report = {}, {}
