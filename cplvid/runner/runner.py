@@ -104,7 +104,7 @@ class Runner:
         return self.unsaved.beyond(self.caches, self.position.costs.real_steps) if self.unsaved else set()
 
     def require_all_saved(self, segment: Segment) -> None:
-        """A method may begin to keep unsaved data, or to cache, only after the few steps of its first check."""
+        """A method may begin to keep data only after the few steps of its first contract check."""
         if not (unsaved := self.unsaved):
             return
         for steps in sorted({min(one, segment.steps) for one in CHECK_STEPS}):
