@@ -45,7 +45,8 @@ def test_ordinary_tables_give_the_same_actions(tmp_path, save):
         "Clock,Arm\ntime,dx,dy\ns,-,-\n0,0.5,-1\n1,1e-4,2\n2,0,1",
         "Rate,30,\n,,\nlog,arm,arm\nframe,dx,dy\n0,0.5,-1\n1,1e-4,2\n2,0,1",
         ",left,,\nframe,dx,time,dy\n0,0.5,7,-1\n1,1e-4,8,2\n2,0,9,1",
-        '"dx" "dy"\n"1" 0.5 -1\n"2" 1e-4 2\n"3" 0 1',
+        '"dx","dy"\n"0.5","-1"\n"1e-4","2"\n"0","1"',
+        "# a remark on the log\n# timestamp dx dy\n7 0.5 -1\n8 1e-4 2\n9 0 1",
         "2026-01-01 10:00:00.1,0.5,-1,a.png\n2026-01-01 10:00:00.2,1e-4,2,b.png\n2026-01-02,0,1,c.png",
         'dx,note,dy,spare\n0.5,"a;b",-1,\n1e-4,"c;\nd",2,\n0,"e;f",1,',
         't,action\n0,"[0.5, -1]"\n1,"[1e-4, 2]"\n2,"[0, 1]"',
@@ -61,12 +62,11 @@ def test_other_ways_to_save_a_table_give_the_same_actions(tmp_path, text):
     np.testing.assert_array_equal(read_actions(path), ACTIONS)
 
 
-def test_an_array_with_names_or_text_is_read_as_a_table(tmp_path):
+def test_the_fields_of_an_array_are_a_header(tmp_path):
     named = np.zeros(3, [("when", "M8[s]"), ("action", "f4", 2), ("frame", "i8")])
     named["action"] = ACTIONS
-    for array in (named, np.c_[["a", "b", "c"], ACTIONS]):
-        np.save(path := tmp_path / "a.npy", array)
-        np.testing.assert_array_equal(read_actions(path), ACTIONS)
+    np.save(path := tmp_path / "a.npy", named)
+    np.testing.assert_array_equal(read_actions(path), ACTIONS)
 
 
 def test_whole_numbers_that_look_like_a_header_are_an_action(tmp_path):
@@ -95,6 +95,10 @@ def test_whole_numbers_that_look_like_a_header_are_an_action(tmp_path):
         (b"a,a\nNA,NA\n1,2\n", "line 2 has 'NA'"),
         (b"time,key\n0,left\n1,right\n", "only time, index or text"),
         (b"1,2\n3,4,5\n", "line 2 has 3 cells"),
+        (b"dx\n0,5\n1,2\n", "line 2 has 2 cells"),
+        (b'"dx" "dy"\n"1" 0.5 -1\n"2" 0 1', "line 2 has 3 cells"),
+        (b"1,2\n# 3,4\n5,6\n", "line 2 has '# 3'"),
+        (b"dx,note\n1,a\n2,b;c\n", "split at ';'"),
         (b"1,2\n3,nan\n", "step 1 is not a number"),
         (b"1,1e99\n", "step 0 is not a number"),
         ("1,2\n".encode("utf-16"), "UTF-8"),

@@ -62,15 +62,15 @@ def by_column(
         yield first.label, dict(zip(files, summaries, strict=True))
 
 
-def span(summaries: Sequence[ColumnSummary]) -> str:
-    # Adding 0 turns -0 into 0.
-    return f"{min(one.low for one in summaries) + 0:.4g} to {max(one.high for one in summaries) + 0:.4g}"
-
-
 def ranges(task: str, files: Mapping[str, FileSummary], names: Sequence[str]) -> str:
-    used = ", ".join(f"{label} ({span([*each.values()])})" for label, each in by_column(files, names))
+    used = []
+    for label, each in by_column(files, names):
+        low, high = min(one.low for one in each.values()), max(one.high for one in each.values())
+        used.append(f"{label} ({low:z.4g} to {high:z.4g})")
     left_out = dict.fromkeys(column.label for one in files.values() for column in one.left_out)
-    return f"Actions of {task}: {used}." + (f" Left out: {', '.join(left_out)}." if left_out else "")
+    return f"Actions of {task}: {', '.join(used)}." + (
+        f" Left out: {', '.join(left_out)}." if left_out else ""
+    )
 
 
 def column_warnings(

@@ -58,14 +58,13 @@ def read_action_file(path: Path, choice: Choice = None) -> ActionFile:
 
 def usual(table: list[Column]) -> list[Column]:
     """Numbers do not decide, so that all files with one header are read alike."""
-    if used := [
-        one for one in table if not (one.is_text or (one.name is not None and is_bookkeeping(one.name)))
-    ]:
-        return used
-    raise ValueError(
-        f"it has only time, index or text columns ({', '.join(map(str, table))}). "
-        "If some are actions, name them in --action-columns"
-    )
+    used = [one for one in table if not one.is_text and (one.name is None or not is_bookkeeping(one.name))]
+    if not used:
+        raise ValueError(
+            f"it has only time, index or text columns ({', '.join(map(str, table))}). "
+            "If some are actions, name them in --action-columns"
+        )
+    return used
 
 
 def chosen(table: list[Column], choice: Sequence[str]) -> list[Column]:
@@ -73,10 +72,7 @@ def chosen(table: list[Column], choice: Sequence[str]) -> list[Column]:
         return table  # with no header, it can only hold the named columns themselves
     used = []
     for asked in choice:
-        if asked.isdecimal():
-            found = [column for column in table if column.number == int(asked)]
-        else:
-            found = [column for column in table if is_called(column, asked)]
+        found = [column for column in table if is_called(column, asked)]
         if not found:
             offer = ", ".join(map(str, table))
             raise ValueError(f"it has no column '{asked}', which --action-columns chose. It has {offer}")
@@ -84,10 +80,12 @@ def chosen(table: list[Column], choice: Sequence[str]) -> list[Column]:
     return used
 
 
-def is_called(column: Column, name: str) -> bool:
-    """A column of lists answers with all of its parts."""
-    own = (column.name or "").casefold()
-    return name.casefold() in (own, own.rpartition("[")[0].strip())
+def is_called(column: Column, asked: str) -> bool:
+    """A column of lists answers to its name with all of its parts."""
+    if asked.isdecimal():
+        return column.number == int(asked)
+    name = (column.name or "").casefold()
+    return asked.casefold() in (name, name.rpartition("[")[0].strip())
 
 
 def as_actions(table: ArrayLike) -> NDArray[np.float32]:
