@@ -119,7 +119,7 @@ def test_loading_refuses_what_is_ambiguous_or_absent(finished, tmp_path):
         api.load(tmp_path / "a").matrix("joint", seed=1)
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_a_script_needs_no_main_guard_to_prepare_data(tmp_path):
     (script := tmp_path / "script.py").write_text(
         "from cplvid.ingest.preparation import write_prepared\n"

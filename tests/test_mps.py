@@ -98,7 +98,7 @@ def test_the_actors_draws_and_their_gradients_are_the_cpus():
             *(("paper", name) for name in ("cpl-full-adapt", "svg", "phydnet", "simvp", "diffusion")),
             *(("action-flow", name) for name in ("cpl-full-adapt", "cpl-plus")),
         ],
-        slow=[("fast", "cpl-full-adapt"), ("action-flow", "cpl-plus")],
+        slow=[("action-flow", "cpl-plus")],
     ),
 )
 def test_forecasting(tiny_data, tmp_path, size, method):

@@ -117,6 +117,7 @@ def test_a_method_that_needs_boundaries_is_refused_by_name(run, method, keys, ca
         run(method, HIDDEN | keys)
 
 
+@pytest.mark.slow
 def test_a_detector_supplies_boundaries_and_names_no_task(run):
     run(f"{__name__}:ReturnsListener", HIDDEN | {"detector.signal": "appearance"})
     assert [(event, name, clips) for event, name, _, _, clips in TOLD[:8]] == [
@@ -168,7 +169,10 @@ def test_probes_change_nothing_that_any_strategy_learns(run, strategy, keys):
 @pytest.mark.parametrize("stop", tiered([3, 4, 10], slow=[4]))
 @pytest.mark.parametrize(
     ("method", "keys"),
-    [("er", HIDDEN | {"schedule.ramp": 0.9}), ("cpl-plus", HIDDEN | {"appearance.weight": 0.25})],
+    tiered(
+        [("er", HIDDEN | {"schedule.ramp": 0.9}), ("cpl-plus", HIDDEN | {"appearance.weight": 0.25})],
+        quick=[("er", HIDDEN | {"schedule.ramp": 0.9})],
+    ),
 )
 def test_a_hidden_stream_resumes_at_any_step(run, monkeypatch, method, keys, stop):
     whole, launch = run(method, keys | PROBED, "whole"), TrainingLoop.launch
@@ -238,6 +242,7 @@ def test_flops_are_counted_for_a_method_that_missed_a_change(run, monkeypatch):
     assert run("cpl-plus", HIDDEN | {"detector.warm_up": 999, "appearance.weight": 1}).read().train_flops > 0
 
 
+@pytest.mark.slow
 def test_a_task_that_the_detector_missed_counts_as_not_found_and_cannot_be_given(run, capsys):
     folder = run("cpl-plus", HIDDEN | {"detector.warm_up": 999})
     assert read_result(folder).matrix("task_accuracy").iloc[-1].tolist() == [1, 0, 0]

@@ -178,6 +178,7 @@ def test_a_class_runs_from_python_and_its_options_are_part_of_its_run(tiny_data,
         api.run("quickstart", [Fading], overrides=TINY | {"options.a": 1}, **arguments)
 
 
+@pytest.mark.slow
 def test_methods_with_other_options_share_a_board_and_show_them(tiny_data, tmp_path):
     for method, options in (((Fading, "joint"), {"options.width": 8}), (Tied, {"ewc.weight": 3})):
         board = api.run(
@@ -195,7 +196,7 @@ class Doubling(api.Strategy):
         yield real.changed(lambda tensor: torch.cat([tensor, tensor]))
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_flops_follow_the_batches_that_a_strategy_makes_and_batchnorm_finishes(tiny_data, tmp_path):
     overrides = TINY | {"svg.norm": "batch", "tasks": ["oak"]}
     board = api.run(

@@ -224,7 +224,7 @@ def test_any_method_with_tasks_can_be_scored_by_weights(finished, tmp_path):
     assert changed.groupby(best["after_task"], sort=False).any().tolist() == [False, True, True]
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_it_is_the_experts_under_weighted_inference(tiny_data, finished, tmp_path):
     experts = RunFolder.of(
         run_tiny(tiny_data, tmp_path, {"methods": ["cpl-base+experts"]}), "cpl-base+experts", 0

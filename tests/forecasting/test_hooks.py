@@ -127,6 +127,7 @@ def test_a_stack_has_every_parts_losses_batches_and_memory(tiny_data):
     assert len(learner.state.frames) == 2
 
 
+@pytest.mark.slow
 def test_a_stack_whose_other_parts_weigh_nothing_learns_as_the_one_that_is_left(tiny_data):
     learners = [
         learner_of(name, tiny_data, {"lwf.weight": 0, "ewc.weight": 0})

@@ -90,6 +90,7 @@ def test_a_file_in_torchs_cache_is_used_only_if_it_is_whole(host, cached, weight
 
 
 @pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.slow
 def test_it_equals_the_package_with_those_weights(alexnet, weights, monkeypatch, channels):
     a, b = torch.randint(256, (2, 2, 3, channels, 32, 32), dtype=torch.uint8)
     scores = lpips_metric("alex", weights, CPU)(a, b)
@@ -108,6 +109,7 @@ def test_it_joins_the_tables(tiny_data, weights, tmp_path):
     assert read_table(tmp_path / "leaderboard.csv")["lpips"].tolist() == [pytest.approx(final)]
 
 
+@pytest.mark.slow
 def test_a_run_does_not_go_on_with_other_weights_under_the_same_name(tiny_data, alexnet, tmp_path):
     path, trunk = tmp_path / "alex.pth", {name: one for name, one in alexnet.items() if "features" in name}
     asked = {"methods": ["persistence"], "evaluation.lpips": "alex", "frame_size": 32}

@@ -156,6 +156,7 @@ class Deep(api.Metric):
 
 
 @pytest.mark.parametrize("method", ["persistence", "cpl-base"])
+@pytest.mark.slow
 def test_a_deep_metric_can_wait_for_the_last_row_and_a_few_clips(tiny_data, tmp_path, method):
     keys = {
         "methods": [method],

@@ -76,7 +76,7 @@ def test_a_replayed_batch_trains_the_world_model_and_the_generator(tiny_data):
     assert strategy.generator.from_latent.weight.grad.any()
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_generated_first_frames_keep_each_labs_colours(tiny_data):
     learner = learner_in_task(tiny_data, 2, {"training.steps": 40, "horizon": 1, "context": 2})
     real = torch.stack(

@@ -234,6 +234,7 @@ def test_sound_bf16_is_kept_and_its_trial_changes_no_result(tiny_data):
         (lambda loss: 2 * loss.detach() - loss, "differs"),  # right, but for its gradient
     ],
 )
+@pytest.mark.slow
 def test_faulty_bf16_is_given_up_once_and_recorded(tiny_data, tmp_path, monkeypatch, capsys, fault, cause):
     losses = Gradients.losses
 

@@ -209,7 +209,7 @@ def test_flops_count_replayed_clips_and_the_reference_gradient(tiny_data, name, 
     assert learner.training_flops(12) == pytest.approx(passes * plain.training_flops(12), rel=1e-3)
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_a_run_goes_on_from_another_unless_packnet_has_no_room(tiny_data, tmp_path, monkeypatch):
     roomy = {"name": SMALL + "packnet", "as": "roomy", "set": {"packnet.pruned": 0.5}}
     methods = [{"name": SMALL + name, "as": name} for name in ("der++", "lora", "packnet")]

@@ -134,13 +134,13 @@ def test_methods_get_equal_real_steps_and_replay_shows_in_the_costs(finished):
     assert costs["cpl-full-adapt"].train_seconds == costs["cpl-full"].train_seconds  # it trained once
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_adapting_alone_gives_what_sharing_the_training_does(tiny_data, finished, tmp_path):
     run_tiny(tiny_data, tmp_path, {"methods": ["cpl-full-adapt"]})
     assert tables(tmp_path, "cpl-full-adapt") == tables(finished, "cpl-full-adapt")
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_a_model_learns_its_lab_uses_the_actions_and_fails_in_another(tmp_path):
     data = written(pushers_plan(["oak", "felt"], train=range(40), test=range(6)), tmp_path / "data")
     learning = {
@@ -176,6 +176,7 @@ def test_a_changed_recipe_is_named_and_nothing_is_lost(tiny_data, finished, tmp_
     assert tables(out, "joint") == tables(finished, "joint")
 
 
+@pytest.mark.slow
 def test_changed_data_is_named_but_moved_data_resumes(tiny_data, finished, tmp_path):
     out = shutil.copytree(finished, tmp_path / "out")
     with pytest.raises(UserError, match="fingerprint was"):
@@ -222,12 +223,14 @@ def test_real_divergence_ends_in_a_message(tiny_data, tmp_path, method):
         run_tiny(tiny_data, tmp_path, {"methods": [method], "training.learning_rate": 1e30})
 
 
+@pytest.mark.slow
 def test_diverging_adaptation_ends_in_a_message(tiny_data, tmp_path):
     diverging = {"adaptation.steps": 4, "adaptation.learning_rate": 1e30}
     with pytest.raises(UserError, match="are not numbers"):
         run_tiny(tiny_data, tmp_path, {"methods": ["cpl-full-adapt"]} | diverging)
 
 
+@pytest.mark.slow
 def test_after_running_out_of_memory_a_smaller_evaluation_batch_resumes(tiny_data, tmp_path, monkeypatch):
     predict = Strategy.predict
 

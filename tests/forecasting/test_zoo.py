@@ -72,7 +72,7 @@ def one_lab(tmp_path_factory):
     return written(pushers_plan(["oak"], train=range(24), test=range(1)), tmp_path_factory.mktemp("oak"))
 
 
-@every_model
+@pytest.mark.parametrize("method", ["cpl-base", "predrnn", "svg", "phydnet", "simvp", "diffusion"])
 @pytest.mark.parametrize(("size", "share"), tiered([("fast", 0.9), ("paper", 0.5)], slow=[("fast", 0.9)]))
 def test_it_learns(one_lab, method, size, share):
     """At `fast` a new model is persistence, so it must beat that."""
