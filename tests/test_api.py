@@ -101,7 +101,7 @@ def test_a_training_task_holds_each_window_once(stream):
 
 def test_loaded_scores_are_the_leaderboards_and_need_no_baseline(finished):
     board, runs = read_table(finished / "leaderboard.csv").set_index("method"), api.load(finished)
-    scores = runs.scores.set_index("method").drop(columns="seed")
+    scores = runs.scores.set_index("method").drop(columns=["seed", "model", "strategy", "ours"])
     np.testing.assert_allclose(scores, board.loc[scores.index, scores.columns])
     alone = api.load(finished / "cpl-full/seed0")
     assert alone.matrix("cpl-full", "ssim").equals(runs.matrix("cpl-full", "ssim", seed=0))
