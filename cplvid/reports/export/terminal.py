@@ -17,13 +17,17 @@ from cplvid.reports.export.boards import Board
 
 def show_ranking(board: Board) -> None:
     columns = columns_of(board.reference)
-    optional = [one for one in columns if not one.name.startswith(board.reference.headline.final)]
-    # rich would cut digits to fit. A narrow terminal loses the last columns, and a log file gets them all.
+    blank = [one for one in columns if board.table[one.name].isna().all()]
+    ranks = board.reference.headline.final
+    optional = [one for one in columns if one not in blank and not one.name.startswith(ranks)] + blank
+    # rich would cut digits to fit. A narrow terminal loses the blank columns, and then the last ones.
     while stdout.is_terminal and optional and width_of(ranking(board, columns)) > stdout.width:
         columns.remove(optional.pop())
     table = ranking(board, columns)
     table.width = None if stdout.is_terminal else width_of(table)
     stdout.print(table, crop=False)
+    if {*columns, *blank} != set(columns_of(board.reference)):
+        say("leaderboard.csv has the columns that do not fit here.")
     if board.reference.is_validation:
         say("These are validation scores, for choosing settings. They are not test results.")
     if TRAIN_SECONDS in columns and not board.table["time_is_comparable"].all():
