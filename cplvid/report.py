@@ -31,7 +31,7 @@ def report(
 
     if tensorboard:
         require_tensorboard()
-    for board in write_report(folders, out, read_result, real_footage, mix_code, with_pdfs=True):
+    for board in write_report(folders, out, read_result, real_footage, mix_code):
         say(str(board.folder))
         show_ranking(board)
         if tensorboard:

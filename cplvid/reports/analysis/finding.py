@@ -4,7 +4,7 @@ import atexit
 import re
 import shutil
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -18,13 +18,15 @@ ARCHIVE = "scores.tar.xz"
 PACKED_FILE = re.compile(r"scores/\w[\w.+-]*/seed\d+/\w+\.\w+")
 
 
-def finished_runs(files: Iterable[Path], read: Reader) -> list[Result]:
+def finished_runs(sources: Sequence[Path], read: Reader, kept: Iterable[Path] = ()) -> list[Result]:
     runs = []
-    for folder in (RunFolder(path.parent) for path in dict.fromkeys(files)):
+    for folder in (RunFolder(path.parent) for path in dict.fromkeys([*kept, *run_files(sources)])):
         if folder.read().finished:
             runs.append(read(folder))
         else:
             warn(f"{folder.path} is not ranked: it is not finished.")
+    if not runs:
+        raise UserError(f"There is no finished run under {', '.join(map(str, sources))}.")
     return runs
 
 

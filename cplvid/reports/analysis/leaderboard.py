@@ -7,7 +7,7 @@ from statistics import fmean
 import pandas as pd
 
 from cplvid.reports.analysis.matrices import final
-from cplvid.reports.analysis.results import Result, Results, or_nan, with_parts
+from cplvid.reports.analysis.results import Result, Results, with_parts
 from cplvid.reports.analysis.statistics import half_interval, standing
 
 UNKNOWN = "a processor that was not recorded"
@@ -31,6 +31,8 @@ def method_row(runs: list[Result], results: Results, compared: pd.DataFrame) -> 
     first, record = runs[0], runs[0].record
     by_seed = pd.DataFrame([seed_row(run, results) for run in runs])
     spread, others = first.with_spread(), standing(record.method, results, compared)
+    codes = {code.label for run in runs for code in run.record.code}
+    codes |= {"not recorded" for run in runs if not run.record.code}
     return {
         "method": record.method,
         "budget": record.settings.budget,
@@ -48,18 +50,12 @@ def method_row(runs: list[Result], results: Results, compared: pd.DataFrame) -> 
         "tied_with": ", ".join(others.tied_uncorrected),
         "implementation": record.name,
         "settings": as_text(record.entry_settings() | record.own_settings),
-        "source_code": "; ".join(code_of(runs)),
+        "source_code": "; ".join(sorted(codes)),
         "tied_with_holm": ", ".join(others.tied),
         "not_tested_against": ", ".join(others.untested),
         "trained_on": "; ".join(sorted(machines_of(runs))),
         "time_is_comparable": record.method in comparable_times(results),
     }
-
-
-def code_of(runs: list[Result]) -> list[str]:
-    """Name each code that made the runs."""
-    labels = {code.label for run in runs for code in run.record.code}
-    return [*sorted(labels), *{"not recorded" for run in runs if not run.record.code}]
 
 
 def mixed_rows(results: Results) -> list[str]:
@@ -82,10 +78,8 @@ def comparable_times(results: Results) -> set[str]:
 
 
 def seed_row(run: Result, results: Results) -> dict[str, float]:
-    record = run.record
-    sizes = record.model_dump(include={"score_seconds", "parameters", "state_bytes"})
-    costs = record.costs.model_dump(exclude={"machines"})
-    return run.measures(results) | costs | sizes | {"kept_bytes": or_nan(record.kept_bytes)}
+    sizes = run.recorded("score_seconds", "parameters", "state_bytes", "kept_bytes")
+    return run.measures(results) | run.record.costs.model_dump(exclude={"machines"}) | sizes
 
 
 def as_text(settings: Mapping[str, object]) -> str:

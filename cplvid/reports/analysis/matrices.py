@@ -10,14 +10,6 @@ import numpy as np
 import pandas as pd
 
 
-def score_matrix(
-    scores: pd.DataFrame, tasks: list[str], metric: str, visits: list[str] | None = None
-) -> pd.DataFrame:
-    """Return R from the rows of a `scores.csv`. Cells that were not scored are blank."""
-    cells = scores.pivot(index="after_task", columns="task", values=metric)
-    return cells.reindex(index=visits or tasks, columns=tasks)
-
-
 def visited(r: pd.DataFrame, own: Sequence[int] | None) -> np.ndarray:
     """Mark the cell of each row's own task."""
     return np.eye(r.shape[1], dtype=bool)[list(own or range(len(r)))]

@@ -1,7 +1,6 @@
 """A finished run as the reports read it. Each kind of experiment adds its columns and figures."""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import chain
@@ -12,18 +11,12 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from cplvid.core.errors import REDO, UserError
-from cplvid.data.schedule import Cells, scored_tasks, visit_names
+from cplvid.data.schedule import scored_tasks, visit_names
 from cplvid.records.run import RunFolder, RunRecord
 from cplvid.records.scores import SCORES, MetricRecord, read_scores
 from cplvid.records.tables import check_reported
 from cplvid.reports.analysis.columns import Column
-from cplvid.reports.analysis.matrices import (
-    backward_transfer,
-    final,
-    forgetting,
-    forward_transfer,
-    score_matrix,
-)
+from cplvid.reports.analysis.matrices import backward_transfer, final, forgetting, forward_transfer
 
 Results = dict[str, list["Result"]]  # by method, each in order of seed
 Reader = Callable[[RunFolder], "Result"]
@@ -39,6 +32,7 @@ class Result:
     count: ClassVar[str]  # the column that says how much was scored
     summary: ClassVar[tuple[str, ...]]  # the other columns of `scores.csv`
     costs: ClassVar[tuple[tuple[str, str, float], ...]]  # a column, label and unit to draw quality against
+    footage: ClassVar[str] = ""  # the file of a run's sample frames, if it has one
 
     folder: RunFolder
     record: RunRecord
@@ -49,8 +43,9 @@ class Result:
         required = [cls.count, *cls.summary, *(metric.name for metric in record.metrics)]
         run = cls(folder, record, scores := read_scores(folder.path, required))
         data, cells = record.data, list(zip(scores["after_task"], scores["task"], strict=True))
+        wanted = record.settings.flat().get("evaluation.cells", "all")
         rows = [
-            [(name, task) for task in scored_tasks(data.tasks, data.visits, done, run.cells)]
+            [(name, task) for task in scored_tasks(data.tasks, data.visits, done, wanted)]
             for done, name in enumerate(visit_names(data.visits), 1)
         ]
         whole = cells in (list(chain(*rows[max(0, data.inherited - 1) :])), rows[-1])
@@ -64,14 +59,9 @@ class Result:
         raise NotImplementedError
 
     @property
-    def cells(self) -> Cells:
-        return "all"
-
-    @property
     def own(self) -> list[int]:
         """The column of each row's task."""
-        columns = {task: column for column, task in enumerate(self.record.data.tasks)}
-        return [columns[task] for task in self.record.data.visits]
+        return [self.record.data.tasks.index(task) for task in self.record.data.visits]
 
     @property
     def headline(self) -> MetricRecord:
@@ -106,7 +96,9 @@ class Result:
         raise NotImplementedError
 
     def matrix(self, metric: str) -> pd.DataFrame:
-        r = score_matrix(self.scores, self.record.data.tasks, metric, visit_names(self.record.data.visits))
+        """Return the score on each task after each visit. Cells that were not scored are blank."""
+        cells = self.scores.pivot(index="after_task", columns="task", values=metric)
+        r = cells.reindex(index=visit_names(self.record.data.visits), columns=self.record.data.tasks)
         if self.record.settings.shuffle_tasks:  # seeds then share only the places in their orders
             places = [f"task {place + 1}" for place in range(r.shape[1])]
             return r.set_axis(visit_names([places[one] for one in self.own]), axis=0).set_axis(places, axis=1)
@@ -115,6 +107,10 @@ class Result:
     def measures(self, results: Results) -> dict[str, float]:
         """Return this seed's part of its row. A measure that needs another method finds it in `results`."""
         return {metric.final: final(self.matrix(metric.name)) for metric in self.metrics}
+
+    def recorded(self, *costs: str) -> dict[str, float]:
+        """A run of an earlier format has not recorded every cost."""
+        return {name: math.nan if (cost := getattr(self.record, name)) is None else cost for name in costs}
 
     def transfers(self, results: Results) -> dict[str, float]:
         """Forgetting is positive where a score got worse, and a transfer where it got better."""
@@ -126,9 +122,6 @@ class Result:
             row[f"backward_transfer_{name}"] = backward_transfer(r, self.own)
             row[f"forward_transfer_{name}"] = forward_transfer(r, sign * level, self.own)
         return row
-
-    def transfer_names(self) -> list[str]:
-        return list(self.transfers({}))
 
     def with_spread(self) -> list[str]:
         """Name the measures whose deviation and interval over seeds are reported."""
@@ -146,8 +139,9 @@ class Result:
         """Return the figures that only this kind has, and write any tables that go with them."""
         return {}
 
-    def footage_file(self, folder: RunFolder) -> Path | None:
-        return None
+    @property
+    def has_footage(self) -> bool:
+        return (self.folder.path / self.footage).is_file()
 
     def read_footage(self) -> Any:
         """Return as much footage as the page shows."""
@@ -160,16 +154,11 @@ class Result:
     def footage_on_page(self, shown: Mapping[str, Any]) -> object:
         return None
 
-    def without_paths(self) -> RunRecord:
-        record = self.record.model_copy(deep=True)
-        record.data.folder = ""
-        return record
-
 
 def by_method(runs: Iterable[Result]) -> Results:
-    results: Results = defaultdict(list)
+    results: Results = {}
     for run in runs:
-        results[run.record.method].append(run)
+        results.setdefault(run.record.method, []).append(run)
     return {method: sorted(runs, key=lambda run: run.record.seed) for method, runs in results.items()}
 
 
@@ -184,11 +173,6 @@ def baselines(results: Results, role: str = "baseline") -> list[Result]:
     return next((runs for runs in results.values() if runs[0].record.role == role), [])
 
 
-def or_nan(value: float | None) -> float:
-    """A run of an earlier format has not recorded every cost."""
-    return math.nan if value is None else value
-
-
 def task_means(runs: list[Result], metric: str) -> pd.Series:
     """Return the final score on each task by name, as a mean over seeds."""
     finals = pd.concat(run.scores.groupby("task", sort=False)[metric].last() for run in runs)
@@ -196,7 +180,7 @@ def task_means(runs: list[Result], metric: str) -> pd.Series:
 
 
 def mean_matrix(runs: list[Result], metric: str) -> pd.DataFrame:
-    return mean_of([run.matrix(metric) for run in runs])
+    return pd.concat(run.matrix(metric) for run in runs).groupby(level=0, sort=False).mean()
 
 
 def mean_gain(runs: list[Result], baseline: list[Result], metric: str) -> pd.DataFrame:
@@ -206,8 +190,4 @@ def mean_gain(runs: list[Result], baseline: list[Result], metric: str) -> pd.Dat
         alike = [one for one in baseline if one.record.data.tasks == run.record.data.tasks]
         r = run.matrix(metric)
         gains.append(r - mean_matrix(alike, metric) if alike else r * math.nan)
-    return mean_of(gains)
-
-
-def mean_of(matrices: list[pd.DataFrame]) -> pd.DataFrame:
-    return pd.concat(matrices).groupby(level=0, sort=False).mean()
+    return pd.concat(gains).groupby(level=0, sort=False).mean()

@@ -8,9 +8,11 @@ import pandas as pd
 
 from cplvid.core.console import warn
 from cplvid.core.errors import UserError
-from cplvid.reports.analysis.finding import finished_runs, run_files
+from cplvid.reports.analysis.finding import finished_runs
 from cplvid.reports.analysis.leaderboard import seed_row
 from cplvid.reports.analysis.results import Reader, Result, Results, by_method, mean_matrix, with_parts
+
+NAME_ONE = "Name the folder of one experiment."
 
 
 @dataclass(frozen=True, repr=False)
@@ -47,16 +49,13 @@ class Runs:
 
 
 def load_runs(folder: Path, read: Reader) -> Runs:
-    if not (runs := finished_runs(run_files([folder]), read)):
-        raise UserError(f"There is no finished run under {folder}.")
-    for place, run in enumerate(runs):
-        for other in runs[:place]:
-            both = f"{other.folder.path} and {run.folder.path}"
-            if (other.record.method, other.record.seed) == (run.record.method, run.record.seed):
-                raise UserError(f"{both} have one method and seed. Name the folder of one experiment.")
-            mine, theirs = ((one.record.data.name, set(one.record.data.tasks)) for one in (run, other))
-            if mine != theirs:
-                raise UserError(f"{both} have other tasks. Name the folder of one experiment.")
-        if differences := runs[0].record.differences(run.record):
-            warn(f"{run.folder.path} is not comparable with {runs[0].folder.path}: {differences[0]}.")
+    runs, seen = finished_runs([folder], read), dict[tuple[str, int], Result]()
+    for run in runs:
+        record, first = run.record, runs[0]
+        if (twin := seen.setdefault((record.method, record.seed), run)) is not run:
+            raise UserError(f"{twin.folder.path} and {run.folder.path} have one method and seed. {NAME_ONE}")
+        if (record.data.name, {*record.data.tasks}) != (first.record.data.name, {*first.record.data.tasks}):
+            raise UserError(f"{first.folder.path} and {run.folder.path} have other tasks. {NAME_ONE}")
+        if differences := first.record.differences(record):
+            warn(f"{run.folder.path} is not comparable with {first.folder.path}: {differences[0]}.")
     return Runs(by_method(runs))

@@ -12,7 +12,7 @@ from scipy.stats import t
 from cplvid.reports.analysis.matrices import final
 from cplvid.reports.analysis.results import Results, with_parts
 
-AHEAD, BEHIND, TIED, TOO_FEW = "ahead", "behind", "cannot be told apart", "too few seeds"
+TIED = "cannot be told apart"
 LEVEL = 0.05
 
 
@@ -71,21 +71,12 @@ def holm(p_values: pd.Series) -> pd.Series:
 
 def verdict(difference: float, p: float) -> str:
     if math.isnan(p):
-        return TOO_FEW
-    if p >= LEVEL:
-        return TIED
-    return AHEAD if difference > 0 else BEHIND
-
-
-def paired_with(method: str, pairs: pd.DataFrame) -> list[str]:
-    return [*pairs.loc[pairs["other"] == method, "method"], *pairs.loc[pairs["method"] == method, "other"]]
+        return "too few seeds"
+    return TIED if p >= LEVEL else "ahead" if difference > 0 else "behind"
 
 
 def standing(method: str, methods: Iterable[str], compared: pd.DataFrame) -> Standing:
-    tested = paired_with(method, compared[compared["p_value"].notna()])
-    return Standing(
-        paired_with(method, compared[compared["verdict"] == TIED]),
-        paired_with(method, compared[compared["verdict_holm"] == TIED]),
-        tested,
-        [other for other in methods if other not in (method, *tested)],
-    )
+    pairs = compared[compared["p_value"].notna() & compared[["method", "other"]].eq(method).any(axis=1)]
+    tested = pairs["other"].where(pairs["method"] == method, pairs["method"])
+    raw, corrected = (list(tested[pairs[name] == TIED]) for name in ("verdict", "verdict_holm"))
+    return Standing(raw, corrected, list(tested), [one for one in methods if one not in (method, *tested)])

@@ -10,7 +10,7 @@ from cplvid.records.run import RunRecord
 from cplvid.records.scores import write_table
 from cplvid.reports.analysis.columns import SEEDS, Column
 from cplvid.reports.analysis.leaderboard import leaderboard, ranked
-from cplvid.reports.analysis.results import Result, Results, baselines
+from cplvid.reports.analysis.results import Result, Results, baselines, by_method
 from cplvid.reports.analysis.statistics import comparisons
 from cplvid.reports.figures.curves import forgetting_curves
 from cplvid.reports.figures.heatmaps import heatmaps
@@ -45,6 +45,10 @@ class Board:
         return cls(folder, results, table, compared, list(drawn))
 
     @property
+    def name(self) -> str:
+        return self.folder.resolve().name
+
+    @property
     def reference(self) -> Result:
         return baselines(self.results)[0]
 
@@ -61,8 +65,5 @@ class Board:
     def shown_runs(self) -> dict[str, Result]:
         """Return each method's lowest seed, among those that met the tasks in one order."""
         order = self.reference.record.data.tasks
-        alike = {
-            method: [run for run in runs if run.record.data.tasks == order]
-            for method, runs in self.results.items()
-        }
-        return {method: runs[0] for method, runs in alike.items() if runs}
+        runs = (run for own in self.results.values() for run in own if run.record.data.tasks == order)
+        return {method: own[0] for method, own in by_method(runs).items()}

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from importlib.util import find_spec
-from pathlib import Path
 
 import pandas as pd
 
@@ -44,15 +43,14 @@ def points(run: Result) -> Iterator[Point]:
     learned = run.scores["after_task"].map(visit_names(run.record.data.visits).index) + 1
     scores = run.scores[["task", *(metric.name for metric in run.scored_metrics)]]
     yield from curves(scores.assign(step=learned), "{} by tasks learned")
-    yield from stored_curves(run.folder.log, "step", "training {}")
-    yield from stored_curves(run.folder.timeline, "step", "{} along the way")
-    yield from stored_curves(run.folder.learning_curve, "steps", "{} by agent steps")
-
-
-def stored_curves(path: Path, step: str, title: str) -> Iterator[Point]:
-    if path.exists():
-        table = read_table(path, ["task", step]).rename(columns={step: "step"})
-        yield from curves(table.drop(columns="visit", errors="ignore"), title)
+    for path, step, title in (
+        (run.folder.log, "step", "training {}"),
+        (run.folder.timeline, "step", "{} along the way"),
+        (run.folder.learning_curve, "steps", "{} by agent steps"),
+    ):
+        if path.exists():
+            table = read_table(path, ["task", step]).rename(columns={step: "step"})
+            yield from curves(table.drop(columns="visit", errors="ignore"), title)
 
 
 def curves(table: pd.DataFrame, title: str) -> Iterator[Point]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import chain, count, product
 from pathlib import Path
 
+from cplvid.config.validation import change_settings
 from cplvid.core.console import warn
 from cplvid.core.errors import UserError
 from cplvid.core.files import copy_whole
@@ -14,7 +15,7 @@ from cplvid.records.mixing import runs_with_other_code
 from cplvid.records.run import RUN_FILE, RunFolder, RunRecord
 from cplvid.records.scores import SCORES
 from cplvid.records.tables import reported
-from cplvid.reports.analysis.finding import ARCHIVE, finished_runs, run_files, unpacked
+from cplvid.reports.analysis.finding import ARCHIVE, finished_runs, unpacked
 from cplvid.reports.analysis.results import Reader, Result, by_method
 from cplvid.reports.export.boards import Board
 from cplvid.reports.export.latex import write_latex
@@ -22,6 +23,7 @@ from cplvid.reports.export.naming import folder_name
 from cplvid.reports.export.page import PAGE, foreign_page, write_page
 
 KEPT = "scores"  # OUT/<board>/scores/<method>/seed<N>
+WEIGHTS = ("evaluation.lpips_weights", "evaluation.dinov2_weights")  # paths on the run's machine
 FREE_FOOTAGE = ("pushers", "labs", "dmc", "walker", "metaworld")  # other data has terms, or shows people
 
 
@@ -44,7 +46,7 @@ class Group:
         first = self.runs.setdefault(key := (run.record.method, run.record.seed), run)
         if not first.scores.equals(run.scores):
             warn(f"{run.folder.path} is not ranked: {first.folder.path} is that run, with other scores.")
-        elif has_footage(run):
+        elif run.has_footage:
             self.runs[key] = run
 
     def settle_code(self, mix: bool) -> None:
@@ -60,12 +62,7 @@ class Group:
 
 
 def write_report(
-    sources: Sequence[Path],
-    out: Path,
-    read: Reader,
-    real_footage: bool = False,
-    mix_code: bool = False,
-    with_pdfs: bool = False,
+    sources: Sequence[Path], out: Path, read: Reader, real_footage: bool = False, mix_code: bool = False
 ) -> list[Board]:
     """Add the finished runs under `sources` to those that `out` has kept, and write all of their boards."""
     if refusal := foreign_page(out / PAGE, "report"):
@@ -75,16 +72,14 @@ def write_report(
         group.settle_code(mix_code)
         if not any(run.record.is_baseline for run in group.runs.values()):
             first = next(iter(group.runs.values()))
-            raise UserError(
-                f"{first.folder.path} has no {first.record.settings.baseline} run to be ranked with. "
-                "Name its whole output folder."
-            )
+            lack = f"{first.folder.path} has no {first.record.settings.baseline} run to be ranked with."
+            raise UserError(f"{lack} Name its whole output folder.")
     shown = []
     for group in groups:
-        board = Board.write(by_method(group.runs.values()), group.folder, with_pdfs)
+        board = Board.write(by_method(group.runs.values()), group.folder, with_pdfs=True)
         write_latex(board, group.folder / "leaderboard.tex")
         free = board.reference.record.data.name in FREE_FOOTAGE
-        with_footage = {method: run for method, run in board.shown_runs().items() if has_footage(run)}
+        with_footage = {method: run for method, run in board.shown_runs().items() if run.has_footage}
         examples = {method: run.read_footage() for method, run in with_footage.items()}
         for run in group.runs.values():
             is_shown = free and with_footage.get(run.record.method) is run
@@ -94,14 +89,10 @@ def write_report(
     return [board for board, _ in shown]
 
 
-def has_footage(run: Result) -> bool:
-    return bool((path := run.footage_file(run.folder)) and path.exists())
-
-
 def grouped(sources: Sequence[Path], out: Path, read: Reader) -> list[Group]:
     groups: list[Group] = []
     kept = kept_runs(out)
-    runs = finished_runs([*kept, *run_files(sources)], read)
+    runs = finished_runs(sources, read, kept)
     for run in runs:
         if not (group := next((group for group in groups if group.admits(run)), None)):
             taken, home = {group.folder for group in groups}, kept.get(run.folder.path / RUN_FILE)
@@ -111,8 +102,6 @@ def grouped(sources: Sequence[Path], out: Path, read: Reader) -> list[Group]:
     for run, group in product(runs, groups):
         if run.record.is_baseline and group.admits(run):
             group.runs.setdefault((run.record.method, run.record.seed), run)
-    if not groups:
-        raise UserError(f"There is no finished run under {', '.join(map(str, sources))}.")
     find_homes(groups, out)
     return groups
 
@@ -157,6 +146,9 @@ def keep(run: Result, folder: Path, examples: Arrays | None) -> None:
     for table in (run.folder.path / SCORES, run.folder.maps, *reported(run.folder)):
         if table.exists():
             copy_whole(table, copy.path / table.name)
-    if examples and (path := run.footage_file(copy)):
-        examples.write(path)
-    copy.write(run.without_paths())
+    if examples:
+        examples.write(copy.path / run.footage)
+    record = run.record.model_copy(deep=True)
+    paths = {key: None for key in record.settings.flat() if key in WEIGHTS}
+    record.data.folder, record.settings = "", change_settings(record.settings, paths)
+    copy.write(record)

@@ -47,10 +47,7 @@ def write_page(boards: Sequence[tuple[Board, Shown]], path: Path, command: str) 
         command=command,
         guides={name.removesuffix(".md"): f"{DOCS}/{name}" for name in guides},
         colours=[to_hex(colour) for colour in COLOURS(np.linspace(0, 1, 11))],
-        sections=[
-            section(board, examples, path.parent) | {"siblings": siblings(board, [one for one, _ in boards])}
-            for board, examples in boards
-        ],
+        sections=[section(board, shown, [one for one, _ in boards], path.parent) for board, shown in boards],
         published={kind.template: published(kind.published) for kind in kinds},
     )
     with atomic(path) as partial:
@@ -62,19 +59,22 @@ def published(name: str) -> list[tuple[object, ...]]:
     return [(*key, rows.to_dict("records")) for key, rows in tables]
 
 
-def section(board: Board, shown: Shown, home: Path) -> dict[str, object]:
+def section(board: Board, shown: Shown, boards: Sequence[Board], home: Path) -> dict[str, object]:
     reference, results, compared = board.reference, board.results, board.comparisons
     runs = [run for own in results.values() for run in own]
-    heated = [name.removeprefix("heatmaps_") for name in board.figures if name.startswith("heatmaps_")]
-    heats = [Heat.of(results, name) for name in heated]
+    heats = [Heat.of(results, one.name) for one in reference.scored_metrics if not one.diagnostic]
     as_tables = {f"heatmaps_{heat.metric.name}" for heat in heats if heat.has_digits}
     drawn = [name for name in board.figures if name not in as_tables]
     files = ["leaderboard.csv", "comparisons.csv", "returns.csv", "leaderboard.tex"]
-    files += [f"{name}.pdf" for name in board.figures]
+    paths = [board.folder / name for name in (*files, *(f"{one}.pdf" for one in board.figures))]
     return {
-        "name": name_of(board),
+        "name": board.name,
         "reference": reference,
-        "record": reference.record,
+        "siblings": [  # the other boards on the same data, and what this one has instead
+            (place, other.name, own)
+            for place, other in enumerate(boards, start=1)
+            if other is not board and (own := differences(board.records.values(), other.records.values()))
+        ],
         "records": board.records,
         "machines": sorted(machines_of(runs)),
         "mixed": mixed_rows(results),
@@ -82,26 +82,8 @@ def section(board: Board, shown: Shown, home: Path) -> dict[str, object]:
         "rows": board.table.to_dict("records"),
         "standings": {method: standing(method, results, compared) for method in results},
         "comparisons": compared[compared["p_value"].notna()].to_dict("records"),
-        "files": {
-            name: (board.folder / name).relative_to(home).as_posix()
-            for name in files
-            if (board.folder / name).exists()
-        },
+        "files": {path.name: path.relative_to(home).as_posix() for path in paths if path.exists()},
         "figures": {name: inline_png((board.folder / f"{name}.png").read_bytes()) for name in drawn},
         "heats": heats,
         "footage": reference.footage_on_page(shown) if shown else None,
     }
-
-
-def siblings(board: Board, boards: Sequence[Board]) -> list[tuple[int, str, list[str]]]:
-    """Return the place and name of each other board on the same data, and what this one has instead."""
-    found = [
-        (place, name_of(other), differences(board.records.values(), other.records.values()))
-        for place, other in enumerate(boards, start=1)
-        if other is not board
-    ]
-    return [sibling for sibling in found if sibling[2]]
-
-
-def name_of(board: Board) -> str:
-    return board.folder.resolve().name

@@ -1,18 +1,15 @@
 """Control's own figures: returns by task, learning curves, and the drift of reward and value."""
 
 import math
-from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from cplvid.records.run import RunFolder
 from cplvid.records.scores import read_table
 from cplvid.reports.analysis.results import Results, baselines, task_means
 from cplvid.reports.figures.fonts import task_labels
-from cplvid.reports.figures.styles import add_legend, styles
+from cplvid.reports.figures.styles import methods_figure, styles
 
 DRIFTS = {
     "predicted_reward": "predicted reward (dotted: true)",
@@ -46,27 +43,20 @@ def returns_by_task(finals: pd.DataFrame, results: Results) -> Figure:
     return figure
 
 
-def tables_of(
-    results: Results, path: Callable[[RunFolder], Path], columns: tuple[str, ...]
-) -> dict[str, pd.DataFrame]:
+def tables_of(results: Results, file: str, columns: tuple[str, ...]) -> dict[str, pd.DataFrame]:
     """Return each method's rows from all of its seeds, for the methods that have such a file."""
-    paths = {method: [path(run.folder) for run in runs] for method, runs in results.items()}
-    return {
-        method: pd.concat(read_table(one, columns) for one in own if one.exists())
-        for method, own in paths.items()
-        if any(one.exists() for one in own)
-    }
+    paths = {name: [p for run in runs for p in run.folder.path.glob(file)] for name, runs in results.items()}
+    return {name: pd.concat(read_table(one, columns) for one in own) for name, own in paths.items() if own}
 
 
 def learning_curves(results: Results) -> Figure | None:
     """A panel per task: the return of the training episodes, which explore, as a mean over seeds."""
-    if not (curves := tables_of(results, lambda run: run.learning_curve, ("task", "steps", "return"))):
+    if not (curves := tables_of(results, "learning.csv", ("task", "steps", "return"))):
         return None
     random, style = task_means(baselines(results), "return"), styles(results)
     columns = min(4, len(random))
     rows = math.ceil(len(random) / columns)
-    size = (max(2.6 * columns, 6) + 2, max(3.2 * rows, 0.25 * len(style)))
-    figure = Figure(figsize=size, dpi=110, layout="constrained")
+    figure = methods_figure(max(2.6 * columns, 6) + 2, 3.2 * rows, style)
     for place, (task, level) in enumerate(random.items()):
         axes = figure.add_subplot(rows, columns, place + 1)
         axes.axhline(level, **style[baselines(results)[0].record.method]).set_marker("")
@@ -74,29 +64,23 @@ def learning_curves(results: Results) -> Figure | None:
             mean = curve[curve["task"] == task].groupby("steps")["return"].mean()
             axes.plot(mean, linewidth=1.2, markersize=4, markevery=0.25, **style[method])
         axes.set_title(task_labels(random.index)[place], parse_math=False)
-        axes.set(
-            xlabel="agent steps on the task", ylabel="return in training" if place % columns == 0 else ""
-        )
-    add_legend(figure, style)
+        axes.set(xlabel="agent steps on the task", ylabel="" if place % columns else "return in training")
     return figure
 
 
 def drift(results: Results) -> Figure | None:
     """Figure 6: what the model after each task says of the same episodes of the first task."""
-    tables, style = tables_of(results, lambda run: run.drift, ("reward", *DRIFTS)), styles(results)
+    tables, style = tables_of(results, "drift.csv", ("reward", *DRIFTS)), styles(results)
     tasks = task_labels(baselines(results)[0].matrix("return").columns)
     if not tables or len(tasks) < 2:
         return None
-    figure = Figure(figsize=(12, max(3.4, 0.25 * len(tables))), dpi=110, layout="constrained")
+    title = f"On episodes of {tasks[0]}, played when it had just been learned"
+    figure = methods_figure(12, 3.4, {method: style[method] for method in tables}, title)
     for axes, (name, label) in zip(figure.subplots(1, len(DRIFTS)), DRIFTS.items(), strict=True):
         for method, table in tables.items():
             axes.plot(table[name].groupby(level=0).mean(), linewidth=1.2, markersize=4, **style[method])
             if name == "predicted_reward":  # each method played episodes of its own
-                axes.axhline(
-                    table["reward"].mean(), color=style[method]["color"], linewidth=0.7, linestyle=":"
-                )
+                axes.axhline(table["reward"].mean(), color=style[method]["color"], lw=0.7, ls=":")
         axes.set_xticks(range(len(tasks)), tasks, rotation=35, ha="right", parse_math=False)
         axes.set(xlabel="after learning", title=label)
-    figure.suptitle(f"On episodes of {tasks[0]}, played when it had just been learned", parse_math=False)
-    add_legend(figure, {method: style[method] for method in tables})
     return figure

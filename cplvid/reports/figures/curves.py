@@ -2,24 +2,22 @@
 
 import math
 
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from cplvid.data.streams import spread
 from cplvid.reports.analysis.results import Results, baselines, mean_matrix
 from cplvid.reports.figures.fonts import task_labels, task_ticks
-from cplvid.reports.figures.styles import add_legend, styles
+from cplvid.reports.figures.styles import methods_figure, styles
 
 MOST_PANELS, MOST_TICKS = 12, 8
 
 
-def task_panels(tasks: int, methods: int, axis: str, width: float = 3.4) -> tuple[Figure, dict[int, Axes]]:
+def task_panels(tasks: int, style: dict, axis: str, title: str, width: float) -> tuple[Figure, dict]:
     """Return a panel for each task by its place, or for a long stream's some that are evenly spaced."""
     shown = spread(range(tasks), MOST_PANELS)
     columns = 2 if tasks == 4 else min(3, tasks)
     rows = math.ceil(len(shown) / columns)
-    size = (width * columns + 2.4, max(3.0 * rows + 0.3, 0.25 * methods))
-    figure = Figure(figsize=size, dpi=110, layout="constrained")
+    figure = methods_figure(width * columns + 2.4, 3.0 * rows + 0.3, style, title)
     return figure, {
         task: figure.add_subplot(rows, columns, place + 1, ylabel="" if place % columns else axis)
         for place, task in enumerate(shown)
@@ -33,7 +31,7 @@ def forgetting_curves(results: Results) -> Figure:
     matrices = {method: mean_matrix(runs, metric.name) for method, runs in results.items()}
     tasks, style = list(matrices[baseline.record.method].columns), styles(results)
     labels, visits = task_labels(tasks), matrices[baseline.record.method].index
-    figure, panels = task_panels(len(tasks), len(style), metric.axis)
+    figure, panels = task_panels(len(tasks), style, metric.axis, baseline.subject, 3.4)
     for place, axes in panels.items():
         task = tasks[place]
         for visit in (visit for visit, own in enumerate(baseline.own) if own == place):
@@ -49,6 +47,4 @@ def forgetting_curves(results: Results) -> Figure:
         axes.set_xticks(*task_ticks(visits, MOST_TICKS), rotation=35, ha="right", parse_math=False)
         axes.set_xlim(-0.4, len(visits) - 0.6)
     figure.supxlabel("after learning (grey band: the panel's own task has just been learned)", size="medium")
-    figure.suptitle(baseline.subject, parse_math=False)
-    add_legend(figure, style)
     return figure

@@ -24,7 +24,12 @@ FAMILIES = [
     *("Microsoft YaHei", "Malgun Gothic", "Nirmala UI", "Leelawadee UI", "Segoe UI Symbol"),  # Windows
     *("Arial Unicode MS", "FreeSerif", "Symbola", "Unifont"),
 ]
-# Some of these have no regular weight, which matplotlib would log for each size of text.
+NO_FONT = (
+    "No font has the letters of some names, so figures number such tasks and show boxes. Install "
+    "fonts-noto-cjk, fonts-noto-core or fonts-symbola, or add a font to font.family in your matplotlibrc."
+)
+warn_once = cache(warn)
+# Some fonts have no regular weight, which matplotlib would log for each size of text.
 logging.getLogger("matplotlib.font_manager").addFilter(lambda log: "font weight" not in log.getMessage())
 
 
@@ -54,16 +59,8 @@ def drawable(words: str) -> bool:
     fonts = [get_font(findfont(FontProperties(family=[name]))) for name in families()]
     lacking = [one for one in set(words) - {"\n"} if not any(font.get_char_index(ord(one)) for font in fonts)]
     if lacking:
-        warn_once()
+        warn_once(NO_FONT)
     return not lacking
-
-
-@cache
-def warn_once() -> None:
-    warn(
-        "No font has the letters of some names, so figures number such tasks and show boxes. Install "
-        "fonts-noto-cjk, fonts-noto-core or fonts-symbola, or add a font to font.family in your matplotlibrc."
-    )
 
 
 def task_labels(tasks: Iterable[object]) -> list[str]:

@@ -3,44 +3,27 @@
 import base64
 import io
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
 from cplvid.records.examples import Examples
-from cplvid.reports.figures.gifs import uncertainty_frames
+from cplvid.reports.figures.gifs import forecast_panels
 
 
-@dataclass(frozen=True)
-class Footage:
-    tasks: list[str]
-    horizon: int
-    last_seen: list[str]  # each task's last context frame
-    strips: dict[str, list[str]]  # by row's name, a strip for each task; the truth first
-    wrong_label: dict[str, str]  # by method, the first task under the last task's label
-
-    @classmethod
-    def of(cls, examples: Mapping[str, Examples]) -> "Footage":
-        first = next(iter(examples.values()))
-        horizon = first.forecasts.shape[1]
-        clips = {"truth": first.truth[:, -horizon:]}
-        for method, one in examples.items():
-            clips[method] = one.forecasts
-            if (spread := uncertainty_frames(one)) is not None:
-                clips[f"± {method}"] = spread
-        return cls(
-            first.tasks,
-            horizon,
-            [strip(clip[-horizon - 1 : -horizon]) for clip in first.truth],
-            {name: [strip(clip) for clip in of_tasks] for name, of_tasks in clips.items()},
-            {
-                method: strip(one.wrong_label)
-                for method, one in examples.items()
-                if one.wrong_label is not None
-            },
-        )
+def forecast_strips(examples: Mapping[str, Examples]) -> dict[str, object]:
+    """`strips` has each panel on each task, and `wrong_label` the first task under the last task's label."""
+    first = next(iter(examples.values()))
+    horizon = first.forecasts.shape[1]
+    wrong = {name: one.wrong_label for name, one in examples.items() if one.wrong_label is not None}
+    return {
+        "tasks": first.tasks,
+        "horizon": horizon,
+        "last_seen": strip(first.truth[0, -horizon - 1 : -horizon]),
+        "strips": {name: list(map(strip, clips)) for name, clips in forecast_panels(examples).items()},
+        "wrong_label": {name: strip(clip) for name, clip in wrong.items()},
+    }
 
 
 def strip(frames: NDArray[np.uint8]) -> str:

@@ -22,23 +22,24 @@ FRAME_MILLISECONDS, END_MILLISECONDS = 200, 900
 def write_forecasts(examples: Mapping[str, Examples], path: Path) -> None:
     """Show a row per task, with the truth first and then a column per method."""
     first = next(iter(examples.values()))
-    horizon = first.forecasts.shape[1]
+    horizon, panels = first.forecasts.shape[1], forecast_panels(examples)
     context = first.truth[:, :-horizon]
-    columns = {"truth": first.truth}
-    for method, one in examples.items():
-        columns[method] = np.concatenate([context, one.forecasts], axis=1)
-        if (spread := uncertainty_frames(one)) is not None:
-            columns[f"± {method}"] = np.concatenate([0 * context, spread], axis=1)
+    clips = [np.concatenate([context * ("±" not in name), one], axis=1) for name, one in panels.items()]
     captions = ["context"] * context.shape[1] + [f"forecast +{step + 1}" for step in range(horizon)]
-    write_grid(np.stack(list(columns.values()), axis=1), first.tasks, list(columns), captions, path)
+    write_grid(np.stack(clips, axis=1), first.tasks, list(panels), captions, path)
 
 
-def uncertainty_frames(examples: Examples) -> NDArray[np.uint8] | None:
-    """Draw the maps as frames. Brightness is the root of the std, and white is the largest in any map."""
-    if examples.uncertainty is None:
-        return None
-    std = examples.uncertainty.astype(np.float32)[..., None]
-    return np.broadcast_to(255 * np.sqrt(std / (std.max() or 1)), examples.forecasts.shape).astype(np.uint8)
+def forecast_panels(examples: Mapping[str, Examples]) -> dict[str, NDArray[np.uint8]]:
+    """Return the true frames, and each method's forecasts and any map of their uncertainty."""
+    first = next(iter(examples.values()))
+    panels = {"truth": first.truth[:, -first.forecasts.shape[1] :]}
+    for method, one in examples.items():
+        panels[method] = one.forecasts
+        if one.uncertainty is not None:  # brightness is the root of the std, and white is the largest
+            std = one.uncertainty.astype(np.float32)[..., None]
+            brightness = (255 * np.sqrt(std / (std.max() or 1))).astype(np.uint8)
+            panels[f"± {method}"] = np.broadcast_to(brightness, one.forecasts.shape)
+    return panels
 
 
 def write_replay(replay: NDArray[np.uint8], tasks: Sequence[str], path: Path) -> None:

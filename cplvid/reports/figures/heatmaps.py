@@ -53,9 +53,8 @@ class Heat:
         gains = {method: metric.sign * mean_gain(results[method], baseline, name) for method in matrices}
         sizes = pd.Series(np.abs([gain.to_numpy() for gain in gains.values()]).ravel())
         # A few cells far from the baseline, as on a task not yet learned, must not flatten the colour scale.
-        reach = (
-            min(sizes.max(), OUTLIER * sizes[sizes > ROUNDING].median()) if sizes.max() > ROUNDING else 1.0
-        )
+        gaps = sizes[sizes > ROUNDING]
+        reach = min(gaps.max(), OUTLIER * gaps.median()) if len(gaps) else 1.0
         return cls(metric, matrices, gains, reach, reach < sizes.max(), baseline[0].own)
 
     @property
@@ -87,14 +86,12 @@ def heatmaps(results: Results, name: str) -> Figure:
     for place, method in enumerate(matrices, start=1):
         axes = figure.add_subplot(rows, columns, place)
         image = draw_matrix(axes, heat, method)
-        heading = (
-            f"{method}: " if len(method) <= 3 * side + 5 else re.sub(r"\+(?=[^+])", "\n+", method) + "\n"
-        )
+        lines = re.sub(r"\+(?=[^+])", "\n+", method) + "\n"
+        heading = f"{method}: " if len(method) <= 3 * side + 5 else lines
         axes.set_title(f"{heading}ends at {heat.final(method)}", parse_math=False)
     label = f"{metric.label} {'above' if metric.sign > 0 else 'below'} {run.record.method}"
-    figure.colorbar(
-        image, ax=figure.axes, shrink=0.7, label=label, extend="both" if heat.clipped else "neither"
-    )
+    ends = "both" if heat.clipped else "neither"
+    figure.colorbar(image, ax=figure.axes, shrink=0.7, label=label, extend=ends)
     figure.suptitle(f"{metric.label} on {run.subject}", parse_math=False)
     key = "Boxed: the task just learned. " * heat.has_digits + "Grey: not scored."
     figure.supxlabel(f"{key}\n{run.limits}".strip(), size="medium")

@@ -38,14 +38,10 @@ def stills(clips: Mapping[str, NDArray[np.uint8]], tasks: Sequence[str], title: 
     """Show evenly spaced frames of each (tasks, T, H, W, C) array, with the rows of one task together."""
     stacked = np.stack(list(clips.values()), axis=1)
     times = range(0, stacked.shape[2], -(-stacked.shape[2] // STILLS))
-    labels, size = [f"{task}: {label}" for task in task_labels(tasks) for label in clips], stacked.shape[3]
-    sheet = (
-        stacked[:, :, times].transpose(0, 1, 3, 2, 4, 5).reshape(len(labels) * size, len(times) * size, -1)
-    )
-    margin = 0.6 + 0.1 * max(map(len, labels))
-    figure = Figure(
-        figsize=(0.8 * len(times) + margin, 0.8 * len(labels) + 0.9), dpi=90, layout="constrained"
-    )
+    labels = [f"{task}: {label}" for task in task_labels(tasks) for label in clips]
+    sheet = np.concatenate([np.concatenate(clip[times], axis=1) for task in stacked for clip in task])
+    width = 0.8 * len(times) + (0.6 + 0.1 * max(map(len, labels)))
+    figure = Figure(figsize=(width, 0.8 * len(labels) + 0.9), dpi=90, layout="constrained")
     axes = figure.add_subplot()
     extent = (-0.5, len(times) - 0.5, len(labels) - 0.5, -0.5)
     axes.imshow(sheet, interpolation="nearest", aspect="auto", extent=extent)

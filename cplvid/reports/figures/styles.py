@@ -33,6 +33,11 @@ def styles(results: Results) -> dict[str, dict]:
     return {method: found[method] for method in results}
 
 
-def add_legend(figure: Figure, style: dict[str, dict]) -> None:
+def methods_figure(width: float, height: float, style: dict[str, dict], title: str = "") -> Figure:
+    """Start a figure that has a legend of these methods at its right."""
+    figure = Figure(figsize=(width, max(height, 0.25 * len(style))), dpi=110, layout="constrained")
+    if title:
+        figure.suptitle(title, parse_math=False)
     handles = [Line2D([], [], markersize=8, **one) for one in style.values()]
     figure.legend(handles, list(style), loc="outside right center", frameon=False)
+    return figure

@@ -28,9 +28,8 @@ def toy_figures(results: Results) -> dict[str, Figure]:
 
 def fits(shown: Mapping[str, Maps]) -> Figure:
     figure = Figure(figsize=(5.2 * len(shown), 3.9), dpi=110, layout="constrained")
-    for axes, (title, maps) in zip(
-        figure.subplots(1, len(shown), squeeze=False)[0], shown.items(), strict=True
-    ):
+    for place, (title, maps) in enumerate(shown.items(), start=1):
+        axes = figure.add_subplot(1, len(shown), place)
         one_posterior = len(maps.tasks) > 1 and (maps.mean == maps.mean[0]).all()
         for task, name in enumerate(maps.tasks):
             axes.scatter(maps.inputs[task], maps.targets[task], 14, COLOURS[task], label=name, zorder=3)

@@ -6,7 +6,7 @@ from cplvid.reports.analysis.results import Results, baselines
 from cplvid.reports.analysis.stream_measures import read_alarms, read_timeline, read_visits
 from cplvid.reports.figures.curves import task_panels
 from cplvid.reports.figures.fonts import task_labels
-from cplvid.reports.figures.styles import add_legend, styles
+from cplvid.reports.figures.styles import styles
 
 KEY = "steps (grey: the panel's own task is being learned; vertical lines: true changes; ▼: alarms)"
 
@@ -23,12 +23,12 @@ def timeline_figure(results: Results) -> Figure | None:
         for run in runs
         if run.record.seed == seed and run.folder.timeline.exists()
     }
-    style = {method: one for method, one in styles(results).items() if method in folders}
-    for one in style.values():
-        one["marker"] = ""
+    style = {method: one | {"marker": ""} for method, one in styles(results).items() if method in folders}
     timelines = {method: read_timeline(folder) for method, folder in folders.items()}
     alarms = {method: read_alarms(one)["step"] for method, one in folders.items() if one.alarms.exists()}
-    figure, panels = task_panels(len(tasks), len(style), baseline.headline.axis, width=4.6)
+    clips = baseline.record.settings.flat()["probes.clips"]
+    title = f"Up to {clips} clips a task of {baseline.subject}; seed {seed}"
+    figure, panels = task_panels(len(tasks), style, baseline.headline.axis, title, 4.6)
     for place, axes in panels.items():
         for task, start, steps in visits[["task", "start", "steps"]].to_numpy():
             if task == tasks[place]:
@@ -44,7 +44,4 @@ def timeline_figure(results: Results) -> Figure | None:
         axes.set_title(f"on {task_labels(tasks)[place]}", parse_math=False)
         axes.set(xlim=(0, visits["steps"].sum()), ymargin=0.05 + 0.06 * len(alarms))
     figure.supxlabel(KEY, size="small")
-    clips = baseline.record.settings.flat()["probes.clips"]
-    figure.suptitle(f"Up to {clips} clips a task of {baseline.subject}; seed {seed}", parse_math=False)
-    add_legend(figure, style)
     return figure

@@ -11,7 +11,7 @@ from matplotlib.ticker import NullLocator
 from cplvid.reports.analysis.columns import TRAIN_SECONDS
 from cplvid.reports.analysis.matrices import final
 from cplvid.reports.analysis.results import Results, baselines
-from cplvid.reports.figures.styles import add_legend, styles
+from cplvid.reports.figures.styles import methods_figure, styles
 
 WIDE_RANGE = 20  # the ratio of the largest cost to the smallest, above which the axis is logarithmic
 NAMED = 4  # of the methods whose cost is not known
@@ -21,7 +21,7 @@ def quality_against_cost(board: pd.DataFrame, results: Results) -> Figure:
     baseline = baselines(results)[0]
     metric, style = baseline.headline, styles(results)
     rows = math.ceil(len(baseline.costs) / 2)
-    figure = Figure(figsize=(11, max(3.4 * rows + 0.4, 0.25 * len(style))), dpi=110, layout="constrained")
+    figure = methods_figure(11, 3.4 * rows + 0.4, style, baseline.subject)
     panels = figure.subplots(rows, 2, sharey=True).ravel()
     for axes, (cost, label, unit) in zip(panels, baseline.costs, strict=True):
         for row in board.to_dict("records"):
@@ -34,8 +34,6 @@ def quality_against_cost(board: pd.DataFrame, results: Results) -> Figure:
         axes.set_xlabel(label)
         axes.set_title(caveat(board, cost), size="small", color="firebrick")
     figure.supylabel(f"final {metric.axis}, with its 95% interval", size="medium")
-    figure.suptitle(baseline.subject, parse_math=False)
-    add_legend(figure, style)
     return figure
 
 
@@ -65,13 +63,11 @@ def sharpness_against_error(results: Results) -> Figure | None:
     baseline, style = baselines(results)[0], styles(results)
     if not any(one.name == "sharpness" and not one.source for one in baseline.metrics):  # not a user's own
         return None
-    figure = Figure(figsize=(8, max(4.2, 0.25 * len(style))), dpi=110, layout="constrained")
+    figure = methods_figure(8, 4.2, style, baseline.subject)
     axes = figure.subplots()
     for method, runs in results.items():
         points = ([final(run.matrix(name)) for run in runs] for name in ("psnr", "sharpness"))
         axes.plot(*points, **style[method])[0].set_linestyle("")
     axes.axhline(1, color="grey", linewidth=1)
     axes.set(xlabel="final PSNR, dB (less error to the right)", ylabel="final sharpness (1 is the truth's)")
-    figure.suptitle(baseline.subject, parse_math=False)
-    add_legend(figure, style)
     return figure

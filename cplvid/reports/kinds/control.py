@@ -8,7 +8,6 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from cplvid.records.examples import Showcase
-from cplvid.records.run import RunFolder
 from cplvid.records.scores import MetricRecord, write_table
 from cplvid.reports.analysis.columns import TASK_FOUND, TRAIN_SECONDS, Column, cost, score, transfers_of
 from cplvid.reports.analysis.matrices import final
@@ -25,7 +24,7 @@ KEPT = "All that is stored beyond one agent's networks for a single task, but th
 class ControlResult(Result):
     template, published, count = "control.html", "published_control.csv", "episodes"
     summary = ("return", "return_std", "success")
-    guides = ("control.md",)
+    guides, footage = ("control.md",), "showcase.npz"
     costs = (
         ("train_seconds", "training seconds", 1),
         ("kept_bytes", "MB kept beyond a single task's networks", 1e6),
@@ -64,7 +63,7 @@ class ControlResult(Result):
         return float(((own - zero) / (one - zero).where(one > zero)).mean(skipna=False))
 
     def with_spread(self) -> list[str]:
-        return [*super().with_spread(), "scaled_return", *self.transfer_names()]
+        return [*super().with_spread(), "scaled_return", *self.transfers({})]
 
     def row_facts(self, runs: list[Result]) -> dict[str, object]:
         return {"restarts": sum(run.record.restarts for run in runs)}
@@ -81,9 +80,6 @@ class ControlResult(Result):
             "drift": drift(results),
         }
 
-    def footage_file(self, folder: RunFolder) -> Path:
-        return folder.showcase
-
     def read_footage(self) -> Showcase:
         whole = Showcase.read(self.folder.showcase)
         return Showcase(whole.tasks, whole.episodes)
@@ -92,10 +88,7 @@ class ControlResult(Result):
         return write_showcases(runs, out)
 
     def footage_on_page(self, shown: Mapping[str, Showcase]) -> dict[str, list[tuple[str, int]]]:
-        return {
-            method: [(strip(episode), len(episode)) for episode in one.episodes]
-            for method, one in shown.items()
-        }
+        return {name: [(strip(clip), len(clip)) for clip in one.episodes] for name, one in shown.items()}
 
 
 def final_returns(results: Results) -> pd.DataFrame:

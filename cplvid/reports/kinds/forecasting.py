@@ -8,16 +8,13 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from cplvid.config.validation import change_settings
-from cplvid.data.schedule import Cells
 from cplvid.records.examples import Examples
-from cplvid.records.run import RunFolder, RunRecord
 from cplvid.records.scores import MetricRecord
 from cplvid.reports.analysis.columns import TASK_FOUND, TRAIN_SECONDS, Column, columns_of, cost, transfers_of
 from cplvid.reports.analysis.matrices import final, forgetting
-from cplvid.reports.analysis.results import Result, Results, or_nan
+from cplvid.reports.analysis.results import Result, Results
 from cplvid.reports.analysis.stream_measures import STREAM_COLUMNS, stream_measures
-from cplvid.reports.figures.footage import Footage
+from cplvid.reports.figures.footage import forecast_strips
 from cplvid.reports.figures.gifs import write_forecasts, write_replay
 from cplvid.reports.figures.timeline import timeline_figure
 from cplvid.reports.figures.trade_offs import sharpness_against_error
@@ -41,7 +38,7 @@ COSTS = [
 class ForecastingResult(Result):
     template, published, count = "forecasting.html", "published.csv", "clips"
     summary = ("psnr", "ssim", "psnr_best", "ssim_best", "task_accuracy")
-    guides = ("methods.md", "protocol.md")
+    guides, footage = ("methods.md", "protocol.md"), "examples.npz"
     costs = (
         ("train_flops", "TFLOP of training", 1e12),
         ("kept_bytes", "MB kept beyond a single task's model", 1e6),
@@ -52,10 +49,6 @@ class ForecastingResult(Result):
     @property
     def metrics(self) -> list[MetricRecord]:
         return [*ALWAYS, *self.record.metrics]
-
-    @property
-    def cells(self) -> Cells:
-        return self.record.settings.flat()["evaluation.cells"]
 
     @property
     def limits(self) -> str:
@@ -85,12 +78,10 @@ class ForecastingResult(Result):
                 errors = self.matrix(name).iloc[-1].dropna()
                 row[name] = math.hypot(*errors) / len(errors) if len(errors) else math.nan
         row["task_accuracy"] = final(self.matrix("task_accuracy"))
-        row |= self.stream_measures
-        costs = ("train_flops", "score_flops", "forecast_weights")
-        return row | {name: or_nan(getattr(self.record, name)) for name in costs}
+        return row | self.stream_measures | self.recorded("train_flops", "score_flops", "forecast_weights")
 
     def with_spread(self) -> list[str]:
-        return [*super().with_spread(), *self.transfer_names(), *self.stream_measures]
+        return [*super().with_spread(), *self.transfers({}), *self.stream_measures]
 
     @cached_property
     def stream_measures(self) -> dict[str, float]:
@@ -102,9 +93,6 @@ class ForecastingResult(Result):
     def remarks(self) -> list[str]:
         forgot = forgetting(self.matrix("psnr"), self.own)
         return [f"It forgets {forgot:.2f} dB."] if math.isfinite(forgot) else []
-
-    def footage_file(self, folder: RunFolder) -> Path:
-        return folder.examples
 
     def read_footage(self) -> Examples:
         return replace(Examples.read(self.folder.examples), replay=None, replayed_tasks=None)
@@ -119,11 +107,5 @@ class ForecastingResult(Result):
                 write_replay(replay, tasks, run.folder.path / "replay.gif")
         return examples
 
-    def footage_on_page(self, shown: Mapping[str, Examples]) -> Footage:
-        return Footage.of(shown)
-
-    def without_paths(self) -> RunRecord:
-        record = super().without_paths()
-        paths = dict.fromkeys(("evaluation.lpips_weights", "evaluation.dinov2_weights"))
-        record.settings = change_settings(record.settings, paths)
-        return record
+    def footage_on_page(self, shown: Mapping[str, Examples]) -> object:
+        return forecast_strips(shown)
