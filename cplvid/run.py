@@ -61,33 +61,27 @@ def run(
     from cplvid.reports.export.terminal import show_ranking
     from cplvid.runner.dry_run import show_plan
     from cplvid.runner.resuming import as_begun
-    from cplvid.runner.termination import Terminated, raising_terminated
+    from cplvid.runner.termination import resumable
 
     def show(board: Board) -> None:
         show_ranking(board)
         say(f"The leaderboard, its figures and index.html are in {board.folder}")
 
     resolved = load_recipe(recipe, {} if earlier else overrides) if recipe else None
-    with ranks.joined(chosen := set_up_device(device)), raising_terminated():
-        try:
-            if resolved and not (earlier or overwrite):
-                resolved = as_begun(resolved, out or resolved.default_out)
-            if earlier:
-                experiment = Experiment.after(RunFolder(earlier), resolved, data, overrides, chosen)
-            elif resolved and dry_run:  # it needs no data
-                return show_plan(
-                    resolved, find_method, outline(resolved, data, chosen), out or resolved.default_out
-                )
-            elif resolved:
-                experiment = Experiment.of(resolved, data, chosen)
+    with ranks.joined(chosen := set_up_device(device)), resumable():
+        if earlier:
+            experiment = Experiment.after(RunFolder(earlier), resolved, data, overrides, chosen)
+            out = out or experiment.default_out
             if dry_run:
-                return show_plan(
-                    experiment.recipe, find_method, experiment.outlines(), out or experiment.default_out
-                )
-            experiment.run(out or experiment.default_out, overwrite, show, mix_code)
-        except (KeyboardInterrupt, Terminated):
-            say("Stopped. Repeat the command, without --overwrite, to resume.")
-            raise
+                return show_plan(experiment.recipe, find_method, experiment.outlines(), out)
+        else:
+            assert resolved
+            out = out or resolved.default_out
+            resolved = resolved if overwrite else as_begun(resolved, out)
+            if dry_run:  # it needs no data
+                return show_plan(resolved, find_method, outline(resolved, data, chosen), out)
+            experiment = Experiment.of(resolved, data, chosen)
+        return experiment.run(out, overwrite, show, mix_code)
 
 
 if __name__ == "__main__":

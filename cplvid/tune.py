@@ -51,18 +51,14 @@ def tune(
         raise UserError("tune scores only validation clips. Leave out `split`.")
 
     from cplvid.core.device import set_up_device
-    from cplvid.runner.termination import Terminated, raising_terminated
+    from cplvid.runner.termination import resumable
     from cplvid.tuning import tuner
     from cplvid.tuning.request import Request, parse_grid
 
     request = Request(recipe, overrides, parse_grid(grid or []), trials)
     out = out or Path("tuning", request.recipe().default_out.name)
-    with raising_terminated():
-        try:
-            findings = tuner.tune(request, data, out, set_up_device(device), first_tasks, overwrite, mix_code)
-        except (KeyboardInterrupt, Terminated):
-            say("Stopped. Repeat the command, without --overwrite, to resume.")
-            raise
+    with resumable():
+        findings = tuner.tune(request, data, out, set_up_device(device), first_tasks, overwrite, mix_code)
     tuner.show_findings(findings)
     say(f"trials.csv, trials.png and the recipe tuned.yaml, which `cplvid run` takes, are in {out}")
 

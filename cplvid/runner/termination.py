@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Self
 
+from cplvid.core.console import say
+
 
 class Terminated(SystemExit):
     pass
@@ -27,6 +29,16 @@ def raising_terminated() -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGTERM, usual)
+
+
+@contextmanager
+def resumable() -> Iterator[None]:
+    try:
+        with raising_terminated():
+            yield
+    except (KeyboardInterrupt, Terminated):
+        say("Stopped. Repeat the command, without --overwrite, to resume.")
+        raise
 
 
 def can_handle() -> bool:

@@ -28,6 +28,8 @@ class Trial(BaseModel):
 
 class Finding(BaseModel):
     name: str  # of the method
+    parts: tuple[str, str] = ("", "")  # its model and strategy, which format 1 did not record
+    ours: bool | None = None
     base: dict[str, JsonValue]  # the keys that all of its trials set
     trials: list[Trial]
     best: int  # the place of the best trial
@@ -92,6 +94,9 @@ class Findings(BaseModel):
         return pd.DataFrame(
             {
                 "method": label,
+                "model": finding.parts[0],
+                "strategy": finding.parts[1],
+                "ours": finding.ours,
                 "trial": place + 1,
                 self.metric.name: trial.score,
                 "learned": trial.learned,

@@ -161,7 +161,8 @@ class Study:
             )
             for point in points
         ]
-        name, edges = self.entry_with(self.base).name, self.edges()
-        finding = Finding(name=name, base=self.base, trials=trials, best=points.index(self.best), edges=[])
-        finding.edges = [key for key in edges if key in finding.best_values]
+        run, best = self.runs[0], points.index(self.best)
+        finding = Finding(name=run.name, base=self.base, trials=trials, best=best, edges=[])
+        finding.parts, finding.ours = (run.model, run.strategy), run.ours
+        finding.edges = [key for key in self.edges() if key in finding.best_values]
         return finding

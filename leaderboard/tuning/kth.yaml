@@ -5,11 +5,11 @@ methods:
   - joint
   - cpl-base
   - cpl-full
-  - {name: cpl-full-adapt, set: {openings.noise: 1.4}}  # it trains as the best cpl-full does
+  - cpl-clips
+  - {name: cpl-clips-adapt, set: {openings.noise: 1.4}}  # it trains as the best cpl-clips does
   - cpl-plus
-  - {name: cpl-full, as: cpl-full-published, set: {replay.form: published, evaluation.inference: context}}
   - cpl-base-ewc
-  - cpl-base-replay
+  - cpl-base+clip-replay
   - rehearsal
   - meta-replay
   - er
@@ -29,9 +29,7 @@ budgets:
     er: {bytes: 425000}
     der: {bytes: 425000}
     agem: {bytes: 425000}
-    # This list takes the place of the one in kth.yaml, which holds what the tuning found.
+    # This list takes the place of recipes/tuned/kth.yaml, which holds what the tuning found.
     tuned:
-      - methods: [cpl-full, cpl-full-adapt, cpl-base-replay]
-        set: {replay.form: openings}
-      - methods: [cpl-full, cpl-full-adapt, meta-replay, packnet, lora]
+      - methods: [meta-replay, packnet, lora]
         set: {evaluation.inference: weighted}

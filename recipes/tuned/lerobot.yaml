@@ -5,3 +5,5 @@ action-flow:
 action-flow-by-task:
   # On a few action sequences, replay would narrow this model to their actions.
   replay: {replay.every: 1, replay.kept_actions: 1}
+mixture:
+  replay: {replay.every: 2}

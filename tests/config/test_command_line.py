@@ -94,6 +94,7 @@ def test_the_plain_row_of_an_ablation_can_take_the_key_alone(tmp_path):
     assert rows(path, {RATE: 0.5, "methods": ["svg"]})["svg"][RATE] == 0.5
 
 
+@pytest.mark.slow
 def test_evaluate_refuses_a_key_that_the_method_fixes(finished, tmp_path):
     with pytest.raises(UserError, match=r"evaluation\.inference"):
         rescore(

@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import pytest
 from builders import set_options
 from control_builders import TINY_CONTROL, control_recipe
 
@@ -20,6 +21,7 @@ def test_every_agent_declares_values_that_it_reads_and_can_take():
             assert [change_settings(settings, {key: one}).flat()[key] for one in values] == list(values)
 
 
+@pytest.mark.slow
 def test_control_is_tuned_on_validation_episodes_with_no_grid(cplvid, monkeypatch):
     steps, step = [], ControlLoop.step
     monkeypatch.setattr(ControlLoop, "step", lambda loop, number: steps.append(number) or step(loop, number))

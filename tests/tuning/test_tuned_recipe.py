@@ -84,6 +84,7 @@ def test_a_file_that_is_cut_at_any_line_is_refused(stored, tmp_path):
             load_recipe(cut)
 
 
+@pytest.mark.slow
 def test_a_module_beside_the_tuned_recipe_is_found_again(oak, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(before := sys.path))
     (tmp_path / "beside_a_recipe.py").write_text(MODULE)

@@ -147,6 +147,7 @@ def test_a_trial_that_learned_nothing_cannot_win_by_forgetting_nothing(tiny_data
     assert (idle.learned, best.learned) == (False, True)
 
 
+@pytest.mark.slow
 def test_settings_for_test_time_are_tried_on_one_training(tiny_data, tmp_path, steps):
     grid = ["training.learning_rate=0.001,0.01", "adaptation.learning_rate=0.001,0.01"]
     findings = tuned(
@@ -158,6 +159,7 @@ def test_settings_for_test_time_are_tried_on_one_training(tiny_data, tmp_path, s
     assert entries["cpl-full-adapt"].training.learning_rate == rate
 
 
+@pytest.mark.slow
 def test_later_tasks_and_test_clips_change_no_trial(tmp_path):
     tables = []
     for last, test in (("felt", range(2)), ("slate", range(2, 4))):
@@ -219,6 +221,7 @@ def test_the_command_writes_its_files_and_refuses_test_clips(tiny_data, tmp_path
     assert {"trials.csv", "trials.png", "tuned.yaml"} < {path.name for path in tmp_path.iterdir()}
 
 
+@pytest.mark.slow
 def test_other_conditions_need_another_folder(tiny_data, tmp_path):
     tuned(tiny_data, tmp_path, ["cpl-base"], trials=1)
     with pytest.raises(UserError, match=r"another search: training\.steps was 2 and is now 1"):
