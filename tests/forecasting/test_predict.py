@@ -91,7 +91,7 @@ def test_a_run_of_format_3_forecasts_alike(two_labs, episode, tmp_path):
     old = shutil.copytree(new := two_labs / "cpl-full/seed0", tmp_path / "old")
     record = json.loads((old / "run.json").read_text()) | {"format_version": 3}
     record["data"] = {key: record["data"][key] for key in ("name", "folder", "fingerprint", "tasks", "shape")}
-    del record["settings"]["meta_replay"], record["settings"]["evaluation"]["inference"]
+    del record["sections"], record["settings"]["meta_replay"], record["settings"]["evaluation"]["inference"]
     (old / "run.json").write_text(json.dumps(record))
     np.testing.assert_array_equal(
         *(api.TrainedModel(run).forecast(episode[0], 2, episode[1]).frames for run in (old, new))
