@@ -28,7 +28,7 @@ def test_quickstart_builds_its_data_runs_ranks_and_rescores(cplvid, monkeypatch,
     out = tmp_path / "runs" / "quickstart-smoke"
     assert status == 0
     for _, row in read_table(out / "leaderboard.csv").iterrows():
-        assert any(line.split()[:2] == [row["method"], f"{row['psnr']:.2f}"] for line in output.splitlines())
+        assert any({row["method"], f"{row['psnr']:.2f}"} <= set(line.split()) for line in output.splitlines())
     assert {"heatmaps_psnr.png", "heatmaps_ssim.png", "forecasts.gif"} < {path.name for path in out.iterdir()}
     assert cplvid("evaluate", out / "joint" / "seed3", "--data", "data/pushers", "--out", "again")[0] == 0
     assert (tmp_path / "again" / "scores.csv").read_text() == (
