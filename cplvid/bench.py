@@ -1,6 +1,5 @@
 """`cplvid bench`."""
 
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated
@@ -43,16 +42,13 @@ def bench(
     from cplvid.speed.table import measure_speeds
 
     kind, chosen = set_up_device(device).type, usual_cases() if cases is None else names("--cases", cases)
-    measure = (
-        measure_long_streams
-        if long_stream
-        else measure_growth
-        if growth
-        else partial(measure_speeds, chosen, rounds)
-    )
     rows = []
     with TemporaryDirectory() as name:
-        for row in measure(kind, Path(name)):
+        if long_stream or growth:
+            measured = (measure_growth if growth else measure_long_streams)(kind, Path(name))
+        else:
+            measured = measure_speeds(chosen, rounds, kind, Path(name))
+        for row in measured:
             rows.append(row)
             write_table(table := pd.DataFrame(rows), out)  # so that a stop loses no finished row
     shown = table.drop(columns=["hardware", "torch"], errors="ignore").fillna(float("nan"))  # not None

@@ -15,9 +15,9 @@ class Finding(NamedTuple):
         return f"{self.verdict:<11}{self.check}: {self.detail}".replace(str(Path.home() / "_")[:-1], "~/")
 
 
-def attempted(name: str, check: Callable[[], Iterable[Finding]]) -> Iterator[Finding]:
+def attempted(name: str, check: Callable[..., Iterable[Finding]], *arguments: object) -> Iterator[Finding]:
     """Whatever goes wrong is a finding, and the other checks still run."""
     try:
-        yield from check()
+        yield from check(*arguments)
     except Exception as error:
         yield Finding(name, "FAILED", f"{type(error).__name__}: {error}".splitlines()[0])

@@ -3,7 +3,6 @@
 import os
 import platform
 from collections.abc import Iterator
-from functools import partial
 from importlib.metadata import distributions
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -42,18 +41,17 @@ def examine(name: str | None) -> Iterator[Finding]:
     device = set_up_device(name)
     yield Finding("device", "ok", describe(device))
     with TemporaryDirectory() as scratch:
-        yield from attempted("preparing data", partial(preparing, data := Path(scratch, "data")))
+        yield from attempted("preparing data", preparing, data := Path(scratch, "data"))
         for model in training.MODELS:
-            yield from attempted(model, partial(training.forecasting, model, data, device))
-        yield from attempted("Dreamer", partial(training.control, device))
-        yield from attempted("decoding", partial(pictures.decoding, Path(scratch)))
+            yield from attempted(model, training.forecasting, model, data, device)
+        yield from attempted("Dreamer", training.control, device)
+        yield from attempted("decoding", pictures.decoding, Path(scratch))
     for suite in ("pushers", "dmc"):
-        yield from attempted(f"rendering {suite}", partial(pictures.rendering, suite))
+        yield from attempted(f"rendering {suite}", pictures.rendering, suite)
 
 
 def preparing(folder: Path) -> Iterator[Finding]:
     with stdout.capture():  # its progress is no part of the report
         manifest = write_prepared(plan_for("pushers", None, ["oak"], None, 2), folder, workers=1)
-    yield Finding(
-        "preparing data", "ok", f"three simulated episodes have the fingerprint {manifest.fingerprint[:12]}"
-    )
+    detail = f"three simulated episodes have the fingerprint {manifest.fingerprint[:12]}"
+    yield Finding("preparing data", "ok", detail)

@@ -7,7 +7,6 @@ from pathlib import Path
 import torch
 
 from cplvid.config.control import ControlSettings
-from cplvid.config.keys import Keys
 from cplvid.config.recipes import read_recipe
 from cplvid.control.environments import EnvironmentPool
 from cplvid.control.learner import ControlLearner
@@ -25,13 +24,7 @@ from cplvid.nn.trials import BF16, GRAPHS, Shortcut, StepResult, Trials
 
 CPU = torch.device("cpu")
 STEPS = 3  # a new model repeats its input, and most of its layers have no gradient until it has learned
-BRIEF: Keys = {
-    "frame_size": 32,
-    "context": 4,
-    "horizon": 3,
-    "training.steps": STEPS,
-    "training.batch_size": 2,
-}
+BRIEF = {"frame_size": 32, "context": 4, "horizon": 3, "training": {"steps": STEPS, "batch_size": 2}}
 MODELS = {  # the budget and the method of each
     "fast model": ("fast", "cpl-full"),
     "paper model": ("paper", "cpl-full"),
@@ -53,9 +46,8 @@ def forecasting(name: str, data: Path, device: torch.device) -> Iterator[Finding
         yield Finding(name, "ok", f"{STEPS} steps, then {score(learner):.2f} dB")
     else:
         yield against_the_cpu(name, learner)
-    yield from (
-        verdict_on(name, shortcut, learner.trials) for shortcut in (BF16, GRAPHS) if device.type == "cuda"
-    )
+    if device.type == "cuda":
+        yield from (verdict_on(name, shortcut, learner.trials) for shortcut in (BF16, GRAPHS))
 
 
 @full_precision()

@@ -63,9 +63,8 @@ class ForecastingBenchmark(Benchmark):
                 f"{data} holds different data on different machines. Copy one machine's to the others."
             )
         check_scorable(first, settings, data)
-        streams = {
-            seed: open_for(settings, data, seed) for seed in recipe.seeds[1:] if settings.shuffle_tasks
-        }
+        shuffled = recipe.seeds[1:] if settings.shuffle_tasks else []
+        streams = {seed: open_for(settings, data, seed) for seed in shuffled}
         return {seed: cls(streams.get(seed, first), settings, data) for seed in recipe.seeds}
 
     @classmethod
@@ -105,10 +104,8 @@ class ForecastingBenchmark(Benchmark):
 
     @classmethod
     def outline_without_data(cls, recipe: Recipe, entry: Entry) -> Outline | None:
-        if (
-            recipe.data not in SOURCES.keys() - {"folder", "lerobot", "arrays"}
-            or Path("data", recipe.data, MANIFEST).exists()
-        ):
+        has_known_tasks = recipe.data in SOURCES.keys() - {"folder", "lerobot", "arrays"}
+        if not has_known_tasks or Path("data", recipe.data, MANIFEST).exists():
             return None
         settings, method = entry.settings, find_method(entry.name, entry.settings)
         tasks = settings.tasks or settings.schedule.order or list(read_card(recipe.data).tasks)
@@ -134,14 +131,12 @@ class ForecastingBenchmark(Benchmark):
         return {"metrics": [metric.record() for key, metric in metrics.items() if key not in ALWAYS]}
 
     def learner(self, record: RunRecord, device: torch.device) -> ForecastingLearner:
-        assert isinstance(record.settings, ForecastingSettings)
-        method, data = find_method(record.name, record.settings), record.data
-        stream = self.stream
+        settings, data, stream = record.settings, record.data, self.stream
+        assert isinstance(settings, ForecastingSettings)
         if data.fingerprint == self.data.fingerprint and data.action_scales != stream.action_scales:
             stream = stream.with_scales(data.action_scales)  # a run keeps those that it began with
-        return ForecastingLearner(
-            method, stream, record.settings, record.seed, device, data.inherited, data.tasks
-        )
+        method = find_method(record.name, settings)
+        return ForecastingLearner(method, stream, settings, record.seed, device, data.inherited, data.tasks)
 
 
 def forecasting_settings(recipe: Recipe) -> ForecastingSettings:

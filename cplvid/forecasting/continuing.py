@@ -39,8 +39,16 @@ def open_after(run: RunFolder, record: RunRecord, settings: ForecastingSettings,
         opened = held_out(opened, run)
     check_scorable(opened, settings, data)
     warn_of_other_framing(record.data.framing, opened.manifest.framing)
-    scales, robots = record.data.action_scales | opened.action_scales, record.data.robots | opened.robots
-    return after(old, new, replace(opened, action_scales=scales, robots=robots))
+    # The old tasks come first. They have nothing to train on, and are scored if the data has them.
+    sequences = {task.name: task.sequences for task in opened.training if task.name in new}
+    names, shape, scored = [*old, *new], opened.shape, {task.name: task for task in opened.scored}
+    return replace(
+        opened,
+        training=[TrainingTask(name, k, sequences.get(name, []), shape) for k, name in enumerate(names)],
+        scored=[scored.get(name, ScoredTask(name, [], shape)) for name in names],
+        action_scales=record.data.action_scales | opened.action_scales,
+        robots=record.data.robots | opened.robots,
+    )
 
 
 def held_out(stream: Stream, run: RunFolder) -> Stream:
@@ -57,23 +65,10 @@ def held_out(stream: Stream, run: RunFolder) -> Stream:
 
 def warn_of_other_framing(before: Framing | None, now: Framing) -> None:
     if before and (before.crop, round(before.fps or 0)) != (now.crop, round(now.fps or 0)):
-        options = [
-            *([f"--fps {before.fps:g}"] if before.fps else []),
-            *(["--stretch"] if now.crop and not before.crop else []),
-        ]
+        options = [f"--fps {before.fps:g}"] if before.fps else []
+        options += ["--stretch"] if now.crop and not before.crop else []
+        cropping = " Use `prepare folder` without --stretch." if before.crop and not now.crop else ""
         warn(
             "The new data has another frame rate or crop than the old, and `predict` will follow the new. "
-            f"To match the old, prepare it with {' '.join(options) or 'its own frame rate'}."
-            + " Use `prepare folder` without --stretch."
-            * (before.crop and not now.crop)
+            f"To match the old, prepare it with {' '.join(options) or 'its own frame rate'}.{cropping}"
         )
-
-
-def after(old: list[str], new: list[str], opened: Stream) -> Stream:
-    """Put the new tasks after the old. Those have nothing to train on, and are scored if at hand."""
-    sequences = {task.name: task.sequences for task in opened.training if task.name in new}
-    at_hand = {task.name: task for task in opened.scored}
-    names, shape = [*old, *new], opened.shape
-    training = [TrainingTask(name, index, sequences.get(name, []), shape) for index, name in enumerate(names)]
-    scored = [at_hand.get(name, ScoredTask(name, [], shape)) for name in names]
-    return replace(opened, training=training, scored=scored)

@@ -1,12 +1,12 @@
 """What every method must do for its scores to be trusted, checked on a few steps and clips."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from copy import copy
 from dataclasses import replace
 from difflib import get_close_matches
 from itertools import cycle, islice
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from pydantic import BaseModel
@@ -69,7 +69,7 @@ class Contract:
 
     @full_precision()
     def check(self) -> set[str]:
-        """Return the places of the method's caches, or raise a `UserError` that names its first fault."""
+        """Return the paths of the method's caches, or raise a `UserError` that names its first fault."""
         if issubclass(self.method.strategy, Stack):
             with self.stage("while its strategies are tried apart"):
                 self.check_stack(self.method.strategy.parts)
@@ -92,17 +92,14 @@ class Contract:
         clips.task[1:] = self.tasks[-1].index
         with self.stage(FORECASTING):
             self.check_forecasts(strategy, clips)
-        with explaining(
-            f"{self.name} fails the contract check after its checkpoint is loaded",
-            lambda: unsaved.hint() + LOST_STATE,
-        ):
+        with self.stage("after its checkpoint is loaded", lambda: unsaved.hint() + LOST_STATE):
             return self.check_round_trip(strategy, clips, unsaved)
 
     def random_clips(self) -> Clips:
         return sample_clips(self.tasks[:1], CLIPS).to(self.device)
 
-    def stage(self, when: str) -> AbstractContextManager[None]:
-        return explaining(f"{self.name} fails the contract check {when}", self.window_hint)
+    def stage(self, when: str, hint: Callable[[], str] | None = None) -> AbstractContextManager[None]:
+        return explaining(f"{self.name} fails the contract check {when}", hint or self.window_hint)
 
     def window_hint(self) -> str:
         if self.asked in (None, (self.shape.context, self.shape.horizon)):
@@ -127,23 +124,21 @@ class Contract:
         strategy.begin_task(task)
 
     def note_call(self, *inputs: Any) -> None:
-        self.require(
-            all(frames.is_floating_point() for frames in inputs[:1]),
-            "its model was given frames of whole numbers. Divide stored uint8 frames by 255.",
-        )
+        if inputs and not inputs[0].is_floating_point():
+            self.fail("its model was given frames of whole numbers. Divide stored uint8 frames by 255.")
         self.asked = (inputs[0].shape[1], inputs[3]) if len(inputs) > 3 else None
 
     def check_rollout(self, rollout: object, *inputs: Any) -> None:
         if not isinstance(rollout, Rollout):
-            raise UserError(f"{self.name} fails the contract check: its model must return a `Rollout`.")
+            self.fail("its model must return a `Rollout`.")
         if self.asked:
             self.require_shape(rollout.frames, inputs[0], self.asked[1])
         self.asked = None
 
     def require_shape(self, forecast: Tensor, frames: Tensor, horizon: int) -> None:
-        given, wanted = tuple(forecast.shape), (len(frames), horizon, *frames.shape[2:])
-        fault = f"its forecast has shape {given}, and (B, horizon, C, H, W) is {wanted}. {self.window_hint()}"
-        self.require(given == wanted, fault.strip())
+        if (given := tuple(forecast.shape)) != (wanted := (len(frames), horizon, *frames.shape[2:])):
+            fault = f"its forecast has shape {given}, and (B, horizon, C, H, W) is {wanted}."
+            self.fail(f"{fault} {self.window_hint()}".strip())
 
     def train(self, strategy: Strategy, task: int, steps: int) -> list[float]:
         if not strategy.trainable():
@@ -156,12 +151,12 @@ class Contract:
     def forecast(self, strategy: Strategy, clips: Clips) -> Tensor:
         context = clips.split(self.shape.context)[0]
         rollout = strategy.eval().predict(context, self.shape.horizon, clips.task, clips.noise)
-        self.require(isinstance(rollout, Rollout), "`predict` must return a `Rollout`.")
+        if not isinstance(rollout, Rollout):
+            self.fail("`predict` must return a `Rollout`.")
         return rollout.frames
 
-    def require(self, holds: bool, fault: str) -> None:
-        if not holds:
-            raise UserError(f"{self.name} fails the contract check: {fault}")
+    def fail(self, fault: str) -> NoReturn:
+        raise UserError(f"{self.name} fails the contract check: {fault}")
 
     def check_stack(self, parts: Sequence[type[Strategy]]) -> None:
         """The parts of a stack share one `self`, and each must let the next add its losses."""
@@ -172,93 +167,82 @@ class Contract:
             self.begin(alone, self.tasks[0])
             for name in set(dir(alone)) - plain:
                 owner, value = names.setdefault(name, (part, getattr(alone, name)))
-                self.require(
-                    owner is part or name.startswith("__") or is_same_setting(value, getattr(alone, name)),
-                    f"{owner.__name__} and {part.__name__} both have `{name}`, and stacked strategies share "
-                    "one `self`. Rename yours.",
-                )
+                if not (owner is part or name.startswith("__") or same_setting(value, getattr(alone, name))):
+                    both = f"{owner.__name__} and {part.__name__} both have `{name}`"
+                    self.fail(f"{both}, and stacked strategies share one `self`. Rename yours.")
         for part in parts[:-1]:
             self.begin(probe := self.build(0, stacked([part, Marking])), self.tasks[0])
-            self.require(
-                "mark" in probe(self.random_clips(), 0.0),
-                f"{part.__name__}.forward drops the losses of the strategies after it. "
-                "Add yours to `super().forward(clips, progress)`, or name it last.",
-            )
+            if "mark" not in probe(self.random_clips(), 0.0):
+                self.fail(
+                    f"{part.__name__}.forward drops the losses of the strategies after it. "
+                    "Add yours to `super().forward(clips, progress)`, or name it last."
+                )
 
     def check_shapes(self, strategy: Strategy, clips: Clips) -> None:
         with self.stage(FORECASTING):
             self.require_shape(self.forecast(strategy, clips), clips.frames, self.shape.horizon)
-        if strategy.trainable():
-            with self.stage("while it computes its losses"):
-                losses = strategy.train()(clips, 0.0)
-            self.require(isinstance(losses, dict), "the strategy's `forward` must return a dict of losses.")
-            self.require(bool(losses), "given `targets`, it returns no losses to learn from.")
-            for name, loss in losses.items():
-                self.require(
-                    isinstance(loss, Tensor) and loss.ndim == 0,
-                    f"the strategy's loss '{name}' is not a tensor of one number.",
-                )
+        if not strategy.trainable():
+            return
+        with self.stage("while it computes its losses"):
+            losses = strategy.train()(clips, 0.0)
+        if not isinstance(losses, dict):
+            self.fail("the strategy's `forward` must return a dict of losses.")
+        if not losses:
+            self.fail("given `targets`, it returns no losses to learn from.")
+        for name, loss in losses.items():
+            if not isinstance(loss, Tensor) or loss.ndim:
+                self.fail(f"the strategy's loss '{name}' is not a tensor of one number.")
 
     def check_forecasts(self, strategy: Strategy, clips: Clips) -> None:
         torch.manual_seed(0)
         expected = self.forecast(strategy, clips)
-        self.require(
-            alike(self.forecast(strategy, clips), expected),
-            "the same clips gave two forecasts. Draw from `noise`, and keep no state between calls.",
-        )
+        if not alike(self.forecast(strategy, clips), expected):
+            self.fail("the same clips gave two forecasts. Use `noise`, and keep no state between calls.")
         alone = torch.cat([self.forecast(strategy, clips.part(range(k, k + 1))) for k in range(len(clips))])
-        self.require(alike(alone, expected), "a clip's forecast depends on the others in its batch.")
+        if not alike(alone, expected):
+            self.fail("a clip's forecast depends on the others in its batch.")
+        context, future = clips.split(self.shape.context)
         if strategy.trainable():
-            context, future = clips.split(self.shape.context)
+            other_future = replace(clips, frames=torch.cat([context.frames, torch.rand_like(future)], 1))
             with torch.no_grad(), self.stage(PROBING):
-                strategy.eval()(
-                    replace(clips, frames=torch.cat([context.frames, torch.rand_like(future)], 1)), 1.0
-                )
-            self.require(
-                alike(self.forecast(strategy, clips), expected),
-                "its forecast follows future frames that it was shown before, as `targets`.",
-            )
-        self.check_declarations(strategy, clips)
-
-    def check_declarations(self, strategy: Strategy, clips: Clips) -> None:
-        model, expected = strategy.model, self.forecast(strategy, clips)
+                strategy.eval()(other_future, 1.0)
+            if not alike(self.forecast(strategy, clips), expected):
+                self.fail("its forecast follows future frames that it was shown before, as `targets`.")
+        unlabelled = replace(clips, task=torch.zeros_like(clips.task))
         if strategy.tells_tasks_apart:
             predictor = Predictor(strategy, len(self.tasks), self.method.at_test_time(self.settings))
-            predictor(clips.split(self.shape.context)[0], clips.noise)
-        else:
-            unlabelled = self.forecast(strategy, replace(clips, task=torch.zeros_like(clips.task)))
-            self.require(
-                alike(unlabelled, expected), "it reads `task`, so its model needs `uses_task = True`."
-            )
-        if not model.stochastic:
-            redrawn = self.forecast(strategy, replace(clips, noise=clips.noise.fork("other")))
-            self.require(alike(redrawn, expected), "it draws noise, so its model needs `stochastic = True`.")
+            predictor(context, clips.noise)
+        elif not alike(self.forecast(strategy, unlabelled), expected):
+            self.fail("it reads `task`, so its model needs `uses_task = True`.")
+        redrawn = replace(clips, noise=clips.noise.fork("other"))
+        if not strategy.model.stochastic and not alike(self.forecast(strategy, redrawn), expected):
+            self.fail("it draws noise, so its model needs `stochastic = True`.")
 
     def check_round_trip(self, strategy: Strategy, clips: Clips, unsaved: Unsaved) -> set[str]:
         rebuilt = Unsaved(restored := self.build(seed=1), self.name)
         add_modules_for(restored, len(self.tasks), self.device, seed=1)
-        mend = unsaved.hint() + LOST_STATE
+        advice = unsaved.hint() + LOST_STATE
         checkpoint = saved_and_read(strategy)
         try:
             checkpoint.restore_strategy(restored)
         except RuntimeError as error:
-            self.require(False, f"its checkpoint does not load. {mend} {' '.join(str(error).split())[:300]}")
+            self.fail(f"its checkpoint does not load. {advice} {' '.join(str(error).split())[:300]}")
         self.check_forecasts(restored, clips)  # so that it fills the same caches
-        same = alike(self.forecast(restored, clips), self.forecast(strategy, clips))
-        self.require(same, f"it forecasts differently after loading its checkpoint. {mend}")
+        if not alike(self.forecast(restored, clips), self.forecast(strategy, clips)):
+            self.fail(f"it forecasts differently after loading its checkpoint. {advice}")
         last = len(self.tasks) - 1
         losses = {one: self.train(one, last, 1) for one in (restored, strategy)}
         unsaved.refuse_queues(rebuilt)
         again, before = (torch.tensor(losses[one] + self.train(one, last, self.steps)) for one in losses)
         caches = unsaved.caches_by(rebuilt, (len(self.tasks) + 1) * self.steps)
         # A GPU sums gradients in no fixed order, and Adam magnifies that.
-        same = again.shape == before.shape and torch.allclose(again, before, rtol=0.02, atol=1e-6)
-        self.require(same, f"it learns differently after loading its checkpoint. {mend}")
+        if again.shape != before.shape or not torch.allclose(again, before, rtol=0.02, atol=1e-6):
+            self.fail(f"it learns differently after loading its checkpoint. {advice}")
         return caches
 
 
 def as_hidden(task: TrainingTask, clips: int) -> TrainingTask:
-    """Under hidden boundaries, one nameless batch stands for a task."""
+    """Under hidden boundaries, a strategy is given one anonymous batch as its task."""
     windows = [anonymous(task.window(number), task.shape) for number in spread(range(len(task)), clips)]
     return SeenClips(f"task {task.index + 1}", task.index, windows, task)
 
@@ -275,5 +259,5 @@ def alike(a: Tensor, b: Tensor) -> bool:
     return torch.allclose(a, b, rtol=0, atol=TOLERANCE, equal_nan=True)
 
 
-def is_same_setting(a: object, b: object) -> bool:
+def same_setting(a: object, b: object) -> bool:
     return isinstance(a, int | float | str | BaseModel) and type(a) is type(b) and a == b

@@ -30,17 +30,16 @@ def open_for(
     padded: bool = True,
 ) -> Stream:
     """With `shuffle_tasks`, `seed` draws the order."""
-    tasks = settings.tasks
+    manifest = read_manifest(data)
+    tasks, prepared = settings.tasks, [task.name for task in manifest.tasks]
     if (order := settings.schedule.order) and not trained:
-        prepared = [task.name for task in read_manifest(data).tasks]
         if unknown := [name for name in order if name not in prepared]:
             raise UserError(
                 f"{data} has no task '{unknown[0]}', only {', '.join(prepared)}. Correct schedule.order."
             )
         tasks = distinct(settings.schedule.visits(tasks or order))
     if settings.shuffle_tasks and seed is not None:
-        names = tasks or [task.name for task in read_manifest(data).tasks]
-        tasks = random_order(names, seed)
+        tasks = random_order(tasks or prepared, seed)
     return open_stream(
         data,
         context=settings.context,
@@ -49,7 +48,7 @@ def open_for(
         tasks=tasks,
         split=settings.split,
         hold_out=settings.hold_out,
-        frame_size=trained.shape.frame_size if trained else frame_size_for(settings, read_manifest(data)),
+        frame_size=trained.shape.frame_size if trained else frame_size_for(settings, manifest),
         max_clips=settings.evaluation.max_clips,
         standardise=settings.standardise_actions,
         trained=trained,
@@ -58,16 +57,16 @@ def open_for(
 
 
 def frame_size_for(settings: ForecastingSettings, manifest: Manifest) -> FrameSize | None:
-    """A budget's size only saves time, so it gives way where it would change the truth."""
+    """A budget's frame size only saves time, so it is ignored where it would change the truth."""
     size, grid, arrays = settings.frame_size, manifest.frame_shape[:2], bool(manifest.value_range)
     if size is None or sides(size) == grid or not (arrays or enlarges(grid, size)):
         return size
     if size == getattr(usual_settings(settings, manifest.name), "frame_size", None):
         return None
-    mend = "Arrays are padded for the model" if arrays else "Video is never enlarged"
+    advice = "Arrays are padded for the model" if arrays else "Video is never enlarged"
     raise UserError(
         f"The data's frames are {grid[0]}x{grid[1]}, and frame_size is {spelled(size)}. Resized truth is "
-        f"smoother, and would flatter the scores, so leave it out. {mend}, and "
+        f"smoother, and would flatter the scores, so leave it out. {advice}, and "
         "`prepare --frame-size` sets the grid."
     )
 
@@ -80,20 +79,17 @@ def open_as(learned: DataRecord, settings: ForecastingSettings, data: Path, task
     if bool(shape.value_range) != bool(manifest.value_range):
         kinds = ("arrays", "8-bit video") if shape.value_range else ("8-bit video", "arrays")
         raise UserError(f"The run learned from {kinds[0]}, and {data} holds {kinds[1]}. Correct --data.")
-    grid = manifest.frame_shape[:2]
+    grid, is_other_data = manifest.frame_shape[:2], manifest.fingerprint != learned.fingerprint
     resized = grid != shape.scored_grid if shape.value_range else enlarges(grid, shape.frame_size)
-    if resized and manifest.fingerprint != learned.fingerprint:
+    if resized and is_other_data:
         raise UserError(
             f"The run takes frames of {spelled(shape.frame_size)}, and {data} has {grid[0]}x{grid[1]}. "
             "Resized truth is smoother, and would flatter the scores. Prepare data of the run's size."
         )
     settings = settings.model_copy(update={"tasks": tasks})
-    earlier = (
-        [] if manifest.fingerprint == learned.fingerprint else trained_sequences(learned, settings, manifest)
-    )
-    stream = open_for(
-        settings, data, trained=ModelInput(shape, learned.action_scales, learned.robots, earlier)
-    )
+    earlier = trained_sequences(learned, settings, manifest) if is_other_data else []
+    trained = ModelInput(shape, learned.action_scales, learned.robots, earlier)
+    stream = open_for(settings, data, trained=trained)
     if stream.shape.channels != shape.channels:
         raise UserError(
             f"The run takes {shape.channels} colour channels, and {data} has {stream.shape.channels}. "
@@ -115,9 +111,8 @@ def trained_sequences(
         manifest = read_manifest(folder := Path(learned.folder))
         if (manifest.fingerprint, manifest.frame_shape) == (learned.fingerprint, other.frame_shape):
             splits = Splits(folder, manifest)
-            tasks = splits.of(
-                [name for name in learned.tasks if name in splits.entries], settings.split, settings.hold_out
-            )
+            names = [name for name in learned.tasks if name in splits.entries]
+            tasks = splits.of(names, settings.split, settings.hold_out)
             return [one for sides in tasks.values() for one in sides.training]
     return []
 
@@ -171,27 +166,23 @@ def check_scorable(stream: Stream, settings: ForecastingSettings, data: Path) ->
     alone = [task.name for task in stream.scored if task.windows and not task.others]
     if alone and settings.evaluation.shuffle_actions:
         warn(f"The actions of {', '.join(alone)} are not shuffled: that takes two different clips.")
-    # A metric that cannot work fails here, on a forecast that repeats the last frame, and not after training.
-    task = next(task for task in stream.scored if task.windows)
-    clips, metrics = (
-        task.read(task.windows[:2], seed=0),
-        chosen_metrics(settings.evaluation, stream.shape.value_range),
-    )
-    last = stream.shape.stored(clips.frames[None, :, stream.shape.context - 1, None])
-    if lacking := [
-        one.name for one in stream.manifest.tasks if one.missing and one.name in stream.task_names
-    ]:
-        for name, metric in metrics.items():
-            if not metric.skips_missing:
-                raise UserError(
-                    f"{lacking[0]} has missing pixels, which the metric {name} cannot skip. Leave it out. "
-                    "A metric of your own can skip the NaN in its frames, and set `skips_missing = True`."
-                )
-    for name, metric in metrics.items():
+    try_metrics(stream, settings)
+
+
+def try_metrics(stream: Stream, settings: ForecastingSettings) -> None:
+    """Score a repeat of the last frame, so that a metric that cannot work fails before training."""
+    shape, task = stream.shape, next(task for task in stream.scored if task.windows)
+    clips = task.read(task.windows[:2], seed=0)
+    last = shape.stored(clips.frames[None, :, shape.context - 1, None])
+    masked = [one.name for one in stream.manifest.tasks if one.missing and one.name in stream.task_names]
+    for name, metric in chosen_metrics(settings.evaluation, shape.value_range).items():
+        if masked and not metric.skips_missing:
+            raise UserError(
+                f"{masked[0]} has missing pixels, which the metric {name} cannot skip. Leave it out. "
+                "A metric of your own can skip the NaN in its frames, and set `skips_missing = True`."
+            )
         with (
-            explaining_lack_of_memory(stream.shape.frame_size),
+            explaining_lack_of_memory(shape.frame_size),
             explaining(f"The metric {name} fails on a trial batch"),
         ):
-            measure(
-                {name: metric}, last.expand(-1, -1, stream.shape.horizon, -1, -1, -1), clips, stream.shape
-            )
+            measure({name: metric}, last.expand(-1, -1, shape.horizon, -1, -1, -1), clips, shape)

@@ -26,7 +26,7 @@ from cplvid.forecasting.evaluation.probes import Probes
 from cplvid.forecasting.methods import Method
 from cplvid.forecasting.prediction.predictor import Predictor
 from cplvid.forecasting.strategies.base import Strategy, add_modules_for, has_one_label
-from cplvid.forecasting.training.boundaries import Boundaries, Detected, Given, Hidden
+from cplvid.forecasting.training.boundaries import Detected, Given, Hidden
 from cplvid.forecasting.training.flops import step_flops
 from cplvid.forecasting.training.loop import TrainingLoop, speed_for
 from cplvid.nn.trials import Trials
@@ -85,7 +85,7 @@ class ForecastingLearner(Learner):
             self.probes = Probes(self.visits, stream.scored, settings.probes, self.evaluator)
         self.matrix = MatrixScorer(stream.scored, self.order, settings.evaluation.cells)
 
-    def boundaries_of(self, draws: StreamDraws) -> Boundaries:
+    def boundaries_of(self, draws: StreamDraws) -> Given | Hidden:
         if detector := detector_of(self.state):
             return Detected(self.state, draws, self.seed, self.device, detector=detector)
         hidden = self.settings.schedule.hidden and not self.state.takes_all_tasks

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -35,18 +34,15 @@ def signature_of(clips: Batch) -> BatchSignature:
     return type(clips), clips.frames.shape
 
 
-def forked_rng(device: torch.device) -> AbstractContextManager[None]:
-    """A step's random numbers must not depend on whether a trial came before it."""
-    return torch.random.fork_rng([device] if device.type == "cuda" else [])
-
-
 class StepResult(NamedTuple):
     losses: Tensor
     gradient: Tensor
 
     @classmethod
     def of(cls, run: Eager, clips: Batch, progress: float | Tensor) -> "StepResult":
-        with forked_rng(clips.frames.device):
+        """The generators are forked, so that a step's random numbers do not depend on earlier trials."""
+        device = clips.frames.device
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):
             losses = run(clips, progress)
         parts = [torch.zeros_like(one) if one.grad is None else one.grad for one in run.strategy.trainable()]
         return cls(torch.stack(list(losses.values())).float(), torch.cat([part.flatten() for part in parts]))

@@ -1,16 +1,40 @@
 """Three families of posteriors over a vector of weights. `raw` is the hypernetwork's output for one task."""
 
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from cplvid.config.posterior import PosteriorSettings
-from cplvid.posterior.divergences import DIVERGENCES, Normal, forward_kl
 from cplvid.posterior.hypernetwork import ChunkedMLP
 from cplvid.posterior.stein import stein_score
 from cplvid.posterior.target import Target
+
+
+class Normal(NamedTuple):
+    mean: Tensor
+    std: Tensor
+
+
+def forward_kl(old: Normal, current: Normal) -> Tensor:
+    """Return KL(old || current). Each divergence is summed over the last dimension."""
+    ratio = old.std / current.std
+    distance = (old.mean - current.mean) / current.std
+    return ((ratio.square() - 1 + distance.square()) / 2 - ratio.log()).sum(-1)
+
+
+def reverse_kl(old: Normal, current: Normal) -> Tensor:
+    return forward_kl(current, old)
+
+
+def wasserstein(old: Normal, current: Normal) -> Tensor:
+    """Return the squared 2-Wasserstein distance."""
+    return ((old.mean - current.mean).square() + (old.std - current.std).square()).sum(-1)
+
+
+DIVERGENCES = {"forward_kl": forward_kl, "reverse_kl": reverse_kl, "wasserstein": wasserstein}
 
 
 class Dirac(nn.Module):

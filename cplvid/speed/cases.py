@@ -82,10 +82,6 @@ class Bench:
         return TrainingLoop(self.strategy(settings), tasks, settings.training, 0, self.device, speed)
 
 
-def train_paper(bench: Bench) -> Case:
-    return training_case(bench, bench.paper)
-
-
 def train_fast(bench: Bench) -> Case:
     return training_case(bench, bench.fast)
 
@@ -138,16 +134,13 @@ def evaluate(bench: Bench) -> Case:
 
 
 def adapt(bench: Bench) -> Case:
-    settings = bench.fast.model_copy(
-        update={"evaluation": bench.fast.evaluation.model_copy(update={"task_label": "given"})}
-    )
+    settings = change_settings(bench.fast, {"evaluation.task_label": "given"})
     strategy = bench.strategy(settings, len(TASKS))
     evaluator = bench.evaluator(strategy, settings, adapts=True)
     # The model alone, so that the plain way does not copy the generator with it.
     twin = Strategy(plain_twin(strategy).model, strategy.shape, settings)
-    return forecasting_case(
-        bench, evaluator, lambda clips: plain.adapt_and_forecast(twin, clips, settings.adaptation)
-    )
+    plainly = partial(plain.adapt_and_forecast, twin, settings=settings.adaptation)
+    return forecasting_case(bench, evaluator, plainly)
 
 
 def forecasting_case(bench: Bench, evaluator: Evaluator, plainly: Callable[[Clips], Tensor]) -> Case:
@@ -207,7 +200,7 @@ class Entry(NamedTuple):
 
 
 CASES = {
-    "train_paper": Entry(train_paper, "clips", 2, 1e-3),
+    "train_paper": Entry(lambda bench: training_case(bench, bench.paper), "clips", 2, 1e-3),
     "train_fast": Entry(train_fast, "clips", 40, 1e-3),
     "train_robots": Entry(train_robots, "clips", 100, 1e-3),
     "evaluate": Entry(evaluate, "clips", 5, 1e-3),

@@ -1,9 +1,8 @@
 """A forecast of `cpl-plus` after many tasks, beside that of one model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Self
 
 import torch
 from torch import Tensor
@@ -12,7 +11,6 @@ from cplvid.config.forecasting import ForecastingSettings
 from cplvid.config.recipes import read_recipe
 from cplvid.config.validation import change_settings
 from cplvid.core.device import full_precision
-from cplvid.data.clips import Clips
 from cplvid.data.streams import TrainingTask, sample_clips
 from cplvid.forecasting.inputs import open_for
 from cplvid.forecasting.methods import find_method
@@ -29,28 +27,6 @@ STEADY = (
     "evaluation.sharpness",
     "evaluation.least_weight",
 )
-
-
-@dataclass(frozen=True)
-class Forecasts:
-    predictor: Predictor
-    batches: Sequence[Clips]
-
-    @classmethod
-    def of(
-        cls,
-        name: str,
-        strategy: Strategy,
-        settings: ForecastingSettings,
-        tasks: int,
-        batches: Sequence[Clips],
-    ) -> Self:
-        return cls(Predictor.of(find_method(name, settings), strategy, tasks, settings), batches)
-
-    @full_precision()
-    def __call__(self) -> list[Tensor]:
-        context = self.predictor.settings.context
-        return [self.predictor(one.split(context)[0], one.noise).frames.cpu() for one in self.batches]
 
 
 def learned(
@@ -71,14 +47,19 @@ def forecasts_after(count: int, data: Path, kth: ForecastingSettings, device: to
     settings = change_settings(kth, {key: steady[key] for key in STEADY})
     tasks = open_for(settings, data).training[:count]
     one, experts = (learned(name, tasks, settings, device) for name in ("cpl-base", "cpl-plus"))
-    batches = [
-        sample_clips([task], settings.evaluation.batch_size).to(device) for task in tasks[:TIMED_TASKS]
-    ]
-    tuned, clips = Forecasts.of("cpl-plus", experts, settings, count, batches), sum(map(len, batches))
+    size = settings.evaluation.batch_size
+    batches = [sample_clips([task], size).to(device) for task in tasks[:TIMED_TASKS]]
+
+    @full_precision()
+    def forecast(predictor: Predictor) -> list[Tensor]:
+        return [predictor(clips.split(kth.context)[0], clips.noise).frames.cpu() for clips in batches]
+
     unbounded = change_settings(settings, {"evaluation.shortlist": None, "evaluation.least_weight": 0})
-    with_all = Forecasts.of("cpl-plus", experts, unbounded, count, batches)
+    single = Predictor.of(find_method("cpl-base", settings), one, count, settings)
+    method = find_method("cpl-plus", settings)
+    tuned, with_all = (Predictor.of(method, experts, count, each) for each in (settings, unbounded))
     return Case(
-        Workload(Forecasts.of("cpl-base", one, settings, count, batches), clips),
-        Workload(tuned, clips),
-        lambda: relative_error(zip(tuned(), with_all(), strict=True)),
+        Workload(partial(forecast, single), size * len(batches)),
+        Workload(partial(forecast, tuned), size * len(batches)),
+        lambda: relative_error(zip(forecast(tuned), forecast(with_all), strict=True)),
     )

@@ -24,6 +24,7 @@ from builders import (
 )
 
 from cplvid import api
+from cplvid.config.forecasting import EvaluationSettings
 from cplvid.core.errors import UserError
 from cplvid.core.noise import Noise
 from cplvid.data.clips import ClipShape, Context
@@ -167,13 +168,13 @@ def test_weights_follow_the_mean_log_error_of_the_backtests():
         return sum(sum(logs[:left]) / left for left in (3, 2, 1)) / 3
 
     expected = torch.tensor([math.exp(-2 * error(task)) for task in range(3)])
-    weights = task_weights(strategy, context, 3, noise, backtests=3, sharpness=2)
+    weights = task_weights(strategy, context, 3, noise, EvaluationSettings(sharpness=2))
     torch.testing.assert_close(weights[:, 0], expected / expected.sum())
 
 
 def test_a_clip_between_two_tasks_is_forecast_between_them():
     strategy, context, noise = brightening(0.5, 2.0)
-    weights = task_weights(strategy, context, 3, noise, backtests=3, sharpness=30)
+    weights = task_weights(strategy, context, 3, noise, EvaluationSettings(sharpness=30))
     torch.testing.assert_close(weights.T, torch.tensor([[0.5, 0.5, 0], [0, 0, 1]]), atol=1e-4, rtol=0)
     forecasts = strategy.predict_weighted(context, 2, weights, noise)[..., 0, 0, 0]
     torch.testing.assert_close(100 * forecasts, torch.tensor([[2, 2.5], [8, 10]]), atol=1e-3, rtol=0)

@@ -18,8 +18,7 @@ from cplvid.posterior import (
     least_uncertain,
     stein_score,
 )
-from cplvid.posterior.divergences import Normal, forward_kl, reverse_kl, wasserstein
-from cplvid.posterior.families import Explicit, Implicit
+from cplvid.posterior.families import Explicit, Implicit, Normal, forward_kl, reverse_kl, wasserstein
 from cplvid.posterior.hypernetwork import Hypernetwork
 from cplvid.posterior.target import LowRankTarget, Target
 

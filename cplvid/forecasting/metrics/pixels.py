@@ -53,10 +53,7 @@ def psnr_of_levels(a: Tensor, b: Tensor) -> Tensor:
 
 def ssim(a: Tensor, b: Tensor) -> Tensor:
     """Return scikit-image's default SSIM with `data_range=255`, averaged over channels."""
-    return ssim_of_levels(*(one.int() for one in in_grey_levels(a, b)))
-
-
-def ssim_of_levels(a: Tensor, b: Tensor) -> Tensor:
+    a, b = (one.int() for one in in_grey_levels(a, b))
     n = WINDOW**2
     if min(a.shape[-2:]) < WINDOW:
         raise UserError(

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from cplvid.config.forecasting import EvaluationSettings
 from cplvid.core.noise import Noise
 from cplvid.data.clips import Context
 from cplvid.data.missing import known_errors
@@ -20,32 +21,25 @@ def infer_task(strategy: Strategy, context: Context, seen: int, noise: Noise) ->
 
 
 def task_weights(
-    strategy: Strategy,
-    context: Context,
-    seen: int,
-    noise: Noise,
-    backtests: int,
-    sharpness: float,
-    shortlist: int | None = None,
-    frames: int | None = None,
+    strategy: Strategy, context: Context, seen: int, noise: Noise, options: EvaluationSettings
 ) -> Tensor:
     """Weigh each task by how well it forecasts the context's end from earlier parts. Shape (seen, B).
 
-    A strategy that knows what its tasks look like adds that evidence, and can `shortlist` them by it.
+    A strategy that knows what its tasks look like adds that evidence, and can shortlist them by it.
     """
     if seen == 1:
         return context.frames.new_ones(1, len(context))
     evidence, noise, errors = strategy.task_evidence(context, seen), noise.fork("inference"), []
     choices = None
-    if shortlist and shortlist < seen and evidence.any():
+    if (shortlist := options.shortlist) and shortlist < seen and evidence.any():
         evidence, choices = evidence.topk(shortlist, dim=0)
-    for start, rest in backtests_of(context, backtests, frames):
+    for start, rest in backtests_of(context, options.backtests, options.backtest_frames):
         if choices is None:
             forecasts = strategy.predict_under_each_task(start, rest.shape[1], seen, noise)
         else:
             forecasts = strategy.predict_under_choices(start, rest.shape[1], choices, noise)
         errors.append(log_error(known_errors(strategy.shape.bounded(forecasts), rest)).mean(2))
-    weights = (evidence - sharpness * torch.stack(errors).mean(0)).softmax(0)
+    weights = (evidence - options.sharpness * torch.stack(errors).mean(0)).softmax(0)
     return weights if choices is None else weights.new_zeros(seen, len(context)).scatter(0, choices, weights)
 
 
@@ -87,7 +81,3 @@ def forecast_variance(
     """Return each pixel's variance across weight samples, as a mean over channels. (B, horizon, H, W)."""
     forecasts = strategy.predict_with_samples(context, horizon, task, noise.fork("inference"), samples)
     return strategy.shape.bounded(forecasts).var(0).mean(2)
-
-
-def random_task(seen: int, noise: Noise) -> Tensor:
-    return (noise.uniform("random task") * seen).long()

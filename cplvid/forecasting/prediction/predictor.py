@@ -17,7 +17,6 @@ from cplvid.forecasting.prediction.inference import (
     forecast_variance,
     infer_task,
     least_uncertain_task,
-    random_task,
     task_weights,
 )
 from cplvid.forecasting.strategies.base import Strategy
@@ -89,10 +88,7 @@ class Predictor:
         weighted = options.inference == "weighted" and options.task_label != "random"
         if not (weighted and self.strategy.tells_tasks_apart):
             return None
-        limits = options.shortlist, options.backtest_frames
-        weights = task_weights(
-            self.strategy, context, self.seen, noise, options.backtests, options.sharpness, *limits
-        )
+        weights = task_weights(self.strategy, context, self.seen, noise, options)
         return drop_small_shares(weights, options.least_weight) if options.least_weight else weights
 
     def label(self, context: Context, noise: Noise, task: int | None) -> Tensor:
@@ -102,7 +98,7 @@ class Predictor:
         if task is not None:
             return torch.full_like(noise.keys, task)
         if options.task_label == "random":
-            return random_task(self.seen, noise)
+            return (noise.uniform("random task") * self.seen).long()
         if options.inference == "uncertainty" and self.strategy.samples_weights:
             horizon, samples = self.settings.horizon, options.weight_samples
             return least_uncertain_task(self.strategy, context, horizon, self.seen, noise, samples)

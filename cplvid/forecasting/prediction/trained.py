@@ -106,16 +106,12 @@ class TrainedModel:
         # The chosen columns are either those of a LeRobot data set's tables, or those of action files.
         chosen, of_tables = self.framing.action_columns, self.record.data.name == "lerobot"
         footage = footage_of(video, episode, camera, chosen if of_tables else None)
-        value_range = self.shape.value_range
-        standardised = is_standardised(
-            video, actions, standardised, self.shape, self.record.data.action_scales
-        )
+        value_range, learned = self.shape.value_range, self.record.data.action_scales
+        standardised = is_standardised(video, actions, standardised, self.shape, learned)
         if standardised and value_range and not isinstance(video, str | Path):
             footage, axes = in_own_units(as_array(video), self.shape), "THWC"
         if isinstance(actions, str | Path) and self.shape.action_size and not standardised:
-            actions = read_as_prepared(
-                Path(actions), None if of_tables else chosen, self.record.data.action_scales
-            )
+            actions = read_as_prepared(Path(actions), None if of_tables else chosen, learned)
         if value_range:
             given = read_array_context(footage, self.shape, start, axes, key, self.framing.missing)
             if (rows := actions_for(self.shape, actions)) is not None:
@@ -125,16 +121,15 @@ class TrainedModel:
             raise UserError("Only a model of arrays takes --axes and --key.")
         else:
             given = read_context(footage, self.framing, replace(self.shape, horizon=horizon), actions, start)
-        learned, width = {} if standardised else self.record.data.action_scales, self.shape.action_size
+        learned, width = {} if standardised else learned, self.shape.action_size
         scales = given.actions.scales_that_fit(learned, width, task) if given.actions else {}
         context = self.context_of(given, next(iter(scales.values()), None))
         noise = Noise(torch.tensor([stable_seed(self.record.seed, "predict")])).to(self.device)
         keys = {"horizon": horizon, "evaluation.samples": 1, "evaluation.task_label": "inferred"}
         settings = change_settings(self.method.at_test_time(self.settings), keys)
         predictor = Predictor(self.strategy, len(self.labels), settings, self.method.adapts)
-        belief = predictor.infer(
-            context, noise, last_label(self.labels, task) if task and task in self.labels else None
-        )
+        stated = last_label(self.labels, task) if task and task in self.labels else None
+        belief = predictor.infer(context, noise, stated)
         if self.strategy.tells_tasks_apart and (possible := [name for name in scales if name in self.labels]):
             # The actions' width rules tasks out. Among the rest, inference knows more than their ranges do.
             if len(possible) == 1 or self.labels[int(belief.label)] not in possible:
@@ -144,17 +139,12 @@ class TrainedModel:
             warn_of_other_units(context.actions)
         frames, label = predictor.forecast(context, noise, belief)
         made = self.shape.shown(frames[0], context)[0].movedim(1, -1).contiguous().cpu().numpy()
-        return Forecast(
-            value_range.unscaled(made) if value_range else made,
-            given.frames,
-            given.numbers,
-            self.labels[int(label)] if self.strategy.tells_tasks_apart else None,
-            given.fps,
-            predictor.uncertainty(context, noise, label)[0].cpu().numpy()
-            if self.strategy.samples_weights
-            else None,
-            value_range,
-        )
+        made = value_range.unscaled(made) if value_range else made
+        name = self.labels[int(label)] if self.strategy.tells_tasks_apart else None
+        std = None
+        if self.strategy.samples_weights:
+            std = predictor.uncertainty(context, noise, label)[0].cpu().numpy()
+        return Forecast(made, given.frames, given.numbers, name, given.fps, std, value_range)
 
     def context_of(self, given: VideoContext, scale: ActionScale | None) -> Context:
         frames = for_model(given.frames, self.shape)[None].to(self.device)

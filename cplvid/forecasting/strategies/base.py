@@ -116,7 +116,7 @@ class Strategy(nn.Module):
     def predict_weighted(self, context: Context, horizon: int, weights: Tensor, noise: Noise) -> Tensor:
         """Average the tasks' forecasts by `weights` (seen, B). Shape (B, horizon, C, H, W)."""
         forecasts = self.predict_under_each_task(context, horizon, len(weights), noise)
-        return weighted_mean(self.shape.bounded(forecasts), weights)
+        return (weights[..., None, None, None, None] * self.shape.bounded(forecasts)).sum(0)
 
     def task_evidence(self, context: Context, seen: int) -> Tensor:
         """Return log weights (seen, B), which weighted task inference adds to those from forecast error."""
@@ -131,10 +131,6 @@ class Strategy(nn.Module):
     def rehearsal_examples(self, clips_per_task: int) -> Tensor | None:
         """Return examples of the clips that are replayed. Shape (tasks, clips, T, C, H, W)."""
         return None
-
-
-def weighted_mean(forecasts: Tensor, weights: Tensor) -> Tensor:
-    return (weights[..., None, None, None, None] * forecasts).sum(0)
 
 
 def has_one_label(strategy: Strategy) -> bool:

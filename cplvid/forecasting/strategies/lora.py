@@ -63,9 +63,6 @@ class Adapter(nn.Module):
         pairs = zip(self.names, self.changes, strict=True)
         return {name: model.get_parameter(name) + change() for name, change in pairs}
 
-    def has_gradient(self) -> bool:
-        return any(weight.grad is not None for weight in self.parameters())
-
 
 class LoRA(Isolation):
     pure, sections = True, (LoRASettings,)
@@ -114,12 +111,12 @@ class LoRA(Isolation):
         return self.run_as(self.newest, *inputs, future, progress)
 
     def after_backward(self, clips: Clips, progress: float) -> None:
-        if self.backbone and not self.newest and not self.first_adapter.has_gradient():
+        adapter = self.adapters[-1] if self.newest else self.first_adapter
+        if self.backbone and not self.newest and all(one.grad is None for one in adapter.parameters()):
             raise UserError(
                 f"lora cannot adapt {min(self.backbone)} or the other frozen weights, as no gradient reaches "
                 "them. Call them outside torch.no_grad(), and do not detach their output."
             )
-        adapter = self.adapters[-1] if self.newest else self.first_adapter
         self._before_step = [(weight, weight.detach().clone()) for weight in adapter.parameters()]
 
     def after_step(self, clips: Clips, progress: float) -> None:

@@ -34,15 +34,6 @@ class Boundaries:
     device: torch.device
     labels: list[str] = field(default_factory=list)  # the true task behind each, for scoring alone
 
-    def begin(self, segment: Segment) -> None:
-        raise NotImplementedError
-
-    def training_data(self, segment: Segment) -> TrainingData:
-        raise NotImplementedError
-
-    def end(self, segment: Segment) -> None:
-        raise NotImplementedError
-
     def begin_task(self, task: TrainingTask, number: int) -> None:
         add_modules_for(self.strategy, task.index + 1, self.device, self.seed)
         torch.manual_seed(stable_seed(self.seed, "begin", number))
@@ -61,6 +52,8 @@ class Boundaries:
 
 
 class Given(Boundaries):
+    """The strategy is told where each visit begins and ends."""
+
     def tasks_of(self, segment: Segment, ended: bool = False) -> dict[int, TrainingTask]:
         """Map visits to the tasks that the strategy is given. Joint training gets each task once."""
         order, returns = [visit.task for visit in self.draws.visits], knows_returns(self.strategy)

@@ -2,9 +2,9 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from cplvid.data.clips import ClipShape
-from cplvid.forecasting.models.layers.lstm import lstm_over_time
 from cplvid.forecasting.models.mixture.settings import MixtureSettings
 from cplvid.nn.gaussian import Gaussian
 
@@ -16,6 +16,18 @@ def task_map_shape(shape: ClipShape, settings: MixtureSettings) -> tuple[int, in
     """Return the shape of the learned map that tells a `LatentEncoder` the task."""
     grid = shape.grid(settings.patch)
     return (settings.patch**2, *grid) if settings.latent_input == "patches" else (1, THUMBNAIL, THUMBNAIL)
+
+
+def lstm_over_time(cell: nn.LSTMCell, inputs: Tensor, state: LatentState) -> tuple[Tensor, LatentState]:
+    """Return h (B, T, hidden) for `inputs` (B, T, *), and the last state. vmap cannot follow `nn.LSTM`."""
+    h, c = state or [inputs.new_zeros(len(inputs), cell.hidden_size)] * 2
+    recurrent, outputs = cell.weight_hh.T, []
+    for from_input in F.linear(inputs, cell.weight_ih, cell.bias_ih + cell.bias_hh).unbind(1):
+        i, f, g, o = torch.addmm(from_input, h, recurrent).chunk(4, dim=1)
+        c = torch.addcmul(f.sigmoid() * c, i.sigmoid(), g.tanh())
+        h = o.sigmoid() * c.tanh()
+        outputs.append(h)
+    return torch.stack(outputs, dim=1), (h, c)
 
 
 class LatentEncoder(nn.Module):
