@@ -11,7 +11,7 @@ from PIL import Image, ImageCms
 from video_builders import counting, encode, frames_and_losses, numbers_of, write_video
 
 from cplvid.core.errors import UnusableFile
-from cplvid.ingest.sources.lerobot.pictures import from_video
+from cplvid.ingest.sources.lerobot.reading import from_video
 from cplvid.ingest.video import container as video
 from cplvid.ingest.video import images, pixels
 from cplvid.ingest.video.lost_picture import PictureLost
@@ -57,7 +57,7 @@ def test_hdr_is_shown_with_white_at_203_nits_also_in_lerobot(tmp_path, curve, ta
     path = flat_video(tmp_path / "a.mkv", signal, 9, color_trc=tag, color_primaries=9)
     found, losses = centre(path)
     assert abs(found - colour).max() <= 3 and losses == {pixels.HDR}
-    _, picture = next(from_video(path, np.array([0])))
+    _, picture = next(from_video(path, np.array([0]), pixels.Conversion()))
     assert (picture()[8, 8] == found).all()
 
 

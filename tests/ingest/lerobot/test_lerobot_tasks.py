@@ -10,10 +10,9 @@ from lerobot_sets import TOP, WRIST, change_info, change_rows, episode_file, wri
 from cplvid.core.errors import UserError
 from cplvid.data.manifest import read_manifest
 from cplvid.data.splits import index_side
-from cplvid.ingest.sources.lerobot.cameras import candidates
+from cplvid.ingest.sources.lerobot.features import candidates
 from cplvid.ingest.sources.lerobot.language import folder_name
-from cplvid.ingest.sources.lerobot.source import plan
-from cplvid.ingest.sources.lerobot.split import split
+from cplvid.ingest.sources.lerobot.source import plan, split
 
 
 def episodes_by_task(made):
@@ -120,8 +119,8 @@ def test_a_task_that_lost_its_only_test_episode_gets_another(tmp_path, spoil):
 
 
 def test_of_two_episodes_that_are_left_one_trains_and_one_tests():
-    assert split([True, False, True])[::2] == [("train", False), ("test", False)]
-    assert split([True, False])[0] == ("train", False)
+    assert split(["a", "b", "c"], {"b"}) == {"a": "train", "c": "test"}
+    assert split(["a", "b"], {"b"}) == {"a": "train"}
 
 
 def test_names_made_of_text_are_safe_and_distinct(tmp_path):

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 
-import pyarrow.parquet as pq
 from pydantic import BaseModel, Field, NonNegativeInt
 
 from cplvid.core.errors import UserError
-from cplvid.ingest.sources.lerobot.info import INFO, Info, fill, reading_metadata
+from cplvid.ingest.sources.lerobot.info import INFO, Info, fill, read_records, reading_metadata
+from cplvid.ingest.video.container import Header
 
 SLACK = 0.5  # frames by which two listed times may differ and be the same
 
@@ -29,18 +29,25 @@ class SharedVideo(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Episode:
-    """Paths are within the data set."""
+    """An episode as one camera saw it. The table and the video are paths within `root`."""
 
+    root: Path
+    fps: float
+    camera: str
     index: int
     length: int
     tasks: tuple[str | int, ...]  # texts, or with some writers their indices
     table: str
-    video: str | None  # with none, the pictures are in the table
+    video: str | None = None  # with none, the pictures are in the table
     start: float = 0  # seconds into the video
     end: float | None = None
     shares_files: bool = False
     shared: SharedVideo | None = None
     fault: str | None = None  # in what the metadata says of it
+
+    @property
+    def header(self) -> Header:
+        return Header(self.length, self.fps)
 
 
 class Listed(BaseModel):
@@ -57,7 +64,7 @@ class Listed(BaseModel):
 
 
 class Located(Listed):
-    """A row of version 3's tables of episodes. The columns `videos/CAMERA/...` come without the camera."""
+    """A row of version 3's tables of episodes."""
 
     chunk: NonNegativeInt = Field(alias="data/chunk_index")
     file: NonNegativeInt = Field(alias="data/file_index")
@@ -73,17 +80,14 @@ class Filmed(Located):
 def read_episodes(root: Path, info: Info, camera: str) -> list[Episode]:
     """Return them in order of index. Of one that is listed twice, the later entry counts."""
     filmed = info.features[camera].dtype == "video"
+    video_path = info.video_path if filmed else None
     with reading_metadata(root / INFO):
-        if filmed and not info.video_path:
+        if filmed and not video_path:
             raise ValueError(f"{camera} is a video, but there is no video_path")
-        video_path = info.video_path if filmed else None
-        if info.shares_files:
-            episodes = [in_shared_files(one, info, camera, video_path) for one in rows(root, camera, filmed)]
-        else:
-            episodes = [in_own_files(one, info, camera, video_path) for one in lines(root)]
-    if not episodes:
+        listed = in_shared_files if info.shares_files else in_own_files
+        by_index = {episode.index: episode for episode in listed(root, info, camera, video_path)}
+    if not by_index:
         raise UserError(f"{root / 'meta'} lists no episode. Download the data set again.")
-    by_index = {episode.index: episode for episode in episodes}
     by_video = defaultdict(list)
     for episode in by_index.values():
         if episode.video and not episode.fault:
@@ -93,37 +97,26 @@ def read_episodes(root: Path, info: Info, camera: str) -> list[Episode]:
     return [by_index[index] for index in sorted(by_index)]
 
 
-def lines(root: Path) -> list[Listed]:
-    with reading_metadata(path := root / "meta" / "episodes.jsonl"):
-        return [Listed.model_validate_json(line) for line in path.read_bytes().splitlines() if line.strip()]
+def in_own_files(root: Path, info: Info, camera: str, video_path: str | None) -> Iterator[Episode]:
+    for line in read_records(root / "meta" / "episodes.jsonl", Listed):
+        index, chunk = line.episode_index, line.episode_index // info.chunks_size
+        fields = {"episode_index": index, "episode_chunk": chunk, "chunk_index": chunk}
+        table = fill(info.data_path, **fields)
+        video = fill(video_path, video_key=camera, **fields) if video_path else None
+        yield Episode(root, info.fps, camera, index, line.length, line.texts, table, video)
 
 
-def rows(root: Path, camera: str, filmed: bool) -> Iterator[Located]:
-    for path in sorted(root.glob("meta/episodes/*/[!.]*.parquet")):
-        with reading_metadata(path), pq.ParquetFile(path) as file:
-            columns = [name for name in file.schema_arrow.names if not name.startswith("stats/")]
-            table = file.read(columns, use_threads=False)
-            plain = [name.replace(f"videos/{camera}/", "videos/") for name in table.column_names]
-            for row in table.rename_columns(plain).to_pylist():
-                yield (Filmed if filmed else Located).model_validate(row)
-
-
-def in_own_files(listed: Listed, info: Info, camera: str, video_path: str | None) -> Episode:
-    index, chunk = listed.episode_index, listed.episode_index // info.chunks_size
-    fields: dict[str, Any] = {"episode_index": index, "episode_chunk": chunk, "chunk_index": chunk}
-    video = fill(video_path, video_key=camera, **fields) if video_path else None
-    return Episode(index, listed.length, listed.texts, fill(info.data_path, **fields), video)
-
-
-def in_shared_files(row: Located, info: Info, camera: str, video_path: str | None) -> Episode:
-    table = fill(info.data_path, chunk_index=row.chunk, file_index=row.file)
-    episode = Episode(row.episode_index, row.length, row.texts, table, None, shares_files=True)
-    if not (video_path and isinstance(row, Filmed)):
-        return episode
-    video = fill(video_path, video_key=camera, chunk_index=row.video_chunk, file_index=row.video_file)
-    backwards = row.end is not None and row.end <= row.start
-    fault = "its to_timestamp in meta/episodes is not after its from_timestamp" if backwards else None
-    return replace(episode, video=video, start=row.start, end=row.end, fault=fault)
+def in_shared_files(root: Path, info: Info, camera: str, video_path: str | None) -> Iterator[Episode]:
+    paths, model = sorted(root.glob("meta/episodes/*/[!.]*.parquet")), Filmed if video_path else Located
+    for row in (row for path in paths for row in read_records(path, model, camera)):
+        table = fill(info.data_path, chunk_index=row.chunk, file_index=row.file)
+        one = Episode(root, info.fps, camera, row.episode_index, row.length, row.texts, table)
+        if video_path and isinstance(row, Filmed):
+            video = fill(video_path, video_key=camera, chunk_index=row.video_chunk, file_index=row.video_file)
+            one = replace(one, video=video, start=row.start, end=row.end)
+        if one.end is not None and one.end <= one.start:
+            one = replace(one, fault="its to_timestamp in meta/episodes is not after its from_timestamp")
+        yield replace(one, shares_files=True)
 
 
 def in_one_video(episodes: list[Episode], fps: float) -> Iterator[Episode]:

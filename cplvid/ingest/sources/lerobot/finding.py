@@ -8,11 +8,12 @@ from pathlib import Path, PurePosixPath
 
 from cplvid.core.errors import UserError
 from cplvid.ingest.archives import is_stray
-from cplvid.ingest.sources.lerobot.cache import best_snapshot, naming_parts
 from cplvid.ingest.sources.lerobot.info import INFO
 from cplvid.ingest.video.images import natural_order
 
 HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+REVISIONS = ("v3.0", "v2.1", "v2.0", "main")
+PREFIX = "datasets--"  # the Hub's cache, which LeRobot uses too, has `datasets--OWNER--NAME/snapshots/COMMIT`
 Place = Path | str  # a folder, or a Hub id
 
 
@@ -21,18 +22,31 @@ def is_set(folder: Path) -> bool:
     return (folder / INFO).exists() or ((folder / "meta").is_dir() and (folder / "data").is_dir())
 
 
+def best_snapshot(folder: Path) -> Path | None:
+    """Return the copy at the highest of the versions that a repository's folder names, or else the latest."""
+    copies = [path.parent.parent for path in folder.glob(f"snapshots/*/{INFO}")]
+    refs = [folder / "refs" / revision for revision in REVISIONS]
+    commits = [ref.read_text(encoding="utf-8").strip() for ref in refs if ref.is_file()]
+    named = (copy for commit in commits for copy in copies if copy.name == commit)
+    return next(named, None) or max(copies, key=lambda copy: copy.stat().st_mtime_ns, default=None)
+
+
+def naming_parts(path: Path) -> tuple[str, ...]:
+    """Return the parts of the path, with a cached copy's owner and name in place of its commit."""
+    if path.parent.name == "snapshots" and (repo := path.parent.parent).name.startswith(PREFIX):
+        return (*repo.parent.parts, *repo.name.removeprefix(PREFIX).split("--", 1))
+    return path.parts
+
+
 def sets_under(folder: Path, seen: set[Path]) -> Iterator[Path]:
-    if (real := folder.resolve()) in seen:  # links may lead in a circle
-        return
     if is_set(folder):
         yield folder
-        return
-    if copy := best_snapshot(folder):  # the others hold the same episodes
+    elif copy := best_snapshot(folder):  # the others hold the same episodes
         yield copy
-        return
-    for path in sorted(folder.iterdir()):
-        if path.is_dir() and not is_stray(PurePosixPath(path.name)):
-            yield from sets_under(path, seen | {real})
+    elif (real := folder.resolve()) not in seen:  # links may lead in a circle
+        for path in sorted(folder.iterdir()):
+            if path.is_dir() and not is_stray(PurePosixPath(path.name)):
+                yield from sets_under(path, seen | {real})
 
 
 def places_in(part: str) -> list[Place]:

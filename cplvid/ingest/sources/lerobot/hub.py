@@ -15,7 +15,7 @@ from cplvid.core.console import Meter, say
 from cplvid.core.errors import UserError
 from cplvid.ingest.downloads.cache import cache_folder
 from cplvid.ingest.downloads.transfer import root_cause
-from cplvid.ingest.sources.lerobot.cache import REVISIONS, best_snapshot, repo_folder
+from cplvid.ingest.sources.lerobot.finding import PREFIX, REVISIONS, best_snapshot
 from cplvid.ingest.sources.lerobot.info import INFO, read_info
 from cplvid.ingest.wording import some
 
@@ -59,7 +59,7 @@ class Snapshot:
 
 
 def open_snapshot(repo: str) -> Snapshot:
-    folder = repo_folder(cache_folder("lerobot"), repo)
+    folder = cache_folder("lerobot") / (PREFIX + repo.replace("/", "--"))
     if constants.HF_HUB_OFFLINE:
         if not (root := best_snapshot(folder)):
             raise UserError(

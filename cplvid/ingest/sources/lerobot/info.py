@@ -1,4 +1,4 @@
-"""`meta/info.json`: a data set's version, rate, features and path templates."""
+"""Reading a data set's metadata. `meta/info.json` has its version, rate, features and path templates."""
 
 import json
 import re
@@ -6,15 +6,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path, PureWindowsPath
 from string import Formatter
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 from pydantic import BaseModel, Field, PositiveInt, ValidationError
 
 from cplvid.core.errors import UserError
 
 INFO = "meta/info.json"
-LFS_POINTER = "a Git LFS pointer in place of the file. Run `git lfs pull` in the data set's folder"
+Record = TypeVar("Record", bound=BaseModel)
 
 
 class Feature(BaseModel):
@@ -74,7 +75,7 @@ def absence(path: Path) -> str | None:
         return "is missing"
     with suppress(OSError), path.open("rb") as file:  # its reader names any other fault
         if file.read(64).startswith(b"version https://git-lfs"):
-            return f"is {LFS_POINTER}"
+            return "is a Git LFS pointer in place of the file. Run `git lfs pull` in the data set's folder"
     return None
 
 
@@ -94,6 +95,18 @@ def reading_metadata(path: Path) -> Iterator[None]:
         raise UserError(f"{path} is missing. Download the data set again.") from error
     except (OSError, ValueError, pa.ArrowException) as error:
         raise UserError(f"{path} cannot be read ({str(error).splitlines()[0]}). {advice}") from error
+
+
+def read_records(path: Path, model: type[Record], camera: str = "") -> list[Record]:
+    """Read a .jsonl or a .parquet file. The columns `videos/CAMERA/...` come without the camera."""
+    with reading_metadata(path):
+        if path.suffix == ".jsonl":
+            return [model.model_validate_json(one) for one in path.read_bytes().splitlines() if one.strip()]
+        with pq.ParquetFile(path) as file:
+            columns = [name for name in file.schema_arrow.names if not name.startswith("stats/")]
+            table = file.read(columns, use_threads=False)
+        plain = [name.replace(f"videos/{camera}/", "videos/") for name in table.column_names]
+        return [model.model_validate(row) for row in table.rename_columns(plain).to_pylist()]
 
 
 def read_info(root: Path) -> Info:

@@ -8,12 +8,11 @@ from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
-import pyarrow.parquet as pq
 from pydantic import AliasChoices, BaseModel, Field
 
 from cplvid.core.errors import UnusableFile, UserError
 from cplvid.ingest.sources.lerobot.episodes import Episode
-from cplvid.ingest.sources.lerobot.info import reading_metadata
+from cplvid.ingest.sources.lerobot.info import read_records
 from cplvid.ingest.sources.lerobot.tables import find_rows, read_counters
 
 NAME_LENGTH = 60  # four bytes for each still fit a file name
@@ -28,14 +27,9 @@ class Task(BaseModel, coerce_numbers_to_str=True):
 
 def read_texts(root: Path) -> dict[int, str]:
     """Return the texts in order of `task_index`."""
-    tasks = []
-    if (path := root / "meta" / "tasks.parquet").exists():
-        with reading_metadata(path), pq.ParquetFile(path) as file:
-            tasks = [Task.model_validate(row) for row in file.read(use_threads=False).to_pylist()]
-    elif (path := root / "meta" / "tasks.jsonl").exists():
-        with reading_metadata(path):
-            lines = path.read_bytes().splitlines()
-            tasks = [Task.model_validate_json(line) for line in lines if line.strip()]
+    path = root / "meta" / "tasks.parquet"
+    path = path if path.exists() else path.with_suffix(".jsonl")
+    tasks = read_records(path, Task) if path.exists() else []
     pairs = sorted({(one.task_index, one.task) for one in tasks if one.task is not None})
     texts = dict(pairs)
     if twice := [index for index, text in pairs if texts[index] != text]:
@@ -43,7 +37,7 @@ def read_texts(root: Path) -> dict[int, str]:
     return texts
 
 
-def with_texts(root: Path, episodes: Sequence[Episode], texts: dict[int, str]) -> list[tuple[str, Episode]]:
+def with_texts(episodes: Sequence[Episode], texts: dict[int, str]) -> list[tuple[str, Episode]]:
     """Return each episode with its task. One whose rows and listing name different tasks gets a fault."""
     read, known, found = lru_cache(maxsize=2)(read_counters), {*texts.values()}, []
     listings = defaultdict(set)  # what the episodes whose rows give one text are listed as
@@ -52,7 +46,7 @@ def with_texts(root: Path, episodes: Sequence[Episode], texts: dict[int, str]) -
         listed = [text for text in listed if text]
         indices: list[int] = []
         with suppress(UnusableFile):  # it is skipped later, and keeps its place in the split
-            indices = find_rows(root, episode, read).counters["task_index"].tolist()
+            indices = find_rows(episode, read).counters["task_index"].tolist()
         spoken = Counter(texts[index] for index in indices if index in texts)
         if not (spoken or listed):
             spoken = Counter(f"task {index}" for index in indices if index >= 0)
@@ -74,7 +68,7 @@ def by_language(root: Path, episodes: Sequence[Episode]) -> dict[str, list[Episo
     """Return each task's name and its episodes, in order of `task_index`."""
     texts = read_texts(root)
     groups: dict[str, list[Episode]] = defaultdict(list, {text: [] for text in texts.values()})
-    for text, episode in with_texts(root, episodes, texts):
+    for text, episode in with_texts(episodes, texts):
         groups[text].append(episode)
     named: dict[str, list[Episode]] = {}
     copies: Counter[str] = Counter()

@@ -1,4 +1,4 @@
-"""Checking the list of episodes against the rows that are on the disk."""
+"""Checking the list of episodes against the videos and the rows that are on the disk."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,9 +9,18 @@ from pathlib import Path
 import numpy as np
 
 from cplvid.core.errors import UnusableFile, UserError
-from cplvid.ingest.sources.lerobot.episodes import Episode
-from cplvid.ingest.sources.lerobot.info import INFO, Info
+from cplvid.ingest.sources.lerobot.episodes import Episode, read_episodes
+from cplvid.ingest.sources.lerobot.info import INFO, Info, absence
 from cplvid.ingest.sources.lerobot.tables import read_counters
+
+
+def first_with_videos(root: Path, info: Info, cameras: Sequence[str]) -> list[Episode]:
+    """Return the episodes of one camera. A partial download may hold no video of the best one."""
+    for camera in cameras:
+        episodes = read_episodes(root, info, camera)
+        if len(cameras) == 1 or any(not one.video or not absence(root / one.video) for one in episodes):
+            return episodes
+    return read_episodes(root, info, cameras[0])
 
 
 def tables_by_episode(root: Path, info: Info) -> dict[int, list[str]]:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from cplvid.core.errors import UnusableFile
 from cplvid.ingest.sources.lerobot.episodes import Episode, SharedVideo
-from cplvid.ingest.sources.lerobot.tables import complete_rows, read_timestamps
+from cplvid.ingest.sources.lerobot.tables import read_timestamps
 from cplvid.ingest.video.container import header_of, opened, video_streams
 from cplvid.ingest.video.decoding import is_shown
 
@@ -44,9 +44,10 @@ def read_index(path: Path, changed: int) -> VideoIndex:
     return VideoIndex(ticks, seconds, step, is_cut)
 
 
-def paired_ticks(root: Path, video: str, episode: Episode, fps: float) -> NDArray[np.int64]:
+def paired_ticks(episode: Episode, video: str) -> NDArray[np.int64]:
     """Return the pts of each row's frame, or raise `UnusableFile` if a row has none of its own."""
-    index = read_index(root / video, (root / video).stat().st_mtime_ns)
+    path, fps = episode.root / video, episode.fps
+    index = read_index(path, path.stat().st_mtime_ns)
     own, has_spare = slice(None), False
     if episode.shared:
         index = on_listed_clock(index, video, episode.shared, fps)
@@ -62,7 +63,7 @@ def paired_ticks(root: Path, video: str, episode: Episode, fps: float) -> NDArra
         if len(gaps):
             raise UnusableFile(f"its video lacks frame {gaps[0] + 1} of {length}")
         raise UnusableFile(f"its video ends after {len(ticks)} of {length} frames")
-    wanted = read_timestamps(complete_rows(root, episode), fps)
+    wanted = read_timestamps(episode)
     if len(ticks) == length and has_spare and wanted[-1] * fps > length - 0.5:
         raise UnusableFile(f"its last row's timestamp, {wanted[-1]:.3f} s, lies past its to_timestamp")
     if len(ticks) == length and (np.diff(wanted)[gaps] > GAP / fps).all():  # the rows pause as the video does

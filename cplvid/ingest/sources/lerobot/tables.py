@@ -17,12 +17,12 @@ from cplvid.ingest.sources.lerobot.info import absence
 
 BUFFER_BYTES = 2**20  # without a buffer, pyarrow reads a row group's whole column
 NUMBER_BATCH = 4096
+COUNTERS = ("episode_index", "frame_index", "task_index")
 Counters = dict[str, NDArray[np.int64]]
 
 
 class Rows(NamedTuple):
-    root: Path
-    table: str
+    episode: Episode
     places: NDArray[np.intp]  # in the file, in order of time
     counters: Counters  # of these rows
 
@@ -37,12 +37,9 @@ def opened(root: Path, table: str) -> Iterator[pq.ParquetFile]:
 
 
 def read_counters(root: Path, table: str) -> Counters:
-    """Return `episode_index`, `frame_index` and `task_index`, with -1 where the file has none."""
+    """Return the columns `COUNTERS`, with -1 where the file has none."""
     with opened(root, table) as file:
-        counters = {
-            name: np.full(file.metadata.num_rows, -1)
-            for name in ("episode_index", "frame_index", "task_index")
-        }
+        counters = {name: np.full(file.metadata.num_rows, -1) for name in COUNTERS}
         for name in counters.keys() & file.schema_arrow.names:
             column = file.read([name], use_threads=False)[name]
             if column.type.num_fields:  # some writers store a list of one
@@ -51,22 +48,22 @@ def read_counters(root: Path, table: str) -> Counters:
         return counters
 
 
-def find_rows(root: Path, episode: Episode, read: Callable[[Path, str], Counters] = read_counters) -> Rows:
-    if problem := absence(root / episode.table):
+def find_rows(episode: Episode, read: Callable[[Path, str], Counters] = read_counters) -> Rows:
+    if problem := absence(episode.root / episode.table):
         raise UnusableFile(f"its table {episode.table} {problem}")
-    counters = read(root, episode.table)
+    counters = read(episode.root, episode.table)
     owners = counters["episode_index"]
     # A set that was merged or thinned may have renamed an episode's file and not renumbered its rows.
     whole_file = not episode.shares_files and len(np.unique(owners)) == 1
     if not len(places := np.flatnonzero(whole_file | (owners == episode.index))):
         raise UnusableFile(f"its table {episode.table} has no row of it")
     places = places[np.argsort(counters["frame_index"][places], kind="stable")]
-    return Rows(root, episode.table, places, {name: column[places] for name, column in counters.items()})
+    return Rows(episode, places, {name: column[places] for name, column in counters.items()})
 
 
-def complete_rows(root: Path, episode: Episode) -> Rows:
+def complete_rows(episode: Episode) -> Rows:
     """Return one row for each of the episode's frames."""
-    rows = find_rows(root, episode)
+    rows = find_rows(episode)
     if len(rows.places) != episode.length:
         raise UnusableFile(f"it has {len(rows.places)} rows for {episode.length} frames")
     numbers = rows.counters["frame_index"]
@@ -80,9 +77,9 @@ def cells(rows: Rows, column: str, batch_size: int) -> Iterator[tuple[int, Any]]
     """Yield each row's frame number and its value in this column, in the order of the file."""
     numbers = np.argsort(rows.places)
     places = rows.places[numbers]
-    with opened(rows.root, rows.table) as file:
+    with opened(rows.episode.root, rows.episode.table) as file:
         if column not in file.schema_arrow.names:
-            raise UnusableFile(f"its table {rows.table} has no column {column}")
+            raise UnusableFile(f"its table {rows.episode.table} has no column {column}")
         sizes = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
         starts = np.cumsum([0, *sizes])
         for group in np.unique(np.searchsorted(starts, places, "right") - 1).tolist():
@@ -98,16 +95,15 @@ def cells(rows: Rows, column: str, batch_size: int) -> Iterator[tuple[int, Any]]
 def read_numbers(rows: Rows, column: str) -> NDArray[np.float64]:
     """Shape (rows, numbers)."""
     try:
-        found = {
-            number: np.array(value, np.float64).ravel() for number, value in cells(rows, column, NUMBER_BATCH)
-        }
-        return np.stack([found[number] for number in sorted(found)])
+        found = dict(cells(rows, column, NUMBER_BATCH))
+        return np.stack([np.array(found[number], np.float64).ravel() for number in sorted(found)])
     except (TypeError, ValueError) as error:
         raise UnusableFile(f"its column {column} does not hold as many numbers in every row") from error
 
 
-def read_actions(rows: Rows, columns: Sequence[str]) -> NDArray[np.float32]:
+def read_actions(episode: Episode, columns: Sequence[str]) -> NDArray[np.float32]:
     """Shape (frames - 1, A). The last row's action leads to no frame."""
+    rows = complete_rows(episode)
     leading = rows._replace(places=rows.places[:-1])
     table = np.hstack([read_numbers(leading, column) for column in columns])
     try:
@@ -116,14 +112,15 @@ def read_actions(rows: Rows, columns: Sequence[str]) -> NDArray[np.float32]:
         raise UnusableFile(f"its actions are unusable: {error}") from error
 
 
-def read_timestamps(rows: Rows, fps: float) -> NDArray[np.float64]:
+def read_timestamps(episode: Episode) -> NDArray[np.float64]:
     """Return each row's seconds since the start of the episode's video."""
+    rows = complete_rows(episode)
     first = max(rows.counters["frame_index"][0], 0)
-    with opened(rows.root, rows.table) as file:
+    with opened(episode.root, episode.table) as file:
         if "timestamp" not in file.schema_arrow.names:
-            return (first + np.arange(len(rows.places))) / fps
+            return (first + np.arange(episode.length)) / episode.fps
     seconds = read_numbers(rows, "timestamp")[:, 0]
     # Rows were cut from the start, and only one of the two says how many. Some writers count from 1.
-    if first - seconds[0] * fps > 1.5:
+    if first - seconds[0] * episode.fps > 1.5:
         raise UnusableFile(f"its first row has frame_index {first}, but timestamp {seconds[0]:.3f} s")
     return seconds

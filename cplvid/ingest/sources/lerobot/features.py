@@ -1,4 +1,4 @@
-"""Which columns of a data set are its actions, and which data sets are of one robot."""
+"""Which features of each data set are read: one camera, and the columns of its actions."""
 
 import hashlib
 import re
@@ -11,6 +11,37 @@ from cplvid.ingest.sources.lerobot.info import Info
 WHOLE = ("action", "actions")
 PART = re.compile(r"actions?[./](.+)")  # as in `action.left_arm`
 NO_COMMAND = re.compile(r"(?:^|[./_])(?:mask|pad|valid)$")
+
+
+def unsuitability(camera: str) -> tuple[bool, bool]:
+    """A fixed camera sees what the actions move. Many sets mark a depth camera by its name alone."""
+    return "depth" in camera.lower(), bool(re.search("wrist|hand|gripper", camera.lower()))
+
+
+def named(cameras: Sequence[str], asked: Sequence[str]) -> list[str]:
+    """Return the cameras that answer to the first of these names that any does."""
+    for name in asked:
+        if found := [name] if name in cameras else [key for key in cameras if key.endswith(f".{name}")]:
+            return found
+    return []
+
+
+def candidates(offered: Mapping[str, Sequence[str]], asked: Sequence[str] | None) -> dict[str, list[str]]:
+    """Return, for each data set, the cameras that it may use, the best first."""
+    if blind := [name for name, cameras in offered.items() if not cameras]:
+        raise UserError(f"{blind[0]} has no camera: none of its features is a colour video or image.")
+    if not asked:
+        return {name: sorted(cameras, key=unsuitability) for name, cameras in offered.items()}
+    found = {name: named(cameras, asked) for name, cameras in offered.items()}
+    for name, cameras in offered.items():
+        if len(found[name]) > 1:
+            raise UserError(f"--camera fits {' and '.join(found[name])} of {name}. Give the whole key.")
+        if not found[name] and (len(cameras) > 1 or not any(found.values())):
+            several = " Name one for each data set, with commas between them." * (len(offered) > 1)
+            raise UserError(
+                f"{name} has no camera '{','.join(asked)}'. Choose from {', '.join(cameras)}.{several}"
+            )
+    return {name: found[name] or list(cameras) for name, cameras in offered.items()}
 
 
 def action_columns(name: str, info: Info, asked: Sequence[str] | None = None) -> tuple[str, ...]:
