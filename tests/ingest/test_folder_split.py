@@ -7,8 +7,8 @@ from cplvid.ingest.sources.folder.split import doubtful_tasks, nesting_tasks, sp
 
 def uses(*names):
     """Return each video's use, and the warnings."""
-    places, warnings = split("walk", {name: name.split("/")[:-1] for name in names})
-    return ["val" if one.validation else one.side for one in places], " ".join(warnings)
+    found, warnings = split("walk", {name: name.split("/")[:-1] for name in names})
+    return [*found.values()], " ".join(warnings)
 
 
 @pytest.mark.parametrize("layout", ["walk/{}/a.mp4", "{}/walk/a.mp4", "walk/day 1/{}/a.mp4"])

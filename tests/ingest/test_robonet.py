@@ -12,7 +12,7 @@ ORANGE = np.broadcast_to(np.array([220, 120, 20], np.uint8), (4, 24, 32, 3))
 
 
 def read(path):
-    [sequence] = robonet.read_trajectory(path)
+    [sequence] = robonet.read_trajectory(path, 64, all_cameras=False)
     return sequence
 
 

@@ -27,14 +27,13 @@ from pathlib import Path
 from builders import written
 from cplvid.ingest import workers
 from cplvid.ingest.sources.folder import source as folder
-from cplvid.ingest.sources.folder import survey as folder_survey
 
-read = folder_survey.read_sequences
+read = folder.read_sequences
 def killing(path, *rest):
     yield from read(path, *rest)
     if path.parent.name == "second":
         os.kill(os.getpid(), signal.SIGKILL)
-folder_survey.read_sequences = killing
+folder.read_sequences = killing
 workers.run_in_pool = lambda _, waiting, count: (job() for job in waiting)
 written(folder.plan(Path(sys.argv[1])), Path(sys.argv[2]))
 """

@@ -18,46 +18,40 @@ ROBOT_CLIP = Clip(12, context=2, actions=True)  # as in the recipe lerobot
 
 
 class Source(NamedTuple):
-    function: str  # module:function in this package, which returns a `Plan`
+    module: str  # in this package, whose function `plan` returns a `Plan`
     about: str
     downloaded: bool = False  # if no --source is given
     simulated: bool = False
     samples: str = "sequences"  # what `prepare` counts
     own: Clip | None = None  # if the data is the user's own
 
-    @property
-    def plan(self) -> str:
-        return f"{__package__}.{self.function}"
-
 
 SOURCES = {
-    "kth": Source("kth:plan", "Six human actions, in grey", downloaded=True),
-    "kth_action": Source("kth_action:plan", "KTH as trimmed frames, which give the CPL paper's clips"),
-    "robonet": Source("robonet.source:plan", "Robot arms in four labs, with actions", downloaded=True),
+    "kth": Source("kth", "Six human actions, in grey", downloaded=True),
+    "kth_action": Source("kth_action", "KTH as trimmed frames, which give the CPL paper's clips"),
+    "robonet": Source("robonet.source", "Robot arms in four labs, with actions", downloaded=True),
     "cifar10": Source(
-        "cifar10:plan",
+        "cifar10",
         "Small images of ten classes, for the supervised problems",
         downloaded=True,
         samples="images",
     ),
     "folder": Source(
-        "folder.source:plan", "Your own videos or images, with a folder for each task", own=VIDEO_CLIP
+        "folder.source", "Your own videos or images, with a folder for each task", own=VIDEO_CLIP
     ),
     "arrays": Source(
-        "arrays.folder:plan",
+        "arrays.source",
         "Your own arrays or deep images, with their values kept exactly",
         samples="frames",
         own=VIDEO_CLIP,
     ),
     "lerobot": Source(
-        "lerobot.source:plan", "Robots in LeRobot's format, from folders or the Hub", own=ROBOT_CLIP
+        "lerobot.source", "Robots in LeRobot's format, from folders or the Hub", own=ROBOT_CLIP
     ),
-    "pushers": Source("pushers:plan", "The built-in stream: a hand and a puck in four labs", simulated=True),
-    "labs": Source("pushers:plan", "A long built-in stream: twenty labs of that world", simulated=True),
-    "walker": Source("simulated:plan", "Four walkers, recorded under random actions", simulated=True),
-    "metaworld": Source(
-        "simulated:plan", "Four Meta-World tasks, recorded under noisy scripts", simulated=True
-    ),
+    "pushers": Source("pushers", "The built-in stream: a hand and a puck in four labs", simulated=True),
+    "labs": Source("pushers", "A long built-in stream: twenty labs of that world", simulated=True),
+    "walker": Source("simulated", "Four walkers, recorded under random actions", simulated=True),
+    "metaworld": Source("simulated", "Four Meta-World tasks, recorded under noisy scripts", simulated=True),
 }
 
 

@@ -3,8 +3,10 @@
 import hashlib
 import pickle
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -35,7 +37,7 @@ MD5 = {  # of the official files, as torchvision lists them
     "test_batch": "40351d587109b95175f43aff81a1287e",
     META: "5ff9c542aee3614f3951f8cda6e48888",
 }
-Images = dict[tuple[str, Side], list[NDArray[np.uint8]]]  # by class and side
+Images = dict[tuple[str, str], list[NDArray[np.uint8]]]  # by class and side
 
 
 def plan(source: Path | None, tasks: Sequence[str] | None = None) -> Plan:
@@ -53,18 +55,14 @@ def plan(source: Path | None, tasks: Sequence[str] | None = None) -> Plan:
             images = official(found[0])
         else:
             images = class_folders(root, list(classes), skipped)
-    for name in classes:
-        for side in SIDES:
-            if not images.get((name, side)):
-                raise UserError(
-                    f"{source} has no {side} image of {name}. Name the archive from {card.source}, "
-                    "or a folder that holds train/CLASS and test/CLASS."
-                )
-    recordings = [
-        Recording(name, side, f"{side}/{name}", partial(stills, np.stack(images[name, side]), side))
-        for name in classes
-        for side in SIDES
-    ]
+    recordings = []
+    for name, side in product(classes, SIDES):
+        if not (own := images[name, side]):
+            raise UserError(
+                f"{source} has no {side} image of {name}. Name the archive from {card.source}, "
+                "or a folder that holds train/CLASS and test/CLASS."
+            )
+        recordings.append(Recording(name, side, f"{side}/{name}", partial(stills, np.stack(own), side)))
     # Its test set stays the one that papers score.
     return Plan("cifar10", classes, recordings, skipped=skipped, scores_leaks=True)
 
@@ -81,38 +79,33 @@ def unpacked(source: Path, scratch: Path) -> Path:
 
 
 def official(folder: Path) -> Images:
+    stored = {name: (folder / name).read_bytes() if (folder / name).is_file() else b"" for name in MD5}
     # Unpickling can run code, so it gets only the very bytes that were checked.
-    stored = {name: checked(folder / name) for name in MD5}
+    for name, checksum in MD5.items():
+        if hashlib.md5(stored[name], usedforsecurity=False).hexdigest() != checksum:
+            url = read_card("cifar10").downloads[ARCHIVE].url
+            raise UserError(f"CIFAR-10 has missing or changed files, such as {name}. Fetch {url} again.")
     batches: dict[str, Any] = {name: pickle.loads(one, encoding="latin1") for name, one in stored.items()}
     classes = batches.pop(META)["label_names"]
-    images: Images = {}
+    images: Images = defaultdict(list)
     for name, batch in batches.items():
-        side: Side = "test" if name == "test_batch" else "train"
+        side = "test" if name == "test_batch" else "train"
         pictures = batch["data"].reshape(-1, 3, SIZE, SIZE).transpose(0, 2, 3, 1)
         for image, label in zip(pictures, batch["labels"], strict=True):
-            images.setdefault((classes[label], side), []).append(image)
+            images[classes[label], side].append(image)
     return images
 
 
-def checked(path: Path) -> bytes:
-    stored = path.read_bytes() if path.is_file() else b""
-    if hashlib.md5(stored, usedforsecurity=False).hexdigest() == MD5[path.name]:
-        return stored
-    url = read_card("cifar10").downloads[ARCHIVE].url
-    raise UserError(f"CIFAR-10 has missing or changed files, such as {path.name}. Fetch {url} again.")
-
-
 def class_folders(root: Path, classes: list[str], skipped: dict[str, str]) -> Images:
-    images: Images = {}
-    sides = {str(side): side for side in SIDES}
+    images: Images = defaultdict(list)
     for path in find_all(root, "*"):
-        name, side = path.parent.name.lower(), sides.get(path.parent.parent.name.lower())
-        if not (side and name in classes and path.suffix.lower() in IMAGE_SUFFIXES):
+        name, side = path.parent.name.lower(), path.parent.parent.name.lower()
+        if not (side in SIDES and name in classes and path.suffix.lower() in IMAGE_SUFFIXES):
             continue
         try:
             if (image := read_image(path, path.name)).shape[:2] != (SIZE, SIZE):
                 raise UnusableFile(f"it is not {SIZE}x{SIZE} pixels")
-            images.setdefault((name, side), []).append(image)
+            images[name, side].append(image)
         except UnusableFile as problem:
             skipped[path.relative_to(root).as_posix()] = str(problem)
     return images

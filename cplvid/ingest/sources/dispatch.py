@@ -1,10 +1,10 @@
 """From a data set's name and `prepare`'s options to its plan, and to its usual folder."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from importlib import import_module
 from inspect import signature
 from pathlib import Path
-from pkgutil import resolve_name
 
 from cplvid.core.errors import UserError
 from cplvid.core.locks import taking_turns
@@ -35,16 +35,21 @@ def plan_for(
     """A source takes the options that its plan function has parameters for."""
     if source_named(name).simulated and source:
         raise UserError(f"{name} is simulated here, so it takes no --source.")
-    takes = {known: signature(resolve_name(one.plan)).parameters for known, one in SOURCES.items()}
     size = None if frame_size is None else checked_size(frame_size, name)
     options |= {"test_persons": test_persons, "episodes": episodes, "size": size}
     given = {key: value for key, value in options.items() if value}
+    takes = signature(planner(name)).parameters
     for key in given:
-        if name not in (takers := [known for known in SOURCES if key in takes[known]]):
+        if key not in takes:
+            takers = [other for other in SOURCES if key in signature(planner(other)).parameters]
             flag = FLAGS.get(key, f"--{key.replace('_', '-')}")
             raise UserError(f"Only {', '.join(takers)} take{'s' * (len(takers) == 1)} {flag}.")
     given |= {"name": name, "source": source, "tasks": tasks, "workers": workers, "destination": destination}
-    return resolve_name(SOURCES[name].plan)(**{key: given[key] for key in given if key in takes[name]})
+    return planner(name)(**{key: given[key] for key in given if key in takes})
+
+
+def planner(name: str) -> Callable[..., Plan]:
+    return import_module(f"{__package__}.{SOURCES[name].module}").plan
 
 
 def checked_size(given: FrameSize, name: str) -> FrameSize:

@@ -10,7 +10,6 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import JsonValue
 
 from cplvid.core.errors import UnusableFile, UserError
@@ -67,8 +66,9 @@ def plan(
     require(decoder)
     card, notes = read_card("kth"), []
     strides = card.choose_tasks(tasks)
-    options = options_of(test_persons, size) | ({} if decoder == "pyav" else {"decoder": decoder})
-    outline = Plan("kth", strides, [], options, warnings=enlargement(size), by_person=True)
+    outline = outline_of("kth", strides, test_persons, size)
+    if decoder != "pyav":
+        outline.options["decoder"] = decoder
     if not source:
         files = [RANGES_FILE, *(f"{task}.zip" for task in strides)]
         frames = USUAL_FRAMES * sum(card.downloads[file].recordings for file in files)
@@ -83,31 +83,23 @@ def plan(
     recordings: dict[str, Recording] = {}
     skipped, all_original = {}, True
     for copy in copies:
-        name = VIDEO_NAME.match(copy.place.name.lower())
-        if name is None or name["action"] not in card.tasks:
-            skipped[copy.place.name] = "it is not named like person01_boxing_d1"
-        elif name["action"] not in strides:
+        name = VIDEO_NAME.match((file := copy.place.name).lower())
+        if name is None or (task := name["action"]) not in card.tasks:
+            skipped[file] = "it is not named like person01_boxing_d1"
+        elif task not in strides:
             continue
         elif name[0] in recordings:
             if not copy.entries[0].member:  # a zip often stays beside what was unpacked from it
                 skipped[str(copy.place)] = f"it is a second copy of {name[0]}"
         elif not ranges.get(name[0]):
-            skipped[copy.place.name] = f"{RANGES_FILE} gives it no frame ranges"
+            skipped[file] = f"{RANGES_FILE} gives it no frame ranges"
         else:
             side: Side = "test" if int(name["person"]) in test_persons else "train"
             read = partial(read_copy, copy, ranges[name[0]], side, size, decoder)
             stamp = stamp_of({entry.file for entry in copy.entries}, copy.place, ranges[name[0]])
-            # Under the makers' name, which also keys a clip's noise.
-            official = f"{name[0]}_uncomp.avi"
-            recordings[name[0]] = Recording(
-                name["action"],
-                side,
-                official,
-                read,
-                stamp,
-                copy.place.name,
-                known_damage=official in card.known_damage,
-            )
+            official = f"{name[0]}_uncomp.avi"  # the makers' name, which also keys a clip's noise
+            is_damaged = official in card.known_damage
+            recordings[name[0]] = Recording(task, side, official, read, stamp, file, known_damage=is_damaged)
             all_original &= copy.is_original
     return replace(
         outline,
@@ -118,30 +110,27 @@ def plan(
     )
 
 
-def options_of(test_persons: Collection[int], size: FrameSize) -> dict[str, JsonValue]:
-    if not set(test_persons) <= set(PERSONS):
+def outline_of(name: str, tasks: dict[str, int | None], persons: Collection[int], size: FrameSize) -> Plan:
+    """Return a plan with no recordings, for either form of KTH. `persons` are those who are tested on."""
+    if not set(persons) <= set(PERSONS):
         raise UserError("--test-persons takes numbers from 1 to 25, as in 10,20,25.")
-    return {"test_persons": [*sorted(set(test_persons))], **size_option(size)}
-
-
-def enlargement(size: FrameSize) -> list[str]:
-    """Refuse to enlarge the frames, but to the 128x128 that much of the literature uses."""
     height, width = sides(size)
-    if height > 128 or width > 160:
+    if height > 128 or width > 160:  # much of the literature uses 128x128
         raise UserError(f"KTH is 120x160, and {spelled(size)} would enlarge it, which flatters scores.")
-    return ["KTH is 120 pixels high, so it is enlarged a little, as is usual at 128."] * (height > 120)
+    warnings = ["KTH is 120 pixels high, so it is enlarged a little, as is usual at 128."] * (height > 120)
+    options: dict[str, JsonValue] = {"test_persons": [*sorted(set(persons))], **size_option(size)}
+    return Plan(name, tasks, [], options, warnings=warnings, framing=FRAMING, by_person=True)
 
 
 def copies_among(entries: list[Entry]) -> list[Copy]:
     """Return them best first: the makers' files, then re-encodes, then frames; and unpacked before zipped."""
     copies, folders = [], defaultdict(list)
     for entry in entries:
-        if entry.place.suffix.lower() in VIDEO_SUFFIXES:
+        suffix, folder = entry.place.suffix.lower(), entry.place.parent
+        if suffix in VIDEO_SUFFIXES:
             copies.append(Copy(entry.place, [entry]))
-        elif entry.place.suffix.lower() in IMAGE_SUFFIXES and VIDEO_NAME.match(
-            entry.place.parent.name.lower()
-        ):
-            folders[entry.place.parent].append(entry)
+        elif suffix in IMAGE_SUFFIXES and VIDEO_NAME.match(folder.name.lower()):
+            folders[folder].append(entry)
     copies += [Copy(place, images, of_images=True) for place, images in folders.items()]
     return sorted(copies, key=lambda one: (not one.is_original, one.of_images, bool(one.entries[0].member)))
 
@@ -190,38 +179,33 @@ def parse_ranges(text: str) -> dict[str, list[range]]:
 
 
 def read_copy(
-    copy: Copy, ranges: list[range], side: Side, size: FrameSize, decoder: Decoder = "pyav"
+    copy: Copy, ranges: list[range], side: Side, size: FrameSize, decoder: Decoder
 ) -> list[FrameSequence]:
+    expected = max(span.stop for span in ranges)
     with Conversion() as convert:
         if copy.of_images:
-            frames = read_frame_folder(copy.entries, size, convert)
+            images = frame_files(copy.entries, size)
+            rgbs = (read_image(entry.contents(), entry.place.name, convert) for entry in images)
         else:
             header = read_header(copy.entries[0].contents())
             # A new rate repeats or drops frames, unless it only relabels them.
-            if round(header.rate) != RATE and header.frames != max(span.stop for span in ranges):
+            if round(header.rate) != RATE and header.frames != expected:
                 raise UnusableFile(f"it has {header.rate:.4g} frames a second, and the ranges are for {RATE}")
-            stored = pictures(copy.entries[0].contents(), decoder, convert)
-            frames = np.stack([fitted(picture(), True, False, size) for picture in stored])
-    return [replace(sequence, losses=convert.losses) for sequence in cut(frames, ranges, side)]
+            rgbs = (picture() for picture in pictures(copy.entries[0].contents(), decoder, convert))
+        frames = np.stack([fitted(rgb, True, False, size) for rgb in rgbs])
+    if len(frames) < expected:
+        raise UnusableFile(f"it is damaged: it decodes to {len(frames)} of {expected} frames")
+    held = ranges[-1] if side == "train" else None  # for validation
+    return [
+        FrameSequence(frames[span.start : span.stop], None, span.start, span is held, losses=convert.losses)
+        for span in ranges
+    ]
 
 
-def read_frame_folder(entries: list[Entry], size: FrameSize, convert: Conversion) -> NDArray[np.uint8]:
+def frame_files(entries: list[Entry], size: FrameSize) -> list[Entry]:
     by_name = {entry.place.name: entry for entry in entries}
     # SVG's script writes every size that it is asked for into one folder.
     numbers = frame_numbers([name for name in by_name if f"_{spelled(size)}." in name] or by_name)
     if (first := min(numbers.values())) > 1 or max(numbers.values()) - first >= len(numbers):
         raise UnusableFile("its frames are not numbered one by one from the video's first")
-    return np.stack(
-        [fitted(read_image(by_name[name].contents(), name, convert), True, False, size) for name in numbers]
-    )
-
-
-def cut(frames: NDArray[np.uint8], ranges: list[range], side: Side) -> list[FrameSequence]:
-    if len(frames) < (expected := max(span.stop for span in ranges)):
-        raise UnusableFile(f"it is damaged: it decodes to {len(frames)} of {expected} frames")
-    return [
-        FrameSequence(
-            frames[span.start : span.stop], None, span.start, side == "train" and span is ranges[-1]
-        )
-        for span in ranges
-    ]
+    return [by_name[name] for name in numbers]

@@ -15,14 +15,7 @@ from cplvid.core.sizes import FrameSize
 from cplvid.data.manifest import FRAME_SIZE, Side
 from cplvid.ingest.cards import read_card
 from cplvid.ingest.plan import FrameSequence, Plan, Recording
-from cplvid.ingest.sources.kth import (
-    FRAMING,
-    TEST_PERSONS,
-    TRIMMED_FRAME,
-    VIDEO_NAME,
-    enlargement,
-    options_of,
-)
+from cplvid.ingest.sources.kth import TEST_PERSONS, TRIMMED_FRAME, VIDEO_NAME, outline_of
 from cplvid.ingest.sources.listing import archive_in, members
 from cplvid.ingest.video.footage import fitted
 from cplvid.ingest.video.images import read_image
@@ -40,7 +33,7 @@ def plan(
 ) -> Plan:
     card = read_card("kth_action")
     strides = card.choose_tasks(tasks)
-    options, warnings = options_of(test_persons, size), enlargement(size)
+    outline = outline_of("kth_action", strides, test_persons, size)
     if not source or not source.exists():
         raise UserError(f"Name the archive kth_action or its folder in --source. {card.source} links to it.")
     source = archive_in(source, TRIMMED_FRAME.fullmatch, ".zip") or source
@@ -63,24 +56,13 @@ def plan(
             clips[side] += sum((len(run) - CLIP_LENGTH) // stride + 1 for run in runs[folder])
             recordings[folder.name] = Recording(task, side, folder.name, list, file=str(folder))
     if clips != PAPERS_CLIPS:
-        warnings.append(
+        outline.warnings.append(
             f"These are not all and only the paper's clips: {clips['train']:,} train and {clips['test']:,} "
             f"test, where it has {PAPERS_CLIPS['train']:,} and {PAPERS_CLIPS['test']:,}."
         )
     in_order = [recordings[name] for name in sorted(recordings)]
     deliver = partial(with_frames, source, runs, size)
-    return Plan(
-        "kth_action",
-        strides,
-        in_order,
-        options,
-        skipped,
-        deliver=deliver,
-        warnings=warnings,
-        framing=FRAMING,
-        by_person=True,
-        strided_training=True,
-    )
+    return replace(outline, recordings=in_order, skipped=skipped, deliver=deliver, strided_training=True)
 
 
 def frame_folders(source: Path) -> dict[PurePosixPath, list[str]]:

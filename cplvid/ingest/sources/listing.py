@@ -17,6 +17,10 @@ def find_all(source: Path, pattern: str) -> list[Path]:
     return sorted(source / name for name in names if "__MACOSX" not in Path(name).parts)
 
 
+def files_in(source: Path) -> list[Path]:
+    return [path for path in find_all(source, "*") if not path.is_dir()]
+
+
 def folder_of_tasks(source: Path | None, command: str, contents: str) -> Path:
     if not source or not source.is_dir():
         cause = f"{source} is not a folder. Give" if source else f"prepare {command} needs"
@@ -34,9 +38,8 @@ def rejoined(asked: Sequence[str], known: Collection[str]) -> list[str]:
     split = {tuple(part.strip() for part in name.split(",") if part.strip()): name for name in known}
     names, start = [], 0
     while start < len(asked) and not all(name in known for name in asked[start:]):
-        end = next(
-            (end for end in range(len(asked), start, -1) if tuple(asked[start:end]) in split), start + 1
-        )
+        ends = [end for end in range(start + 1, len(asked) + 1) if tuple(asked[start:end]) in split]
+        end = max(ends, default=start + 1)
         names.append(split.get(tuple(asked[start:end]), asked[start]))
         start = end
     return [*dict.fromkeys([*names, *asked[start:]])]
@@ -56,10 +59,9 @@ def entries_under(source: Path) -> list[Entry]:
     if not source.is_dir():
         raise UserError(f"--source {source} is not a folder or a zip.")
     entries = []
-    for path in find_all(source, "*"):
+    for path in files_in(source):
         place = PurePosixPath(path.relative_to(source).as_posix())
-        if not path.is_dir():
-            entries += zip_entries(path, place) if place.suffix.lower() == ".zip" else [Entry(place, path)]
+        entries += zip_entries(path, place) if place.suffix.lower() == ".zip" else [Entry(place, path)]
     return entries
 
 

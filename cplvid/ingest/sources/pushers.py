@@ -1,6 +1,6 @@
 """The built-in streams: episodes recorded from the pushers world under random actions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 import numpy as np
@@ -21,15 +21,19 @@ TURN_CHANCE = 0.25
 
 def plan(tasks: Sequence[str] | None = None, episodes: int | None = None, name: str = "pushers") -> Plan:
     strides = read_card(name).choose_tasks(tasks)
-    recordings = [
-        Recording(
-            lab, side, f"{lab}-{side}-{episode:03d}", partial(record_episode, lab, side, episode), stamp=""
-        )
-        for lab in strides
-        for side, count in episodes_by_side(episodes or EPISODES[name]).items()
+    recordings = recordings_of(strides, episodes or EPISODES[name], record_episode)
+    return Plan(name, strides, recordings, {"version": VERSION})
+
+
+def recordings_of(
+    tasks: Iterable[str], training: int, record: Callable[..., list[FrameSequence]], stamp: str = ""
+) -> list[Recording]:
+    return [
+        Recording(task, side, f"{task}-{side}-{episode:03d}", partial(record, task, side, episode), stamp)
+        for task in tasks
+        for side, count in episodes_by_side(training).items()
         for episode in range(count)
     ]
-    return Plan(name, strides, recordings, {"version": VERSION})
 
 
 def record_episode(lab: str, side: Side, episode: int) -> list[FrameSequence]:

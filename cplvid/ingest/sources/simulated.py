@@ -13,8 +13,8 @@ from cplvid.envs.base import PixelEnv
 from cplvid.envs.metaworld import MetaWorldEnv
 from cplvid.envs.suites import SUITES
 from cplvid.ingest.cards import read_card
-from cplvid.ingest.plan import FrameSequence, Plan, Recording, episodes_by_side
-from cplvid.ingest.sources.pushers import wander
+from cplvid.ingest.plan import FrameSequence, Plan
+from cplvid.ingest.sources.pushers import recordings_of, wander
 
 RECORDED = {"walker": SUITES["dmc"], "metaworld": SUITES["metaworld"]}
 EPISODES = 80
@@ -22,31 +22,14 @@ SETTINGS = EnvironmentSettings(action_repeat=2, episode_steps=94, effects=False)
 SCRIPT_STRAYS = 0.6  # without noise, the frames would predict the actions, which would then add nothing
 
 
-def plan(name: str, tasks: Sequence[str] | None = None, episodes: int | None = None) -> Plan:
+def plan(name: str, tasks: Sequence[str] | None = None, episodes: int = EPISODES) -> Plan:
     suite, usual = RECORDED[name], read_card(name).tasks
-    strides: dict[str, int | None] = dict.fromkeys(
-        suite.choose_tasks(tasks or list(usual)), next(iter(usual.values()))
-    )
+    strides = dict.fromkeys(suite.choose_tasks(tasks or list(usual)), next(iter(usual.values())))
     action_size = max(environment(name, task).action_size for task in strides)
     environment.cache_clear()
-    recordings = [
-        Recording(
-            task,
-            side,
-            f"{task}-{side}-{n:03d}",
-            partial(record_episode, name, task, side, n, action_size),
-            stamp=str(action_size),
-        )
-        for task in strides
-        for side, count in episodes_by_side(episodes or EPISODES).items()
-        for n in range(count)
-    ]
-    options = {
-        "episodes": episodes or EPISODES,
-        **SETTINGS.model_dump(exclude={"together"}),
-        **suite.versions(),
-    }
-    return Plan(name, strides, recordings, options)
+    record = partial(record_episode, name, action_size)
+    options = {"episodes": episodes, **SETTINGS.model_dump(exclude={"together"}), **suite.versions()}
+    return Plan(name, strides, recordings_of(strides, episodes, record, str(action_size)), options)
 
 
 @lru_cache(maxsize=1)
@@ -54,7 +37,7 @@ def environment(name: str, task: str) -> PixelEnv:
     return RECORDED[name].make(task, FRAME_SIZE, SETTINGS)
 
 
-def record_episode(name: str, task: str, side: Side, episode: int, action_size: int) -> list[FrameSequence]:
+def record_episode(name: str, action_size: int, task: str, side: Side, episode: int) -> list[FrameSequence]:
     env, seed = environment(name, task), stable_seed("recorded", task, side, episode)
     actions = wander(np.random.default_rng([seed, 1]), SETTINGS.agent_steps, env.action_size)
     frames = [env.reset(seed=seed)[0]]

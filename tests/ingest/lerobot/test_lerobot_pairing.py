@@ -58,11 +58,11 @@ def skipped_of(root):
         rows = [(episode, int(row), 0) for row in (*sequence.actions[:, 1], sequence.actions[-1, 1] + 1)]
         assert marks_of(sequence.frames) == rows
         alone = RobotEpisode(root, episode, None)
-        np.testing.assert_array_equal(list(alone.each_frame(Framing(size=64))), sequence.frames)
+        np.testing.assert_array_equal(list(alone.each_frame(Framing(size=64), set())), sequence.frames)
         np.testing.assert_array_equal(alone.actions(), sequence.actions)
     for episode in skipped:
         with pytest.raises((UnusableFile, UserError)):
-            next(RobotEpisode(root, episode, None).each_frame(Framing(size=64)))
+            next(RobotEpisode(root, episode, None).each_frame(Framing(size=64), set()))
     return skipped
 
 

@@ -70,10 +70,10 @@ def with_actions(array: Sequences, given: Any, name: str) -> Sequences:
 def action_widths(tasks: Mapping[str, Sequence[Sequences]]) -> dict[str, int]:
     """Return how many numbers each task's actions have, or nothing if there are none."""
     every = [one for arrays in tasks.values() for one in arrays]
-    if not (having := [one for one in every if one.actions is not None]):
-        return {}
-    if lacking := [one.name for one in every if one.actions is None]:
-        raise UserError(f"{having[0].name} has actions, and {lacking[0]} has none. {IGNORE}")
+    having = [one.name for one in every if one.actions is not None]
+    lacking = [one.name for one in every if one.actions is None]
+    if having and lacking:
+        raise UserError(f"{having[0]} has actions, and {lacking[0]} has none. {IGNORE}")
     widths = {}
     for task, arrays in tasks.items():
         own = {one.actions.shape[2]: one.name for one in arrays if one.actions is not None}

@@ -7,8 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from posixpath import basename, splitext
 
-from numpy.typing import NDArray
-
 from cplvid.core.errors import UserError
 from cplvid.ingest import limits
 from cplvid.ingest.actions.files import ACTION_SUFFIXES, read_actions
@@ -95,7 +93,7 @@ def array_of(name: str, variables: Variables, key: str, choices: Choices, path: 
             f"as {axes}, or several, as {axes.replace('C', 'T', 1)}."
         )
     stamp = stamp_of({path, *own.files}, key, axes, "calibrated") if path else None
-    array = Sequences(name, own.shape, axes, own.open, stamp, times, unit=own.text("units"))
+    array = Sequences(name, own.shape, axes, own.open, stamp, times, own.decode, unit=own.text("units"))
     array = replace(array, palette=own.attrs.get("palette"), unfinished=own.unfinished, fill=own.fill)
     return in_order_of_time(replace(array, rising=rising_axes(variables, key, axes)))
 
@@ -145,9 +143,7 @@ def sequences_among(files: Mapping[str, Path], choices: Choices, skipped: dict[s
             elif not any(is_piece(one, choices) for one in found):
                 arrays += found
             elif len(found) > 1:
-                raise UserError(
-                    f"{name} must give one frame, and gives {len(found)} arrays. Choose by --key."
-                )
+                raise UserError(f"{name} must give one frame, not {len(found)} arrays. Choose by --key.")
             elif not (found[0].times or numbers_in(path.name)):
                 skipped[name] = "it is a single frame, and has neither a time nor a number"
             else:
@@ -159,11 +155,12 @@ def sequences_among(files: Mapping[str, Path], choices: Choices, skipped: dict[s
         refuse_halves([one.name for one in arrays if "N" in one.axes])
         refuse_several_variables(arrays)
     arrays = sorted([*arrays, *series(pieces)], key=lambda one: natural_order(one.name))
-    stems = {stem_of(one, files) for one in arrays}
-    actions = {stem: name for stem, name in tables.items() if stem in stems or is_actions(basename(stem))}
+    stems = [splitext(one.name)[0] if one.name in files else one.name for one in arrays]
+    known = {*stems}
+    actions = {stem: name for stem, name in tables.items() if stem in known or is_actions(basename(stem))}
     unread |= {name: files[name] for stem, name in tables.items() if stem not in actions}
     if choices.actions:
-        arrays = with_action_files(arrays, actions, files)
+        arrays = with_action_files(arrays, stems, actions, files)
     skipped |= unread_among(unread)
     # The last are held out, and names such as jan and feb do not say which those are.
     return sorted(arrays, key=start_of) if all(one.times and one.times.dated for one in arrays) else arrays
@@ -201,10 +198,6 @@ def is_table(path: Path, has_others: bool) -> bool:
     return len(shapes) == 1 and len(shapes[0]) <= 3
 
 
-def rows_in(path: Path) -> NDArray:
-    return next(iter(variables_in(path).values())).whole() if is_readable(path) else read_actions(path)
-
-
 def is_piece(array: Sequences, choices: Choices) -> bool:
     """Say whether an array is one frame, or a few dated ones, of its folder's sequence."""
     count, frames, *_ = array.sizes
@@ -212,15 +205,10 @@ def is_piece(array: Sequences, choices: Choices) -> bool:
     return "T" not in array.axes or bool(few and count == 1 and not choices.join)
 
 
-def stem_of(array: Sequences, files: Mapping[str, Path]) -> str:
-    return splitext(array.name)[0] if array.name in files else array.name
-
-
 def with_action_files(
-    arrays: Sequence[Sequences], tables: Mapping[str, str], files: Mapping[str, Path]
+    arrays: Sequence[Sequences], stems: Sequence[str], tables: Mapping[str, str], files: Mapping[str, Path]
 ) -> list[Sequences]:
-    """`tables` has the files of actions, by their names with no suffix."""
-    stems = [stem_of(one, files) for one in arrays]
+    """`stems` are the arrays' names with no suffix, and `tables` has the files of actions by theirs."""
     pairs, found = paired(stems, tables), []
     if unused := sorted(tables.keys() - pairs.values()):
         raise UserError(
@@ -233,7 +221,8 @@ def with_action_files(
             if array.actions is not None:
                 raise UserError(f"{array.name} has actions of its own, and others in {name}. Keep one.")
             with reading(name):
-                rows = rows_in(path)
+                variables = [*variables_in(path).values()] if is_readable(path) else []
+                rows = variables[0].whole() if variables else read_actions(path)
             array = replace(with_actions(array, rows, name), stamp=stamp_of([path], array.stamp))
         found.append(array)
     return found

@@ -51,9 +51,8 @@ def named_axes(variables: Variables, key: str) -> str:
         starts = [p for p, dim in enumerate(dims) if letters[p] == "T" and not re.fullmatch(LEAD_TIME, dim)]
         letters[starts[0] if starts else letters.index("T")] = "N"
     if {*"HW"} <= {*letters}:
-        letters = [
-            "C" if n == 1 and one not in "THW" else one for one, n in zip(letters, own.shape, strict=True)
-        ]
+        sized = zip(letters, own.shape, strict=True)
+        letters = ["C" if length == 1 and letter not in "THW" else letter for letter, length in sized]
     return "".join(letters) if {*letters} - {UNNAMED} else ""
 
 
@@ -90,10 +89,7 @@ def times_of(variables: Variables, key: str, axes: str) -> Times | None:
         single = frames == 1 and clock.shape in ((), (1,))
         if (along or single) and (times := decoded_times(clock)):
             # In netCDF, one variable may have more records than another.
-            values = np.pad(
-                times.values[:frames], (0, max(0, frames - len(times.values))), constant_values=np.nan
-            )
-            return Times(values, times.dated)
+            return Times(np.append(times.values, np.full(frames, np.nan))[:frames], times.dated)
     return None
 
 

@@ -1,8 +1,8 @@
-"""Head a file's arrays without loading them."""
+"""Listing a file's arrays without loading them."""
 
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext
 from functools import lru_cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,13 +17,13 @@ from cplvid.ingest.sources.arrays.axes import Shape
 from cplvid.ingest.sources.arrays.calibration import by_cf
 from cplvid.ingest.sources.arrays.coordinates import CLOCKS
 from cplvid.ingest.sources.arrays.pictures import image_in, tiff_in
-from cplvid.ingest.sources.arrays.variables import Variable, Variables, decoding
+from cplvid.ingest.sources.arrays.variables import Variable, Variables
 from cplvid.ingest.video.images import DAMAGE, IMAGE_SUFFIXES
 
 FORMATS = ".npy, .npz, HDF5, netCDF, TIFF and images"
 TIFF, IMAGES = (".tif", ".tiff"), (*IMAGE_SUFFIXES, ".gif", ".pgm")
 SUFFIXES = (".npy", ".npz", ".h5", ".hdf5", ".hdf", ".he5", ".nc", ".nc3", ".nc4", ".cdf", ".netcdf", *IMAGES)
-CLASSIC_NETCDF = (b"CDF\x01", b"CDF\x02", b"CDF\x05")
+CLASSIC_NETCDF, HDF5 = (b"CDF\x01", b"CDF\x02", b"CDF\x05"), b"\x89HDF"
 
 
 @contextmanager
@@ -38,9 +38,7 @@ def reading(name: str) -> Iterator[None]:
 
 def is_readable(path: Path) -> bool:
     """netCDF and HDF5 go by many suffixes, and weather models write them with none."""
-    return path.suffix.lower() in SUFFIXES or (
-        path.is_file() and magic(path) in (*CLASSIC_NETCDF, b"\x89HDF")
-    )
+    return path.suffix.lower() in SUFFIXES or (path.is_file() and magic(path) in (*CLASSIC_NETCDF, HDF5))
 
 
 def magic(path: Path) -> bytes:
@@ -51,17 +49,9 @@ def magic(path: Path) -> bytes:
 def variables_in(path: Path, pattern: str | None = None) -> Variables:
     if (suffix := path.suffix.lower()) == ".npy":
         with path.open("rb") as file:
-            return {"": Variable(header(file)[0], partial(mapped, path))}
+            return {"": Variable(header(file)[0], lambda: nullcontext(np.load(path, mmap_mode="r")))}
     if suffix == ".npz":
-        archive = archive_at(path, stamp := stamp_of([path]))
-        headers = {
-            name[:-4]: header(archive.open(name)) for name in archive.namelist() if name[-4:] == ".npy"
-        }
-        return {
-            key: Variable(shape, partial(member, path, stamp, f"{key}.npy"))
-            for key, (shape, _, dtype) in headers.items()
-            if not (dtype.hasobject and key in CLOCKS)  # such dates would have to be unpickled
-        }
+        return npz_variables(path)
     if suffix in IMAGES:
         return {"": tiff_in(path) if suffix in TIFF else image_in(path)}
     if magic(path) in CLASSIC_NETCDF:
@@ -79,14 +69,20 @@ def header(file: IO[bytes]) -> tuple[Shape, bool, np.dtype]:
     return (formats.read_array_header_1_0 if short else formats.read_array_header_2_0)(file)
 
 
-@contextmanager
-def mapped(path: Path | str) -> Iterator[NDArray]:
-    yield np.load(path, mmap_mode="r")
+def npz_variables(path: Path) -> Variables:
+    found, stamp = {}, stamp_of([path])
+    archive = archive_at(path, stamp)
+    for name in archive.namelist():
+        if name.endswith(".npy"):
+            shape, _, dtype = header(archive.open(name))
+            if not (dtype.hasobject and name[:-4] in CLOCKS):  # such dates would have to be unpickled
+                found[name[:-4]] = Variable(shape, partial(member, path, stamp, name))
+    return found
 
 
 @lru_cache(maxsize=1)
 def archive_at(path: Path, stamp: str) -> zipfile.ZipFile:
-    """Head a zip reads the names of all its members, so it is not opened anew for each."""
+    """Opening a zip reads the names of all its members, so it is not opened anew for each."""
     return zipfile.ZipFile(path)
 
 
@@ -103,33 +99,31 @@ def classic_variables(path: Path) -> Variables:
     found = {}
     with netCDF4.Dataset(path.resolve()) as file:
         for key, one in file.variables.items():
-            unset = (
-                {"_FillValue": netCDF4.default_fillvals[one.dtype.str[1:]]} if one.dtype.itemsize > 1 else {}
-            )
-            attrs = unset | one.__dict__
-            opener = partial(decoding, partial(classic_variable, path, key), partial(by_cf, attrs=attrs))
-            found[key] = Variable(one.shape, opener, one.dimensions, attrs)
-        check_uncut(path, sum(one.size * one.dtype.itemsize for one in file.variables.values()))
+            attrs = dict(one.__dict__)
+            if one.dtype.itemsize > 1:
+                attrs.setdefault("_FillValue", netCDF4.default_fillvals[one.dtype.str[1:]])
+            opener = partial(classic_variable, path, key)
+            found[key] = Variable(one.shape, opener, one.dimensions, attrs, partial(by_cf, attrs=attrs))
+        value_bytes = sum(one.size * one.dtype.itemsize for one in file.variables.values())
+    if value_bytes > path.stat().st_size or lacks_its_end(path):
+        raise UnusableFile("it is cut short")
     return found
 
 
-def check_uncut(path: Path, value_bytes: int) -> None:
+def lacks_its_end(path: Path) -> bool:
     """From the disk, netCDF reads zeros past the end of a file. From memory it fails."""
     import netCDF4
 
     try:
-        # In memory, a sound file does not open if it is little more than its header.
-        with (
-            suppress(PermissionError),
-            netCDF4.Dataset("mapped", memory=np.memmap(path, mode="r").data) as file,
-        ):
+        with netCDF4.Dataset("mapped", memory=np.memmap(path, mode="r").data) as file:
             file.set_auto_maskandscale(False)
             for one in file.variables.values():
                 one[(slice(-1, None),) * one.ndim]
-    except RuntimeError as error:
-        raise UnusableFile("it is cut short") from error
-    if value_bytes > path.stat().st_size:
-        raise UnusableFile("it is cut short")
+    except PermissionError:  # in memory, a sound file does not open if it is little more than its header
+        return False
+    except RuntimeError:
+        return True
+    return False
 
 
 @contextmanager

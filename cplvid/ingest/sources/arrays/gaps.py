@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from statistics import median_low
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,12 +14,6 @@ from cplvid.ingest.sources.arrays.files import reading
 from cplvid.ingest.sources.arrays.sequences import Sequences
 
 UNEVEN = 1.5  # a step this many times longer or shorter than usual is a gap; months and jitter are less
-
-
-class Run(NamedTuple):
-    sequence: int
-    frames: range
-    missing: bool
 
 
 def in_order_of_time(array: Sequences, origins: Sequence[str] = ()) -> Sequences:
@@ -58,8 +51,8 @@ def jumps(array: Sequences) -> list[int]:
     return (np.flatnonzero((steps >= usual * UNEVEN) | (steps <= usual / UNEVEN)) + 1).tolist()
 
 
-def runs_of(array: Sequences, marks: Sequence[float]) -> Iterator[Run]:
-    """Read the whole array, as the split must know which frames there are."""
+def runs_of(array: Sequences, marks: Sequence[float]) -> Iterator[tuple[int, range, bool]]:
+    """Yield each run's sequence, its frames and whether they are missing. This reads the whole array."""
     cuts, (count, frames, *_) = jumps(array), array.sizes
     if not count:
         return
@@ -75,7 +68,7 @@ def runs_of(array: Sequences, marks: Sequence[float]) -> Iterator[Run]:
             missing |= np.isnan(array.times.values)
         changes = (np.flatnonzero(np.diff(missing)) + 1).tolist()
         for start, stop in pairwise(sorted({0, *cuts, *changes, frames})):
-            yield Run(sequence, range(start, stop), bool(missing[start]))
+            yield sequence, range(start, stop), bool(missing[start])
 
 
 def never_written(filled: NDArray, length: int) -> NDArray[np.bool_]:

@@ -14,11 +14,12 @@ from typing import Any
 import h5py
 import hdf5plugin  # noqa: F401 (importing it registers Blosc, Zstandard, LZ4 and others)
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from cplvid.core.errors import UnusableFile
 from cplvid.ingest.sources.arrays.calibration import by_cf, by_knmi, by_odim
-from cplvid.ingest.sources.arrays.variables import Decoder, Opener, Variable, decoding
+from cplvid.ingest.sources.arrays.variables import Decoder, Opener, Variable
 
 NAMES_OF_A_GROUP = 8  # that are followed, since links may form a circle
 # An array of more values than these is refused unread if so small a share of it was written.
@@ -79,9 +80,10 @@ def variable_of(data: h5py.Dataset, open_stored: Opener, auxiliary: bool = False
         decode = partial(by_cf, attrs=attrs)
     return Variable(
         data.shape or (),
-        partial(decoding, partial(written, open_stored), decode),
+        partial(written, open_stored),
         tuple(dimension_name(data, axis) for axis in data.dims) if data.shape else (),
         attrs,
+        decode,
         auxiliary,
         share_written(data) < 1 and not data.fillvalue,
         (Path(data.file.filename), *sources(data)),
@@ -109,11 +111,10 @@ def attributes(member: Any) -> dict[str, Any]:
 
 
 def radar_time(file: h5py.File) -> datetime | None:
-    import pandas as pd  # whose names of months do not depend on the locale
-
     if {"date", "time"} <= (odim := attributes(file.get("what"))).keys():
         return datetime.strptime(f"{odim['date']}{odim['time']}", "%Y%m%d%H%M%S")
     knmi = attributes(file.get("overview")).get("product_datetime_end")
+    # Unlike those of `strptime`, pandas's names of months do not depend on the locale.
     return pd.Timestamp(knmi.replace(";", " ")) if knmi else None
 
 
@@ -156,9 +157,8 @@ def written(open_stored: Opener) -> Iterator[Any]:
                 )
         if lost := [path for path in sources(data) if not path.exists()]:
             raise UnusableFile(f"it is a virtual array, and its part {lost[0]} is not there")
-        if (share < HOLLOW_SHARE and data.size > HOLLOW_VALUES) or (
-            share < 1 and data.is_virtual and not data.fillvalue
-        ):
+        is_hollow = share < HOLLOW_SHARE and data.size > HOLLOW_VALUES
+        if is_hollow or (share < 1 and data.is_virtual and not data.fillvalue):
             raise UnusableFile(
                 f"it declares the shape {data.shape}, and only {share:.0%} of that was written"
             )

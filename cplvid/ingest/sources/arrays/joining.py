@@ -81,8 +81,8 @@ def joined(name: str, parts: Sequence[Sequences], times: Times | None = None) ->
             )
     shape, axes = (count, sum(one.sizes[1] for one in parts), *frame), "NTHWC"["N" not in first.axes :]
     stamp = first.stamp and stamp_of([], [one.stamp for one in parts])
-    whole = Sequences(name, shape[-len(axes) :], axes, partial(opened, parts), stamp, times)
-    return replace(whole, unit=first.unit, use=first.use)
+    opener = partial(opened, parts)
+    return Sequences(name, shape[-len(axes) :], axes, opener, stamp, times, unit=first.unit, use=first.use)
 
 
 def series(pieces: Sequence[Sequences]) -> Iterator[Sequences]:
@@ -127,18 +127,15 @@ def continues(last: Sequences, files: Sequence[Sequences]) -> bool:
     return bool(later) and kind(last) == kind(files[0])
 
 
-def other_half(name: str, first: str, second: str) -> str | None:
-    """Return the name, in lower case, with its last word `first` changed to `second`."""
-    before = re.sub(r"(?<=[a-z])(?=[A-Z])", "\0", name).lower()
-    word = rf"(.*)(?<![a-z]){re.escape(first.lower())}(?![a-z])"
-    changed, times = re.subn(word, lambda found: found[1] + second.lower(), before, count=1)
-    return changed.replace("\0", "") if times else None
-
-
 def halves_among(names: Iterable[str], words: Sequence[str]) -> dict[str, str]:
-    known = {name.lower(): name for name in names}
-    others = {name: other_half(name, *words) for name in known.values()}
-    return {name: known[other] for name, other in others.items() if other in known}
+    """Pair each name with the one in which its last word `words[0]` is `words[1]`, whatever their case."""
+    known, pairs = {name.lower(): name for name in names}, {}
+    first = re.compile(rf"(.*)(?<![a-z]){re.escape(words[0].lower())}(?![a-z])(.*)")
+    for name in known.values():
+        found = first.fullmatch(re.sub(r"(?<=[a-z])(?=[A-Z])", "\0", name).lower())  # marks camel case
+        if found and (other := (found[1] + words[1].lower() + found[2]).replace("\0", "")) in known:
+            pairs[name] = known[other]
+    return pairs
 
 
 def refuse_halves(names: Sequence[str], within: str = "") -> None:

@@ -1,7 +1,7 @@
 """Arrays that a program holds: NumPy's, torch's, xarray's, and the items of a `Dataset`."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,8 +15,8 @@ from cplvid.ingest.sources.arrays.contents import Choices, sequences_in
 from cplvid.ingest.sources.arrays.files import reading
 from cplvid.ingest.sources.arrays.sequences import Sequences
 from cplvid.ingest.sources.arrays.source import Tasks
-from cplvid.ingest.sources.arrays.split import USES
-from cplvid.ingest.sources.arrays.variables import Variable, Variables, decoding, is_actions
+from cplvid.ingest.sources.arrays.variables import Variable, Variables, is_actions
+from cplvid.ingest.sources.folder.split import USES
 
 FRAMES = "frames"
 LIMITS = ("valid_range", "valid_min", "valid_max")
@@ -57,48 +57,42 @@ def each_array(name: str, given: Any, choices: Choices) -> Iterator[Sequences]:
         raise UserError(f"{name} must be an array, or a list or a Dataset that has a length and an index.")
     choices = replace(choices, one_sequence=True)
     for place in range(len(given)):
-        fetch = partial(item, f"{name}[{place}]", given, place, choices)
-        yield replace(fetch(), open=partial(fetched, fetch))
+        yield lazy_item(f"{name}[{place}]", given, place, choices)
 
 
-def item(name: str, items: Any, place: int, choices: Choices) -> Sequences:
-    one = items[place]
-    if isinstance(one, tuple | list) and len(one) == 1:  # as a TensorDataset gives it
-        [one] = one
-    if not holds_frames(one):
-        raise UserError(
-            f"{name} must be one array of frames, or a dict that has it under 'frames', and perhaps "
-            "'actions'. Join a pair of context and future into one."
-        )
-    return array_in(name, one, choices)
+def lazy_item(name: str, items: Any, place: int, choices: Choices) -> Sequences:
+    """An item is fetched whenever it is needed, so that a `Dataset` is never in memory as a whole."""
 
+    def fetch() -> Sequences:
+        one = items[place]
+        if isinstance(one, tuple | list) and len(one) == 1:  # as a TensorDataset gives it
+            [one] = one
+        if not holds_frames(one):
+            raise UserError(
+                f"{name} must be one array of frames, or a dict that has it under 'frames', and perhaps "
+                "'actions'. Join a pair of context and future into one."
+            )
+        return array_in(name, one, choices)
 
-@contextmanager
-def fetched(fetch: "partial[Sequences]") -> Iterator[Any]:
-    """An item is fetched when it is needed, so that a `Dataset` is never in memory as a whole."""
-    with fetch().open() as values:
-        yield values
+    return replace(fetch(), open=lambda: fetch().open())
 
 
 def array_in(name: str, given: Any, choices: Choices) -> Sequences:
     with reading(name):
-        variables, key = variables_of(given)
-        found = sequences_in(name, variables, replace(choices, key=key or choices.key))
+        variables = variables_of(given)
+        key = FRAMES if FRAMES in variables else choices.key
+        found = sequences_in(name, variables, replace(choices, key=key))
     if len(found) != 1 or "T" not in found[0].axes:
-        raise UserError(
-            f"{name} must be one array that has an axis of time, as [T,H,W(,C)] or [N,T,H,W(,C)]."
-        )
+        raise UserError(f"{name} must be one array with an axis of time, as [T,H,W(,C)] or [N,T,H,W(,C)].")
     return found[0]
 
 
-def variables_of(given: Any) -> tuple[Variables, str | None]:
-    """Return them with the key of the frames, where that is known."""
+def variables_of(given: Any) -> Variables:
     if comes_from("xarray", given) and hasattr(given, "data_vars"):
-        found = {str(key): from_xarray(one, key in given.coords) for key, one in given.variables.items()}
-        return found, FRAMES if FRAMES in found else None
+        return {str(key): from_xarray(one, key in given.coords) for key, one in given.variables.items()}
     parts = given if isinstance(given, Mapping) else {FRAMES: given}
     found = {key: variable_of(parts[key]) for key in parts if key == FRAMES or is_actions(str(key))}
-    return coordinates_of(parts[FRAMES]) | found, FRAMES
+    return coordinates_of(parts[FRAMES]) | found
 
 
 def coordinates_of(array: Any) -> dict[str, Variable]:
@@ -135,5 +129,5 @@ def from_xarray(one: Any, is_coordinate: bool) -> Variable:
     for key in attrs.keys() & LIMITS if packing else ():
         if (limit := np.asarray(attrs[key])).dtype.kind != "f":
             attrs[key] = np.ma.getdata(by_cf(limit.astype(one.encoding.get("dtype", limit.dtype)), packing))
-    opener = partial(decoding, partial(nullcontext, one), partial(by_cf, attrs=attrs))
-    return Variable(one.shape, opener, tuple(map(str, one.dims)), attrs, auxiliary=is_coordinate)
+    dims, decode = tuple(map(str, one.dims)), partial(by_cf, attrs=attrs)
+    return Variable(one.shape, partial(nullcontext, one), dims, attrs, decode, auxiliary=is_coordinate)

@@ -3,7 +3,7 @@
 import struct
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -14,10 +14,9 @@ from PIL import Image
 
 from cplvid.core.errors import UnusableFile
 from cplvid.ingest.sources.arrays.calibration import by_gdal
-from cplvid.ingest.sources.arrays.variables import Variable, decoding
+from cplvid.ingest.sources.arrays.variables import Variable
 from cplvid.ingest.video.images import check_uncut, stored_samples
 
-IMAGE_DIMS = ("y", "x", "c")
 TIFF_DIMS = {"T": "t", "Y": "y", "X": "x", "Z": "z", "C": "c", "S": "c"}
 
 
@@ -28,17 +27,14 @@ def image_in(path: Path) -> Variable:
         colours = bytes(image.getpalette() or ()) if image.mode == "P" else b""
         attrs = {"palette": zlib.crc32(colours.rstrip(b"\0"))} if colours else {}
         shape = (image.height, image.width, len(image.getbands()))
-        return Variable(shape, partial(samples, path, bool(colours)), IMAGE_DIMS, attrs)
+    read = palette_indices if colours else stored_samples
+    return Variable(shape, lambda: nullcontext(np.atleast_3d(read(path))), ("y", "x", "c"), attrs)
 
 
-@contextmanager
-def samples(path: Path, indexed: bool = False) -> Iterator[NDArray]:
+def palette_indices(path: Path) -> NDArray:
     """In a radar's picture the index is the measurement, and the palette only displays it."""
-    if not indexed:
-        yield np.atleast_3d(stored_samples(path))
-        return
     with Image.open(path) as image:
-        yield np.asarray(image)[..., None]
+        return np.asarray(image)
 
 
 def tiff_in(path: Path) -> Variable:
@@ -53,14 +49,13 @@ def tiff_in(path: Path) -> Variable:
             shape, axes = (len(series), *shape), f"I{axes}"
         # Where a writer named no axis, tifffile calls the last two Y and X whatever they are.
         dims = () if "Q" in axes else tuple(TIFF_DIMS.get(axis, "") for axis in axes)
-        opener = partial(stack, path, len(series) > 1)
         decode = partial(
             by_gdal,
             metadata=first.tags.valueof("GDAL_METADATA", ""),
             no_data=first.tags.valueof("GDAL_NODATA"),
             band_axis=axes.index("S") if "S" in axes else None,
         )
-        return Variable(shape, partial(decoding, opener, decode), dims)
+        return Variable(shape, partial(stack, path, len(series) > 1), dims, decode=decode)
 
 
 @contextmanager

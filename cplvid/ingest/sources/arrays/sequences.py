@@ -12,7 +12,7 @@ from cplvid.core.errors import UserError
 from cplvid.ingest.sources.arrays.axes import ORDER, Shape, lengths
 from cplvid.ingest.sources.arrays.calibration import with_missing
 from cplvid.ingest.sources.arrays.coordinates import Times
-from cplvid.ingest.sources.arrays.variables import Opener
+from cplvid.ingest.sources.arrays.variables import Decoder, Opener
 
 BLOCK_VALUES = 2**17  # that are read at once, unless a frame has more
 
@@ -25,6 +25,7 @@ class Sequences:
     open: Opener
     stamp: str | None = None  # changes if the values may have
     times: Times | None = None
+    decode: Decoder = np.asanyarray
     order: NDArray[np.intp] | None = None  # of the stored frames, where that is not the order of time
     actions: NDArray | None = None  # (N, T - 1, A)
     unit: str = ""  # as the file declares it
@@ -49,16 +50,15 @@ class Sequences:
     ) -> Iterator[NDArray]:
         """Read from the opened `array`. Each block is (T, H, W, C), with NaN where a value is missing."""
         step = max(1, BLOCK_VALUES // math.prod(self.sizes[2:]))
-        places = (
-            np.arange(span.start, span.stop) if self.order is None else self.order[span.start : span.stop]
-        )
+        places = np.arange(span.start, span.stop)
+        places = places if self.order is None else self.order[places]
         for run in np.split(places, np.flatnonzero(np.diff(places) != 1) + 1):
             for start in range(run[0], run[-1] + 1, step):
                 yield self.block(array, sequence, slice(start, min(start + step, int(run[-1]) + 1)), marks)
 
     def block(self, array: Any, sequence: int, stored: slice, marks: Sequence[float]) -> NDArray:
         places = {"N": slice(sequence, sequence + 1), "T": stored}
-        values = np.asanyarray(array[tuple(places.get(axis, slice(None)) for axis in self.axes)])
+        values = self.decode(np.asanyarray(array[tuple(places.get(axis, slice(None)) for axis in self.axes)]))
         if values.dtype.kind not in "fiub":
             raise UserError(f"{self.name} holds {values.dtype}. Give whole or floating-point numbers.")
         values = with_missing(values.astype(values.dtype.newbyteorder("="), copy=False), marks)

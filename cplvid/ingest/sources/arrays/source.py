@@ -1,12 +1,13 @@
-"""From each task's arrays to a plan."""
+"""From each task's arrays, in a subfolder or in memory, to a plan."""
 
 import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,17 +15,21 @@ from numpy.typing import NDArray
 
 from cplvid.core.errors import UserError
 from cplvid.core.sizes import FrameSize, enlarges, size_of, spelled
-from cplvid.data.manifest import Framing, Levels
+from cplvid.data.manifest import Framing, Levels, Side
 from cplvid.data.resizing import resize
 from cplvid.ingest import limits
 from cplvid.ingest.plan import FrameSequence, Plan, Recording, Values
 from cplvid.ingest.sources.arrays.actions import action_widths, actions_in
-from cplvid.ingest.sources.arrays.axes import LEAST_SIDE, described
-from cplvid.ingest.sources.arrays.files import reading
+from cplvid.ingest.sources.arrays.axes import LEAST_SIDE, checked, described
+from cplvid.ingest.sources.arrays.contents import Choices, sequences_among, unread_among
+from cplvid.ingest.sources.arrays.files import FORMATS, reading
 from cplvid.ingest.sources.arrays.gaps import jumps, runs_of, shown
 from cplvid.ingest.sources.arrays.sequences import Sequences
-from cplvid.ingest.sources.arrays.split import Part, split
+from cplvid.ingest.sources.arrays.split import Part, split, uses_of
 from cplvid.ingest.sources.catalogue import VIDEO_CLIP
+from cplvid.ingest.sources.folder.split import task_among
+from cplvid.ingest.sources.listing import asked_tasks, files_in, folder_of_tasks, name_within
+from cplvid.ingest.video.images import natural_order
 from cplvid.ingest.wording import counted, some
 
 CLIP_LENGTH = VIDEO_CLIP.length
@@ -39,6 +44,43 @@ class ArrayOptions:
     unit: str = ""
     clip_length: int = CLIP_LENGTH
     missing: Sequence[float] = ()  # marks that the files do not declare
+
+
+def plan(
+    source: Path | None,
+    tasks: Sequence[str] | None = None,
+    *,
+    size: FrameSize | None = None,
+    levels: Levels | None = None,
+    unit: str = "",
+    axes: str | None = None,
+    key: str | None = None,
+    join: Sequence[str] = (),
+    missing: Sequence[float] = (),
+    clip_length: int = CLIP_LENGTH,
+    no_actions: bool = False,
+) -> Plan:
+    source = folder_of_tasks(source, "arrays", "arrays")
+    if join and len(join) != 2:
+        raise UserError("--join takes the two words that tell a sequence's halves apart, as in X,Y.")
+    choices = Choices(axes and checked(axes), key, join, not no_actions, clip_length)
+    files: dict[str | None, dict[str, Path]] = defaultdict(dict)
+    for path in files_in(source):
+        name = name_within(source, path)
+        folder = task_among(name.split("/")[:-1])
+        files[folder and folder.replace("\\", "_")][name] = path
+    skipped = dict.fromkeys(unread_among(files.pop(None, {})), "it lies in no task's folder")
+    known = sorted(map(str, files), key=natural_order)
+    found: Tasks = {}
+    for task in asked_tasks(source, tasks, known) or known:
+        if arrays := sequences_among(files[task], choices, skipped):
+            names = [one.name for one in arrays]
+            found[task] = [(one.use or use, one) for use, one in zip(uses_of(names), arrays, strict=True)]
+        else:
+            skipped[task] = "it holds no array or numbered frames"
+    if not found:
+        raise refusal(f"{source} has no task. Give each task a subfolder of {FORMATS}.", skipped)
+    return plan_of(found, ArrayOptions(size, levels, unit, clip_length, missing), skipped)
 
 
 def plan_of(tasks: Tasks, options: ArrayOptions, skipped: dict[str, str]) -> Plan:
@@ -64,17 +106,11 @@ def plan_of(tasks: Tasks, options: ArrayOptions, skipped: dict[str, str]) -> Pla
             )
         for (array, use), group in groupby(parts, key=lambda part: (part.array, part.use)):
             own = [*group]
-            recordings.append(
-                Recording(
-                    task,
-                    "test" if use == "test" else "train",
-                    array.name,
-                    partial(read_parts, own, options),
-                    stamp=array.stamp and repr((array.stamp, [part.label for part in own], bool(widths))),
-                    validation=use == "val",
-                    part=use,
-                )
-            )
+            side: Side = "test" if use == "test" else "train"
+            stamp = array.stamp and repr((array.stamp, [part.label for part in own], bool(widths)))
+            read = partial(read_parts, own, options)
+            recording = Recording(task, side, array.name, read, stamp, validation=use == "val", part=use)
+            recordings.append(recording)
     if not recordings:
         raise refusal(" ".join([f"No array has {length} frames in a row.", *warnings[:1]]), skipped)
     chosen: dict[str, Any] = {
@@ -108,12 +144,12 @@ def unbroken(
 ) -> list[Part]:
     """Return the parts between the gaps that hold a clip, and enter what is left out."""
     parts, missing, short = [], [], 0
-    for run in runs_of(array, options.missing):
-        part = Part(array, run.sequence, run.frames, use or "train")
-        if run.missing:
+    for sequence, frames, is_missing in runs_of(array, options.missing):
+        part = Part(array, sequence, frames, use or "train")
+        if is_missing:
             missing.append(part.name)
-        elif len(run.frames) < options.clip_length:
-            short += len(run.frames)
+        elif len(frames) < options.clip_length:
+            short += len(frames)
         else:
             parts.append(part)
     if missing:

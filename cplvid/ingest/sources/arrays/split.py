@@ -8,7 +8,6 @@ from pathlib import PurePosixPath
 from cplvid.ingest.sources.arrays.sequences import Sequences
 from cplvid.ingest.sources.folder.split import deciding, hint_in, side_named, use_of_held
 
-USES = ("train", "val", "test")
 ONE_IN = {"test": 5, "val": 10}
 
 

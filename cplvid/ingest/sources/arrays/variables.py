@@ -2,12 +2,13 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
+from posixpath import basename
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,7 @@ class Variable:
     open: Opener
     dims: tuple[str, ...] = ()  # the axes' names, where it has any
     attrs: Attributes = field(default_factory=dict)
+    decode: Decoder = np.asanyarray
     auxiliary: bool = False  # describes another array, or is its second name
     unfinished: bool = False  # some of it was never written
     files: tuple[Path, ...] = ()  # other files that hold its values
@@ -45,25 +47,10 @@ class Variable:
 
     def whole(self) -> NDArray:
         with self.open() as values:
-            return np.asanyarray(values[(slice(None),) * len(self.shape)]).copy()
+            return self.decode(np.asanyarray(values[(slice(None),) * len(self.shape)])).copy()
 
 
 Variables = Mapping[str, Variable]  # by key, which is empty in a file of one array
-
-
-@dataclass(frozen=True)
-class Decoded:
-    stored: Any
-    decode: Decoder
-
-    def __getitem__(self, place: tuple[slice, ...]) -> NDArray:
-        return self.decode(np.asanyarray(self.stored[place]))
-
-
-@contextmanager
-def decoding(open_stored: Opener, decode: Decoder) -> Iterator[Decoded]:
-    with open_stored() as stored:
-        yield Decoded(stored, decode)
 
 
 def is_actions(name: str) -> bool:
@@ -72,16 +59,12 @@ def is_actions(name: str) -> bool:
 
 def frame_keys(name: str, variables: Variables, pattern: str | None) -> list[str]:
     """Return the keys that match. With no `pattern`, return those of the arrays that could be frames."""
-    described = {
-        word
-        for one in variables.values()
-        for word in re.split(r"\s", f"{one.text('coordinates')} {one.text('bounds')}")
-        if word
-    }
+    references = [one.text(kind) for one in variables.values() for kind in ("coordinates", "bounds")]
+    described = {*" ".join(references).split()}
     data = {
         key: one.shape
         for key, one in variables.items()
-        if not (one.auxiliary or key.rpartition("/")[2] in described or is_actions(key.rpartition("/")[2]))
+        if not (one.auxiliary or basename(key) in described or is_actions(basename(key)))
         if not (is_actions(key) and sum(length >= LEAST_SIDE for length in one.shape) < 3)
     }
     keys = [key for key, shape in data.items() if len(shape) > 2]
@@ -91,25 +74,15 @@ def frame_keys(name: str, variables: Variables, pattern: str | None) -> list[str
     if (wanted := pattern.strip("/")) in variables:
         return [wanted]
     matches = [key for key in variables if fnmatchcase(key, wanted) and len(variables[key].shape) > 1]
-    if (
-        not matches
-        and keys
-        and len(variables[keys[0]].shape) == 2
-        and not re.search("[0-9]", Path(name).stem)
-    ):
-        return []  # as a map of the terrain that lies beside the data
-    if not matches and keys:
+    if keys and not matches:
+        if len(variables[keys[0]].shape) == 2 and not re.search("[0-9]", Path(name).stem):
+            return []  # as a map of the terrain that lies beside the data
         raise UserError(f"{name} has no array '{pattern}'. It holds {listed(variables)}. Correct --key.")
     usual = {*keys}
     return sorted([key for key in matches if key in usual] or matches, key=natural_order)
 
 
 def listed(variables: Variables) -> str:
-    largest = sorted(
-        (key for key in variables if variables[key].shape != (0,)), key=lambda key: -len(variables[key].shape)
-    )
-    return some(
-        [f"{key} {variables[key].shape} {variables[key].text('units')}".strip() for key in largest]
-        or ["nothing"],
-        12,
-    )
+    largest = sorted(variables.items(), key=lambda item: -len(item[1].shape))
+    shown = [f"{key} {one.shape} {one.text('units')}".strip() for key, one in largest if one.shape != (0,)]
+    return some(shown, 12)

@@ -18,14 +18,14 @@ class Conflict(NamedTuple):
     message: str
 
 
-def conflicts(videos: Sequence[Found], tasks: Mapping[str, Files], choice: Choice) -> Iterator[Conflict]:
-    for video in (video for video in videos if len(video.action_files) > 1):
-        names = " and ".join(path.name for path in video.action_files)
-        yield Conflict(
-            [video.name], f"{video.name} has two action files, {names}. Keep one, or add --no-actions."
-        )
+def conflict_among(videos: Sequence[Found], tasks: Mapping[str, Files], choice: Choice) -> Conflict | None:
+    for video in videos:
+        if len(video.action_files) > 1:
+            names = " and ".join(path.name for path in video.action_files)
+            message = f"{video.name} has two action files, {names}. Keep one, or add --no-actions."
+            return Conflict([video.name], message)
     if len(named := {bool(video.action_files): video.name for video in videos}) > 1:
-        yield Conflict(
+        return Conflict(
             [*named.values()],
             f"{named[True]} has an action file and {named[False]} has none. "
             "Give every video one of its own name, or add --no-actions.",
@@ -33,17 +33,18 @@ def conflicts(videos: Sequence[Found], tasks: Mapping[str, Files], choice: Choic
     for files in tasks.values():
         if len(widths := {len(one.used): name for name, one in files.items()}) > 1:
             sizes = " and ".join(f"{name} has {width}" for width, name in widths.items())
-            yield Conflict(
+            return Conflict(
                 [*widths.values()],
                 f"Every action of a task must have as many numbers, but {sizes}. "
                 "To use only some columns, name them in --action-columns.",
             )
         if len(headers := other_headers(files)) > 1 and not choice:
-            yield Conflict(
+            return Conflict(
                 headers,
                 f"The actions of a task must have the same columns, but {with_columns(headers, files)}. "
                 "Rename them, or give their numbers in --action-columns to take them by position.",
             )
+    return None
 
 
 def other_headers(files: Files) -> list[str]:

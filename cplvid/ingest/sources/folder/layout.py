@@ -9,7 +9,7 @@ from cplvid.core.errors import UserError
 from cplvid.ingest.actions.files import ACTION_SUFFIXES
 from cplvid.ingest.archives import is_stray
 from cplvid.ingest.sources.folder.split import task_among
-from cplvid.ingest.sources.listing import find_all, name_within
+from cplvid.ingest.sources.listing import files_in, name_within
 from cplvid.ingest.video.container import VIDEO_SUFFIXES
 from cplvid.ingest.video.images import IMAGE_SUFFIXES, natural_order, numbers_in
 
@@ -28,7 +28,7 @@ class Found:
 
 def find_videos(source: Path) -> tuple[list[Found], dict[str, str]]:
     """Return the videos in order of name, and what is left out with the reason."""
-    files = [path for path in find_all(source, "*") if not path.is_dir()]
+    files = files_in(source)
     videos = [path for path in files if path.suffix.lower() in VIDEO_SUFFIXES]
     images = [path for path in files if path.suffix.lower() in IMAGE_SUFFIXES and numbers_in(path.name)]
     beside = Counter(path.parent for path in videos)  # images there are their thumbnails
@@ -45,14 +45,11 @@ def find_videos(source: Path) -> tuple[list[Found], dict[str, str]]:
         for path in files
         if path.suffix.lower() in OTHER_VIDEOS
     }
-    for folder in folders:
-        if folders[folder] > beside[folder] > 0:
-            skipped[name_of(folder)] = (
-                "its numbered images lie beside a video. Give them a folder of their own"
-            )
-    for path in sorted(
-        [*videos, *(folders.keys() - beside)], key=lambda path: natural_order(path.as_posix())
-    ):
+    for folder, count in folders.items():
+        if count > beside[folder] > 0:
+            skipped[name_of(folder)] = "its numbered images lie beside a video. Give them their own folder"
+    footage = [*videos, *(folders.keys() - beside)]
+    for path in sorted(footage, key=lambda path: natural_order(path.as_posix())):
         name, is_folder = name_of(path), path in folders
         parents = name.split("/")[: None if is_folder else -1] if path != source else []
         if (task := task_among(parents)) is None:

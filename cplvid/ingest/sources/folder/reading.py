@@ -60,15 +60,10 @@ def read_through(read: Callable[[], Iterator[FrameSequence]]) -> None:
 
 
 def read_sequences(
-    path: Path,
-    action_file: Path | None,
-    framing: Framing,
-    clip_length: int,
-    order: Sequence[str] = (),
-    stride: float = 0,
+    path: Path, table: Path | None, framing: Framing, clip_length: int, order: Sequence[str], stride: float
 ) -> Iterator[FrameSequence]:
     """A task has a `stride` if any of its videos loses frames."""
-    actions = read_action_file(action_file, framing.action_columns).in_order(order) if action_file else None
+    actions = read_action_file(table, framing.action_columns).in_order(order) if table else None
     rows, losses = None if actions is None else len(actions), set[str]()
 
     def kept_frames() -> Iterator[tuple[int, NDArray[np.uint8]]]:

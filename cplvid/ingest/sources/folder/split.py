@@ -4,12 +4,10 @@ import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
 
-from cplvid.data.manifest import Side
 from cplvid.ingest.wording import some
 
-PLAIN = ("train", "val", "test")
+USES = ("train", "val", "test")
 # People keep an `eval` or `holdout` folder for either purpose, so the task's other folders decide.
 WORDS = {
     "train": "train(?:ing)?(?:val)?|trn",
@@ -21,13 +19,6 @@ FILLER = (
     r"(?:\d|(?:set|subset|data|split|part|fold|video|vid|clip|frame|image|img|seq|sequence|episode|file|sample)s?"
     "|my|for|final|public|private|folder|dir)*"
 )
-USES = {"train": "training", "val": "validation", "test": "testing"}
-
-
-class Placed(NamedTuple):
-    name: str
-    side: Side
-    validation: bool
 
 
 def words_in(name: str) -> list[str]:
@@ -37,22 +28,21 @@ def words_in(name: str) -> list[str]:
 def side_named(folder: str) -> str | None:
     """Return a key of `WORDS`, for a name that says nothing else: `Test1` does, and `test_tube` does not."""
     joined = "".join(words_in(folder))
-    return next(
-        (side for side, word in WORDS.items() if re.fullmatch(f"{FILLER}(?:{word}){FILLER}", joined)), None
-    )
+    sides = (side for side, word in WORDS.items() if re.fullmatch(f"{FILLER}(?:{word}){FILLER}", joined))
+    return next(sides, None)
 
 
 def task_among(folders: Sequence[str]) -> str | None:
     """With no other folder, one such as `Test1` or `dev` is the task itself."""
     others = [folder for folder in folders if not side_named(folder)]
-    return next(iter(others or [folder for folder in folders[:1] if folder.lower() not in PLAIN]), None)
+    return next(iter(others or [folder for folder in folders[:1] if folder.lower() not in USES]), None)
 
 
 def deciding(folders: Sequence[str]) -> list[str]:
     """Return the folders that name a side. The first decides: a plain name, or else the outermost."""
     task = task_among(folders)
     named = [folder for folder in folders if side_named(folder) and folder != task]
-    return sorted(named, key=lambda folder: folder.lower() not in PLAIN)
+    return sorted(named, key=lambda folder: folder.lower() not in USES)
 
 
 def use_of_held(sides: Collection[str | None]) -> str:
@@ -60,15 +50,16 @@ def use_of_held(sides: Collection[str | None]) -> str:
     return "val" if "test" in sides and "val" not in sides else "test"
 
 
-def split(task: str, videos: Mapping[str, Sequence[str]]) -> tuple[list[Placed], list[str]]:
-    """Take a task's videos, each with its folders. Return their places, and warnings."""
+def split(task: str, videos: Mapping[str, Sequence[str]]) -> tuple[dict[str, str], list[str]]:
+    """Take a task's videos, each with its folders. Return the use of each, and warnings."""
     said = {name: next(map(side_named, deciding(folders)), None) for name, folders in videos.items()}
     held = use_of_held(said.values())
     warnings = [*contradictions(videos), *unread(task, videos)]
     if "test" in said.values() and (unsure := [name for name in said if said[name] == "held"]):
+        purpose = "validation" if held == "val" else "testing"
         warnings.append(
             f"{task} has a test folder, and another that may be for validation or for testing. It is used "
-            f"for {USES[held]}: {some(unsure)}. To choose, call it val or test."
+            f"for {purpose}: {some(unsure)}. To choose, call it val or test."
         )
     sides = {name: held if side == "held" else side for name, side in said.items()}
     by_hash = sorted(videos, key=lambda name: hashlib.sha256(name.encode()).digest())
@@ -83,8 +74,8 @@ def split(task: str, videos: Mapping[str, Sequence[str]]) -> tuple[list[Placed],
         )
     if len(tested) == len(videos):
         warnings.append(f"{task} has nothing to train on, as its folders mark every video for testing.")
-    places = [Placed(name, "test" if name in tested else "train", name in validating) for name in videos]
-    return places, warnings
+    uses = {name: "test" if name in tested else "val" if name in validating else "train" for name in videos}
+    return uses, warnings
 
 
 def contradictions(videos: Mapping[str, Sequence[str]]) -> Iterator[str]:
@@ -115,11 +106,11 @@ def hint_in(name: str) -> tuple[str, tuple[str, ...]] | None:
     return None
 
 
-def doubtful_tasks(source: str, tasks: Iterable[str], unsplit: bool) -> Iterator[str]:
+def doubtful_tasks(source: str, tasks: Collection[str], unsplit: bool) -> Iterator[str]:
     """Warn of tasks that may be the sides of a split, as `kth_train` and `kth_test` may."""
     alike: dict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
     names = []
-    for task in (tasks := list(tasks)):
+    for task in tasks:
         if side_named(task):
             names.append(task)
         elif hint := hint_in(task):

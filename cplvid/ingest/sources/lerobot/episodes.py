@@ -128,14 +128,12 @@ def in_one_video(episodes: list[Episode], fps: float) -> Iterator[Episode]:
     before = [0, *accumulate(one.length for one in episodes)]
     is_counted = all(abs(one.start * fps - before[place]) < SLACK for place, one in enumerate(episodes))
     end = max(one.end or one.start + one.length / fps for one in episodes)
-    ends_on_frame = all(
-        (ends[place] - one.start) * fps < one.length - SLACK for place, one in enumerate(episodes)
-    )
+    spans = [(end - one.start) * fps for one, end in zip(episodes, ends, strict=True)]
+    ends_on_frame = all(span < one.length - SLACK for one, span in zip(episodes, spans, strict=True))
     video = SharedVideo(starts[0], end, before[-1] * is_counted, ends_on_frame, math.inf)
     for place, one in enumerate(episodes):
         if max(reached[place] - one.start, ends[place] - starts[place + 1]) * fps > SLACK:
-            yield replace(
-                one, fault=f"the metadata gives the same seconds of {one.video} to several episodes"
-            )
+            fault = f"the metadata gives the same seconds of {one.video} to several episodes"
+            yield replace(one, fault=fault)
         elif one.shares_files:
             yield replace(one, shared=video._replace(next_start=starts[place + 1]))

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
@@ -37,8 +37,8 @@ def read_texts(root: Path) -> dict[int, str]:
     return texts
 
 
-def with_texts(episodes: Sequence[Episode], texts: dict[int, str]) -> list[tuple[str, Episode]]:
-    """Return each episode with its task. One whose rows and listing name different tasks gets a fault."""
+def with_texts(episodes: Sequence[Episode], texts: dict[int, str]) -> Iterator[tuple[str, Episode]]:
+    """Yield each episode with its task. One whose rows and listing name different tasks gets a fault."""
     read, known, found = lru_cache(maxsize=2)(read_counters), {*texts.values()}, []
     listings = defaultdict(set)  # what the episodes whose rows give one text are listed as
     for episode in episodes:
@@ -55,13 +55,12 @@ def with_texts(episodes: Sequence[Episode], texts: dict[int, str]) -> list[tuple
         if said := text if text in listed else next(iter(listed), None):
             listings[text].add(words_of(said))
         found.append((text, said, episode))
-    return [
+    for text, said, episode in found:
         # A text that was reworded in only one of the tables still stands for one task.
-        (said, replace(episode, fault=episode.fault or DISPUTED.format(text, said)))
-        if said and said != text and (said in known or len(listings[text]) > 1)
-        else (text, episode)
-        for text, said, episode in found
-    ]
+        if said and said != text and (said in known or len(listings[text]) > 1):
+            yield said, replace(episode, fault=episode.fault or DISPUTED.format(text, said))
+        else:
+            yield text, episode
 
 
 def by_language(root: Path, episodes: Sequence[Episode]) -> dict[str, list[Episode]]:

@@ -23,6 +23,13 @@ def first_with_videos(root: Path, info: Info, cameras: Sequence[str]) -> list[Ep
     return read_episodes(root, info, cameras[0])
 
 
+def plain_fault(episode: Episode) -> str | None:
+    """Say what makes an episode unusable, if that shows without reading its rows or its frames."""
+    if episode.video and (problem := absence(episode.root / episode.video)):
+        return f"its video {episode.video} {problem}"
+    return episode.fault
+
+
 def tables_by_episode(root: Path, info: Info) -> dict[int, list[str]]:
     """Return the tables that hold rows of each `episode_index`."""
     found = defaultdict(list)

@@ -42,7 +42,7 @@ def read_sequences(
 
 
 def read_frames(
-    episode: Episode, framing: Framing, losses: set[str] | None
+    episode: Episode, framing: Framing, losses: set[str]
 ) -> Iterator[tuple[int, NDArray[np.uint8]]]:
     """Yield the kept frames with their numbers. A black episode raises `UnusableFile` after the last."""
     due = deque(kept_frames(episode.header, framing.fps))

@@ -8,7 +8,7 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 from statistics import median_low, mode
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from cplvid.core.console import say
 from cplvid.core.errors import UnusableFile, UserError
@@ -19,18 +19,16 @@ from cplvid.ingest.sources.catalogue import ROBOT_CLIP
 from cplvid.ingest.sources.lerobot.episodes import Episode
 from cplvid.ingest.sources.lerobot.features import candidates, columns_by_set, robot_id
 from cplvid.ingest.sources.lerobot.finding import Place, find_sets
-from cplvid.ingest.sources.lerobot.info import Info, absence, read_info
+from cplvid.ingest.sources.lerobot.hub import Snapshot, open_snapshot
+from cplvid.ingest.sources.lerobot.info import Info, read_info
 from cplvid.ingest.sources.lerobot.language import by_language
-from cplvid.ingest.sources.lerobot.locating import first_with_videos, located, unlisted
+from cplvid.ingest.sources.lerobot.locating import first_with_videos, located, plain_fault, unlisted
 from cplvid.ingest.sources.lerobot.reading import read_sequences
 from cplvid.ingest.sources.lerobot.tables import read_actions
 from cplvid.ingest.sources.listing import asked_tasks, rejoined
 from cplvid.ingest.video.container import check_length
 from cplvid.ingest.video.footage import kept_frames, not_enlarged, unenlarged
 from cplvid.ingest.video.timing import SAME_RATE
-
-if TYPE_CHECKING:
-    from cplvid.ingest.sources.lerobot.hub import Snapshot
 
 FPS = 5.0
 WIDTH_VOTES = 5
@@ -43,7 +41,7 @@ class DataSet:
     name: str
     root: Path
     info: Info
-    snapshot: "Snapshot | None" = None
+    snapshot: Snapshot | None = None
     columns: tuple[str, ...] = ()  # of the actions
     episodes: list[Episode] = field(default_factory=list)  # as the chosen camera saw them
     tasks: dict[str, list[Episode]] = field(default_factory=dict)  # the episodes of each chosen task
@@ -164,8 +162,6 @@ def chosen(source: Path, known: dict[str, Item], tasks: Sequence[str] | None) ->
 def open_set(name: str, place: Place) -> DataSet:
     if isinstance(place, Path):
         return DataSet(name, place, read_info(place))
-    from cplvid.ingest.sources.lerobot.hub import open_snapshot  # slow to import, and no folder needs it
-
     snapshot = open_snapshot(place)
     return DataSet(name, snapshot.root, read_info(snapshot.root), snapshot)
 
@@ -195,13 +191,6 @@ def usual_width(episodes: Sequence[Episode], columns: Sequence[str]) -> int:
         if len(widths) == WIDTH_VOTES:
             break
     return mode(widths or [0])
-
-
-def plain_fault(episode: Episode) -> str | None:
-    """Say what makes an episode unusable, if that shows without reading its rows or its frames."""
-    if episode.video and (problem := absence(episode.root / episode.video)):
-        return f"its video {episode.video} {problem}"
-    return episode.fault
 
 
 def size_fault(episode: Episode, framing: Framing, clip_length: int) -> str | None:

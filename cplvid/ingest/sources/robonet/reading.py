@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from cplvid.core.errors import UnusableFile
 from cplvid.core.sizes import FrameSize
-from cplvid.data.manifest import FRAME_SIZE
 from cplvid.data.resizing import resize
 from cplvid.ingest.plan import FrameSequence
 from cplvid.ingest.video.footage import read_video
@@ -23,9 +22,7 @@ Readers = Iterator[tuple[str, Callable[[], list[FrameSequence]]]]  # by the traj
 Trajectories = tuple[dict[str, str], Callable[[Container[str]], Readers]]
 
 
-def read_trajectory(
-    path: Path | IO[bytes], size: FrameSize = FRAME_SIZE, all_cameras: bool = False
-) -> list[FrameSequence]:
+def read_trajectory(path: Path | IO[bytes], size: FrameSize, all_cameras: bool) -> list[FrameSequence]:
     """Where the frames, the states and the actions differ in number, the shortest sets the length."""
     try:
         with h5py.File(path) as file:
@@ -62,9 +59,8 @@ def read_frames(env: h5py.Group, number: int, size: FrameSize) -> NDArray[np.uin
         stored, names = camera["frame0"], [f"frame{t}" for t in range(len(camera))]
         images = [read_image(io.BytesIO(camera[name][:].tobytes()), name) for name in names]
         frames = resize(np.stack(images), antialias=True, size=size)
-    return (
-        np.ascontiguousarray(frames[..., ::-1]) if says(stored.attrs.get("image_format"), "BGR") else frames
-    )
+    is_bgr = says(stored.attrs.get("image_format"), "BGR")
+    return np.ascontiguousarray(frames[..., ::-1]) if is_bgr else frames
 
 
 def padded(stored: NDArray[np.floating], steps: int) -> NDArray[np.float32]:

@@ -18,7 +18,7 @@ from cplvid.ingest.cards import read_card
 from cplvid.ingest.destination import Destination, require_room
 from cplvid.ingest.downloads.cache import download_for
 from cplvid.ingest.plan import Plan, Recording, size_option, stamp_of
-from cplvid.ingest.sources.listing import archive_in, find_all
+from cplvid.ingest.sources.listing import archive_in, files_in
 from cplvid.ingest.sources.robonet import tfds
 from cplvid.ingest.sources.robonet.reading import Readers, Trajectories, read_trajectory
 
@@ -53,9 +53,10 @@ def plan(
         source, notes = folder / name, [origin]
     elif destination:
         destination.kept(outline)
-    stamps, readers = (
-        in_files(source, size, all_cameras) if source and not from_tfds else tfds.trajectories(source, size)
-    )
+    if source and not from_tfds:
+        stamps, readers = in_files(source, size, all_cameras)
+    else:
+        stamps, readers = tfds.trajectories(source, size)
 
     def deliver(wanted: Sequence[Recording]) -> Iterator[Recording]:
         waiting = {recording.source: recording for recording in wanted}
@@ -94,10 +95,8 @@ def in_files(source: Path, size: FrameSize, all_cameras: bool) -> Trajectories:
         raise UserError(f"{source} is one trajectory. Name the folder that holds them all in --source.")
     archive = archive_in(source, lambda name: name.lower().endswith(".hdf5"))
     with Meter(source.name) as meter:
-        listed = (
-            (Path(place) for place, _ in tar_members(archive, meter)) if archive else find_all(source, "*")
-        )
-        paths = {plain_name(path.name): path for path in listed if path.suffix.lower() == ".hdf5"}
+        listed = [Path(place) for place, _ in tar_members(archive, meter)] if archive else files_in(source)
+    paths = {plain_name(path.name): path for path in listed if path.suffix.lower() == ".hdf5"}
     if not paths:
         raise UserError(f"There is no .hdf5 file in {source}. Name RoboNet's archive or folder in --source.")
 
@@ -120,9 +119,8 @@ def recordings_of(lab: str, stamps: Mapping[str, str]) -> Iterator[Recording]:
     for side, names in split_lab(name for name in stamps if lab_of(name) == lab).items():
         for position, name in enumerate(names):
             validation = side == "train" and is_validation(position)
-            yield Recording(
-                lab, side, name, list, f"{stamps[name]} {RULES}", seconds=SECONDS, validation=validation
-            )
+            stamp = f"{stamps[name]} {RULES}"
+            yield Recording(lab, side, name, list, stamp, seconds=SECONDS, validation=validation)
 
 
 def plain_name(name: str) -> str:

@@ -28,7 +28,11 @@ NOTES = [
 
 
 def trajectories(source: Path | None, size: FrameSize) -> Trajectories:
-    folder = prepared_folder(source)
+    if not source or not (found := [path.parent for path in find_all(source, INFO)]):
+        raise UserError(f"--from-tfds needs a folder with a {INFO}, as tensorflow_datasets/robonet has.")
+    if len(found) > 1:
+        raise UserError(f"{source} holds several data sets. Name one of {', '.join(map(str, found))}.")
+    folder = found[0].resolve()
     names = [example["filename"].decode() for example in examples(folder, names_only=True)]
 
     def readers(wanted: Container[str]) -> Readers:
@@ -37,14 +41,6 @@ def trajectories(source: Path | None, size: FrameSize) -> Trajectories:
                 yield name, partial(read_example, name, list(example["video"]), example["actions"], size)
 
     return dict.fromkeys(names, stamp_of(folder.iterdir())), readers
-
-
-def prepared_folder(source: Path | None) -> Path:
-    if not source or not (found := [path.parent for path in find_all(source, INFO)]):
-        raise UserError(f"--from-tfds needs a folder with a {INFO}, as tensorflow_datasets/robonet has.")
-    if len(found) > 1:
-        raise UserError(f"{source} holds several data sets. Name one of {', '.join(map(str, found))}.")
-    return found[0].resolve()
 
 
 def examples(folder: Path, names_only: bool = False) -> Iterator[dict[str, Any]]:
