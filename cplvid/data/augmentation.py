@@ -32,9 +32,8 @@ def before_jitter(clips: Clips) -> Tensor:
 
 def jittered(frames: Tensor, noise: Noise, strength: float) -> Tensor:
     """Change the contrast, brightness, zoom and place of `frames` (B, T, C, H, W)."""
-    contrast, brightness, zoom, down, right = (
-        strength * (2 * noise.uniform("jitter", 5, 1, 1, 1, 1) - 1)
-    ).unbind(1)
+    draws = strength * (2 * noise.uniform("jitter", 5, 1, 1, 1, 1) - 1)
+    contrast, brightness, zoom, down, right = draws.unbind(1)
     mean = frames.nanmean((1, 2, 3, 4), keepdim=True)
     frames = (mean + (frames - mean) * (CONTRAST * contrast).exp() + BRIGHTNESS * brightness).clamp(0, 1)
     # The nearest pixel, since interpolating would blur what the model must learn to keep sharp.

@@ -176,9 +176,5 @@ def as_pictures(frames: Tensor) -> NDArray[np.uint8]:
     Missing pixels are grey.
     """
     shown = frames if frames.shape[-3] == 3 else frames[..., :1, :, :]
-    return (
-        (to_uint8(shown.nan_to_num(0.5)) if shown.is_floating_point() else shown)
-        .movedim(-3, -1)
-        .cpu()
-        .numpy()
-    )
+    shown = to_uint8(shown.nan_to_num(0.5)) if shown.is_floating_point() else shown
+    return shown.movedim(-3, -1).cpu().numpy()

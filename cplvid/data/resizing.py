@@ -16,9 +16,8 @@ def resize(frames: NDArray, *, antialias: bool, size: FrameSize = FRAME_SIZE) ->
     """
     import torch  # here, so that `prepare` imports it only for its workers
 
-    pixels = torch.from_numpy(frames.astype(np.result_type(frames, np.float32), order="C")).permute(
-        0, 3, 1, 2
-    )
+    floats = frames.astype(np.result_type(frames, np.float32), order="C")
+    pixels = torch.from_numpy(floats).permute(0, 3, 1, 2)
     scale = partial(torch.nn.functional.interpolate, size=sides(size), mode="bilinear", antialias=antialias)
     if frames.dtype.kind == "f" and (missing := pixels.isnan()).any():
         known = scale((~missing).to(pixels.dtype))

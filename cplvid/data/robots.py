@@ -26,14 +26,9 @@ def robot_scales(
     known_robots: Mapping[str, str],
 ) -> tuple[dict[str, ActionScale], dict[str, str]]:
     """Return each task's statistics and its robot. A robot's come from its first task, learned or new."""
-    robots = {
-        name: entry.robot or robot_like(entry.action_scale)
-        for name, entry in entries.items()
-        if entry.action_scale
-    }
-    joining = {
-        robots[name] for name, entry in entries.items() if entry.action_scale and entry.action_scale.joined
-    }
+    prepared = {name: entry.action_scale for name, entry in entries.items() if entry.action_scale}
+    robots = {name: entries[name].robot or robot_like(scale) for name, scale in prepared.items()}
+    joining = {robots[name] for name, scale in prepared.items() if scale.joined}
     latest: dict[str, ActionScale] = {}
     for name, scale in learned.items():
         robot = robots.get(name) or known_robots.get(name) or robot_like(scale)
@@ -41,10 +36,8 @@ def robot_scales(
             latest[robot] = scale
     scales = {}
     for name, (training, held_out) in tasks.items():
-        if not (own := action_scale(training, held_out)):
+        if not (own := action_scale(training, held_out, prepared[name].names if name in prepared else [])):
             continue
-        stored = entries[name].action_scale
-        own = own.model_copy(update={"names": stored.names if stored else []})
         robot = robots.setdefault(name, robot_like(own))
         first = latest.get(robot) or latest.get(robot_like(own))
         if name in learned and learned[name].numbers == own.numbers:

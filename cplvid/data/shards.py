@@ -112,33 +112,27 @@ class StoredSequence:
 
 
 def action_scale(
-    training: Sequence[StoredSequence], held_out: Sequence[StoredSequence]
+    training: Sequence[StoredSequence], held_out: Sequence[StoredSequence], names: list[str]
 ) -> ActionScale | None:
     """Return a task's statistics. Its held-out sequences can only say how wide an action is."""
     widths = (one.actions.shape[1] for one in (*training, *held_out) if one.actions is not None)
     if not (numbers := next(widths, 0)):
         return None
-    return ActionScale.of(numbers, (rows.whole() for one in training if (rows := one.joined or one.actions)))
+    scale = ActionScale.of(numbers, (rows.whole() for one in training if (rows := one.joined or one.actions)))
+    return scale.model_copy(update={"names": names})
 
 
 def index_shard(path: Path, sha256: str | None = None) -> Iterator[StoredSequence]:
     with (shard := ShardFile(path, sha256)).opened() as file, tarfile.open(fileobj=file, mode="r:") as tar:
         for _, sample in groupby(tar.getmembers(), key=lambda member: member.name.partition(".")[0]):
-            members = {member.name.partition(".")[2]: member for member in sample}
-            file.seek(members["json"].offset_data)
-            facts = json.loads(file.read(members["json"].size))
-            frames = locate_array(shard, file, members["frames.npy"])
-            actions, joined = (
-                locate_array(shard, file, members[name]) if name in members else None
-                for name in ("actions.npy", "joined.npy")
-            )
-            yield StoredSequence(
-                facts["source"], facts["first_frame"], facts["validation"], frames, actions, joined
-            )
-
-
-def locate_array(shard: ShardFile, file: IO[bytes], member: tarfile.TarInfo) -> StoredArray:
-    file.seek(member.offset_data)
-    np.lib.format.read_magic(file)
-    shape, _, dtype = np.lib.format.read_array_header_1_0(file)
-    return StoredArray(shard, file.tell(), shape, dtype)
+            arrays = {}
+            for member in sample:
+                file.seek(member.offset_data)
+                if member.name.endswith(".json"):
+                    facts = json.loads(file.read(member.size))
+                    continue
+                np.lib.format.read_magic(file)
+                shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+                arrays[member.name.split(".")[1]] = StoredArray(shard, file.tell(), shape, dtype)
+            stored = arrays["frames"], arrays.get("actions"), arrays.get("joined")
+            yield StoredSequence(facts["source"], facts["first_frame"], facts["validation"], *stored)

@@ -1,6 +1,7 @@
 """Which of a prepared folder's sequences train, and which are held out."""
 
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -22,12 +23,7 @@ class Splits:
     def __init__(self, folder: Path, manifest: Manifest) -> None:
         self.folder, self.manifest = folder, manifest
         self.entries = {entry.name: entry for entry in manifest.tasks}
-        self.indexed: dict[tuple[str, Side], list[StoredSequence]] = {}
-
-    def side(self, task: str, side: Side) -> list[StoredSequence]:
-        if (task, side) not in self.indexed:
-            self.indexed[task, side] = index_side(self.folder, self.entries[task], side)
-        return self.indexed[task, side]
+        self.side = cache(lambda task, side: index_side(folder, self.entries[task], side))
 
     def of(self, tasks: Iterable[str], split: Split, hold_out: HoldOut = "persons") -> dict[str, Sides]:
         stored = {task: Sides(self.side(task, "train"), self.side(task, "test")) for task in tasks}

@@ -35,9 +35,8 @@ class TrainingTask(Dataset):
     def __init__(self, name: str, index: int, sequences: Sequence[StoredSequence], shape: ClipShape) -> None:
         self.name, self.index, self.shape = name, index, shape
         self.sequences = [sequence for sequence in sequences if len(sequence.frames) >= shape.length]
-        self._offsets = np.cumsum(
-            [0, *((len(one.frames) - shape.length) // one.stride + 1 for one in self.sequences)]
-        )
+        counts = [(len(one.frames) - shape.length) // one.stride + 1 for one in self.sequences]
+        self._offsets = np.cumsum([0, *counts])
 
     def __len__(self) -> int:
         """The number of different clips."""
@@ -94,14 +93,11 @@ class ScoredTask(Dataset):
         moments = [(window.sequence.recording, window.first_frame) for window in self.windows]
         if len(set(moments)) < 2:
             return []
-        count = len(moments)
-        places = (
-            next(
-                at % count for at in range(own + count // 2, own + 2 * count) if moments[at % count] != moment
-            )
-            for own, moment in enumerate(moments)
-        )
-        return [self.windows[place] for place in places]
+        count, others = len(moments), []
+        for own, moment in enumerate(moments):
+            places = (at % count for at in range(own + count // 2, own + 2 * count))
+            others.append(next(self.windows[place] for place in places if moments[place] != moment))
+        return others
 
     def read(self, windows: Sequence[Window], seed: int) -> Clips:
         keys = [
@@ -192,7 +188,10 @@ def open_stream(
     height, width = sides(frame_size) if frame_size else manifest.frame_shape[:2]
     asked = bool(manifest.action_scales) if standardise is None else standardise
     standardise = actions and (bool(trained.scales) if trained else asked)
-    numbers = action_width(manifest, standardise, trained) if actions else 0
+    numbers = manifest.action_size if actions else 0
+    if standardise:  # every task counts, chosen or not, so that a run can go on to the others
+        widest = max((len(scale.mean) for scale in manifest.action_scales.values()), default=0)
+        numbers = max(numbers, trained.shape.action_size if trained else widest)
     splits = Splits(folder, manifest)
     entries = splits.entries
     if unknown := [name for name in tasks or () if name not in entries]:
@@ -224,18 +223,6 @@ def open_stream(
     return Stream(manifest, shape, training, scored, robots=robots).with_scales(scales)
 
 
-def action_width(manifest: Manifest, standardised: bool, trained: ModelInput | None) -> int:
-    """Every task counts, chosen or not, so that a run can go on to the others."""
-    if not standardised:
-        return manifest.action_size
-    widths = (
-        [trained.shape.action_size]
-        if trained
-        else [len(scale.mean) for scale in manifest.action_scales.values()]
-    )
-    return max(manifest.action_size, *widths, 0)
-
-
 def shared_spans(
     manifest: Manifest,
     tasks: Mapping[str, Sides],
@@ -244,13 +231,11 @@ def shared_spans(
     earlier: Sequence[StoredSequence],
 ) -> dict[tuple[str, int], list[tuple[int, int]]]:
     """Return, by task and held-out sequence, the frames in these tasks' or the `earlier` training."""
-    searched = split in manifest.shared and not (
-        split == "val" and manifest.by_person and hold_out != "persons"
-    )
+    other_split = split == "val" and manifest.by_person and hold_out != "persons"  # than `prepare` searched
+    shared = None if other_split else manifest.shared.get(split)
     tasks = {**tasks, "": Sides([*earlier], [])} if earlier else tasks
-    shared = manifest.shared.get(split, []) if searched else []
-    if earlier or not searched:
-        shared = [*shared, *Search([tasks], manifest.value_range).shared(tasks)]
+    if earlier or shared is None:
+        shared = (shared or []) + Search([tasks], manifest.value_range).shared(tasks)
     spans: dict[tuple[str, int], list[tuple[int, int]]] = defaultdict(list)
     for one in (one for one in shared if one.trained_in in tasks):
         spans[one.task, one.sequence] += one.spans

@@ -42,7 +42,9 @@ def plan_visits(
         weights = [length * (1 + schedule.uneven * (2 * draws.random() - 1)) for length in lengths]
         lengths = apportion(sum(lengths), weights)
     if schedule.single_pass:
-        totals = steps_by_task(order, lengths)
+        totals = Counter[str]()
+        for task, length in zip(order, lengths, strict=True):
+            totals[task] += length
         lengths = shared_by_task(order, lengths, {t: min(n, batches.get(t, n)) for t, n in totals.items()})
     ramps = [0, *(round(schedule.ramp * min(pair)) for pair in pairwise(lengths))]
     return [
@@ -51,13 +53,6 @@ def plan_visits(
             order, [None, *order], accumulate(lengths), lengths, ramps, strict=False
         )
     ]
-
-
-def steps_by_task(order: Sequence[str], lengths: Sequence[int]) -> Counter[str]:
-    totals = Counter[str]()
-    for task, length in zip(order, lengths, strict=True):
-        totals[task] += length
-    return totals
 
 
 def shared_by_task(order: Sequence[str], weights: Sequence[int], totals: Mapping[str, int]) -> list[int]:

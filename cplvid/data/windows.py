@@ -59,9 +59,7 @@ def read_clips(windows: Sequence[Window], shape: ClipShape, noise: Noise) -> Cli
     pixels = planes.unflatten(0, (-1, shape.length))
     actions = None
     if shape.action_size:
-        rows = [
-            sequence.action_rows(start, shape.length - 1, shape.action_size) for sequence, start, _ in windows
-        ]
+        rows = [one.sequence.action_rows(one.start, shape.length - 1, shape.action_size) for one in windows]
         setattr(actions := torch.from_numpy(np.stack(rows)), FROM_STREAM, True)
     return Clips(pixels, actions, torch.tensor([window.task for window in windows]), noise)
 

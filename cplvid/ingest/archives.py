@@ -10,7 +10,7 @@ from functools import partial
 from gzip import BadGzipFile
 from lzma import LZMAError
 from pathlib import Path, PurePosixPath
-from typing import IO
+from typing import IO, cast
 from zipfile import BadZipFile, ZipFile
 
 from cplvid.core.console import Meter
@@ -90,6 +90,4 @@ def tar_members(
 
 def read_member(path: Path, tar: tarfile.TarFile, member: tarfile.TarInfo) -> bytes:
     with explaining_damage(path):
-        file = tar.extractfile(member)
-        assert file
-        return file.read()
+        return cast(IO[bytes], tar.extractfile(member)).read()

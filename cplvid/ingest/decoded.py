@@ -29,11 +29,8 @@ class Decoded:
         for one in index_shard(self.path(recording)):
             actions = None if one.actions is None else one.actions.whole()
             joined = one.joined.whole() if one.joined is not None and self.plan.standardise else None
-            validation = one.validation or recording.validation
-            yield (
-                one.source,
-                FrameSequence(one.frames.whole(), actions, one.first_frame, validation, joined=joined),
-            )
+            frames, validation = one.frames.whole(), one.validation or recording.validation
+            yield one.source, FrameSequence(frames, actions, one.first_frame, validation, joined=joined)
 
     def losses(self, recording: Recording) -> list[str]:
         path = self.path(recording).with_suffix(LOSSES)
@@ -44,7 +41,7 @@ class Decoded:
         return stored.frames
 
 
-def store(recording: Recording, path: Path) -> list[FrameSequence]:
+def store(recording: Recording, path: Path) -> None:
     """Runs in a worker, and holds one sequence at a time. If the last cannot be read, none is stored."""
     losses = []
     with atomic(path) as partial, writing_tar(partial) as tar:
@@ -58,4 +55,3 @@ def store(recording: Recording, path: Path) -> list[FrameSequence]:
         if recording.head:
             with atomic(path.with_suffix(HEAD)) as beside, writing_tar(beside) as head:
                 head.write(sample(0, recording.source, FrameSequence(recording.head.read())))
-    return []

@@ -8,10 +8,11 @@ from typing import NamedTuple, NoReturn
 from rich.filesize import decimal
 
 from cplvid.core.errors import UserError
-from cplvid.data.manifest import Manifest
+from cplvid.data.manifest import MANIFEST, Manifest, read_manifest
 from cplvid.ingest.plan import Plan
-from cplvid.ingest.preparation import STAGING, earlier_manifest, other_data, require_same_plan
 
+STAGING = ".partial"
+SETTLED_LATE = ("fps", "actions")  # options that can change when a file proves unusable
 Need = tuple[Path, int]  # a folder, and the bytes that it will gain
 
 
@@ -19,15 +20,28 @@ class Destination(NamedTuple):
     out: Path
     overwrite: bool = False
 
-    def kept(self, outline: Plan) -> Manifest | None:
-        """Return the data that must come out again. Refuse other tasks or options than it has."""
-        if self.overwrite or not (earlier := earlier_manifest(self.out, overwrite=False)):
+    def kept(self, plan: Plan, settled: bool = True) -> Manifest | None:
+        """Return the data that must come out again. Refuse other tasks or options than it has.
+
+        Until the plan is `settled`, only what no unusable file can change is compared.
+        """
+        if self.overwrite or not (self.out / MANIFEST).exists():
             return None
-        require_same_plan(self.out, earlier, outline, settled=True)
+        earlier = read_manifest(self.out)
+        tasks = [task.name for task in earlier.tasks]
+        late = {key: value for key, value in earlier.options.items() if key in SETTLED_LATE and not settled}
+        if earlier.name != plan.name:
+            self.refuse(f"data set: {earlier.name} there, {plan.name} now")
+        if tasks != [*plan.tasks] and (settled or not {*tasks} <= {*plan.tasks}):
+            self.refuse(f"tasks: {tasks} there, {[*plan.tasks]} now")
+        if earlier.options != plan.options | late:
+            self.refuse(f"options: {earlier.options} there, {plan.options} now")
         return earlier
 
     def refuse(self, what: str) -> NoReturn:
-        raise other_data(self.out, what)
+        raise UserError(
+            f"{self.out} holds other data ({what}). Choose another --out, or add --overwrite to replace it."
+        )
 
     def need(self, shard_bytes: int) -> Need:
         """Decoded files stay until all the shards are written. A stopped command has left some of them."""

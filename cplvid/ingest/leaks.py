@@ -101,11 +101,8 @@ def across_rates(matches: Sequence[Match], videos: Mapping[tuple[str, str], list
         pace = kept_per_frame(piece) / kept_per_frame(partner)
         start = kept_before(piece, int(marks.argmax()), ours) - pace * kept_before(partner, at, theirs)
         stop = start + pace * sum(map(len, theirs))
-        if (
-            pace == 1
-            and abs(start - round(start)) < 0.01
-            and (piece.task, piece.video, partner.video) in seen
-        ):
+        in_step = pace == 1 and abs(start - round(start)) < 0.01
+        if in_step and (piece.task, piece.video, partner.video) in seen:
             continue  # both kept the same frames, which show how far it lasts
         for one in ours:
             numbers = np.arange(len(one))

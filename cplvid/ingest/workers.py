@@ -1,4 +1,4 @@
-"""Reading recordings in worker processes, in order, with a bounded number in memory."""
+"""Running jobs in worker processes, in order, with a bounded number in memory."""
 
 import faulthandler
 import multiprocessing
@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
-from functools import partial
 from itertools import islice
 from multiprocessing.context import BaseContext
 from pathlib import Path
@@ -19,22 +18,15 @@ from types import ModuleType
 from typing import TypeVar
 
 from cplvid.core.errors import UnusableFile
-from cplvid.ingest.plan import FrameSequence, Recording
 
 MAX_WORKERS = 8
 # Only libraries: on Python 3.11 the server ignores `sys.path`, and might find another cplvid.
 PRELOADED = ["torch", "webdataset", "av", "pydantic.main", "PIL.Image", "rich.progress"]
-Outcome = Iterable[FrameSequence] | UnusableFile
 Result = TypeVar("Result")
 
 
 def default_workers() -> int:
     return min(os.cpu_count() or 1, MAX_WORKERS)
-
-
-def read_all(recordings: Iterable[Recording], workers: int) -> Iterator[Outcome]:
-    """Yield each recording's sequences, or why it has none."""
-    return outcomes((partial(within, one.seconds, one.read) for one in recordings), workers)
 
 
 def within(seconds: float | None, job: Callable[[], Result]) -> Result:
@@ -59,15 +51,10 @@ def outcomes(jobs: Iterable[Callable[[], Result]], workers: int) -> Iterator[Res
             return
         except BrokenProcessPool:
             # Any file in flight may be the cause, so the next one is tried alone.
-            yield run_alone(in_flight.popleft())
-
-
-def run_alone(job: Callable[[], Result]) -> Result | UnusableFile:
-    try:
-        [outcome] = run_in_pool(deque([job]), iter(()), workers=1)
-    except BrokenProcessPool:
-        return UnusableFile("it crashed the decoder, or hung it")
-    return outcome
+            try:
+                yield from run_in_pool(deque([in_flight.popleft()]), iter(()), workers=1)
+            except BrokenProcessPool:
+                yield UnusableFile("it crashed the decoder, or hung it")
 
 
 def run_in_pool(
@@ -75,17 +62,24 @@ def run_in_pool(
 ) -> Iterator[Result | UnusableFile]:
     """A job stays in `in_flight` until its outcome is known."""
     in_flight.extend(islice(waiting, 2 * workers - len(in_flight)))
-    pool = ProcessPoolExecutor(workers, worker_context(), start_worker)
-    with pool, ending_new_processes_on_error():
-        with interrupts_held():  # the first submissions start the workers
-            futures = deque(submit(pool, job) for job in in_flight)
-        while futures:
-            outcome = outcome_of(futures.popleft())
-            in_flight.popleft()
-            yield outcome
-            for job in islice(waiting, 1):
-                in_flight.append(job)
-                futures.append(submit(pool, job))
+    others = set(multiprocessing.active_children())
+    with ProcessPoolExecutor(workers, worker_context(), start_worker) as pool:
+        try:
+            with interrupts_held():  # the first submissions start the workers
+                futures = deque(submit(pool, job) for job in in_flight)
+            while futures:
+                future = futures.popleft()
+                problem = future.exception()
+                outcome = problem if isinstance(problem, UnusableFile) else future.result()
+                in_flight.popleft()
+                yield outcome
+                for job in islice(waiting, 1):
+                    in_flight.append(job)
+                    futures.append(submit(pool, job))
+        except BaseException:  # the pool would finish its jobs, and a long video's takes an hour
+            for process in set(multiprocessing.active_children()) - others:
+                process.kill()
+            raise
 
 
 def submit(pool: ProcessPoolExecutor, job: Callable[[], Result]) -> Future[Result]:
@@ -107,18 +101,6 @@ def worker_context() -> BaseContext:
 
 
 @contextmanager
-def ending_new_processes_on_error() -> Iterator[None]:
-    """A pool would otherwise finish its jobs, and a long video's takes an hour."""
-    before = set(multiprocessing.active_children())
-    try:
-        yield
-    except BaseException:
-        for process in set(multiprocessing.active_children()) - before:
-            process.kill()
-        raise
-
-
-@contextmanager
 def interrupts_held() -> Iterator[None]:
     """Workers inherit the hold, so Ctrl-C prints no traceback from those that are still importing."""
     if sys.platform == "win32":
@@ -129,13 +111,6 @@ def interrupts_held() -> Iterator[None]:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
-
-
-def outcome_of(future: Future[Result]) -> Result | UnusableFile:
-    try:
-        return future.result()
-    except UnusableFile as problem:
-        return problem
 
 
 def start_worker() -> None:

@@ -106,7 +106,7 @@ def test_other_data_in_out_is_refused_before_a_download_or_any_decoding(
         ["kth", "--out", "data/robonet"],
     ):
         with monkeypatch.context() as patch:
-            patch.setattr("cplvid.ingest.preparation.read_all", None)
+            patch.setattr("cplvid.ingest.preparation.outcomes", None)
             patch.setattr(downloads, "fetch", None)
             status, _, errors = cplvid("prepare", *then)
         assert status and "holds other data" in errors and "--overwrite" in errors

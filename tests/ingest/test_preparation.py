@@ -19,7 +19,7 @@ from cplvid.data.streams import open_stream
 from cplvid.ingest import shard_writer
 from cplvid.ingest.plan import Recording
 from cplvid.ingest.preparation import write_prepared
-from cplvid.ingest.workers import read_all
+from cplvid.ingest.workers import outcomes, within
 
 
 def with_recording(plan, read, side="train"):
@@ -102,20 +102,19 @@ def test_a_crashing_worker_costs_one_file(tmp_path, capsys):
 @pytest.mark.slow
 @pytest.mark.workers
 def test_a_hung_reader_costs_one_file_and_a_stop_does_not_wait_for_a_slow_one():
-    slow = Recording("a", "train", "", partial(time.sleep, 3600))
-    outcomes = read_all([replace(slow, seconds=0.01), replace(slow, read=list), slow], workers=1)
-    assert "hung" in str(next(outcomes)) and next(outcomes) == []
-    outcomes.close()
+    slow = partial(time.sleep, 3600)
+    results = outcomes([partial(within, 0.01, slow), list, slow], workers=1)
+    assert "hung" in str(next(results)) and next(results) == []
+    results.close()
     assert not multiprocessing.active_children()
 
 
 @pytest.mark.slow
 @pytest.mark.workers
 def test_workers_read_only_a_few_recordings_ahead(tmp_path):
-    recordings = [Recording("a", "train", "", (tmp_path / str(number)).touch) for number in range(50)]
-    outcomes = read_all(recordings, workers=1)
-    next(outcomes)
-    outcomes.close()
+    results = outcomes([(tmp_path / str(number)).touch for number in range(50)], workers=1)
+    next(results)
+    results.close()
     assert 1 <= len(list(tmp_path.iterdir())) <= 3
 
 

@@ -18,7 +18,8 @@ from cplvid.ingest import limits
 from cplvid.ingest.video.container import opened, packets, read_header
 from cplvid.ingest.video.decoding import read_stamps
 from cplvid.ingest.video.footage import each_frame
-from cplvid.ingest.video.images import frame_numbers, natural_order
+from cplvid.ingest.video.frame_names import frame_numbers
+from cplvid.ingest.video.images import natural_order
 
 
 def read(path, **framing):

@@ -67,10 +67,8 @@ class AlikeFrames:
         starts, frames = np.cumsum([0, *map(len, training)]), places // TABLES
         partners, at = located(starts, firsts[keys > 0][which] // TABLES)
         wanted = np.isin(rows, [row for row in np.unique(rows) if self.rows[row][0] not in own])
-        found, alignments = (
-            np.c_[rows, frames, partners, at][wanted],
-            np.c_[rows, partners, at - frames][wanted],
-        )
+        found = np.c_[rows, frames, partners, at][wanted]
+        alignments = np.c_[rows, partners, at - frames][wanted]
         _, chosen, votes = np.unique(alignments, axis=0, return_index=True, return_counts=True)
         return found[chosen[np.argsort(-votes, kind="stable")]].tolist()
 

@@ -5,19 +5,10 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
 
 from cplvid.data.leaks import likeness
-from cplvid.data.leaks.frame_index import (
-    Hashes,
-    Keys,
-    Lookup,
-    Marks,
-    Match,
-    Numbers,
-    Piece,
-    located,
-    spans_of,
-)
+from cplvid.data.leaks.frame_index import Hashes, Keys, Lookup, Marks, Match, Piece, located, spans_of
 from cplvid.data.leaks.likeness import PICTURES, RUN
 
 WEIGHTS = np.random.default_rng(0).integers(2**63, size=RUN, dtype=np.uint64) * np.uint64(2) + np.uint64(1)
@@ -31,8 +22,8 @@ class Shots(NamedTuple):
     """A sequence's pictures. One that is held for several frames counts once."""
 
     keys: Hashes
-    starts: Numbers  # their first frames
-    lengths: Numbers
+    starts: NDArray[np.int64]  # their first frames
+    lengths: NDArray[np.int64]
     blank: Marks
 
     @classmethod

@@ -12,6 +12,7 @@ from cplvid.ingest.wording import some
 
 EPOCH = 1e9  # Unix time passed this in 2001, and no action comes near it
 STEADY_ROWS = 8  # fewer rise by chance
+Files = Mapping[str, "FileSummary"]  # by the name of the video
 CHOOSE = "Choose the columns with --action-columns."
 
 
@@ -52,9 +53,7 @@ class FileSummary(NamedTuple):
         return self.used
 
 
-def by_column(
-    files: Mapping[str, FileSummary], names: Sequence[str]
-) -> Iterator[tuple[str, dict[str, ColumnSummary]]]:
+def by_column(files: Files, names: Sequence[str]) -> Iterator[tuple[str, dict[str, ColumnSummary]]]:
     """Yield each stored column's label, and its summary in each file."""
     named = next((one for one in files.values() if names and one.names), next(iter(files.values())))
     rows = (one.in_order(names) for one in files.values())
@@ -62,7 +61,7 @@ def by_column(
         yield first.label, dict(zip(files, summaries, strict=True))
 
 
-def ranges(task: str, files: Mapping[str, FileSummary], names: Sequence[str]) -> str:
+def ranges(task: str, files: Files, names: Sequence[str]) -> str:
     used = []
     for label, each in by_column(files, names):
         low, high = min(one.low for one in each.values()), max(one.high for one in each.values())
@@ -73,9 +72,7 @@ def ranges(task: str, files: Mapping[str, FileSummary], names: Sequence[str]) ->
     )
 
 
-def column_warnings(
-    task: str, files: Mapping[str, FileSummary], names: Sequence[str], chosen: bool
-) -> Iterator[str]:
+def column_warnings(task: str, files: Files, names: Sequence[str], chosen: bool) -> Iterator[str]:
     for label, each in by_column(files, names):
         rising = [name for name, one in each.items() if one.rises]
         ticking = [name for name, one in each.items() if one.ticks]

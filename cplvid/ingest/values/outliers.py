@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.ndimage import maximum_filter
 
 from cplvid.core.errors import UserError
 from cplvid.data.shards import StoredArray
@@ -99,9 +100,7 @@ def channel_bounds(
 
 def travels(far: NDArray[np.bool_]) -> bool:
     """Say whether most far pixels (T, H, W) have one near them a frame before, which noise has not."""
-    near = far[:-1]
-    for axis in (1, 2):
-        near = np.any([np.roll(near, step, axis) for step in range(-SPEED, SPEED + 1)], 0)
+    near = maximum_filter(far[:-1], 2 * SPEED + 1, mode="wrap", axes=(1, 2))
     return bool(near[far[1:]].sum() > 0.75 * far[1:].sum())
 
 

@@ -1,10 +1,10 @@
-"""Head a video file, and reading its header and its packets."""
+"""Opening a video file, and reading its header and its packets."""
 
 import re
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any, NamedTuple, cast
+from typing import IO, Any, NamedTuple
 
 import av
 from av.container import InputContainer
@@ -21,6 +21,8 @@ CONTAINERS = {"format_whitelist": "avi,mov,matroska,gif"}
 ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
 GIF_END = re.compile(rb"\0;[\0\s -~]*\Z")  # its trailer, and any padding or text that a server added
 STREAMS = "only the first of several video streams was used. Save each as a file of its own"
+# H.264 can recover without one, and its decoder holds back what is wrong.
+NEED_A_KEY_FRAME = {"mpeg1video", "mpeg2video", "mpeg4", "msmpeg4", "msmpeg4v2", "hevc", "vp8", "vp9"}
 Video = Path | IO[bytes]
 
 
@@ -71,14 +73,6 @@ def note_unread_streams(container: InputContainer, losses: set[str]) -> None:
         losses.add(STREAMS)
 
 
-def decoder_of(stream: av.VideoStream) -> av.VideoCodecContext:
-    """WebM keeps alpha beside each frame, and only libvpx decodes it."""
-    has_alpha = any(key.lower() == "alpha_mode" and value == "1" for key, value in stream.metadata.items())
-    if has_alpha and (name := {"vp8": "libvpx", "vp9": "libvpx-vp9"}.get(stream.codec_context.name)):
-        return cast(av.VideoCodecContext, av.CodecContext.create(name, "r"))
-    return stream.codec_context
-
-
 def header_of(container: InputContainer) -> Header:
     stream = video_streams(container)[0]
     if not (stream.codec_context and (rate := float(stream.average_rate or stream.guessed_rate or 0))):
@@ -109,8 +103,11 @@ def check_length(frames: int) -> None:
 def packets(container: InputContainer) -> Generator[tuple[av.Packet, float | None], None, None]:
     """Yield the video's packets with their times, and then check that none was lost."""
     header, count, reached, last = header_of(container), 0, 0.0, None
+    stream = video_streams(container)[0]
+    # A cut may leave packets before the first key frame, which a decoder would draw over grey.
+    started = stream.codec_context.name not in NEED_A_KEY_FRAME
     with av.logging.Capture() as errors:
-        for packet in container.demux(video_streams(container)[0]):
+        for packet in container.demux(stream):
             start = packet.dts if container.format.name == "avi" else packet.pts
             if packet.is_corrupt:
                 raise UnusableFile("it is damaged: a frame is cut short")
@@ -118,7 +115,9 @@ def packets(container: InputContainer) -> Generator[tuple[av.Packet, float | Non
                 reached = max(reached, float((start + (packet.duration or 1)) * packet.time_base))
             check_length(count := count + bool(packet.size))
             last = packet if packet.size else last
-            yield packet, None if start is None else float(start * packet.time_base)
+            started = started or packet.is_keyframe or not packet.size
+            if started:
+                yield packet, None if start is None else float(start * packet.time_base)
     if container.format.name == "gif" and not GIF_END.search(bytes(last or b"")):
         raise UnusableFile("it is damaged: the GIF has lost its end")
     # A trimmed phone video has fewer frames than its header counts, but does last as long as it says.

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Generator, Iterator
 from contextlib import closing
-from itertools import chain, dropwhile
+from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import av
 import numpy as np
@@ -15,7 +15,6 @@ from cplvid.core.errors import UnusableFile
 from cplvid.ingest.video.container import (
     Header,
     Video,
-    decoder_of,
     header_of,
     note_unread_streams,
     opened,
@@ -29,8 +28,6 @@ BEFORE_THE_CUT = "mmco: unref short failure|number of reference frames .* exceed
 # And what it says of a frame that does need them, and is therefore not shown.
 NOT_SHOWN = f"{BEFORE_THE_CUT}|Missing reference picture|reference picture missing|co located POCs"
 IDR = 5  # the type of an H.264 unit that needs nothing before it
-NEED_A_KEY_FRAME = {"mpeg1video", "mpeg2video", "mpeg4", "msmpeg4", "msmpeg4v2", "hevc", "vp8", "vp9"}
-Timed = tuple[av.Packet, float | None]
 
 
 class Stamps(NamedTuple):
@@ -45,17 +42,13 @@ def read_stamps(path: Path) -> Stamps:
         header, kind = header_of(container), container.format.name
         codec = video_streams(container)[0].codec_context.name
         found = [
-            (
-                np.nan if time is None else time,
-                float((packet.duration or 0) * packet.time_base),
-                packet.is_keyframe,
-            )
-            for packet, time in from_a_key_frame(packets(container), video_streams(container)[0])
+            (time, float((packet.duration or 0) * packet.time_base), packet.is_keyframe)
+            for packet, time in packets(container)
             if is_shown(packet, codec)
         ]
     if not found:
         raise UnusableFile("it is damaged: none of its frames decodes")
-    times, durations, keys = np.array(found).T
+    times, durations, keys = np.array(found, float).T  # a missing time becomes NaN
     # A cut may start with frames that need those before it, and which no player shows.
     if kind != "avi" and not (keys[0] and times[0] == times.min()):
         first = first_frame(path)
@@ -68,16 +61,6 @@ def read_stamps(path: Path) -> Stamps:
     rate = usual_rate(times) if end is None else usual_rate(np.append(times, end), percentile=10)
     header = header._replace(frames=len(times), rate=rate or header.rate)
     return Stamps(header if end is None else header._replace(slack=gif_slack(header.rate)), times, end)
-
-
-def from_a_key_frame(timed: Iterator[Timed], stream: av.VideoStream) -> Iterator[Timed]:
-    """Skip what a cut left before the first key frame, which a decoder would draw over grey.
-
-    H.264 can recover without a key frame, and its decoder holds back what is wrong.
-    """
-    if stream.codec_context.name not in NEED_A_KEY_FRAME:
-        return timed
-    return dropwhile(lambda one: one[0].size and not one[0].is_keyframe, timed)
 
 
 def is_shown(packet: av.Packet, codec: str) -> bool:
@@ -105,7 +88,11 @@ def frames_of(stream: av.VideoStream, source: Iterator[av.Packet]) -> Iterator[a
 
     It would then also fail on an open group of pictures. There, its log tells damage apart.
     """
-    decoder, first = decoder_of(stream), next(source)
+    first, decoder = next(source), stream.codec_context
+    # WebM keeps alpha beside each frame, and only libvpx decodes it.
+    has_alpha = any(key.lower() == "alpha_mode" and value == "1" for key, value in stream.metadata.items())
+    if has_alpha and (name := {"vp8": "libvpx", "vp9": "libvpx-vp9"}.get(decoder.name)):
+        decoder = cast(av.VideoCodecContext, av.CodecContext.create(name, "r"))
     lenient = starts_open(first, decoder)
     decoder.options, decoder.thread_count = {} if lenient else {"err_detect": "explode"}, 1
     groups = 0
@@ -126,11 +113,9 @@ def frames_of(stream: av.VideoStream, source: Iterator[av.Packet]) -> Iterator[a
 def decode(video: Video, losses: set[str] | None = None) -> Generator[av.VideoFrame, None, None]:
     """Yield the frames one by one. Damage raises `UnusableFile`, perhaps only after the last of them."""
     with opened(video) as container, closing(packets(container)) as timed:
-        header_of(container)
         note_unread_streams(container, set() if losses is None else losses)
         decoded = False
-        stream = video_streams(container)[0]
-        for frame in frames_of(stream, (packet for packet, _ in from_a_key_frame(timed, stream))):
+        for frame in frames_of(video_streams(container)[0], (packet for packet, _ in timed)):
             decoded = True
             yield frame
         if not decoded:

@@ -17,7 +17,7 @@ from cplvid.ingest.video import decord_reader
 from cplvid.ingest.video.container import Header, Video
 from cplvid.ingest.video.decoding import decode, first_frame, read_stamps
 from cplvid.ingest.video.frame_names import frame_numbers
-from cplvid.ingest.video.images import each_image, images_in, upright_grid
+from cplvid.ingest.video.images import images_in, read_image, upright_grid
 from cplvid.ingest.video.orientation import is_turned, upright
 from cplvid.ingest.video.pixels import RGB, Conversion
 from cplvid.ingest.video.timing import Timeline, timeline, with_count
@@ -65,32 +65,27 @@ def lowered_to(header: Header, fps: float | None) -> float | None:
     return fps if stride_for(header, fps) > 1 else None
 
 
-def tick_at(seconds: float, header: Header, fps: float | None) -> int:
-    """The first frame of each tick is kept. A frame stands for the half steps before and after it."""
-    return math.floor((seconds + 0.5 / header.rate) * (fps or 0))
+def is_kept(number: int, header: Header, fps: float | None) -> bool:
+    """Say whether `each_frame` keeps this frame of a video with a constant rate: the first of each tick.
+
+    A frame stands for the half steps before and after it.
+    """
+    fps = lowered_to(header, fps)
+    if not (number and fps):
+        return True
+    before, now = (math.floor((one / header.rate + 0.5 / header.rate) * fps) for one in (number - 1, number))
+    return now > before
 
 
 def kept_frames(header: Header, fps: float | None) -> list[int]:
-    """Return the numbers of the frames that `each_frame` keeps of a video with a constant rate."""
-    if stride_for(header, fps) == 1:
-        return list(range(header.frames))
-    firsts: dict[int, int] = {}
-    for number in range(header.frames):
-        firsts.setdefault(tick_at(number / header.rate, header, fps), number)
-    return list(firsts.values())
+    return [number for number in range(header.frames) if is_kept(number, header, fps)]
 
 
 def frames_after(number: int, steps: int, header: Header, fps: float | None) -> list[int]:
     """Return the numbers of the next frames that would be kept, if the video went on at a constant rate."""
-    if (stride := stride_for(header, fps)) == 1:
-        return list(range(number + 1, number + 1 + steps))
-
-    def is_kept(number: int) -> bool:
-        return tick_at(number / header.rate, header, fps) > tick_at((number - 1) / header.rate, header, fps)
-
-    if not is_kept(number):  # the rate has varied, so the video's start says nothing of what comes
-        return [number + round(step * stride) for step in range(1, steps + 1)]
-    return list(islice(filter(is_kept, count(number + 1)), steps))
+    if not is_kept(number, header, fps):  # the rate has varied, so the start says nothing of what comes
+        return [number + round(step * stride_for(header, fps)) for step in range(1, steps + 1)]
+    return list(islice((later for later in count(number + 1) if is_kept(later, header, fps)), steps))
 
 
 def kept_numbers(path: Path, fps: float | None, rows: int | None = None) -> list[int]:
@@ -108,7 +103,8 @@ def each_frame(
     """
     with Conversion(framing.levels, losses) as convert:
         if path.is_dir():
-            yield from (framed(rgb, framing) for rgb in each_image(path, convert))
+            for name in frame_numbers(images_in(path), convert.losses):
+                yield framed(read_image(path / name, name, convert), framing)
         else:
             yield from each_of_video(path, framing, convert, rows)
 
@@ -189,12 +185,10 @@ def framed(rgb: NDArray[np.uint8], framing: Framing, pixel_aspect: float = 1) ->
 
 
 def fitted(rgb: NDArray[np.uint8], grey: bool, antialias: bool, size: FrameSize) -> NDArray[np.uint8]:
-    return resize((to_grey(rgb) if grey else rgb)[None], antialias=antialias, size=size)[0]
-
-
-def to_grey(rgb: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    luma = LUMA[0] * rgb[..., 0:1] + LUMA[1] * rgb[..., 1:2] + LUMA[2] * rgb[..., 2:3]
-    return luma.round().astype(np.uint8)
+    if grey:
+        luma = LUMA[0] * rgb[..., 0:1] + LUMA[1] * rgb[..., 1:2] + LUMA[2] * rgb[..., 2:3]
+        rgb = luma.round().astype(np.uint8)
+    return resize(rgb[None], antialias=antialias, size=size)[0]
 
 
 def read_video(

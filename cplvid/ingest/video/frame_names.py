@@ -121,10 +121,8 @@ def merged(names: list[str], varying: list[Column], times: list[Column]) -> Orde
         return Order(names, columns[0], columns[0])
     if all(min(steps_of(column)) > 0 for column in columns):
         # An index has the most regular steps, and shows a lost frame more reliably.
-        index, *_, time = sorted(
-            columns, key=lambda one: (-commonest_step(one)[1], commonest_step(one)[0] != 1)
-        )
-        return Order(names, index, time)
+        ranked = sorted(columns, key=lambda one: (-commonest_step(one)[1], commonest_step(one)[0] != 1))
+        return Order(names, ranked[0], ranked[-1])
     if len(columns) == 2 and len(times) == 1 and set(steps_of(columns[0])) == {0, 1}:
         steps = steps_within_seconds(*columns)
         if median_low(steps) == 1:

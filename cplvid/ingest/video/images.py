@@ -5,7 +5,6 @@ import logging
 import re
 import struct
 import zlib
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
@@ -19,7 +18,6 @@ from PIL import ExifTags, Image, ImageOps
 from cplvid.core.errors import UnusableFile
 from cplvid.core.sizes import Grid
 from cplvid.ingest.video.container import check_side
-from cplvid.ingest.video.frame_names import frame_numbers
 from cplvid.ingest.video.pixels import RGB, Conversion
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp")
@@ -61,11 +59,6 @@ def images_in(folder: Path) -> list[str]:
     return [name for name in names if name.lower().endswith(IMAGE_SUFFIXES) and not name.startswith(".")]
 
 
-def each_image(folder: Path, convert: Conversion) -> Iterator[RGB]:
-    for name in frame_numbers(images_in(folder), convert.losses):
-        yield read_image(folder / name, name, convert)
-
-
 def read_image(file: Path | IO[bytes], name: str, convert: Conversion | None = None) -> RGB:
     """Return RGB (H, W, 3), turned as its EXIF tag asks."""
     convert = convert or Conversion()
@@ -83,8 +76,9 @@ def read_image(file: Path | IO[bytes], name: str, convert: Conversion | None = N
                 convert.losses.add(PAGES)
             if image.format == "PNG" and data[PNG_DEPTH_AT] == 16:
                 image.load()  # which finds damage that FFmpeg passes over
-                rgb = in_profile(convert.of_frame(deep_png(data)), image.info.get("icc_profile"), convert)
-                return turned(rgb, image.getexif().get(ExifTags.Base.Orientation, 1))
+                orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+                rgb = convert.of_frame(deep_png(data))
+                return as_tagged(rgb, image.info.get("icc_profile"), orientation, convert)
             return convert.of_image(ImageOps.exif_transpose(image))
     except DAMAGE as error:
         raise UnusableFile(f"its image {name} is damaged or too large") from error
@@ -138,13 +132,17 @@ def read_deep_tiff(page: tifffile.TiffPage, convert: Conversion) -> RGB:
     # Stored as (planes, depth, H, W, samples), where either planes or samples is 1.
     samples = np.concatenate([*page.asarray(squeeze=False)[:, 0]], 2)
     channels = 3 if page.photometric == kinds.RGB or samples.shape[2] == 3 else 1
-    if samples.shape[2] > channels:
-        drop_extra_samples(samples[..., :channels], samples[..., channels:], page, convert)
-    rgb = convert.of_samples(samples[..., :channels], page.bitspersample)
+    colours, extra = samples[..., :channels], samples[..., channels:]
+    opaque = np.iinfo(extra.dtype).max if extra.dtype.kind in "iu" else 1
+    if any(page.extrasamples) and extra.shape[2] == 1:
+        convert.drop_alpha(colours, extra[..., 0], opaque)
+    elif (extra != opaque).any():
+        convert.losses.add(BANDS)
+    rgb = convert.of_samples(colours, page.bitspersample)
     if page.photometric == kinds.MINISWHITE:
         rgb = 255 - rgb
-    rgb = in_profile(rgb, page.tags.valueof("InterColorProfile"), convert)
-    return turned(rgb, page.tags.valueof("Orientation", 1))
+    profile = page.tags.valueof("InterColorProfile")
+    return as_tagged(rgb, profile, page.tags.valueof("Orientation", 1), convert)
 
 
 def check_uncut(page: tifffile.TiffPage | tifffile.TiffFrame) -> None:
@@ -155,25 +153,10 @@ def check_uncut(page: tifffile.TiffPage | tifffile.TiffFrame) -> None:
         raise tifffile.TiffFileError("it is cut short")
 
 
-def drop_extra_samples(
-    colours: NDArray, extra: NDArray, page: tifffile.TiffPage, convert: Conversion
-) -> None:
-    opaque = np.iinfo(extra.dtype).max if extra.dtype.kind in "iu" else 1
-    if any(page.extrasamples) and extra.shape[2] == 1:
-        convert.drop_alpha(colours, extra[..., 0], opaque)
-    elif (extra != opaque).any():
-        convert.losses.add(BANDS)
-
-
-def in_profile(rgb: RGB, profile: bytes | None, convert: Conversion) -> RGB:
-    """With a stated range, the values are measurements, and no profile applies."""
-    if not profile or convert.levels:
-        return rgb
-    grey = profile[16:20] == b"GRAY"
-    return convert.in_srgb(Image.fromarray(rgb[..., 0] if grey else rgb), profile)
-
-
-def turned(rgb: RGB, orientation: int) -> RGB:
+def as_tagged(rgb: RGB, profile: bytes | None, orientation: int, convert: Conversion) -> RGB:
+    """Apply a deep image's profile and orientation. With a stated range, its values are measurements."""
+    if profile and not convert.levels:
+        rgb = convert.in_srgb(Image.fromarray(rgb[..., 0] if profile[16:20] == b"GRAY" else rgb), profile)
     image = Image.fromarray(rgb)
     image.getexif()[ExifTags.Base.Orientation] = orientation
     return np.asarray(ImageOps.exif_transpose(image))

@@ -9,10 +9,9 @@ from cplvid.ingest.video.pixels import RGB, Conversion
 
 def display_matrix(frame: av.VideoFrame) -> NDArray[np.float64]:
     """Return where a step along the stored x, and along y, leads on the screen. Shape (2, 2)."""
-    tag = frame.side_data.get("DISPLAYMATRIX")
-    return (
-        np.eye(2) if tag is None else np.frombuffer(bytes(tag), np.int32).reshape(3, 3)[:2, :2].astype(float)
-    )
+    if (tag := frame.side_data.get("DISPLAYMATRIX")) is None:
+        return np.eye(2)
+    return np.frombuffer(bytes(tag), np.int32).reshape(3, 3)[:2, :2].astype(float)
 
 
 def is_turned(frame: av.VideoFrame) -> bool:

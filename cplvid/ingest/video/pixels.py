@@ -87,10 +87,8 @@ class Conversion:
                 "State the values for black and white in `prepare folder --range LO,HI`, "
                 "or keep every bit with `prepare arrays`"
             )
-        self.darkest, self.brightest = (
-            min(self.darkest, int(shown.min())),
-            max(self.brightest, int(shown.max())),
-        )
+        self.darkest = min(self.darkest, int(shown.min()))
+        self.brightest = max(self.brightest, int(shown.max()))
         self.lit += int((lit := samples > low).sum())
         self.faint += int((lit & (shown == 0)).sum())
         return shown.repeat(3 // shown.shape[2], 2)
@@ -128,6 +126,7 @@ class Conversion:
     def of_frame(self, frame: av.VideoFrame) -> RGB:
         """FFmpeg applies the colour matrix and the range tag, but neither the curve nor the primaries."""
         layout, bits = frame.format, bits_of(frame)
+        measured = self.levels and bits > 8
         if frame.interlaced_frame:
             self.losses.add(INTERLACED)
         if layout.has_palette or any(part.is_alpha for part in layout.components):
@@ -135,9 +134,7 @@ class Conversion:
             self.drop_alpha(rgba[..., :3], rgba[..., 3])
         if frame.color_trc in ODD_CURVES or frame.color_primaries == ColorPrimaries.SMPTE428:
             self.losses.add(CURVE)
-        elif frame.color_trc in colour.HDR or (
-            needs_colour_conversion(frame) and not (self.levels and bits > 8)
-        ):
+        elif frame.color_trc in colour.HDR or (frame.color_primaries in colour.WIDE and not measured):
             return self.on_screen(frame)
         if bits > 16:
             return self.of_samples(array_of(frame, "gbrpf32le"))
@@ -149,9 +146,8 @@ class Conversion:
 
     def on_screen(self, frame: av.VideoFrame) -> RGB:
         white = 2**16 - 1 if frame.format.is_rgb else 255 << 8  # FFmpeg widens YUV by a shift
-        light = colour.linear_light(
-            array_of(frame, "gbrp16le"), white, frame.color_trc, frame.color_primaries
-        )
+        signal = array_of(frame, "gbrp16le")
+        light = colour.linear_light(signal, white, frame.color_trc, frame.color_primaries)
         if frame.color_trc in colour.HDR:
             low, high = self.levels or (0, colour.REFERENCE_WHITE)
             light = (light - low) / (high - low)

@@ -27,9 +27,8 @@ class Timeline(NamedTuple):
 
     def ticks(self, rate: float, fps: float | None) -> Floats:
         """Return the frame of the output in which each falls."""
-        return np.maximum.accumulate(
-            np.floor(self.middles * (fps if fps and rate > SAME_RATE * fps else rate))
-        )
+        lowest = fps if fps and rate > SAME_RATE * fps else rate
+        return np.maximum.accumulate(np.floor(self.middles * lowest))
 
     def kept(self, rate: float, fps: float | None) -> NDArray[np.bool_]:
         """The first frame of each tick is kept."""
