@@ -24,7 +24,8 @@ SCRIPT_STRAYS = 0.6  # without noise, the frames would predict the actions, whic
 
 def plan(name: str, tasks: Sequence[str] | None = None, episodes: int = EPISODES) -> Plan:
     suite, usual = RECORDED[name], read_card(name).tasks
-    strides = dict.fromkeys(suite.choose_tasks(tasks or list(usual)), next(iter(usual.values())))
+    stride = next(iter(usual.values()))
+    strides: dict[str, int | None] = dict.fromkeys(suite.choose_tasks(tasks or list(usual)), stride)
     action_size = max(environment(name, task).action_size for task in strides)
     environment.cache_clear()
     record = partial(record_episode, name, action_size)
