@@ -38,29 +38,37 @@ def check_code(out: Path, ours: list[RunRecord], overwrite: bool, mix: bool) -> 
     seeds, [now] = {record.seed for record in ours}, ours[0].code
     stored = stored_row(out, ours[0], seeds if overwrite else set())
     adds = bool(seeds - {one.seed for one in stored.values() if one.finished})
-    assumed = {folder: assumed_code(one, now) for folder, one in stored.items()}
-    if (adds or now.plugins) and any(assumed[folder] != one.code for folder, one in stored.items()):
+    if (adds or now.plugins) and any(assumed_code(one, now) != one.code for one in stored.values()):
         warn(f"The code of {ours[0].method}'s earlier runs cannot be checked. It is taken to be the same.")
-    others = [(folder, code) for folder in stored for code in assumed[folder] if code.key != now.key]
+    made = [(folder, code) for folder, one in stored.items() for code in assumed_code(one, now)]
+    others = [(folder, code) for folder, code in made if code.key != now.key]
     keys = {now.key, *(code.key for _, code in others)}
-    if others and not (mix or any(keys <= one for one in allowed_mixtures([*stored.values()]))):
-        finding = f"{others[0][0].path} was made with other code: {now.change_from(others[0][1])}."
-        # A revision leaves finished runs as they are, but whoever edits a method expects new scores.
-        if adds or now.edited_plugins(code for made in assumed.values() for code in made):
-            raise UserError(
-                f"{finding} Choose another --out, run all of its seeds again with --overwrite, "
-                "or add --mix-code if the change cannot move a score."
-            )
-        warn(f"{finding} Its scores stay as they are.")
+    if not others or mix or any(keys <= allowed for allowed in allowed_mixtures([*stored.values()])):
+        if adds or others:
+            record_code(ours, stored, sorted(keys) if others else [])
         return
-    for record in ours if others else ():
-        record.mixed_with = sorted(keys)
-    for folder, one in stored.items() if adds or others else ():
-        resumes = one.seed in seeds and not one.finished
-        code = joined(assumed[folder], [now] if resumes else []) if one.code or resumes else []
-        mixed_with = sorted(keys) if others and one.seed in seeds else one.mixed_with
-        if (code, mixed_with) != (one.code, one.mixed_with):
-            folder.update(code=code, mixed_with=mixed_with)
+    finding = f"{others[0][0].path} was made with other code: {now.change_from(others[0][1])}."
+    # A revision leaves finished runs as they are, but whoever edits a method expects new scores.
+    if adds or now.edited_plugins(code for _, code in made):
+        raise UserError(
+            f"{finding} Choose another --out, run all of its seeds again with --overwrite, "
+            "or add --mix-code if the change cannot move a score."
+        )
+    warn(f"{finding} Its scores stay as they are.")
+
+
+def record_code(ours: list[RunRecord], stored: dict[RunFolder, RunRecord], mixed_with: list[str]) -> None:
+    """Note today's code in the runs that resume, and any mixture in all of this command's runs."""
+    seeds, [now] = {record.seed for record in ours}, ours[0].code
+    for record in ours:
+        record.mixed_with = mixed_with
+    for folder, one in stored.items():
+        code = assumed_code(one, now) if one.code else []
+        if one.seed in seeds and not one.finished:
+            code = joined(assumed_code(one, now), [now])
+        allowed = mixed_with if mixed_with and one.seed in seeds else one.mixed_with
+        if (code, allowed) != (one.code, one.mixed_with):
+            folder.update(code=code, mixed_with=allowed)
 
 
 def assumed_code(record: RunRecord, now: Code) -> list[Code]:

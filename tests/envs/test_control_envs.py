@@ -246,7 +246,7 @@ def test_a_machine_that_cannot_render_is_told_what_to_install(tmp_path):
 
 @needs_simulators
 @pytest.mark.parametrize(("suite", "task"), [("dmc", "walk"), ("metaworld", "window-open")])
-@pytest.mark.slow
+@pytest.mark.release
 def test_coarse_shapes_change_the_pictures_a_little_and_the_physics_not_at_all(suite, task):
     played, triangles = [], []
     for coarse in (False, True):

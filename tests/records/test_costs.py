@@ -30,6 +30,7 @@ def runs(tiny_data, finished, tmp_path_factory):
     return {folder.path.parent.name: folder for one in (out, finished) for folder in RunFolder.all_in(one)}
 
 
+@pytest.mark.slow
 def test_every_weight_that_a_forecast_can_use_is_counted(runs):
     counts, model = (
         {name: run.read().forecast_weights for name, run in runs.items()},
@@ -48,6 +49,7 @@ def test_every_weight_that_a_forecast_can_use_is_counted(runs):
     assert counts[POSTERIOR] != model
 
 
+@pytest.mark.slow
 def test_the_cost_of_scoring_includes_task_inference_and_adaptation(runs):
     flops = {name: run.read().score_flops for name, run in runs.items()}
     assert flops["persistence"] == 0 < flops["joint"] == flops["cpl-base"]
@@ -65,6 +67,7 @@ def at_format_6(folder, **changes):
     return RunRecord.model_validate(old | {"format_version": 6} | changes)
 
 
+@pytest.mark.slow
 def test_an_older_run_has_the_exact_count_or_none(runs):
     for name, folder in runs.items():
         old, new = at_format_6(folder), folder.read()
@@ -171,6 +174,7 @@ def test_a_method_that_cannot_be_built_for_one_task_finishes_with_no_kept_bytes(
     assert (record.finished, record.kept_bytes) == (True, None)
 
 
+@pytest.mark.slow
 def test_a_stored_run_whose_tasks_returned_has_no_figure_for_their_weights(runs):
     data = runs["cpl-full"].read().data.model_dump() | {"order": ["oak", "ice", "felt", "oak"]}
     assert as_format_8(runs["cpl-full"], data=data).kept_bytes is None

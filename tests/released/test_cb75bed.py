@@ -13,7 +13,7 @@ from cplvid import api, posterior
 from cplvid.records.run import RunFolder
 
 from . import cb75bed
-from .cb75bed import COMMANDS, TUNE, forecast
+from .cb75bed import COMMANDS, NEVER_STOPPED, TUNE, forecast
 from .comparing import (
     assert_same_frames,
     assert_same_run,
@@ -26,7 +26,8 @@ from .stored import cplvid, status
 
 RELEASE = "cb75bed"
 QUICK = ("quickstart", "own_env", "modes")
-FOLDERS = [pytest.param(name, marks=() if name in QUICK else pytest.mark.slow) for name in COMMANDS]
+TIERS = dict.fromkeys(QUICK, ()) | {"clips": pytest.mark.release}
+FOLDERS = [pytest.param(name, marks=TIERS.get(name, pytest.mark.slow)) for name in COMMANDS]
 # By folder and former name: the true name, the model and the strategy.
 RENAMED = {
     "video": {"cpl-full": ("cpl-full", "mixture", "replay"), "er": ("er", "cpl-base", "er")},
@@ -57,9 +58,9 @@ def command(name, out, methods=None):
     return shlex.split(spelled.replace("--set replay.form=openings", ""))
 
 
-def assert_true_names(name, table):
+def assert_true_names(name, table, unless=()):
     rows = set(pd.read_csv(table)[["method", "model", "strategy"]].itertuples(index=False, name=None))
-    assert rows >= set(RENAMED.get(name, {}).values())
+    assert rows >= {true for former, true in RENAMED.get(name, {}).items() if former not in unless}
 
 
 def trained(old, name):
@@ -85,7 +86,7 @@ def test_repeating_a_stopped_command_reaches_the_stored_scores(old, take, name):
             assert began.version == "0.1.0" and not ended.same_release(began)
     board, wanted = (pd.read_csv(root / "leaderboard.csv") for root in (out, old / "runs" / name))
     assert len(board) == len(wanted)
-    assert_true_names(name, out / "leaderboard.csv")
+    assert_true_names(name, out / "leaderboard.csv", NEVER_STOPPED)  # a run that had not begun is today's
 
 
 @pytest.mark.parametrize("name", FOLDERS)
