@@ -46,7 +46,7 @@ def set_up_device(name: str | None = None) -> torch.device:
 def lack_of_kernels(gpu: int | None = None) -> str:
     """Say so if this torch cannot run on the GPU. It calls such a GPU available all the same."""
     try:
-        torch.ones(1, device=torch.device("cuda", gpu))
+        torch.ones(1, device="cuda" if gpu is None else f"cuda:{gpu}")
     except RuntimeError as error:
         if "no kernel image" in str(error):  # any other error comes again where it can be explained
             return (
