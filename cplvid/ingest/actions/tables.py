@@ -48,8 +48,8 @@ def read_table(path: Path) -> list[Column]:
 def array_columns(array: NDArray) -> Iterator[Column]:
     if array.dtype.kind == "c" or array.ndim not in ((1,) if array.dtype.names else (1, 2)) or not array.size:
         raise ValueError(f"it should be steps x numbers, and is {array.dtype} of shape {array.shape}")
-    fields = {name: array[name] for name in array.dtype.names or ()} or {None: array}
-    parts = [part for name, field in fields.items() for part in named(name, field.reshape(len(array), -1).T)]
+    fields = [(name, array if name is None else array[name]) for name in array.dtype.names or [None]]
+    parts = [part for name, field in fields for part in named(name, field.reshape(len(array), -1).T)]
     for place, (name, values) in enumerate(parts, 1):
         if values.dtype.kind in "fiub":
             yield Column(place, name, np.array(values, np.float64))
