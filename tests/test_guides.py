@@ -27,9 +27,9 @@ def test_the_guides_file_is_ranked_beside_the_built_in_methods(cplvid, tiny_data
     out = tmp_path / "runs" / "mine-smoke"
     board = read_table(out / "leaderboard.csv").set_index("method")
     assert len(board) == 7
-    assert f"  {board.loc['si', 'ssim']:.4f}  " in printed  # the table is too wide to fit, and loses no digit
+    assert f"{board.loc['si', 'ssim']:.4f}" in printed.split()  # a table that is too wide loses no digit
     assert board.loc["cpl-base+mine:AGEM+ewc", "train_flops"] > 1.4 * board.loc["cpl-base", "train_flops"]
-    assert "  cpl-base+mine:AGEM+ewc  " in printed
+    assert "cpl-base+mine:AGEM+ewc" in printed.split()
     assert board.loc["stacked-si", "settings"] == "training.optimiser=adamw, training.weight_decay=0.01"
     assert board.loc["persistence", "skill"] == pytest.approx(0, abs=1e-3)
     for metric in ("mae", "skill", "contrast_gap"):
