@@ -14,7 +14,7 @@ from cplvid.config.method import BaseMethod
 from cplvid.config.recipe_files import budget_keys, bundled_recipes, find_recipe, recipe_keys, stated_in
 from cplvid.config.settings import CommonSettings, Section
 from cplvid.config.tuned import TunedOn, TunedValues
-from cplvid.config.validation import COMMAND_LINE, Schema, Schemas, validate
+from cplvid.config.validation import COMMAND_LINE, Schema, Schemas, change_settings, validate
 from cplvid.core.errors import UserError
 from cplvid.core.plugins import look_in
 
@@ -144,8 +144,8 @@ def as_listed(
     if asked.name in listed:
         return listed[asked.name]
     for one in (one for one in listed.values() if one.set and not one.alias and ":" not in one.name):
-        mine, its = (find_method(entry.name, settings) for entry in (asked, one))
-        if (mine.parts, mine.fixed, mine.adapts) == (its.parts, its.fixed, its.adapts):
+        its = change_settings(settings, one.set)
+        if find_method(asked.name, settings).identity == find_method(one.name, its).identity:
             return asked.model_copy(update={"set": one.set})
     return asked
 

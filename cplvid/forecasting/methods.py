@@ -27,6 +27,7 @@ WEIGHTING = {"evaluation.sharpness": (0.3, 1, 3, 10, 30, 100)}
 ADAPTATION = {
     "adaptation.learning_rate": (1e-6, 3e-6, 1e-5, 3e-5, 1e-4, 3e-4, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3)
 }
+REPLAY_READERS = {"replay.every": {"replay", "rehearsal"}, "replay.kept_actions": {"replay", "clip-replay"}}
 
 
 @dataclass(frozen=True)
@@ -116,7 +117,9 @@ def composed(spelling: str, settings: ForecastingSettings) -> Method:
     # Only a plus before a name joins two parts, so `der+++ewc` is `der++` and `ewc`.
     first, *names = re.split(r"\+(?=[^+])", spelling)
     if issubclass(load_class(first), Strategy) if ":" in first else first in STRATEGIES:
-        first, names = settings.world_model, [first, *names]
+        first, names, unread = settings.world_model, [first, *names], []
+    else:
+        unread = ["world_model"]
     names = [name for name in names if name != "finetune"]
     if "clip-replay" in names and {"er", "der++"} & {*names}:  # their buffers would keep generated clips
         raise UserError("clip-replay cannot stack with er or der++.")
@@ -127,6 +130,7 @@ def composed(spelling: str, settings: ForecastingSettings) -> Method:
     if ":" not in spelling:
         read = (section.key for one in classes for section in getattr(one, "sections", ()))
         sections = tuple(dict.fromkeys(read))
+        unread += [key for key, readers in REPLAY_READERS.items() if not readers & {*names}]
     tables = {**MODELS, **STRATEGIES}
     return Method(
         model,
@@ -139,6 +143,7 @@ def composed(spelling: str, settings: ForecastingSettings) -> Method:
         ),
         ours=bool(OURS & {first, *names}),
         sections=sections,
+        unread=tuple(unread),
         search=search_of([*strategies, model]),
     )
 

@@ -19,6 +19,7 @@ OURS = {"cpl-plus", "experts", "fade", "action-flow", "action-flow-by-task"}
 EXPERTS = {"cpl-plus", "single", "experts", "fresh"}
 UNKNOWN = {"meta-replay", "meta-replay-uncertainty", "lora", "packnet"}
 ONE_LABEL = {"experts", "fresh", "meta-replay", "lora", "packnet"}  # these give their model no task
+KEPT = "replay.kept_actions"
 # The parts that read each section which all methods shared before format 10.
 READERS = {
     "mixture": {"cpl-base", "mixture"},
@@ -73,14 +74,14 @@ def parts_of(stored: dict[str, Any]) -> list[str]:
 def with_true_name(stored: dict[str, Any]) -> dict[str, Any]:
     was, keys = stored.get("implementation") or stored["method"], dotted(stored["settings"])
     label, name, _ = current_entry(stored["method"], was, {}, keys)
-    keys, recipe_values, parts = (
-        current_keys(keys),
-        current_keys(stored.get("method_keys", {})),
-        parts_of(stored),
-    )
+    keys, recipe_values = current_keys(keys), current_keys(stored.get("method_keys", {}))
+    parts = parts_of(stored)
     if name.startswith("cpl-clips") and "evaluation.inference" in recipe_values:  # the name now says it
         keys["evaluation.inference"] = recipe_values.pop("evaluation.inference")
     read = [section for section, readers in READERS.items() if readers & {*parts} or ":" in name]
+    # The robot recipes kept all actions for every method. That is now a tuned value of those that replay.
+    if keys.get("world_model") == "action-flow" and keys.get(KEPT) == 1 and KEPT not in recipe_values:
+        (recipe_values if "replay" in read else keys)[KEPT] = 0.07
     known = ":" in name and ":" not in parts[0]  # today's tables describe the built-in methods
     return stored | {
         "method": label,

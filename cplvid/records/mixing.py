@@ -99,7 +99,7 @@ def stored_row(out: Path, record: RunRecord, left_out: set[int]) -> dict[RunFold
             stored = folder.read(type(record.settings))
         except UserError:
             continue  # it is not ranked, and the summary says why
-        if stored.seed not in left_out and not stored.differences(record):
+        if stored.method == record.method and stored.seed not in left_out and not stored.differences(record):
             row[folder] = stored
     return row
 

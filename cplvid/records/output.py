@@ -3,6 +3,7 @@
 import json
 import shlex
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from cplvid.config.settings import TEST_TIME_SECTIONS
@@ -27,10 +28,23 @@ def claim_folders(out: Path, records: list[RunRecord], overwrite: bool, mix_code
     for method in dict.fromkeys(record.method for record in records if not record.is_baseline):
         check_code(out, [record for record in records if record.method == method], overwrite, mix_code)
     for folder, record in zip(folders, records, strict=True):
-        if overwrite and folder.exists():
-            folder.discard()
+        if overwrite:
+            discard_earlier(folder, record)
         elif folder.exists():
             score_again_if_leaked(folder, record)
+
+
+def discard_earlier(folder: RunFolder, record: RunRecord) -> None:
+    """An earlier run of this row may lie under a former name, and this folder may hold another row's."""
+    for other in (RunFolder(path) for path in folder.path.parents[1].glob(f"*/{folder.path.name}")):
+        with suppress(UserError):  # a damaged run is replaced only in its own folder
+            stored = other.read()
+            if other != folder and stored.method == record.method and stored.home == other.path.parent.name:
+                other.discard()
+            elif other == folder and stored.method != record.method:
+                warn(f"{folder.path} held the method that is now called {stored.method}, and is replaced.")
+    if folder.exists():
+        folder.discard()
 
 
 def start_run(record: RunRecord, out: Path) -> bool:
@@ -50,6 +64,11 @@ def start_run(record: RunRecord, out: Path) -> bool:
 
 def require_same_experiment(folder: RunFolder, record: RunRecord) -> None:
     stored = as_scored_again(folder.read(type(record.settings)), record)
+    if stored.method != record.method:
+        raise UserError(
+            f"{folder.path} holds the method that is now called {stored.method}. "
+            "Give its folder that name, or choose another --out."
+        )
     if not (differences := stored.differences(record)):
         return
     shown = "; ".join(differences[:DIFFERENCES_SHOWN]) + (
@@ -81,7 +100,9 @@ def comparable_runs(out: Path, reference: RunRecord, others: Iterable[RunRecord]
         except UserError as problem:
             warn(f"One run is not ranked. {problem}")
             continue
-        if folder != RunFolder.of(out, record.home, record.seed):
+        if folder != RunFolder.of(out, record.home, record.seed) or record.title in {
+            one.title for _, one in runs
+        }:
             warn(f"{folder.path} is not ranked: it is a copy of {record.method}/seed{record.seed}.")
         elif differences := [one for other in references for one in record.differences(other)]:
             warn(f"{folder.path} is not ranked: {differences[0]}.")

@@ -44,7 +44,7 @@ def check_rows(recipe: Recipe, find_method: FindMethod) -> None:
     def as_run(wish: Wish) -> tuple[object, ...]:
         method = method_of(wish)
         keys = shared | wish.keys | {key: shared.get(key) for key in given} | dict(method.fixed)
-        return replace(method, about="", parts=("", ""), fixed={}, search={}, trains_as=None), keys
+        return replace(method, about="", parts=("", ""), unread=(), fixed={}, search={}, trains_as=None), keys
 
     for one, other in permutations(wishes, 2):
         if one.label in chosen and (other.label in chosen or one.overruled(given)):

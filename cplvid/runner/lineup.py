@@ -3,6 +3,7 @@
 import torch
 
 from cplvid.config.entries import Entry
+from cplvid.config.method import BaseMethod
 from cplvid.config.options import noting_reads
 from cplvid.config.recipes import Recipe, usual_settings
 from cplvid.config.settings import section_of
@@ -29,20 +30,38 @@ def entries_of(recipe: Recipe, benchmark: type[Benchmark]) -> list[Entry]:
 
 def check_entry(entry: Entry, benchmark: type[Benchmark]) -> None:
     method, origin = benchmark.find_method(entry.name, entry.settings), f"In the entry of {entry.label}"
-    if entry.label != entry.name and entry.label.casefold() in benchmark.methods:
+    if entry.label != entry.name and names_another(entry, method, benchmark):
         raise UserError(f"{origin}: that is a built-in method's name. Choose another after `as`.")
-    for key in entry.keys:
+    for key in (key for key in entry.written if key in entry.keys):
         if key in method.fixed:
             raise UserError(f"{origin}: {entry.name} always has {key}={method.fixed[key]}. Leave that out.")
-        if section_of(key) in set(entry.settings.own_sections) - set(method.sections):
+        if not method.reads(key, entry.settings):
             raise UserError(f"{origin}: {entry.name} does not read {key}. Leave that out.")
 
 
+def names_another(entry: Entry, method: BaseMethod, benchmark: type[Benchmark]) -> bool:
+    """A strategy's name alone may label that strategy on any model, or a user's own version of it."""
+    try:
+        named = benchmark.find_method(label := entry.label.casefold(), entry.settings)
+    except UserError:
+        return False
+    if label in benchmark.methods or "world_model" in named.unread:
+        return named.identity != method.identity
+    return ":" not in entry.name and named.parts[1] != method.parts[1]
+
+
 def warn_of_unread_keys(recipe: Recipe, benchmark: type[Benchmark]) -> None:
-    methods = [benchmark.find_method(entry.name, entry.settings) for entry in recipe.entries]
-    unread = set(recipe.settings.own_sections) - {"options"}.union(*(method.sections for method in methods))
-    if keys := [key for key in recipe.given if section_of(key) in unread]:
-        warn(f"None of these methods reads {' or '.join(keys)}.")
+    settings, keys = recipe.settings, [key for key in recipe.given if section_of(key) != "options"]
+    if "world_model" in recipe.stated and "world_model" in settings.model_dump(exclude_defaults=True):
+        keys.append("world_model")  # it once changed what cpl-base and cpl-full ran
+    methods = [
+        benchmark.find_method(one.name, one.settings)
+        for one in recipe.entries
+        if one.name != settings.baseline
+    ]
+    read = {key for key in keys for one in methods if one.reads(key, settings) or key in one.fixed}
+    if methods and (unread := [key for key in dict.fromkeys(keys) if key not in read]):
+        warn(f"None of these methods reads {' or '.join(unread)}.")
 
 
 def validate(

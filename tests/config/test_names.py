@@ -1,6 +1,7 @@
 """One name is one algorithm, in every bundled recipe and however it is spelt."""
 
 from collections import defaultdict
+from contextlib import nullcontext
 
 import pytest
 
@@ -8,7 +9,9 @@ from cplvid.config.recipe_files import bundled_recipes, recipe_keys
 from cplvid.config.settings import TEST_TIME_SECTIONS
 from cplvid.core.errors import UserError
 from cplvid.experiment import find_method, load_recipe
+from cplvid.forecasting.benchmark import ForecastingBenchmark
 from cplvid.forecasting.catalogue import METHODS, MODELS, STRATEGIES
+from cplvid.runner.lineup import entries_of, warn_of_unread_keys
 
 RECIPES = [name for name, path in bundled_recipes().items() if "kind" not in recipe_keys(path)]
 BUDGETS = ["smoke", "demo", "fast", "paper"]
@@ -124,3 +127,38 @@ def test_a_method_says_what_it_is_and_whether_it_is_ours(name, keys, parts, ours
 def test_a_wrong_name_is_refused(keys, cause):
     with pytest.raises(UserError, match=cause):
         load_recipe("kth", keys)
+
+
+@pytest.mark.parametrize(
+    ("name", "label", "allowed"),
+    [
+        ("cpl-base", "finetune", True),
+        ("svg+ewc", "ewc", True),
+        ("svg", "finetune", False),
+        ("svg+replay", "mixture+replay", False),
+        ("svg+ewc", "cpl-clips-adapt", False),
+        ("cpl-plus", "ER", False),
+    ],
+)
+def test_a_label_may_not_name_another_method(name, label, allowed):
+    recipe = load_recipe("quickstart", {"methods": [{"name": name, "as": label}]})
+    with nullcontext() if allowed else pytest.raises(UserError, match="built-in"):
+        entries_of(recipe, ForecastingBenchmark)
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "reader", "other"),
+    [
+        ("world_model", "action-flow", "finetune", "cpl-base"),
+        ("replay.every", 1, "cpl-full", "cpl-clips"),
+        ("openings.noise", 2, "cpl-clips", "cpl-full"),
+        ("adaptation.steps", 2, "cpl-full-adapt", "cpl-full"),
+    ],
+)
+def test_a_key_that_no_method_reads_is_never_lost_in_silence(capsys, key, value, reader, other):
+    for name in (reader, other):
+        warn_of_unread_keys(load_recipe("quickstart", {"methods": [name], key: value}), ForecastingBenchmark)
+        assert (key in capsys.readouterr().err) == (name == other)
+    entry = {"name": other, "as": "mine", "set": {key: value}}
+    with pytest.raises(UserError, match=key):
+        entries_of(load_recipe("quickstart", {"methods": [entry]}), ForecastingBenchmark)

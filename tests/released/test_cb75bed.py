@@ -167,6 +167,20 @@ def test_a_variant_does_not_take_its_training_from_a_folder_that_holds_another_m
     assert variant.read().costs != other.read().costs
 
 
+def test_a_method_never_goes_on_in_a_run_that_only_had_its_name(take, capsys):
+    run = take("stopped/quickstart") / "cpl-full/seed0/run.json"
+    run.write_text(json.dumps(json.loads(run.read_text()) | {"recipe": "another"}))
+    assert status(*command("quickstart", "stopped/quickstart"))
+    assert "mixture+clip-replay" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_overwriting_under_the_true_name_replaces_the_run_under_the_former(take):
+    cplvid(*command("quickstart", out := take("runs/quickstart"), "mixture+clip-replay"), "--overwrite")
+    assert {run.path.parent.name for run in RunFolder.all_in(out)} == {"persistence", "mixture+clip-replay"}
+    assert list(pd.read_csv(out / "leaderboard.csv")["seeds"]) == [1, 1]
+
+
 def test_an_edited_plug_in_does_not_resume(take, monkeypatch, capsys):
     monkeypatch.setattr("cplvid.records.code.plugin_hash", lambda name: "edited")
     assert status(*command("own_method", take("stopped/own_method"))) == 1
