@@ -36,12 +36,10 @@ def bench(
 
     from cplvid.core.device import set_up_device
     from cplvid.records.scores import write_table
-    from cplvid.speed.cases import usual_cases
-    from cplvid.speed.growth import measure_growth
-    from cplvid.speed.long_streams import measure_long_streams
+    from cplvid.speed.growth import measure_growth, measure_long_streams
     from cplvid.speed.table import measure_speeds
 
-    kind, chosen = set_up_device(device).type, usual_cases() if cases is None else names("--cases", cases)
+    kind, chosen = set_up_device(device).type, None if cases is None else names("--cases", cases)
     rows = []
     with TemporaryDirectory() as name:
         if long_stream or growth:

@@ -4,7 +4,7 @@ import pytest
 import torch
 from builders import CPU, scrambled, tiny_recipe
 
-from cplvid.diagnosis import pictures, training
+from cplvid.diagnosis import pictures, report, training
 from cplvid.diagnosis.findings import Finding
 from cplvid.forecasting.inputs import open_for
 from cplvid.forecasting.learner import ForecastingLearner
@@ -29,9 +29,9 @@ def test_a_failure_is_reported_and_the_other_checks_still_run(cplvid, monkeypatc
     read = pictures.read_video
     monkeypatch.setattr(training, "MODELS", {})
     monkeypatch.setattr(training, "control", broken)
-    monkeypatch.setattr(pictures, "within", lambda seconds, check: check())
+    monkeypatch.setattr(report, "within", lambda seconds, check: check())
     monkeypatch.setattr(pictures, "read_video", lambda *given, **how: read(*given, **how)[..., ::-1])
-    monkeypatch.setattr(pictures.simulators, "installed", lambda: False)
+    monkeypatch.setattr(report.simulators, "installed", lambda: False)
     status, printed, errors = cplvid("doctor", "--device", "cpu")
     assert "FAILED     Dreamer: NotImplementedError: no kernel in ~/torch\nFAILED     decoding" in printed
     assert "ok         rendering pushers" in printed and "skipped    rendering dmc" in printed

@@ -67,16 +67,16 @@ def against_the_cpu(name: str, learner: ForecastingLearner) -> Finding:
     return Finding(name, "ok" if error < SAME_GRADIENT and gap < SAME_PSNR else "FAILED", detail)
 
 
-def control(device: torch.device) -> Iterator[Finding]:
+def control(name: str, device: torch.device) -> Iterator[Finding]:
     settings = read_recipe("control_quickstart", {"budget": "smoke"}, [ControlSettings]).settings
     with EnvironmentPool(suite := SUITES["pushers"], list(suite.stream[:1]), settings) as envs:
         learner = ControlLearner(METHODS["dreamer"], envs, settings, 0, device)
         learner.begin(learner.schedule[0])
         learner.loop(learner.schedule[0]).step(0)
         reached = learner.score(1, lambda episodes: None)[suite.stream[0]].summary["return"]
-    yield Finding("Dreamer", "ok", f"one update, then a return of {reached:.2f}")
+    yield Finding(name, "ok", f"one update, then a return of {reached:.2f}")
     if device.type == "cuda":
-        yield verdict_on("Dreamer", GRAPHS, learner.trials)
+        yield verdict_on(name, GRAPHS, learner.trials)
 
 
 def verdict_on(network: str, shortcut: Shortcut, trials: Trials) -> Finding:

@@ -1,11 +1,10 @@
-"""The cases of `cplvid bench`. Each tuned way is the code that `run` calls."""
+"""The forecasting cases of `cplvid bench`. Each tuned way is the code that `run` calls."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,8 +15,7 @@ from cplvid.config.validation import change_settings
 from cplvid.core.device import full_precision
 from cplvid.core.noise import Noise
 from cplvid.data.clips import Clips, to_uint8
-from cplvid.data.streams import Stream, read_clips, sample_clips
-from cplvid.envs import simulators
+from cplvid.data.streams import Stream, TrainingTask, read_clips, sample_clips
 from cplvid.forecasting.evaluation.evaluator import Evaluator
 from cplvid.forecasting.inputs import open_for
 from cplvid.forecasting.methods import find_method
@@ -27,7 +25,7 @@ from cplvid.forecasting.settings import Settings
 from cplvid.forecasting.strategies.base import Strategy
 from cplvid.forecasting.training.loop import CPU_CLIPS_PER_PASS, TrainingLoop, speed_for
 from cplvid.nn.task_table import grow_task_tables
-from cplvid.speed import control, experts, plain
+from cplvid.speed import plain
 from cplvid.speed.footage import grey_episode
 from cplvid.speed.reference import plain_twin
 from cplvid.speed.timing import Case, Workload, perturb, relative_error
@@ -37,6 +35,14 @@ ROBOTS, LABS = "robots", "labs"  # the folders of `robot_plan` and `labs_plan`, 
 PLAIN_CLIPS = 16
 PROGRESS = 0.3  # early enough for scheduled sampling to mix true and forecast frames
 METHODS = {"cpl-base": "cpl-full", "action-flow": "action-flow-by-task+replay"}  # by the recipe's model
+TIMED_TASKS = 6  # the first ones, so that a longer stream is timed on the same clips
+STEADY = (
+    "appearance.weight",
+    "evaluation.shortlist",
+    "evaluation.backtest_frames",
+    "evaluation.sharpness",
+    "evaluation.least_weight",
+)
 
 
 @dataclass(frozen=True)
@@ -48,9 +54,8 @@ class Bench:
 
     @classmethod
     def on(cls, data: Path, device: torch.device) -> "Bench":
-        fast, paper = (
-            read_recipe("kth", {"budget": budget}, [Settings]).settings for budget in ("fast", "paper")
-        )
+        fast = read_recipe("kth", {"budget": "fast"}, [Settings]).settings
+        paper = read_recipe("kth", {"budget": "paper"}, [Settings]).settings
         if device.type != "cuda":  # a step of 32 clips is four such passes, and slower the plain way
             paper = change_settings(paper, {"training.batch_size": CPU_CLIPS_PER_PASS})
         return cls(data, device, fast, paper)
@@ -60,9 +65,8 @@ class Bench:
 
     def strategy(self, settings: ForecastingSettings, tasks: int = 1) -> Strategy:
         torch.manual_seed(0)
-        strategy = find_method(METHODS[settings.world_model], settings).build(
-            self.stream(settings).shape, settings
-        )
+        method = find_method(METHODS[settings.world_model], settings)
+        strategy = method.build(self.stream(settings).shape, settings)
         grow_task_tables(strategy.model, tasks)
         perturb(strategy.trainable())
         return strategy.to(self.device)
@@ -82,14 +86,11 @@ class Bench:
         return TrainingLoop(self.strategy(settings), tasks, settings.training, 0, self.device, speed)
 
 
-def train_fast(bench: Bench) -> Case:
-    return training_case(bench, bench.fast)
-
-
 def train_robots(bench: Bench) -> Case:
     fast = read_recipe("lerobot", {"frame_size": bench.fast.frame_size}, [Settings]).settings
     clips = {"context": fast.context, "horizon": fast.horizon, "actions": True, "training.mirror": False}
-    return train_fast(Bench(bench.data / ROBOTS, bench.device, fast, change_settings(bench.paper, clips)))
+    robots = Bench(bench.data / ROBOTS, bench.device, fast, change_settings(bench.paper, clips))
+    return training_case(robots, fast)
 
 
 def training_case(bench: Bench, settings: ForecastingSettings) -> Case:
@@ -130,7 +131,7 @@ def training_error(bench: Bench, settings: ForecastingSettings) -> float:
 def evaluate(bench: Bench) -> Case:
     strategy = bench.strategy(bench.fast, len(TASKS))
     evaluator, twin = bench.evaluator(strategy, bench.fast), plain_twin(strategy)
-    return forecasting_case(bench, evaluator, lambda clips: plain.infer_and_forecast(twin, clips, len(TASKS)))
+    return forecasting_case(bench, evaluator, partial(plain.infer_and_forecast, twin, tasks=len(TASKS)))
 
 
 def adapt(bench: Bench) -> Case:
@@ -145,21 +146,55 @@ def adapt(bench: Bench) -> Case:
 
 def forecasting_case(bench: Bench, evaluator: Evaluator, plainly: Callable[[Clips], Tensor]) -> Case:
     clips = bench.clips(bench.fast, evaluator.batch_size)
-    few = clips.part(range(PLAIN_CLIPS))
+    few = [clips.part(range(clip, clip + 1)) for clip in range(min(PLAIN_CLIPS, len(clips)))]
+
+    @full_precision()
+    def one_by_one() -> Tensor:
+        return torch.cat([plainly(clip) for clip in few])
 
     @full_precision()
     def tuned() -> Tensor:
         return evaluator.forecast(clips, TASKS[0]).frames[0].cpu()
 
     return Case(
-        Workload(full_precision()(lambda: plainly(few)), len(few)),
+        Workload(one_by_one, len(few)),
         Workload(tuned, len(clips)),
-        lambda: relative_error(zip(tuned()[: len(few)], plainly(few), strict=True)),
+        lambda: relative_error(zip(tuned()[: len(few)], one_by_one(), strict=True)),
     )
 
 
-def experts_after(tasks: int, bench: Bench) -> Case:
-    return experts.forecasts_after(tasks, bench.data / LABS, bench.fast, bench.device)
+def learned(name: str, tasks: Sequence[TrainingTask], settings: ForecastingSettings) -> Strategy:
+    """Each task's appearance is fitted, and a random perturbation stands in for its training."""
+    torch.manual_seed(0)
+    strategy = find_method(name, settings).build(tasks[0].shape, settings)
+    for task in tasks:
+        strategy.begin_task(task)
+        perturb(strategy.trainable(), 1 / len(tasks) ** 0.5)
+    return strategy
+
+
+def experts_after(length: int, bench: Bench) -> Case:
+    """Time `cpl-plus` beside one model, with KTH's clip lengths and the shortlist of `long_stream`."""
+    steady = read_recipe("long_stream", None, [Settings]).settings.flat()
+    settings = change_settings(bench.fast, {key: steady[key] for key in STEADY})
+    tasks = open_for(settings, bench.data / LABS).training[:length]
+    one, experts = (learned(name, tasks, settings).to(bench.device) for name in ("cpl-base", "cpl-plus"))
+    size = settings.evaluation.batch_size
+    batches = [sample_clips([task], size).to(bench.device) for task in tasks[:TIMED_TASKS]]
+
+    @full_precision()
+    def forecast(predictor: Predictor) -> list[Tensor]:
+        return [predictor(clips.split(settings.context)[0], clips.noise).frames.cpu() for clips in batches]
+
+    unbounded = change_settings(settings, {"evaluation.shortlist": None, "evaluation.least_weight": 0})
+    single = Predictor.of(find_method("cpl-base", settings), one, length, settings)
+    method = find_method("cpl-plus", settings)
+    tuned, with_all = (Predictor.of(method, experts, length, each) for each in (settings, unbounded))
+    return Case(
+        Workload(partial(forecast, single), size * len(batches)),
+        Workload(partial(forecast, tuned), size * len(batches)),
+        lambda: relative_error(zip(forecast(tuned), forecast(with_all), strict=True)),
+    )
 
 
 def ssim(bench: Bench) -> Case:
@@ -189,37 +224,3 @@ def loader(bench: Bench) -> Case:
         return relative_error([(to_uint8(last.frames[0]), expected)])
 
     return Case(None, Workload(lambda: sample_clips([task], clips), clips), error)
-
-
-class Entry(NamedTuple):
-    build: Callable[[Bench], Case]
-    unit: str
-    target: float | None = None  # on 2 cores: the ratio, or with no plain way the speed
-    tolerance: float = 0
-    needs_simulators: bool = False
-
-
-CASES = {
-    "train_paper": Entry(lambda bench: training_case(bench, bench.paper), "clips", 2, 1e-3),
-    "train_fast": Entry(train_fast, "clips", 40, 1e-3),
-    "train_robots": Entry(train_robots, "clips", 100, 1e-3),
-    "evaluate": Entry(evaluate, "clips", 5, 1e-3),
-    "adapt": Entry(adapt, "clips", 2, 1e-3),
-    "ssim": Entry(ssim, "frames", 3, 1e-5),
-    "loader": Entry(loader, "clips", 1500, 0),
-    "experts_6": Entry(partial(experts_after, 6), "clips", 1 / 3, 1e-3),
-    "experts_20": Entry(partial(experts_after, 20), "clips", 1 / 3, 1e-3),
-    "control_update": Entry(lambda bench: control.updates("fast", bench.device), "updates"),
-    "control_update_paper": Entry(lambda bench: control.updates("paper", bench.device), "updates"),
-    "control_pushers": Entry(lambda bench: control.acting("control_quickstart", bench.device), "steps"),
-    "control_walker": Entry(
-        lambda bench: control.acting("dmc", bench.device), "steps", needs_simulators=True
-    ),
-    "control_metaworld": Entry(
-        lambda bench: control.acting("metaworld", bench.device), "steps", needs_simulators=True
-    ),
-}
-
-
-def usual_cases() -> list[str]:
-    return [name for name, entry in CASES.items() if simulators.installed() or not entry.needs_simulators]

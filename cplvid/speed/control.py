@@ -11,6 +11,7 @@ from cplvid.control.environments import EnvironmentPool
 from cplvid.control.learner import ControlLearner
 from cplvid.control.methods import METHODS
 from cplvid.envs.suites import SUITES
+from cplvid.speed.cases import Bench
 from cplvid.speed.timing import Case, Workload
 
 
@@ -24,18 +25,18 @@ def dreamer_on(recipe: str, budget: str, device: torch.device, suite: str | None
     return ControlLearner(METHODS["dreamer"], envs, settings, 0, device)
 
 
-def updates(budget: str, device: torch.device) -> Case:
+def updates(budget: str, bench: Bench) -> Case:
     """The walker's agent, on frames that need no simulator. The timed updates collect no episode."""
-    learner = dreamer_on("dmc", budget, device, "pushers")
+    learner = dreamer_on("dmc", budget, bench.device, "pushers")
     learner.begin(learner.schedule[0])
     loop = learner.loop(learner.schedule[0])
     steps, first = count(), learner.collection.schedule.first_updates
     return Case(None, Workload(lambda: loop.step(next(steps) % first), 1), None)
 
 
-def acting(recipe: str, device: torch.device) -> Case:
+def acting(recipe: str, bench: Bench) -> Case:
     """Simulator steps, with the rendering and the `fast` agent's choices."""
-    learner = dreamer_on(recipe, "fast", device)
+    learner = dreamer_on(recipe, "fast", bench.device)
     settings, policy = learner.settings.environment, learner.agent_for(0).policy(0, explore=True)
     seeds = range(settings.together)
     steps = len(seeds) * settings.episode_steps

@@ -18,37 +18,28 @@ def backpropagate(strategy: Strategy, clips: Clips, progress: float) -> None:
 
 
 @torch.no_grad()
-def infer_and_forecast(strategy: Strategy, clips: Clips, tasks: int) -> Tensor:
-    """Return uint8 forecasts (B, horizon, C, H, W). Each candidate is rolled out to the clip's end."""
-    shape, forecasts = strategy.shape, []
-    for context, noise in one_by_one(clips, shape.context):
-        first, second = context.frames.tensor_split([shape.context // 2], dim=1)
-        candidates = torch.arange(tasks, device=first.device)[:, None]
-        errors = []
-        for task in candidates:
-            rest = shape.length - first.shape[1]
-            rollout = strategy.predict(Context(first, context.actions), rest, task, noise.fork("inference"))
-            errors.append(F.mse_loss(rollout.frames[:, : second.shape[1]], second))
-        forecasts.append(forecast(strategy, context, candidates[torch.stack(errors).argmin()], noise))
-    return torch.cat(forecasts)
+def infer_and_forecast(strategy: Strategy, clip: Clips, tasks: int) -> Tensor:
+    """Each candidate is rolled out to the clip's end."""
+    context, _ = clip.split(strategy.shape.context)
+    first, second = context.frames.tensor_split([strategy.shape.context // 2], dim=1)
+    rest = strategy.shape.length - first.shape[1]
+    candidates = torch.arange(tasks, device=first.device)[:, None]
+    errors = []
+    for task in candidates:
+        rollout = strategy.predict(Context(first, context.actions), rest, task, clip.noise.fork("inference"))
+        errors.append(F.mse_loss(rollout.frames[:, : second.shape[1]], second))
+    return forecast(strategy, context, candidates[torch.stack(errors).argmin()], clip.noise)
 
 
-def adapt_and_forecast(strategy: Strategy, clips: Clips, settings: AdaptationSettings) -> Tensor:
-    """Return uint8 forecasts (B, horizon, C, H, W), each from a copy that has adapted to its clip."""
-    forecasts = []
-    for (context, noise), task in zip(one_by_one(clips, strategy.shape.context), clips.task, strict=True):
-        copy = adapted(strategy, context, task[None], noise, settings)
-        forecasts.append(forecast(copy, context, task[None], noise))
-    return torch.cat(forecasts)
-
-
-def one_by_one(clips: Clips, context: int) -> list[tuple[Context, Noise]]:
-    alone = [clips.part(range(clip, clip + 1)) for clip in range(len(clips))]
-    return [(clip.split(context)[0], clip.noise) for clip in alone]
+def adapt_and_forecast(strategy: Strategy, clip: Clips, settings: AdaptationSettings) -> Tensor:
+    context, _ = clip.split(strategy.shape.context)
+    copy = adapted(strategy, context, clip.task, clip.noise, settings)
+    return forecast(copy, context, clip.task, clip.noise)
 
 
 @torch.no_grad()
 def forecast(strategy: Strategy, context: Context, task: Tensor, noise: Noise) -> Tensor:
+    """Return a uint8 forecast (1, horizon, C, H, W)."""
     rollout = strategy.predict(context, strategy.shape.horizon, task, noise.fork("sample 0"))
     return to_uint8(rollout.frames).cpu()
 

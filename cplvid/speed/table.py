@@ -1,8 +1,9 @@
 """The table of speeds."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
@@ -10,17 +11,47 @@ from cplvid.core.console import say
 from cplvid.core.device import describe, set_up_device
 from cplvid.core.errors import UserError
 from cplvid.core.memory import explaining_lack_of_memory
+from cplvid.envs import simulators
 from cplvid.ingest.preparation import write_prepared
-from cplvid.speed.cases import CASES, LABS, ROBOTS, Bench
+from cplvid.speed import cases, control
+from cplvid.speed.cases import LABS, ROBOTS, Bench
 from cplvid.speed.footage import grey_plan, labs_plan, robot_plan
-from cplvid.speed.timing import in_new_process, time_alternately
+from cplvid.speed.timing import Case, in_new_process, time_alternately
 
 EPISODES, LAB_EPISODES = 256, 20
 
 
+class Entry(NamedTuple):
+    build: Callable[[Bench], Case]
+    unit: str
+    target: float | None = None  # on 2 cores: the ratio, or with no plain way the speed
+    tolerance: float = 0
+    needs_simulators: bool = False
+
+
+CASES = {
+    "train_paper": Entry(lambda bench: cases.training_case(bench, bench.paper), "clips", 2, 1e-3),
+    "train_fast": Entry(lambda bench: cases.training_case(bench, bench.fast), "clips", 40, 1e-3),
+    "train_robots": Entry(cases.train_robots, "clips", 100, 1e-3),
+    "evaluate": Entry(cases.evaluate, "clips", 5, 1e-3),
+    "adapt": Entry(cases.adapt, "clips", 2, 1e-3),
+    "ssim": Entry(cases.ssim, "frames", 3, 1e-5),
+    "loader": Entry(cases.loader, "clips", 1500, 0),
+    "experts_6": Entry(partial(cases.experts_after, 6), "clips", 1 / 3, 1e-3),
+    "experts_20": Entry(partial(cases.experts_after, 20), "clips", 1 / 3, 1e-3),
+    "control_update": Entry(partial(control.updates, "fast"), "updates"),
+    "control_update_paper": Entry(partial(control.updates, "paper"), "updates"),
+    "control_pushers": Entry(partial(control.acting, "control_quickstart"), "steps"),
+    "control_walker": Entry(partial(control.acting, "dmc"), "steps", needs_simulators=True),
+    "control_metaworld": Entry(partial(control.acting, "metaworld"), "steps", needs_simulators=True),
+}
+
+
 def measure_speeds(
-    names: Sequence[str], rounds: int, device: str, scratch: Path
+    names: Sequence[str] | None, rounds: int, device: str, scratch: Path
 ) -> Iterator[dict[str, object]]:
+    if names is None:
+        names = [name for name, case in CASES.items() if simulators.installed() or not case.needs_simulators]
     if unknown := [name for name in names if name not in CASES]:
         raise UserError(f"There is no case '{unknown[0]}'. Choose from {', '.join(CASES)}.")
     write_prepared(grey_plan(train=EPISODES, test=1), scratch)
@@ -30,16 +61,12 @@ def measure_speeds(
         write_prepared(labs_plan(20, LAB_EPISODES, test=1), scratch / LABS)
     for name in names:
         say(f"Timing {name}")
-        yield in_new_process(partial(measure_alone, name, rounds, device, scratch))
+        yield in_new_process(measure, name, rounds, device, scratch)
 
 
 @explaining_lack_of_memory()
-def measure_alone(name: str, rounds: int, device: str, data: Path) -> dict[str, object]:
-    return measure(name, rounds, Bench.on(data, set_up_device(device)))
-
-
-def measure(name: str, rounds: int, bench: Bench) -> dict[str, object]:
-    entry = CASES[name]
+def measure(name: str, rounds: int, device: str, data: Path) -> dict[str, object]:
+    entry, bench = CASES[name], Bench.on(data, set_up_device(device))
     case = entry.build(bench)
     figures = time_alternately(case, rounds, bench.device)
     target = entry.target if bench.device.type == "cpu" else None  # they are set for 2 cores

@@ -5,9 +5,8 @@ import sys
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
 from statistics import median
-from typing import TypeVar
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,11 +15,9 @@ from cplvid.core.device import full_precision
 
 TURN_SECONDS = 2.0
 PERTURBATION = 0.3
-Result = TypeVar("Result")
 
 
-@dataclass(frozen=True)
-class Workload:
+class Workload(NamedTuple):
     work: Callable[[], object]  # returns only when the device has finished
     items: int
 
@@ -33,8 +30,7 @@ class Workload:
         return done / (time.perf_counter() - started)
 
 
-@dataclass(frozen=True)
-class Case:
+class Case(NamedTuple):
     plain: Workload | None
     tuned: Workload
     error: Callable[[], float] | None  # how far the tuned way's results are from the plain way's
@@ -46,12 +42,11 @@ def time_alternately(case: Case, rounds: int, device: torch.device) -> dict[str,
     peak = peak_megabytes(device)  # before the plain way can raise it
     with full_precision():  # training may round to TF32 when it is timed, but not when it is compared
         error = case.error() if case.error else float("nan")
-    ways = {"plain": case.plain, "tuned": case.tuned} if case.plain else {"tuned": case.tuned}
     if case.plain:
         case.plain.work()
-    turns = [{name: way.speed() for name, way in ways.items()} for _ in range(rounds)]
-    speeds = {"plain": float("nan")} | {name: median(turn[name] for turn in turns) for name in ways}
-    return speeds | {"ratio": speeds["tuned"] / speeds["plain"], "peak_memory_mb": peak, "error": error}
+    turns = [(case.plain.speed() if case.plain else float("nan"), case.tuned.speed()) for _ in range(rounds)]
+    plain, tuned = map(median, zip(*turns, strict=True))
+    return {"plain": plain, "tuned": tuned, "ratio": tuned / plain, "peak_memory_mb": peak, "error": error}
 
 
 @torch.no_grad()
@@ -83,7 +78,7 @@ def peak_megabytes(device: torch.device) -> float:
     return most * (1 if sys.platform == "darwin" else 1024) / 1e6
 
 
-def in_new_process(work: Callable[[], Result]) -> Result:
+def in_new_process(measure: Callable[..., dict[str, object]], *arguments: object) -> dict[str, object]:
     """A process's peak memory cannot be reset, so each measurement gets its own."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(work).result()
+        return pool.submit(measure, *arguments).result()

@@ -1,6 +1,7 @@
 """That `bench` runs and that its checks can fail. No test here depends on a speed."""
 
 import math
+from dataclasses import replace
 from subprocess import CompletedProcess
 from types import SimpleNamespace
 
@@ -17,10 +18,11 @@ from cplvid.experiment import load_recipe
 from cplvid.forecasting.metrics import pixels
 from cplvid.forecasting.models.layers import st_lstm, warping
 from cplvid.forecasting.prediction import predictor
-from cplvid.speed import control, growth, long_streams, timing
+from cplvid.speed import control, growth, timing
 from cplvid.speed import table as speeds
-from cplvid.speed.cases import CASES, LABS, ROBOTS, Bench
+from cplvid.speed.cases import LABS, ROBOTS, Bench
 from cplvid.speed.footage import grey_plan, labs_plan, robot_plan
+from cplvid.speed.table import CASES
 from cplvid.speed.timing import relative_error
 
 SHORT = {"frame_size": 16, "context": 4, "horizon": 3, "evaluation.batch_size": 3}
@@ -44,8 +46,8 @@ def small_command(bench, monkeypatch):
     monkeypatch.setattr(Bench, "on", lambda data, device: Bench(data, CPU, bench.fast, bench.paper))
     monkeypatch.setattr(speeds, "EPISODES", 4)
     monkeypatch.setattr(speeds, "LAB_EPISODES", 2)
-    for module in (speeds, growth, long_streams):
-        monkeypatch.setattr(module, "in_new_process", lambda work: work())
+    for module in (speeds, growth):
+        monkeypatch.setattr(module, "in_new_process", lambda measure, *arguments: measure(*arguments))
         monkeypatch.setattr(module, "write_prepared", written)
 
 
@@ -80,7 +82,8 @@ def test_a_disagreement_fails_the_command_and_is_written_down(small_command, tmp
 def test_only_a_cpu_is_held_to_the_targets(bench, monkeypatch, device, target, met):
     monkeypatch.setitem(CASES, "ssim", CASES["ssim"]._replace(build=lambda _: timing.Case(True, True, None)))
     monkeypatch.setattr(speeds, "time_alternately", lambda *_: {"ratio": 4})
-    row = speeds.measure("ssim", 1, Bench(bench.data, torch.device(device), bench.fast, bench.paper))
+    monkeypatch.setattr(Bench, "on", lambda data, _: replace(bench, device=torch.device(device)))
+    row = speeds.measure("ssim", 1, "cpu", bench.data)
     assert (row["target"], row["met"]) == (target, met)
 
 
@@ -98,10 +101,10 @@ def test_a_long_stream_is_measured_as_a_whole_run(small_command, cplvid, tmp_pat
     def in_this_process(arguments, **options):
         return CompletedProcess(arguments, *cplvid("run", *arguments[3:]))
 
-    monkeypatch.setattr(long_streams, "subprocess", SimpleNamespace(run=in_this_process))
-    monkeypatch.setattr(long_streams, "LENGTHS", [2])
-    monkeypatch.setattr(long_streams, "TEST_EPISODES", 1)
-    monkeypatch.setattr(long_streams, "RUN", [*long_streams.RUN, "--budget", "smoke"])
+    monkeypatch.setattr(growth, "subprocess", SimpleNamespace(run=in_this_process))
+    monkeypatch.setattr(growth, "LENGTHS", [2])
+    monkeypatch.setattr(growth, "LAB_EPISODES", (20, 1))
+    monkeypatch.setattr(growth, "RUN", [*growth.RUN, "--budget", "smoke"])
     command.bench(tmp_path / "long.csv", long_stream=True, device="cpu")
     [row] = pd.read_csv(tmp_path / "long.csv").to_dict("records")
     assert row["tasks"] == 2

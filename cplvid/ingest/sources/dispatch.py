@@ -24,8 +24,6 @@ def plan_for(
     name: str,
     source: Path | None = None,
     tasks: Sequence[str] | None = None,
-    test_persons: Sequence[int] | None = None,
-    episodes: int | None = None,
     *,
     frame_size: FrameSize | None = None,
     workers: int | None = None,
@@ -35,8 +33,7 @@ def plan_for(
     """A source takes the options that its plan function has parameters for."""
     if source_named(name).simulated and source:
         raise UserError(f"{name} is simulated here, so it takes no --source.")
-    size = None if frame_size is None else checked_size(frame_size, name)
-    options |= {"test_persons": test_persons, "episodes": episodes, "size": size}
+    options["size"] = None if frame_size is None else checked_size(frame_size, name)
     given = {key: value for key, value in options.items() if value}
     takes = signature(planner(name)).parameters
     for key in given:
