@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -18,38 +17,25 @@ from cplvid.nn.graphs import GraphedGradients
 from cplvid.nn.trials import Trials
 
 
-@dataclass(frozen=True)
 class CollectionSchedule:
     """One task's episodes and updates. Steps are rounded up to whole episodes."""
 
-    settings: ControlSettings
-    schedule: Schedule
-
-    @property
-    def episodes(self) -> int:
-        return math.ceil(self.settings.experience.steps / self.settings.environment.agent_steps)
-
-    @property
-    def random_episodes(self) -> int:
-        wanted = math.ceil(self.schedule.random_steps / self.settings.environment.agent_steps)
-        return min(wanted, self.episodes)
-
-    @property
-    def updates_per_episode(self) -> float:
-        return self.settings.environment.agent_steps / self.schedule.steps_per_update
-
-    @property
-    def updates(self) -> int:
+    def __init__(self, settings: ControlSettings, schedule: Schedule) -> None:
+        self.schedule, self.together = schedule, settings.environment.together
+        length = settings.environment.agent_steps
+        self.episodes = math.ceil(settings.experience.steps / length)
+        self.random_episodes = min(math.ceil(schedule.random_steps / length), self.episodes)
+        self.updates_per_episode = length / schedule.steps_per_update
         later = math.ceil((self.episodes - self.random_episodes) * self.updates_per_episode)
-        return max(1, self.schedule.first_updates + later)
+        self.updates = max(1, schedule.first_updates + later)
 
     def episodes_before(self, update: int) -> int:
         """Return how many episodes are played before this update, counted from 0."""
         if update == self.updates - 1:
             return self.episodes
-        together = self.settings.environment.together
-        rounds = math.floor((update - self.schedule.first_updates) / self.updates_per_episode / together) + 1
-        return min(self.random_episodes + max(rounds, 0) * together, self.episodes)
+        due = (update - self.schedule.first_updates) / self.updates_per_episode
+        rounds = max(math.floor(due / self.together) + 1, 0)
+        return min(self.random_episodes + rounds * self.together, self.episodes)
 
 
 class NetworkGradients:
@@ -84,8 +70,8 @@ class ControlLoop:
         collect: Callable[[int], dict[str, float]],
         steps: int,
         seed: int,
-        cuda_graphs: bool = False,
-        trials: Trials | None = None,
+        cuda_graphs: bool,
+        trials: Trials,
     ) -> None:
         """`collect` adds to the buffer what is due before a step, and returns values for the log."""
         self.agent, self.buffer, self.collect, self.steps, self.seed = agent, buffer, collect, steps, seed
@@ -94,8 +80,8 @@ class ControlLoop:
         epsilon = agent.schedule.adam_epsilon
         self.optimiser: torch.optim.Optimizer = AgentOptimiser(agent.networks().values(), epsilon)
         self.learning_rates = [group["lr"] for group in self.optimiser.param_groups]
-        self.trials, graphed = trials or Trials(), cuda_graphs and agent.device.type == "cuda"
-        self.gradients = GraphedGradients(eager, self.trials) if graphed else eager
+        graphed = cuda_graphs and agent.device.type == "cuda"
+        self.gradients = GraphedGradients(eager, trials) if graphed else eager
 
     def step(self, step: int) -> list[dict[str, float]]:
         logged, history = self.collect(step), []

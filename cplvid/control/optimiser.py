@@ -55,10 +55,8 @@ class AgentOptimiser(torch.optim.Optimizer):
         for network in networks:
             chosen = matrices(network.module) if network.muon else []
             rest = [weight for weight in network.weights() if not any(weight is one for one in chosen)]
-            groups += [
-                {"params": weights, "lr": network.learning_rate, "muon": weights is chosen}
-                for weights in (chosen, rest)
-            ]
+            groups.append({"params": chosen, "lr": network.learning_rate, "muon": True})
+            groups.append({"params": rest, "lr": network.learning_rate, "muon": False})
         super().__init__(groups, {"eps": epsilon, "fused": True})
 
     @torch.no_grad()

@@ -89,32 +89,31 @@ class ProbedLearner(ControlLearner):
     def episode(self, task: int, seen: int) -> Episodes:
         return next(self.evaluate(task, seen, "showcase", 1))
 
-    def dreamer_for(self, episode: Episodes) -> Dreamer:
+    def observed(self, episode: Episodes, context: int) -> tuple[Dreamer, Tensor, Tensor, Tensor]:
+        """Return the episode's agent, its states in the first frames, the actions to show, and the task."""
         agent = self.agent_for(int(episode.task))
         assert isinstance(agent, Dreamer)
-        return agent.expert_for(int(episode.task))
+        agent = agent.expert_for(int(episode.task)) if isinstance(agent, Experts) else agent
+        frames, actions, _, task = agent.trajectory(episode.to(agent.device))
+        codes = agent.world.encode(frames[:context], task)
+        states, _ = agent.world.observe(codes, actions[:context], task, sample=False)
+        return agent, states, actions[:CLIP_FRAMES], task
 
     def forecast(self, episode: Episodes) -> Tensor:
         """Figure 8: observe a few frames, and then predict open-loop from the true actions."""
-        agent = self.dreamer_for(episode)
-        frames, actions, _, task = agent.trajectory(episode.to(agent.device))
-        world, context = agent.world, min(CONTEXT, len(frames) // 2)
-        codes = world.encode(frames[:context], task)
-        path = list(world.observe(codes, actions[:context], task, sample=False)[0])
-        for action in actions[context:CLIP_FRAMES]:
-            path.append(world.predict(path[-1], action, task, sample=False))
-        forecast = world.decode(torch.stack(path), task)[:, 0]
+        context = min(CONTEXT, episode.frames.shape[1] // 2)
+        agent, [*path], actions, task = self.observed(episode, context)
+        for action in actions[context:]:
+            path.append(agent.world.predict(path[-1], action, task, sample=False))
+        forecast = agent.world.decode(torch.stack(path), task)[:, 0]
         forecast[:context] = 1  # the context is left white
         return to_uint8(forecast)
 
     def imagination(self, episode: Episodes) -> Tensor:
         """Figure 9: observe one frame, and then roll the actor out in the model."""
-        agent = self.dreamer_for(episode)
-        frames, actions, _, task = agent.trajectory(episode.to(agent.device))
+        agent, [state], actions, task = self.observed(episode, 1)
         self.seed_for("imagine")
-        code = agent.world.encode(frames[:1], task)
-        [state], _ = agent.world.observe(code, actions[:1], task, sample=False)
-        path, _ = agent.imagine(state, task, len(frames[:CLIP_FRAMES]) - 1)
+        path, _ = agent.imagine(state, task, len(actions) - 1)
         return to_uint8(agent.world.decode(path, task)[:, 0])
 
 

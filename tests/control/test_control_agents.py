@@ -13,8 +13,7 @@ from cplvid.control.agent import Network, total
 from cplvid.control.buffer import EpisodeBuffer
 from cplvid.control.curl.networks import random_crop
 from cplvid.control.dreamer.agent import Dreamer
-from cplvid.control.dreamer.behaviour import TruncatedNormal
-from cplvid.control.dreamer.returns import conservative_returns, lambda_returns
+from cplvid.control.dreamer.behaviour import TruncatedNormal, lambda_returns
 from cplvid.control.episodes import Batch, Sequences
 from cplvid.control.loop import CollectionSchedule, NetworkGradients
 from cplvid.control.methods import find_method
@@ -38,9 +37,17 @@ def test_lambda_returns_match_values_worked_by_hand():
 
 
 def test_the_conservative_target_is_the_lower_of_two_whole_returns():
-    rewards, values, frozen = torch.tensor([[1.0, 2, 3], [10, 20, 40], [2, 60, 16]])
+    keys = {"dreamer.horizon": 3, "dreamer.td_lambda": 0.75, "experience.discount": 0.5}
+    agent = learner_for("cpl-full", keys).agents[0]
+    rewards, values, frozen = torch.tensor([[1.0, 2, 3], [10, 20, 40], [2, 60, 16]])[..., None]
+    estimates = torch.zeros(3, 1, requires_grad=True)
+    agent.world.reward, agent.target_critic.forward = lambda *_: rewards, lambda *_: values
+    agent.critic.forward = lambda *_: estimates
+    states, task = torch.zeros(1, 1, agent.world.state_size), torch.tensor([0])
+    total(agent.behaviour_losses(states, task, lambda *_: frozen)["critic"]).backward()
+    targets = -3 * estimates.grad[:, 0] / torch.tensor([1, 0.5, 0.25])  # undo the mean and the discount
     # Under the frozen critic: 3 + 8 = 11;  2 + .5 * (15 + 8.25) = 13.625;  1 + .5 * (.5 + 10.21875)
-    assert conservative_returns(rewards, values, frozen, 0.5, 0.75).tolist() == [6.359375, 13.125, 11]
+    assert targets.tolist() == pytest.approx([6.359375, 13.125, 11])
 
 
 def test_the_cap_lowers_only_the_critics_target():

@@ -6,8 +6,7 @@ from torch import Tensor, nn
 from cplvid.config.control import ControlSettings
 from cplvid.control.agent import Agent, Losses, Memory, Network, Policy
 from cplvid.control.buffer import EpisodeBuffer
-from cplvid.control.dreamer.behaviour import Actor, Critic, TruncatedNormal
-from cplvid.control.dreamer.returns import conservative_returns, lambda_returns
+from cplvid.control.dreamer.behaviour import Actor, Critic, TruncatedNormal, lambda_returns
 from cplvid.control.dreamer.world import Trajectory, WorldModel
 from cplvid.control.episodes import Batch, Sequences, to_unit
 from cplvid.core.errors import UserError
@@ -40,10 +39,6 @@ class Dreamer(Agent):
         for network in self.networks().values():
             grow_task_tables(network.module, task + 1)
         self.target_critic = Frozen(self.critic)
-
-    def expert_for(self, task: int) -> "Dreamer":
-        """Return the agent whose world model and actor serve a task."""
-        return self
 
     def policy(self, task: int, explore: bool) -> Policy:
         """Without `explore` it is deterministic: it takes the likeliest state and action."""
@@ -85,10 +80,9 @@ class Dreamer(Agent):
         path, choices = self.imagine(starts.flatten(0, 1), label, settings.horizon)
         rewards, values = self.world.reward(path[1:], label), self.target_critic(path[1:], label)
         target = returns = lambda_returns(rewards, values, self.discount, settings.td_lambda)
-        if frozen_critic:
-            with torch.no_grad():
-                frozen = frozen_critic(path[1:], label)
-                target = conservative_returns(rewards, values, frozen, self.discount, settings.td_lambda)
+        if frozen_critic:  # Equation 14: at each step, the lower of the returns under the two critics
+            frozen = frozen_critic(path[1:].detach(), label)
+            target = returns.minimum(lambda_returns(rewards, frozen, self.discount, settings.td_lambda))
         weights = self.discount ** torch.arange(settings.horizon, device=states.device)[:, None]
 
         def by_sequence(loss: Tensor) -> Tensor:

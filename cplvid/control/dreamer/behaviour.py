@@ -1,4 +1,4 @@
-"""The actor and the critic."""
+"""The actor, the critic, and the critic's targets."""
 
 import math
 from typing import NamedTuple
@@ -64,3 +64,12 @@ class Critic(nn.Module):
 
     def forward(self, states: Tensor, task: Tensor) -> Tensor:
         return self.unit * self.head(states, task).squeeze(-1)
+
+
+def lambda_returns(rewards: Tensor, values: Tensor, discount: float, td_lambda: float) -> Tensor:
+    """Equation 13. Step t earns `rewards[t]` and reaches a state worth `values[t]`. Shapes (T, ...)."""
+    own_parts = rewards + discount * (1 - td_lambda) * values
+    later, returns = values[-1], []
+    for own in reversed(own_parts.unbind()):
+        returns.append(later := own + discount * td_lambda * later)
+    return torch.stack(returns[::-1])

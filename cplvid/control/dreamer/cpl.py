@@ -46,10 +46,6 @@ class CPL(MixtureDreamer):
         self.frozen_world, self.frozen_generator = Frozen(self.world), Frozen(self.generator)
         self.frozen_actor, self.frozen_critic = Frozen(self.actor), Frozen(self.critic)
 
-    @property
-    def earlier_tasks(self) -> int:
-        return len(self.kept_frames)
-
     def networks(self) -> dict[str, Network]:
         generator = Network(self.generator, self.replay.generator_learning_rate, self.muon)
         return super().networks() | ({"generator": generator} if self.generates else {})
@@ -65,8 +61,8 @@ class CPL(MixtureDreamer):
     def batches(self, buffer: EpisodeBuffer, step: int) -> Iterable[Batch]:
         real = self.sample(buffer, self.settings.batch_size)
         due = (step + 1) % self.replay.every == 0
-        if due and self.earlier_tasks:
-            yield self.replay_batch(torch.randint(self.earlier_tasks, (len(real),)))
+        if due and len(self.kept_frames):
+            yield self.replay_batch(torch.randint(len(self.kept_frames), (len(real),)))
         yield WithGenerator(*real.tensors()) if due and self.generates else real
 
     def replay_batch(self, task: Tensor) -> ReplayBatch:

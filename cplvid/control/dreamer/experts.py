@@ -1,6 +1,5 @@
 """`cpl-plus` for control: an agent kept for each task, and chosen by its world model's loss."""
 
-from collections.abc import Sequence
 from functools import partial
 
 import torch
@@ -40,44 +39,39 @@ class Experts(Dreamer):
         vector_to_parameters(self.shelf[task].clone(), acting_weights(expert))
         return expert
 
-    def selector(self) -> "ExpertSelector":
-        return ExpertSelector(
-            [self.expert_for(task) for task in range(len(self.shelf) + 1)], self.choice_steps
-        )
+    def experts(self) -> list[Dreamer]:
+        return [self.expert_for(task) for task in range(len(self.shelf) + 1)]
 
     def policy(self, task: int, explore: bool) -> Policy:
-        return super().policy(task, explore) if explore else self.selector().act
+        return super().policy(task, explore) if explore else partial(self.choose_and_act, self.experts())
 
     @torch.no_grad()
     def inferred_tasks(self, frames: Tensor, actions: Tensor) -> Tensor:
-        selector, memory = self.selector(), None
+        experts, memory = self.experts(), None
         for frame in frames[:, :-1][:, : self.choice_steps].unbind(1):
-            _, memory = selector.act(frame, memory)  # it is deterministic, so it repeats its choice
+            _, memory = self.choose_and_act(experts, frame, memory)  # it repeats the episode's choice
         assert memory
         return memory[-1].argmin(0).cpu()
 
+    def choose_and_act(
+        self, experts: list[Dreamer], frames: Tensor, memory: Memory | None
+    ) -> tuple[Tensor, Memory]:
+        """Every expert filters an episode's first frames, and the one with the lowest loss on them acts.
 
-class ExpertSelector:
-    """Every expert filters an episode's first frames, and the one with the lowest loss on them acts."""
-
-    def __init__(self, experts: Sequence[Dreamer], choice_steps: int) -> None:
-        self.experts, self.choice_steps = experts, choice_steps
-
-    def act(self, frames: Tensor, memory: Memory | None) -> tuple[Tensor, Memory]:
-        """The memory is the steps taken, the last action, and each expert's states and summed loss."""
-        first, count = self.experts[0], len(self.experts)
-        observed = to_unit(frames.to(first.device))[None]
-        no_task = torch.zeros(len(frames), dtype=torch.int64, device=first.device)
+        The memory is the steps taken, the last action, and each expert's states and summed loss.
+        """
+        count, observed = len(experts), to_unit(frames.to(self.device))[None]
+        no_task = torch.zeros(len(frames), dtype=torch.int64, device=self.device)
         steps, action, states, loss = memory or (
             torch.tensor(0),
-            first.no_action(no_task),
-            first.world.initial_state(no_task).expand(count, -1, -1),
+            self.no_action(no_task),
+            self.world.initial_state(no_task).expand(count, -1, -1),
             observed.new_zeros(count, len(frames)),
         )
         choosing, states, loss = steps < self.choice_steps, states.clone(), loss.clone()
         actions = action.new_zeros(count, *action.shape)
         for place in range(count) if choosing else loss.argmin(0).unique().tolist():
-            world, actor = self.experts[place].world, self.experts[place].actor
+            world, actor = experts[place].world, experts[place].actor
             codes = world.encode(observed, no_task)
             state, posterior = world.observe(codes, action[None], no_task, states[place], sample=False)
             states[place], actions[place] = state[0], actor(state[0], no_task).centre

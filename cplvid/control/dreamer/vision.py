@@ -3,36 +3,21 @@
 import math
 from functools import partial
 from itertools import pairwise
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from cplvid.config.control import DreamerSettings
 from cplvid.control.dreamer.layers import TaskFilm, TaskSequential
 from cplvid.core.errors import UserError
 
 DECODER_KERNELS = (5, 5, 6, 6)
 CONTRAST_GAIN = 4.0
+Vision = tuple[TaskSequential, TaskSequential, int]  # an encoder, a decoder, and the size of their codes
 
 
-class Vision(NamedTuple):
-    encoder: TaskSequential
-    decoder: TaskSequential
-    code_size: int  # of the encoder's output and the decoder's input
-
-
-def build_vision(size: int, settings: DreamerSettings, uses_task: bool) -> Vision:
-    if settings.vision == "convolutions":
-        if size != 64:
-            raise UserError("Dreamer's convolutions take a frame_size of 64. Set dreamer.vision to patches.")
-        return convolutions(settings.depth, uses_task)
-    if size % 8:
-        raise UserError(f"The frame size, {size}, must be a multiple of 8 for Dreamer's patches.")
-    return patches(size, settings.depth, uses_task)
-
-
-def convolutions(depth: int, uses_task: bool) -> Vision:
+def convolutions(size: int, depth: int, uses_task: bool) -> Vision:
+    if size != 64:
+        raise UserError("Dreamer's convolutions take a frame_size of 64. Set dreamer.vision to patches.")
     down, up = [3, depth, 2 * depth, 4 * depth, 8 * depth], [32 * depth, 4 * depth, 2 * depth, depth, 3]
     encoder = TaskSequential()
     decoder = TaskSequential(TaskFilm(up[0], uses_task=uses_task), nn.Unflatten(1, (-1, 1, 1)))
@@ -43,7 +28,7 @@ def convolutions(depth: int, uses_task: bool) -> Vision:
         film = TaskFilm(outputs, 1, 1, uses_task=uses_task)
         decoder.extend([nn.ConvTranspose2d(inputs, outputs, kernel, stride=2), film, nn.ELU()])
     del decoder[-1]
-    return Vision(encoder.append(nn.Flatten()), decoder, up[0])
+    return encoder.append(nn.Flatten()), decoder, up[0]
 
 
 class Contrast(nn.Module):
@@ -76,6 +61,8 @@ def patches(size: int, depth: int, uses_task: bool) -> Vision:
 
     The first layer reads 4x4 pixels, the second 2x2 of those, and the third the whole frame.
     """
+    if size % 8:
+        raise UserError(f"The frame size, {size}, must be a multiple of 8 for Dreamer's patches.")
     side, code_size = size // 8, 4 * depth
     film = partial(TaskFilm, uses_task=uses_task)
     encoder = TaskSequential(
@@ -98,4 +85,4 @@ def patches(size: int, depth: int, uses_task: bool) -> Vision:
         if isinstance(layer, nn.Linear) and layer is not to_pixels:
             nn.init.kaiming_normal_(layer.weight)
     nn.init.normal_(to_pixels.weight, std=0.01)
-    return Vision(encoder, decoder, code_size)
+    return encoder, decoder, code_size

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from cplvid.config.control import DreamerSettings
 from cplvid.control.dreamer.layers import Dense, Head
-from cplvid.control.dreamer.vision import build_vision
+from cplvid.control.dreamer.vision import convolutions, patches
 from cplvid.nn.gaussian import Gaussian, kl_divergence
 
 
@@ -28,7 +28,8 @@ class WorldModel(nn.Module):
         self.settings, self.sizes = settings, (settings.memory_size, settings.latent_size)
         (memory, latent), hidden, norm = self.sizes, settings.hidden, settings.layer_norm
         self.state_size = memory + latent
-        self.encoder, self.decoder, code_size = build_vision(size, settings, uses_task)
+        vision = convolutions if settings.vision == "convolutions" else patches
+        self.encoder, self.decoder, code_size = vision(size, settings.depth, uses_task)
         self.to_memory = Dense(latent + action_size, hidden, norm, uses_task)
         self.gru = nn.GRUCell(hidden, memory)
         self.prior = Head(memory, hidden, 1, 2 * latent, norm, uses_task)

@@ -9,7 +9,6 @@ def make_env(suite: str, task: str, size: int = 64, settings: EnvironmentSetting
     """Return a Gymnasium environment. Close it when done. By default an episode has the suite's length."""
     found = find_suite(suite)
     found.choose_tasks([task])
-    usual = (
-        EnvironmentSettings(episode_steps=EPISODE_STEPS[suite]) if suite in SUITES else EnvironmentSettings()
-    )
-    return found.make(task, size, settings or usual)
+    if settings is None and suite in SUITES:
+        settings = EnvironmentSettings(episode_steps=EPISODE_STEPS[suite])
+    return found.make(task, size, settings or EnvironmentSettings())
