@@ -35,7 +35,8 @@ def control_of(space: spaces.Space[Any]) -> Control:
         case spaces.MultiBinary():
             return math.prod(space.shape), lambda values: (values > 0).astype(np.int8).reshape(space.shape)
         case spaces.MultiDiscrete():
-            size, read = joined([*map(choice, space.nvec.flat, space.start.flat)])
+            choices = zip(space.nvec.flat, space.start.flat, strict=True)
+            size, read = joined([spaces.Discrete(count, start=start) for count, start in choices])
             return size, lambda values: np.array(read(values), space.dtype).reshape(space.shape)
         case spaces.Tuple():
             return joined(list(space.spaces))
@@ -43,10 +44,6 @@ def control_of(space: spaces.Space[Any]) -> Control:
             size, read = joined(list(space.spaces.values()))
             return size, lambda values: dict(zip(space.spaces, read(values), strict=True))
     raise UserError(f"An agent cannot act in {space}. Give the environment a bounded Box, or a Discrete.")
-
-
-def choice(count: int, start: int) -> spaces.Space[Any]:
-    return spaces.Discrete(count, start=start)
 
 
 def within(box: spaces.Box, values: Action) -> Any:

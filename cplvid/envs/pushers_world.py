@@ -1,4 +1,4 @@
-"""The pushers world: an arm pushes pucks around a table, in four labs that differ in looks and dynamics.
+"""The pushers world: an arm pushes pucks around a table, in labs that differ in looks and dynamics.
 
 Results on it compare only while it stays the same, so any change to its pixels or motion takes a new
 VERSION. It uses only arithmetic and square roots, which IEEE 754 rounds alike on every machine.
@@ -18,6 +18,8 @@ PUCK_RADIUS = 0.085
 ARM_RADIUS = 0.04
 HAND_MARGIN = 0.14
 SUBSTEPS = 4
+CONTRAST = 120  # the least sum of differences in red, green and blue between any two things in a lab
+SHOULDERS = ((0.5, -0.1), (-0.1, 0.5), (0.5, 1.1), (1.1, 0.5))
 
 Colour = tuple[int, int, int]
 Point = tuple[float, float]
@@ -83,6 +85,35 @@ LABS = {
         pucks=((60, 200, 220), (215, 80, 190)),
     ),
 }
+
+
+def drawn_lab(number: int) -> Lab:
+    """Draw a further lab from its number, by `random` alone, which numpy keeps the same in every release."""
+    random = np.random.default_rng([number, 3])
+
+    def below(limit: int) -> int:
+        return int(limit * random.random())
+
+    colours: list[Colour] = []
+    while len(colours) < 5:
+        new = (20 + below(216), 20 + below(216), 20 + below(216))
+        if all(np.abs(np.subtract(new, taken)).sum() >= CONTRAST for taken in colours):
+            colours.append(new)
+    (red, green, blue), arm, hand, *pucks = colours
+    heading = 2 * random.random(2) - 1
+    x, y = (0.045 + 0.02 * random.random()) * heading / length(heading)
+    turn = 2 * below(2) - 1  # the second action is a quarter turn from the first, either way
+    return Lab(
+        x_action=(x, y),
+        y_action=(-turn * y, turn * x),
+        glide=0.95 * random.random(),
+        shoulder=SHOULDERS[below(4)],
+        table=((red, green, blue), (red - 18, green - 18, blue - 18)),
+        tiles=(2 ** below(3), 2 ** below(3)),
+        arm=arm,
+        hand=hand,
+        pucks=tuple(pucks),
+    )
 
 
 class Pushers:

@@ -87,9 +87,8 @@ class Camera:
             raise UserError(f"{NO_RENDERER} ({error})") from error
 
     def picture(self) -> Frame:
-        return np.array(
-            Image.fromarray(self.camera.render(render_flag_overrides=self.flags)).reduce(self.zoom)
-        )
+        large = self.camera.render(render_flag_overrides=self.flags)
+        return np.array(Image.fromarray(large).reduce(self.zoom))
 
     def close(self) -> None:
         self.physics.free()

@@ -22,14 +22,6 @@ def activated(convolution: nn.Conv2d | nn.ConvTranspose2d) -> nn.Module:
     return nn.Sequential(convolution, nn.GroupNorm(1, convolution.out_channels), nn.LeakyReLU(0.2))
 
 
-def downsampling(inputs: int, outputs: int) -> nn.Module:
-    return activated(nn.Conv2d(inputs, outputs, 3, stride=2, padding=1))
-
-
-def upsampling(inputs: int, outputs: int) -> nn.Module:
-    return activated(nn.ConvTranspose2d(inputs, outputs, 3, stride=2, padding=1, output_padding=1))
-
-
 def evenly_spaced_frames(frames: Tensor, count: int) -> Tensor:
     """Take `count` of each clip's (B, T, C, H, W) frames, evenly spaced from the first."""
     return frames[:, :: max(1, frames.shape[1] // count)][:, :count]
@@ -53,23 +45,21 @@ class FrameGenerator(nn.Module):
         self.task_maps = TaskTable(map_channels, shape.height, shape.width, std=0.0, gain=settings.task_gain)
         self.task_priors = TaskTable(2 * latent, std=0.0, gain=settings.task_gain)
         self.task_features = TaskTable(features, std=0.3)
-        self.encoder = nn.Sequential(
-            nn.PixelUnshuffle(patch),
-            *(downsampling(*pair) for pair in pairwise([inputs * patch**2, *widths])),
-            nn.Flatten(),
-        )
+        self.encoder = nn.Sequential(nn.PixelUnshuffle(patch))
+        for pair in pairwise([inputs * patch**2, *widths]):
+            self.encoder.append(activated(nn.Conv2d(*pair, 3, stride=2, padding=1)))
+        self.encoder.append(nn.Flatten())
         self.to_latent = nn.Linear(features, 2 * latent)
         nn.init.constant_(self.to_latent.bias[latent:], FIRST_LOG_VARIANCE)
         self.from_latent = nn.Linear(latent, features)
         to_pixels = nn.Conv2d(widths[0], shape.channels * patch**2, 3, padding=1)
         if settings.backdrop:
             nn.init.zeros_(to_pixels.weight)
-        self.decoder = nn.Sequential(
-            nn.Unflatten(1, (widths[-1], rows, columns)),
-            *(upsampling(*pair) for pair in pairwise([*reversed(widths), widths[0]])),
-            to_pixels,
-            nn.PixelShuffle(patch),
-        )
+        self.decoder = nn.Sequential(nn.Unflatten(1, (widths[-1], rows, columns)))
+        for pair in pairwise([*reversed(widths), widths[0]]):
+            upsampling = nn.ConvTranspose2d(*pair, 3, stride=2, padding=1, output_padding=1)
+            self.decoder.append(activated(upsampling))
+        self.decoder.extend([to_pixels, nn.PixelShuffle(patch)])
 
     def forward(self, frames: Tensor, task: Tensor, noise: Noise) -> dict[str, Tensor]:
         """Return each clip's loss terms (B,), averaged over its `frames` (B, N, C, H, W)."""

@@ -78,12 +78,8 @@ class GraphedGradients:
             with torch.cuda.stream(torch.cuda.current_stream()), torch.cuda.graph(graph, pool=self.pool):
                 losses = self.eager(clips, progress)
         except RuntimeError:
-            release_generator(progress)
+            # After a failed capture, the GPU's generator raises until another capture has succeeded.
+            with suppress(RuntimeError), torch.cuda.graph(torch.cuda.CUDAGraph()):
+                progress.zero_()
             raise
         return Capture(graph, clips, progress, losses, [parameter.grad for parameter in self.parameters])
-
-
-def release_generator(scratch: Tensor) -> None:
-    """After a failed capture, the GPU's generator raises until another capture has succeeded."""
-    with suppress(RuntimeError), torch.cuda.graph(torch.cuda.CUDAGraph()):
-        scratch.zero_()

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Generator, Tensor, nn
 from torch.nn import functional as F
 
 from cplvid.config.posterior import PosteriorSettings
@@ -52,13 +52,11 @@ class Dirac(nn.Module):
         """Return the weights at zero noise."""
         return self.origin + raw
 
-    def sample(self, raw: Tensor, count: int, generator: torch.Generator | None = None) -> Tensor:
+    def sample(self, raw: Tensor, count: int, generator: Generator | None = None) -> Tensor:
         """Return `count` vectors of weights, or one where all would be alike. Shape (K, weights)."""
         return self.centre(raw)[None]
 
-    def kl(
-        self, raw: Tensor, prior: Tensor | None = None, generator: torch.Generator | None = None
-    ) -> Tensor:
+    def kl(self, raw: Tensor, prior: Tensor | None = None, generator: Generator | None = None) -> Tensor:
         """Return KL(posterior || prior). The prior is N(0, I), or the posterior whose `raw` is `prior`."""
         return raw.new_zeros(())
 
@@ -66,7 +64,7 @@ class Dirac(nn.Module):
         """Return the meta-regulariser's D for each task's `raw`. Shape (tasks,)."""
         return (current - old).square().sum(-1)
 
-    def noise(self, count: int, size: int, generator: torch.Generator | None) -> Tensor:
+    def noise(self, count: int, size: int, generator: Generator | None) -> Tensor:
         device = generator.device if generator else self.origin.device
         return torch.randn(count, size, generator=generator, device=device).to(self.origin)
 
@@ -88,13 +86,11 @@ class Explicit(Dirac):
     def centre(self, raw: Tensor) -> Tensor:
         return self.normal(raw).mean
 
-    def sample(self, raw: Tensor, count: int, generator: torch.Generator | None = None) -> Tensor:
+    def sample(self, raw: Tensor, count: int, generator: Generator | None = None) -> Tensor:
         mean, std = self.normal(raw)
         return mean + std * self.noise(count, len(mean), generator)
 
-    def kl(
-        self, raw: Tensor, prior: Tensor | None = None, generator: torch.Generator | None = None
-    ) -> Tensor:
+    def kl(self, raw: Tensor, prior: Tensor | None = None, generator: Generator | None = None) -> Tensor:
         standard = Normal(raw.new_zeros(()), raw.new_ones(()))
         return forward_kl(self.normal(raw), standard if prior is None else self.normal(prior))
 
@@ -126,13 +122,11 @@ class Implicit(Dirac):
     def centre(self, raw: Tensor) -> Tensor:
         return self.weights_from_noise(raw, raw.new_zeros(1, self.settings.latent_size))[0]
 
-    def sample(self, raw: Tensor, count: int, generator: torch.Generator | None = None) -> Tensor:
+    def sample(self, raw: Tensor, count: int, generator: Generator | None = None) -> Tensor:
         weights = self.weights_from_noise(raw, self.noise(count, self.settings.latent_size, generator))
         return weights + self.settings.output_noise * self.noise(count, len(self.origin), generator)
 
-    def kl(
-        self, raw: Tensor, prior: Tensor | None = None, generator: torch.Generator | None = None
-    ) -> Tensor:
+    def kl(self, raw: Tensor, prior: Tensor | None = None, generator: Generator | None = None) -> Tensor:
         """There is no density, so this has the KL's estimated gradient, but not its value."""
         count, kernel = self.settings.stein_samples, (self.settings.stein_width, self.settings.stein_share)
         weights = self.sample(raw, count, generator)

@@ -56,9 +56,6 @@ class Hypernetwork(nn.Module):
         self.mlp = ChunkedMLP(settings.task_embedding, outputs, settings.hidden, settings.chunk, settings)
         nn.init.zeros_(self.mlp.last.weight)
 
-    def __len__(self) -> int:
-        return len(self.task_embeddings)
-
     def add_task(self) -> None:
         earlier = self.task_embeddings.detach()
         new = self.settings.embedding_std * torch.randn(1, self.settings.task_embedding)

@@ -22,7 +22,7 @@ class MetaPosterior(nn.Module):
 
     @property
     def tasks(self) -> int:
-        return len(self.hypernetwork)
+        return len(self.hypernetwork.task_embeddings)
 
     @torch.no_grad()
     def begin_task(self) -> None:

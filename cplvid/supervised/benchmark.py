@@ -47,10 +47,8 @@ class SupervisedBenchmark(Benchmark):
         """The problem chooses the network."""
         assert isinstance(record.settings, SupervisedSettings)
         found, network = super().description(record), record.settings.network
-        model = (
-            "mlp" if record.data.name in TOYS else f"resnet-{2 * network.blocks * len(network.widths) + 2}"
-        )
-        return found | {"model": found["model"] or model}
+        resnet = f"resnet-{2 * network.blocks * len(network.widths) + 2}"
+        return found | {"model": found["model"] or ("mlp" if record.data.name in TOYS else resnet)}
 
     @classmethod
     def open(cls, recipe: Recipe, folder: Path | None) -> dict[int, Self]:

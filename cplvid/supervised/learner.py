@@ -44,10 +44,10 @@ class SupervisedLearner(Learner):
 
     def begin(self, segment: Segment) -> None:
         torch.manual_seed(stable_seed(self.seed, "begin", segment.visits.start))
-        self.state.begin_task(segment.visits.start, self.points(segment))
+        self.state.begin_task()
 
     def loop(self, segment: Segment) -> TaskLoop:
-        points = self.state.trained_on(self.points(segment))
+        points = self.points(segment)[self.state.held_out :]
         return TaskLoop(self.state, segment.visits.start, points, self.seed)
 
     def end(self, segment: Segment) -> None:

@@ -38,7 +38,7 @@ class MetaReplay(Solver):
             )
         self.criteria = sorted(criteria, key=lambda criterion: criterion != asked)
 
-    def begin_task(self, index: int, points: Points) -> None:
+    def begin_task(self) -> None:
         self.network.begin_task()
 
     def forward(self, batch: Points, index: int, task_size: int) -> dict[str, Tensor]:
@@ -69,9 +69,6 @@ class WithCoresets(MetaReplay):
         if self.held_out >= smallest:
             raise UserError(f"A task has only {smallest} examples, so coreset.examples must be fewer.")
         self.coreset = Coreset(problem.input_shape, problem.training[0].inputs.dtype)
-
-    def trained_on(self, points: Points) -> Points:
-        return points[self.held_out :]
 
     def end_task(self, index: int, points: Points) -> None:
         super().end_task(index, points)

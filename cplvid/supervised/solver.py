@@ -13,6 +13,7 @@ class Solver(nn.Module):
     options: OptimiserSettings | None = None  # the method's own section; none if it does not train
     takes_task = True  # whether it can be told the task
     batch_wise = False  # whether it is told which examples share a task, which makes the problem easier
+    held_out = 0  # how many of each task's first examples it does not train on
 
     def __init__(self, problem: Problem, settings: SupervisedSettings) -> None:
         super().__init__()
@@ -23,11 +24,8 @@ class Solver(nn.Module):
     def trainable(self) -> list[nn.Parameter]:
         return [parameter for parameter in self.parameters() if parameter.requires_grad]
 
-    def begin_task(self, index: int, points: Points) -> None:
+    def begin_task(self) -> None:
         pass
-
-    def trained_on(self, points: Points) -> Points:
-        return points
 
     def forward(self, batch: Points, index: int, task_size: int) -> dict[str, Tensor]:
         """Return named losses, whose sum is minimised."""

@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 
 from cplvid.data.manifest import FRAME_SIZE, Side
 from cplvid.data.validation import is_validation
-from cplvid.envs.drawn_labs import drawn_lab
-from cplvid.envs.pushers_world import ACTION_SIZE, LABS, VERSION, Pushers
+from cplvid.envs.pushers_world import ACTION_SIZE, LABS, VERSION, Pushers, drawn_lab
 from cplvid.ingest.cards import read_card
 from cplvid.ingest.plan import FrameSequence, Plan, Recording, episodes_by_side
 
