@@ -23,7 +23,7 @@ from cplvid.data.visits import SeenClips, anonymous
 from cplvid.forecasting.methods import find_method
 from cplvid.forecasting.models.base import Progress, Rollout
 from cplvid.forecasting.prediction.predictor import Predictor
-from cplvid.forecasting.strategies.base import ADDED, Strategy, add_modules_for
+from cplvid.forecasting.strategies.base import ADDED, Strategy, add_modules_for, overrides
 from cplvid.forecasting.strategies.stack import EVENTS, Stack, stacked
 from cplvid.forecasting.training.loop import TrainingLoop
 from cplvid.runner.checkpoint import saved_and_read
@@ -249,7 +249,7 @@ def as_hidden(task: TrainingTask, clips: int) -> TrainingTask:
 
 def warn_of_misspelt_hooks(strategy: type[Strategy]) -> None:
     for part in strategy.parts if issubclass(strategy, Stack) else [strategy]:
-        unused = [hook for hook in (*EVENTS, "batches") if getattr(part, hook) is getattr(Strategy, hook)]
+        unused = [hook for hook in (*EVENTS, "batches") if not overrides(part, hook)]
         for name in sorted(set(dir(part)) - set(dir(Strategy))):
             for hook in get_close_matches(name, unused, n=1, cutoff=0.85):
                 warn(f"cplvid never calls {part.__name__}.{name}. Did you mean the hook `{hook}`?")

@@ -13,8 +13,8 @@ from cplvid import api
 from cplvid.core.errors import UserError
 from cplvid.experiment import Experiment, read_result
 from cplvid.forecasting.catalogue import STRATEGIES
+from cplvid.forecasting.evaluation.cost import step_flops
 from cplvid.forecasting.evaluation.evaluator import Evaluator
-from cplvid.forecasting.training.flops import step_flops
 from cplvid.forecasting.training.loop import TrainingLoop
 from cplvid.records.examples import Examples
 from cplvid.records.run import RunFolder

@@ -12,8 +12,7 @@ from cplvid.data.clips import ClipShape
 from cplvid.data.streams import sample_clips
 from cplvid.forecasting.methods import find_method
 from cplvid.forecasting.strategies.cpl.clip_replay import sample_moving_frames
-from cplvid.forecasting.strategies.cpl.code_prior import CodePriors
-from cplvid.forecasting.strategies.cpl.initial_frames import InitialFrameGenerator
+from cplvid.forecasting.strategies.cpl.initial_frames import CodePriors, InitialFrameGenerator
 from cplvid.forecasting.strategies.cpl.settings import InitialFrameSettings
 from cplvid.runner.checkpoint import Checkpoint, Position, save_checkpoint
 

@@ -17,7 +17,7 @@ from cplvid.forecasting.catalogue import MODELS
 from cplvid.forecasting.contract import Contract
 from cplvid.forecasting.inputs import open_for
 from cplvid.forecasting.models.heads import FlowHead
-from cplvid.forecasting.models.layers.winograd import WinogradConvolution
+from cplvid.forecasting.models.layers.convolution import WinogradConvolution
 from cplvid.reports.figures.gifs import GAP, LEFT, TOP, write_grid
 from cplvid.speed.reference import plain_twin
 

@@ -9,7 +9,7 @@ from cplvid.data.streams import open_stream, sample_clips
 from cplvid.forecasting.inputs import open_for
 from cplvid.forecasting.learner import ForecastingLearner
 from cplvid.forecasting.methods import find_method
-from cplvid.forecasting.strategies.cpl.kept_actions import KeptActions
+from cplvid.forecasting.strategies.cpl.generative_replay import KeptActions
 from cplvid.forecasting.strategies.cpl.predictive_replay import GeneratedClips
 
 

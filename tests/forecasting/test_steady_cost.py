@@ -11,8 +11,7 @@ from cplvid.forecasting.inputs import open_for
 from cplvid.forecasting.methods import find_method
 from cplvid.forecasting.prediction.inference import backtests_of, drop_small_shares
 from cplvid.forecasting.prediction.predictor import Predictor
-from cplvid.forecasting.strategies.experts.store import LIVE
-from cplvid.forecasting.strategies.experts.strategy import Experts
+from cplvid.forecasting.strategies.experts.strategy import LIVE, Experts
 from cplvid.speed.footage import labs_plan
 
 METHOD = find_method("cpl-plus", tiny_recipe().settings)

@@ -22,11 +22,11 @@ from cplvid.forecasting.catalogue import STRATEGIES
 from cplvid.forecasting.inputs import open_for
 from cplvid.forecasting.learner import ForecastingLearner
 from cplvid.forecasting.methods import find_method
+from cplvid.forecasting.strategies.base import own_forecast
 from cplvid.forecasting.strategies.isolation import matrices_of
-from cplvid.forecasting.strategies.own_forecast import own_forecast
 from cplvid.forecasting.strategies.packnet import packed, unpacked
 from cplvid.forecasting.strategies.replay.agem import flat, project
-from cplvid.forecasting.strategies.replay.reservoir import ReservoirBatch, reservoir_slots
+from cplvid.forecasting.strategies.replay.er import ReservoirBatch, reservoir_slots
 from cplvid.forecasting.training.loop import TrainingLoop
 from cplvid.records.run import RunFolder
 from cplvid.runner.checkpoint import Checkpoint, Position, save_checkpoint

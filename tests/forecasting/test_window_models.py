@@ -10,12 +10,12 @@ from torch import nn
 from cplvid.data.clips import ClipShape
 from cplvid.forecasting.catalogue import STRATEGIES
 from cplvid.forecasting.contract import Contract
+from cplvid.forecasting.evaluation.cost import pass_flops
 from cplvid.forecasting.inputs import open_for
-from cplvid.forecasting.models.action_code import ActionCode
 from cplvid.forecasting.models.denoiser import Preconditioning
 from cplvid.forecasting.models.diffusion import euler, noise_levels
+from cplvid.forecasting.models.fixed_window import ActionCode
 from cplvid.forecasting.models.layers.gsta import DilatedDepthwise
-from cplvid.forecasting.training.flops import pass_flops
 
 SHAPE = ClipShape(context=2, horizon=5, channels=3, size=16, action_size=2)
 both_sizes = pytest.mark.parametrize("size", ["fast", "paper"])

@@ -6,8 +6,12 @@ from builders import random_clips, scrambled, tiny_recipe
 from torch.nn import functional as F
 
 from cplvid.data.clips import ClipShape
-from cplvid.forecasting.models.layers import winograd
-from cplvid.forecasting.models.layers.convolution import DirectConvolution, convolution
+from cplvid.forecasting.models.layers.convolution import (
+    DirectConvolution,
+    WinogradConvolution,
+    convolution,
+    transforms,
+)
 from cplvid.forecasting.models.layers.st_lstm import SlimSTLSTMCell
 from cplvid.speed.cases import relative_error
 from cplvid.speed.reference import plain_twin
@@ -19,10 +23,10 @@ GREY = ClipShape(context=4, horizon=3, channels=1, size=32, action_size=0)
 @pytest.mark.parametrize(
     ("kernel", "grid", "kind"),
     [
-        (3, 4, winograd.WinogradConvolution),
-        (3, 16, winograd.WinogradConvolution),
-        (5, 4, winograd.WinogradConvolution),
-        (5, 12, winograd.WinogradConvolution),
+        (3, 4, WinogradConvolution),
+        (3, 16, WinogradConvolution),
+        (5, 4, WinogradConvolution),
+        (5, 12, WinogradConvolution),
         (5, 6, DirectConvolution),
         (1, 8, DirectConvolution),
         (7, 8, DirectConvolution),
@@ -40,7 +44,7 @@ def test_a_convolution_and_its_gradients_equal_torchs(kernel, grid, kind, batch)
 
 
 def test_a_convolution_trains_after_its_first_use_was_in_inference_mode():
-    winograd.transforms.cache_clear()
+    transforms.cache_clear()
     weight, bias, maps = torch.randn(2, 2, 3, 3, requires_grad=True), torch.zeros(2), torch.ones(1, 4, 4, 2)
     with torch.inference_mode():
         convolution(weight, bias, (4, 4))(maps)

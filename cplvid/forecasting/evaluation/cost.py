@@ -1,13 +1,45 @@
-"""What a forecast costs: its arithmetic, and the parts of its model that count as kept."""
+"""What a method costs: the FLOPs of a step and of a forecast, and the bytes that count as kept."""
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
 from cplvid.data.clips import Clips
+from cplvid.data.streams import TrainingTask, sample_clips
 from cplvid.forecasting.evaluation.evaluator import Evaluator
-from cplvid.forecasting.strategies.base import Strategy
+from cplvid.forecasting.strategies.base import Strategy, overrides
 from cplvid.forecasting.training.flop_counter import counting_flops
+
+CLIPS = 2  # BatchNorm can train on no fewer
+STEPS = 12  # a multiple of the usual replay periods: 2, 3, 4 and 6 steps
+
+
+def step_flops(strategy: Strategy, task: TrainingTask, steps: int, device: torch.device) -> float:
+    """Return the mean cost of a step for each real clip, with all that the strategy adds to it."""
+    real, total = sample_clips([task], CLIPS).to(device), 0.0
+    passes: dict[tuple[type, torch.Size], float] = {}
+    if overrides(type(strategy), "after_step"):
+        # Take one uncounted step, since a reservoir is empty only in a run's very first step.
+        for batch in strategy.train().batches(real, 0):
+            pass_flops(strategy, batch)
+            with torch.no_grad():
+                strategy.after_step(batch, 0.5)
+    for step in range(counted := min(steps, STEPS)):
+        with counting_flops() as making:
+            batches = list(strategy.train().batches(real, step))
+        total += making.get_total_flops()
+        for batch in batches:
+            if (kind := (type(batch), batch.frames.shape)) not in passes:
+                passes[kind] = pass_flops(strategy, batch)
+            total += passes[kind]
+    return total / counted / CLIPS
+
+
+def pass_flops(strategy: Strategy, clips: Clips) -> float:
+    with counting_flops() as counter:
+        torch.stack(list(strategy(clips, 0.5).values())).sum().backward()
+        strategy.after_backward(clips, 0.5)
+    return counter.get_total_flops()
 
 
 def forecast_flops(evaluator: Evaluator, clip: Clips, true_task: str) -> float:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from cplvid.config.forecasting import HeadSettings
 from cplvid.data.clips import ClipShape
-from cplvid.forecasting.models.action_code import ActionCode
+from cplvid.forecasting.models.fixed_window import ActionCode
 from cplvid.forecasting.models.heads import patch_features
 from cplvid.forecasting.models.layers.convolution import Pointwise
 from cplvid.forecasting.models.layers.unet import UNet

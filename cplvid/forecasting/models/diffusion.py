@@ -77,12 +77,7 @@ class Diffusion(FixedWindow):
         return frame + (((frame + 1) * 127.5).round() / 127.5 - 1 - frame).detach()
 
     def denoising_loss(
-        self,
-        frames: Tensor,
-        actions: Tensor | None,
-        targets: Tensor,
-        noise: Noise,
-        valid: Tensor | None = None,
+        self, frames: Tensor, actions: Tensor | None, targets: Tensor, noise: Noise, valid: Tensor | None
     ) -> Tensor:
         """Denoise frames in a row, from anywhere in the clip. Each reads the estimates before it."""
         own, count = self.settings, min(TRAINED_FRAMES, targets.shape[1])

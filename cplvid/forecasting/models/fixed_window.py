@@ -1,7 +1,7 @@
-"""The base of a model that reads a fixed number of frames, as a convolutional forecaster does."""
+"""The base of a model that reads a fixed number of frames, and the code of the actions in its window."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from cplvid.config.forecasting import ForecastingSettings
@@ -71,3 +71,20 @@ def padded_for(model: FixedWindow, frames: Tensor, actions: Tensor | None) -> tu
     missing = max(0, model.window - frames.shape[1])
     known = torch.cat([*[frames[:, :1]] * missing, frames], dim=1)
     return known, None if actions is None else F.pad(actions, (0, 0, missing, model.action_rows))
+
+
+class ActionCode(nn.Module):
+    """A linear map of the actions, which suits velocities, and of their changes, which suits positions."""
+
+    CHANGE_GAIN = 4.0  # a robot's targets move little from one frame to the next
+
+    def __init__(self, rows: int, action_size: int, code_size: int) -> None:
+        super().__init__()
+        self.linear = nn.Linear((2 * rows - 1) * action_size, code_size)
+
+    def forward(self, actions: Tensor) -> Tensor:
+        """Shape (B, rows, A) to (B, code_size)."""
+        # A row of zeros stands for an action that does not exist, so nothing changes to it or from it.
+        exists = actions.abs().sum(2, keepdim=True) > 0
+        changes = self.CHANGE_GAIN * actions.diff(dim=1) * (exists[:, 1:] & exists[:, :-1])
+        return self.linear(torch.cat([actions, changes], dim=1).flatten(1).asinh())

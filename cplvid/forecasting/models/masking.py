@@ -1,7 +1,5 @@
 """A hook that fills in a model's missing input pixels, and keeps them out of its loss."""
 
-from collections.abc import Callable
-from functools import cache
 from inspect import signature
 from typing import Any
 
@@ -33,7 +31,7 @@ def with_masks(model: nn.Module, args: tuple[Any, ...], named: dict[str, Any]) -
     given["frames"] = filled(frames)
     if targets is not None:
         given["targets"] = carried_on(given["frames"][:, -1], targets)
-        if takes_valid(type(model).forward):
+        if "valid" in signature(type(model).forward).parameters:
             given["valid"] = ~torch.cat([frames, targets], dim=1).isnan()
         else:  # a pixel whose target is the model's own forecast has no error, whatever the loss
             with torch.no_grad():
@@ -41,8 +39,3 @@ def with_masks(model: nn.Module, args: tuple[Any, ...], named: dict[str, Any]) -
             torch.clear_autocast_cache()  # its weights have no gradient
             given["targets"] = torch.where(targets.isnan(), own, targets)
     return tuple(given.pop(name) for name in INPUTS[: len(args)]), given
-
-
-@cache
-def takes_valid(forward: Callable[..., Any]) -> bool:
-    return "valid" in signature(forward).parameters

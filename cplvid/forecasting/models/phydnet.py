@@ -90,27 +90,24 @@ class PhyDNet(Stepwise):
     settings: PhyDNetSettings
 
     def __init__(self, shape: ClipShape, settings: ForecastingSettings) -> None:
-        super().__init__(own := PhyDNetSettings.of(settings))
-        self.grid = shape.grid(own.patch if own.head == "flow" else 4)
-        flow = own.head == "flow"
-        self.head = FlowHead(shape, own.patch, own.hidden) if flow else SharedAutoencoder(shape, own.hidden)
+        super().__init__()
+        self.settings = own = PhyDNetSettings.of(settings)
+        flow, hidden, kernel = own.head == "flow", own.hidden, own.branch_kernel
+        self.grid = shape.grid(own.patch if flow else 4)
+        self.head = FlowHead(shape, own.patch, hidden) if flow else SharedAutoencoder(shape, hidden)
 
         def units() -> nn.Module:
-            kernel = own.branch_kernel
-            convolutions = (
-                nn.Conv2d(own.hidden, own.hidden, kernel, padding=kernel // 2)
-                for _ in range(own.branch_units)
-            )
-            return nn.Sequential(*map(unit, convolutions))
+            layers = (nn.Conv2d(hidden, hidden, kernel, padding=kernel // 2) for _ in range(own.branch_units))
+            return nn.Sequential(*map(unit, layers))
 
         self.into_physics, self.out_of_physics = units(), units()
         self.into_residual, self.out_of_residual = units(), units()
-        self.physics = PhyCell(own.hidden, own.order)
+        self.physics = PhyCell(hidden, own.order)
         self.residual = nn.ModuleList(
             nn.Conv2d(inputs + width, 4 * width, 3, padding=1)
-            for inputs, width in pairwise([own.hidden, *own.lstm_widths, own.hidden])
+            for inputs, width in pairwise([hidden, *own.lstm_widths, hidden])
         )
-        self.from_action = nn.Linear(shape.action_size, own.hidden) if shape.action_size else None
+        self.from_action = nn.Linear(shape.action_size, hidden) if shape.action_size else None
 
     def penalties(self) -> dict[str, Tensor]:
         return {"moments": self.settings.moment_weight * self.physics.moment_loss()}

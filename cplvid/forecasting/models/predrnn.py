@@ -24,7 +24,8 @@ class PredRNN(Stepwise):
     pure, sections = True, (PredRNNSettings,)
 
     def __init__(self, shape: ClipShape, settings: ForecastingSettings) -> None:
-        super().__init__(own := PredRNNSettings.of(settings))
+        super().__init__()
+        self.settings = own = PredRNNSettings.of(settings)
         self.grid, self.full = shape.grid(own.patch), own.cell == "full"
         self.head = head_for(shape, own)
         widths = [self.head.features, *[own.hidden] * (own.layers - 1)]

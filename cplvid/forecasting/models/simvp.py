@@ -12,8 +12,7 @@ from torch.nn import functional as F
 from cplvid.config.forecasting import ForecastingSettings, HeadSettings
 from cplvid.core.noise import Noise
 from cplvid.data.clips import ClipShape
-from cplvid.forecasting.models.action_code import ActionCode
-from cplvid.forecasting.models.fixed_window import FixedWindow
+from cplvid.forecasting.models.fixed_window import ActionCode, FixedWindow
 from cplvid.forecasting.models.heads import FlowHead
 from cplvid.forecasting.models.layers.gsta import GatedBlock
 from cplvid.forecasting.models.losses import log_error

@@ -15,9 +15,7 @@ Step = Callable[[Tensor, Tensor, Tensor | None], tuple[Tensor, Tensor | None]]
 
 
 class Stepwise(Forecaster):
-    def __init__(self, settings: ModelSettings) -> None:
-        super().__init__()
-        self.settings = settings
+    settings: ModelSettings
 
     def start(self, frames: Tensor) -> Step:
         """Return a step for these clips, which holds their recurrent state."""

@@ -16,7 +16,7 @@ from cplvid.forecasting.models.losses import forcing_chance, frame_loss
 from cplvid.forecasting.models.mixture.conditioning import FilmConditioning
 from cplvid.nn.gaussian import Gaussian, kl_divergence
 
-LstmStates = list[tuple[Tensor, Tensor] | None]
+LstmStates = dict[nn.Module, tuple[Tensor, Tensor]]  # of each cell that has taken a step
 
 
 class SVGSettings(ModelSettings):
@@ -81,9 +81,9 @@ class Recurrent(nn.Module):
     def forward(self, parts: list[Tensor], states: LstmStates) -> Tensor:
         """Take a step, and update `states` in place."""
         x = self.input(torch.cat(parts, dim=1))
-        for layer, cell in enumerate(self.cells):
-            states[layer] = state = cell(x, states[layer])
-            x = state[0]
+        for cell in self.cells:
+            states[cell] = cell(x, states.get(cell))
+            x = states[cell][0]
         return self.output(x)
 
 
@@ -120,9 +120,7 @@ class SVG(Forecaster):
         forced = noise.uniform("teacher", steps, 1, 1, 1) < forcing_chance(progress, span)
         standard_normal = noise.normal("latent", steps, settings.latent_size)
 
-        of_predictor: LstmStates = [None, None]
-        of_prior: LstmStates = [None]
-        of_posterior: LstmStates = [None]
+        states: LstmStates = {}
         predictions: list[Tensor] = []
         divergences, frame = [], frames[:, 0]
         for t in range(steps):
@@ -133,12 +131,12 @@ class SVG(Forecaster):
             if t >= context and settings.skips == "context":
                 skips = true[context - 1][1]
             action = [] if actions is None else [FilmConditioning.ACTION_GAIN * actions[:, t]]
-            belief = prior = Gaussian.from_halves(self.prior([code, *action], of_prior))
+            belief = prior = Gaussian.from_halves(self.prior([code, *action], states))
             if t + 1 < len(true):  # in training, and within the context
-                belief = Gaussian.from_halves(self.posterior([true[t + 1][0]], of_posterior))
+                belief = Gaussian.from_halves(self.posterior([true[t + 1][0]], states))
                 divergences.append(kl_divergence(belief, prior))
             z = belief.sample(standard_normal[:, t])
-            next_code = self.predictor([code, z, *action], of_predictor).tanh()
+            next_code = self.predictor([code, z, *action], states).tanh()
             predictions.append(self.coder(next_code, skips, frame))
 
         predicted, losses = torch.stack(predictions, dim=1), {}

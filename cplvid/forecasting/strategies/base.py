@@ -1,6 +1,6 @@
 """The strategy that all others extend: plain fine-tuning."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import ClassVar
 
 import torch
@@ -77,7 +77,7 @@ class Strategy(nn.Module):
         rollout = self.training_rollout(self.model, clips, progress)
         return {name: term.mean() for name, term in rollout.losses.items()}
 
-    def training_rollout(self, model: Forecaster, clips: Clips, progress: Progress) -> Rollout:
+    def training_rollout(self, model: Callable[..., Rollout], clips: Clips, progress: Progress) -> Rollout:
         (context, future), label = clips.split(self.shape.context), model_label(self, clips.task)
         return model(context.frames, context.actions, label, future.shape[1], clips.noise, future, progress)
 
@@ -137,13 +137,14 @@ def has_one_label(strategy: Strategy) -> bool:
     return getattr(type(strategy), "one_label", False) is True
 
 
+def overrides(part: type[Strategy], *methods: str) -> bool:
+    return any(getattr(part, name) is not getattr(Strategy, name) for name in methods)
+
+
 def parts_with_hooks(strategy: Strategy) -> list[type[Strategy]]:
     """Return the strategy's class, or those of a stack, if they act where a task begins or ends."""
-    return [
-        part
-        for part in vars(type(strategy)).get("parts", [type(strategy)])
-        if any(getattr(part, hook) is not getattr(Strategy, hook) for hook in BOUNDARY_HOOKS)
-    ]
+    parts = vars(type(strategy)).get("parts", [type(strategy)])
+    return [part for part in parts if overrides(part, *BOUNDARY_HOOKS)]
 
 
 def needs_boundaries(strategy: Strategy) -> bool:
@@ -160,6 +161,20 @@ def knows_returns(strategy: Strategy) -> bool:
 def model_label(strategy: Strategy, task: Tensor) -> Tensor:
     """Return the labels that the strategy's model is given for clips of these tasks."""
     return torch.zeros_like(task) if has_one_label(strategy) else task
+
+
+def own_forecast(strategy: Strategy, clips: Clips) -> Tensor:
+    """Forecast as at test time: with no teacher forcing, dropout or batch statistics."""
+    (context, future), task = clips.split(strategy.shape.context), model_label(strategy, clips.task)
+    # cuDNN's LSTM has a gradient only in training, so its mode stays.
+    training = [one for one in strategy.model.modules() if one.training and not isinstance(one, nn.RNNBase)]
+    for module in training:
+        module.training = False
+    try:
+        return strategy.model(context.frames, context.actions, task, future.shape[1], clips.noise).frames
+    finally:
+        for module in training:
+            module.training = True
 
 
 def predict_and_select(

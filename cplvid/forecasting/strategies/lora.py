@@ -1,6 +1,7 @@
 """Low-rank adaptation (Hu et al., 2022): the first task trains the model, and each later one an adapter."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import ClassVar, Literal
 
 import torch
@@ -105,10 +106,8 @@ class LoRA(Isolation):
         trained = {name: self.model.get_parameter(name).clone() for name in self.trained}
         return trained | self.first_adapter(self.model)
 
-    def training_rollout(self, model: Forecaster, clips: Clips, progress: Progress) -> Rollout:
-        context, future = clips.split(self.shape.context)
-        inputs = (context.frames, context.actions, torch.zeros_like(clips.task), future.shape[1], clips.noise)
-        return self.run_as(self.newest, *inputs, future, progress)
+    def training_rollout(self, model: Callable[..., Rollout], clips: Clips, progress: Progress) -> Rollout:
+        return super().training_rollout(partial(self.run_as, self.newest), clips, progress)
 
     def after_backward(self, clips: Clips, progress: float) -> None:
         adapter = self.adapters[-1] if self.newest else self.first_adapter

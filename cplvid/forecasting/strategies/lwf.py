@@ -1,5 +1,6 @@
 """Learning without forgetting (Li and Hoiem, 2017), on a forecaster's recurrent memory."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import ClassVar
@@ -37,13 +38,13 @@ class LwF(Strategy):
         super().begin_task(task)
         self.teacher = Frozen(self.model)
 
-    def training_rollout(self, model: Forecaster, clips: Clips, progress: Progress) -> Rollout:
+    def training_rollout(self, model: Callable[..., Rollout], clips: Clips, progress: Progress) -> Rollout:
         """The term joins the rollout's own, so that the model is rolled out once, even in a stack."""
         live = super().training_rollout(model, clips, progress)
         if not (self.training and model is self.model and len(self.learned)):
             return live
         new, rollout_of = live, partial(super().training_rollout, clips=clips, progress=progress)
-        if not model.forecasts_in_training:
+        if not self.model.forecasts_in_training:
             rollout_of = partial(self.next_frame, clips=clips)
             new = rollout_of(model)
         with torch.no_grad():
@@ -51,7 +52,7 @@ class LwF(Strategy):
         distances = [(a - b).square().mean() for a, b in zip(distilled(new), distilled(old), strict=True)]
         return replace(live, losses=live.losses | {"lwf": self.lwf.weight * torch.stack(distances).sum()})
 
-    def next_frame(self, model: Forecaster, clips: Clips) -> Rollout:
+    def next_frame(self, model: Callable[..., Rollout], clips: Clips) -> Rollout:
         context = clips.split(self.shape.context)[0]
         return model(context.frames, context.actions, model_label(self, clips.task), 1, clips.noise)
 

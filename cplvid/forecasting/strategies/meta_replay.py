@@ -1,5 +1,6 @@
 """Posterior meta-replay for forecasting: a hypernetwork holds a posterior over weights for each task."""
 
+from functools import partial
 from typing import ClassVar
 
 import torch
@@ -84,18 +85,9 @@ class MetaReplay(Strategy):
     def forward(self, clips: Clips, progress: Progress) -> dict[str, Tensor]:
         generator = self.generator(self.posterior.tasks, float(progress))
         samples, penalties = self.posterior.training_terms(self.settings.samples, generator)
-        context, future = clips.split(self.shape.context)
-        losses = [
-            self.rollout(weights, -1, context, future.shape[1], clips.noise, future, progress).losses
-            for weights in samples
-        ]
+        models = (partial(self.target, self.model, weights, -1) for weights in samples)
+        losses = [self.training_rollout(model, clips, progress).losses for model in models]
         return {name: torch.stack([one[name] for one in losses]).mean() for name in losses[0]} | penalties
-
-    def rollout(
-        self, weights: Tensor, task: int, context: Context, horizon: int, noise: Noise, *training: Progress
-    ) -> Rollout:
-        inputs = (context.frames, context.actions, torch.zeros_like(noise.keys), horizon, noise, *training)
-        return self.target(self.model, weights, task, *inputs)
 
     def predict(self, context: Context, horizon: int, task: Tensor, noise: Noise) -> Rollout:
         """Forecast with the centre of each clip's posterior."""
@@ -110,6 +102,8 @@ class MetaReplay(Strategy):
         for one in task.unique().tolist():
             raw, clips = self.posterior.raw(one), task == one
             drawn = family.sample(raw, samples, self.generator()) if samples else family.centre(raw)[None]
-            inputs = one, context[clips], horizon, noise[clips]
-            forecasts[:, clips] = torch.stack([self.rollout(weights, *inputs).frames for weights in drawn])
+            own = context[clips]
+            inputs = own.frames, own.actions, torch.zeros_like(task[clips]), horizon, noise[clips]
+            rollouts = (self.target(self.model, weights, one, *inputs) for weights in drawn)
+            forecasts[:, clips] = torch.stack([rollout.frames for rollout in rollouts])
         return forecasts

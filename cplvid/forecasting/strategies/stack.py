@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 from cplvid.core.errors import UserError
 from cplvid.data.clips import Clips
-from cplvid.forecasting.strategies.base import Strategy
+from cplvid.forecasting.strategies.base import Strategy, overrides
 
 EVENTS = ("add_task_modules", "begin_task", "after_backward", "after_step", "end_task")
 
@@ -37,7 +37,7 @@ def stacked(parts: Sequence[type[Strategy]]) -> type[Strategy]:
     for one, other in combinations(parts, 2):
         if (set(one.__mro__) & set(other.__mro__)) - set(Strategy.__mro__):
             raise UserError(f"{one.__name__} and {other.__name__} share a class, so they cannot stack.")
-        if changes_prediction(one) and changes_prediction(other):
+        if all(overrides(part, "predict", "predict_under_each_task") for part in (one, other)):
             raise UserError(
                 f"{one.__name__} and {other.__name__} both change `predict`, so they cannot stack."
             )
@@ -46,11 +46,6 @@ def stacked(parts: Sequence[type[Strategy]]) -> type[Strategy]:
     bases = [base for part in parts for base in (part, type("Fence", (Strategy,), fence))]
     hooks = {name: for_each_part(name) for name in EVENTS}
     return type("+".join(part.__name__ for part in parts), (Stack, *bases), {"parts": parts, **hooks})
-
-
-def changes_prediction(part: type[Strategy]) -> bool:
-    methods = "predict", "predict_under_each_task"
-    return any(getattr(part, name) is not getattr(Strategy, name) for name in methods)
 
 
 def for_each_part(event: str) -> Callable[..., None]:

@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from copy import copy
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import torch
 
@@ -17,11 +16,8 @@ from cplvid.forecasting.strategies.base import Strategy, add_modules_for, knows_
 from cplvid.forecasting.training.feed import StreamFeed
 from cplvid.forecasting.training.gradients import sync_buffers
 
-
-class TrainingData(NamedTuple):
-    tasks: list[TrainingTask]
-    feed: StreamFeed | None  # with none, each batch is drawn from all of the tasks
-    steps: int  # the length of the learning rate's schedule
+# A segment's tasks, its feed (with none, batches are drawn from all tasks), and its schedule's steps.
+TrainingData = tuple[list[TrainingTask], StreamFeed | None, int]
 
 
 @dataclass
@@ -79,7 +75,7 @@ class Given(Boundaries):
     def training_data(self, segment: Segment) -> TrainingData:
         tasks, visit = list(self.tasks_of(segment).values()), self.draws.visits[segment.visits.start]
         mixed = self.strategy.takes_all_tasks or len(segment.visits) > 1
-        return TrainingData(tasks, None if mixed else self.feed(visit.start, tasks[0].index), segment.steps)
+        return tasks, None if mixed else self.feed(visit.start, tasks[0].index), segment.steps
 
     def end(self, segment: Segment) -> None:
         for number, task in self.tasks_of(segment, ended=True).items():
@@ -94,7 +90,7 @@ class Hidden(Boundaries):
 
     def training_data(self, segment: Segment) -> TrainingData:
         task = self.draws.tasks[self.draws.visits[segment.visits.start].task]
-        return TrainingData([task], self.feed(0, self.label()), self.draws.visits[-1].stop)
+        return [task], self.feed(0, self.label()), self.draws.visits[-1].stop
 
     def end(self, segment: Segment) -> None:
         sync_buffers(self.strategy)

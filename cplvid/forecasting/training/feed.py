@@ -27,19 +27,17 @@ class Feed:
 
     def take(self, step: int) -> Clips:
         """Return the step's clips, and leave torch's generators seeded for the rest of that step."""
-        fetched, self.fetched = self.peek(step), None
+        fetched, self.fetched = self.fetch(step), None
         torch.manual_seed(self.seed_of(step))
         torch.set_rng_state(fetched.generator_state)
         return fetched.clips
 
-    def peek(self, step: int) -> Fetched:
-        return self.fetched if self.fetched and self.fetched.step == step else self.fetch(step)
-
     def fetch(self, step: int) -> Fetched:
-        with torch.random.fork_rng([]):
-            torch.default_generator.manual_seed(self.seed_of(step))
-            clips = self.draw(step).to(self.device)
-            self.fetched = Fetched(step, clips, torch.get_rng_state())
+        """Read the step's clips, unless they are the ones that were read last."""
+        if not self.fetched or self.fetched.step != step:
+            with torch.random.fork_rng([]):
+                torch.default_generator.manual_seed(self.seed_of(step))
+                self.fetched = Fetched(step, self.draw(step).to(self.device), torch.get_rng_state())
         return self.fetched
 
     def draw(self, step: int) -> Clips:

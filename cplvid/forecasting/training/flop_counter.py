@@ -22,7 +22,7 @@ def counting_flops() -> Iterator[FlopCounterMode]:
     formulas = {getattr(aten, name): one for name, one in FORMULAS.items() if hasattr(aten, name)}
     with (
         direct_convolutions(),
-        unfused_attention(),
+        sdpa_kernel(SDPBackend.MATH),
         warnings.catch_warnings(action="ignore"),
         torch.backends.mkldnn.flags(enabled=False),
         torch.backends.cudnn.flags(enabled=False),
@@ -31,18 +31,12 @@ def counting_flops() -> Iterator[FlopCounterMode]:
     ):
         # Its hooks only share the count among modules, and fail on a view of a weight with autograd off.
         counter.mod_tracker.__exit__()
-        yield counter
-
-
-@contextmanager
-def unfused_attention() -> Iterator[None]:
-    fast_path = torch.backends.mha.get_fastpath_enabled()
-    torch.backends.mha.set_fastpath_enabled(False)
-    try:
-        with sdpa_kernel(SDPBackend.MATH):
-            yield
-    finally:
-        torch.backends.mha.set_fastpath_enabled(fast_path)
+        fast_path = torch.backends.mha.get_fastpath_enabled()
+        torch.backends.mha.set_fastpath_enabled(False)
+        try:
+            yield counter
+        finally:
+            torch.backends.mha.set_fastpath_enabled(fast_path)
 
 
 def convolution_gradient(output: Size, maps: Size, weight: Size, *options: Any, **unused: Any) -> int:

@@ -58,18 +58,17 @@ class TrainingLoop:
     ) -> None:
         """`speed` is what `speed_for` allows. Without it, a batch takes one eager pass in fp32."""
         self.strategy, self.tasks, self.settings, self.device = strategy, tasks, settings, device
-        self.steps, self.speed, self.trials = steps or settings.steps * len(tasks), speed, trials or Trials()
+        self.steps, self.trials = steps or settings.steps * len(tasks), trials or Trials()
+        self.speed = speed or SpeedSettings(bf16=False, cuda_graphs=False)
         self.reset(feed or Feed(tasks, settings.batch_size, seed, device))
 
     def reset(self, feed: Feed) -> None:
         """Make a new optimiser, which is needed whenever a task begins, as that may replace parameters."""
         self.feed, self.optimiser = feed, optimiser_for(self.strategy.trainable(), self.settings)
-        self.gradients = self.gradients_at(self.speed) if self.speed else Gradients(self.strategy)
-
-    def gradients_at(self, speed: SpeedSettings) -> Eager:
+        speed = self.speed
         fast = Gradients(self.strategy, speed.clips_per_pass, speed.bf16)
         eager = TriedInBf16(fast, fast.in_fp32(self.settings.batch_size), self.trials) if speed.bf16 else fast
-        return GraphedGradients(eager, self.trials) if speed.cuda_graphs else eager
+        self.gradients: Eager = GraphedGradients(eager, self.trials) if speed.cuda_graphs else eager
 
     def step(self, step: int) -> list[dict[str, float]]:
         """Take one step on real clips, and any that the strategy adds. Return the losses of each."""

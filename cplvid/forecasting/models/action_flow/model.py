@@ -9,9 +9,8 @@ from cplvid.config.forecasting import ForecastingSettings
 from cplvid.core.noise import Noise
 from cplvid.data.clips import ClipShape
 from cplvid.data.missing import frame_errors
-from cplvid.forecasting.models.action_flow.motion import MotionEncoder, action_features
+from cplvid.forecasting.models.action_flow.encoders import PATCH, MotionEncoder, SceneEncoder, action_features
 from cplvid.forecasting.models.action_flow.renderer import Renderer
-from cplvid.forecasting.models.action_flow.scene import PATCH, SceneEncoder
 from cplvid.forecasting.models.action_flow.settings import ActionFlowSettings
 from cplvid.forecasting.models.base import Forecaster, Progress, Rollout
 from cplvid.forecasting.models.losses import log_error
@@ -91,8 +90,9 @@ class ActionFlow(Forecaster):
         return Rollout(whole, {"frames": horizon * log_error(errors).mean(1)})
 
     def forecast_frames(self, features: Tensor, start: RolloutStart, task: Tensor) -> Tensor:
-        scene = self.scene(start.frame, start.change, task)
-        return self.render(start.frame, scene.maps, self.motion(features, scene.summary, task), task)
+        maps, summary = self.scene(start.frame, start.change, task)
+        codes, weights = self.motion(features, summary, task)
+        return self.render(start.frame, maps, codes, weights, task)
 
 
 class ActionFlowByTask(ActionFlow):

@@ -8,8 +8,7 @@ from torch.nn import functional as F
 
 from cplvid.core.sizes import Grid
 from cplvid.data.clips import ClipShape
-from cplvid.forecasting.models.action_flow.motion import AFFINE_FIELDS, Motion
-from cplvid.forecasting.models.action_flow.scene import PATCH
+from cplvid.forecasting.models.action_flow.encoders import AFFINE_FIELDS, PATCH
 from cplvid.forecasting.models.action_flow.settings import ActionFlowSettings
 from cplvid.forecasting.models.layers.convolution import Pointwise
 from cplvid.forecasting.models.layers.warping import Enlarge, pixel_centres, warp
@@ -51,17 +50,17 @@ class Renderer(nn.Module):
         self.register_buffer("cells", pixel_centres(self.grid), persistent=False)
         self.register_buffer("pixels", pixel_centres(pixels), persistent=False)
 
-    def forward(self, last: Tensor, maps: Tensor, motion: Motion, task: Tensor) -> Tensor:
-        """Return a frame for each of the motion's N codes. Shape (B, N, C, H, W)."""
-        flow, gate, shade = self.weighted_fields(maps, motion.weights, task)
+    def forward(self, last: Tensor, maps: Tensor, codes: Tensor, weights: Tensor, task: Tensor) -> Tensor:
+        """Return a frame for each of the N codes. Shape (B, N, C, H, W)."""
+        flow, gate, shade = self.weighted_fields(maps, weights, task)
         colours, small = last.shape[1], 2 * F.avg_pool2d(last, PATCH) - 1
         sources = self.cells + flow
         moved = warp(torch.cat([self.carried(maps), small], dim=1), sources)
-        sketch = self.to_grid(self.sketch(motion.codes, task).unflatten(2, (SKETCH, *self.sketch_grid)))
+        sketch = self.to_grid(self.sketch(codes, task).unflatten(2, (SKETCH, *self.sketch_grid)))
         out_of_view = (4 * (sources.abs().amax(2, keepdim=True) - 1)).tanh()
         still = small[:, None].expand(-1, flow.shape[1], -1, -1, -1)
         inputs = torch.cat([moved, sketch, still, 2 * flow, out_of_view], dim=2)
-        refined = self.refine(inputs, motion.codes, task)
+        refined = self.refine(inputs, codes, task)
         more_flow, more_gate, more_shade, paint = refined.split([*self.parts, colours], dim=2)
 
         gate = (2 * (gate + more_gate) + GATE_BIAS).sigmoid()

@@ -1,23 +1,23 @@
 """Convolutions of channels-last maps, in the way that is fastest for the device and the sizes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Protocol
+from functools import cache
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from cplvid.core.sizes import Grid
-from cplvid.forecasting.models.layers.winograd import POINTS, TILE, WinogradConvolution
 
 DIRECT = ContextVar("direct", default=False)
-
-
-class Convolution(Protocol):
-    def __call__(self, *parts: Tensor) -> Tensor:
-        """Convolve maps (B, H, W, *) that are joined along their channels. Shape (B, H, W, outputs)."""
+TILE = 4
+# Where Winograd's polynomials are evaluated, beside infinity. These keep the relative error under 1e-5.
+POINTS = {3: (0, 1, -1, 0.5, -2), 5: (0, 1, -1, 0.5, -0.5, 2, -2)}
+# It takes maps (B, H, W, *), joins them along their channels, and returns (B, H, W, outputs).
+Convolution = Callable[..., Tensor]
 
 
 def convolution(weight: Tensor, bias: Tensor, grid: Grid) -> Convolution:
@@ -48,6 +48,55 @@ class DirectConvolution:
     def __call__(self, *parts: Tensor) -> Tensor:
         maps = torch.cat(parts, dim=-1).movedim(-1, 1)
         return F.conv2d(maps, self.weight, self.bias, padding=self.weight.shape[-1] // 2).movedim(1, -1)
+
+
+class Transforms(NamedTuple):
+    kernel: Tensor  # (points^2, kernel^2)
+    axis: Tensor  # (points * tiles, side): pads one axis, cuts it into overlapping tiles and transforms each
+    output: Tensor  # (TILE^2, points^2)
+
+
+@cache
+@torch.inference_mode(False)  # a cached inference tensor would stop later training
+def transforms(kernel: int, side: int) -> Transforms:
+    points = TILE + kernel - 1
+
+    def evaluation(terms: int) -> Tensor:
+        finite = torch.tensor(POINTS[kernel], dtype=torch.float64)[:, None] ** torch.arange(terms)
+        return torch.cat([finite, torch.eye(terms)[-1:]])
+
+    padded = torch.eye(side + kernel - 1, dtype=torch.float64)[:, kernel // 2 : side + kernel // 2]
+    axis = torch.einsum("np,tgn->ptg", evaluation(points).inverse(), padded.unfold(0, points, TILE))
+    of_kernel, of_output = (torch.kron(evaluation(terms), evaluation(terms)) for terms in (kernel, TILE))
+    return Transforms(*(one.float().contiguous() for one in (of_kernel, axis.flatten(0, 1), of_output.T)))
+
+
+class WinogradConvolution:
+    """Lavin and Gray's (2016), as four matrix products that autograd and vmap can follow.
+
+    For a 4x4 tile of outputs it multiplies 64 times where a 5x5 kernel takes 400, and 36 where a 3x3 takes
+    144. It keeps the grid's size. Build it once for a rollout: that transforms the weights.
+    """
+
+    def __init__(self, weight: Tensor, bias: Tensor, grid: Grid) -> None:
+        outputs, inputs, kernel, _ = weight.shape
+        self.down, self.across = (transforms(kernel, side) for side in grid)
+        self.points, self.bias = TILE + kernel - 1, bias
+        taps = weight.permute(3, 2, 1, 0).reshape(kernel**2, -1)
+        self.weights = (self.down.kernel @ taps).view(-1, inputs, outputs)
+
+    def __call__(self, *parts: Tensor) -> Tensor:
+        (batch, rows, columns), points = parts[0].shape[:3], self.points
+        maps = torch.cat([part.permute(1, 2, 0, 3) for part in parts], dim=3)
+        # In this order of axes, no product needs its operand copied.
+        along_rows = self.across.axis.expand(rows, -1, -1).bmm(maps.reshape(rows, columns, -1))
+        along_both = self.down.axis.expand(points, -1, -1).bmm(
+            along_rows.view(rows, points, -1).transpose(0, 1)
+        )
+        products = along_both.view(points**2, -1, maps.shape[3]).bmm(self.weights)
+        tiles = self.down.output.expand(products.shape[1], -1, -1).bmm(products.transpose(0, 1))
+        tiles = tiles.view(rows // TILE, columns // TILE, batch, TILE, TILE, -1).permute(2, 0, 4, 1, 3, 5)
+        return tiles.reshape(batch, rows, columns, -1).add_(self.bias)
 
 
 class Pointwise(nn.Linear):

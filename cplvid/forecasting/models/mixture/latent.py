@@ -34,9 +34,8 @@ class LatentEncoder(nn.Module):
     def __init__(self, shape: ClipShape, settings: MixtureSettings) -> None:
         super().__init__()
         width, (planes, rows, columns) = settings.latent_width, task_map_shape(shape, settings)
-        self.shrink: nn.Module
         if settings.latent_input == "patches":
-            self.shrink = nn.PixelUnshuffle(settings.patch)
+            self.shrink: nn.Module = nn.PixelUnshuffle(settings.patch)
             self.encode = nn.Sequential(
                 nn.Conv2d((shape.channels + 1) * planes, width, 5, stride=2, padding=2),
                 nn.ReLU(),

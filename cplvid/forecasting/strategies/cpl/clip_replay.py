@@ -17,11 +17,10 @@ from cplvid.data.missing import filled, known_errors
 from cplvid.data.streams import TrainingTask
 from cplvid.forecasting.models.base import Forecaster
 from cplvid.forecasting.models.losses import MSE_FLOOR, log_error
-from cplvid.forecasting.strategies.base import replay_indices
+from cplvid.forecasting.strategies.base import own_forecast, replay_indices
 from cplvid.forecasting.strategies.cpl.generative_replay import GenerativeReplay
 from cplvid.forecasting.strategies.cpl.initial_frames import InitialFrameGenerator
 from cplvid.forecasting.strategies.cpl.settings import InitialFrameSettings, ReplaySettings
-from cplvid.forecasting.strategies.own_forecast import own_forecast
 
 ERROR_CLIPS = 32  # of a task, on which the model's error is measured
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from cplvid.config.forecasting import ForecastingSettings
 from cplvid.core import ranks
@@ -14,7 +14,6 @@ from cplvid.data.clips import Clips, ClipShape
 from cplvid.data.streams import TrainingTask
 from cplvid.forecasting.models.base import Forecaster
 from cplvid.forecasting.strategies.base import Strategy, model_label
-from cplvid.forecasting.strategies.cpl.kept_actions import KeptActions
 from cplvid.forecasting.strategies.cpl.settings import ReplaySettings
 from cplvid.nn.frozen import Frozen
 
@@ -22,6 +21,38 @@ from cplvid.nn.frozen import Frozen
 @dataclass(frozen=True)
 class GeneratedClips(Clips):
     """Clips whose first frames the generator drew, and whose other frames the world model rolled out."""
+
+
+class KeptActions(nn.Module):
+    """The real action sequences that drive the rollouts. No frame is kept."""
+
+    actions: Tensor  # (rows, A): all kept sequences, end to end
+    starts: Tensor  # (windows,) the rows at which a clip's actions can start
+    tasks: Tensor  # (windows,) the task of each start
+
+    def __init__(self, shape: ClipShape, share: float) -> None:
+        super().__init__()
+        self.steps, self.share = shape.length - 1, share
+        self.register_buffer("actions", torch.empty(0, shape.action_size))
+        self.register_buffer("starts", torch.empty(0, dtype=torch.long))
+        self.register_buffer("tasks", torch.empty(0, dtype=torch.long))
+
+    def keep(self, task: TrainingTask) -> None:
+        available, device = len(task.sequences), self.actions.device
+        for number in torch.randperm(available)[: max(1, round(self.share * available))].tolist():
+            sequence = task.action_sequence(number).to(device)
+            starts = len(self.actions) + torch.arange(len(sequence) - self.steps + 1, device=device)
+            self.actions = torch.cat([self.actions, sequence])
+            self.starts = torch.cat([self.starts, starts])
+            self.tasks = torch.cat([self.tasks, torch.full_like(starts, task.index)])
+
+    def sample(self, task: int, clips: int) -> Tensor:
+        """Draw windows of one task's actions. Shape (clips, steps, A)."""
+        # A task's starts are contiguous. Counting them on the device avoids a synchronisation.
+        of_task = (self.tasks == task).int()
+        draws = to_device(torch.randint(2**31, (clips,)), self.starts.device)
+        drawn = self.starts[of_task.argmax() + draws % of_task.sum()]
+        return self.actions[drawn[:, None] + torch.arange(self.steps, device=drawn.device)]
 
 
 class GenerativeReplay(Strategy):
@@ -63,15 +94,12 @@ class GenerativeReplay(Strategy):
         frames = torch.zeros(len(label), shape.length, *shape.frame, device=device)
         if share := ranks.share(len(label)):
             rows = slice(share.start, share.stop)
-            own_actions = None if actions is None else actions[rows]
-            frames[rows] = self.roll_out(first[rows], own_actions, label[rows], noise[rows])
+            start, moves = first[rows], None if actions is None else actions[rows]
+            horizon = shape.length - first.shape[1]
+            rest = self.frozen_model(start, moves, model_label(self, label[rows]), horizon, noise[rows])
+            frames[rows] = torch.cat([start, shape.bounded(rest.frames)], dim=1)
         # The noise is forked, so that the model does not train with the z that generated the clip.
         return GeneratedClips(ranks.summed(frames), actions, label, noise.fork("learner"))
-
-    def roll_out(self, first: Tensor, actions: Tensor | None, label: Tensor, noise: Noise) -> Tensor:
-        label = model_label(self, label)
-        rest = self.frozen_model.network(first, actions, label, self.shape.length - first.shape[1], noise)
-        return torch.cat([first, self.shape.bounded(rest.frames)], dim=1)
 
     def rehearsal_examples(self, clips_per_task: int) -> Tensor | None:
         examples = [self.generate(task, clips_per_task).frames for task in range(self.earlier_tasks)]

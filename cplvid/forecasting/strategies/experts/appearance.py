@@ -14,26 +14,6 @@ VARIANCE_FLOOR = 0.02**2
 STILL = 1e-3  # the change below which a scene counts as still
 
 
-def appearance_features(frames: Tensor) -> Tensor:
-    """Return each cell's colour and the strength of its edges. Shape (B, C, H, W) to (B, features)."""
-    frames = frames.nan_to_num()
-    grey = frames.mean(1, keepdim=True)
-    edges = F.pad(grey.diff(dim=2).abs(), (0, 0, 0, 1)) + F.pad(grey.diff(dim=3).abs(), (0, 1))
-    maps = torch.cat([frames, 2 * edges], dim=1)
-    cell = maps.shape[-2] // CELLS, maps.shape[-1] // CELLS
-    return F.avg_pool2d(maps, cell)[..., :CELLS, :CELLS].flatten(1)
-
-
-def motion_features(frames: Tensor) -> Tensor:
-    """Return the logs of how much changes, overall and in each band of rows. (B, T, C, H, W) to (B, 8)."""
-    grey = frames.mean(2)
-    change, drift = grey.diff(dim=1).abs().nan_to_num(), (grey[:, -1] - grey[:, 0]).nan_to_num()
-    by_row = change.square().mean((1, 3))
-    bands = [band.mean(1).sqrt() for band in by_row.tensor_split(CELLS, dim=1)]
-    overall = [change.mean((1, 2, 3)), by_row.mean(1).sqrt(), drift.square().mean((1, 2)).sqrt()]
-    return (torch.stack([*overall, change.amax((2, 3)).mean(1), *bands], dim=1) + STILL).log()
-
-
 class Appearance(nn.Module):
     floor = VARIANCE_FLOOR
     means: Tensor  # (tasks, features)
@@ -50,11 +30,16 @@ class Appearance(nn.Module):
             self.register_buffer("counts", torch.empty(0, dtype=torch.long))
 
     def features(self, contexts: Tensor) -> Tensor:
-        return appearance_features(contexts[:, -1])
+        return self.samples(contexts[:, -1:])
 
     def samples(self, clips: Tensor) -> Tensor:
-        """Return the features that a Gaussian is fitted to, of which a clip may give several."""
-        return appearance_features(clips.flatten(0, 1))
+        """Return what a Gaussian is fitted to: for every frame, each cell's colour and edge strength."""
+        frames = clips.flatten(0, 1).nan_to_num()
+        grey = frames.mean(1, keepdim=True)
+        edges = F.pad(grey.diff(dim=2).abs(), (0, 0, 0, 1)) + F.pad(grey.diff(dim=3).abs(), (0, 1))
+        maps = torch.cat([frames, 2 * edges], dim=1)
+        cell = maps.shape[-2] // CELLS, maps.shape[-1] // CELLS
+        return F.avg_pool2d(maps, cell)[..., :CELLS, :CELLS].flatten(1)
 
     def moments(self, batches: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
         features = torch.cat([self.samples(clips) for clips in batches]).cpu().double()
@@ -109,7 +94,13 @@ class Motion(Appearance):
     floor = 0.05
 
     def features(self, contexts: Tensor) -> Tensor:
-        return motion_features(contexts)
+        """Return the logs of how much changes, overall and in each band of rows. Shape (B, 8)."""
+        grey = contexts.mean(2)
+        change, drift = grey.diff(dim=1).abs().nan_to_num(), (grey[:, -1] - grey[:, 0]).nan_to_num()
+        by_row = change.square().mean((1, 3))
+        bands = [band.mean(1).sqrt() for band in by_row.tensor_split(CELLS, dim=1)]
+        overall = [change.mean((1, 2, 3)), by_row.mean(1).sqrt(), drift.square().mean((1, 2)).sqrt()]
+        return (torch.stack([*overall, change.amax((2, 3)).mean(1), *bands], dim=1) + STILL).log()
 
     def samples(self, clips: Tensor) -> Tensor:
-        return motion_features(clips[:, : self.context])
+        return self.features(clips[:, : self.context])

@@ -18,9 +18,9 @@ from cplvid.data.missing import frame_errors
 from cplvid.forecasting.models.action_flow.model import ActionFlow
 from cplvid.forecasting.models.base import Forecaster, Progress
 from cplvid.forecasting.models.losses import log_error
-from cplvid.forecasting.strategies.own_forecast import own_forecast
+from cplvid.forecasting.strategies.base import own_forecast
+from cplvid.forecasting.strategies.replay.er import Reservoir, ReservoirBatch
 from cplvid.forecasting.strategies.replay.kept_clips import KeptClips
-from cplvid.forecasting.strategies.replay.reservoir import Reservoir, ReservoirBatch
 
 
 class DERSettings(Section):
@@ -84,7 +84,8 @@ class DarkExperienceReplay(Reservoir):
         first = clips.draw(0)
         valid = ~first.frames[:, self.shape.context :].isnan() if self.shape.masked else None
         errors = frame_errors(own_forecast(self, first), clips.forecast, valid)
-        distances = log_error(errors) if learns_by_log_error(self.model) else errors
+        loss = getattr(getattr(self.model, "settings", None), "loss", None)
+        distances = log_error(errors) if loss == "log_mse" or isinstance(self.model, ActionFlow) else errors
         return losses | {
             "kept_forecasts": self.der.alpha * distances.sum(1).mean(),
             "kept_clips": self.der.beta * torch.stack([term.mean() for term in terms]).sum(),
@@ -94,8 +95,3 @@ class DarkExperienceReplay(Reservoir):
         forecasts = self.shape.stored(own_forecast(self, clips))
         ranks.copy_from_leader(forecasts)  # running statistics differ between processes
         self.reservoir.put(slots, clips, forecasts=forecasts, keys=clips.noise.keys)
-
-
-def learns_by_log_error(model: Forecaster) -> bool:
-    settings = getattr(model, "settings", None)
-    return isinstance(model, ActionFlow) or getattr(settings, "loss", None) == "log_mse"

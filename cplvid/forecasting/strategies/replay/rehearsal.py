@@ -41,16 +41,13 @@ class Rehearsal(Strategy):
 
     def batches(self, real: Clips, step: int) -> Iterable[Clips]:
         if len(self.frames) and (step + 1) % self.every == 0:
-            yield self.sample_kept(int(torch.randint(len(self.frames), ())), len(real))
+            task, device = int(torch.randint(len(self.frames), ())), self.frames.device
+            drawn = to_device(torch.randint(self.clips, (len(real),)), device)
+            actions = self.actions[task][drawn] if self.shape.action_size else None
+            label, noise = torch.full_like(drawn, task), Noise.fresh(len(real)).to(device)
+            kept = Clips(from_stored(self.frames[task][drawn]), actions, label, noise)
+            yield augmented(kept, self.augmentation)
         yield real
-
-    def sample_kept(self, task: int, clips: int) -> Clips:
-        device = self.frames.device
-        drawn = to_device(torch.randint(self.clips, (clips,)), device)
-        actions = self.actions[task][drawn] if self.shape.action_size else None
-        label, noise = torch.full_like(drawn, task), Noise.fresh(clips).to(device)
-        kept = Clips(from_stored(self.frames[task][drawn]), actions, label, noise)
-        return augmented(kept, self.augmentation)
 
     def end_task(self, task: TrainingTask) -> None:
         kept = sample_clips([task], self.clips).to(self.frames.device)
