@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from cplvid.core.console import warn
 from cplvid.core.errors import UnusableFile, UserError
-from cplvid.data.scales import ActionScale, padded
+from cplvid.data.scales import ActionScale
 from cplvid.ingest.actions.files import Choice, between, joined, read_action_file
 
 
@@ -31,13 +31,10 @@ class OwnActions:
         return cls(rows, [*context, *ahead], stride)
 
     def columns(self, scale: ActionScale | None) -> NDArray[np.float32]:
+        """Return a row for each step between two of the frames."""
         if scale and scale.joined:
             return joined(self.rows, self.frames, self.stride)
         return between(self.rows, self.frames)
-
-    def for_model(self, scale: ActionScale | None, width: int) -> NDArray[np.float32]:
-        """Shape (context + horizon - 1, width)."""
-        return padded(scale.standardised(self.columns(scale)), width) if scale else self.columns(None)
 
     def scales_that_fit(
         self, scales: Mapping[str, ActionScale], width: int, task: str | None

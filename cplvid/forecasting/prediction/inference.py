@@ -13,8 +13,6 @@ from cplvid.forecasting.strategies.base import Strategy
 
 def infer_task(strategy: Strategy, context: Context, seen: int, noise: Noise) -> Tensor:
     """Return, for each clip, the task that best predicts the context's second half. Shape (B,)."""
-    if seen == 1:
-        return torch.zeros(len(context), dtype=torch.long, device=context.frames.device)
     first, second = context.halves()
     forecasts = strategy.predict_under_each_task(first, second.shape[1], seen, noise.fork("inference"))
     return known_errors(forecasts, second).sum(2).argmin(0)
@@ -69,8 +67,6 @@ def least_uncertain_task(
 ) -> Tensor:
     """Return, for each clip, the task whose weight samples agree best on the forecast. Shape (B,)."""
     labels = [torch.full_like(noise.keys, task) for task in range(seen)]
-    if seen == 1:
-        return labels[0]
     variances = [forecast_variance(strategy, context, horizon, task, noise, samples) for task in labels]
     return strategy.shape.cropped(torch.stack(variances)).flatten(2).mean(2).argmin(0)
 

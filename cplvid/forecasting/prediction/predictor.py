@@ -29,7 +29,7 @@ class Prediction(NamedTuple):
 
 class Belief(NamedTuple):
     label: Tensor  # (B,)
-    weights: Tensor | None  # (seen, B), if all tasks share the forecast
+    weights: Tensor | None = None  # (seen, B), if all tasks share the forecast
 
 
 def last_label(labels: list[str], task: str) -> int:
@@ -55,9 +55,23 @@ class Predictor:
 
     @torch.no_grad()
     def infer(self, context: Context, noise: Noise, task: int | None = None) -> Belief:
-        self.strategy.eval()
-        weights = self.weights(context, noise) if task is None else None
-        return Belief(self.label(context, noise, task) if weights is None else weights.argmax(0), weights)
+        strategy, seen, options = self.strategy.eval(), self.seen, self.settings.evaluation
+        if not strategy.tells_tasks_apart:
+            return Belief(torch.zeros_like(noise.keys))
+        if task is not None:
+            return Belief(torch.full_like(noise.keys, task))
+        if options.task_label == "random":
+            return Belief((noise.uniform("random task") * seen).long())
+        if options.inference == "weighted":
+            weights = task_weights(strategy, context, seen, noise, options)
+            weights = drop_small_shares(weights, options.least_weight) if options.least_weight else weights
+            return Belief(weights.argmax(0), weights)
+        if seen == 1:
+            return Belief(torch.zeros_like(noise.keys))
+        if options.inference == "uncertainty" and strategy.samples_weights:
+            horizon, samples = self.settings.horizon, options.weight_samples
+            return Belief(least_uncertain_task(strategy, context, horizon, seen, noise, samples))
+        return Belief(infer_task(strategy, context, seen, noise))
 
     @torch.no_grad()
     def forecast(self, context: Context, noise: Noise, belief: Belief) -> Prediction:
@@ -81,28 +95,6 @@ class Predictor:
         horizon, samples = self.settings.horizon, self.settings.evaluation.weight_samples
         variance = forecast_variance(self.strategy.eval(), context, horizon, label, noise, samples)
         return 255 * self.strategy.shape.cropped(variance).sqrt()
-
-    def weights(self, context: Context, noise: Noise) -> Tensor | None:
-        """Return each task's share of the forecasts (seen, B), or None if a single task is chosen."""
-        options = self.settings.evaluation
-        weighted = options.inference == "weighted" and options.task_label != "random"
-        if not (weighted and self.strategy.tells_tasks_apart):
-            return None
-        weights = task_weights(self.strategy, context, self.seen, noise, options)
-        return drop_small_shares(weights, options.least_weight) if options.least_weight else weights
-
-    def label(self, context: Context, noise: Noise, task: int | None) -> Tensor:
-        options = self.settings.evaluation
-        if not self.strategy.tells_tasks_apart:
-            return torch.zeros_like(noise.keys)
-        if task is not None:
-            return torch.full_like(noise.keys, task)
-        if options.task_label == "random":
-            return (noise.uniform("random task") * self.seen).long()
-        if options.inference == "uncertainty" and self.strategy.samples_weights:
-            horizon, samples = self.settings.horizon, options.weight_samples
-            return least_uncertain_task(self.strategy, context, horizon, self.seen, noise, samples)
-        return infer_task(self.strategy, context, self.seen, noise)
 
     def adapt_and_sample(self, context: Context, label: Tensor, noise: Noise) -> Tensor:
         size, forecasts = clips_at_once(self.strategy) if self.pure else 1, []

@@ -13,7 +13,7 @@ from cplvid.core.errors import UserError
 from cplvid.core.noise import Noise, stable_seed
 from cplvid.data.clips import Context
 from cplvid.data.manifest import FRAME_SIZE, Framing
-from cplvid.data.scales import ActionScale
+from cplvid.data.scales import ActionScale, padded
 from cplvid.data.schedule import distinct, visit_names
 from cplvid.data.windows import for_model
 from cplvid.forecasting.methods import find_method
@@ -150,7 +150,9 @@ class TrainedModel:
         frames = for_model(given.frames, self.shape)[None].to(self.device)
         if given.actions is None:
             return Context(frames, None)
-        actions = given.actions.for_model(scale, self.shape.action_size)
+        actions = given.actions.columns(scale)
+        if scale:
+            actions = padded(scale.standardised(actions), self.shape.action_size)
         return Context(frames, torch.from_numpy(actions)[None].to(self.device))
 
 

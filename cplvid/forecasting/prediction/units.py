@@ -14,6 +14,10 @@ from cplvid.forecasting.prediction.context import Actions, Video, as_array
 
 TOLERANCE = 0.001  # of the range; if the two readings differ by less, either will do
 MAX_SCALED_MEDIAN = 2.0  # values with a larger median cannot be standardised ones
+AMBIGUOUS = (
+    "These {} could be a stream's, which are scaled for the model. Pass standardised=True if they are, or "
+    "standardised=False if they are in {} own units."
+)
 
 
 def is_standardised(
@@ -23,32 +27,20 @@ def is_standardised(
         if stated is False:
             raise UserError("This is a stream's clip, which is standardised. Leave that argument out.")
         return True
-    if stated is None and not isinstance(video, str | Path | Mapping):
-        rows = None if actions is None or isinstance(actions, str | Path) else as_array(actions)
-        require_own_units(as_array(video), rows, shape, scales)
-    return bool(stated)
-
-
-def require_own_units(
-    frames: NDArray, actions: NDArray | None, shape: ClipShape, scales: Mapping[str, ActionScale]
-) -> None:
-    """Refuse what could have come from a stream, unless both readings mean the same."""
-    if not {*shape.scored_grid} <= {*frames.shape[1:]}:
-        return
-    if scales and actions is not None and actions.shape[1:] == (shape.action_size,):
-        raise ambiguous_units("actions", "the robot's")
+    if stated is not None or isinstance(video, str | Path | Mapping):
+        return bool(stated)
+    # Refuse what could have come from a stream, unless both readings mean the same.
+    rows = None if actions is None or isinstance(actions, str | Path) else as_array(actions)
+    frames = as_array(video)
+    on_grid = {*shape.scored_grid} <= {*frames.shape[1:]}
+    if on_grid and scales and rows is not None and rows.shape[1:] == (shape.action_size,):
+        raise UserError(AMBIGUOUS.format("actions", "the robot's"))
     if shape.value_range and frames.shape[1:] == (shape.channels, *shape.scored_grid):
         values = np.ma.masked_invalid(np.moveaxis(frames, 1, -1))
         differs = (abs(shape.value_range.scaled(values) - values) > TOLERANCE).any()
         if frames.dtype.kind == "f" and differs and np.ma.median(abs(values)) <= MAX_SCALED_MEDIAN:
-            raise ambiguous_units("frames", "the data's")
-
-
-def ambiguous_units(what: str, whose: str) -> UserError:
-    return UserError(
-        f"These {what} could be a stream's, which are scaled for the model. Pass standardised=True if they "
-        f"are, or standardised=False if they are in {whose} own units."
-    )
+            raise UserError(AMBIGUOUS.format("frames", "the data's"))
+    return False
 
 
 def in_own_units(frames: NDArray, shape: ClipShape) -> NDArray:
