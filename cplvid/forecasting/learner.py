@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from copy import copy
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import cached_property
 
 import pandas as pd
@@ -13,14 +13,15 @@ from cplvid.core import ranks
 from cplvid.core.device import full_precision
 from cplvid.core.noise import stable_seed
 from cplvid.data.clips import Clips
-from cplvid.data.schedule import Segment, scored_tasks, visit_names
-from cplvid.data.streams import ScoredTask, Stream
+from cplvid.data.schedule import Segment, visit_names
+from cplvid.data.streams import Stream
 from cplvid.data.visits import StreamDraws, plan_visits
 from cplvid.forecasting.contract import Contract
 from cplvid.forecasting.detectors import detector_of
 from cplvid.forecasting.evaluation.cost import filled_bytes, forecast_flops, reserved_bytes, step_flops
 from cplvid.forecasting.evaluation.evaluator import Evaluator
 from cplvid.forecasting.evaluation.examples import examples_of
+from cplvid.forecasting.evaluation.matrix import MatrixScorer
 from cplvid.forecasting.evaluation.probes import Probes
 from cplvid.forecasting.methods import Method
 from cplvid.forecasting.prediction.predictor import Predictor
@@ -30,7 +31,7 @@ from cplvid.forecasting.training.loop import TrainingLoop, speed_for
 from cplvid.nn.trials import Trials
 from cplvid.records.examples import Examples
 from cplvid.records.run import Costs, RunFolder
-from cplvid.records.scores import Cell, Row, read_table, write_table
+from cplvid.records.scores import Row, read_table, write_table
 from cplvid.runner.benchmark import Learner, Loop, counting, sizes
 from cplvid.runner.checkpoint import Checkpoint
 
@@ -81,7 +82,7 @@ class ForecastingLearner(Learner):
         self.keeps_optimiser = isinstance(self.boundaries, Hidden)
         if settings.probes.points and not method.trains_as:
             self.probes = Probes(self.visits, stream.scored, settings.probes, self.evaluator)
-        self.stateless_cells: dict[str, Cell] = {}
+        self.matrix = MatrixScorer(stream.scored, self.order, settings.evaluation.cells)
 
     def boundaries_of(self, draws: StreamDraws) -> Given | Hidden:
         if detector := detector_of(self.state):
@@ -125,30 +126,11 @@ class ForecastingLearner(Learner):
         predictor = Predictor.of(self.method, self.state, len(self.labels), self.settings)
         return Evaluator(predictor, list(self.labels), self.seed, self.device)
 
-    @cached_property
-    def rows(self) -> list[list[ScoredTask]]:
-        """The tasks that are scored after each visit."""
-        tasks, cells = {task.name: task for task in self.stream.scored}, self.settings.evaluation.cells
-        rows = (scored_tasks(list(tasks), self.order, visit + 1, cells) for visit in range(len(self.order)))
-        return [[tasks[name] for name in row] for row in rows]
-
-    @cached_property
-    def clips_in_rows(self) -> list[int]:
-        return [sum(map(len, row)) for row in self.rows]
-
     def scored_after(self, seen: int) -> int:
-        return self.clips_in_rows[seen - 1]
+        return self.matrix.clips[seen - 1]
 
     def score(self, seen: int, advance: Callable[[int], None]) -> Row:
-        evaluator = replace(self.evaluator(), visited=self.order[:seen], last_row=seen == len(self.order))
-        tasks, deep = self.rows[seen - 1], evaluator.last_row and evaluator.deep_metrics
-        if self.state.state_dict() or self.state.tells_tasks_apart or deep:
-            return evaluator.score_row(tasks, advance)
-        # With no state it has learned nothing, so each task scores as it did before.
-        cells = self.stateless_cells
-        advance(sum(len(task) for task in tasks if task.name in cells))
-        cells |= evaluator.score_row([task for task in tasks if task.name not in cells], advance)
-        return {task.name: cells[task.name] for task in tasks}
+        return self.matrix.row(self.evaluator(), seen, advance)
 
     @full_precision()
     def finish(self, folder: RunFolder, costs: Costs) -> dict[str, float]:

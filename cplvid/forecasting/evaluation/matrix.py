@@ -1,0 +1,39 @@
+"""Scoring the cells of the matrix that are asked for, and no cell twice."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from cplvid.data.schedule import Cells, scored_tasks
+from cplvid.data.streams import ScoredTask
+from cplvid.forecasting.evaluation.evaluator import Evaluator
+from cplvid.records.scores import Cell, Row
+
+
+class MatrixScorer:
+    def __init__(self, tasks: Sequence[ScoredTask], order: Sequence[str], cells: Cells) -> None:
+        self.tasks, self.order, self.cells = {task.name: task for task in tasks}, order, cells
+        self.cached: dict[str, Cell] = {}
+
+    def tasks_after(self, visits: int) -> list[ScoredTask]:
+        names = scored_tasks(list(self.tasks), self.order, visits, self.cells)
+        return [self.tasks[name] for name in names]
+
+    @cached_property
+    def clips(self) -> list[int]:
+        """The number of clips that each row scores."""
+        return [sum(map(len, self.tasks_after(visit + 1))) for visit in range(len(self.order))]
+
+    def row(self, evaluator: Evaluator, visits: int, advance: Callable[[int], None]) -> Row:
+        strategy, tasks = evaluator.predictor.strategy, self.tasks_after(visits)
+        evaluator = replace(evaluator, visited=self.order[:visits], last_row=visits == len(self.order))
+        if (
+            strategy.state_dict()
+            or strategy.tells_tasks_apart
+            or (evaluator.last_row and evaluator.deep_metrics)
+        ):
+            return evaluator.score_row(tasks, advance)
+        # With no state it has learned nothing, so each task scores as it did before.
+        advance(sum(len(task) for task in tasks if task.name in self.cached))
+        self.cached |= evaluator.score_row([t for t in tasks if t.name not in self.cached], advance)
+        return {task.name: self.cached[task.name] for task in tasks}
