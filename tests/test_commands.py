@@ -107,9 +107,11 @@ def test_persistence_on_the_kth_sample_matches_the_reference(cplvid, samples, tm
 @pytest.mark.release
 def test_both_robonet_recipes_run_on_the_sample(cplvid, samples, tmp_path):
     assert cplvid("prepare", "robonet", "--source", samples / "robonet")[0] == 0
-    for recipe in ("robonet_ac", "robonet_af"):
+    for recipe, rows in (("robonet_ac", 7), ("robonet_af", 6)):
         status, output, errors = cplvid("run", recipe, "--budget", "smoke", "--set", "training.steps=3")
         assert status == 0
         assert "no test clips of google" in errors
         assert "* partial" in output
-        assert read_table(tmp_path / "runs" / f"{recipe}-smoke" / "leaderboard.csv")["psnr"].gt(10).sum() == 6
+        assert (
+            read_table(tmp_path / "runs" / f"{recipe}-smoke" / "leaderboard.csv")["psnr"].gt(10).sum() == rows
+        )
