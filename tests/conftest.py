@@ -36,6 +36,18 @@ def on_the_cpu(request, monkeypatch):
         pytest.skip("needs a CUDA GPU")
 
 
+@pytest.fixture(autouse=True, scope="module")
+def own_plugins(tmp_path_factory):
+    """Forget a file's plug-ins, as another file in this process may have its own under the same names."""
+    usual = list(sys.path)
+    yield
+    sys.path[:] = usual
+    homes = (str(tmp_path_factory.getbasetemp()), str(Path(__file__).parent / "released" / "recipes"))
+    for name, module in list(sys.modules.items()):
+        if str(getattr(module, "__dict__", {}).get("__file__")).startswith(homes):
+            del sys.modules[name]
+
+
 @pytest.fixture(scope="session")
 def samples():
     if "CPLVID_SAMPLES" not in os.environ:
