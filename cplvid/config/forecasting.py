@@ -16,6 +16,7 @@ from pydantic import (
 )
 
 from cplvid.config.options import Options
+from cplvid.config.planning import PlanningSettings
 from cplvid.config.settings import CommonSettings, Section, Share
 from cplvid.config.streams import DetectorSettings, ProbeSettings, ScheduleSettings
 from cplvid.core.sizes import FrameSize, sides, size_of
@@ -100,7 +101,7 @@ class ForecastingSettings(CommonSettings, extra="forbid"):
             "evaluation.shuffle_actions",
         ),
         *("evaluation.metrics", "evaluation.lpips", "evaluation.lpips_weights", "evaluation.dinov2_weights"),
-        *("schedule", "probes", "evaluation.cells", "evaluation.deep_clips"),
+        *("schedule", "probes", "planning", "evaluation.cells", "evaluation.deep_clips"),
     )
 
     kind: Literal["forecasting"] = "forecasting"
@@ -118,6 +119,7 @@ class ForecastingSettings(CommonSettings, extra="forbid"):
     training: TrainingSettings = TrainingSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
     adaptation: AdaptationSettings = AdaptationSettings()
+    planning: PlanningSettings = PlanningSettings()
     # These suit a run to its machine and change only rounding, so they are neither stored nor compared.
     speed: SpeedSettings = Field(default=SpeedSettings(), exclude=True)
 

@@ -18,7 +18,7 @@ from cplvid.config.keys import dotted
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Space = Mapping[str, Sequence[JsonValue]]  # the values of each dotted key, in rising order
-TEST_TIME_SECTIONS = ("evaluation", "adaptation")  # training reads none of their keys
+TEST_TIME_SECTIONS = ("evaluation", "adaptation", "planning")  # training reads none of their keys
 
 
 class Section(BaseModel):

@@ -116,6 +116,14 @@ def drawn_lab(number: int) -> Lab:
     )
 
 
+def lab_number(name: str) -> int:
+    return list(LABS).index(name) if name in LABS else len(LABS) + int(name.removeprefix("lab"))
+
+
+def lab_named(name: str) -> Lab:
+    return LABS.get(name) or drawn_lab(lab_number(name))
+
+
 class Pushers:
     """One lab's simulator. The only chance in it is where `reset` puts things."""
 

@@ -1,4 +1,4 @@
-"""`examples.npz`, `showcase.npz` and `maps.npz`: sample outputs, kept so that pictures need no model."""
+"""`examples.npz`, `plans.npz`, `showcase.npz` and `maps.npz`: outputs kept so that pictures need no model."""
 
 from dataclasses import MISSING, dataclass, fields
 from pathlib import Path
@@ -41,6 +41,16 @@ class Examples(Arrays):
     wrong_label: NDArray[np.uint8] | None = None  # (horizon, H, W, C): the first clip under the last label
     uncertainty: NDArray[np.float16] | None = None  # (tasks, horizon, H, W): a pixel's std, in grey levels
     replayed_tasks: NDArray[np.str_] | None = None  # of each row of `replay`; if none, the tasks in turn
+
+
+@dataclass(frozen=True)
+class Plans(Arrays):
+    """The first goal of each task, tried after the last task. A reference row may imagine nothing."""
+
+    goals: NDArray[np.uint8]  # (tasks, H, W, C)
+    happened: NDArray[np.uint8]  # (tasks, steps + 1, H, W, C), from the start
+    reached: NDArray[np.bool_]  # (tasks,)
+    imagined: NDArray[np.uint8] | None = None  # as `happened`: each frame as the plan before it foresaw it
 
 
 @dataclass(frozen=True)

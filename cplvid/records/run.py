@@ -221,6 +221,7 @@ class RunFolder:
     learning_curve, drift = within("learning.csv"), within("drift.csv")
     timeline, visits, alarms = within("timeline.csv"), within("visits.csv"), within("alarms.csv")
     examples, showcase, maps = within("examples.npz"), within("showcase.npz"), within("maps.npz")
+    plans = within("plans.npz")
 
     @classmethod
     def of(cls, out: Path, method: str, seed: int) -> "RunFolder":

@@ -13,7 +13,7 @@ from cplvid.core.errors import REDO, UserError
 from cplvid.core.files import atomic
 
 SCORES, CLIP_SCORES, STEP_SCORES = "scores.csv", "clip_scores.csv", "step_scores.csv"
-EPISODE_SCORES = "episode_scores.csv"
+EPISODE_SCORES, GOAL_SCORES = "episode_scores.csv", "goal_scores.csv"
 CELL = ("after_task", "task")
 NAMES = (*CELL, "source", "label")
 METRIC_NAME = r"^[a-z][a-z0-9_]*$"

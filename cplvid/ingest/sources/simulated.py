@@ -11,10 +11,11 @@ from cplvid.data.manifest import FRAME_SIZE, Side
 from cplvid.data.validation import is_validation
 from cplvid.envs.base import PixelEnv
 from cplvid.envs.metaworld import MetaWorldEnv
+from cplvid.envs.resettable.base import wander
 from cplvid.envs.suites import SUITES
 from cplvid.ingest.cards import read_card
 from cplvid.ingest.plan import FrameSequence, Plan
-from cplvid.ingest.sources.pushers import recordings_of, wander
+from cplvid.ingest.sources.pushers import recordings_of
 
 RECORDED = {"walker": SUITES["dmc"], "metaworld": SUITES["metaworld"]}
 EPISODES = 80

@@ -1,0 +1,53 @@
+"""What a simulator offers, so that plans can be carried out in it and judged."""
+
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+TURN_CHANCE = 0.25
+
+
+class Simulator:
+    """One task of a world. A seed and the actions since must decide all that happens in it."""
+
+    action_size: int  # each number is in [-1, 1], and 0 holds still
+    tolerance: float  # a goal is reached if every object ends this near its place in it
+    least_move: float  # a goal counts only if some object begins farther than this from its place
+
+    def __init__(self, task: str) -> None:
+        self.task = task
+
+    def reset(self, seed: int) -> None:
+        raise NotImplementedError
+
+    def step(self, action: NDArray[np.float32]) -> None:
+        raise NotImplementedError
+
+    def render(self, size: int) -> NDArray[np.uint8]:
+        """Return the scene as RGB. Shape (size, size, 3)."""
+        raise NotImplementedError
+
+    def positions(self) -> NDArray[np.floating]:
+        """Return where the objects are, without the robot. Shape (objects, coordinates)."""
+        raise NotImplementedError
+
+    def get_state(self) -> Any:
+        """Return a copy of all that `step` changes."""
+        return deepcopy(vars(self))
+
+    def set_state(self, state: Any) -> None:
+        vars(self).update(deepcopy(state))
+
+    def demonstrate(self, random: np.random.Generator, steps: int) -> None:
+        """Act so that the scene becomes a goal. Override it where random actions seldom move an object."""
+        for action in wander(random, steps, self.action_size):
+            self.step(action)
+
+
+def wander(random: np.random.Generator, steps: int, size: int) -> NDArray[np.float32]:
+    """Return actions that keep a heading for a few steps. They ignore the scene: no frame foretells them."""
+    headings = 2 * random.random((steps, size)) - 1
+    turns = np.cumsum(random.random(steps) < TURN_CHANCE)
+    return headings[turns % steps].astype(np.float32)
