@@ -60,7 +60,8 @@ class TrainedModel:
         if not (isinstance(self.record.settings, Settings) and self.record.data.shape):
             raise UserError(f"{path} is a {self.record.kind} run, and this takes a forecasting one.")
         self.settings, self.shape = self.record.settings, self.record.data.shape
-        order = self.record.data.visits
+        self.seed, self.action_scales = self.record.seed, self.record.data.action_scales
+        self.data_name, order = self.record.data.name, self.record.data.visits
         visits = visits_done(folder, visit_names(order), after)
         self.tasks, checkpoint = distinct(order[:visits]), Checkpoint.read(folder.checkpoint_after(visits))
         self.labels = checkpoint.position.labels or self.tasks  # the task behind each of the method's
@@ -104,9 +105,9 @@ class TrainedModel:
         if task is not None and task not in self.labels and self.strategy.tells_tasks_apart:
             warn(f"The run's detector never told {task} from the other tasks, so the task is inferred.")
         # The chosen columns are either those of a LeRobot data set's tables, or those of action files.
-        chosen, of_tables = self.framing.action_columns, self.record.data.name == "lerobot"
+        chosen, of_tables = self.framing.action_columns, self.data_name == "lerobot"
         footage = footage_of(video, episode, camera, chosen if of_tables else None)
-        value_range, learned = self.shape.value_range, self.record.data.action_scales
+        value_range, learned = self.shape.value_range, self.action_scales
         standardised = is_standardised(video, actions, standardised, self.shape, learned)
         if standardised and value_range and not isinstance(video, str | Path):
             footage, axes = in_own_units(as_array(video), self.shape), "THWC"
@@ -124,7 +125,7 @@ class TrainedModel:
         learned, width = {} if standardised else learned, self.shape.action_size
         scales = given.actions.scales_that_fit(learned, width, task) if given.actions else {}
         context = self.context_of(given, next(iter(scales.values()), None))
-        noise = Noise(torch.tensor([stable_seed(self.record.seed, "predict")])).to(self.device)
+        noise = Noise(torch.tensor([stable_seed(self.seed, "predict")])).to(self.device)
         keys = {"horizon": horizon, "evaluation.samples": 1, "evaluation.task_label": "inferred"}
         settings = change_settings(self.method.at_test_time(self.settings), keys)
         predictor = Predictor(self.strategy, len(self.labels), settings, self.method.adapts)
