@@ -28,6 +28,7 @@ from cplvid.forecasting.metrics.base import EnsembleMetric, Metric, SetMetric
 from cplvid.forecasting.metrics.pixels import psnr, ssim
 from cplvid.forecasting.models.base import Forecaster, Rollout
 from cplvid.forecasting.models.fixed_window import FixedWindow
+from cplvid.forecasting.models.split import LatentForecaster
 from cplvid.forecasting.prediction.forecast import Forecast
 from cplvid.forecasting.prediction.trained import TrainedModel
 from cplvid.forecasting.settings import Settings
@@ -58,6 +59,7 @@ __all__ = [
     "Forecast",
     "Forecaster",
     "Frozen",
+    "LatentForecaster",
     "Metric",
     "Network",
     "Noise",

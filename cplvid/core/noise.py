@@ -44,11 +44,12 @@ class Noise:
         """Return noise for the same clips that is independent of this."""
         return Noise(scramble(self.keys ^ stable_seed(name)))
 
-    def uniform(self, name: str, *shape: int) -> Tensor:
-        """Return numbers strictly between 0 and 1. Shape (B, *shape)."""
-        places = torch.arange(torch.Size(shape).numel(), device=self.keys.device)
+    def uniform(self, name: str, *shape: int, row: int = 0) -> Tensor:
+        """Return numbers strictly between 0 and 1. Shape (B, *shape), as that `row` of a longer draw."""
+        count = torch.Size(shape).numel()
+        places = torch.arange(row * count, (row + 1) * count, device=self.keys.device)
         words = scramble(self.fork(name).keys[:, None] ^ scramble(places))
         return (((words >> 9) + 0.5) / 2**23).reshape(len(self.keys), *shape)
 
-    def normal(self, name: str, *shape: int) -> Tensor:
-        return 2**0.5 * torch.erfinv(2 * self.uniform(name, *shape) - 1)
+    def normal(self, name: str, *shape: int, row: int = 0) -> Tensor:
+        return 2**0.5 * torch.erfinv(2 * self.uniform(name, *shape, row=row) - 1)

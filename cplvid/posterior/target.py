@@ -63,15 +63,19 @@ class Target(nn.Module):
         for name, table in zip(self.kept, self.buffers(), strict=True):
             network.get_buffer(name).copy_(table[task])
 
-    def forward(self, network: nn.Module, flat: Tensor, task: int, *inputs: Any) -> Any:
+    def tensors(self, network: nn.Module, flat: Tensor, task: int) -> dict[str, Tensor]:
+        """Return the vector's weights and that task's buffers, by name."""
         buffers = {name: table[task] for name, table in zip(self.kept, self.buffers(), strict=True)}
-        tensors = self.weights(network, flat) | buffers
+        return self.weights(network, flat) | buffers
+
+    def forward(self, network: nn.Module, flat: Tensor, task: int, *inputs: Any) -> Any:
+        tensors = self.tensors(network, flat, task)
         # torch's own tying would leave these tensors in a module that is used twice.
         placed = {slot: tensors[name] for slot, name in self.slots.items() if name in tensors}
         output = functional_call(network, placed, inputs, tie_weights=False)
-        for name, row in buffers.items():
-            if placed[name] is not row:  # the network assigned to it
-                row.copy_(placed[name].detach())
+        for name in self.kept:
+            if placed[name] is not tensors[name]:  # the network assigned to it
+                tensors[name].copy_(placed[name].detach())
         return output
 
 

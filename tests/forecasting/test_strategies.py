@@ -483,7 +483,7 @@ def test_lora_adapts_a_frozen_backbone_to_every_task_or_to_none(tiny_data, choic
     strategy = learn(learner, 0, 1)
     assert torch.equal(strategy.model.net[0].weight, pretrained)
     for task in (0, 1):
-        used = strategy.weights_of(task).get("net.0.weight", pretrained)
+        used = strategy.replaced_weights(task).get("net.0.weight", pretrained)
         assert torch.equal(used, pretrained) == (choice == "keep")
 
 

@@ -1,5 +1,7 @@
 """Choosing the task label under which a clip is forecast, or a weight for each task."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
@@ -9,6 +11,11 @@ from cplvid.data.clips import Context
 from cplvid.data.missing import known_errors
 from cplvid.forecasting.models.losses import log_error
 from cplvid.forecasting.strategies.base import Strategy
+
+
+class Belief(NamedTuple):
+    label: Tensor  # (B,)
+    weights: Tensor | None = None  # (seen, B), if all tasks share the forecast
 
 
 def infer_task(strategy: Strategy, context: Context, seen: int, noise: Noise) -> Tensor:

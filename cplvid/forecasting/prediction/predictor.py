@@ -12,7 +12,9 @@ from cplvid.core.noise import Noise
 from cplvid.data.clips import Context
 from cplvid.forecasting.methods import Method
 from cplvid.forecasting.prediction.adaptation import AdaptedCopies, adapted, clips_at_once
+from cplvid.forecasting.prediction.imagination import Imagination
 from cplvid.forecasting.prediction.inference import (
+    Belief,
     drop_small_shares,
     forecast_variance,
     infer_task,
@@ -25,11 +27,6 @@ from cplvid.forecasting.strategies.base import Strategy
 class Prediction(NamedTuple):
     frames: Tensor  # (samples, B, horizon, C, H, W) as stored: uint8 for video
     task: Tensor  # (B,) the label under which each clip was forecast, or the one that weighed most
-
-
-class Belief(NamedTuple):
-    label: Tensor  # (B,)
-    weights: Tensor | None = None  # (seen, B), if all tasks share the forecast
 
 
 def last_label(labels: list[str], task: str) -> int:
@@ -88,6 +85,21 @@ class Predictor:
         if not (forecasts.isfinite() | context.frames[:, -1:].isnan()).all():  # those pixels are not scored
             raise Diverged("Some forecasts are not numbers. Lower the learning rates.")
         return Prediction(self.strategy.shape.stored(forecasts), label)
+
+    def imagine(
+        self, frames: Tensor, actions: Tensor | None, noise: Noise, task: int | None = None
+    ) -> Imagination:
+        """Read one context: `frames` (1, T, C, H, W), and its standardised `actions` (1, T - 1, A)."""
+        # Inference and adaptation need two frames, and some kinds the actions to come. The last one lasts.
+        held, steps = actions, max(2, frames.shape[1]) + self.settings.horizon - 1
+        if actions is not None:
+            held = actions if actions.shape[1] else actions.new_zeros(1, 1, actions.shape[2])
+            held = held[:, torch.arange(steps).clamp(max=held.shape[1] - 1)]
+        context = Context(frames if frames.shape[1] > 1 else torch.cat([frames, frames], dim=1), held)
+        strategy, belief = self.strategy, self.infer(context, noise, task)
+        if self.adapts:
+            strategy = adapted(strategy, context, belief.label, noise, self.settings.adaptation)
+        return Imagination(strategy, Context(frames, actions), self.noise_per_sample(noise)[0], belief)
 
     @torch.no_grad()
     def uncertainty(self, context: Context, noise: Noise, label: Tensor) -> Tensor:

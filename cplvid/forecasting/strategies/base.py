@@ -102,6 +102,13 @@ class Strategy(nn.Module):
     def predict(self, context: Context, horizon: int, task: Tensor, noise: Noise) -> Rollout:
         return self.model(context.frames, context.actions, task, horizon, noise)
 
+    def replaced_weights(self, task: int) -> dict[str, Tensor]:
+        """Return, by name, the tensors that `predict` puts in place of the model's own for this task.
+
+        A rollout runs the model with them, unless a subclass overrides `predict` and not this.
+        """
+        return {}
+
     def predict_under_each_task(self, context: Context, horizon: int, seen: int, noise: Noise) -> Tensor:
         """Forecast all candidates in one batch, each with the same noise. (seen, B, horizon, C, H, W)."""
         device = context.frames.device

@@ -30,8 +30,7 @@ class Isolation(Strategy):
     def add_task_modules(self, task: int) -> None:
         self.newest = task
 
-    def weights_of(self, task: int) -> dict[str, Tensor]:
-        """Return, by name, the weights that a task has in place of the model's own."""
+    def replaced_weights(self, task: int) -> dict[str, Tensor]:
         raise NotImplementedError
 
     def train(self, mode: bool = True) -> Self:
@@ -44,7 +43,7 @@ class Isolation(Strategy):
 
     def run_as(self, task: int, *inputs: Any) -> Rollout:
         """The weights themselves are replaced, since a layer's `forward` is not always what reads them."""
-        weights = self.weights_of(task)
+        weights = self.replaced_weights(task)
         placed = {slot: weights[name] for slot, name in self.slots.items() if name in weights}
         return functional_call(self.model, placed, inputs, tie_weights=False)
 

@@ -99,7 +99,7 @@ class LoRA(Isolation):
                 "are, as in a loss, add --set lora.frozen=keep."
             )
 
-    def weights_of(self, task: int) -> dict[str, Tensor]:
+    def replaced_weights(self, task: int) -> dict[str, Tensor]:
         if task:
             return self.adapters[task - 1](self.model)
         # These are copies, because torch rounds a product differently once a parameter is frozen.

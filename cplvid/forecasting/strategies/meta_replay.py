@@ -93,6 +93,9 @@ class MetaReplay(Strategy):
         """Forecast with the centre of each clip's posterior."""
         return Rollout(self.predict_with_samples(context, horizon, task, noise, 0)[0])
 
+    def replaced_weights(self, task: int) -> dict[str, Tensor]:
+        return self.target.tensors(self.model, self.posterior.family.centre(self.posterior.raw(task)), task)
+
     def predict_with_samples(
         self, context: Context, horizon: int, task: Tensor, noise: Noise, samples: int
     ) -> Tensor:

@@ -55,7 +55,7 @@ class PackNet(Isolation):
     def owners(self) -> dict[str, Tensor]:
         return named_views(unpacked(self.owner_bits)[: self.size], self.shapes)
 
-    def weights_of(self, task: int) -> dict[str, Tensor]:
+    def replaced_weights(self, task: int) -> dict[str, Tensor]:
         owners = self.owners().items()
         return {name: self.model.get_parameter(name).masked_fill(owner > task, 0) for name, owner in owners}
 

@@ -11,13 +11,14 @@ from cplvid.config.forecasting import ForecastingSettings
 from cplvid.core.noise import Noise
 from cplvid.core.sizes import Grid
 from cplvid.data.clips import ClipShape
-from cplvid.forecasting.models.base import Forecaster, Progress, Rollout
+from cplvid.forecasting.models.base import Progress, Rollout
 from cplvid.forecasting.models.heads import head_for
 from cplvid.forecasting.models.layers.st_lstm import Cells, CellState, Prepared, SlimSTLSTMCell, STLSTMCell
 from cplvid.forecasting.models.losses import forcing_chance, frame_loss
 from cplvid.forecasting.models.mixture.conditioning import FilmConditioning, TiledConditioning
-from cplvid.forecasting.models.mixture.latent import THUMBNAIL, LatentEncoder, task_map_shape
+from cplvid.forecasting.models.mixture.latent import THUMBNAIL, LatentEncoder, LatentState, task_map_shape
 from cplvid.forecasting.models.mixture.settings import MixtureSettings
+from cplvid.forecasting.models.split import LatentForecaster
 from cplvid.nn.gaussian import Gaussian, kl_divergence
 from cplvid.nn.task_table import TaskTable
 
@@ -63,7 +64,18 @@ class Transition(nn.Module):
         return TransitionState(layers, memory)
 
 
-class MixtureWorldModel(Forecaster):
+class MixtureState(NamedTuple):
+    frame: Tensor
+    previous: Tensor
+    recurrent: TransitionState  # it has not read `frame` yet, and nor has the prior
+    prior: LatentState
+    time: int  # the frame's number, from the context's first
+    task: Tensor
+    noise: Noise
+    prepared: list[Prepared]
+
+
+class MixtureWorldModel(LatentForecaster):
     stochastic = uses_task = pure = True
     sections = (MixtureSettings,)
 
@@ -77,6 +89,32 @@ class MixtureWorldModel(Forecaster):
         self.prior = LatentEncoder(shape, own)
         self.head = head_for(shape, own)
         self.transition = Transition(self.head.features, own.latent_size + shape.action_size, grid, own)
+
+    def encode(self, frames: Tensor, actions: Tensor | None, task: Tensor, noise: Noise) -> MixtureState:
+        task, first = task if self.uses_task else torch.zeros_like(task), frames[:, 0]
+        recurrent, prepared = self.transition.initial_state(frames), self.transition.cells.prepare()
+        state = MixtureState(first, first, recurrent, None, 0, task, noise, prepared)
+        for t, frame in enumerate(frames.unbind(1)[1:]):
+            state = self.read(state, None if actions is None else actions[:, t])._replace(frame=frame)
+        return state
+
+    def read(self, state: MixtureState, action: Tensor | None) -> MixtureState:
+        """Advance all but the frame, which is then a true one or a forecast."""
+        belief, prior = self.prior(state.frame[:, None], self.task_maps(state.task), state.prior)
+        z = belief.sample(state.noise.normal("latent", 1, self.settings.latent_size, row=state.time))[:, 0]
+        condition = self.transition.conditioning(
+            z if action is None else torch.cat([z, action], 1), state.task
+        )
+        features = self.head.encode(state.frame, state.previous)
+        recurrent = self.transition(features, condition, state.recurrent, state.prepared)
+        return state._replace(previous=state.frame, recurrent=recurrent, prior=prior, time=state.time + 1)
+
+    def step(self, state: MixtureState, action: Tensor | None) -> MixtureState:
+        state = self.read(state, action)
+        return state._replace(frame=self.head(state.recurrent.top, state.frame))
+
+    def decode(self, state: MixtureState) -> Tensor:
+        return state.frame
 
     def forward(
         self,

@@ -90,6 +90,10 @@ class Experts(Strategy):
     def predict(self, context: Context, horizon: int, task: Tensor, noise: Noise) -> Rollout:
         return predict_and_select(self, context, horizon, len(self.expert_slots()), task, noise)
 
+    def replaced_weights(self, task: int) -> dict[str, Tensor]:
+        slot = self.expert_slots()[task]
+        return {} if slot == LIVE else self.target.tensors(self.model, self.earlier.unpacked(slot), slot)
+
     def predict_under_each_task(self, context: Context, horizon: int, seen: int, noise: Noise) -> Tensor:
         slots = self.expert_slots()[:seen]
         forecasts = {slot: self.run_expert(slot, context, horizon, noise) for slot in dict.fromkeys(slots)}
