@@ -4,10 +4,14 @@ Results on it compare only while it stays the same, so any change to its pixels 
 VERSION. It uses only arithmetic and square roots, which IEEE 754 rounds alike on every machine.
 """
 
+import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+
+from cplvid.core.errors import UserError
 
 VERSION = 1
 ACTION_SIZE = 2
@@ -117,6 +121,8 @@ def drawn_lab(number: int) -> Lab:
 
 
 def lab_number(name: str) -> int:
+    if name not in LABS and not re.fullmatch(r"lab\d{1,9}", name):
+        raise UserError(f"There is no lab '{name}'. Choose from {', '.join(LABS)}, or lab01, lab02, ...")
     return list(LABS).index(name) if name in LABS else len(LABS) + int(name.removeprefix("lab"))
 
 
@@ -125,7 +131,10 @@ def lab_named(name: str) -> Lab:
 
 
 class Pushers:
-    """One lab's simulator. The only chance in it is where `reset` puts things."""
+    """One lab's simulator. The only chance in it is where `reset` puts things.
+
+    `hand`, `pucks` and `puck_speeds` may have a first axis of worlds, which then step and render together.
+    """
 
     def __init__(self, lab: Lab, seed: int | list[int] = 0) -> None:
         self.lab = lab
@@ -144,56 +153,85 @@ class Pushers:
 
     def step(self, action: ArrayLike) -> None:
         """Move the hand by an action in [-1, 1] x [-1, 1]."""
-        x, y = np.clip(np.asarray(action, np.float64), -1, 1)
-        travel = (x * np.array(self.lab.x_action) + y * np.array(self.lab.y_action)) / SUBSTEPS
+        action = np.asarray(action, np.float64).clip(-1, 1)
+        travel = (action[..., :1] * self.lab.x_action + action[..., 1:] * self.lab.y_action) / SUBSTEPS
         for _ in range(SUBSTEPS):
-            self.hand = np.clip(self.hand + travel, HAND_MARGIN, 1 - HAND_MARGIN)
-            before = self.pucks.copy()
-            self.pucks += self.lab.glide * self.puck_speeds
+            self.hand = (self.hand + travel).clip(HAND_MARGIN, 1 - HAND_MARGIN)
+            before = self.pucks
+            self.pucks = before + self.lab.glide * self.puck_speeds
             self._resolve_contacts()
             self.puck_speeds = self.pucks - before
 
     def _resolve_contacts(self) -> None:
-        for index, puck in enumerate(self.pucks):
-            puck += overlap(puck - self.hand, HAND_RADIUS + PUCK_RADIUS)
-            for other in self.pucks[:index]:
+        self.pucks += overlap(self.pucks - self.hand[..., None, :], HAND_RADIUS + PUCK_RADIUS)
+        for index in range(self.pucks.shape[-2]):
+            for earlier in range(index):
+                puck, other = self.pucks[..., index, :], self.pucks[..., earlier, :]
                 apart = overlap(puck - other, 2 * PUCK_RADIUS) / 2
                 puck += apart
                 other -= apart
-        self.pucks = np.clip(self.pucks, PUCK_RADIUS, 1 - PUCK_RADIUS)
+        self.pucks = self.pucks.clip(PUCK_RADIUS, 1 - PUCK_RADIUS)
 
     def render(self, size: int = 64) -> NDArray[np.uint8]:
-        """Return the view from above, as RGB. Shape (size, size, 3)."""
-        lab = self.lab
-        centres = (np.arange(size) + 0.5) / size
-        pixels = np.stack(np.meshgrid(centres, centres), axis=-1)
-        picture = np.array(lab.table, np.float64)[(pixels * lab.tiles).astype(int).sum(axis=-1) % 2]
+        """Return the view from above, as RGB. Shape (size, size, 3), after the axis of worlds if any."""
+        lab, hands = self.lab, self.hand.reshape(-1, 2)
+        pucks = self.pucks.reshape(len(hands), -1, 2).swapaxes(0, 1)
+        shapes = [covered(puck, PUCK_RADIUS, size) for puck in pucks]
+        shapes += [covered(hands, ARM_RADIUS, size, lab.shoulder), covered(hands, HAND_RADIUS, size)]
+        pictures = np.tile(bare_table(lab, size), (len(hands), 1))
+        # Only the pixels that some shape covers are blended, and they are rounded once, at the end.
+        touched = np.concatenate([pixels for pixels, _ in shapes])
+        slots = np.empty(len(pictures), np.int32)
+        slots[touched] = np.arange(len(touched))
+        blend = pictures.take(touched, 0).T.astype(np.float64, order="C")
+        for (pixels, cover), colour in zip(shapes, (*lab.pucks, lab.arm, lab.hand), strict=True):
+            own = slots[pixels].astype(np.intp)
+            for channel, level in zip(blend, colour, strict=True):
+                under = channel[own]
+                channel[own] = under + cover * (level - under)
+        own = slots[touched].astype(np.intp)
+        for channel, levels in zip(pictures.T, blend.round().astype(np.uint8), strict=True):
+            channel[touched] = levels[own]
+        return pictures.reshape(*self.hand.shape[:-1], size, size, 3)
 
-        def paint(distance: Floats, radius: float, colour: Colour) -> None:
-            cover = np.clip((radius - distance) * size + 0.5, 0, 1)
-            picture[:] += cover[..., None] * (np.array(colour) - picture)
 
-        for puck, colour in zip(self.pucks, lab.pucks, strict=True):
-            paint(length(pixels - puck), PUCK_RADIUS, colour)
-        paint(distance_to_segment(pixels, np.array(lab.shoulder), self.hand), ARM_RADIUS, lab.arm)
-        paint(length(pixels - self.hand), HAND_RADIUS, lab.hand)
-        return picture.round().astype(np.uint8)
+@lru_cache(maxsize=32)
+def bare_table(lab: Lab, size: int) -> NDArray[np.uint8]:
+    """Shape (size * size, 3)."""
+    across, down = (((np.arange(size) + 0.5) / size * count).astype(int) for count in lab.tiles)
+    return np.array(lab.table, np.uint8)[(across + down[:, None]).ravel() % 2]
 
 
-def dot(a: Floats, b: Floats) -> Floats:
-    return a[..., 0] * b[..., 0] + a[..., 1] * b[..., 1]
+def covered(
+    ends: Floats, radius: float, size: int, start: Point | None = None
+) -> tuple[NDArray[np.intp], Floats]:
+    """Return the pixels that each world's disc, or bar from `start`, covers, and how much of each.
+
+    Pixels are numbered through all the pictures. Only a window around each shape is measured.
+    """
+    starts = ends if start is None else np.array([start])
+    first = ((np.minimum(starts, ends) - radius) * size - 0.5).astype(int)
+    widest = np.abs(ends - starts).max(0).tolist()
+    width, height = (min(int((side + 2 * radius) * size) + 3, size) for side in widest)
+    left, top = np.minimum(np.maximum(first, 0), (size - width, size - height)).T[..., None, None]
+    columns, rows = left + np.arange(width), top + np.arange(height)[:, None]
+    x, y = (columns + 0.5) / size - starts[:, :1, None], (rows + 0.5) / size - starts[:, 1:, None]
+    if start is not None:
+        dx, dy = (ends - starts).T[..., None, None]
+        along = ((x * dx + y * dy) / (dx * dx + dy * dy)).clip(0, 1)
+        x, y = x - along * dx, y - along * dy
+    cover = (radius - np.sqrt(x * x + y * y)) * size + 0.5
+    pixels = (np.arange(len(ends))[:, None, None] * size + rows) * size + columns
+    inside = cover > 0
+    return pixels[inside], np.minimum(cover[inside], 1)
 
 
 def length(vectors: Floats) -> Floats:
-    return np.sqrt(dot(vectors, vectors))
+    squares = vectors * vectors
+    return np.sqrt(squares[..., 0] + squares[..., 1])
 
 
 def overlap(offset: Floats, reach: float) -> Floats:
     """Return the shortest move that takes `offset` out to a length of `reach`."""
-    distance = max(float(length(offset)), 1e-9)
-    return offset * (max(reach - distance, 0) / distance)
-
-
-def distance_to_segment(points: Floats, start: Floats, end: Floats) -> Floats:
-    along = np.clip(dot(points - start, end - start) / dot(end - start, end - start), 0, 1)
-    return length(points - start - along[..., None] * (end - start))
+    distance = np.maximum(length(offset)[..., None], 1e-9)
+    return offset * (np.maximum(reach - distance, 0) / distance)

@@ -45,6 +45,20 @@ class Simulator:
         for action in wander(random, steps, self.action_size):
             self.step(action)
 
+    def outcomes(self, candidates: NDArray[np.float32], size: int, last: int) -> NDArray[np.uint8]:
+        """Try action sequences (N, steps, A) from the present state, which stays as it is.
+
+        Return the pictures after each one's `last` steps. Shape (N, last, size, size, 3).
+        """
+        state, pictures = self.get_state(), np.empty((len(candidates), last, size, size, 3), np.uint8)
+        for own, actions in zip(pictures, candidates, strict=True):
+            for place, action in enumerate(actions, last - len(actions)):
+                self.step(action)
+                if place >= 0:
+                    own[place] = self.render(size)
+            self.set_state(state)
+        return pictures
+
 
 def wander(random: np.random.Generator, steps: int, size: int) -> NDArray[np.float32]:
     """Return actions that keep a heading for a few steps. They ignore the scene: no frame foretells them."""

@@ -33,3 +33,13 @@ class LabSimulator(Simulator):
 
     def set_state(self, state: Any) -> None:
         self.world.hand, self.world.pucks, self.world.puck_speeds = (one.copy() for one in state)
+
+    def outcomes(self, candidates: NDArray[np.float32], size: int, last: int) -> NDArray[np.uint8]:
+        state, pictures = self.get_state(), np.empty((len(candidates), last, size, size, 3), np.uint8)
+        self.set_state([np.broadcast_to(one, (len(candidates), *one.shape)) for one in state])
+        for place, actions in enumerate(candidates.swapaxes(0, 1), last - candidates.shape[1]):
+            self.step(actions)
+            if place >= 0:
+                pictures[:, place] = self.render(size)
+        self.set_state(state)
+        return pictures
