@@ -39,6 +39,7 @@ from cplvid.reports.export.boards import Board
 from cplvid.reports.export.summary import write_summary
 from cplvid.reports.kinds.control import ControlResult
 from cplvid.reports.kinds.forecasting import ForecastingResult
+from cplvid.reports.kinds.planning import PlanningResult, has_planning
 from cplvid.reports.kinds.supervised import SupervisedResult
 from cplvid.runner.benchmark import Benchmark, Outline, StartAgain
 from cplvid.runner.command_line import check_fixed
@@ -74,12 +75,16 @@ def load_recipe(recipe: str | Path, overrides: Mapping[str, Any] | None = None) 
     return with_origin(read_recipe(recipe, overrides, SCHEMAS, find_method), find_recipe(recipe))
 
 
+def result_type(record: RunRecord) -> type[Result]:
+    return PlanningResult if has_planning(record) else KINDS[record.kind].result
+
+
 def read_result(folder: RunFolder) -> Result:
     """An older record does not say all that its method is. No user's class is imported to find out."""
     record = folder.read(*SCHEMAS)
     if not record.strategy and ":" not in record.name:
         record = record.model_copy(update=KINDS[record.kind].benchmark.description(record))
-    return KINDS[record.kind].result.read(folder, record)
+    return result_type(record).read(folder, record)
 
 
 @dataclass(frozen=True)
@@ -275,7 +280,7 @@ def rescore(
     if ranks.on_leader(lambda: run.read(*SCHEMAS).costs) != stored.costs:
         raise UserError(f"{run.path} was run again while it was scored. Repeat the command.")
     ranks.on_leader(lambda: origin.write(matrix, out))
-    result = kind.result(RunFolder(out), record, ranks.on_leader(lambda: read_scores(out)))
+    result = result_type(record)(RunFolder(out), record, ranks.on_leader(lambda: read_scores(out)))
     if (
         not overrides
         and origin.scored_on == origin.trained_on

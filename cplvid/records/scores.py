@@ -16,6 +16,7 @@ SCORES, CLIP_SCORES, STEP_SCORES = "scores.csv", "clip_scores.csv", "step_scores
 EPISODE_SCORES, GOAL_SCORES = "episode_scores.csv", "goal_scores.csv"
 CELL = ("after_task", "task")
 NAMES = (*CELL, "source", "label")
+SHARES = ("plan_success", "distance_closed", "action_ranking", "action_recovery")  # shown as percentages
 METRIC_NAME = r"^[a-z][a-z0-9_]*$"
 # A spreadsheet runs text that starts so as a formula, unless an apostrophe comes first.
 FORMULA = r"'*[=+\-@\t\r]"
@@ -40,6 +41,14 @@ class MetricRecord(BaseModel, frozen=True):
     @property
     def axis(self) -> str:
         return f"{self.label}, {self.unit}" if self.unit else self.label
+
+    @property
+    def is_share(self) -> bool:
+        return self.name in SHARES and not self.source  # a user's own metric may have such a name
+
+    def style(self, finer: int = 1) -> str:
+        """Return the format of a score, with `finer` digits more than a heatmap's cell has."""
+        return f".{finer}%" if self.is_share else f".{self.digits + finer}f"
 
 
 @dataclass(frozen=True)

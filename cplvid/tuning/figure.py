@@ -5,6 +5,7 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from cplvid.reports.figures.styles import show_shares
 from cplvid.tuning.findings import Finding, Findings
 from cplvid.tuning.search import is_number, ladder
 
@@ -24,6 +25,7 @@ def scores_against_values(findings: Findings) -> Figure:
         panels[0].set_ylabel(label, parse_math=False)
         for axes, key in zip(panels, keys, strict=False):
             draw(axes, finding, key)
+        show_shares(panels[0], findings.metric)
         for axes in panels[len(keys) :]:
             axes.remove()
     return figure

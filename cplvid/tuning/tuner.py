@@ -132,9 +132,9 @@ def run_trials(studies: list[Study], shared: Experiment, mix_code: bool) -> None
 def show_findings(findings: Findings) -> None:
     assert findings.metric
     for label, finding in findings.methods.items():
-        best, digits = finding.trials[finding.best], findings.metric.digits + 1
+        best, style = finding.trials[finding.best], findings.metric.style()
         values = as_text(finding.best_values) or "any of the values tried"
-        say(f"{label}: validation {findings.metric.label} {best.score:.{digits}f} with {values}")
+        say(f"{label}: validation {findings.metric.label} {best.score:{style}} with {values}")
         for key in filter(finding.is_idle, best.values):
             warn(f"{key} changed no score of {label}, so it has no best value. The method may not read it.")
         if not best.learned:

@@ -52,7 +52,7 @@ def save_pixel(figure, path, **options):
     Image.new("L", (1, 1)).save(path, "PNG")
 
 
-def write_pixel(clips, rows, columns, captions, path):
+def write_pixel(clips, rows, columns, captions, path, *options):
     Image.new("L", (1, 1)).save(path, "GIF")
 
 

@@ -17,9 +17,7 @@ class Search(NamedTuple):
     still: Tensor  # (steps, A): the actions that hold still, which win a tie
     low: Tensor
     high: Tensor
-    start: Tensor | None = (
-        None  # the first round's mean, such as the rest of the last plan
-    )
+    start: Tensor | None = None  # the first round's mean, such as the rest of the last plan
 
 
 def optimise(

@@ -30,11 +30,12 @@ def cost(name: str, heading: str, style: str, unit: float, meaning: str, short: 
 
 def forgetting_of(metric: MetricRecord, heading: str, style: str, short: str = "") -> Column:
     meaning = f"How much worse the earlier tasks' {metric.label} is at the end than at its best."
+    meaning += " It is in percentage points." * metric.is_share
     return score(f"forgetting_{metric.name}", heading, style, -1, meaning, short)
 
 
 def columns_of(metric: MetricRecord) -> list[Column]:
-    style = f"z.{metric.digits + 1}f"
+    style = f"z{metric.style()}"
     meaning = f"The metric {metric.name} after the last task, as a mean over all tasks."
     own = score(metric.name, metric.axis, style, metric.sign, meaning, metric.label)
     if metric.diagnostic:

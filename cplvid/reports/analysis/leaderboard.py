@@ -14,11 +14,11 @@ UNKNOWN = "a processor that was not recorded"
 
 
 def ranked(results: Results) -> Results:
-    """Put the methods in order of their final score, best first. Those with an easier problem come last."""
+    """Put the methods in order of their final score, best first. Those that are no rivals come last."""
 
     def place(runs: list[Result]) -> tuple[bool, float]:
-        metric = runs[0].headline
-        return runs[0].record.batch_wise, -metric.sign * fmean(final(run.matrix(metric.name)) for run in runs)
+        metric, apart = runs[0].headline, runs[0].record.batch_wise or runs[0].is_reference
+        return apart, -metric.sign * fmean(final(run.matrix(metric.name)) for run in runs)
 
     return dict(sorted(results.items(), key=lambda item: place(item[1])))
 

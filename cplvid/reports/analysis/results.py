@@ -74,6 +74,11 @@ class Result:
         return [metric for metric in self.metrics if self.scores[metric.name].notna().any()]
 
     @property
+    def is_reference(self) -> bool:
+        """Whether it has no model, and only marks the scale. It is neither ranked nor tested."""
+        return self.record.role == "reference"
+
+    @property
     def is_validation(self) -> bool:
         return self.record.settings.split == "val"
 
@@ -133,6 +138,10 @@ class Result:
 
     def remarks(self) -> list[str]:
         """Return what `evaluate` says beside the final scores."""
+        return []
+
+    def findings(self, results: Results) -> list[str]:
+        """Return the sentences that go under the board's ranking."""
         return []
 
     def own_figures(self, results: Results, folder: Path) -> Mapping[str, Figure | None]:

@@ -32,19 +32,23 @@ def half_interval(values: pd.Series) -> float:
     return float(t.ppf(1 - LEVEL / 2, len(values) - 1) * values.std() / math.sqrt(len(values)))
 
 
+def finals(results: Results, metric: str) -> pd.DataFrame:
+    """Return the final score of each seed (rows) and method (columns)."""
+    return pd.DataFrame(
+        {name: {run.record.seed: final(run.matrix(metric)) for run in runs} for name, runs in results.items()}
+    ).sort_index()
+
+
 def comparisons(results: Results) -> pd.DataFrame:
     """Compare every two methods' final score, seed by seed: a seed gives both the same clips or starts."""
     headline = next(iter(results.values()))[0].headline
     metric = headline.name
-    finals = {
-        method: pd.Series({run.record.seed: final(run.matrix(metric)) for run in runs})
-        for method, runs in results.items()
-    }
+    ends = finals(results, metric)
     rows = []
-    for method, other in combinations(finals, 2):
+    for method, other in combinations((name for name in results if not results[name][0].is_reference), 2):
         if results[method][0].record.batch_wise != results[other][0].record.batch_wise:
             continue
-        differences = (finals[method] - finals[other]).dropna()
+        differences = (ends[method] - ends[other]).dropna()
         mean, reach, p = differences.mean(), half_interval(differences), p_value(differences)
         rows.append([method, other, len(differences), mean, reach, verdict(headline.sign * mean, p), p])
     names = ["method", "other", "seeds", f"{metric}_difference", f"{metric}_ci95", "verdict", "p_value"]

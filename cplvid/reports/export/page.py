@@ -75,6 +75,7 @@ def section(board: Board, shown: Shown, boards: Sequence[Board], home: Path) -> 
             for place, other in enumerate(boards, start=1)
             if other is not board and (own := differences(board.records.values(), other.records.values()))
         ],
+        "findings": reference.findings(results),
         "records": board.records,
         "machines": sorted(machines_of(runs)),
         "mixed": mixed_rows(results),

@@ -28,6 +28,8 @@ def show_ranking(board: Board) -> None:
     stdout.print(table, crop=False)
     if {*columns, *blank} != set(columns_of(board.reference)):
         say("leaderboard.csv has the columns that do not fit here.")
+    for finding in board.reference.findings(board.results):
+        say(finding)
     if board.reference.is_validation:
         say("These are validation scores, for choosing settings. They are not test results.")
     if TRAIN_SECONDS in columns and not board.table["time_is_comparable"].all():
@@ -48,7 +50,11 @@ def ranking(board: Board, columns: list[Column]) -> Table:
     for column in columns:
         width = max(map(len, [*column.short.split(), *(cell(row, column) for row in rows)]))
         table.add_column(Text(column.short), justify="right", width=max(5, width))
+    references = [method for method, runs in board.results.items() if runs[0].is_reference]
     for row in rows:
+        if [row["method"]] == references[:1]:
+            table.add_section()
+            table.caption = f"References, which are not ranked: {', '.join(references)}"
         if row.get("batch_wise"):
             table.add_section()
             table.caption = "-bw: one task is inferred for a whole batch, which is an easier problem"
@@ -83,7 +89,5 @@ def show_final_scores(run: Result) -> None:
     last = run.scores[run.scores["after_task"] == run.scores["after_task"].iloc[-1]]
     shown = last[["task", run.count, *(metric.name for metric in run.scored_metrics)]]
     say(shown.to_string(index=False, na_rep="-", float_format="{:.4f}".format))
-    finals = [
-        f"{metric.label} {last[metric.name].mean():.{metric.digits + 1}f}" for metric in run.scored_metrics
-    ]
+    finals = [f"{metric.label} {last[metric.name].mean():{metric.style()}}" for metric in run.scored_metrics]
     say("\n".join([f"Final {' and '.join(finals)}.", *run.remarks()]))

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from cplvid.data.streams import spread
 from cplvid.reports.analysis.results import Results, baselines, mean_matrix
 from cplvid.reports.figures.fonts import task_labels, task_ticks
-from cplvid.reports.figures.styles import methods_figure, styles
+from cplvid.reports.figures.styles import methods_figure, show_shares, styles
 
 MOST_PANELS, MOST_TICKS = 12, 8
 
@@ -46,5 +46,6 @@ def forgetting_curves(results: Results) -> Figure:
         axes.set_title(f"on {labels[place]}", parse_math=False)
         axes.set_xticks(*task_ticks(visits, MOST_TICKS), rotation=35, ha="right", parse_math=False)
         axes.set_xlim(-0.4, len(visits) - 0.6)
+        show_shares(axes, metric)
     figure.supxlabel("after learning (grey band: the panel's own task has just been learned)", size="medium")
     return figure

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from cplvid.records.examples import Examples
+from cplvid.records.examples import Examples, Plans
 from cplvid.reports.figures.gifs import forecast_panels
 
 
@@ -24,6 +24,23 @@ def forecast_strips(examples: Mapping[str, Examples]) -> dict[str, object]:
         "strips": {name: list(map(strip, clips)) for name, clips in forecast_panels(examples).items()},
         "wrong_label": {name: strip(clip) for name, clip in wrong.items()},
     }
+
+
+def plan_strips(plans: Mapping[str, Plans]) -> dict[str, object]:
+    first = next(iter(plans.values()))
+    methods = {
+        method: [
+            {
+                "goal": strip(one.goals[task, None]),
+                "imagined": None if one.imagined is None else strip(one.imagined[task]),
+                "happened": strip(one.happened[task]),
+                "reached": one.reached[task],
+            }
+            for task in range(len(one.tasks))
+        ]
+        for method, one in plans.items()
+    }
+    return {"tasks": first.tasks, "frames": first.happened.shape[1], "methods": methods}
 
 
 def strip(frames: NDArray[np.uint8]) -> str:

@@ -1,4 +1,4 @@
-"""GIFs: forecasts beside the truth, and replayed clips."""
+"""GIFs: forecasts beside the truth, plans beside their goals, and replayed clips."""
 
 import textwrap
 from collections.abc import Mapping, Sequence
@@ -11,12 +11,14 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from cplvid.core.files import atomic
-from cplvid.records.examples import Examples
+from cplvid.records.examples import Examples, Plans
 from cplvid.reports.figures.fonts import task_labels, with_fonts
 
 CELL, GAP, LEFT, TOP = 128, 4, 104, 24
 TEXT_PIXELS, LINE_LETTERS = 13, 16
 FRAME_MILLISECONDS, END_MILLISECONDS = 200, 900
+PANELS = ("goal", "imagined", "happened")
+OUTCOMES = {True: ("reached", "#1a7f37"), False: ("missed", "#b42318")}
 
 
 def write_forecasts(examples: Mapping[str, Examples], path: Path) -> None:
@@ -48,13 +50,50 @@ def write_replay(replay: NDArray[np.uint8], tasks: Sequence[str], path: Path) ->
     write_grid(replay, tasks[: len(replay)], [f"replay {clip + 1}" for clip in range(clips)], captions, path)
 
 
+def write_plans(plans: Mapping[str, Plans], path: Path) -> None:
+    """Show a row per method, with three small panels for each task."""
+    clips = np.stack([np.concatenate(plan_panels(one)) for one in plans.values()])
+    columns = [
+        f"{task}\n{panel}" for task in task_labels(next(iter(plans.values())).tasks) for panel in PANELS
+    ]
+    reached = np.ndenumerate([one.reached for one in plans.values()])
+    outcomes = {(row, 3 * task + 2): bool(one) for (row, task), one in reached}
+    write_grid(clips, list(plans), columns, step_captions(clips), path, outcomes, CELL // 2)
+
+
+def write_plans_of(method: str, plans: Plans, path: Path) -> None:
+    """Show one method's plans, with a column per task."""
+    clips, rows = plan_panels(plans).swapaxes(0, 1), ["the goal", f"what {method} imagined", "what happened"]
+    outcomes = {(2, task): bool(one) for task, one in enumerate(plans.reached)}
+    write_grid(clips, rows, task_labels(plans.tasks), step_captions(clips), path, outcomes)
+
+
+def plan_panels(plans: Plans) -> NDArray[np.uint8]:
+    """Return (tasks, PANELS, T, H, W, C). Where nothing was imagined, that panel is white."""
+    imagined = np.full_like(plans.happened, 255) if plans.imagined is None else plans.imagined
+    return np.stack(np.broadcast_arrays(plans.goals[:, None], imagined, plans.happened), axis=1)
+
+
+def step_captions(clips: NDArray[np.uint8]) -> list[str]:
+    return [f"step {step}" for step in range(clips.shape[2])]
+
+
 def write_grid(
-    clips: NDArray[np.uint8], rows: Sequence[str], columns: Sequence[str], captions: Sequence[str], path: Path
+    clips: NDArray[np.uint8],
+    rows: Sequence[str],
+    columns: Sequence[str],
+    captions: Sequence[str],
+    path: Path,
+    outcomes: Mapping[tuple[int, int], bool] | None = None,
+    side: int = CELL,
 ) -> None:
-    """Write (rows, columns, T, H, W, C) clips as one GIF, with a caption for each frame."""
+    """Write (rows, columns, T, H, W, C) clips as one GIF, with a caption for each frame.
+
+    `outcomes` says, by row and column, whether a goal was reached. The last frame shows that.
+    """
     font, (height, width) = ImageFont.load_default(14), clips.shape[3:5]
     shorter = min(height, width)
-    cell = CELL * width // shorter, CELL * height // shorter
+    cell = side * width // shorter, side * height // shorter
     blank, pages = labelled_page(task_labels(rows), columns, cell), []
     for t, caption in enumerate(captions):
         page = blank.copy()
@@ -64,7 +103,13 @@ def write_grid(
                 picture = Image.fromarray(frame.squeeze()).resize(cell, Image.Resampling.NEAREST)
                 page.paste(picture, (LEFT + j * (cell[0] + GAP), TOP + i * (cell[1] + GAP)))
         pages.append(page)
-    durations = [FRAME_MILLISECONDS] * (len(pages) - 1) + [END_MILLISECONDS]
+    for (i, j), reached in (outcomes or {}).items():
+        (word, colour), draw = OUTCOMES[reached], ImageDraw.Draw(pages[-1])
+        x, y = LEFT + j * (cell[0] + GAP), TOP + i * (cell[1] + GAP)
+        draw.rectangle((x - 2, y - 2, x + cell[0] + 1, y + cell[1] + 1), outline=colour, width=2)
+        draw.rectangle((x, y + cell[1] - 12, x + cell[0], y + cell[1]), colour)
+        draw.text((x + cell[0] / 2, y + cell[1] - 6), word, "white", font, anchor="mm")
+    durations = [FRAME_MILLISECONDS] * (len(pages) - 1) + [END_MILLISECONDS * (3 if outcomes else 1)]
     with atomic(path) as partial:
         pages[0].save(partial, "GIF", save_all=True, append_images=pages[1:], duration=durations, loop=0)
 

@@ -18,6 +18,7 @@ from cplvid.records.scores import MetricRecord
 from cplvid.reports.analysis.matrices import final
 from cplvid.reports.analysis.results import Results, baselines, mean_gain, mean_matrix
 from cplvid.reports.figures.fonts import task_ticks
+from cplvid.reports.figures.styles import show_shares
 
 COLUMNS = 4
 MOST_WITH_DIGITS = 12  # tasks; a larger matrix shows its colours alone
@@ -62,14 +63,14 @@ class Heat:
         return len(set(self.own)) <= MOST_WITH_DIGITS and len(self.own) <= 2 * MOST_WITH_DIGITS
 
     def final(self, method: str) -> str:
-        return f"{final(self.matrices[method]):.{self.metric.digits + 1}f}"
+        return f"{final(self.matrices[method]):{self.metric.style()}}"
 
     def cells(self, method: str) -> list[list[Cell]]:
         scores, gains = self.matrices[method].to_numpy(), self.gains[method].to_numpy()
         return [list(map(self.cell, *row)) for row in zip(scores, gains, strict=True)]
 
     def cell(self, score: float, gain: float) -> Cell:
-        text = "" if math.isnan(score) else f"{score:.{self.metric.digits}f}"
+        text = "" if math.isnan(score) else format(score, self.metric.style(0))
         if math.isnan(gain):
             return Cell(text, BLANK, "black")
         place = 0.5 + gain / self.reach / 2
@@ -91,7 +92,8 @@ def heatmaps(results: Results, name: str) -> Figure:
         axes.set_title(f"{heading}ends at {heat.final(method)}", parse_math=False)
     label = f"{metric.label} {'above' if metric.sign > 0 else 'below'} {run.record.method}"
     ends = "both" if heat.clipped else "neither"
-    figure.colorbar(image, ax=figure.axes, shrink=0.7, label=label, extend=ends)
+    bar = figure.colorbar(image, ax=figure.axes, shrink=0.7, label=label, extend=ends)
+    show_shares(bar.ax, metric)
     figure.suptitle(f"{metric.label} on {run.subject}", parse_math=False)
     key = "Boxed: the task just learned. " * heat.has_digits + "Grey: not scored."
     figure.supxlabel(f"{key}\n{run.limits}".strip(), size="medium")

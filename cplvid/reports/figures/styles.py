@@ -3,9 +3,12 @@
 from collections import Counter
 from itertools import cycle
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.ticker import PercentFormatter
 
+from cplvid.records.scores import MetricRecord
 from cplvid.reports.analysis.results import Results
 
 # After the first five, each is the farthest by CIEDE2000 from those before it and from the references' greys.
@@ -16,21 +19,30 @@ COLOURS = [
 ]
 MARKERS = [(shape, fill) for fill in ("full", "none", "left", "bottom") for shape in "os^DPXv"]
 ROLES = {"baseline": ("0.45", ":"), "joint": ("black", "--"), "single": ("0.65", "-.")}
+REFERENCE = (0, (6, 2, 1, 2, 1, 2))  # the dashes of a row that has no model
 
 
 def styles(results: Results) -> dict[str, dict]:
     """Give each method its own colour and its own marker. A reference row is a level line with a star."""
     colours, markers, met = cycle(COLOURS), cycle(MARKERS), Counter[str]()
+    last_colours = cycle(reversed(COLOURS))
     found: dict[str, dict] = {}
     for method in sorted(results):
         if (role := results[method][0].record.role) in ROLES:
             grey, line = ROLES[role]
             found[method] = {"color": next(colours) if met[role] else grey, "linestyle": line, "marker": "*"}
             met[role] += 1
+        elif results[method][0].is_reference:
+            found[method] = {"color": next(last_colours), "linestyle": REFERENCE, "marker": ""}
         else:
             shape, fill = next(markers)
             found[method] = {"color": next(colours), "marker": shape, "fillstyle": fill}
     return {method: found[method] for method in results}
+
+
+def show_shares(axes: Axes, metric: MetricRecord) -> None:
+    if metric.is_share:
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
 
 
 def methods_figure(width: float, height: float, style: dict[str, dict], title: str = "") -> Figure:

@@ -28,7 +28,7 @@ def timeline_figure(results: Results) -> Figure | None:
     alarms = {method: read_alarms(one)["step"] for method, one in folders.items() if one.alarms.exists()}
     clips = baseline.record.settings.flat()["probes.clips"]
     title = f"Up to {clips} clips a task of {baseline.subject}; seed {seed}"
-    figure, panels = task_panels(len(tasks), style, baseline.headline.axis, title, 4.6)
+    figure, panels = task_panels(len(tasks), style, "PSNR, dB", title, 4.6)
     for place, axes in panels.items():
         for task, start, steps in visits[["task", "start", "steps"]].to_numpy():
             if task == tasks[place]:

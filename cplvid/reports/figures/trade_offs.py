@@ -11,7 +11,7 @@ from matplotlib.ticker import NullLocator
 from cplvid.reports.analysis.columns import TRAIN_SECONDS
 from cplvid.reports.analysis.matrices import final
 from cplvid.reports.analysis.results import Results, baselines
-from cplvid.reports.figures.styles import methods_figure, styles
+from cplvid.reports.figures.styles import methods_figure, show_shares, styles
 
 WIDE_RANGE = 20  # the ratio of the largest cost to the smallest, above which the axis is logarithmic
 NAMED = 4  # of the methods whose cost is not known
@@ -23,16 +23,18 @@ def quality_against_cost(board: pd.DataFrame, results: Results) -> Figure:
     rows = math.ceil(len(baseline.costs) / 2)
     figure = methods_figure(11, 3.4 * rows + 0.4, style, baseline.subject)
     panels = figure.subplots(rows, 2, sharey=True).ravel()
+    costed = board[[not runs[0].is_reference for runs in results.values()]]
     for axes, (cost, label, unit) in zip(panels, baseline.costs, strict=True):
         for row in board.to_dict("records"):
             look, score = style[row["method"]], row[metric.final]
             if results[row["method"]][0].record.role:
                 axes.axhline(score, linewidth=1, **look).set_marker("")
-            if not math.isnan(row[cost]):
+            if not (math.isnan(row[cost]) or results[row["method"]][0].is_reference):
                 axes.errorbar(row[cost] / unit, score, row[f"{metric.final}_ci95"], capsize=2, **look)
-        scale_axis(axes, board[cost] / unit)
+        scale_axis(axes, costed[cost] / unit)
+        show_shares(axes, metric)
         axes.set_xlabel(label)
-        axes.set_title(caveat(board, cost), size="small", color="firebrick")
+        axes.set_title(caveat(costed, cost), size="small", color="firebrick")
     figure.supylabel(f"final {metric.axis}, with its 95% interval", size="medium")
     return figure
 
@@ -60,6 +62,7 @@ def caveat(board: pd.DataFrame, cost: str) -> str:
 
 def sharpness_against_error(results: Results) -> Figure | None:
     """Show whether a method wins by blurring."""
+    results = {method: runs for method, runs in results.items() if not runs[0].is_reference}
     baseline, style = baselines(results)[0], styles(results)
     if not any(one.name == "sharpness" and not one.source for one in baseline.metrics):  # not a user's own
         return None

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from matplotlib.figure import Figure
 
@@ -27,6 +28,10 @@ AT_THE_END = "after the last task, as a mean over all tasks"
 PSNR = f"The forecasts' peak signal-to-noise ratio {AT_THE_END}. 3 dB more is half the squared error."
 SSIM = f"The forecasts' structural similarity to the true frames {AT_THE_END}. 1 is perfect."
 SCORING = "The arithmetic of scoring one clip at the end, with task inference, adaptation and all samples."
+PIXEL_COLUMNS = [
+    Column("psnr", "PSNR, dB", ".2f", "PSNR", sign=1, meaning=PSNR),
+    Column("ssim", "SSIM", ".4f", "SSIM", sign=1, meaning=SSIM),
+]
 COSTS = [
     cost("forecast_weights", "Weights, M", ".3f", 1e6, "Every weight that a forecast can use, of all tasks."),
     cost("kept_bytes", "Kept, MB", ".2f", 1e6, "All that is stored beyond one model for a single task."),
@@ -57,16 +62,11 @@ class ForecastingResult(Result):
         return limit if clips else ""
 
     def columns(self) -> list[Column]:
-        return [
-            Column("psnr", "PSNR, dB", ".2f", "PSNR", sign=1, meaning=PSNR),
-            Column("ssim", "SSIM", ".4f", "SSIM", sign=1, meaning=SSIM),
-            *transfers_of(self.headline, "z.2f"),
-            *(column for metric in self.record.metrics for column in columns_of(metric)),
-            *STREAM_COLUMNS,
-            TASK_FOUND,
-            *COSTS,
-            TRAIN_SECONDS,
-        ]
+        return [*self.score_columns(), *STREAM_COLUMNS, TASK_FOUND, *COSTS, TRAIN_SECONDS]
+
+    def score_columns(self) -> list[Column]:
+        others = (column for metric in self.record.metrics for column in columns_of(metric))
+        return [*PIXEL_COLUMNS, *transfers_of(self.headline, "z.2f"), *others]
 
     def measures(self, results: Results) -> dict[str, float]:
         row, samples = super().measures(results), self.record.settings.flat()["evaluation.samples"]
@@ -91,13 +91,14 @@ class ForecastingResult(Result):
         return {"timeline": timeline_figure(results), "sharpness": sharpness_against_error(results)}
 
     def remarks(self) -> list[str]:
-        forgot = forgetting(self.matrix("psnr"), self.own)
-        return [f"It forgets {forgot:.2f} dB."] if math.isfinite(forgot) else []
+        forgot = forgetting(self.matrix(self.headline.name), self.own)
+        amount = f"{100 * forgot:z.1f} points" if self.headline.is_share else f"{forgot:.2f} dB"
+        return [f"It forgets {amount}."] if math.isfinite(forgot) else []
 
-    def read_footage(self) -> Examples:
+    def read_footage(self) -> Any:
         return replace(Examples.read(self.folder.examples), replay=None, replayed_tasks=None)
 
-    def write_footage(self, runs: Mapping[str, Result], out: Path) -> Mapping[str, Examples]:
+    def write_footage(self, runs: Mapping[str, Result], out: Path) -> Mapping[str, Any]:
         examples = {method: Examples.read(run.folder.examples) for method, run in runs.items()}
         write_forecasts(examples, out / "forecasts.gif")
         for method, run in runs.items():
@@ -107,5 +108,5 @@ class ForecastingResult(Result):
                 write_replay(replay, tasks, run.folder.path / "replay.gif")
         return examples
 
-    def footage_on_page(self, shown: Mapping[str, Examples]) -> object:
+    def footage_on_page(self, shown: Mapping[str, Any]) -> object:
         return forecast_strips(shown)
