@@ -8,7 +8,7 @@ world_model: action-flow
 methods: [persistence, fade, finetune, cpl-full, action-flow-by-task+replay, cpl-plus, joint, single]
 appearance: {weight: 0.25}
 evaluation:
-  metrics: [moving_psnr, moving_share, action_use, moving_action_use]
+  metrics: [moving_psnr, moving_share, action_use, moving_action_use, action_ranking, action_recovery]
 budgets:
   smoke: &small
     generator: {frames_per_clip: 1}

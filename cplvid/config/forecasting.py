@@ -70,6 +70,7 @@ class EvaluationSettings(Section):
     cells: Literal["all", "seen", "diagonal"] = "all"  # of the matrix, beside its last row
     shuffle_actions: bool = False  # give each clip another's actions, to see whether a model uses them
     metrics: list[str] = Field(default=[])  # beside PSNR and SSIM: built-in names, or module:Class
+    position_columns: dict[str, list[PositiveInt]] = Field(default={})  # by task, in place of a guess
     deep_clips: PositiveInt | None = None  # score LPIPS and the like only at the end, on so many of a task
     lpips: Literal["alex", "vgg"] | None = None  # also score LPIPS, with this trunk
     lpips_weights: str | None = None  # a file or a folder of the trunk's weights, in place of the download
@@ -102,6 +103,7 @@ class ForecastingSettings(CommonSettings, extra="forbid"):
         ),
         *("evaluation.metrics", "evaluation.lpips", "evaluation.lpips_weights", "evaluation.dinov2_weights"),
         *("schedule", "probes", "planning", "evaluation.cells", "evaluation.deep_clips"),
+        "evaluation.position_columns",
     )
 
     kind: Literal["forecasting"] = "forecasting"

@@ -80,6 +80,9 @@ class ScoredTask(Dataset):
     windows: list[Window]
     shape: ClipShape
     left_out: int = 0  # clips that share moving frames with training
+    # Whole sequences, whatever clips are scored, from which metrics learn what its actions are like.
+    held_out: Sequence[StoredSequence] = field(default=(), repr=False)
+    training: Sequence[StoredSequence] = field(default=(), repr=False)
 
     def __len__(self) -> int:
         return len(self.windows)
@@ -219,7 +222,7 @@ def open_stream(
             windows += [Window(sequence, start, index) for start in starts if not touched[start]]
             left_out += int(touched[starts].sum())
         training.append(TrainingTask(name, index, train, shape))
-        scored.append(ScoredTask(name, spread(windows, max_clips), shape, left_out))
+        scored.append(ScoredTask(name, spread(windows, max_clips), shape, left_out, held_out, train))
     return Stream(manifest, shape, training, scored, robots=robots).with_scales(scales)
 
 

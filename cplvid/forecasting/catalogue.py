@@ -88,6 +88,12 @@ METRICS: Mapping[str, Listed] = {
     "moving_share": Listed("metrics.motion:MovingShare", "The share of pixels that truly move"),
     "action_use": Listed("metrics.motion:ActionUse", "The PSNR that is lost under another clip's actions"),
     "moving_action_use": Listed("metrics.motion:MovingActionUse", "The same, on moving pixels"),
+    "action_ranking": Listed(
+        "metrics.actions:ActionRanking", "How often the true actions explain a clip best, of 16"
+    ),
+    "action_recovery": Listed(
+        "metrics.actions:ActionRecovery", "How much of a clip's net motion a plan to its last frame finds"
+    ),
     "lpips": Listed("metrics.perceptual:LPIPS", "Distance between deep features; needs the lpips extra"),
     "kernel_distance": Listed(
         "metrics.kernel_distance:KernelDistance", "Between sets of clips; needs the pretrained extra"

@@ -1,7 +1,7 @@
 """Scoring a predictor's forecasts of each task's clips."""
 
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,6 +12,8 @@ import torch
 from cplvid.core import ranks
 from cplvid.data.clips import Clips
 from cplvid.data.streams import ScoredTask, spread
+from cplvid.forecasting.metrics.action_space import ActionSpace
+from cplvid.forecasting.metrics.actions import ActionMetric, Trial, moving_clips
 from cplvid.forecasting.metrics.base import Metric, SetMetric
 from cplvid.forecasting.metrics.choice import ALWAYS, chosen_metrics
 from cplvid.forecasting.metrics.measuring import Scored, measure, require_numbers
@@ -29,7 +31,7 @@ class Evaluator:
     seen: list[str]  # the task behind each of the predictor's labels
     seed: int
     device: torch.device
-    visited: Collection[str] = ()  # a detector may have missed some of these, which then have no label
+    visited: Sequence[str] = ()  # a detector may have missed some of these, which then have no label
     last_row: bool = False
 
     @property
@@ -46,7 +48,11 @@ class Evaluator:
     def deep_metrics(self) -> dict[str, Metric]:
         """The metrics that are scored only in the matrix's last row, and on a few clips."""
         limited = self.predictor.settings.evaluation.deep_clips
-        return {name: metric for name, metric in self.metrics.items() if limited and metric.deep}
+        return {
+            name: metric
+            for name, metric in self.metrics.items()
+            if (limited and metric.deep) or (isinstance(metric, ActionMetric) and metric.last_row_only)
+        }
 
     def score_row(self, tasks: list[ScoredTask], advance: Callable[[int], None]) -> dict[str, Cell]:
         return {task.name: self.score(task, advance) for task in tasks}
@@ -54,14 +60,15 @@ class Evaluator:
     def score(self, task: ScoredTask, advance: Callable[[int], None] = lambda clips: None) -> Cell:
         """Score every clip once. A task with none gives a blank cell."""
         paired = [name for name, metric in self.metrics.items() if metric.against_other_actions]
-        columns = [*SUMMARY, *self.metrics, *(f"{name}_se" for name in paired)]
+        acting = {name: metric for name, metric in self.metrics.items() if isinstance(metric, ActionMetric)}
+        columns = [*SUMMARY, *self.metrics, *(f"{name}_se" for name in (*paired, *acting))]
         summary = dict.fromkeys(columns, math.nan) | {"clips": len(task)}
         if not task.windows:
             return Cell(summary, dict.fromkeys((CLIP_SCORES, STEP_SCORES), pd.DataFrame()))
         usual = {name: metric for name, metric in self.metrics.items() if name not in self.deep_metrics}
         scores, labels = self.score_all(task, advance, scorable(usual, task))
         scored = {name: list(range(len(task))) for name in scores}  # the indices of each metric's clips
-        if self.last_row and self.deep_metrics:
+        if self.last_row and self.deep_metrics.keys() - acting.keys():
             indices = spread(range(len(task)), self.predictor.settings.evaluation.deep_clips)
             few = replace(task, windows=[task.windows[index] for index in indices])
             deep, _ = self.score_all(few, lambda clips: None, scorable(self.deep_metrics, few))
@@ -85,7 +92,9 @@ class Evaluator:
         for name in ALWAYS:
             per_clip[f"{name}_best"] = best = scores[name].mean(2).max(0)
             summary[f"{name}_best"] = scores[name].over_clips(best)
-        for name in (name for name in paired if name in scores):
+        for name, by_index in self.score_actions(task, acting).items():
+            per_clip[name], summary[name] = by_index, float(by_index.mean())
+        for name in (name for name in (*paired, *acting) if name in per_clip):
             summary[f"{name}_se"] = clustered_error(videos, per_clip[name])
         tells_apart = self.predictor.strategy.tells_tasks_apart
         per_clip["label"] = [self.seen[label] for label in labels] if tells_apart else ""
@@ -122,15 +131,51 @@ class Evaluator:
         scores = {name: Scored.joined([scores[name] for scores, _ in batches]) for name in metrics}
         return scores, [label for _, labels in batches for label in labels]
 
+    @torch.no_grad()
+    def score_actions(self, task: ScoredTask, metrics: Mapping[str, ActionMetric]) -> dict[str, pd.Series]:
+        """Return each metric's scores by the clip's index. They are costly, so most cells are left blank."""
+        options = self.predictor.settings.evaluation
+        if not self.last_row:
+            # A method with no state is scored once, and that cell stands for the task until the last row.
+            fresh = task.name in self.visited[-1:] or not self.predictor.strategy.state_dict()
+            due = fresh and not options.deep_clips
+            metrics = {name: metric for name, metric in metrics.items() if due and not metric.last_row_only}
+        if not (metrics and task.shape.action_size) or options.shuffle_actions:
+            return {}
+        space = ActionSpace(task, options.position_columns.get(task.name))
+        moving = spread(moving_clips(space), options.deep_clips)
+        chosen = {name: metric.choose(moving) for name, metric in metrics.items()}
+
+        def score_clip(index: int) -> dict[str, float]:
+            window, context = task.windows[index], task.shape.context
+            clip = task.read([window], self.seed).to(self.device)
+            assert clip.actions is not None
+            past = clip.frames[:, :context], clip.actions[:, : context - 1]
+            trial = Trial(
+                space, window, clip, self.predictor.imagine(*past, clip.noise, self.told(task.name))
+            )
+            return {name: metric.score(trial) for name, metric in metrics.items() if index in chosen[name]}
+
+        shares = ranks.on_each(lambda: [score_clip(moving[place]) for place in ranks.share(len(moving))])
+        table = pd.DataFrame([clip for share in shares for clip in share], moving, list(metrics), float)
+        return {
+            name: table[name] / metric.scale(space, [task.windows[index] for index in chosen[name]])
+            for name, metric in metrics.items()
+            if moving
+        }
+
     def forecast(self, clips: Clips, true_task: str) -> Prediction:
         return self.forecast_under(self.infer(clips, true_task), clips)
 
     def infer(self, clips: Clips, true_task: str) -> Belief:
         """The predictor sees the context alone, and the true task only if the protocol gives it."""
-        settings, clips = self.predictor.settings, clips.to(self.device)
-        told = settings.evaluation.task_label == "given" and true_task in self.seen
-        context = clips.split(settings.context)[0]
-        return self.predictor.infer(context, clips.noise, last_label(self.seen, true_task) if told else None)
+        clips = clips.to(self.device)
+        context = clips.split(self.predictor.settings.context)[0]
+        return self.predictor.infer(context, clips.noise, self.told(true_task))
+
+    def told(self, true_task: str) -> int | None:
+        given = self.predictor.settings.evaluation.task_label == "given" and true_task in self.seen
+        return last_label(self.seen, true_task) if given else None
 
     def forecast_under(self, belief: Belief, clips: Clips) -> Prediction:
         clips = clips.to(self.device)
@@ -142,7 +187,8 @@ def scorable(metrics: Mapping[str, Metric], task: ScoredTask) -> dict[str, Metri
     return {
         name: metric
         for name, metric in metrics.items()
-        if not isinstance(metric, SetMetric) or videos >= metric.fewest_videos
+        if not isinstance(metric, ActionMetric)
+        and (not isinstance(metric, SetMetric) or videos >= metric.fewest_videos)
     }
 
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from cplvid.core.errors import UserError
 from cplvid.data.clips import Clips, ClipShape, Context, from_stored, to_uint8
+from cplvid.forecasting.metrics.actions import ActionMetric
 from cplvid.forecasting.metrics.base import EnsembleMetric, Metric, SetMetric
 from cplvid.forecasting.metrics.pixels import Error
 
@@ -51,6 +52,8 @@ def measure(
         shares = (~missing).double().mean(dim=(3, 4)).cpu().numpy()
     scores = {}
     for name, metric in metrics.items():
+        if isinstance(metric, ActionMetric):  # it scores no forecast
+            continue
         samples = forecasts[:1] if metric.first_sample_only else forecasts
         each = []
         for sample in samples[None] if isinstance(metric, EnsembleMetric) else samples:
