@@ -12,7 +12,9 @@ from cplvid.core.console import say
 def evaluate(
     run: Annotated[Path, Argument(help="A finished run: OUT/METHOD/seedN.")],
     data: Annotated[Path | None, Option(help="Prepared data. By default, the run's own.")] = None,
-    out: Annotated[Path | None, Option(help="Where scores.csv goes. By default, RUN/rescored.")] = None,
+    out: Annotated[
+        Path | None, Option(help="Where scores.csv goes. By default, RUN/rescored or RUN/horizon-N.")
+    ] = None,
     assignments: Annotated[
         list[str] | None,
         Option(
@@ -21,19 +23,27 @@ def evaluate(
     ] = None,
     device: Device = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace other scores in --out.")] = False,
+    horizon: Annotated[
+        int | None, Option(min=1, help="Frames to forecast. By default, as in training.")
+    ] = None,
 ) -> None:
-    """Score a finished run again, on its own or other prepared data."""
+    """Score a finished run again, on its own or other prepared data, or at another horizon."""
     from cplvid.config.keys import parse_assignments
     from cplvid.core import ranks
     from cplvid.core.device import set_up_device
     from cplvid.experiment import rescore
+    from cplvid.records.rescoring import BASELINE
     from cplvid.records.run import RunFolder
-    from cplvid.records.scores import SCORES
+    from cplvid.records.scores import SCORES, read_scores
     from cplvid.reports.export.terminal import show_final_scores
 
+    keys = parse_assignments(assignments or []) | ({"horizon": horizon} if horizon else {})
     with ranks.joined(chosen := set_up_device(device)):
-        result = rescore(RunFolder(run), chosen, data, out, parse_assignments(assignments or []), overwrite)
+        result = rescore(RunFolder(run), chosen, data, out, keys, overwrite)
         show_final_scores(result)
+        if "horizon" in keys:
+            level = ranks.on_leader(lambda: read_scores(result.folder.path / BASELINE))["psnr"].mean()
+            say(f"On these {result.scored}, {result.record.settings.baseline} has a PSNR of {level:.2f}.")
         say(f"The whole matrix is in {result.folder.path / SCORES}")
 
 

@@ -30,9 +30,9 @@ from cplvid.forecasting.settings import Settings
 from cplvid.records.earlier_runs import keep_recorded_statistics
 from cplvid.records.mixing import warn_of_edits
 from cplvid.records.output import start_run
-from cplvid.records.rescoring import Rescoring
+from cplvid.records.rescoring import BASELINE, Rescoring
 from cplvid.records.run import DataRecord, RunFolder, RunRecord
-from cplvid.records.scores import read_scores
+from cplvid.records.scores import Row, read_scores
 from cplvid.records.tables import check_sources, count_lines
 from cplvid.reports.analysis.results import Result
 from cplvid.reports.export.boards import Board
@@ -42,11 +42,12 @@ from cplvid.reports.kinds.forecasting import ForecastingResult
 from cplvid.reports.kinds.planning import PlanningResult, has_planning
 from cplvid.reports.kinds.supervised import SupervisedResult
 from cplvid.runner.benchmark import Benchmark, Outline, StartAgain
+from cplvid.runner.checkpoint import Checkpoint, Position
 from cplvid.runner.command_line import check_fixed
 from cplvid.runner.lineup import entries_of, records_of, validate, warn_of_unread_keys
 from cplvid.runner.options import check_after, check_recipe, option_names
 from cplvid.runner.reuse import hand_over, reuse_training
-from cplvid.runner.runner import Runner, score_checkpoints
+from cplvid.runner.runner import Runner, row_name, score_checkpoints, score_row
 from cplvid.runner.sharing import SharedOutput
 from cplvid.runner.tuned_data import data_for, with_origin
 from cplvid.supervised.benchmark import SupervisedBenchmark
@@ -247,12 +248,22 @@ def rescore(
     overrides: Mapping[str, Any] | None = None,
     overwrite: bool = False,
 ) -> Result:
-    """Score a finished run's checkpoints again, on its own data or on `data`, and write the whole matrix."""
+    """Score a finished run's checkpoints again, on its own data or on `data`, and write the whole matrix.
+
+    At another horizon the clips are others, so the baseline is scored on them too.
+    """
     stored, overrides = ranks.on_leader(lambda: run.read_finished(*SCHEMAS)), overrides or {}
-    if any(section_of(key) not in TEST_TIME_SECTIONS for key in overrides):
-        raise UserError("After training, --set can change only keys under evaluation and adaptation.")
-    kind, out = KINDS[stored.kind], out or run.path / "rescored"
-    record = stored.model_copy(update={"settings": change_settings(stored.settings, overrides)})
+    kind, new_horizon = KINDS[stored.kind], "horizon" in overrides
+    if new_horizon and ("horizon" not in kind.settings.model_fields or stored.role == "reference"):
+        raise UserError(f"{run.path} has no forecasts to score at another horizon.")
+    if any(section_of(key) not in (*TEST_TIME_SECTIONS, "horizon") for key in overrides):
+        raise UserError(
+            "After training, --set can change only keys under evaluation, adaptation and planning, "
+            "and a forecast's horizon."
+        )
+    keys = stack({"planning.goals": 0} if new_horizon else {}, overrides)  # as planning takes no clips
+    record = stored.model_copy(update={"settings": change_settings(stored.settings, keys)})
+    out = out or run.path / (f"horizon-{record.settings.flat()['horizon']}" if new_horizon else "rescored")
     check_fixed(record.method, find_method(record.name, record.settings), dotted(stack(overrides)))
     benchmark = kind.benchmark.reopen(run, record, data)
     check_data(record.data, benchmark.data, data)
@@ -277,8 +288,13 @@ def rescore(
         Meter(record.title) as meter,
     ):
         matrix = score_checkpoints(learner, run, meter)
+    baseline = score_baseline(benchmark, record, device) if new_horizon else None
     if ranks.on_leader(lambda: run.read(*SCHEMAS).costs) != stored.costs:
         raise UserError(f"{run.path} was run again while it was scored. Repeat the command.")
+    if baseline:
+        beside = origin.model_copy(update={"method": record.settings.baseline})
+        ranks.on_leader(lambda: beside.claim(out / BASELINE, overwrite=True))
+        ranks.on_leader(lambda: beside.write(baseline, out / BASELINE))
     ranks.on_leader(lambda: origin.write(matrix, out))
     result = result_type(record)(RunFolder(out), record, ranks.on_leader(lambda: read_scores(out)))
     if (
@@ -288,6 +304,15 @@ def rescore(
     ):
         warn_of_other_scores(ranks.on_leader(lambda: read_scores(run.path)), result)
     return result
+
+
+def score_baseline(benchmark: Benchmark, record: RunRecord, device: torch.device) -> dict[str, Row]:
+    """Return the baseline's last row on the run's clips. It learns nothing, so it needs no run of its own."""
+    record = record.model_copy(update={"method": record.settings.baseline, "implementation": ""})
+    with closing(benchmark.learner(record, device)) as learner, Meter(record.title) as meter:
+        learner.schedule = [last := learner.schedule[-1]]
+        learner.restore(Checkpoint(Position(), {}), last)
+        return {row_name(learner, last): score_row(learner, last, meter)}
 
 
 def check_data(learned: DataRecord, found: DataRecord, named: Path | None) -> None:

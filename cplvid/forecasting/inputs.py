@@ -2,6 +2,7 @@
 
 from collections import Counter
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from cplvid.config.forecasting import ForecastingSettings
@@ -72,7 +73,10 @@ def frame_size_for(settings: ForecastingSettings, manifest: Manifest) -> FrameSi
 
 
 def open_as(learned: DataRecord, settings: ForecastingSettings, data: Path, tasks: list[str]) -> Stream:
-    """Open these tasks for a model that was trained on the `learned` data."""
+    """Open these tasks for a model that was trained on the `learned` data.
+
+    If the settings have another horizon, only the scored clips take it. The model is built as it was.
+    """
     shape = learned.shape
     assert shape
     manifest = read_manifest(data)
@@ -89,7 +93,10 @@ def open_as(learned: DataRecord, settings: ForecastingSettings, data: Path, task
     settings = settings.model_copy(update={"tasks": tasks})
     earlier = trained_sequences(learned, settings, manifest) if is_other_data else []
     trained = ModelInput(shape, learned.action_scales, learned.robots, earlier)
-    stream = open_for(settings, data, trained=trained)
+    stream = open_for(settings.model_copy(update={"horizon": shape.horizon}), data, trained=trained)
+    if settings.horizon != shape.horizon:
+        check_horizon(stream, settings, data)
+        stream = replace(stream, scored=open_for(settings, data, trained=trained).scored)
     if stream.shape.channels != shape.channels:
         raise UserError(
             f"The run takes {shape.channels} colour channels, and {data} has {stream.shape.channels}. "
@@ -101,6 +108,23 @@ def open_as(learned: DataRecord, settings: ForecastingSettings, data: Path, task
             f"{stream.shape.action_size}. Prepare the old and the new tasks together, and train a new run."
         )
     return stream
+
+
+def check_horizon(stream: Stream, settings: ForecastingSettings, data: Path) -> None:
+    """Refuse to lose a task that the training horizon scores, as the mean would then be of other tasks."""
+    tasks = Splits(data, stream.manifest).of(stream.task_names, settings.split, settings.hold_out)
+    longest = {
+        name: max((len(one.frames) - settings.context for one in sides.held_out), default=0)
+        for name, sides in tasks.items()
+    }
+    scored = [name for name in longest if longest[name] >= stream.shape.horizon]
+    task = min(scored, key=longest.__getitem__) if scored else max(longest, key=longest.__getitem__)
+    if 0 < longest[task] < settings.horizon:
+        raise UserError(
+            f"The {settings.split} videos of {task} in {data} are too short for a horizon of "
+            f"{settings.horizon}. After a context of {settings.context}, the longest that fits is "
+            f"{longest[task]}. Choose that, or name data with longer videos in --data."
+        )
 
 
 def trained_sequences(
@@ -158,7 +182,7 @@ def check_scorable(stream: Stream, settings: ForecastingSettings, data: Path) ->
     if len(blank) == len(stream.scored):
         origin = " Validation takes only every tenth training trajectory." if settings.split == "val" else ""
         raise UserError(
-            f"{data} has no {settings.split} clip of {stream.shape.length} frames.{origin} "
+            f"{data} has no {settings.split} clip of {stream.scored[0].shape.length} frames.{origin} "
             "Prepare more videos, or longer ones."
         )
     if blank:
@@ -171,8 +195,8 @@ def check_scorable(stream: Stream, settings: ForecastingSettings, data: Path) ->
 
 def try_metrics(stream: Stream, settings: ForecastingSettings) -> None:
     """Score a repeat of the last frame, so that a metric that cannot work fails before training."""
-    shape, task = stream.shape, next(task for task in stream.scored if task.windows)
-    clips = task.read(task.windows[:2], seed=0)
+    task = next(task for task in stream.scored if task.windows)
+    shape, clips = task.shape, task.read(task.windows[:2], seed=0)
     last = shape.stored(clips.frames[None, :, shape.context - 1, None])
     masked = [one.name for one in stream.manifest.tasks if one.missing and one.name in stream.task_names]
     for name, metric in chosen_metrics(settings.evaluation, shape.value_range).items():

@@ -8,12 +8,14 @@ from pydantic import BaseModel, SerializeAsAny, ValidationError
 
 from cplvid.config.keys import dotted, stack
 from cplvid.config.renaming import current_keys, true_name
-from cplvid.config.settings import CommonSettings
+from cplvid.config.settings import CommonSettings, section_of
+from cplvid.core.console import warn
 from cplvid.core.errors import UserError
-from cplvid.records.run import RunFolder
+from cplvid.records.run import UNCOMPARED, RunFolder, RunRecord, changes
 from cplvid.records.scores import SCORES, Row, append_row
 
 RESCORING_FILE = "rescoring.json"
+BASELINE = "baseline"  # within the scores of another horizon: its final ones on the same clips
 
 
 class Rescoring(BaseModel):
@@ -52,3 +54,22 @@ class Rescoring(BaseModel):
             Path(staging, RESCORING_FILE).write_text(self.model_dump_json(indent=1), encoding="utf-8")
             for path in sorted(Path(staging).iterdir(), key=lambda path: path.name == SCORES):
                 path.replace(out / path.name)
+
+
+def horizon_folders(run: RunFolder, record: RunRecord) -> dict[int, Path]:
+    """Find the run's scores at other horizons, where the data and all else that decides them are its own."""
+    found = {}
+    for path in sorted(run.path.glob(f"horizon-*/{RESCORING_FILE}")):
+        try:
+            stored = Rescoring.model_validate_json(path.read_bytes())
+        except ValidationError:
+            warn(f"{path} is damaged, so its scores are not plotted.")
+            continue
+        was = {"data": record.data.fingerprint, **record.settings.flat()}
+        now = {"data": stored.scored_on, **stored.settings.flat()}
+        changed = (key for key, *_ in changes(was, now) if section_of(key) not in ("horizon", "planning"))
+        if other := [key for key in changed if key not in UNCOMPARED]:
+            warn(f"{path.parent} is not plotted: its {other[0]} is not the run's.")
+        else:
+            found[now["horizon"]] = path.parent
+    return found

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -16,6 +17,7 @@ from cplvid.records.run import RunFolder, RunRecord
 from cplvid.records.scores import SCORES, MetricRecord, read_scores
 from cplvid.records.tables import check_reported
 from cplvid.reports.analysis.columns import Column
+from cplvid.reports.analysis.horizons import run_horizons
 from cplvid.reports.analysis.matrices import backward_transfer, final, forgetting, forward_transfer
 
 Results = dict[str, list["Result"]]  # by method, each in order of seed
@@ -96,6 +98,10 @@ class Result:
     def subject(self) -> str:
         """The data, budget and split, for a title or a caption."""
         return f"{self.record.data.name}, {self.record.settings.budget} budget, {self.scored}"
+
+    @cached_property
+    def horizons(self) -> pd.DataFrame:
+        return run_horizons(self.folder, self.record)
 
     def columns(self) -> list[Column]:
         raise NotImplementedError

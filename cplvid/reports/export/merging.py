@@ -13,9 +13,10 @@ from cplvid.core.files import copy_whole
 from cplvid.records.examples import Arrays
 from cplvid.records.mixing import runs_with_other_code
 from cplvid.records.run import RUN_FILE, RunFolder, RunRecord
-from cplvid.records.scores import SCORES
+from cplvid.records.scores import SCORES, write_table
 from cplvid.records.tables import reported
 from cplvid.reports.analysis.finding import ARCHIVE, finished_runs, unpacked
+from cplvid.reports.analysis.horizons import HORIZONS
 from cplvid.reports.analysis.results import Reader, Result, by_method
 from cplvid.reports.export.boards import Board
 from cplvid.reports.export.latex import write_latex
@@ -146,6 +147,8 @@ def keep(run: Result, folder: Path, examples: Arrays | None) -> None:
     for table in (run.folder.path / SCORES, run.folder.maps, *reported(run.folder)):
         if table.exists():
             copy_whole(table, copy.path / table.name)
+    if len(run.horizons):
+        write_table(run.horizons, copy.path / HORIZONS)
     if examples:
         examples.write(copy.path / run.footage)
     record = run.record.model_copy(deep=True)

@@ -65,7 +65,7 @@ def section(board: Board, shown: Shown, boards: Sequence[Board], home: Path) -> 
     heats = [Heat.of(results, one.name) for one in reference.scored_metrics if not one.diagnostic]
     as_tables = {f"heatmaps_{heat.metric.name}" for heat in heats if heat.has_digits}
     drawn = [name for name in board.figures if name not in as_tables]
-    files = ["leaderboard.csv", "comparisons.csv", "returns.csv", "leaderboard.tex"]
+    files = ["leaderboard.csv", "comparisons.csv", "returns.csv", "horizons.csv", "leaderboard.tex"]
     paths = [board.folder / name for name in (*files, *(f"{one}.pdf" for one in board.figures))]
     return {
         "name": board.name,

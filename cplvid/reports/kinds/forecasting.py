@@ -10,13 +10,15 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from cplvid.records.examples import Examples
-from cplvid.records.scores import MetricRecord
+from cplvid.records.scores import MetricRecord, write_table
 from cplvid.reports.analysis.columns import TASK_FOUND, TRAIN_SECONDS, Column, columns_of, cost, transfers_of
+from cplvid.reports.analysis.horizons import HORIZONS, board_horizons
 from cplvid.reports.analysis.matrices import final, forgetting
 from cplvid.reports.analysis.results import Result, Results
 from cplvid.reports.analysis.stream_measures import STREAM_COLUMNS, stream_measures
 from cplvid.reports.figures.footage import forecast_strips
 from cplvid.reports.figures.gifs import write_forecasts, write_replay
+from cplvid.reports.figures.horizons import error_against_horizon
 from cplvid.reports.figures.timeline import timeline_figure
 from cplvid.reports.figures.trade_offs import sharpness_against_error
 
@@ -88,7 +90,14 @@ class ForecastingResult(Result):
         return stream_measures(self.folder, self.record.role)
 
     def own_figures(self, results: Results, folder: Path) -> Mapping[str, Figure | None]:
-        return {"timeline": timeline_figure(results), "sharpness": sharpness_against_error(results)}
+        runs = {(name, run.record.seed): run.horizons for name, own in results.items() for run in own}
+        if len(steps := board_horizons(runs, self.record.method)):
+            write_table(steps, folder / HORIZONS)
+        return {
+            "timeline": timeline_figure(results),
+            "sharpness": sharpness_against_error(results),
+            "horizons": error_against_horizon(steps, results),
+        }
 
     def remarks(self) -> list[str]:
         forgot = forgetting(self.matrix(self.headline.name), self.own)
