@@ -10,6 +10,7 @@ from cplvid.core.command import launch, new_app
 from cplvid.core.console import say
 from cplvid.doctor import doctor
 from cplvid.evaluate import evaluate
+from cplvid.export import export
 from cplvid.list import list_names
 from cplvid.predict import predict
 from cplvid.prepare import prepare
@@ -35,7 +36,7 @@ def options(
 def main() -> None:
     app = new_app()
     app.callback()(options)
-    for command in (prepare, run, tune, evaluate, predict, report, bench, doctor):
+    for command in (prepare, run, tune, evaluate, predict, export, report, bench, doctor):
         app.command()(command)
     app.command("list")(list_names)
     launch(app)

@@ -12,7 +12,7 @@ from cplvid.core.errors import UserError
 
 def predict(
     run: Annotated[
-        Path, Argument(help="A finished forecasting run, OUT/METHOD/seedN, or one of its checkpoints.")
+        Path, Argument(help="A finished run (OUT/METHOD/seedN), one of its checkpoints, or an export.")
     ],
     video: Annotated[Path, Argument(help="A video, a folder of images, a LeRobot data set or an array.")],
     out: Annotated[Path, Option(help="A .gif, .mp4 or .npy file for the forecast frames.")],

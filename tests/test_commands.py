@@ -13,7 +13,7 @@ from cplvid.records.scores import read_table
 @pytest.mark.parametrize(
     "module",
     tiered(
-        ["cplvid", "cplvid.prepare", "cplvid.run", "cplvid.evaluate", "cplvid.predict"],
+        ["cplvid", "cplvid.prepare", "cplvid.run", "cplvid.evaluate", "cplvid.predict", "cplvid.export"],
         slow=["cplvid.prepare", "cplvid.run"],
     ),
 )

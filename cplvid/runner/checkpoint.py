@@ -2,6 +2,7 @@
 
 import hashlib
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -79,12 +80,7 @@ class Checkpoint:
         }
 
     def restore_strategy(self, strategy: nn.Module) -> None:
-        """Load the state. Tensors that grow with the tasks take their saved number of rows."""
-        saved = self.section("strategy/")
-        for name, tensor in strategy.state_dict(keep_vars=True).items():
-            if name in saved and tensor.shape[:1] != saved[name].shape[:1]:
-                tensor.data = tensor.new_empty(len(saved[name]), *tensor.shape[1:])
-        strategy.load_state_dict(saved)
+        load_growing(strategy, self.section("strategy/"))
 
     def restore_optimiser(self, optimiser: torch.optim.Optimizer) -> None:
         state: dict[int, dict[str, Tensor]] = defaultdict(dict)
@@ -92,6 +88,14 @@ class Checkpoint:
             number, key = name.split("/")
             state[int(number)][key] = tensor.clone()
         optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
+
+
+def load_growing(module: nn.Module, saved: Mapping[str, Tensor]) -> None:
+    """Load the state. Tensors that grow with the tasks take their saved number of rows."""
+    for name, tensor in module.state_dict(keep_vars=True).items():
+        if name in saved and tensor.shape[:1] != saved[name].shape[:1]:
+            tensor.data = tensor.new_empty(len(saved[name]), *tensor.shape[1:])
+    module.load_state_dict(saved)
 
 
 def saved_and_read(strategy: nn.Module) -> Checkpoint:

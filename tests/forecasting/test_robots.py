@@ -164,6 +164,19 @@ def test_a_streams_clip_is_never_taken_for_a_robots_own_nor_cut_short(robot_runs
     assert model.forecast(frames[:6], actions=actions, standardised=True, start=0).context_numbers == [0, 1]
 
 
+@pytest.mark.parametrize(("task", "units"), [("crane", (50, 900, 2)), ("hand", (1, 0, 3))])
+def test_an_exported_model_takes_each_robots_own_units(sets, robot_runs, tmp_path, task, units):
+    (model := api.TrainedModel(robot_runs / "cpl-plus/seed0", "cpu")).save_pretrained(tmp_path)
+    loaded = api.TrainedModel.from_pretrained(tmp_path, device="cpu")
+    for video, options in (
+        (episode_file(sets / task, 1, "mp4"), {"actions": in_units(*units, 1, 75)}),
+        (sets / task, {"episode": 1}),
+    ):
+        wanted, found = (one.forecast(video, start=0, **options) for one in (model, loaded))
+        np.testing.assert_array_equal(found.frames, wanted.frames)
+        assert (found.task, found.fps, found.context_numbers) == (task, 5, wanted.context_numbers)
+
+
 def test_a_files_context_moves_back_only_for_its_own_actions(sets, robot_runs):
     model = api.TrainedModel(robot_runs / "cpl-base/seed0", "cpu")
     video = episode_file(sets / "arm", 1, "mp4")

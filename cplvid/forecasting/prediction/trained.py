@@ -1,8 +1,11 @@
-"""The model that a run had after one of its tasks."""
+"""The model that a run had after one of its tasks, from the run or from an exported folder."""
 
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
+from typing import Any, Self
 
 import torch
 
@@ -31,6 +34,10 @@ from cplvid.forecasting.prediction.forecast import Forecast
 from cplvid.forecasting.prediction.predictor import Predictor, last_label
 from cplvid.forecasting.prediction.units import in_own_units, is_standardised
 from cplvid.forecasting.settings import Settings
+from cplvid.forecasting.sharing import hub
+from cplvid.forecasting.sharing.config import WEIGHTS, ModelConfig
+from cplvid.forecasting.sharing.describing import describe_run
+from cplvid.forecasting.sharing.folder import Exported, files_of, is_export, read_export, write_export
 from cplvid.forecasting.strategies.base import add_modules_for
 from cplvid.ingest import limits
 from cplvid.ingest.actions.files import Choice
@@ -44,28 +51,32 @@ FAR = 20.0  # standard deviations
 
 
 class TrainedModel:
-    """It needs only the run's folder, and no data."""
+    """It needs only the run's folder or an exported one, and no data."""
 
     def __init__(self, run: str | Path, device: str | None = None, *, after: int | str | None = None) -> None:
-        """`run` is a run's folder, or one of its checkpoints. `after` is a task's name or number."""
-        path = Path(run)
-        if path.suffix == ".safetensors":
-            if after is not None or not (named := re.fullmatch(r"after-(\d+)", path.stem)):
-                raise UserError(
-                    "Name a checkpoint such as RUN/checkpoints/after-1.safetensors, with no `after`."
-                )
-            path, after = path.absolute().parent.parent, int(named[1])
-        folder = RunFolder(path)
+        """`run` is a run's folder, a checkpoint in it, or an export. `after` is a task's name or number."""
+        path, self.device = Path(run), set_up_device(device)
+        path = path.parent if path.name == WEIGHTS else path
+        if is_export(path):
+            if after is not None:
+                raise UserError(f"{path} is an exported model, with no earlier state for `after` to choose.")
+            self._take(read_export(path, (), {}))
+        elif path.suffix == ".safetensors":
+            self._open_run(*run_of_checkpoint(path, after))
+        else:
+            self._open_run(RunFolder(path), after)
+
+    def _open_run(self, folder: RunFolder, after: int | str | None) -> None:
         self.record = folder.read_finished(Settings) if after is None else folder.read(Settings)
         if not (isinstance(self.record.settings, Settings) and self.record.data.shape):
-            raise UserError(f"{path} is a {self.record.kind} run, and this takes a forecasting one.")
+            raise UserError(f"{folder.path} is a {self.record.kind} run, and this takes a forecasting one.")
         self.settings, self.shape = self.record.settings, self.record.data.shape
         self.seed, self.action_scales = self.record.seed, self.record.data.action_scales
         self.data_name, order = self.record.data.name, self.record.data.visits
         visits = visits_done(folder, visit_names(order), after)
         self.tasks, checkpoint = distinct(order[:visits]), Checkpoint.read(folder.checkpoint_after(visits))
         self.labels = checkpoint.position.labels or self.tasks  # the task behind each of the method's
-        self.method, self.device = find_method(self.record.name, self.settings), set_up_device(device)
+        self.method, self._run, self._visits = find_method(self.record.name, self.settings), folder, visits
         warn_of_edits(self.record)
         self.strategy = self.method.build(self.shape, self.settings).to(self.device)
         add_modules_for(self.strategy, len(self.labels), self.device)
@@ -73,6 +84,56 @@ class TrainedModel:
         # A run of format 3 or less does not say, but all data was then prepared in one way.
         framing = self.record.data.framing or Framing.of(self.record.data.name, FRAME_SIZE, {})
         self.framing = framing.model_copy(update={"grey": self.shape.channels == 1})
+
+    def _take(self, exported: Exported) -> None:
+        self._config, self.method, self.settings, strategy = exported
+        config, self.strategy = self._config, strategy.to(self.device)
+        self.shape, self.framing, self.action_scales = config.shape, config.framing, config.action_scales
+        self.tasks, self.labels = distinct(config.visits), config.labels
+        self.seed, self.data_name = config.seed, config.origin.data
+
+    @cached_property
+    def _config(self) -> ModelConfig:
+        """A run's scores are read only if it is exported."""
+        return describe_run(self._run, self.record, self.method, self._visits, self.labels, self.framing)
+
+    def _files(self) -> dict[str, bytes]:
+        return files_of(Exported(self._config, self.method, self.settings, self.strategy), self.device)
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        folder_or_id: str | Path,
+        *,
+        revision: str | None = None,
+        local_files_only: bool = False,
+        device: str | None = None,
+        classes: Sequence[type] = (),
+        options: Mapping[str, Any] | None = None,
+        token: str | None = None,
+        cache_dir: str | Path | None = None,
+    ) -> Self:
+        """Load an exported model. Nothing that it names is imported, so pass any `classes` of your own."""
+        model = cls.__new__(cls)  # the constructor would also open a run, which may name any code
+        model.device = set_up_device(device)
+        folder = hub.locate(folder_or_id, revision, local_files_only, token, cache_dir)
+        model._take(read_export(folder, classes, options or {}))
+        return model
+
+    def save_pretrained(self, folder: str | Path, *, overwrite: bool = False) -> None:
+        """Write the config, the weights and the card. `overwrite` replaces only an earlier export's files."""
+        write_export(Path(folder), self._files(), overwrite)
+
+    def push_to_hub(
+        self,
+        repo_id: str,
+        *,
+        private: bool = True,
+        commit_message: str = "Add the model",
+        token: str | None = None,
+    ) -> str:
+        """Upload those three files in one commit, and return its address."""
+        return hub.push(repo_id, self._files(), private, token, commit_message)
 
     @full_precision()
     def forecast(
@@ -172,12 +233,24 @@ def warn_of_other_units(standardised: torch.Tensor) -> None:
         warn(f"These actions lie {far:,.0f} standard deviations from the training ones. Check their units.")
 
 
+def run_of_checkpoint(path: Path, after: int | str | None) -> tuple[RunFolder, int]:
+    if not (folder := RunFolder(path.absolute().parent.parent)).exists():
+        raise UserError(
+            f"{path} is not in a run's folder, and a checkpoint alone does not say what its model is. "
+            "To take a model away, write it to a folder with `cplvid export RUN --out DIR`."
+        )
+    if after is not None or not (named := re.fullmatch(r"after-(\d+)", path.stem)):
+        raise UserError("Name a checkpoint such as RUN/checkpoints/after-1.safetensors, with no `after`.")
+    return folder, int(named[1])
+
+
 def visits_done(folder: RunFolder, visits: list[str], after: int | str | None) -> int:
     if after is None:
         return len(visits)
     saved = {seen: task for seen, task in enumerate(visits, 1) if folder.checkpoint_after(seen).exists()}
-    for seen, task in saved.items():
-        if after in (seen, task):
-            return seen
+    # A command gives a number as text, and a task that is named so comes first.
+    numbers = {str(seen): seen for seen in saved} | {task: seen for seen, task in saved.items()}
+    if after in saved or after in numbers:
+        return numbers[after] if isinstance(after, str) else after
     choices = ", ".join(f"{seen} ({task})" for seen, task in saved.items()) or "no task yet"
     raise UserError(f"{folder.path} has no checkpoint after {after!r}. It has one after {choices}.")
