@@ -61,6 +61,7 @@ def test_the_examples_of_the_reference_run_in_order(tiny_data, tmp_path, monkeyp
     assert len(runs.matrices) == 4 * 2 * 3 * 3
     assert (made["forecast"].task, made["forecast"].frames.shape) == ("oak", (6, 64, 64, 3))
     assert Path("forecast.gif").exists()
+    assert made["shared"].tasks == ["oak", "ice", "felt"]
 
 
 def test_the_reference_names_all_of_the_api():
