@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from cplvid.config.forecasting import ForecastingSettings
 from cplvid.config.keys import stack
 from cplvid.config.validation import dotted_keys, validate
 from cplvid.core.errors import UserError
@@ -47,7 +48,7 @@ def floors() -> list[str]:
     return [name for name, named in METHODS.items() if not named.spelling and named.role != "reference"]
 
 
-def settings_of(config: ModelConfig, options: Mapping[str, Any]) -> Settings:
+def settings_of(config: ModelConfig, options: Mapping[str, Any]) -> ForecastingSettings:
     if missing := [key for key in config.withheld_options if key not in options]:
         raise UserError(
             f"The option {missing[0]} held a path, which is never exported. "
@@ -59,7 +60,7 @@ def settings_of(config: ModelConfig, options: Mapping[str, Any]) -> Settings:
     return validate(Settings, stack(keys) | {"options": {**config.options, **options}}, CONFIG)
 
 
-def method_of(config: ModelConfig, settings: Settings, classes: Sequence[type]) -> Method:
+def method_of(config: ModelConfig, settings: ForecastingSettings, classes: Sequence[type]) -> Method:
     """A class comes from the tables of built-in ones, or from the caller's `classes`."""
 
     def class_of(part: str, table: Mapping[str, Listed], base: type) -> Any:
@@ -102,7 +103,9 @@ def is_private(key: str) -> bool:
     return any(f"{name}.".startswith(f"{key}.") for name in NOT_SHARED)
 
 
-def build(config: ModelConfig, method: Method, settings: Settings, weights: Mapping[str, Tensor]) -> Strategy:
+def build(
+    config: ModelConfig, method: Method, settings: ForecastingSettings, weights: Mapping[str, Tensor]
+) -> Strategy:
     """Return the untrained network. A built-in one cannot grow far beyond the `weights` that it is for."""
     limit = 2**24 + 4 * sum(max(one.numel(), LEAST_SIZE) for one in weights.values())
     with (

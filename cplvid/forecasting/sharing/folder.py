@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import torch
 from safetensors.torch import save
 
+from cplvid.config.forecasting import ForecastingSettings
 from cplvid.core.errors import UserError
 from cplvid.core.files import atomic
 from cplvid.data.manifest import checksum
 from cplvid.forecasting.methods import Method
-from cplvid.forecasting.settings import Settings
 from cplvid.forecasting.sharing.building import build, forecasting_parts, method_of, settings_of
 from cplvid.forecasting.sharing.card import card_of
 from cplvid.forecasting.sharing.config import CARD, CONFIG, REDO, WEIGHTS, ModelConfig, read_config
@@ -25,7 +25,7 @@ from cplvid.records.run import RunFolder
 class Exported(NamedTuple):
     config: ModelConfig
     method: Method
-    settings: Settings
+    settings: ForecastingSettings
     strategy: Strategy
 
 
