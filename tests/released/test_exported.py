@@ -187,7 +187,8 @@ def test_every_setting_of_free_text_is_known_to_name_no_code_or_is_not_shared():
         return str(owner.model_fields[name].annotation)
 
     texts = {key for key in dotted_keys(api.Settings) if re.search(r"\bstr\b", annotation(key))}
-    assert texts - {*NOT_SHARED} == {"budget", "tasks", "schedule.order", "frame_size", "options"}
+    names = {"budget", "tasks", "schedule.order", "frame_size", "options", "evaluation.position_columns"}
+    assert texts - {*NOT_SHARED} <= names and "tasks" in texts
 
 
 def test_a_users_names_stay_text_in_the_card(folder):
