@@ -20,6 +20,7 @@ from cplvid.core.noise import Noise
 from cplvid.core.sizes import FrameSize
 from cplvid.data.clips import Clips, ClipShape, Context, to_uint8
 from cplvid.data.streams import ScoredTask, Stream, TrainingTask, sample_clips
+from cplvid.envs.resettable.base import Simulator
 from cplvid.experiment import Experiment, load_recipe, read_result
 from cplvid.forecasting.benchmark import forecasting_settings
 from cplvid.forecasting.contract import Contract
@@ -70,6 +71,7 @@ __all__ = [
     "Sequences",
     "SetMetric",
     "Settings",
+    "Simulator",
     "Strategy",
     "Stream",
     "TrainedModel",
@@ -176,11 +178,13 @@ def check(
 
 
 def keys_of(overrides: Mapping[str, Any] | None, methods: Sequence[Listed] | None = None) -> dict[str, Any]:
-    """Return the overrides, with each class among the methods and metrics written as a recipe names it."""
+    """Return the overrides, with each class of a method, metric or simulator written as a recipe names it."""
     keys = stack(overrides or {}, {} if methods is None else {"methods": list(methods)})
     for section, key in ((keys, "methods"), (keys.get("evaluation"), "metrics")):
         if isinstance(section, dict) and isinstance(section.get(key), list | tuple):
             section[key] = [name_of(one) for one in section[key]]
+    if isinstance(planning := keys.get("planning"), dict) and "simulator" in planning:
+        planning["simulator"] = name_of(planning["simulator"])
     return keys
 
 

@@ -29,7 +29,7 @@ def prepare(
         str,
         Argument(
             help="kth, kth_action, robonet, lerobot, folder, arrays, cifar10, pushers, labs, "
-            "walker or metaworld."
+            "walker, metaworld or simulator."
         ),
     ],
     source: Annotated[
@@ -107,6 +107,9 @@ def prepare(
     join: Annotated[
         str | None, Option(help="arrays: the words for each sequence's two halves, as in X,Y.")
     ] = None,
+    simulator: Annotated[
+        str | None, Option(help="simulator: your subclass of api.Simulator, as in mine:World.")
+    ] = None,
 ) -> None:
     """Turn a data set, or your own videos, into shards. Running it again goes on from where it stopped."""
     from cplvid.data.splits import index_side
@@ -147,6 +150,7 @@ def prepare(
         unit=unit,
         missing=None if missing is None else marks_in(missing),
         join=None if join is None else free_names("--join", join),
+        simulator=simulator,
         destination=Destination(out, overwrite),
     )
     manifest = write_prepared(plan, out, workers=workers, overwrite=overwrite, strict=strict)
@@ -166,6 +170,9 @@ def prepare(
         say(f"Models see {shown}{f' {unit}' if unit else ''} as 0 to 1. Values beyond that are kept.")
     if kind.own:
         say(what_to_run(manifest, out, kind.own, clip_length or kind.own.length))
+    if simulator:
+        keys = [f"planning.simulator={simulator}"]
+        say(f"To plan in it:\n  {run_command('planning', manifest, out, keys)}")
 
 
 def frames_in(sequences: Sequence["StoredSequence"]) -> int:
@@ -220,11 +227,15 @@ def what_to_run(manifest: "Manifest", out: Path, usual: Clip, clip_length: int) 
         keys += [f"context={context}", f"horizon={clip_length - context}"]
     if len(trainable) < len(manifest.tasks):
         keys.append(f"tasks={json.dumps([task.name for task in trainable], ensure_ascii=False)}")
+    return f"To train on it:\n  {run_command(manifest.name, manifest, out, keys)}"
+
+
+def run_command(recipe: str, manifest: "Manifest", out: Path, keys: list[str]) -> str:
     # Other data gets another folder of runs, so that the command works beside earlier ones.
     runs = Path("runs", f"{manifest.name}-{manifest.fingerprint[:6]}")
-    words = ["cplvid", "run", manifest.name, "--data", str(out), "--out", str(runs)]
+    words = ["cplvid", "run", recipe, "--data", str(out), "--out", str(runs)]
     quote = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
-    return "To train on it:\n  " + quote([*words, *(word for key in keys for word in ("--set", key))])
+    return quote([*words, *(word for key in keys for word in ("--set", key))])
 
 
 if __name__ == "__main__":

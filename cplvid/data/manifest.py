@@ -23,7 +23,8 @@ FRAME_SIZE = 64
 KTH = ("kth", "kth_action")  # for formats 1 to 4, in which the name said how to read the data
 
 # Names become paths, so none may lead out of the folder.
-PathPart = Annotated[str, Field(pattern=r"^[^./\\][^/\\]*$")]
+PATH_PART = r"^[^./\\][^/\\]*$"
+PathPart = Annotated[str, Field(pattern=PATH_PART)]
 Levels = tuple[float, float]
 Decoder = Literal["pyav", "decord"]
 Side = Literal["train", "test"]

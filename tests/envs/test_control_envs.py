@@ -223,7 +223,7 @@ def test_recorded_episodes_are_a_forecasting_stream_whose_actions_lead_to_its_fr
     stream = api.stream(f"{name}_forecast", data=data)
     assert (stream.task_names, stream.shape.action_size, stream.scored_clips) == ([task], actions, 4)
     clip = stream.scored[0].read(stream.scored[0].windows[:1], 0)
-    with opened(simulated.RECORDED[name].name, task, 64, simulated.SETTINGS) as env:
+    with opened(simulated.RECORDED[name].suite.name, task, 64, simulated.SETTINGS) as env:
         frames = [env.reset(seed=simulated.stable_seed("recorded", task, "test", 0))[0]]
         frames += [env.step(action)[0] for action in clip.actions[0].numpy()]
     assert torch.equal(api.to_uint8(clip.frames[0]), torch.from_numpy(np.stack(frames)).movedim(-1, 1))

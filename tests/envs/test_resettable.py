@@ -1,9 +1,13 @@
+from contextlib import closing
+
 import numpy as np
 import pytest
+from control_builders import needs_simulators
 
 from cplvid.core.errors import UserError
 from cplvid.envs.resettable.base import Simulator, wander
 from cplvid.envs.resettable.catalogue import choose_simulator, make_simulator, recorded_from
+from cplvid.envs.resettable.check import check_simulator
 
 
 @pytest.mark.parametrize(("lab", "size"), [("ice", 64), ("oak", 24), ("lab07", 32)])
@@ -36,3 +40,27 @@ def test_only_the_user_can_name_a_class():
         choose_simulator(None, "simulator", options)
     with pytest.raises(UserError, match="kth"):
         choose_simulator(None, "kth", {})
+
+
+@pytest.mark.parametrize("lab", ["oak", "ice"])
+def test_the_labs_pass_the_check(lab):
+    check_simulator("pushers", lab, 32, action_size=2)
+    with pytest.raises(UserError, match="action_size 2"):
+        check_simulator("pushers", lab, 32, action_size=4)
+
+
+@needs_simulators
+@pytest.mark.release
+def test_metaworld_is_restored_exactly_and_its_script_moves_the_object():
+    check_simulator("metaworld", "hammer", 64, action_size=4)
+    with closing(make_simulator("metaworld", "hammer")) as simulator:
+        simulator.reset(0)
+        start, random, ends = simulator.positions(), np.random.default_rng(0), []
+        simulator.demonstrate(random, 24)
+        holding = simulator.get_state()
+        for _ in range(2):
+            simulator.demonstrate(random, 130)  # together, more than Meta-World's time limit
+            ends.append((simulator.get_state(), simulator.render(64), simulator.positions()))
+            simulator.set_state(holding)
+    np.testing.assert_equal(*ends)
+    assert np.linalg.norm(ends[0][2] - start, axis=1).max() > simulator.least_move

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cplvid.core.noise import stable_seed
+
 TURN_CHANCE = 0.25
 
 
@@ -15,6 +17,7 @@ class Simulator:
     action_size: int  # each number is in [-1, 1], and 0 holds still
     tolerance: float  # a goal is reached if every object ends this near its place in it
     least_move: float  # a goal counts only if some object begins farther than this from its place
+    episode_frames = 24  # of each episode that `prepare` records
 
     def __init__(self, task: str) -> None:
         self.task = task
@@ -34,16 +37,23 @@ class Simulator:
         raise NotImplementedError
 
     def get_state(self) -> Any:
-        """Return a copy of all that `step` changes."""
+        """Return a copy of all that `step` changes. It is restored before the next `reset`, if at all."""
         return deepcopy(vars(self))
 
     def set_state(self, state: Any) -> None:
         vars(self).update(deepcopy(state))
 
+    def policy(self, wandering: NDArray[np.float32]) -> NDArray[np.floating]:
+        """Return the next action of a recorded episode or a goal, given a random one.
+
+        Override it where random actions seldom move an object.
+        """
+        return wandering
+
     def demonstrate(self, random: np.random.Generator, steps: int) -> None:
-        """Act so that the scene becomes a goal. Override it where random actions seldom move an object."""
+        """Act so that the scene becomes a goal."""
         for action in wander(random, steps, self.action_size):
-            self.step(action)
+            self.step(bounded(self.policy(action)))
 
     def outcomes(self, candidates: NDArray[np.float32], size: int, last: int) -> NDArray[np.uint8]:
         """Try action sequences (N, steps, A) from the present state, which stays as it is.
@@ -58,6 +68,23 @@ class Simulator:
                     own[place] = self.render(size)
             self.set_state(state)
         return pictures
+
+    def close(self) -> None:
+        """Free what the simulator holds, such as a graphics context."""
+
+
+def bounded(action: NDArray[np.floating]) -> NDArray[np.float32]:
+    return np.clip(action, -1, 1).astype(np.float32)
+
+
+def goal_seed(split: str, task: str, number: int) -> int:
+    """It is odd, and `episode_seed` is even, so that no goal begins as a recorded episode does."""
+    return stable_seed("goal", split, task, number) | 1
+
+
+def episode_seed(task: str, side: str, episode: int) -> int:
+    """Its second bit keeps test episodes apart from those that train."""
+    return stable_seed("recorded", task, side, episode) & ~3 | 2 * (side == "test")
 
 
 def wander(random: np.random.Generator, steps: int, size: int) -> NDArray[np.float32]:

@@ -3,23 +3,34 @@
 from collections.abc import Mapping
 
 from cplvid.core.errors import UserError
-from cplvid.core.plugins import load_subclass
+from cplvid.core.sources import plugin_hash
 from cplvid.envs.pushers_world import VERSION
 from cplvid.envs.resettable.base import Simulator
+from cplvid.envs.resettable.custom import CustomSimulator
 from cplvid.envs.resettable.labs import LabSimulator
+from cplvid.envs.resettable.suites import MetaWorldSimulator
 
-SIMULATORS: dict[str, type[Simulator]] = {"pushers": LabSimulator, "labs": LabSimulator}
+SIMULATORS: dict[str, type[Simulator]] = {
+    "pushers": LabSimulator,
+    "labs": LabSimulator,
+    "metaworld": MetaWorldSimulator,
+}
 
 
 def make_simulator(name: str, task: str) -> Simulator:
     if ":" in name:
-        return load_subclass(name, Simulator)(task)
+        return CustomSimulator(name, task)
     if name not in SIMULATORS:
         raise UserError(
             f"{name} has no simulator to plan in. Set planning.simulator to one of {', '.join(SIMULATORS)}, "
             "or to module:Class."
         )
     return SIMULATORS[name](task)
+
+
+def simulator_hash(name: str) -> str | None:
+    """Hash a user's simulator for a record. A built-in one is part of cplvid's own code."""
+    return plugin_hash(name) if ":" in name else None
 
 
 def recorded_from(data: str, options: Mapping[str, object]) -> str | None:

@@ -16,7 +16,7 @@ class LabSimulator(Simulator):
         super().__init__(task)
         self.world = Pushers(lab_named(task))
 
-    def reset(self, seed: int) -> None:
+    def reset(self, seed: int | list[int]) -> None:
         self.world.reset(seed)
 
     def step(self, action: NDArray[np.float32]) -> None:

@@ -52,6 +52,7 @@ SOURCES = {
     "labs": Source("pushers", "A long built-in stream: twenty labs of that world", simulated=True),
     "walker": Source("simulated", "Four walkers, recorded under random actions", simulated=True),
     "metaworld": Source("simulated", "Four Meta-World tasks, recorded under noisy scripts", simulated=True),
+    "simulator": Source("simulator", "Episodes recorded from a simulator of your own", simulated=True),
 }
 
 

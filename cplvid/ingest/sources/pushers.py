@@ -1,20 +1,17 @@
 """The built-in streams: episodes recorded from the pushers world under random actions."""
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from collections.abc import Sequence
 
-import numpy as np
-
-from cplvid.data.manifest import FRAME_SIZE, Side
-from cplvid.data.validation import is_validation
-from cplvid.envs.pushers_world import ACTION_SIZE, VERSION, Pushers, lab_named, lab_number
-from cplvid.envs.resettable.base import wander
+from cplvid.data.manifest import Side
+from cplvid.envs.pushers_world import VERSION, lab_number
+from cplvid.envs.resettable.labs import LabSimulator
 from cplvid.ingest.cards import read_card
-from cplvid.ingest.plan import FrameSequence, Plan, Recording, episodes_by_side
+from cplvid.ingest.plan import FrameSequence, Plan
+from cplvid.ingest.sources.episodes import film, recordings_of
 
 EPISODES = {"pushers": 160, "labs": 80}  # of each lab, for training
 SIDES = ("train", "test")
-EPISODE_FRAMES = 24
+EPISODE_FRAMES = LabSimulator.episode_frames
 
 
 def plan(tasks: Sequence[str] | None = None, episodes: int | None = None, name: str = "pushers") -> Plan:
@@ -23,23 +20,7 @@ def plan(tasks: Sequence[str] | None = None, episodes: int | None = None, name: 
     return Plan(name, strides, recordings, {"version": VERSION})
 
 
-def recordings_of(
-    tasks: Iterable[str], training: int, record: Callable[..., list[FrameSequence]], stamp: str = ""
-) -> list[Recording]:
-    return [
-        Recording(task, side, f"{task}-{side}-{episode:03d}", partial(record, task, side, episode), stamp)
-        for task in tasks
-        for side, count in episodes_by_side(training).items()
-        for episode in range(count)
-    ]
-
-
 def record_episode(lab: str, side: Side, episode: int) -> list[FrameSequence]:
-    seed = [lab_number(lab), SIDES.index(side), episode]
-    world = Pushers(lab_named(lab), [*seed, 1])
-    actions = wander(np.random.default_rng([*seed, 2]), EPISODE_FRAMES - 1, ACTION_SIZE)
-    frames = [world.render(FRAME_SIZE)]
-    for action in actions:
-        world.step(action)
-        frames.append(world.render(FRAME_SIZE))
-    return [FrameSequence(np.stack(frames), actions, validation=side == "train" and is_validation(episode))]
+    seed, simulator = [lab_number(lab), SIDES.index(side), episode], LabSimulator(lab)
+    simulator.reset([*seed, 1])
+    return [film(simulator, [*seed, 2], side, episode)]
