@@ -4,6 +4,13 @@ from typing import NamedTuple
 
 from cplvid.records.scores import MetricRecord
 
+MEANINGS = {
+    "action_ranking": "How often a clip's true actions forecast its future better than those of 15 other "
+    "episodes with about as much motion. Chance is 6%.",
+    "action_recovery": "How much of a clip's true net motion is found by planning towards its last frame. "
+    "Holding still scores 0.",
+}
+
 
 class Column(NamedTuple):
     name: str  # in leaderboard.csv, where NAME_ci95 is its interval
@@ -37,6 +44,7 @@ def forgetting_of(metric: MetricRecord, heading: str, style: str, short: str = "
 def columns_of(metric: MetricRecord) -> list[Column]:
     style = f"z{metric.style()}"
     meaning = f"The metric {metric.name} after the last task, as a mean over all tasks."
+    meaning = meaning if metric.source else MEANINGS.get(metric.name, meaning)
     own = score(metric.name, metric.axis, style, metric.sign, meaning, metric.label)
     if metric.diagnostic:
         return [own._replace(sign=0, meaning=f"{meaning} It explains the other scores, and ranks nothing.")]
