@@ -1,6 +1,6 @@
 """What a task's actions mean, and the other actions that a clip could have had."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -8,16 +8,19 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from cplvid.core.console import note
+from cplvid.core.errors import UserError
 from cplvid.core.noise import Noise
 from cplvid.data.scales import CONSTANT
 from cplvid.data.shards import StoredSequence
-from cplvid.data.streams import ScoredTask, TrainingTask, spread
+from cplvid.data.streams import ScoredTask, Stream, TrainingTask, spread
 from cplvid.data.windows import Window, read_clips
 
 TRAINING_CLIPS, POOL = 256, 2048  # evenly spaced, which bounds time and memory
 NEGLIGIBLE = 0.1  # of an amount of motion
 APART = 3  # frames between the starts of two distractors, as neighbouring clips are nearly one
 DIRECTIONS = 6  # in which a plan is sought
+KEY = "evaluation.position_columns"
 
 
 class ActionSpace:
@@ -43,6 +46,8 @@ class ActionSpace:
         if position_columns is None:
             change = torch.stack([self.picture_change(window) for window in training])
             self.positions = position_targets(self.standardised(self.trained[:, :, -1]), change)
+        elif max(position_columns, default=0) > numbers:
+            raise UserError(f"The actions of {task.name} have {numbers} columns. Correct {KEY}.")
         else:
             self.positions = torch.tensor([column + 1 in position_columns for column in range(numbers)])
 
@@ -128,6 +133,20 @@ class ActionSpace:
         steps = torch.arange(1, horizon + 1)[:, None, None] - torch.tensor([0.5, 0])[-halves:, None]
         speed = (net * self.unit / horizon)[:, None, None]
         return self.continuing(own, self.pose(own) + speed * steps.where(self.positions, 1))
+
+
+def report_position_columns(stream: Stream, stated: Mapping[str, Sequence[int]]) -> None:
+    """Say before any training how the actions will be read, and refuse columns that the data lacks."""
+    if unknown := sorted(stated.keys() - {task.name for task in stream.manifest.tasks}):
+        raise UserError(f"The data has no task '{unknown[0]}'. Correct {KEY}.")
+    readings: dict[str, list[str]] = {}
+    for task in (task for task in stream.scored if task.windows):
+        positions = ActionSpace(task, stated.get(task.name)).positions.tolist()
+        columns = [str(column) for column, position in enumerate(positions, 1) if position]
+        reading = "all" if all(positions) else ", ".join(columns) or "none"
+        readings.setdefault(reading, []).append(task.name)
+    found = "; ".join(f"{reading} in {', '.join(names)}" for reading, names in readings.items())
+    note(f"Action columns that count as position targets: {found}. If that is wrong, set {KEY}.")
 
 
 def position_targets(actions: Tensor, change: Tensor) -> Tensor:
