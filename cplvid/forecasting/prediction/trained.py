@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import torch
 
+from cplvid.config.forecasting import ForecastingSettings
 from cplvid.config.validation import change_settings
 from cplvid.core.console import warn
 from cplvid.core.device import full_precision, set_up_device
@@ -52,6 +53,8 @@ FAR = 20.0  # standard deviations
 
 class TrainedModel:
     """It needs only the run's folder or an exported one, and no data."""
+
+    settings: ForecastingSettings
 
     def __init__(self, run: str | Path, device: str | None = None, *, after: int | str | None = None) -> None:
         """`run` is a run's folder, a checkpoint in it, or an export. `after` is a task's name or number."""
