@@ -30,6 +30,7 @@ from cplvid.forecasting.metrics.pixels import psnr, ssim
 from cplvid.forecasting.models.base import Forecaster, Rollout
 from cplvid.forecasting.models.fixed_window import FixedWindow
 from cplvid.forecasting.models.split import LatentForecaster
+from cplvid.forecasting.prediction.environment import WorldModelEnv
 from cplvid.forecasting.prediction.forecast import Forecast
 from cplvid.forecasting.prediction.trained import TrainedModel
 from cplvid.forecasting.settings import Settings
@@ -77,6 +78,7 @@ __all__ = [
     "TrainedModel",
     "TrainingTask",
     "UserError",
+    "WorldModelEnv",
     "check",
     "load",
     "plain_twin",

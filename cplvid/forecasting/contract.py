@@ -18,12 +18,15 @@ from cplvid.core.device import full_precision
 from cplvid.core.errors import UserError
 from cplvid.core.plugins import explaining
 from cplvid.data.clips import Clips
+from cplvid.data.missing import filled
 from cplvid.data.streams import Stream, TrainingTask, sample_clips, spread
 from cplvid.data.visits import SeenClips, anonymous
 from cplvid.forecasting.methods import find_method
 from cplvid.forecasting.models.base import Progress, Rollout
+from cplvid.forecasting.models.split import repeated
+from cplvid.forecasting.prediction.imagination import split_of
 from cplvid.forecasting.prediction.predictor import Predictor
-from cplvid.forecasting.strategies.base import ADDED, Strategy, add_modules_for, overrides
+from cplvid.forecasting.strategies.base import ADDED, Strategy, add_modules_for, model_label, overrides
 from cplvid.forecasting.strategies.stack import EVENTS, Stack, stacked
 from cplvid.forecasting.training.loop import TrainingLoop
 from cplvid.runner.checkpoint import saved_and_read
@@ -92,6 +95,8 @@ class Contract:
         clips.task[1:] = self.tasks[-1].index
         with self.stage(FORECASTING):
             self.check_forecasts(strategy, clips)
+        with self.stage("while its `encode`, `step` and `decode` run two candidates from one clip's state"):
+            self.check_split(strategy, clips)
         with self.stage("after its checkpoint is loaded", lambda: unsaved.hint() + LOST_STATE):
             return self.check_round_trip(strategy, clips, unsaved)
 
@@ -217,6 +222,27 @@ class Contract:
         redrawn = replace(clips, noise=clips.noise.fork("other"))
         if not strategy.model.stochastic and not alike(self.forecast(strategy, redrawn), expected):
             self.fail("it draws noise, so its model needs `stochastic = True`.")
+
+    @torch.no_grad()
+    def check_split(self, strategy: Strategy, clips: Clips) -> None:
+        if (model := split_of(strategy.eval().model)) is None or clips.actions is None:
+            return
+        first, now, steps = clips.part(range(1)), self.shape.context - 1, self.shape.horizon
+        frames, past, candidates = (
+            filled(first.frames[:, : now + 1]),
+            clips.actions[:1, :now],
+            clips.actions[:, now:],
+        )
+        task = model_label(strategy, first.task)
+        copies = repeated(
+            (frames, torch.cat([repeated(past, CLIPS), candidates], dim=1), task, first.noise), CLIPS
+        )
+        expected = model(*copies[:3], steps, copies[3]).frames
+        state = model.encode(frames, past, task, first.noise)
+        if not alike(model.unroll_candidates(state, candidates, steps), expected):
+            self.fail("its `encode`, `step` and `decode` give another forecast than its `forward`.")
+        if not alike(model.unroll_candidates(state, candidates, 1), expected[:, -1:]):
+            self.fail("its `step` or `decode` changes the state that it is given. Return a new one.")
 
     def check_round_trip(self, strategy: Strategy, clips: Clips, unsaved: Unsaved) -> set[str]:
         rebuilt = Unsaved(restored := self.build(seed=1), self.name)

@@ -1,6 +1,7 @@
 """Data to measure on, with no download: the pushers world, in the shape of KTH's clips or of a robot's."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -46,7 +47,16 @@ def robot_plan(train: int) -> Plan:
     return Plan("footage", {LAB: EPISODE_FRAMES}, episodes_of(LAB, train, 0, robot_episode), standardise=True)
 
 
-def robot_episode(side: Side, episode: int) -> list[FrameSequence]:
-    [recorded] = record_episode(LAB, side, episode)
+def fleet_plan(labs: int, train: int) -> Plan:
+    """Plan the stream `labs`, with a robot's actions."""
+    plan = labs_plan(labs, 0, 0)
+    recordings = [
+        one for lab in plan.tasks for one in episodes_of(lab, train, 0, partial(robot_episode, lab=lab))
+    ]
+    return replace(plan, recordings=recordings, standardise=True)
+
+
+def robot_episode(side: Side, episode: int, lab: str = LAB) -> list[FrameSequence]:
+    [recorded] = record_episode(lab, side, episode)
     assert recorded.actions is not None
     return [FrameSequence(recorded.frames, np.tile(recorded.actions, ROBOT_ACTION_SIZE // ACTION_SIZE))]

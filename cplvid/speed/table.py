@@ -13,9 +13,9 @@ from cplvid.core.errors import UserError
 from cplvid.core.memory import explaining_lack_of_memory
 from cplvid.envs import simulators
 from cplvid.ingest.preparation import write_prepared
-from cplvid.speed import cases, control
+from cplvid.speed import cases, control, rollouts
 from cplvid.speed.cases import LABS, ROBOTS, Bench
-from cplvid.speed.footage import grey_plan, labs_plan, robot_plan
+from cplvid.speed.footage import fleet_plan, grey_plan, labs_plan, robot_plan
 from cplvid.speed.timing import Case, in_new_process, time_alternately
 
 EPISODES, LAB_EPISODES = 256, 20
@@ -39,6 +39,10 @@ CASES = {
     "loader": Entry(cases.loader, "clips", 1500, 0),
     "experts_6": Entry(partial(cases.experts_after, 6), "clips", 1 / 3, 1e-3),
     "experts_20": Entry(partial(cases.experts_after, 20), "clips", 1 / 3, 1e-3),
+    "rollout": Entry(partial(rollouts.against_forecasts, None), "candidates", 20, 1e-3),
+    "rollout_last": Entry(partial(rollouts.against_forecasts, 1), "candidates", 20, 1e-3),
+    "rollout_20": Entry(partial(rollouts.after_many_tasks, 20), "candidates", 1 / 1.5, 1e-3),
+    "plan": Entry(rollouts.plan, "plans", 5),
     "control_update": Entry(partial(control.updates, "fast"), "updates"),
     "control_update_paper": Entry(partial(control.updates, "paper"), "updates"),
     "control_pushers": Entry(partial(control.acting, "control_quickstart"), "steps"),
@@ -59,6 +63,8 @@ def measure_speeds(
         write_prepared(robot_plan(EPISODES), scratch / ROBOTS)
     if any(name.startswith("experts") for name in names):
         write_prepared(labs_plan(20, LAB_EPISODES, test=1), scratch / LABS)
+    if any(name.startswith(("rollout", "plan")) for name in names):
+        write_prepared(fleet_plan(20, LAB_EPISODES), scratch / rollouts.FLEET)
     for name in names:
         say(f"Timing {name}")
         yield in_new_process(measure, name, rounds, device, scratch)

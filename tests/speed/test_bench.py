@@ -17,11 +17,11 @@ from cplvid.envs import simulators
 from cplvid.experiment import load_recipe
 from cplvid.forecasting.metrics import pixels
 from cplvid.forecasting.models.layers import st_lstm, warping
-from cplvid.forecasting.prediction import predictor
-from cplvid.speed import control, growth, timing
+from cplvid.forecasting.prediction import imagination, predictor
+from cplvid.speed import control, growth, rollouts, timing
 from cplvid.speed import table as speeds
 from cplvid.speed.cases import LABS, ROBOTS, Bench
-from cplvid.speed.footage import grey_plan, labs_plan, robot_plan
+from cplvid.speed.footage import fleet_plan, grey_plan, labs_plan, robot_plan
 from cplvid.speed.table import CASES
 from cplvid.speed.timing import relative_error
 
@@ -31,6 +31,8 @@ SHORT = {"frame_size": 16, "context": 4, "horizon": 3, "evaluation.batch_size": 
 @pytest.fixture(autouse=True)
 def brief_turns(monkeypatch):
     monkeypatch.setattr(timing, "TURN_SECONDS", 0)
+    monkeypatch.setattr(rollouts, "CANDIDATES", 2)
+    monkeypatch.setitem(rollouts.PLANNER, "candidates", 4)
 
 
 @pytest.fixture(scope="module")
@@ -38,6 +40,7 @@ def bench(tmp_path_factory):
     data = written(grey_plan(train=4, test=1), tmp_path_factory.mktemp("footage"))
     written(robot_plan(4), data / ROBOTS)
     written(labs_plan(6, train=2, test=1), data / LABS)
+    written(fleet_plan(4, train=2), data / rollouts.FLEET)
     return Bench(data, CPU, load_recipe("kth", SHORT).settings, load_recipe("kth", NARROW_PAPER).settings)
 
 
@@ -59,12 +62,12 @@ def test_the_command_writes_every_case(small_command, tmp_path, capsys, monkeypa
     table = pd.read_csv(tmp_path / "new" / "speeds.csv", index_col="case")
     training = ["train_paper", "train_fast", "train_robots"]
     assert list(table.index[:7]) == [*training, "evaluate", "adapt", "ssim", "loader"]
-    assert table["unit"].tolist()[9:12] == ["updates/s", "updates/s", "steps/s"]
+    assert table["unit"].tolist()[12:16] == ["plans/s", "updates/s", "updates/s", "steps/s"]
     assert ("control_walker" in table.index) == simulators.installed()
     assert (table["tuned"] > 0).all()
-    assert table["agrees"].dropna().tolist() == [True] * 9  # control has no plain way to agree with
+    assert table["agrees"].dropna().tolist() == [True] * 12  # control has no plain way to agree with
     pd.testing.assert_series_equal(table["ratio"], table["tuned"] / table["plain"], check_names=False)
-    assert table["plain"].isna().tolist() == [False] * 6 + [True, False, False] + [True] * (len(table) - 9)
+    assert table["plain"].isna().tolist() == [False] * 6 + [True] + [False] * 5 + [True] * (len(table) - 12)
     assert table["peak_memory_mb"].between(100, 100_000).all()
     printed = capsys.readouterr().out
     assert "train_paper" in printed
@@ -123,6 +126,7 @@ ROWS, ENLARGE = StoredArray.rows, warping.Enlarge.forward
         ("evaluate", predictor, "infer_task", lambda strategy, context, seen, noise: noise.keys % seen),
         ("adapt", predictor, "AdaptedCopies", lambda strategy, *rest: strategy),
         ("experts_6", torch.Tensor, "topk", lambda self, count, dim: torch.topk(self, count, dim, False)),
+        ("rollout_last", imagination.TaskModel, "run", lambda self, function, *inputs: function(*inputs)),
         ("loader", StoredArray, "rows", lambda array, start, number: ROWS(array, start - 1, number)),
     ],
 )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,6 +15,7 @@ from cplvid.forecasting.models.base import Progress, Rollout
 from cplvid.forecasting.models.denoiser import Denoiser, DiffusionSettings, Preconditioning
 from cplvid.forecasting.models.fixed_window import FixedWindow, padded_for
 from cplvid.forecasting.models.losses import log_error
+from cplvid.forecasting.models.split import LatentForecaster
 
 LEAST_SIGMA, FIRST_SIGMA, MOST_SIGMA = 0.002, 5.0, 20.0
 LOG_SIGMA_DEVIATION = 1.2
@@ -32,7 +34,15 @@ def euler(x: Tensor, denoise: Callable[[Tensor, float], Tensor], levels: Sequenc
     return x
 
 
-class Diffusion(FixedWindow):
+class WindowState(NamedTuple):
+    frames: Tensor  # (B, window, C, H, W)
+    actions: Tensor | None  # those between them
+    start: int  # the first one's number
+    task: Tensor
+    noise: Noise
+
+
+class Diffusion(FixedWindow, LatentForecaster):
     stochastic = pure = True
     forecasts_in_training, sections = False, (DiffusionSettings,)
 
@@ -41,6 +51,22 @@ class Diffusion(FixedWindow):
         super().__init__(shape, settings, window=min(own.frames, shape.context))
         self.settings, self.is_video, self.action_rows = own, not shape.value_range, self.window
         self.denoiser = Denoiser(shape, self.window, own)
+
+    def encode(self, frames: Tensor, actions: Tensor | None, task: Tensor, noise: Noise) -> WindowState:
+        known, padded = padded_for(self, frames, actions)
+        start = known.shape[1] - self.window
+        rows = None if padded is None else padded[:, start : known.shape[1] - 1]
+        return WindowState(known[:, start:], rows, start, task, noise)
+
+    def step(self, state: WindowState, action: Tensor | None) -> WindowState:
+        frames, past, start, task, noise = state
+        rows = None if past is None or action is None else torch.cat([past, action[:, None]], dim=1)
+        made = self.predict_window(frames, rows, task, noise.fork(f"window {start}"))
+        frames = torch.cat([frames[:, 1:], made], dim=1)
+        return WindowState(frames, None if rows is None else rows[:, 1:], start + 1, task, noise)
+
+    def decode(self, state: WindowState) -> Tensor:
+        return state.frames[:, -1]
 
     def forward(
         self,

@@ -15,6 +15,8 @@ from cplvid.forecasting.models.layers.convolution import Convolution, convolutio
 from cplvid.forecasting.models.mixture.conditioning import FilmConditioning
 from cplvid.forecasting.models.stepwise import Step, Stepwise
 
+Recurrent = tuple[Tensor, list[tuple[Tensor, Tensor]]]  # the physical state, and each LSTM's h and c
+
 GROUPS = 16
 
 
@@ -112,7 +114,7 @@ class PhyDNet(Stepwise):
     def penalties(self) -> dict[str, Tensor]:
         return {"moments": self.settings.moment_weight * self.physics.moment_loss()}
 
-    def start(self, frames: Tensor) -> Step:
+    def start(self, frames: Tensor) -> tuple[Step, Recurrent]:
         def prepared(layer: nn.Module) -> Convolution:
             assert isinstance(layer, nn.Conv2d) and layer.bias is not None
             convolve = convolution(layer.weight, layer.bias, self.grid)
@@ -123,11 +125,15 @@ class PhyDNet(Stepwise):
 
         derivatives, gain = prepared(self.physics.derivatives), prepared(self.physics.gain)
         lstms = [prepared(layer) for layer in self.residual]
-        physical = zeros(self.settings.hidden)
-        states = [(zeros(n), zeros(n)) for n in [*self.settings.lstm_widths, self.settings.hidden]]
+        first = (
+            zeros(self.settings.hidden),
+            [(zeros(n), zeros(n)) for n in [*self.settings.lstm_widths, self.settings.hidden]],
+        )
 
-        def step(frame: Tensor, previous: Tensor, action: Tensor | None) -> tuple[Tensor, None]:
-            nonlocal physical
+        def step(
+            frame: Tensor, previous: Tensor, action: Tensor | None, recurrent: Recurrent
+        ) -> tuple[Tensor, Recurrent]:
+            physical, states = recurrent[0], list(recurrent[1])
             features = self.head.encode(frame, previous)
             u, x = self.into_physics(features), self.into_residual(features)
             if action is not None and self.from_action:
@@ -140,6 +146,9 @@ class PhyDNet(Stepwise):
                 c = f.sigmoid() * c + i.sigmoid() * g.clone().tanh_()
                 x = o.sigmoid() * c.tanh()
                 states[layer] = x, c
-            return self.head(self.out_of_physics(physical) + self.out_of_residual(x), frame), None
+            return self.head(self.out_of_physics(physical) + self.out_of_residual(x), frame), (
+                physical,
+                states,
+            )
 
-        return step
+        return step, first

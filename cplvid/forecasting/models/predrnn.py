@@ -8,6 +8,7 @@ from cplvid.data.clips import ClipShape
 from cplvid.forecasting.models.heads import head_for
 from cplvid.forecasting.models.layers.st_lstm import Cells, CellState, SlimSTLSTMCell, STLSTMCell
 from cplvid.forecasting.models.mixture.conditioning import FilmConditioning
+from cplvid.forecasting.models.mixture.model import TransitionState
 from cplvid.forecasting.models.stepwise import Step, Stepwise
 
 
@@ -41,13 +42,17 @@ class PredRNN(Stepwise):
         inner = FilmConditioning.WIDTH
         return nn.Sequential(nn.Linear(action_size, inner), nn.SiLU(), nn.Linear(inner, 2 * width))
 
-    def start(self, frames: Tensor) -> Step:
-        prepared = self.cells.prepare()
-        memory = frames.new_zeros(len(frames), *self.grid, self.settings.hidden).movedim(-1, 1)
-        states = [CellState(memory, memory)] * len(self.cells)
+    def memories(self, recurrent: TransitionState) -> list[Tensor]:
+        return [recurrent.memory]
 
-        def step(frame: Tensor, previous: Tensor, action: Tensor | None) -> tuple[Tensor, Tensor]:
-            nonlocal memory
+    def start(self, frames: Tensor) -> tuple[Step, TransitionState]:
+        prepared = self.cells.prepare()
+        zeros = frames.new_zeros(len(frames), *self.grid, self.settings.hidden).movedim(-1, 1)
+
+        def step(
+            frame: Tensor, previous: Tensor, action: Tensor | None, recurrent: TransitionState
+        ) -> tuple[Tensor, TransitionState]:
+            states, memory = list(recurrent.layers), recurrent.memory
             x = self.head.encode(frame, previous)
             for layer, cell in enumerate(self.cells):
                 gains = []
@@ -59,6 +64,6 @@ class PredRNN(Stepwise):
                     x = torch.addcmul(shift, x, 1 + scale)
                 states[layer], memory = cell(x, states[layer], memory, prepared[layer], *gains)
                 x = states[layer].h
-            return self.head(x, frame), memory
+            return self.head(x, frame), TransitionState(states, memory)
 
-        return step
+        return step, TransitionState([CellState(zeros, zeros)] * len(self.cells), zeros)

@@ -1,25 +1,52 @@
 """A deterministic model that makes each frame from the one before."""
 
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from cplvid.config.forecasting import ModelSettings
 from cplvid.core.noise import Noise
-from cplvid.forecasting.models.base import Forecaster, Progress, Rollout
+from cplvid.forecasting.models.base import Progress, Rollout
 from cplvid.forecasting.models.losses import forcing_chance, frame_loss
+from cplvid.forecasting.models.split import LatentForecaster
 
-# (frame, the frame before it, action) -> (next frame, recurrent memory if the model has one)
-Step = Callable[[Tensor, Tensor, Tensor | None], tuple[Tensor, Tensor | None]]
+# (frame, the frame before it, action, recurrent state) -> (next frame, next recurrent state)
+Step = Callable[[Tensor, Tensor, Tensor | None, Any], tuple[Tensor, Any]]
 
 
-class Stepwise(Forecaster):
+class StepwiseState(NamedTuple):
+    frame: Tensor
+    previous: Tensor
+    recurrent: Any  # it has not read `frame` yet
+    step: Step
+
+
+class Stepwise(LatentForecaster):
     settings: ModelSettings
 
-    def start(self, frames: Tensor) -> Step:
-        """Return a step for these clips, which holds their recurrent state."""
+    def start(self, frames: Tensor) -> tuple[Step, Any]:
+        """Return a step, which is good until the weights change, and these clips' first recurrent state."""
         raise NotImplementedError
+
+    def memories(self, recurrent: Any) -> list[Tensor]:
+        """Return the state's memory, if the model has one."""
+        return []
+
+    def encode(self, frames: Tensor, actions: Tensor | None, task: Tensor, noise: Noise) -> StepwiseState:
+        step, recurrent = self.start(frames)
+        state = StepwiseState(frames[:, 0], frames[:, 0], recurrent, step)
+        for t, frame in enumerate(frames.unbind(1)[1:]):
+            state = self.step(state, None if actions is None else actions[:, t])._replace(frame=frame)
+        return state
+
+    def step(self, state: StepwiseState, action: Tensor | None) -> StepwiseState:
+        frame, recurrent = state.step(state.frame, state.previous, action, state.recurrent)
+        return StepwiseState(frame, state.frame, recurrent, state.step)
+
+    def decode(self, state: StepwiseState) -> Tensor:
+        return state.frame
 
     def penalties(self) -> dict[str, Tensor]:
         """Return loss terms that depend on the weights alone."""
@@ -41,16 +68,15 @@ class Stepwise(Forecaster):
         known = frames if targets is None else torch.cat([frames, targets], dim=1)
         forced = noise.uniform("teacher", steps, 1, 1, 1) < forcing_chance(progress, span)
 
-        step, frame = self.start(frames), frames[:, 0]
-        predictions: list[Tensor] = []
-        memories = []
+        state, predictions, memories = self.encode(frames[:, :1], None, task, noise), [], []
         for t in range(steps):
-            previous, frame = frame, known[:, t] if t < context else predictions[-1]
-            if t >= context and targets is not None and span:
-                frame = torch.where(forced[:, t], known[:, t], frame)
-            prediction, memory = step(frame, previous, None if actions is None else actions[:, t])
-            predictions.append(prediction)
-            memories += [] if memory is None else [memory]
+            if 0 < t < context:
+                state = state._replace(frame=known[:, t])
+            elif t and targets is not None and span:
+                state = state._replace(frame=torch.where(forced[:, t], known[:, t], state.frame))
+            state = self.step(state, None if actions is None else actions[:, t])
+            predictions.append(self.decode(state))
+            memories += self.memories(state.recurrent)
 
         predicted, losses = torch.stack(predictions, dim=1), {}
         if targets is not None:

@@ -1,7 +1,7 @@
 """SVG-LP (Denton and Fergus, 2018): an LSTM on frame codes, driven by a latent with a learned prior."""
 
 from itertools import pairwise
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveInt
@@ -10,10 +10,11 @@ from torch import Tensor, nn
 from cplvid.config.forecasting import ForecastingSettings, ModelSettings
 from cplvid.core.noise import Noise
 from cplvid.data.clips import ClipShape
-from cplvid.forecasting.models.base import Forecaster, Progress, Rollout
+from cplvid.forecasting.models.base import Progress, Rollout
 from cplvid.forecasting.models.heads import FlowHead
 from cplvid.forecasting.models.losses import forcing_chance, frame_loss
 from cplvid.forecasting.models.mixture.conditioning import FilmConditioning
+from cplvid.forecasting.models.split import LatentForecaster
 from cplvid.nn.gaussian import Gaussian, kl_divergence
 
 LstmStates = dict[nn.Module, tuple[Tensor, Tensor]]  # of each cell that has taken a step
@@ -87,7 +88,16 @@ class Recurrent(nn.Module):
         return self.output(x)
 
 
-class SVG(Forecaster):
+class SVGState(NamedTuple):
+    frame: Tensor
+    previous: Tensor
+    lstms: LstmStates  # they have not read `frame` yet
+    skips: list[Tensor] | None  # those of the context's last frame, if the decoder keeps to them
+    time: int
+    noise: Noise
+
+
+class SVG(LatentForecaster):
     """BatchNorm couples the clips of a batch, so it is not `pure`."""
 
     stochastic, sections = True, (SVGSettings,)
@@ -100,6 +110,41 @@ class SVG(Forecaster):
         self.predictor = Recurrent(code + own.latent_size + action, width, 2, code)
         self.prior = Recurrent(code + action, width, 1, 2 * own.latent_size)
         self.posterior = Recurrent(code, width, 1, 2 * own.latent_size)
+
+    def next_code(
+        self, code: Tensor, true_next: Tensor | None, action: Tensor | None, draw: Tensor, lstms: LstmStates
+    ) -> tuple[Tensor, list[Tensor]]:
+        """Step `lstms` in place. Where the next frame is known, z is the posterior's, which has a KL."""
+        scaled, divergences = [] if action is None else [FilmConditioning.ACTION_GAIN * action], []
+        belief = prior = Gaussian.from_halves(self.prior([code, *scaled], lstms))
+        if true_next is not None:
+            belief = Gaussian.from_halves(self.posterior([true_next], lstms))
+            divergences.append(kl_divergence(belief, prior))
+        return self.predictor([code, belief.sample(draw), *scaled], lstms).tanh(), divergences
+
+    def true_codes(self, frames: Tensor) -> list[tuple[Tensor, list[Tensor]]]:
+        return [self.coder.encode(frames[:, t], frames[:, max(t - 1, 0)]) for t in range(frames.shape[1])]
+
+    def encode(self, frames: Tensor, actions: Tensor | None, task: Tensor, noise: Noise) -> SVGState:
+        true, lstms, now = self.true_codes(frames), LstmStates(), frames.shape[1] - 1
+        for t in range(now):
+            draw = noise.normal("latent", self.settings.latent_size, row=t)
+            self.next_code(
+                true[t][0], true[t + 1][0], None if actions is None else actions[:, t], draw, lstms
+            )
+        skips = true[now][1] if self.settings.skips == "context" else None
+        return SVGState(frames[:, now], frames[:, max(now - 1, 0)], lstms, skips, now, noise)
+
+    def step(self, state: SVGState, action: Tensor | None) -> SVGState:
+        (code, skips), lstms = self.coder.encode(state.frame, state.previous), dict(state.lstms)
+        draw = state.noise.normal("latent", self.settings.latent_size, row=state.time)
+        frame = self.coder(
+            self.next_code(code, None, action, draw, lstms)[0], state.skips or skips, state.frame
+        )
+        return state._replace(frame=frame, previous=state.frame, lstms=lstms, time=state.time + 1)
+
+    def decode(self, state: SVGState) -> Tensor:
+        return state.frame
 
     def forward(
         self,
@@ -115,7 +160,7 @@ class SVG(Forecaster):
         settings, context = self.settings, frames.shape[1]
         steps, span = context + horizon - 1, settings.teacher_forcing
         known = frames if targets is None else torch.cat([frames, targets], dim=1)
-        true = [self.coder.encode(known[:, t], known[:, max(t - 1, 0)]) for t in range(known.shape[1])]
+        true = self.true_codes(known)
         forced_steps = known.shape[1] if settings.always_forced else context
         forced = noise.uniform("teacher", steps, 1, 1, 1) < forcing_chance(progress, span)
         standard_normal = noise.normal("latent", steps, settings.latent_size)
@@ -130,13 +175,10 @@ class SVG(Forecaster):
             code, skips = true[t] if t < forced_steps else self.coder.encode(frame, previous)
             if t >= context and settings.skips == "context":
                 skips = true[context - 1][1]
-            action = [] if actions is None else [FilmConditioning.ACTION_GAIN * actions[:, t]]
-            belief = prior = Gaussian.from_halves(self.prior([code, *action], states))
-            if t + 1 < len(true):  # in training, and within the context
-                belief = Gaussian.from_halves(self.posterior([true[t + 1][0]], states))
-                divergences.append(kl_divergence(belief, prior))
-            z = belief.sample(standard_normal[:, t])
-            next_code = self.predictor([code, z, *action], states).tanh()
+            true_next = true[t + 1][0] if t + 1 < len(true) else None  # in training, and within the context
+            action = None if actions is None else actions[:, t]
+            next_code, divergence = self.next_code(code, true_next, action, standard_normal[:, t], states)
+            divergences += divergence
             predictions.append(self.coder(next_code, skips, frame))
 
         predicted, losses = torch.stack(predictions, dim=1), {}

@@ -7,11 +7,14 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 
 from cplvid.core.console import warn
 from cplvid.core.errors import UnusableFile, UserError
 from cplvid.data.scales import ActionScale
 from cplvid.ingest.actions.files import Choice, between, joined, read_action_file
+
+FAR = 20.0  # standard deviations
 
 
 @dataclass(frozen=True)
@@ -64,3 +67,8 @@ def read_as_prepared(path: Path, choice: Choice, scales: Mapping[str, ActionScal
             f"{', '.join(file.names)}. They are taken by position."
         )
     return file.in_order(same[0]) if same else file.rows
+
+
+def warn_of_other_units(standardised: Tensor) -> None:
+    if (far := float(standardised.abs().amax(2).median())) > FAR:
+        warn(f"These actions lie {far:,.0f} standard deviations from the training ones. Check their units.")

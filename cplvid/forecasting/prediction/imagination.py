@@ -10,12 +10,13 @@ from torch.func import functional_call
 from cplvid.core.noise import Noise
 from cplvid.data.clips import Context
 from cplvid.data.missing import filled
+from cplvid.forecasting.models.masking import with_masks, with_whole_context
 from cplvid.forecasting.models.split import LatentForecaster
 from cplvid.forecasting.prediction.inference import Belief
 from cplvid.forecasting.strategies.base import Strategy, model_label
 from cplvid.posterior.target import slots_of
 
-CPU_PIXELS, GPU_PIXELS = 2**16, 2**21  # of the frames that are made at once; on a CPU they fit its cache
+CPU_PIXELS, GPU_PIXELS = 2**18, 2**22  # of the frames that are made in one step
 
 
 class Imagination:
@@ -28,14 +29,13 @@ class Imagination:
     def __init__(self, strategy: Strategy, context: Context, noise: Noise, belief: Belief) -> None:
         """`context` is one clip, with the actions between its frames."""
         self.strategy, self.context, self.noise, self.belief = strategy, context, noise, belief
-        self.model, self.state = None, None
+        self.model, self.label = None, model_label(strategy, belief.label)
         if covers(strategy, ["replaced_weights"], ["predict", "predict_under_each_task"]):
             self.model = TaskModel(strategy.model, strategy.replaced_weights(int(belief.label)))
-        self.label = model_label(strategy, belief.label)
-        self.split = strategy.model if self.model and is_split(strategy.model) else None
-        if self.model and self.split:
+        self.split = None if is_hooked(strategy.model) or not self.model else split_of(strategy.model)
+        if self.split is not None:
             frames = filled(context.frames) if strategy.shape.value_range else context.frames
-            self.state = self.model.run(self.split.encode, frames, context.actions, self.label, noise)
+            self.state = self.run(self.split.encode, frames, context.actions, self.label, noise)
 
     def __call__(self, candidates: Tensor, last: int | None = None) -> Tensor:
         """From standardised `candidates` (N, steps, A) to their `last` frames (N, last, C, H, W), or all."""
@@ -43,14 +43,39 @@ class Imagination:
         candidates, last = candidates.to(self.context.frames), min(last or steps, steps)
         at_once = max(1, (CPU_PIXELS if candidates.is_cpu else GPU_PIXELS) // (shape.height * shape.width))
 
-        def forecasts() -> list[Tensor]:
-            parts = candidates.tensor_split(-(-len(candidates) // at_once))
-            return [shape.bounded(self.forecast(part, last)) for part in parts]
+        def forecasts() -> Tensor:
+            # Fresh memory costs as much as the model does, so each part is written into its place.
+            frames, done = candidates.new_empty(len(candidates), last, *shape.frame), 0
+            for part in candidates.tensor_split(-(-len(candidates) // at_once)):
+                frames[done : done + len(part)] = shape.bounded(self.forecast(part, last))
+                done += len(part)
+            return frames
 
-        return torch.cat(self.model.run(forecasts) if self.model else forecasts())
+        return self.run(forecasts)
+
+    @torch.no_grad()
+    def advance(self, action: Tensor) -> Tensor:
+        """Take an action (1, A), and return the frame (1, C, H, W) that later calls start from.
+
+        A model with no split reads its latest frames again, as many as the recipe's context has.
+        """
+        shape = self.strategy.shape
+        if self.split is not None:
+            self.state = self.run(self.split.step, self.state, action)
+            return shape.bounded(self.run(self.split.decode, self.state))
+        assert self.context.actions is not None
+        frames = torch.cat([self.context.frames, self(action[:, None])], dim=1)
+        self.context = Context(frames, torch.cat([self.context.actions, action[:, None]], dim=1)).last(
+            shape.context
+        )
+        self.noise = self.noise.fork("next")
+        return frames[:, -1]
+
+    def run(self, function: Callable[..., Any], *inputs: Any) -> Any:
+        return self.model.run(function, *inputs) if self.model else function(*inputs)
 
     def forecast(self, candidates: Tensor, last: int) -> Tensor:
-        if isinstance(self.split, LatentForecaster):
+        if self.split is not None:
             return self.split.unroll_candidates(self.state, candidates, last)
         copies, steps = self.label.new_zeros(len(candidates)), candidates.shape[1]
         context, noise = self.context[copies], self.noise[copies]
@@ -81,10 +106,16 @@ class TaskModel(nn.Module):
         return functional_call(self, self.placed, (function, *inputs), tie_weights=False)
 
 
-def is_split(model: nn.Module) -> bool:
-    """Whether it has a split that stands for its `forward`, whose output no hook changes."""
+def split_of(model: nn.Module) -> LatentForecaster | None:
+    """Return the model if it has a split that stands for its `forward`."""
     stands = covers(model, ["encode", "step", "decode"], ["forward"])
-    return isinstance(model, LatentForecaster) and stands and not model._forward_hooks
+    return model if isinstance(model, LatentForecaster) and stands else None
+
+
+def is_hooked(model: nn.Module) -> bool:
+    """Whether a hook, other than that for missing pixels, may change what `forward` takes or gives."""
+    hooks = {*model._forward_pre_hooks.values(), *model._forward_hooks.values()}
+    return bool(hooks - {with_masks, with_whole_context})
 
 
 def covers(module: nn.Module, shortcuts: list[str], methods: list[str]) -> bool:

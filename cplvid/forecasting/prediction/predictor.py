@@ -1,6 +1,6 @@
 """From a context to forecasts. The evaluator, `predict` and the pictures all come through here."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -22,6 +22,8 @@ from cplvid.forecasting.prediction.inference import (
     task_weights,
 )
 from cplvid.forecasting.strategies.base import Strategy
+
+SHORTLIST = 4
 
 
 class Prediction(NamedTuple):
@@ -90,16 +92,29 @@ class Predictor:
         self, frames: Tensor, actions: Tensor | None, noise: Noise, task: int | None = None
     ) -> Imagination:
         """Read one context: `frames` (1, T, C, H, W), and its standardised `actions` (1, T - 1, A)."""
-        # Inference and adaptation need two frames, and some kinds the actions to come. The last one lasts.
-        held, steps = actions, max(2, frames.shape[1]) + self.settings.horizon - 1
-        if actions is not None:
-            held = actions if actions.shape[1] else actions.new_zeros(1, 1, actions.shape[2])
-            held = held[:, torch.arange(steps).clamp(max=held.shape[1] - 1)]
-        context = Context(frames if frames.shape[1] > 1 else torch.cat([frames, frames], dim=1), held)
-        strategy, belief = self.strategy, self.infer(context, noise, task)
+        strategy, belief = self.strategy, self.infer_from_past(frames, actions, noise, task)
         if self.adapts:
+            context = self.as_context(frames, actions)
             strategy = adapted(strategy, context, belief.label, noise, self.settings.adaptation)
         return Imagination(strategy, Context(frames, actions), self.noise_per_sample(noise)[0], belief)
+
+    def infer_from_past(
+        self, frames: Tensor, actions: Tensor | None, noise: Noise, task: int | None
+    ) -> Belief:
+        """Where appearance ranks the tasks, only a few are backtested, so that the cost does not grow."""
+        options = self.settings.evaluation
+        options = options.model_copy(update={"shortlist": options.shortlist or SHORTLIST})
+        brief = replace(self, settings=self.settings.model_copy(update={"evaluation": options}))
+        return brief.infer(self.as_context(frames, actions), noise, task)
+
+    def as_context(self, frames: Tensor, actions: Tensor | None) -> Context:
+        """Inference needs two frames, and one kind needs the actions to come. For those, the last is held."""
+        frames = frames if frames.shape[1] > 1 else torch.cat([frames, frames], dim=1)
+        if actions is None:
+            return Context(frames, None)
+        known = actions if actions.shape[1] else actions.new_zeros(1, 1, actions.shape[2])
+        steps = torch.arange(frames.shape[1] + self.settings.horizon - 1)
+        return Context(frames, known[:, steps.clamp(max=known.shape[1] - 1)])
 
     @torch.no_grad()
     def uncertainty(self, context: Context, noise: Noise, label: Tensor) -> Tensor:

@@ -1,13 +1,14 @@
 """The model that a run had after one of its tasks, from the run or from an exported folder."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 import torch
+from numpy.typing import ArrayLike
 
 from cplvid.config.forecasting import ForecastingSettings
 from cplvid.config.validation import change_settings
@@ -21,7 +22,7 @@ from cplvid.data.scales import ActionScale, padded
 from cplvid.data.schedule import distinct, visit_names
 from cplvid.data.windows import for_model
 from cplvid.forecasting.methods import find_method
-from cplvid.forecasting.prediction.actions import OwnActions, read_as_prepared
+from cplvid.forecasting.prediction.actions import OwnActions, read_as_prepared, warn_of_other_units
 from cplvid.forecasting.prediction.array_context import read_array_context
 from cplvid.forecasting.prediction.context import (
     Actions,
@@ -32,7 +33,9 @@ from cplvid.forecasting.prediction.context import (
     read_context,
 )
 from cplvid.forecasting.prediction.forecast import Forecast
+from cplvid.forecasting.prediction.inference import Belief
 from cplvid.forecasting.prediction.predictor import Predictor, last_label
+from cplvid.forecasting.prediction.rollouts import Rollouts
 from cplvid.forecasting.prediction.units import in_own_units, is_standardised
 from cplvid.forecasting.settings import Settings
 from cplvid.forecasting.sharing import hub
@@ -47,8 +50,6 @@ from cplvid.ingest.sources.lerobot.one_episode import RobotEpisode
 from cplvid.records.mixing import warn_of_edits
 from cplvid.records.run import RunFolder
 from cplvid.runner.checkpoint import Checkpoint
-
-FAR = 20.0  # standard deviations
 
 
 class TrainedModel:
@@ -164,10 +165,7 @@ class TrainedModel:
             raise UserError(f"The horizon is from 1 to {limits.HORIZON:,} frames, not {horizon}.")
         if start is not None and start < 0:
             raise UserError(f"`start` counts frames from 0, not {start}. Leave it out to use the last ones.")
-        if task is not None and task not in self.tasks:
-            raise UserError(f"The run has no task '{task}'. Choose from {', '.join(self.tasks)}.")
-        if task is not None and task not in self.labels and self.strategy.tells_tasks_apart:
-            warn(f"The run's detector never told {task} from the other tasks, so the task is inferred.")
+        self.check_task(task)
         # The chosen columns are either those of a LeRobot data set's tables, or those of action files.
         chosen, of_tables = self.framing.action_columns, self.data_name == "lerobot"
         footage = footage_of(video, episode, camera, chosen if of_tables else None)
@@ -188,18 +186,11 @@ class TrainedModel:
             given = read_context(footage, self.framing, replace(self.shape, horizon=horizon), actions, start)
         learned, width = {} if standardised else learned, self.shape.action_size
         scales = given.actions.scales_that_fit(learned, width, task) if given.actions else {}
-        context = self.context_of(given, next(iter(scales.values()), None))
-        noise = Noise(torch.tensor([stable_seed(self.seed, "predict")])).to(self.device)
-        keys = {"horizon": horizon, "evaluation.samples": 1, "evaluation.task_label": "inferred"}
-        settings = change_settings(self.method.at_test_time(self.settings), keys)
-        predictor = Predictor(self.strategy, len(self.labels), settings, self.method.adapts)
-        stated = last_label(self.labels, task) if task and task in self.labels else None
-        belief = predictor.infer(context, noise, stated)
-        if self.strategy.tells_tasks_apart and (possible := [name for name in scales if name in self.labels]):
-            # The actions' width rules tasks out. Among the rest, inference knows more than their ranges do.
-            if len(possible) == 1 or self.labels[int(belief.label)] not in possible:
-                belief = predictor.infer(context, noise, last_label(self.labels, possible[0]))
-            context = self.context_of(given, scales[self.labels[int(belief.label)]])
+        predictor, noise = self.predictor_for(horizon), self.noise()
+        belief, _, scale = self.infer_task(
+            scales, task, lambda scale, label: predictor.infer(self.context_of(given, scale), noise, label)
+        )
+        context = self.context_of(given, scale)
         if scales and context.actions is not None:
             warn_of_other_units(context.actions)
         frames, label = predictor.forecast(context, noise, belief)
@@ -210,6 +201,58 @@ class TrainedModel:
         if self.strategy.samples_weights:
             std = predictor.uncertainty(context, noise, label)[0].cpu().numpy()
         return Forecast(made, given.frames, given.numbers, name, given.fps, std, value_range)
+
+    def rollout(
+        self,
+        frames: ArrayLike,
+        actions: ArrayLike,
+        *,
+        past_actions: ArrayLike | None = None,
+        task: str | None = None,
+        last: int | None = None,
+        standardised: bool = False,
+    ) -> torch.Tensor:
+        """Return the frames (N, steps, H, W, C) that follow `frames` under each of `actions` (N, steps, A).
+
+        Actions are in the robot's own units, and the frames are floats with gradients to them. `past_actions`
+        are those between the given frames. Without them, the forecast starts from the last frame alone.
+        """
+        rollouts = Rollouts(self, frames, past_actions, task, like=actions, standardised=standardised)
+        return rollouts(actions, last)
+
+    def check_task(self, task: str | None) -> None:
+        if task is not None and task not in self.tasks:
+            raise UserError(f"The run has no task '{task}'. Choose from {', '.join(self.tasks)}.")
+        if task is not None and task not in self.labels and self.strategy.tells_tasks_apart:
+            warn(f"The run's detector never told {task} from the other tasks, so the task is inferred.")
+
+    def predictor_for(self, horizon: int) -> Predictor:
+        keys = {"horizon": horizon, "evaluation.samples": 1, "evaluation.task_label": "inferred"}
+        settings = change_settings(self.method.at_test_time(self.settings), keys)
+        return Predictor(self.strategy, len(self.labels), settings, self.method.adapts)
+
+    def noise(self, seed: int | None = None) -> Noise:
+        key = stable_seed(self.seed if seed is None else seed, "predict")
+        return Noise(torch.tensor([key])).to(self.device)
+
+    def infer_task(
+        self,
+        scales: Mapping[str, ActionScale],
+        task: str | None,
+        infer: Callable[[ActionScale | None, int | None], Belief],
+    ) -> tuple[Belief, str | None, ActionScale | None]:
+        """Return the belief, the task and its scale. `scales` are those that fit, the likeliest first."""
+        name, scale = next(iter(scales.items()), (task, None))
+        if not self.strategy.tells_tasks_apart:
+            return infer(scale, None), name, scale
+        # The actions' width rules tasks out. Among the rest, inference knows more than their ranges do.
+        possible = [one for one in scales if one in self.labels]
+        task = possible[0] if len(possible) == 1 else task
+        belief = infer(scale, last_label(self.labels, task) if task and task in self.labels else None)
+        if possible and self.labels[int(belief.label)] not in possible:
+            belief = infer(scale, last_label(self.labels, possible[0]))
+        name = self.labels[int(belief.label)]
+        return belief, name, scales.get(name, scale)
 
     def context_of(self, given: VideoContext, scale: ActionScale | None) -> Context:
         frames = for_model(given.frames, self.shape)[None].to(self.device)
@@ -229,11 +272,6 @@ def footage_of(
     if episode is not None or camera or (isinstance(video, str | Path) and is_set(Path(video))):
         raise UserError("For a LeRobot data set, name its folder and an --episode. Only that takes --camera.")
     return video
-
-
-def warn_of_other_units(standardised: torch.Tensor) -> None:
-    if (far := float(standardised.abs().amax(2).median())) > FAR:
-        warn(f"These actions lie {far:,.0f} standard deviations from the training ones. Check their units.")
 
 
 def run_of_checkpoint(path: Path, after: int | str | None) -> tuple[RunFolder, int]:

@@ -54,8 +54,8 @@ class SceneEncoder(nn.Module):
         return maps + F.interpolate(wide, scale_factor=2), self.summarise(deep)
 
 
-def action_features(before: Tensor, actions: Tensor, span: int) -> Tensor:
-    """Summarise the actions up to each frame, whatever kind they are. Shape (B, T, 3A + 2).
+def action_features(before: Tensor, actions: Tensor, span: int, last: int = 0) -> Tensor:
+    """Summarise the actions up to each frame, or the `last` few, whatever kind they are. (B, T, 3A + 2).
 
     The change since the action `before` (B, 1, A) suits position targets, and the running sum suits
     velocities. The action itself follows, and two encodings of time.
@@ -64,7 +64,7 @@ def action_features(before: Tensor, actions: Tensor, span: int) -> Tensor:
     time = torch.arange(1, actions.shape[1] + 1, device=actions.device) / span
     time_codes = torch.stack([2 * time, 2 * (-5 * time).exp()], dim=1).expand(len(actions), -1, -1)
     features = torch.cat([actions - before, 2 * actions.cumsum(1) / span, actions, time_codes], dim=2)
-    return 2 * (features / 2).asinh()  # compress outliers, which would spoil the whole forecast
+    return 2 * (features[:, -last:] / 2).asinh()  # compress outliers, which would spoil the whole forecast
 
 
 class MotionEncoder(nn.Module):

@@ -12,8 +12,9 @@ from cplvid.data.missing import frame_errors
 from cplvid.forecasting.models.action_flow.encoders import PATCH, MotionEncoder, SceneEncoder, action_features
 from cplvid.forecasting.models.action_flow.renderer import Renderer
 from cplvid.forecasting.models.action_flow.settings import ActionFlowSettings
-from cplvid.forecasting.models.base import Forecaster, Progress, Rollout
+from cplvid.forecasting.models.base import Progress, Rollout
 from cplvid.forecasting.models.losses import log_error
+from cplvid.forecasting.models.split import LatentForecaster
 
 
 class RolloutStart(NamedTuple):
@@ -23,7 +24,17 @@ class RolloutStart(NamedTuple):
     ahead: Tensor  # (B, steps, A)
 
 
-class ActionFlow(Forecaster):
+class FlowState(NamedTuple):
+    """Many candidates' actions can share the frame and the scene of one clip."""
+
+    frame: Tensor  # which the next `span` frames are warped from
+    scene: tuple[Tensor, Tensor]
+    task: Tensor
+    before: Tensor | None  # (B, 1, A): the action that led to the frame
+    since: tuple[Tensor, ...] = ()  # each (B, A)
+
+
+class ActionFlow(LatentForecaster):
     pure, sections = True, (ActionFlowSettings,)
 
     def __init__(self, shape: ClipShape, settings: ForecastingSettings) -> None:
@@ -33,6 +44,36 @@ class ActionFlow(Forecaster):
         self.scene = SceneEncoder(shape, self.settings)
         self.motion = MotionEncoder(shape, self.settings)
         self.render = Renderer(shape, self.settings)
+
+    def encode(self, frames: Tensor, actions: Tensor | None, task: Tensor, noise: Noise) -> FlowState:
+        before = None if actions is None or not actions.shape[1] else actions[:, -1:]
+        return self.state_at(frames, before, task if self.uses_task else torch.zeros_like(task))
+
+    def state_at(self, frames: Tensor, before: Tensor | None, task: Tensor) -> FlowState:
+        last, change = frames[:, -1], frames[:, -1] - frames[:, -2:][:, 0]
+        return FlowState(last, self.scene(last, change, task), task, before)
+
+    def step(self, state: FlowState, action: Tensor | None) -> FlowState:
+        """Only note the action, unless it leads beyond the horizon of training."""
+        if len(state.since) == self.span:
+            last, earlier = self.decode(state), state._replace(since=state.since[:-1])
+            frames = [self.decode(earlier) if earlier.since else state.frame.expand_as(last), last]
+            state = self.state_at(
+                torch.stack(frames, 1), state.since[-1][:, None], state.task.expand(len(last))
+            )
+        action = state.frame.new_zeros(len(state.frame), 0) if action is None else action
+        return state._replace(since=(*state.since, action))
+
+    def decode(self, state: FlowState) -> Tensor:
+        ahead, (maps, summary) = torch.stack(state.since, dim=1), state.scene
+        features = action_features(
+            ahead[:, :1] if state.before is None else state.before, ahead, self.span, 1
+        )
+        codes, weights = self.motion(features.view(len(maps), -1, features.shape[2]), summary, state.task)
+        return self.render(state.frame, maps, codes, weights, state.task).flatten(0, 1)
+
+    def unroll_candidates(self, state: FlowState, candidates: Tensor, last: int) -> Tensor:
+        return self.unroll(state, candidates, candidates.shape[1], last)
 
     def forward(
         self,
