@@ -18,8 +18,9 @@ class BaseMethod:
     adapts: bool = False  # to each test clip
     search: Space = field(default_factory=dict)  # what `cplvid tune` may try
     trains_as: str | None = None  # a method that differs only at test time, whose training can be reused
-    # A row that others are measured against: it learns nothing, all tasks at once, or each task afresh.
-    role: Literal["", "baseline", "joint", "single"] = ""
+    # A row that others are measured against: it learns nothing, all tasks at once or each task afresh, or it
+    # acts with no forecaster.
+    role: Literal["", "baseline", "joint", "single", "reference"] = ""
 
     @property
     def identity(self) -> tuple[object, ...]:

@@ -21,6 +21,7 @@ from cplvid.forecasting.catalogue import METHODS
 from cplvid.forecasting.continuing import allowed_changes, held_out, open_after
 from cplvid.forecasting.contract import Contract
 from cplvid.forecasting.detectors import detector_of
+from cplvid.forecasting.evaluation.planning import PlanningScorer
 from cplvid.forecasting.inputs import check_scorable, check_single_pass, check_trainable, open_as, open_for
 from cplvid.forecasting.learner import ForecastingLearner
 from cplvid.forecasting.methods import find_method
@@ -63,6 +64,8 @@ class ForecastingBenchmark(Benchmark):
                 f"{data} holds different data on different machines. Copy one machine's to the others."
             )
         check_scorable(first, settings, data)
+        if settings.planning.goals:
+            PlanningScorer(first, settings).check()
         shuffled = recipe.seeds[1:] if settings.shuffle_tasks else []
         streams = {seed: open_for(settings, data, seed) for seed in shuffled}
         return {seed: cls(streams.get(seed, first), settings, data) for seed in recipe.seeds}
@@ -104,7 +107,7 @@ class ForecastingBenchmark(Benchmark):
 
     @classmethod
     def outline_without_data(cls, recipe: Recipe, entry: Entry) -> Outline | None:
-        has_known_tasks = recipe.data in SOURCES.keys() - {"folder", "lerobot", "arrays"}
+        has_known_tasks = recipe.data in SOURCES.keys() - {"folder", "lerobot", "arrays", "simulator"}
         if not has_known_tasks or Path("data", recipe.data, MANIFEST).exists():
             return None
         settings, method = entry.settings, find_method(entry.name, entry.settings)
@@ -115,6 +118,8 @@ class ForecastingBenchmark(Benchmark):
 
     def validate(self, entry: Entry, device: torch.device) -> None:
         contract, users = Contract(entry.name, entry.settings, self.stream, device), ":" in entry.name
+        if contract.method.role == "reference" and not entry.settings.planning.goals:
+            raise UserError(f"{entry.label} makes no forecasts, so it needs planning.goals above 0.")
         # Building the method also refuses a frame size that it cannot take.
         built = contract.build(seed=0) if users else contract.method.build(self.stream.shape, entry.settings)
         if entry.settings.schedule.hidden:
@@ -128,7 +133,8 @@ class ForecastingBenchmark(Benchmark):
 
     def facts(self, name: str, settings: ForecastingSettings) -> dict[str, Any]:
         metrics = chosen_metrics(settings.evaluation, self.stream.shape.value_range)
-        return {"metrics": [metric.record() for key, metric in metrics.items() if key not in ALWAYS]}
+        planning = PlanningScorer(self.stream, settings).metrics() if settings.planning.goals else []
+        return {"metrics": [*planning, *(one.record() for key, one in metrics.items() if key not in ALWAYS)]}
 
     def learner(self, record: RunRecord, device: torch.device) -> ForecastingLearner:
         settings, data, stream = record.settings, record.data, self.stream

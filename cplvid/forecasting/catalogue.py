@@ -40,6 +40,7 @@ MODELS: Mapping[str, Listed] = {
     "action-flow-by-task": Listed(
         "models.action_flow.model:ActionFlowByTask", "action-flow, with some weights for each task"
     ),
+    "sprites": Listed("models.sprites.model:Sprites", "Ours: finds a few objects, and learns how they push"),
     "predrnn": Listed("models.predrnn:PredRNN", "Stacked spatiotemporal LSTMs"),
     "svg": Listed("models.svg:SVG", "Stochastic video generation with a learned prior"),
     "phydnet": Listed("models.phydnet:PhyDNet", "A PDE-like cell beside a ConvLSTM"),
@@ -78,7 +79,7 @@ STRATEGIES: Mapping[str, Listed] = {
     "fresh": Listed("strategies.experts.fresh:Fresh", "Trains and keeps a new model for each task"),
     "joint": Listed("strategies.joint:Joint", "Trains on all tasks at once"),
 }
-OURS = {"fade", "action-flow", "action-flow-by-task", "clip-replay", "experts"}
+OURS = {"fade", "action-flow", "action-flow-by-task", "sprites", "clip-replay", "experts"}
 METRICS: Mapping[str, Listed] = {
     "psnr": Listed("metrics.pixels:PSNR", "Peak signal-to-noise ratio in dB; always scored"),
     "ssim": Listed("metrics.pixels:SSIM", "Structural similarity; always scored"),
@@ -122,6 +123,11 @@ METHODS: Mapping[str, Named] = {
         "",
         floor=Listed("strategies.fade:Fade", ""),
         about="Blends the last frame into a mean frame; the floor that blur alone reaches",
+    ),
+    "do-nothing": Named("", role="reference", about="In planning: holds still"),
+    "random-actions": Named("", role="reference", about="In planning: acts at random"),
+    "true-simulator": Named(
+        "", role="reference", about="In planning: the same planner on the simulator itself"
     ),
     "svg": Named("svg", about="SVG, fine-tuned on each task in turn"),
     "predrnn": Named("predrnn", about="PredRNN, fine-tuned"),

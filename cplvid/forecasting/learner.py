@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from copy import copy
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property
 
 import pandas as pd
@@ -22,6 +22,7 @@ from cplvid.forecasting.evaluation.cost import filled_bytes, forecast_flops, res
 from cplvid.forecasting.evaluation.evaluator import Evaluator
 from cplvid.forecasting.evaluation.examples import examples_of
 from cplvid.forecasting.evaluation.matrix import MatrixScorer
+from cplvid.forecasting.evaluation.planning import PlanningScorer
 from cplvid.forecasting.evaluation.probes import Probes
 from cplvid.forecasting.methods import Method
 from cplvid.forecasting.prediction.predictor import Predictor
@@ -70,7 +71,8 @@ class ForecastingLearner(Learner):
         self.tasks = tasks or stream.task_names
         self.trials = Trials()
         torch.manual_seed(stable_seed(seed, "build"))
-        self.state = method.build(stream.shape, settings).to(device)
+        as_trained = settings.model_copy(update={"horizon": stream.shape.horizon})  # `evaluate` may change it
+        self.state = method.build(stream.shape, as_trained).to(device)
         schedule, clips = settings.schedule, settings.training.batch_size
         batches = {task.name: len(task) // clips for task in stream.training}
         self.visits = plan_visits(schedule, self.tasks, settings.training.steps, seed, batches)
@@ -80,9 +82,12 @@ class ForecastingLearner(Learner):
         draws = StreamDraws(self.visits, stream.training, clips, schedule.single_pass)
         self.boundaries = self.boundaries_of(draws)
         self.keeps_optimiser = isinstance(self.boundaries, Hidden)
-        if settings.probes.points and not method.trains_as:
+        self.reference = method.parts[0] if method.role == "reference" else ""
+        if settings.probes.points and not (method.trains_as or self.reference):
             self.probes = Probes(self.visits, stream.scored, settings.probes, self.evaluator)
-        self.matrix = MatrixScorer(stream.scored, self.order, settings.evaluation.cells)
+        self.planning = PlanningScorer(stream, settings, self.reference) if settings.planning.goals else None
+        scored = [replace(task, windows=[]) for task in stream.scored] if self.reference else stream.scored
+        self.matrix = MatrixScorer(scored, self.order, settings.evaluation.cells, self.planning)
 
     def boundaries_of(self, draws: StreamDraws) -> Given | Hidden:
         if detector := detector_of(self.state):
@@ -134,6 +139,11 @@ class ForecastingLearner(Learner):
 
     @full_precision()
     def finish(self, folder: RunFolder, costs: Costs) -> dict[str, float]:
+        if self.planning:
+            plans = self.planning.plans(self.evaluator())
+            ranks.on_leader(lambda: plans.write(folder.plans))
+        if self.reference:  # it forecasts nothing, and costs nothing to train
+            return {}
         # A variant at test time would show the same forecast under a wrong label as its original does.
         examples = examples_of(self.evaluator(), self.stream, not self.method.trains_as)
         totals = sizes(self.state, list(self.state.model.parameters()), self.single_task_bytes)
@@ -145,6 +155,10 @@ class ForecastingLearner(Learner):
                 totals["train_flops"] = self.training_flops(costs.real_steps)
         ranks.on_leader(lambda: self.write_files(folder, examples))
         return totals
+
+    def close(self) -> None:
+        if self.planning:
+            self.planning.close()
 
     def single_task_bytes(self) -> int:
         """Count the model as it is for one task, with no table or head for another, and no stored data."""

@@ -84,7 +84,7 @@ class RunRecord(BaseModel):
     method: PathPart  # the label of its row
     implementation: str = ""  # the method's name, where that is not its label
     formerly: str = ""  # the name that it was begun under, if that has since come to mean another method
-    role: str = ""  # baseline, joint or single, for a run that others are measured against
+    role: str = ""  # baseline, joint, single or reference, for a run that others are measured against
     about: str = ""  # what the method is, for the page
     ours: bool = False  # whether cplvid's authors designed it
     model: str = ""

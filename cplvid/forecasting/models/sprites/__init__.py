@@ -1,0 +1,1 @@
+"""Our model for planning: a few solid objects on a backdrop, which push one another."""
