@@ -90,6 +90,13 @@ def test_each_robots_candidates_give_their_forecasts(request, method, robot):
     torch.testing.assert_close(one, made[1, -2:])
 
 
+def test_an_exported_model_rolls_out_alike(experts, tmp_path):
+    experts.save_pretrained(tmp_path / "model")
+    shared = api.TrainedModel.from_pretrained(tmp_path / "model", device="cpu")
+    inputs = frames_of("crane", 2), actions_of("crane", 2, 4)
+    assert torch.equal(shared.rollout(*inputs), experts.rollout(*inputs))
+
+
 def test_the_gradient_is_in_the_robots_units(plain):
     actions = torch.tensor(actions_of("crane", 2, 2), dtype=torch.float64, requires_grad=True)
     ahead = rollouts.Rollouts(plain, frames_of("crane", 2), actions_of("crane", 1))

@@ -68,7 +68,7 @@ class WorldModelEnv(gym.Env[NDArray, NDArray]):
         super().reset(seed=seed)
         if options and options.keys() - {"past_actions"} != {"frames"}:
             raise UserError(f"The options are `frames` and perhaps `past_actions`, not {', '.join(options)}.")
-        start = self.start | ({"past_actions": None} | options if options else {})
+        start: dict[str, Any] = self.start | ({"past_actions": None} | options if options else {})
         self.rollouts, self.steps = Rollouts(self.model, **start, seed=int(self.np_random.integers(2**32))), 0
         return self.observation(), {"task": self.rollouts.task}
 
