@@ -21,6 +21,7 @@ from cplvid.core.sizes import FrameSize
 from cplvid.data.clips import Clips, ClipShape, Context, to_uint8
 from cplvid.data.streams import ScoredTask, Stream, TrainingTask, sample_clips
 from cplvid.envs.resettable.base import Simulator
+from cplvid.envs.resettable.labs import LabSimulator
 from cplvid.experiment import Experiment, load_recipe, read_result
 from cplvid.forecasting.benchmark import forecasting_settings
 from cplvid.forecasting.contract import Contract
@@ -30,6 +31,7 @@ from cplvid.forecasting.metrics.pixels import psnr, ssim
 from cplvid.forecasting.models.base import Forecaster, Rollout
 from cplvid.forecasting.models.fixed_window import FixedWindow
 from cplvid.forecasting.models.split import LatentForecaster
+from cplvid.forecasting.planning.planner import Plan, plan
 from cplvid.forecasting.prediction.environment import WorldModelEnv
 from cplvid.forecasting.prediction.forecast import Forecast
 from cplvid.forecasting.prediction.trained import TrainedModel
@@ -61,10 +63,12 @@ __all__ = [
     "Forecast",
     "Forecaster",
     "Frozen",
+    "LabSimulator",
     "LatentForecaster",
     "Metric",
     "Network",
     "Noise",
+    "Plan",
     "Rollout",
     "Runs",
     "Schedule",
@@ -82,6 +86,7 @@ __all__ = [
     "check",
     "load",
     "plain_twin",
+    "plan",
     "prepare_arrays",
     "psnr",
     "run",

@@ -39,7 +39,7 @@ def train(bench: Bench, scale: int) -> None:
 def evaluate(bench: Bench, scale: int) -> None:
     stream = bench.stream(bench.fast)
     evaluator = bench.evaluator(bench.strategy(bench.fast), bench.fast, seen=stream.task_names)
-    append_row(bench.data, stream.task_names[0], evaluator.score_row(stream.scored, lambda clips: None))
+    append_row(bench.data, stream.task_names[0], {task.name: evaluator.score(task) for task in stream.scored})
 
 
 def measure_growth(device: str, scratch: Path) -> Iterator[dict[str, object]]:

@@ -7,14 +7,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from cplvid.config.planning import PlannerSettings
 from cplvid.config.recipes import read_recipe
 from cplvid.data.clips import to_uint8
 from cplvid.data.manifest import FRAME_SIZE, Framing
 from cplvid.forecasting.inputs import open_for
 from cplvid.forecasting.methods import find_method
-from cplvid.forecasting.planning.optimisers import Search, optimise
-from cplvid.forecasting.prediction.rollouts import Rollouts
+from cplvid.forecasting.planning import planner
 from cplvid.forecasting.prediction.trained import TrainedModel
 from cplvid.forecasting.settings import Settings
 from cplvid.speed.cases import Bench, learned
@@ -23,7 +21,6 @@ from cplvid.speed.timing import Case, Workload, relative_error
 
 FLEET = "fleet"  # the folder of `fleet_plan`, within the other data's
 CANDIDATES, FEW_TASKS = 256, 4
-PLANNER = {"rounds": 3, "candidates": 200}
 
 
 class Trial:
@@ -61,18 +58,7 @@ class Trial:
         return relative_error(zip(made, expected, strict=True))
 
     def plan(self) -> None:
-        ahead = Rollouts(self.model, self.frames, self.past)
-        goal, ones = ahead.picture(self.goal), torch.ones(self.candidates.shape[1:])
-
-        def costs_of(candidates: Tensor) -> Tensor:
-            return (ahead(candidates, last=1) - goal).abs().mean((1, 2, 3, 4))
-
-        optimise(
-            costs_of,
-            Search(0 * ones, -ones, ones),
-            PlannerSettings.model_validate(PLANNER),
-            torch.Generator(),
-        )
+        planner.plan(self.model, self.frames, self.goal, past_actions=self.past, rounds=3, candidates=200)
 
 
 def against_forecasts(last: int | None, bench: Bench) -> Case:

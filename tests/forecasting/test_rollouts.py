@@ -134,7 +134,7 @@ def test_arrays_come_in_their_own_units_and_a_pixel_never_seen_stays_missing(pre
     expected = pressures.forecast(frames, 4, actions, axes="THWC", standardised=False).frames
     np.testing.assert_allclose(made, expected, 0, 1e-3)
     assert np.isnan(made).sum() == 4 * 2
-    np.testing.assert_allclose(rollouts.Rollouts(pressures, frames).picture(frames[0]), frames[0], 0, 1e-4)
+    np.testing.assert_allclose(rollouts.Rollouts(pressures, frames).frame, frames[-1], 0, 1e-4)
 
 
 def test_an_adapting_method_adapts_as_it_does_for_a_forecast(finished):

@@ -54,9 +54,6 @@ class Evaluator:
             if (limited and metric.deep) or (isinstance(metric, ActionMetric) and metric.last_row_only)
         }
 
-    def score_row(self, tasks: list[ScoredTask], advance: Callable[[int], None]) -> dict[str, Cell]:
-        return {task.name: self.score(task, advance) for task in tasks}
-
     def score(self, task: ScoredTask, advance: Callable[[int], None] = lambda clips: None) -> Cell:
         """Score every clip once. A task with none gives a blank cell."""
         paired = [name for name, metric in self.metrics.items() if metric.against_other_actions]

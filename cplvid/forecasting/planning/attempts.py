@@ -17,9 +17,7 @@ from cplvid.forecasting.planning.costs import goal_distance
 from cplvid.forecasting.planning.goals import Goal
 from cplvid.forecasting.planning.optimisers import Search, optimise
 
-Foresight = Callable[
-    [Tensor, int], Tensor
-]  # candidates (N, steps, A), to their last frames (N, last, C, H, W)
+Foresight = Callable[[Tensor, int], Tensor]  # from candidates (N, steps, A), frames (N, last, C, H, W)
 Model = Callable[[Tensor, Tensor], Foresight]  # from the recent frames (T, C, H, W) and actions (T - 1, A)
 
 

@@ -1,13 +1,11 @@
 """How far imagined frames end from a goal picture."""
 
 import math
-from collections.abc import Callable
 from functools import cache
 
 import torch
 from torch import Tensor
 
-Cost = Callable[[Tensor, Tensor], Tensor]  # frames (N, steps, C, H, W) and the goal (C, H, W), to (N,)
 BLURS = (0.06, 0.2)  # standard deviations, as shares of the frame's side
 
 

@@ -15,7 +15,6 @@ from cplvid.forecasting.prediction.rollouts import Rollouts
 from cplvid.forecasting.prediction.trained import TrainedModel
 
 Reward = Callable[[NDArray, NDArray], float]  # of an observation, and the own-unit action that led to it
-DEVIATIONS = 2.0  # on either side of the training actions' mean
 
 
 class WorldModelEnv(gym.Env[NDArray, NDArray]):
@@ -52,7 +51,7 @@ class WorldModelEnv(gym.Env[NDArray, NDArray]):
         # The spaces are one robot's, so its task stays.
         task = self.rollouts.task if self.rollouts.scale else task
         self.start: dict[str, Any] = {"frames": frames, "past_actions": past_actions, "task": task}
-        self.bounds = bounds_of(self.rollouts, bounds)
+        self.bounds = self.rollouts.bounds(bounds)
         self.action_space = gym.spaces.Box(-1, 1, (self.rollouts.numbers,), np.float32)
         most = float(np.finfo(np.float32).max)
         self.observation_space = (
@@ -96,19 +95,3 @@ class WorldModelEnv(gym.Env[NDArray, NDArray]):
         frame, values = self.rollouts.frame.cpu(), self.model.shape.value_range
         picture = as_pictures((torch.from_numpy(values.scaled(frame)) if values else frame).movedim(-1, 0))
         return picture.repeat(3 // picture.shape[2], axis=2)
-
-
-def bounds_of(rollouts: Rollouts, given: tuple[ArrayLike, ArrayLike] | None) -> tuple[NDArray, NDArray]:
-    """Return the own-unit actions that -1 and 1 stand for."""
-    if given is None and (scale := rollouts.scale):
-        # Of joined actions, the second half is a single action.
-        mean, std = np.array([scale.mean, scale.std])[:, -scale.numbers :]
-        given = mean - DEVIATIONS * std, mean + DEVIATIONS * std
-    try:
-        ends = (-1, 1) if given is None else given
-        low, high = (np.broadcast_to(np.asarray(end, float), rollouts.numbers) for end in ends)
-    except (TypeError, ValueError) as problem:
-        raise UserError(f"`bounds` is (low, high), each one number or {rollouts.numbers}.") from problem
-    if not (np.isfinite(high - low) & (low <= high)).all():
-        raise UserError("`bounds` must be finite, and no low can be above its high.")
-    return low, high

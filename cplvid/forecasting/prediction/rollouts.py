@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from cplvid.forecasting.prediction.trained import TrainedModel
 
 SAMPLE_ROWS = 16  # of actions, by whose width and range the robot is told
+DEVIATIONS = 2.0  # of the default bounds, on either side of the training actions' mean
 warn_once = cache(warn)  # a planner comes here at every step
 
 
@@ -87,6 +88,7 @@ class Rollouts:
         self.imagination = predictor.imagine(context[None, start:], actions, noise, int(belief.label))
         self.unseen = shape.cropped(context.isnan().all(0))  # pixels that stay missing
         self.frame = self.for_user(context[-1])
+        self.last_action = None if past is None else past[-1]
 
     def scales_for(self, sample: Tensor | None, task: str | None) -> dict[str, ActionScale]:
         """Return the statistics of the tasks that these actions can be of, the likeliest first."""
@@ -128,9 +130,20 @@ class Rollouts:
         taken = self.for_model(numbers_of(action, "action"), self.scale)
         self.frame = self.for_user(self.imagination.advance(taken[None])[0])
 
-    def picture(self, picture: ArrayLike) -> Tensor:
-        """Return a frame, such as a goal, as those of a rollout are. Shape (H, W, C)."""
-        return self.for_user(self.read(picture)[-1])
+    def bounds(self, given: tuple[ArrayLike, ArrayLike] | None, *steps: int) -> tuple[NDArray, NDArray]:
+        """Return the least and the greatest actions in their own units, each of shape (*steps, A)."""
+        if given is None and self.scale:
+            # Of joined actions, the second half is a single action.
+            mean, std = np.array([self.scale.mean, self.scale.std])[:, -self.numbers :]
+            given = mean - DEVIATIONS * std, mean + DEVIATIONS * std
+        try:
+            ends, shape = (-1, 1) if given is None else given, (*steps, self.numbers)
+            low, high = (np.broadcast_to(np.asarray(end, float), shape) for end in ends)
+        except (TypeError, ValueError) as problem:
+            raise UserError(f"`bounds` is (low, high), each one number or {self.numbers}.") from problem
+        if not (np.isfinite(high - low) & (low <= high)).all():
+            raise UserError("`bounds` must be finite, and no low can be above its high.")
+        return low, high
 
     def read(self, frames: Any) -> Tensor:
         """Return the last frames of a clip, or a lone frame, as the model takes them. Shape (T, C, H, W)."""

@@ -1,4 +1,4 @@
-"""From a frame's colours to all that stays the same in its scene: the backdrop, the objects and their physics."""
+"""From a frame's colours to all that stays the same in its scene: the backdrop, objects and physics."""
 
 import math
 from typing import NamedTuple
