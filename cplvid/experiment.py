@@ -220,8 +220,8 @@ class Experiment:
             with Meter(record.title) as meter:
                 (runner := Runner(learner, folder, meter)).run()
             totals = learner.finish(folder, runner.position.costs)
-            failed = learner.trials.failed
-        facts = {"fallbacks": failed, "options_read": sorted(read) if in_one_piece else None}
+            tried = {"fallbacks": learner.trials.failed, "choices": learner.trials.choices}
+        facts = {**tried, "options_read": sorted(read) if in_one_piece else None}
         ranks.on_leader(
             lambda: folder.update(**totals, **facts, table_lines=count_lines(folder), finished=True)
         )

@@ -1,15 +1,31 @@
 """CUDA graphs: the thousands of small kernels of a rollout and its gradient, launched as one."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from copy import deepcopy
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
 from cplvid.nn.trials import GRAPHS, Batch, BatchSignature, Eager, StepResult, Trials, signature_of
 
+Result = TypeVar("Result")
 WARM_UP_PASSES = 2
+
+
+def captured(work: Callable[[], Result], device: torch.device, pool: Any = None) -> tuple[torch.cuda.CUDAGraph, Result]:
+    """Record `work`, which has been warmed up. Each replay writes the result anew."""
+    graph, mark = torch.cuda.CUDAGraph(), torch.empty((), device=device)
+    try:
+        # A failed capture does not restore the current stream, so the outer context does.
+        with torch.cuda.stream(torch.cuda.current_stream()), torch.cuda.graph(graph, pool=pool):
+            return graph, work()
+    except RuntimeError:
+        # After a failed capture, the GPU's generator raises until another capture has succeeded.
+        with suppress(RuntimeError), torch.cuda.graph(torch.cuda.CUDAGraph()):
+            mark.zero_()
+        raise
 
 
 class Capture(NamedTuple):
@@ -71,15 +87,7 @@ class GraphedGradients:
 
     def record(self, clips: Batch) -> Capture:
         (clips := deepcopy(clips)).frames.zero_()  # so that a graph that ignores its input fails its trial
-        progress, graph = clips.frames.new_zeros(()), torch.cuda.CUDAGraph()
+        progress = clips.frames.new_zeros(())
         self.strategy.zero_grad()
-        try:
-            # A failed capture does not restore the current stream, so the outer context does.
-            with torch.cuda.stream(torch.cuda.current_stream()), torch.cuda.graph(graph, pool=self.pool):
-                losses = self.eager(clips, progress)
-        except RuntimeError:
-            # After a failed capture, the GPU's generator raises until another capture has succeeded.
-            with suppress(RuntimeError), torch.cuda.graph(torch.cuda.CUDAGraph()):
-                progress.zero_()
-            raise
+        graph, losses = captured(lambda: self.eager(clips, progress), progress.device, self.pool)
         return Capture(graph, clips, progress, losses, [parameter.grad for parameter in self.parameters])

@@ -1,7 +1,8 @@
 """Checking the gradient under bf16 or a CUDA graph against the eager fp32 one, before a run relies on it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -12,6 +13,7 @@ from cplvid.core import ranks
 from cplvid.core.console import warn
 
 BatchSignature = tuple[type, torch.Size]
+STATISTICS = ("running_mean", "running_var", "num_batches_tracked")
 
 
 class Batch(Protocol):
@@ -34,15 +36,25 @@ def signature_of(clips: Batch) -> BatchSignature:
     return type(clips), clips.frames.shape
 
 
+@contextmanager
+def leaving_no_trace(strategy: torch.nn.Module, device: torch.device) -> Iterator[None]:
+    """Put back what a forward pass moves, which is the generators and BatchNorm's statistics."""
+    moved = [(one, one.clone()) for name, one in strategy.named_buffers() if name.endswith(STATISTICS)]
+    try:
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+            yield
+    finally:
+        for buffer, before in moved:
+            buffer.copy_(before)
+
+
 class StepResult(NamedTuple):
     losses: Tensor
     gradient: Tensor
 
     @classmethod
     def of(cls, run: Eager, clips: Batch, progress: float | Tensor) -> "StepResult":
-        """The generators are forked, so that a step's random numbers do not depend on earlier trials."""
-        device = clips.frames.device
-        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        with leaving_no_trace(run.strategy, clips.frames.device):
             losses = run(clips, progress)
         parts = [torch.zeros_like(one) if one.grad is None else one.grad for one in run.strategy.trainable()]
         return cls(torch.stack(list(losses.values())).float(), torch.cat([part.flatten() for part in parts]))
@@ -69,9 +81,13 @@ GRAPHS = Shortcut("cuda_graphs", "CUDA graphs", 0.05)
 
 @dataclass
 class Trials:
-    """One run's results. A shortcut that has failed is not tried again."""
+    """One run's results. A shortcut that has failed is not tried again.
+
+    Checkpoints hold `failed` and `choices`, so that a resumed run computes as it did before.
+    """
 
     failed: dict[str, str] = field(default_factory=dict)  # by key: why
+    choices: dict[str, str] = field(default_factory=dict)  # by key: what the machine or a timing decided
     errors: dict[str, float] = field(default_factory=dict)  # by key: the largest that was measured
 
     def allow(self, shortcut: Shortcut) -> bool:

@@ -103,6 +103,7 @@ class RunRecord(BaseModel):
     code: list[Code] = []  # each version of cplvid or of a plug-in that worked on it; none before format 6
     mixed_with: list[str] = []  # the keys of other code in its row, which --mix-code allowed
     fallbacks: dict[str, str] = {}  # the keys under `speed` that failed their trial, with the cause
+    choices: dict[str, str] = {}  # those that the machine or a timing decided, with the outcome
     costs: Costs = Costs()
     score_seconds: float = 0.0
     parameters: int = 0  # of the forecaster, or of one agent's networks

@@ -45,7 +45,7 @@ class Learner(Protocol):
     schedule: Segments
     device: torch.device
     state: nn.Module  # all that a checkpoint holds
-    trials: Trials  # of bf16 and CUDA graphs
+    trials: Trials  # of the shortcuts under `speed`
     keeps_optimiser: bool = False  # from one segment to the next
     probes: Callable[[Segment, int], Lines] | None = None  # what it scores after some steps of a segment
 

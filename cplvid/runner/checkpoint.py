@@ -30,6 +30,8 @@ class Position(BaseModel):
     log: Lines = []
     timeline: Lines = []  # the scores along the way
     labels: list[str] = []  # the true task behind each of the method's; if none, the tasks done in turn
+    fallbacks: dict[str, str] = {}  # as in `run.json`
+    choices: dict[str, str] = {}
 
 
 def save_checkpoint(

@@ -35,7 +35,8 @@ class Runner:
         self.termination = HeldTermination()
         self.rows: set[str] = set()  # of the matrix, that are scored
         self.has_scored = False
-        name = ranks.on_leader(folder.read).name
+        record = ranks.on_leader(folder.read)
+        name, self.inherited = record.name, record.data.inherited
         self.unsaved = Unsaved(learner.method_state, name) if ":" in name else None
         self.caches: set[str] = set()
 
@@ -157,6 +158,7 @@ class Runner:
         if position.step and self.unsaved_places():  # it could not be resumed from here
             return
         position.labels = self.learner.labels
+        position.fallbacks, position.choices = self.learner.trials.failed, self.learner.trials.choices
         path = (
             folder.checkpoint_in_progress if position.step else folder.checkpoint_after(position.tasks_done)
         )
@@ -165,7 +167,10 @@ class Runner:
 
     def restore(self, checkpoint: Checkpoint, segment: Segment) -> None:
         self.learner.restore(checkpoint, segment)
-        self.position = checkpoint.position
+        self.position = position = checkpoint.position
+        if position.step or position.tasks_done > self.inherited:  # an earlier run's do not bind this one
+            self.learner.trials.failed |= position.fallbacks
+            self.learner.trials.choices |= position.choices
         if not self.learner.probes:  # training that is taken over comes with another method's scores
             self.position.timeline = []
         self.write_log()
