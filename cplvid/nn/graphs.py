@@ -14,7 +14,9 @@ Result = TypeVar("Result")
 WARM_UP_PASSES = 2
 
 
-def captured(work: Callable[[], Result], device: torch.device, pool: Any = None) -> tuple[torch.cuda.CUDAGraph, Result]:
+def captured(
+    work: Callable[[], Result], device: torch.device, pool: Any = None
+) -> tuple[torch.cuda.CUDAGraph, Result]:
     """Record `work`, which has been warmed up. Each replay writes the result anew."""
     graph, mark = torch.cuda.CUDAGraph(), torch.empty((), device=device)
     try:
