@@ -198,3 +198,47 @@ def test_an_episode_is_the_rollout_of_its_actions(experts):
     assert rewards == pytest.approx(np.mean(seen, (1, 2, 3)) + own[:, 0])
     assert (any(ended), cut) == (False, (False,) * 4 + (True,))
     assert np.array_equal(env.render(), seen[-1]) and np.array_equal(env.reset()[0], frames[0])
+
+
+@pytest.mark.parametrize("optimiser", ["cem", "mppi"])
+def test_a_plan_nears_a_picture_that_the_model_can_reach(experts, optimiser):
+    frames, past = frames_of("crane", 2), actions_of("crane", 1)
+    goal = experts.rollout(frames, actions_of("crane", 1, seed=3).repeat(3, 0), past_actions=past)[-1]
+    search = partial(api.plan, experts, frames, goal, past_actions=past, optimiser=optimiser)
+    found, still = search(candidates=32), search(candidates=4, rounds=1, bounds=(past[0], past[0]))
+    assert (found.task, found.actions.shape) == ("crane", (3, 3))
+    assert np.array_equal(still.actions, past.repeat(3, 0))
+    assert found.cost < still.cost / 2
+    np.testing.assert_array_equal(found.frames, experts.rollout(frames, found.actions, past_actions=past))
+    assert np.array_equal(search(candidates=32).actions, found.actions)
+
+
+def test_a_users_cost_and_bounds_are_in_the_datas_own_units(pressures):
+    frames = np.random.default_rng(0).normal(1e5, 3, (2, 10, 12, 2))
+
+    def cost(imagined, goal, actions):
+        assert imagined.shape == (50, 2, 10, 12, 2)
+        np.testing.assert_allclose(goal, frames[0], 0, 1e-4)
+        return (actions - 20).abs().sum((1, 2))
+
+    plan = partial(api.plan, pressures, frames, frames[0], past_actions=[[9, 9]], steps=2, candidates=50)
+    highest = [[10, 11], [12, 13]]
+    np.testing.assert_allclose(plan(cost=cost, bounds=(9, highest), rounds=10, hold=1).actions, highest, 0.01)
+    assert np.isfinite(plan().cost)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ({"optimizer": "mppi"}, "optimiser"),
+        ({"candidates": 1}, "candidates"),
+        ({"steps": 0}, "steps"),
+        ({"bounds": (1, 0)}, "bounds"),
+        ({"start": actions_of("crane", 2), "steps": 3}, "start"),
+        ({"cost": lambda frames, goal, actions: frames.mean()}, "each of 8"),
+    ],
+)
+def test_a_plan_names_a_wrong_argument(experts, arguments, cause):
+    frames, usual = frames_of("crane", 2), {"past_actions": actions_of("crane", 1), "candidates": 8}
+    with pytest.raises(UserError, match=cause):
+        api.plan(experts, frames, frames[0], **usual | arguments)

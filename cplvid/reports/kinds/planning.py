@@ -22,7 +22,8 @@ NEARER = f"How much of the way from the start to the goal is covered, {AT_THE_EN
 
 
 def has_planning(record: RunRecord) -> bool:
-    return any(one.name == SUCCESS.name and one.is_share for one in record.metrics)
+    """`SUCCESS` cannot tell, as it carries the hash of a user's simulator, like a metric of their own."""
+    return any(one.name == CLOSED.name and one.is_share for one in record.metrics)
 
 
 class PlanningResult(ForecastingResult):

@@ -11,6 +11,7 @@ from cplvid.data.clips import ClipShape
 from cplvid.forecasting.models.sprites.settings import SpriteSettings
 
 FREQUENCY = 5.0  # radians over a channel's range, so that unlike scenes have nearly orthogonal codes
+LEEWAY = 0.15  # of the distance at which two objects touch, as a share of the sum of their radii
 
 
 class Looks(NamedTuple):
@@ -62,7 +63,7 @@ class SceneReader(nn.Module):
         self.control = FromCode(code, shape.action_size, 2 * objects, gain=0.15)
         self.glide = FromCode(code, objects, 1, gain=2)
         self.walls = FromCode(code, objects, 1, gain=0.3)
-        self.reach = FromCode(code, objects, objects, 1, gain=0.15)
+        self.reach = FromCode(code, objects, objects, 1, gain=2)
         self.give = FromCode(code, objects, objects, 1, gain=4)
 
     def forward(self, frame: Tensor) -> tuple[Looks, Physics]:
@@ -75,6 +76,7 @@ class SceneReader(nn.Module):
         looks = Looks(backdrop, colours, radii, inks, self.sprites(code), self.painter(code))
         # A glide below 0 is a local minimum, and one above 1 would grow without bound.
         glide = 1 - (1 - (0.5 + self.glide(code)).abs()).abs()
-        reach = (radii[:, :, None] + radii[:, None]).detach() + self.reach(code)
+        # A free reach shrinks while the objects are still being found, until no contact can teach it.
+        reach = (radii[:, :, None] + radii[:, None]).detach() * (1 + LEEWAY * self.reach(code).tanh())
         walls = (0.75 + self.walls(code)).abs()
         return looks, Physics(self.control(code), glide, walls, reach, self.give(code))
