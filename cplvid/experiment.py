@@ -25,6 +25,7 @@ from cplvid.core import ranks
 from cplvid.core.console import Meter, say, warn
 from cplvid.core.errors import UserError
 from cplvid.core.memory import explaining_lack_of_memory
+from cplvid.core.products import keeping_to
 from cplvid.forecasting.benchmark import ForecastingBenchmark
 from cplvid.forecasting.settings import Settings
 from cplvid.records.earlier_runs import keep_recorded_statistics
@@ -207,6 +208,7 @@ class Experiment:
         benchmark = self.by_seed[record.seed]
         with (
             explaining_lack_of_memory(record.data.frame_size),
+            keeping_to(ranks.on_leader(folder.read).products),
             noting_reads() as read,
             closing(benchmark.learner(record, self.device)) as learner,
         ):
@@ -284,6 +286,7 @@ def rescore(
     ranks.on_leader(lambda: origin.claim(out, overwrite))
     with (
         explaining_lack_of_memory(record.data.frame_size),
+        keeping_to(record.products),
         closing(benchmark.learner(record, device)) as learner,
         Meter(record.title) as meter,
     ):

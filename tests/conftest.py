@@ -17,6 +17,8 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=["too_slow"]
 )
 settings.load_profile("seeded")
+# So that tests round alike on every processor. Those of oneDNN ask for it.
+os.environ.setdefault("CPLVID_PRODUCTS", "default")
 
 
 @pytest.fixture(autouse=True)

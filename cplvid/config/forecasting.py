@@ -84,7 +84,7 @@ class AdaptationSettings(Section):
 
 class SpeedSettings(Section):
     clips_per_pass: PositiveInt | None = None  # a larger batch takes several passes, whose gradients add up
-    bf16: bool = True  # in training, on a GPU that has it
+    bf16: bool = True  # in training, on a GPU that has it, or a CPU and a model that gain from it
     cuda_graphs: bool = True
 
 

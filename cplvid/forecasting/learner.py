@@ -29,6 +29,7 @@ from cplvid.forecasting.prediction.predictor import Predictor
 from cplvid.forecasting.strategies.base import Strategy, add_modules_for, has_one_label
 from cplvid.forecasting.training.boundaries import Detected, Given, Hidden
 from cplvid.forecasting.training.loop import TrainingLoop, speed_for
+from cplvid.forecasting.training.precision import cpu_gains_from_bf16
 from cplvid.nn.trials import Trials
 from cplvid.records.examples import Examples
 from cplvid.records.run import Costs, RunFolder
@@ -111,7 +112,9 @@ class ForecastingLearner(Learner):
 
     def loop(self, segment: Segment) -> Loop:
         tasks, feed, steps = self.boundaries.training_data(segment)
-        speed = speed_for(self.settings.speed, self.device, self.method.pure)
+        speed = speed_for(
+            self.settings.speed, self.device, self.method.pure, cpu_gains_from_bf16(self.state.model)
+        )
         loop = TrainingLoop(
             self.state, tasks, self.settings.training, self.seed, self.device, speed, steps, self.trials, feed
         )

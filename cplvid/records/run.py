@@ -15,6 +15,7 @@ from cplvid.config.settings import CommonSettings, section_of
 from cplvid.core.errors import REDO, UserError
 from cplvid.core.files import atomic
 from cplvid.core.formats import read_versioned
+from cplvid.core.products import Products
 from cplvid.core.sizes import FrameSize
 from cplvid.data.clips import ClipShape
 from cplvid.data.manifest import Framing, PathPart
@@ -99,6 +100,7 @@ class RunRecord(BaseModel):
     data: DataRecord
     hardware: str
     processor: str = ""  # where the run began
+    products: Products = "default"  # the library that multiplies on a CPU, which a resumed run keeps to
     versions: dict[str, str] = Field(default_factory=installed_versions)
     code: list[Code] = []  # each version of cplvid or of a plug-in that worked on it; none before format 6
     mixed_with: list[str] = []  # the keys of other code in its row, which --mix-code allowed

@@ -11,6 +11,7 @@ from cplvid.core.console import warn
 from cplvid.core.device import describe, processor
 from cplvid.core.errors import UserError
 from cplvid.core.memory import explaining_lack_of_memory
+from cplvid.core.products import fastest_products
 from cplvid.records.code import Code
 from cplvid.records.run import RunRecord
 from cplvid.runner.benchmark import Benchmark
@@ -98,6 +99,7 @@ def records_of(
             data=first.data,
             hardware=describe(device),
             processor=processor(),
+            products=fastest_products() if device.type == "cpu" else "default",
             code=[Code.of(entry.name, entry.settings.kind, *method.parts)],
         )
         records.append(

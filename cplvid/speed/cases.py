@@ -24,6 +24,7 @@ from cplvid.forecasting.prediction.predictor import Predictor
 from cplvid.forecasting.settings import Settings
 from cplvid.forecasting.strategies.base import Strategy
 from cplvid.forecasting.training.loop import CPU_CLIPS_PER_PASS, TrainingLoop, speed_for
+from cplvid.forecasting.training.precision import cpu_gains_from_bf16
 from cplvid.nn.task_table import grow_task_tables
 from cplvid.speed import plain
 from cplvid.speed.footage import grey_episode
@@ -81,9 +82,10 @@ class Bench:
         return Evaluator(Predictor(strategy, len(seen), settings, adapts, pure=True), seen, 0, self.device)
 
     def loop(self, settings: ForecastingSettings, bf16: bool = True) -> TrainingLoop:
-        speed = speed_for(settings.speed.model_copy(update={"bf16": bf16}), self.device, pure=True)
+        strategy, asked = self.strategy(settings), settings.speed.model_copy(update={"bf16": bf16})
+        speed = speed_for(asked, self.device, pure=True, cpu_bf16=cpu_gains_from_bf16(strategy.model))
         tasks = self.stream(settings).training
-        return TrainingLoop(self.strategy(settings), tasks, settings.training, 0, self.device, speed)
+        return TrainingLoop(strategy, tasks, settings.training, 0, self.device, speed)
 
 
 def train_robots(bench: Bench) -> Case:

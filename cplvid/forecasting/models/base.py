@@ -21,6 +21,7 @@ class Rollout:
 class Forecaster(nn.Module):
     uses_task = False  # whether the task label changes the forecast
     stochastic = False  # whether the noise does
+    cpu_bf16 = False  # whether its convolutions are so large that bf16 autocast speeds it up on a CPU too
     forecasts_in_training = True  # false if, given targets, it learns from them and forecasts nothing
     # Whether `forward` is tensor operations alone: it changes no state, draws only from `noise`, reads no
     # value back and treats each clip apart. That lets in CUDA graphs, bf16 and vmap. It is not inherited.

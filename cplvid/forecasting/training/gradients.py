@@ -13,6 +13,7 @@ from cplvid.core.noise import stable_seed
 from cplvid.data.clips import Clips
 from cplvid.forecasting.models.base import Progress
 from cplvid.forecasting.strategies.base import Strategy
+from cplvid.forecasting.training.precision import in_bf16
 
 
 class Gradients:
@@ -50,7 +51,7 @@ class Gradients:
         return totals
 
     def losses(self, clips: Clips, progress: Progress) -> dict[str, Tensor]:
-        with torch.autocast(clips.frames.device.type, torch.bfloat16) if self.bf16 else nullcontext():
+        with in_bf16(self.strategy.model, clips.frames.device) if self.bf16 else nullcontext():
             return (self.shared or self.strategy)(clips, progress)
 
 

@@ -21,12 +21,19 @@ CPU_CLIPS_PER_PASS = 8  # more are no faster, as they fall out of the cache
 MISSING_PIXELS = " In a strategy of your own, skip the NaN in `clips.frames`, which mark missing pixels."
 
 
-def speed_for(asked: SpeedSettings, device: torch.device, pure: bool) -> SpeedSettings:
+def speed_for(
+    asked: SpeedSettings, device: torch.device, pure: bool, cpu_bf16: bool = False
+) -> SpeedSettings:
     """Return what is asked for, as far as the device and the method allow it."""
     cuda = pure and device.type == "cuda"
+    bf16 = (
+        torch.cuda.is_bf16_supported(including_emulation=False)
+        if cuda
+        else cpu_bf16 and pure and device.type == "cpu"
+    )
     return SpeedSettings(
         clips_per_pass=asked.clips_per_pass or (CPU_CLIPS_PER_PASS if pure and not cuda else None),
-        bf16=asked.bf16 and cuda and torch.cuda.is_bf16_supported(including_emulation=False),
+        bf16=asked.bf16 and bf16,
         cuda_graphs=asked.cuda_graphs and cuda and ranks.count == 1,  # DDP's hooks run on the host
     )
 

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from cplvid.core.sizes import Grid
+from cplvid.forecasting.models.layers.products import linear, product
 
 DIRECT = ContextVar("direct", default=False)
 TILE = 4
@@ -93,9 +94,9 @@ class WinogradConvolution:
         along_both = self.down.axis.expand(points, -1, -1).bmm(
             along_rows.view(rows, points, -1).transpose(0, 1)
         )
-        products = along_both.view(points**2, -1, maps.shape[3]).bmm(self.weights)
-        tiles = self.down.output.expand(products.shape[1], -1, -1).bmm(products.transpose(0, 1))
-        tiles = tiles.view(rows // TILE, columns // TILE, batch, TILE, TILE, -1).permute(2, 0, 4, 1, 3, 5)
+        products = product(along_both.view(points**2, -1, maps.shape[3]), self.weights)
+        tiles = product(self.down.output, products.flatten(1))
+        tiles = tiles.view(TILE, TILE, rows // TILE, columns // TILE, batch, -1).permute(4, 2, 1, 3, 0, 5)
         return tiles.reshape(batch, rows, columns, -1).add_(self.bias)
 
 
@@ -103,4 +104,4 @@ class Pointwise(nn.Linear):
     """A 1x1 convolution as a matrix product, which costs half as much for small maps on a CPU."""
 
     def forward(self, maps: Tensor) -> Tensor:
-        return super().forward(maps.movedim(1, -1)).movedim(-1, 1)
+        return linear(maps.movedim(1, -1), self.weight, self.bias).movedim(-1, 1)

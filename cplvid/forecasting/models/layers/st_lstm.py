@@ -5,7 +5,9 @@ Inside a step the maps are channels last. Since tanh(x) is 2 sigmoid(2x) - 1, fo
 bias into the weights lets one sigmoid serve the three gates of a memory.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 from typing import NamedTuple
 
@@ -15,8 +17,10 @@ from torch.nn import functional as F
 
 from cplvid.core.sizes import Grid
 from cplvid.forecasting.models.layers.convolution import Convolution, Pointwise, convolution
+from cplvid.forecasting.models.layers.products import linear
 
 FORGET_BIAS = 1.0
+IN_BF16 = ContextVar("in bf16", default=False)
 Prepared = Sequence[Callable[..., Tensor]]  # a cell's layers, good until its weights change
 
 
@@ -49,7 +53,7 @@ class STLSTMCell(nn.Module):
             normalised(self.from_h, self.grid, "i-go"),  # `from_x` brings the forget bias
             normalised(self.from_m, self.grid, "i-g"),
             normalised(self.from_memories, self.grid, "o"),
-            linear(self.fuse.weight.flatten(1), self.fuse.bias, "g"),
+            pointwise(*folded(self.fuse.weight.flatten(1), self.fuse.bias, "g")),
         )
 
     def forward(
@@ -81,10 +85,17 @@ class SlimSTLSTMCell(nn.Module):
         self.from_memories = Pointwise(2 * hidden, 2 * hidden)
 
     def prepare(self) -> Prepared:
+        def layer(build: Callable[..., Convolution], of: nn.Conv2d | nn.Linear, gates: str) -> Convolution:
+            weight, bias = folded(of.weight, of.bias, gates)
+            if not (weight.is_cpu and IN_BF16.get()):
+                return build(weight, bias)
+            rounded = build(weight.bfloat16(), bias.bfloat16())
+            return lambda *parts: rounded(*(part.bfloat16() for part in parts)).float()
+
         return (
-            convolution(*folded(self.from_x_and_h.weight, self.from_x_and_h.bias, "ifgo"), self.grid),
-            linear(self.from_x_and_m.weight, self.from_x_and_m.bias, "ifg"),
-            linear(self.from_memories.weight, self.from_memories.bias, "og"),
+            layer(partial(convolution, grid=self.grid), self.from_x_and_h, "ifgo"),
+            layer(pointwise, self.from_x_and_m, "ifg"),
+            layer(pointwise, self.from_memories, "og"),
         )
 
     def forward(self, x: Tensor, state: CellState, m: Tensor, layers: Prepared) -> tuple[CellState, Tensor]:
@@ -102,9 +113,18 @@ class Cells(nn.ModuleList):
         return [cell.prepare() for cell in self if isinstance(cell, STLSTMCell | SlimSTLSTMCell)]
 
 
-def linear(weight: Tensor, bias: Tensor | None, gates: str) -> Callable[[Tensor], Tensor]:
-    weight, bias = folded(weight, bias, gates)
-    return partial(F.linear, weight=weight, bias=bias)
+@contextmanager
+def slim_cells_in_bf16() -> Iterator[None]:
+    """On a CPU, round their products alone. Autocast would slow the small layers around them."""
+    token = IN_BF16.set(True)
+    try:
+        yield
+    finally:
+        IN_BF16.reset(token)
+
+
+def pointwise(weight: Tensor, bias: Tensor) -> Callable[[Tensor], Tensor]:
+    return partial(linear, weight=weight, bias=bias)
 
 
 def normalised(block: nn.Module, grid: Grid, gates: str) -> Convolution:
