@@ -11,7 +11,7 @@ from hypothesis import settings
 
 from cplvid.cli import main
 
-pytest_plugins = ["cpu_times", "no_skips", "stand_ins"]
+pytest_plugins = ["cpu_graphs", "cpu_times", "no_skips", "stand_ins"]
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=["too_slow"]

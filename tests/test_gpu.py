@@ -97,10 +97,11 @@ def test_a_control_run_finishes_and_the_cpu_scores_it_alike(tmp_path, method, ov
 @pytest.mark.parametrize("method", ["dreamer-ewc", "curl", "cpl-full"])
 def test_an_agents_graph_gives_the_eager_gradients_and_draws_afresh(method):
     agent, loop = on_second_task(method, {"cpl.every": 1}, torch.device("cuda"))
+    loop.buffer.catch_up()
     for batch in agent.batches(loop.buffer, 1):
         batch, results = batch.to(agent.device), []
-        loop.gradients(batch, 0.0)
-        for seed, way in ((1, loop.gradients), (1, loop.gradients.eager), (2, loop.gradients)):
+        (gradients := loop.launcher.gradients)(batch, 0.0)
+        for seed, way in ((1, gradients), (1, gradients.eager), (2, gradients)):
             torch.manual_seed(seed)
             way(batch, 0.0)
             results.append(
@@ -121,6 +122,7 @@ def test_a_capture_that_fails_leaves_the_gpu_fit_to_train(tmp_path, monkeypatch,
 
     monkeypatch.setattr(NetworkGradients, "__call__", reading_back)
     run = run_control(tmp_path / "run", "dreamer", {}, device)
+    assert "it failed with" in verdicts.pop("step_graphs")
     assert "it failed with" in verdicts.pop("cuda_graphs")
     assert torch.cuda.current_stream() == torch.cuda.default_stream()
     returns = [read_scores(one.path)["return"].tolist() for one in (run, plain)]

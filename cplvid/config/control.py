@@ -133,6 +133,8 @@ class EpisodeEvaluationSettings(Section):
 
 class GraphSettings(Section):
     cuda_graphs: bool = True
+    step_graphs: bool = True  # a graph holds the whole step, and not only its gradient
+    resident_bytes: NonNegativeInt | None = None  # of training data on the device; by default, as fits
 
 
 class ControlSettings(CommonSettings, extra="forbid"):

@@ -86,6 +86,8 @@ class SpeedSettings(Section):
     clips_per_pass: PositiveInt | None = None  # a larger batch takes several passes, whose gradients add up
     bf16: bool = True  # in training, on a GPU that has it, or a CPU and a model that gain from it
     cuda_graphs: bool = True
+    step_graphs: bool = True  # a graph holds the whole step, and not only its gradient
+    resident_bytes: NonNegativeInt | None = None  # of training data on the device; by default, as fits
 
 
 class ForecastingSettings(CommonSettings, extra="forbid"):

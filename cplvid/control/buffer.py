@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from cplvid.control.episodes import Sequences
+from cplvid.core.tape import drawn, sent
 
 PARTS = ("frames", "task", "actions", "rewards")
 
@@ -60,12 +61,48 @@ class EpisodeBuffer(nn.Module):
 
     def sample(self, count: int, length: int, lead: int = 0) -> Sequences:
         """Sample uniformly. A sequence may begin up to `lead` steps early, padded with its first step."""
+        return self.read(self.draw_places(count, length, lead))
+
+    def draw_places(self, count: int, length: int, lead: int) -> Tensor:
+        """Return each sequence's steps, numbered through all episodes. Shape (count, length)."""
         episode = torch.randint(len(self), (count,))
         start = torch.randint(-lead, self.frames.shape[1] - length + 1, (count, 1))
-        steps = (start + torch.arange(length)).clamp(min=0)
-        places = (episode[:, None] * self.frames.shape[1] + steps).ravel()
+        return episode[:, None] * self.frames.shape[1] + (start + torch.arange(length)).clamp(min=0)
+
+    def read(self, places: Tensor) -> Sequences:
         frames, actions, rewards = (
-            part.flatten(0, 1).index_select(0, places).unflatten(0, (count, length))
+            part.flatten(0, 1).index_select(0, places.ravel()).unflatten(0, places.shape)
             for part in (self.frames, self.actions, self.rewards)
         )
-        return Sequences(frames, self.task[episode], actions, rewards)
+        return Sequences(frames, self.task[places[:, 0] // self.frames.shape[1]], actions, rewards)
+
+
+class DeviceEpisodes(EpisodeBuffer):
+    """Samples as `host` does, onto a device. If `limit` bytes hold its capacity, the episodes stay there."""
+
+    def __init__(self, host: EpisodeBuffer, device: torch.device, limit: int) -> None:
+        super().__init__(host.frames.shape[1], host.frames.shape[-1], host.actions.shape[2])
+        self.host, self.device, capacity = host, device, int(host.capacity)
+        parts = {name: getattr(host, name) for name in PARTS}
+        self.resident = (
+            capacity * sum(one.shape[1:].numel() * one.itemsize for one in parts.values()) <= limit
+        )
+        for name, part in parts.items() if self.resident else ():
+            setattr(self, name, part.new_empty(capacity, *part.shape[1:], device=device))
+
+    def __len__(self) -> int:
+        return len(self.host)
+
+    def catch_up(self) -> None:
+        """Copy the episodes that the host has gained."""
+        added = int(self.host.added)
+        for number in range(max(int(self.added), added - len(self.task)), added):
+            slot = number % len(self.task)
+            for name in PARTS:
+                getattr(self, name)[slot].copy_(getattr(self.host, name)[slot])
+        self.added.fill_(added)
+
+    def sample(self, count: int, length: int, lead: int = 0) -> Sequences:
+        if self.resident:
+            return self.read(drawn(lambda: self.host.draw_places(count, length, lead), self.device))
+        return Sequences(*sent(lambda _: self.host.sample(count, length, lead).tensors(), 0, self.device))

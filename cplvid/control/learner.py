@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from cplvid.config.control import ControlSettings
+from cplvid.config.control import ControlSettings, GraphSettings
 from cplvid.control.agent import Agent
 from cplvid.control.buffer import EpisodeBuffer
 from cplvid.control.environments import EnvironmentPool
@@ -91,9 +91,13 @@ class ControlLearner(Learner):
             partial(self.collect, segment.visits),
             segment.steps,
             stable_seed(self.seed, segment.visits.start),
-            self.settings.speed.cuda_graphs and not self.method.custom,
+            self.speed(),
             self.trials,
         )
+
+    def speed(self) -> GraphSettings:
+        asked, allowed = self.settings.speed, self.device.type == "cuda" and not self.method.custom
+        return asked.model_copy(update={"cuda_graphs": asked.cuda_graphs and allowed})
 
     def collect(self, tasks: range, step: int) -> dict[str, float]:
         """Play the episodes that are due before a step. In joint training, each task gets as many."""

@@ -1,20 +1,30 @@
 """The control loop: play episodes as they fall due, and update the agent. It knows no agent by name."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from cplvid.config.control import ControlSettings, Schedule
+from cplvid.config.control import ControlSettings, GraphSettings, Schedule
 from cplvid.control.agent import Agent, total
-from cplvid.control.buffer import EpisodeBuffer
+from cplvid.control.buffer import DeviceEpisodes, EpisodeBuffer
 from cplvid.control.episodes import Batch
 from cplvid.control.optimiser import AgentOptimiser
+from cplvid.core.device import room_for_data
 from cplvid.core.errors import Diverged, UserError
-from cplvid.core.noise import stable_seed
-from cplvid.nn.graphs import GraphedGradients
-from cplvid.nn.trials import Trials
+from cplvid.core.noise import seed_step, stable_seed
+from cplvid.core.tape import scheduled, sent
+from cplvid.nn.readback import UNREAD_STEPS, Launched, Readback
+from cplvid.nn.step_graphs import Launcher
+from cplvid.nn.trials import Eager, Trials
+
+DIVERGED = (
+    "Training diverged at update ",
+    " of this task: a loss or its gradient is not a number. The last good checkpoint is kept. "
+    "Lower the agent's learning rates.",
+)
 
 
 class CollectionSchedule:
@@ -57,6 +67,12 @@ class NetworkGradients:
         return {name: term.detach().mean() for terms in losses.values() for name, term in terms.items()}
 
 
+def seed_update(seed: int, device: torch.device, step: int) -> list[Tensor]:
+    """It sends no tensor, but is on the tape, so that it precedes the draws of each replay."""
+    seed_step(stable_seed(seed, "update", step), device)
+    return []
+
+
 class ControlLoop:
     """One segment. Episodes are played whole between updates, so no simulator's state need be saved.
 
@@ -70,43 +86,63 @@ class ControlLoop:
         collect: Callable[[int], dict[str, float]],
         steps: int,
         seed: int,
-        cuda_graphs: bool,
+        speed: GraphSettings,
         trials: Trials,
     ) -> None:
-        """`collect` adds to the buffer what is due before a step, and returns values for the log."""
+        """`collect` adds to the buffer what is due before a step, and returns values for the log.
+
+        `speed` has graphs only where the device and the agent allow them.
+        """
         self.agent, self.buffer, self.collect, self.steps, self.seed = agent, buffer, collect, steps, seed
         eager = NetworkGradients(agent)
         self.networks = list(eager.weights.values())
         epsilon = agent.schedule.adam_epsilon
         self.optimiser: torch.optim.Optimizer = AgentOptimiser(agent.networks().values(), epsilon)
         self.learning_rates = [group["lr"] for group in self.optimiser.param_groups]
-        graphed = cuda_graphs and agent.device.type == "cuda"
-        self.gradients = GraphedGradients(eager, trials) if graphed else eager
+        self.launcher = Launcher(eager, self.optimiser, trials, speed.cuda_graphs, speed.step_graphs)
+        self.readback = Readback(UNREAD_STEPS if speed.cuda_graphs else 1, DIVERGED)
+        if speed.cuda_graphs:
+            self.buffer = DeviceEpisodes(
+                buffer, agent.device, room_for_data(agent.device, speed.resident_bytes)
+            )
 
-    def step(self, step: int) -> list[dict[str, float]]:
-        logged, history = self.collect(step), []
-        torch.manual_seed(stable_seed(self.seed, "update", step))
+    def step(self, step: int) -> list[Mapping[str, float]]:
+        try:
+            logged = self.collect(step)
+        except Diverged:
+            self.readback.read()  # this names the update that was the cause
+            raise
+        if isinstance(self.buffer, DeviceEpisodes):
+            self.buffer.catch_up()
         if not self.agent.training:  # collecting episodes sets evaluation mode
             self.agent.train()
-        self.cool_down(step)
-        for batch in self.agent.batches(self.buffer, step):
-            losses = self.gradients(batch.to(self.agent.device), 0.0)
-            *numbers, norm = torch.stack([*losses.values(), self.clip_gradients()]).tolist()
-            if not all(map(math.isfinite, [*numbers, norm])):
-                raise Diverged(
-                    f"Training diverged at update {step + 1} of this task: a loss or its gradient is not a "
-                    "number. The last good checkpoint is kept. Lower the agent's learning rates."
-                )
-            self.optimiser.step()
-            named = {batch.log_prefix + name: number for name, number in zip(losses, numbers, strict=True)}
-            history.append(logged := logged | named)  # the log takes the last
+        history = self.readback.add(step, self.launcher(self.work, step), **logged)
         self.agent.update_targets(step)
         return history
 
+    def work(self, gradients: Eager, step: int) -> Launched:
+        device, history = self.agent.device, [dict[str, Tensor]()]
+        sent(partial(seed_update, self.seed, device), step, device)
+        self.cool_down(step)
+        norms = torch.zeros((), device=device)
+        for batch in self.agent.batches(self.buffer, step):
+            losses = {
+                batch.log_prefix + name: loss for name, loss in gradients(batch.to(device), 0.0).items()
+            }
+            history.append(history[-1] | losses)  # the log takes the last
+            norms += self.clip_gradients()
+            # A user's agent may fail in other ways on weights that have diverged.
+            if self.readback.every == 1 and not torch.stack([*losses.values(), norms]).isfinite().all():
+                break
+            self.optimiser.step()
+        return Launched.of(history[1:], norms)
+
     def cool_down(self, step: int) -> None:
         if share := self.agent.schedule.cool_down:
+            steps = self.steps
+            factor = scheduled(lambda at: min(1, (1 - at / steps) / share), step, self.agent.device)
             for group, rate in zip(self.optimiser.param_groups, self.learning_rates, strict=True):
-                group["lr"] = rate * min(1, (1 - step / self.steps) / share)
+                group["lr"] = rate * factor
 
     def clip_gradients(self) -> Tensor:
         """Clip each network alone. Return the sum of the norms."""

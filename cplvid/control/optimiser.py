@@ -76,7 +76,10 @@ class AgentOptimiser(torch.optim.Optimizer):
             direction = orthogonalised(weight.grad.lerp(momentum, MOMENTUM).flatten(1))
             weight.mul_(1 - group["lr"] * WEIGHT_DECAY)
             step_size = group["lr"] * ADAM_STEP * max(direction.shape) ** 0.5
-            weight.sub_(direction.view_as(weight), alpha=step_size)
+            if isinstance(step_size, Tensor):  # as an `alpha`, it would be read back
+                weight.addcmul_(direction.view_as(weight), step_size, value=-1)
+            else:
+                weight.sub_(direction.view_as(weight), alpha=step_size)
 
     def adam_step(self, weights: list[Any], group: dict[str, Any]) -> None:
         means, squares, steps = (

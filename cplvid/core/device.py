@@ -19,6 +19,8 @@ from cplvid.core.console import warn
 from cplvid.core.errors import UserError
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+RESIDENT_HOST_BYTES = 500_000_000
+RESIDENT_GPU_SHARE = 8  # one part in so many of what is free, which leaves room for other processes too
 CPU_INFO = Path("/proc/cpuinfo")
 
 
@@ -68,6 +70,15 @@ def to_device(tensor: Tensor, device: torch.device) -> Tensor:
     if tensor.is_cpu and torch.device(device).type == "cuda":
         return tensor.contiguous().pin_memory().to(device, non_blocking=True)
     return tensor.to(device)
+
+
+def room_for_data(device: torch.device, asked: int | None) -> int:
+    """Return the bytes that training data may take on the device."""
+    if asked is not None:
+        return asked
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0] // RESIDENT_GPU_SHARE
+    return RESIDENT_HOST_BYTES
 
 
 def keep_freed_memory() -> None:

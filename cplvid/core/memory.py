@@ -36,9 +36,9 @@ def explaining_lack_of_memory(frame_size: FrameSize | None = None) -> Iterator[N
 
 def advice(frame_size: FrameSize) -> str:
     batches = (
-        "While scoring, lower evaluation.batch_size with --set; while training, speed.clips_per_pass. The "
-        "run then resumes. In a control recipe, lower the agent's buffer_frames or batch_size, and start "
-        "again with --overwrite."
+        "While scoring, lower evaluation.batch_size with --set; while training, speed.clips_per_pass or "
+        "speed.resident_bytes. The run then resumes. In a control recipe, lower the agent's buffer_frames "
+        "or batch_size, and start again with --overwrite."
     )
     if (pixels := math.prod(sides(frame_size))) <= LARGE_FRAME**2:
         return batches

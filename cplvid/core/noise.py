@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from cplvid.core.device import to_device
+from cplvid.core.tape import drawn
 
 WORD = 2**32 - 1
 
@@ -14,6 +15,13 @@ WORD = 2**32 - 1
 def stable_seed(*parts: object) -> int:
     """Return a 32-bit number that depends on the parts alone, in every process."""
     return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:4])
+
+
+def seed_step(seed: int, device: torch.device) -> None:
+    """`torch.manual_seed` also seeds each kind of GPU that is absent, and formats a traceback for each."""
+    torch.default_generator.manual_seed(seed)
+    if device.type in ("cuda", "mps"):
+        getattr(torch, device.type).manual_seed(seed)
 
 
 def scramble(words: Tensor) -> Tensor:
@@ -33,6 +41,11 @@ class Noise:
     def fresh(cls, clips: int) -> "Noise":
         """Draw keys from torch's global generator, which the training loop seeds at every step."""
         return cls(torch.randint(WORD, (clips,)))
+
+    @classmethod
+    def fresh_on(cls, clips: int, device: torch.device) -> "Noise":
+        """Draw the same keys for the device, and anew for each replay of a step's graph."""
+        return cls(drawn(lambda: cls.fresh(clips).keys, device))
 
     def __getitem__(self, clips: slice | Tensor) -> "Noise":
         return Noise(self.keys[clips])

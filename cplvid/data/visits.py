@@ -94,6 +94,13 @@ class StreamDraws:
     def during(self, steps: range) -> Sequence[Visit]:
         return self.visits[bisect(self.starts, steps.start) - 1 : bisect(self.starts, steps.stop - 1)]
 
+    def tasks_drawn(self, visits: range) -> list[TrainingTask]:
+        """Return the tasks whose clips these visits draw: their own, and over a ramp a neighbour's."""
+        after = self.visits[visits.stop : visits.stop + 1]
+        start = visits.start - bool(self.visits[visits.start].ramp)
+        stop = visits.stop + any(visit.ramp for visit in after)
+        return [self.tasks[visit.task] for visit in self.visits[start:stop]]
+
     def windows(self, step: int) -> list[Window]:
         """Draw with torch's global generator."""
         place = bisect(self.starts, step) - 1

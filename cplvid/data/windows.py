@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn import functional as F
 
 from cplvid.core.noise import Noise
 from cplvid.core.sizes import SIZE_STEP, Grid
@@ -41,27 +40,40 @@ def padded_shape(shape: ClipShape, grid: Grid | None = None) -> ClipShape:
     return replace(shape, size=height, other_width=other_width, own_grid=own, masked=bool(shape.value_range))
 
 
-def for_model(frames: NDArray, shape: ClipShape) -> Tensor:
-    """Take frames (T, H, W, C) as they are prepared. Shape (T, C, H, W)."""
+def stored_planes(frames: NDArray, shape: ClipShape) -> Tensor:
+    """Take frames (T, H, W, C) as they are prepared. Video stays uint8. Shape (T, C, H, W)."""
     frames = shape.value_range.scaled(frames) if shape.value_range else frames
     if frames.shape[1:3] != shape.scored_grid:
         frames = resize(frames, antialias=True, size=shape.frame_size)
-    planes = torch.from_numpy(frames.transpose(0, 3, 1, 2).astype(np.float32, order="C"))
-    if shape.value_range:
-        return F.pad(planes, shape.border, value=math.nan) if shape.own_grid else planes
-    # Video is kept in 8 bits, which cannot mark a pixel as missing.
-    return (F.pad(planes, shape.border, "replicate") if shape.own_grid else planes).div_(255)
+    if shape.own_grid:
+        border = (0, 0), shape.border[2:], shape.border[:2], (0, 0)
+        # Video is kept in 8 bits, which cannot mark a pixel as missing.
+        if shape.value_range:
+            frames = np.pad(frames, border, constant_values=math.nan)
+        else:
+            frames = np.pad(frames, border, "edge")
+    dtype = np.float32 if shape.value_range else frames.dtype
+    return torch.from_numpy(frames.transpose(0, 3, 1, 2).astype(dtype, order="C"))
+
+
+def for_model(frames: NDArray, shape: ClipShape) -> Tensor:
+    planes = stored_planes(frames, shape)
+    return planes if shape.value_range else planes.float().div_(255)
 
 
 def read_clips(windows: Sequence[Window], shape: ClipShape, noise: Noise) -> Clips:
     frames = np.concatenate([sequence.frames.rows(start, shape.length) for sequence, start, _ in windows])
-    setattr(planes := for_model(frames, shape), FROM_STREAM, True)
-    pixels = planes.unflatten(0, (-1, shape.length))
+    pixels = marked(for_model(frames, shape)).unflatten(0, (-1, shape.length))
     actions = None
     if shape.action_size:
         rows = [one.sequence.action_rows(one.start, shape.length - 1, shape.action_size) for one in windows]
-        setattr(actions := torch.from_numpy(np.stack(rows)), FROM_STREAM, True)
+        actions = marked(torch.from_numpy(np.stack(rows)))
     return Clips(pixels, actions, torch.tensor([window.task for window in windows]), noise)
+
+
+def marked(tensor: Tensor) -> Tensor:
+    setattr(tensor, FROM_STREAM, True)
+    return tensor
 
 
 def is_from_stream(given: object) -> bool:

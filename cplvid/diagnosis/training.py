@@ -20,6 +20,7 @@ from cplvid.forecasting.learner import ForecastingLearner
 from cplvid.forecasting.methods import find_method
 from cplvid.forecasting.settings import Settings
 from cplvid.forecasting.training.gradients import Gradients
+from cplvid.nn.step_graphs import STEP_GRAPHS
 from cplvid.nn.trials import BF16, GRAPHS, Shortcut, StepResult, Trials
 
 CPU = torch.device("cpu")
@@ -47,7 +48,9 @@ def forecasting(name: str, data: Path, device: torch.device) -> Iterator[Finding
     else:
         yield against_the_cpu(name, learner)
     if device.type == "cuda":
-        yield from (verdict_on(name, shortcut, learner.trials) for shortcut in (BF16, GRAPHS))
+        yield from (
+            verdict_on(name, shortcut, learner.trials) for shortcut in (BF16, *graphs_of(learner.trials))
+        )
 
 
 @full_precision()
@@ -76,7 +79,12 @@ def control(name: str, device: torch.device) -> Iterator[Finding]:
         reached = learner.score(1, lambda episodes: None)[suite.stream[0]].summary["return"]
     yield Finding(name, "ok", f"one update, then a return of {reached:.2f}")
     if device.type == "cuda":
-        yield verdict_on(name, GRAPHS, learner.trials)
+        yield from (verdict_on(name, shortcut, learner.trials) for shortcut in graphs_of(learner.trials))
+
+
+def graphs_of(trials: Trials) -> list[Shortcut]:
+    """A graph of the gradient is tried only if that of the whole step fails."""
+    return [STEP_GRAPHS] if trials.allow(STEP_GRAPHS) else [STEP_GRAPHS, GRAPHS]
 
 
 def verdict_on(network: str, shortcut: Shortcut, trials: Trials) -> Finding:

@@ -1,6 +1,6 @@
 """Forecasting as the runner sees it: one method, one stream, one seed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import asdict, replace
 from functools import cached_property
@@ -10,9 +10,10 @@ import torch
 
 from cplvid.config.forecasting import ForecastingSettings
 from cplvid.core import ranks
-from cplvid.core.device import full_precision
+from cplvid.core.device import full_precision, room_for_data
 from cplvid.core.noise import stable_seed
 from cplvid.data.clips import Clips
+from cplvid.data.resident import resident_clips
 from cplvid.data.schedule import Segment, visit_names
 from cplvid.data.streams import Stream
 from cplvid.data.visits import StreamDraws, plan_visits
@@ -45,11 +46,13 @@ class HiddenLoop:
         self.loop, self.optimiser = loop, loop.optimiser
         self.boundaries, self.first_step = boundaries, first_step
 
-    def step(self, step: int) -> list[dict[str, float]]:
+    def step(self, step: int) -> list[Mapping[str, float]]:
         loop, boundaries, step = self.loop, self.boundaries, self.first_step + step
-        if isinstance(boundaries, Detected) and boundaries.detect_change(loop.feed.fetch(step).clips, step):
-            loop.reset(boundaries.feed(0, boundaries.label()))
-            self.optimiser = loop.optimiser
+        if isinstance(boundaries, Detected):
+            loop.readback.read()  # a detector waits for the device anyway, and must see no diverged model
+            if boundaries.detect_change(loop.feed.peek(step), step):
+                loop.reset(boundaries.feed(0, boundaries.label()))
+                self.optimiser = loop.optimiser
         return loop.step(step)
 
 
@@ -115,8 +118,12 @@ class ForecastingLearner(Learner):
         speed = speed_for(
             self.settings.speed, self.device, self.method.pure, cpu_gains_from_bf16(self.state.model)
         )
+        training, device = self.settings.training, self.device
+        drawn = self.boundaries.draws.tasks_drawn(segment.visits) if feed else tasks
+        room = room_for_data(device, speed.resident_bytes)
+        resident = resident_clips(drawn, segment.steps * training.batch_size, room, device)
         loop = TrainingLoop(
-            self.state, tasks, self.settings.training, self.seed, self.device, speed, steps, self.trials, feed
+            self.state, tasks, training, self.seed, device, speed, steps, self.trials, feed, resident
         )
         if isinstance(self.boundaries, Hidden):
             return HiddenLoop(loop, self.boundaries, self.visits[segment.visits.start].start)

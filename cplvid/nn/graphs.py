@@ -1,7 +1,7 @@
 """CUDA graphs: the thousands of small kernels of a rollout and its gradient, launched as one."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from copy import deepcopy
 from typing import Any, NamedTuple, TypeVar
 
@@ -28,6 +28,17 @@ def captured(
         with suppress(RuntimeError), torch.cuda.graph(torch.cuda.CUDAGraph()):
             mark.zero_()
         raise
+
+
+@contextmanager
+def on_side_stream() -> Iterator[None]:
+    """cuDNN and cuBLAS choose kernels and take workspace on first use, so a capture needs a warm-up here."""
+    (side_stream := torch.cuda.Stream()).wait_stream(torch.cuda.current_stream())
+    try:
+        with torch.cuda.stream(side_stream):
+            yield
+    finally:
+        torch.cuda.current_stream().wait_stream(side_stream)
 
 
 class Capture(NamedTuple):
@@ -64,6 +75,11 @@ class GraphedGradients:
             parameter.grad = gradient
         return {name: loss.clone() for name, loss in capture.losses.items()}
 
+    def release(self) -> None:
+        """Free the graphs. Their pool goes with them, so any later one is warmed up again."""
+        self.captures.clear()
+        self.warmed_up.clear()
+
     def record_and_check(self, clips: Batch, progress: float | Tensor) -> None:
         expected = None if signature_of(clips) in self.warmed_up else self.warm_up(clips, progress)
 
@@ -74,16 +90,13 @@ class GraphedGradients:
         self.trials.judge(GRAPHS, error)
 
     def warm_up(self, clips: Batch, progress: float | Tensor) -> StepResult:
-        """cuDNN and cuBLAS choose kernels and take workspace on first use, which a graph cannot hold."""
         # Eager passes cannot use the graphs' memory pool, so the graphs are freed and captured again.
         self.captures.clear()
         # The graphs can share a pool, because each one's outputs are consumed before the next runs.
         self.pool = torch.cuda.graph_pool_handle()
-        (side_stream := torch.cuda.Stream()).wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(side_stream):
+        with on_side_stream():
             for _ in range(WARM_UP_PASSES):
                 result = StepResult.of(self.eager, clips, clips.frames.new_zeros(()) + progress)
-        torch.cuda.current_stream().wait_stream(side_stream)
         self.warmed_up.add(signature_of(clips))
         return result
 

@@ -35,7 +35,18 @@ class Loop(Protocol):
 
     optimiser: torch.optim.Optimizer
 
-    def step(self, step: int) -> list[dict[str, float]]: ...
+    def step(self, step: int) -> Sequence[Mapping[str, float]]:
+        """Return each batch's losses. A device may still be at work, until one of them is looked at.
+
+        Looking raises `Diverged` if this step or an earlier one has diverged.
+        """
+
+
+class Probing(Protocol):
+    """What a learner scores after some steps of a segment."""
+
+    def are_due(self, segment: Segment, step: int) -> bool: ...
+    def __call__(self, segment: Segment, step: int) -> Lines: ...
 
 
 class Learner(Protocol):
@@ -47,7 +58,7 @@ class Learner(Protocol):
     state: nn.Module  # all that a checkpoint holds
     trials: Trials  # of the shortcuts under `speed`
     keeps_optimiser: bool = False  # from one segment to the next
-    probes: Callable[[Segment, int], Lines] | None = None  # what it scores after some steps of a segment
+    probes: Probing | None = None
 
     @property
     def visit_names(self) -> list[str]:

@@ -85,16 +85,25 @@ class Runner:
             position.step += 1
             costs.real_steps += 1
             costs.optimiser_steps += len(losses)
+            logs = position.step % max(1, segment.steps // LOG_ROWS_PER_SEGMENT) == 0
+            probes = bool(self.learner.probes and self.learner.probes.are_due(segment, position.step))
+            stops, saves = ranks.anyone(self.termination.asked), time.monotonic() >= save_at
+            # Reading the losses waits for the device, and stops a diverged run before it is saved or scored.
+            last = (
+                dict(losses[-1]) if logs or probes or stops or saves or position.step == segment.steps else {}
+            )
             costs.train_seconds += time.monotonic() - started
-            if position.step % max(1, segment.steps // LOG_ROWS_PER_SEGMENT) == 0:
-                position.log.append({"task": name, "step": position.step, **losses[-1]})
-            self.probe(segment)
+            if logs:
+                position.log.append({"task": name, "step": position.step, **last})
+            if probes:
+                self.probe(segment)
             if position.step.bit_count() == 1:  # at ever longer intervals
                 self.require_all_saved(segment)
-            if ranks.anyone(self.termination.asked):
+            if stops:
                 ranks.on_leader(lambda: self.save(loop.optimiser))
                 self.termination.release()
-            elif ranks.is_leader() and (now := time.monotonic()) >= save_at:
+            elif saves and ranks.is_leader():
+                now = time.monotonic()
                 self.save(loop.optimiser)
                 # A large model saves less often, so that saving stays near 1% of the time.
                 slowness = max(1, (time.monotonic() - now) / QUICK_SAVE_SECONDS)

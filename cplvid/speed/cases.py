@@ -12,9 +12,10 @@ from torch import Tensor
 from cplvid.config.forecasting import ForecastingSettings
 from cplvid.config.recipes import read_recipe
 from cplvid.config.validation import change_settings
-from cplvid.core.device import full_precision
+from cplvid.core.device import full_precision, room_for_data
 from cplvid.core.noise import Noise
 from cplvid.data.clips import Clips, to_uint8
+from cplvid.data.resident import resident_clips
 from cplvid.data.streams import Stream, TrainingTask, read_clips, sample_clips
 from cplvid.forecasting.evaluation.evaluator import Evaluator
 from cplvid.forecasting.inputs import open_for
@@ -25,6 +26,7 @@ from cplvid.forecasting.settings import Settings
 from cplvid.forecasting.strategies.base import Strategy
 from cplvid.forecasting.training.loop import CPU_CLIPS_PER_PASS, TrainingLoop, speed_for
 from cplvid.forecasting.training.precision import cpu_gains_from_bf16
+from cplvid.nn.readback import Readback
 from cplvid.nn.task_table import grow_task_tables
 from cplvid.speed import plain
 from cplvid.speed.footage import grey_episode
@@ -84,8 +86,10 @@ class Bench:
     def loop(self, settings: ForecastingSettings, bf16: bool = True) -> TrainingLoop:
         strategy, asked = self.strategy(settings), settings.speed.model_copy(update={"bf16": bf16})
         speed = speed_for(asked, self.device, pure=True, cpu_bf16=cpu_gains_from_bf16(strategy.model))
-        tasks = self.stream(settings).training
-        return TrainingLoop(strategy, tasks, settings.training, 0, self.device, speed)
+        tasks, training, device = self.stream(settings).training, settings.training, self.device
+        room = room_for_data(device, speed.resident_bytes)
+        resident = resident_clips(tasks, training.steps * training.batch_size, room, device)
+        return TrainingLoop(strategy, tasks, training, 0, device, speed, resident=resident)
 
 
 def train_robots(bench: Bench) -> Case:
@@ -95,9 +99,20 @@ def train_robots(bench: Bench) -> Case:
     return training_case(robots, fast)
 
 
+def stepping(step: Callable[[], object], readback: Readback, items: int) -> Workload:
+    """Take as many steps as a run takes between two waits for the device."""
+
+    def work() -> None:
+        for _ in range(readback.every):
+            step()
+        readback.read()
+
+    return Workload(work, items * readback.every)
+
+
 def training_case(bench: Bench, settings: ForecastingSettings) -> Case:
     loop, steps = bench.loop(settings), count()
-    tuned = Workload(lambda: loop.step(next(steps) % loop.steps), settings.training.batch_size)
+    tuned = stepping(lambda: loop.step(next(steps) % loop.steps), loop.readback, settings.training.batch_size)
     return Case(plain_training(bench), tuned, lambda: training_error(bench, settings))
 
 
@@ -118,8 +133,8 @@ def training_error(bench: Bench, settings: ForecastingSettings) -> float:
     """Compare the forecasts and each parameter's gradient with the same model's, run plainly, in fp32."""
     loop, clips = bench.loop(settings, bf16=False), bench.clips(settings, 2)
     strategies = loop.strategy, plain_twin(loop.strategy)
-    loop.gradients(clips.changed(torch.zeros_like), 0.0)  # what a graph records is not compared
-    loop.gradients(clips, PROGRESS)
+    loop.launcher.gradients(clips.changed(torch.zeros_like), 0.0)  # what a graph records is not compared
+    loop.launcher.gradients(clips, PROGRESS)
     plain.backpropagate(strategies[1], clips, PROGRESS)
     context, future = clips.split(settings.context)
     inputs = context.frames, context.actions, clips.task, settings.horizon, clips.noise, future, PROGRESS

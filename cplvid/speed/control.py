@@ -11,7 +11,7 @@ from cplvid.control.environments import EnvironmentPool
 from cplvid.control.learner import ControlLearner
 from cplvid.control.methods import METHODS
 from cplvid.envs.suites import SUITES
-from cplvid.speed.cases import Bench
+from cplvid.speed.cases import Bench, stepping
 from cplvid.speed.timing import Case, Workload
 
 
@@ -31,7 +31,7 @@ def updates(budget: str, bench: Bench) -> Case:
     learner.begin(learner.schedule[0])
     loop = learner.loop(learner.schedule[0])
     steps, first = count(), learner.collection.schedule.first_updates
-    return Case(None, Workload(lambda: loop.step(next(steps) % first), 1), None)
+    return Case(None, stepping(lambda: loop.step(next(steps) % first), loop.readback, 1), None)
 
 
 def acting(recipe: str, bench: Bench) -> Case:

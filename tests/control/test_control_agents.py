@@ -173,15 +173,6 @@ def test_every_weight_learns_and_from_its_own_loss_alone(method, overrides):
         torch.testing.assert_close([weight.grad for weight in network.weights()], list(own))
 
 
-@pytest.mark.parametrize("method", ["cpl-full", "cpl-plus", "dreamer-ewc", "curl-ewc"])
-@pytest.mark.slow
-def test_a_step_reads_nothing_back_from_the_device(method):
-    agent, loop = on_second_task(method, {"cpl.every": 1})
-    batches = [batch.to(torch.device("meta")) for batch in agent.batches(loop.buffer, 1)]
-    for batch in batches:
-        assert all(loss.is_meta for loss in NetworkGradients(agent.to("meta"))(batch, 0).values())
-
-
 @pytest.mark.parametrize(("method", "told"), [("dreamer", False), ("cpl-base", True)])
 def test_only_the_mixture_is_told_the_task_and_in_every_module(method, told):
     learner = learner_for(method)

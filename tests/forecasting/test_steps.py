@@ -1,16 +1,13 @@
 """One training step: in passes, with nothing read back, and as a recorded graph."""
 
-from contextlib import contextmanager, nullcontext
 from copy import deepcopy
 from dataclasses import make_dataclass
-from unittest.mock import Mock
 
 import pytest
 import torch
 from builders import CPU, random_clips, run_recipe, run_tiny, same_state, scrambled, tiny_recipe
+from cpu_graphs import GraphOnTheCpu
 from tiers import tiered
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from cplvid.config.forecasting import SpeedSettings
 from cplvid.core.errors import UserError
@@ -97,9 +94,8 @@ def test_after_running_out_of_memory_smaller_passes_resume(tiny_data, tmp_path, 
 )
 def test_only_a_pure_method_is_sped_up_unasked(monkeypatch, device, pure, asked, allowed):
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: True)
-    assert (
-        tuple(speed_for(SpeedSettings(**asked), torch.device(device), pure).model_dump().values()) == allowed
-    )
+    speed = speed_for(SpeedSettings(**asked), torch.device(device), pure)
+    assert (speed.clips_per_pass, speed.bf16, speed.cuda_graphs) == allowed
     impure = {name for name in METHODS if not find_method(name, tiny_recipe().settings).pure}
     assert impure == {"persistence", "fade", "svg", "simvp", "meta-replay", "meta-replay-uncertainty"}
 
@@ -117,67 +113,13 @@ def test_fetching_ahead_changes_no_draw(tiny_data):
 
 
 @each_model
-def test_a_step_with_replay_reads_nothing_back_from_the_device(tiny_data, size):
-    # The meta device holds no numbers, so reading one fails, as does mixing in a tensor left on the host.
-    loop = on_second_task(tiny_data, size, torch.device("meta"))
-    loop.optimiser = torch.optim.SGD(loop.strategy.trainable())  # fused Adam has no meta version
-    history, norms = loop.launch(1)
-    assert len(history) == 2
-    assert all(loss.is_meta for losses in history for loss in losses.values())
-    with pytest.raises(RuntimeError, match="meta"):
-        norms.item()
-
-
-class GraphOnTheCpu(TorchDispatchMode):
-    """Like a CUDA graph, it repeats operations on the same memory, and none of the Python around them."""
-
-    def __init__(self):
-        super().__init__()
-        self.operations = []
-
-    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        result = operation(*args, **kwargs or {})
-        assert operation is not torch.ops.aten._local_scalar_dense.default, "a graph cannot read a value"
-        assert torch.Tag.nondeterministic_seeded not in operation.tags, "a graph would repeat this draw"
-        self.operations.append((operation, args, kwargs or {}, result))
-        return result
-
-    @torch.no_grad()
-    def replay(self):
-        for operation, args, kwargs, result in self.operations:
-            for recorded, fresh in zip(
-                tree_leaves(result), tree_leaves(operation(*args, **kwargs)), strict=True
-            ):
-                if isinstance(fresh, torch.Tensor) and fresh.data_ptr() != recorded.data_ptr():
-                    recorded.data.copy_(fresh)
-
-
-@pytest.fixture
-def graphs(monkeypatch):
-    recorded = []
-
-    @contextmanager
-    def capture(graph, pool=None):
-        recorded.append(graph)
-        with graph:
-            yield
-
-    stand_ins = {"CUDAGraph": GraphOnTheCpu, "graph": capture, "stream": nullcontext}
-    for name, stand_in in (
-        dict.fromkeys(["Stream", "current_stream", "graph_pool_handle"], Mock) | stand_ins
-    ).items():
-        monkeypatch.setattr(torch.cuda, name, stand_in)
-    return recorded
-
-
-@each_model
 def test_replaying_graphs_trains_as_eager_steps_do(tiny_data, graphs, size):
     eager, graphed = (on_second_task(tiny_data, size, cuda_graphs=choice) for choice in (False, True))
     before = deepcopy(eager.strategy.state_dict())
     for step in range(6):
         assert graphed.step(step) == [pytest.approx(losses, rel=1e-4) for losses in eager.step(step)]
     assert not graphed.trials.failed
-    assert len(graphs) == 3  # real clips, generated ones, and real ones again
+    assert len(graphs) == 3  # a step without replay, one with, and the first again
     assert not same_state(eager.strategy.state_dict(), before)
     torch.testing.assert_close(graphed.strategy.state_dict(), eager.strategy.state_dict(), atol=1e-4, rtol=0)
 
@@ -192,7 +134,8 @@ def test_the_baselines_are_as_pure_as_they_claim(tiny_data, graphs, method):
     )
     for step in range(3):
         assert graphed.step(step) == [pytest.approx(losses, rel=1e-4) for losses in eager.step(step)]
-    assert (len(graphs), graphed.trials.failed) == (1, {})
+    assert graphed.launcher.recordings
+    assert not graphed.trials.failed
 
 
 def refusing(*arguments):
@@ -211,7 +154,9 @@ def test_a_faulty_graph_is_given_up_and_changes_no_result(
     tiny_data, graphs, monkeypatch, capsys, hook, fault, cause
 ):
     monkeypatch.setattr(GraphOnTheCpu, hook, fault)
-    eager, graphed = (on_second_task(tiny_data, "fast", cuda_graphs=choice) for choice in (False, True))
+    eager, graphed = (
+        on_second_task(tiny_data, "fast", cuda_graphs=choice, step_graphs=False) for choice in (False, True)
+    )
     for step in range(3):
         assert graphed.step(step) == eager.step(step)
     assert cause in graphed.trials.failed["cuda_graphs"]
@@ -220,7 +165,7 @@ def test_a_faulty_graph_is_given_up_and_changes_no_result(
 
 def test_sound_bf16_is_kept_and_its_trial_changes_no_result(tiny_data):
     tried, untried = (on_second_task(tiny_data, "fast", bf16=True) for _ in range(2))
-    untried.gradients = untried.gradients.fast
+    untried.launcher.gradients = untried.launcher.gradients.fast
     assert tried.step(1) == untried.step(1)
     assert not tried.trials.failed
     assert tried.trials.errors["bf16"] > 1e-4
@@ -264,6 +209,6 @@ def test_on_a_gpu_graphs_follow_the_cpu_and_never_wait(tiny_data, size, bf16):
     assert not gpu.trials.failed
     torch.cuda.set_sync_debug_mode("error")
     try:
-        gpu.launch(3)
+        gpu.step(3), gpu.step(4)
     finally:
         torch.cuda.set_sync_debug_mode("default")

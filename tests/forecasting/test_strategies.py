@@ -8,7 +8,6 @@ from unittest.mock import Mock
 import pytest
 import torch
 from builders import ACTION_FLOW, CPU, TINY, random_clips, run_recipe, same_state, tiny_recipe
-from test_steps import graphs  # noqa: F401
 from tiers import tiered
 from torch import nn
 
@@ -176,7 +175,7 @@ def test_one_pass_and_two_give_the_same_weights(tiny_data, name):
 
 
 @each
-def test_each_is_as_pure_as_it_claims(tiny_data, graphs, name):  # noqa: F811
+def test_each_is_as_pure_as_it_claims(tiny_data, graphs, name):
     learner = learner_of(name, tiny_data, size="action-flow")
     assert learner.method.pure
     learn(learner, 0)
@@ -190,7 +189,8 @@ def test_each_is_as_pure_as_it_claims(tiny_data, graphs, name):  # noqa: F811
     )
     for step in range(3):
         assert graphed.step(step) == [pytest.approx(losses, rel=1e-4) for losses in eager.step(step)]
-    assert (len(graphs), graphed.trials.failed) == (1, {})
+    assert graphs
+    assert not graphed.trials.failed
 
 
 @pytest.mark.parametrize(

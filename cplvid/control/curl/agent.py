@@ -13,6 +13,7 @@ from cplvid.control.agent import Agent, Losses, Memory, Network, Policy
 from cplvid.control.buffer import EpisodeBuffer
 from cplvid.control.curl.networks import Encoder, TanhActor, TwinQ, initialise, random_crop
 from cplvid.control.episodes import Batch, Sequences, to_unit
+from cplvid.core.tape import decided
 from cplvid.nn.frozen import Frozen
 
 ACTOR_EVERY = 2  # and the targets
@@ -55,7 +56,8 @@ class CURL(Agent):
 
     def batches(self, buffer: EpisodeBuffer, step: int) -> Iterable[Batch]:
         batch = self.sample(buffer, self.settings.batch_size)
-        yield batch if step % ACTOR_EVERY == ACTOR_EVERY - 1 else CriticOnly(*batch.tensors())
+        with_actor = decided(lambda at: at % ACTOR_EVERY == ACTOR_EVERY - 1, step)
+        yield batch if with_actor else CriticOnly(*batch.tensors())
 
     def cropped(self, frames: Tensor) -> Tensor:
         return to_unit(random_crop(frames.flatten(1, 2), self.settings.padding))

@@ -13,6 +13,7 @@ from cplvid.control.dreamer.agent import MixtureDreamer
 from cplvid.control.dreamer.world import Trajectory
 from cplvid.control.episodes import Batch, Sequences, to_unit
 from cplvid.core.noise import Noise
+from cplvid.core.tape import decided, drawn
 from cplvid.data.clips import ClipShape
 from cplvid.nn.frozen import Frozen
 from cplvid.nn.generator import FrameGenerator, evenly_spaced_frames
@@ -60,14 +61,18 @@ class CPL(MixtureDreamer):
 
     def batches(self, buffer: EpisodeBuffer, step: int) -> Iterable[Batch]:
         real = self.sample(buffer, self.settings.batch_size)
-        due = (step + 1) % self.replay.every == 0
+        due = decided(lambda at: (at + 1) % self.replay.every == 0, step)
         if due and len(self.kept_frames):
-            yield self.replay_batch(torch.randint(len(self.kept_frames), (len(real),)))
+            count = len(real)
+            yield self.replay_batch(
+                drawn(lambda: torch.randint(len(self.kept_frames), (count,)), self.device)
+            )
         yield WithGenerator(*real.tensors()) if due and self.generates else real
 
     def replay_batch(self, task: Tensor) -> ReplayBatch:
         kept = self.replay.kept_frames
-        places = torch.randint(max(kept, 1), (len(task), self.frames_each if kept else 0))
+        shape = len(task), self.frames_each if kept else 0
+        places = drawn(lambda: torch.randint(max(kept, 1), shape), self.device)
         return ReplayBatch(self.kept_frames[task[:, None], places], task)
 
     def forward(self, batch: Batch) -> Losses:

@@ -28,6 +28,11 @@ class Probes:
     settings: ProbeSettings
     evaluator: Callable[[], Evaluator]  # of the method as it is now
 
+    def are_due(self, segment: Segment, step: int) -> bool:
+        now = self.visits[segment.visits.start].start + step
+        visits = (self.visits[number] for number in segment.visits)
+        return any(now - visit.start in probe_steps(visit.steps, self.settings.points) for visit in visits)
+
     def __call__(self, segment: Segment, step: int) -> Lines:
         """Score what is due after `step` of the segment's steps. Where it has none, all is due at once."""
         now = self.visits[segment.visits.start].start + step

@@ -10,6 +10,7 @@ from cplvid.config.forecasting import ForecastingSettings
 from cplvid.config.settings import Section, Space
 from cplvid.config.streams import Signal
 from cplvid.core.noise import Noise, stable_seed
+from cplvid.core.tape import decided
 from cplvid.data.clips import Clips, ClipShape, Context
 from cplvid.data.streams import TrainingTask
 from cplvid.forecasting.models.base import Forecaster, Progress, Rollout
@@ -17,6 +18,7 @@ from cplvid.nn.task_table import grow_task_tables
 
 ADDED = "_tasks_with_modules"
 BOUNDARY_HOOKS = ("add_task_modules", "begin_task", "end_task")
+STEP_HOOKS = ("batches", "after_backward", "after_step")
 
 
 class Strategy(nn.Module):
@@ -32,6 +34,7 @@ class Strategy(nn.Module):
     one_label: ClassVar[bool]  # true if the model always gets the first label, as each task has its weights
     stacks: ClassVar[bool]  # false if it cannot train one model together with other strategies
     pure: ClassVar[bool]  # as for a `Forecaster`, of `forward` and `predict`
+    recordable_hooks: ClassVar[bool]  # true if its `STEP_HOOKS` reach the host only through `core.tape`
     takes_returns: ClassVar[bool]  # true if `begin_task` can be handed a task that it has met before
     plans_ahead: ClassVar[bool]  # true if it must know how long a task lasts, or how many follow
     detects: ClassVar[Signal]  # the detector that it has under hidden boundaries, unless another is asked for
@@ -67,6 +70,10 @@ class Strategy(nn.Module):
     def begin_task(self, task: TrainingTask) -> None:
         if self.model.uses_task and not has_one_label(self):
             grow_task_tables(self.model, task.index + 1)
+
+    def can_record_step(self, step: int) -> bool:
+        """Whether `recordable_hooks` holds for this step, which must also replace none of its tensors."""
+        return True
 
     def batches(self, real: Clips, step: int) -> Iterable[Clips]:
         """Yield the batches of this step, which counts from 0. Each gets an optimiser step."""
@@ -148,10 +155,15 @@ def overrides(part: type[Strategy], *methods: str) -> bool:
     return any(getattr(part, name) is not getattr(Strategy, name) for name in methods)
 
 
-def parts_with_hooks(strategy: Strategy) -> list[type[Strategy]]:
-    """Return the strategy's class, or those of a stack, if they act where a task begins or ends."""
+def parts_with_hooks(strategy: Strategy, hooks: Iterable[str] = BOUNDARY_HOOKS) -> list[type[Strategy]]:
+    """Return the strategy's class, or those of a stack, if they override any of the `hooks`."""
     parts = vars(type(strategy)).get("parts", [type(strategy)])
-    return [part for part in parts if overrides(part, *BOUNDARY_HOOKS)]
+    return [part for part in parts if overrides(part, *hooks)]
+
+
+def has_recordable_hooks(strategy: Strategy) -> bool:
+    """`recordable_hooks` is not inherited, as a subclass's own hooks may do anything."""
+    return all(vars(part).get("recordable_hooks") is True for part in parts_with_hooks(strategy, STEP_HOOKS))
 
 
 def needs_boundaries(strategy: Strategy) -> bool:
@@ -195,10 +207,14 @@ def predict_and_select(
     return Rollout(forecasts[task, torch.arange(len(task), device=task.device)])
 
 
-def replay_indices(ratio: float, real: Clips, step: int) -> range:
+def replay_indices(ratio: float, clips: int, step: int) -> range:
     """Number this step's replayed clips. A fraction carries over, so the ratio holds at any batch size."""
-    rate = ratio * len(real)
+    rate = ratio * clips
     return range(int(step * rate), int((step + 1) * rate))
+
+
+def is_due(every: int, step: int) -> bool:
+    return decided(lambda at: (at + 1) % every == 0, step)
 
 
 def add_modules_for(strategy: Strategy, tasks: int, device: torch.device, seed: int = 0) -> None:

@@ -67,6 +67,7 @@ class Adapter(nn.Module):
 
 class LoRA(Isolation):
     pure, sections = True, (LoRASettings,)
+    recordable_hooks = True
     search: ClassVar = {"lora.rate": (0.1, 0.3, 1, 3, 10, 30)}
 
     def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:

@@ -32,6 +32,7 @@ class PackNet(Isolation):
     """Task k trains the weights whose owner is k, and reads those up to k. The next task owns free ones."""
 
     pure, plans_ahead, sections = True, True, (PackNetSettings,)
+    recordable_hooks = True
     search: ClassVar = {"packnet.prune_at": (0.1, 0.2, 1 / 3, 0.5, 2 / 3, 0.8, 0.9, 0.95, 0.98)}
     owner_bits: Tensor  # (bits of the highest owner, weights / 8) uint8
     shares: Tensor  # (tasks begun,): what each prunes
@@ -68,8 +69,14 @@ class PackNet(Isolation):
         share = self.packnet.pruned or task.later_tasks / (task.later_tasks + self.packnet.parts)
         self.shares = F.pad(self.shares, (0, 1), value=share)
 
+    def prunes_at(self, step: int) -> bool:
+        return step >= max(1, round(self.packnet.prune_at * self.steps)) and len(self.freed) <= self.newest
+
+    def can_record_step(self, step: int) -> bool:
+        return not self.prunes_at(step)
+
     def batches(self, real: Clips, step: int) -> Iterable[Clips]:
-        if step >= max(1, round(self.packnet.prune_at * self.steps)):
+        if self.prunes_at(step):
             self.prune()
         yield real
 

@@ -38,6 +38,7 @@ class Synapses(nn.Module):
 
 class SynapticIntelligence(Strategy):
     pure, sections = True, (SISettings,)
+    recordable_hooks = True
     search: ClassVar = {"si.weight": (0.0001, 0.001, 0.01, 0.1, 1, 10, 100, 1000)}
 
     def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:

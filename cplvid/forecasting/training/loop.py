@@ -1,20 +1,23 @@
 """The forecasting loop. It knows no model and no strategy by name."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 
 import torch
 
 from cplvid.config.forecasting import SpeedSettings, TrainingSettings
 from cplvid.core import ranks
-from cplvid.core.errors import Diverged
+from cplvid.core.tape import scheduled
 from cplvid.data.augmentation import augmented
+from cplvid.data.resident import ResidentClips
 from cplvid.data.streams import TrainingTask
-from cplvid.forecasting.strategies.base import Strategy
+from cplvid.forecasting.strategies.base import Strategy, has_recordable_hooks
 from cplvid.forecasting.training.feed import Feed
 from cplvid.forecasting.training.gradients import Gradients, sync_buffers
-from cplvid.nn.graphs import GraphedGradients
 from cplvid.nn.learning_rate import learning_rate
+from cplvid.nn.readback import UNREAD_STEPS, Launched, Readback
+from cplvid.nn.step_graphs import Launcher
 from cplvid.nn.trials import Eager, Trials, TriedInBf16
 
 CPU_CLIPS_PER_PASS = 8  # more are no faster, as they fall out of the cache
@@ -35,6 +38,8 @@ def speed_for(
         clips_per_pass=asked.clips_per_pass or (CPU_CLIPS_PER_PASS if pure and not cuda else None),
         bf16=asked.bf16 and bf16,
         cuda_graphs=asked.cuda_graphs and cuda and ranks.count == 1,  # DDP's hooks run on the host
+        step_graphs=asked.step_graphs,
+        resident_bytes=asked.resident_bytes,
     )
 
 
@@ -62,55 +67,67 @@ class TrainingLoop:
         steps: int | None = None,
         trials: Trials | None = None,
         feed: Feed | None = None,
+        resident: ResidentClips | None = None,
     ) -> None:
         """`speed` is what `speed_for` allows. Without it, a batch takes one eager pass in fp32."""
         self.strategy, self.tasks, self.settings, self.device = strategy, tasks, settings, device
         self.steps, self.trials = steps or settings.steps * len(tasks), trials or Trials()
         self.speed = speed or SpeedSettings(bf16=False, cuda_graphs=False)
+        self.resident = resident
+        # A user's hooks may not expect to go on with weights that have diverged.
+        self.runs_ahead = self.speed.cuda_graphs and has_recordable_hooks(strategy)
+        complaint = (
+            f"Training diverged on {tasks[-1].name} at step ",
+            ": the loss or its gradient is not a number. The last good checkpoint is kept. "
+            "Lower training.learning_rate." + MISSING_PIXELS * strategy.shape.masked,
+        )
+        self.readback = Readback(UNREAD_STEPS if self.runs_ahead else 1, complaint)
         self.reset(feed or Feed(tasks, settings.batch_size, seed, device))
 
     def reset(self, feed: Feed) -> None:
         """Make a new optimiser, which is needed whenever a task begins, as that may replace parameters."""
         self.feed, self.optimiser = feed, optimiser_for(self.strategy.trainable(), self.settings)
-        speed = self.speed
+        speed, feed.resident = self.speed, self.resident
         fast = Gradients(self.strategy, speed.clips_per_pass, speed.bf16)
         eager = TriedInBf16(fast, fast.in_fp32(self.settings.batch_size), self.trials) if speed.bf16 else fast
-        self.gradients: Eager = GraphedGradients(eager, self.trials) if speed.cuda_graphs else eager
+        # torch's SGD reads a learning rate that is a tensor back to the host.
+        whole = speed.step_graphs and self.runs_ahead and self.settings.optimiser != "sgd"
+        self.launcher = Launcher(eager, self.optimiser, self.trials, speed.cuda_graphs, whole)
 
-    def step(self, step: int) -> list[dict[str, float]]:
+    def step(self, step: int) -> list[Mapping[str, float]]:
         """Take one step on real clips, and any that the strategy adds. Return the losses of each."""
-        history, norms = self.launch(step)
+        launched = self.launch(step)
         if step + 1 < self.steps:
-            self.feed.fetch(step + 1)
-        # Here the host waits for the device, once.
-        losses = [loss for batch in history for loss in batch.values()]
-        numbers = ranks.summed(torch.stack([*losses, norms])).tolist()
-        if not all(map(math.isfinite, numbers)):
-            raise Diverged(
-                f"Training diverged on {self.tasks[-1].name} at step {step + 1}: the loss or its "
-                "gradient is not a number. The last good checkpoint is kept. "
-                "Lower training.learning_rate." + MISSING_PIXELS * self.strategy.shape.masked
-            )
+            self.feed.read_ahead(step + 1)
+        losses = self.readback.add(step, launched)
         if step + 1 == self.steps:
+            self.readback.read()
             sync_buffers(self.strategy)
-        in_order = iter(numbers)
-        return [{name: next(in_order) for name in batch} for batch in history]
+        return losses
 
-    def launch(self, step: int) -> tuple[list[dict[str, torch.Tensor]], torch.Tensor]:
-        """Queue the step's work without waiting for the device. Return the losses, and a sum of norms."""
-        real = self.feed.take(step)
+    def launch(self, step: int) -> Launched:
+        """Queue the step's work without waiting for the device."""
+        if not self.strategy.training:  # a replay calls no `train`
+            self.strategy.train()
+        return self.launcher(self.work, step, self.strategy.can_record_step(step))
+
+    def work(self, gradients: Eager, step: int) -> Launched:
+        real, steps = augmented(self.feed.take(step), self.settings), self.steps
         self.strategy.train()
-        self.optimiser.param_groups[0]["lr"] = learning_rate(self.settings, (step + 0.5) / self.steps)
-        real = augmented(real, self.settings)
+        rate = partial(learning_rate, self.settings)
+        self.optimiser.param_groups[0]["lr"] = scheduled(
+            lambda at: rate((at + 0.5) / steps), step, self.device
+        )
+        progress = scheduled(lambda at: at / steps, step, self.device)
         history, norms = [], torch.zeros((), device=self.device)
         for clips in self.strategy.batches(real, step):
-            history.append(self.gradients(clips, progress := step / self.steps))
+            history.append(gradients(clips, progress))
             self.strategy.after_backward(clips, progress)
             norms += self.clip_gradients()
             self.optimiser.step()
             with torch.no_grad():
                 self.strategy.after_step(clips, progress)
-        return history, norms
+        return Launched.of(history, norms)
 
     def clip_gradients(self) -> torch.Tensor:
         """Clip each of the strategy's networks alone, so that none slows another. Return the norms' sum."""

@@ -1,8 +1,8 @@
 """Predictive replay for a budget of few steps: clips that start in motion, in every batch."""
 
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from typing import ClassVar
 
 import torch
@@ -11,6 +11,7 @@ from torch import Tensor
 from cplvid.config.forecasting import ForecastingSettings
 from cplvid.core import ranks
 from cplvid.core.noise import Noise
+from cplvid.core.tape import decided, sent
 from cplvid.data.augmentation import augmented
 from cplvid.data.clips import Clips, ClipShape, joined
 from cplvid.data.missing import filled, known_errors
@@ -39,6 +40,7 @@ def sample_moving_frames(frames: Tensor, count: int) -> Tensor:
 
 class ClipReplay(GenerativeReplay):
     pure, sections = True, (ReplaySettings, InitialFrameSettings)
+    recordable_hooks = True
     search: ClassVar = {"openings.noise": (0, 0.25, 0.5, 1, 2, 4)}
     errors: Tensor  # (tasks, horizon): the RMS error of each forecast frame, when the task ended
     replaying: Tensor  # the earlier tasks: a buffer, so that a resumed run knows of them
@@ -58,14 +60,16 @@ class ClipReplay(GenerativeReplay):
         super().begin_task(task)
         self.replaying = torch.arange(len(self.generator), device=self.replaying.device)
 
-    def sample_initial_frames(self, task: int, noise: Noise) -> Tensor:
-        first = Clips(self.generator.sample(task, noise), None, torch.full_like(noise.keys, task), noise)
+    def sample_initial_frames(self, task: Tensor, noise: Noise) -> Tensor:
+        first = Clips(self.generator.sample(task, noise), None, task.expand_as(noise.keys), noise)
         return augmented(first, self.augmentation).frames
 
     def batches(self, real: Clips, step: int) -> Iterable[Clips]:
-        indices = replay_indices(self.clip_replay.replayed, real, step)
-        if self.earlier_tasks and indices:
-            generated = self.generate_mixed(Counter(index % self.earlier_tasks for index in indices))
+        indices, earlier = partial(replay_indices, self.clip_replay.replayed, len(real)), self.earlier_tasks
+        if earlier and (clips := decided(lambda at: len(indices(at)), step)):
+            # The earlier tasks take turns.
+            [tasks] = sent(lambda at: [torch.tensor(indices(at)[:earlier]) % earlier], step, real.task.device)
+            generated = self.generate_mixed(tasks, [len(range(k, clips, earlier)) for k in range(len(tasks))])
             real = joined(real, self.with_error_noise(generated))
         yield real
 

@@ -1,6 +1,6 @@
 """The base of both forms of generative replay: a frozen world model rolls out from generated frames."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from cplvid.config.forecasting import ForecastingSettings
 from cplvid.core import ranks
-from cplvid.core.device import to_device
 from cplvid.core.noise import Noise
+from cplvid.core.tape import drawn
 from cplvid.data.clips import Clips, ClipShape
 from cplvid.data.streams import TrainingTask
 from cplvid.forecasting.models.base import Forecaster
@@ -46,13 +46,13 @@ class KeptActions(nn.Module):
             self.starts = torch.cat([self.starts, starts])
             self.tasks = torch.cat([self.tasks, torch.full_like(starts, task.index)])
 
-    def sample(self, task: int, clips: int) -> Tensor:
+    def sample(self, task: int | Tensor, clips: int) -> Tensor:
         """Draw windows of one task's actions. Shape (clips, steps, A)."""
         # A task's starts are contiguous. Counting them on the device avoids a synchronisation.
         of_task = (self.tasks == task).int()
-        draws = to_device(torch.randint(2**31, (clips,)), self.starts.device)
-        drawn = self.starts[of_task.argmax() + draws % of_task.sum()]
-        return self.actions[drawn[:, None] + torch.arange(self.steps, device=drawn.device)]
+        draws = drawn(lambda: torch.randint(2**31, (clips,)), self.starts.device)
+        starts = self.starts[of_task.argmax() + draws % of_task.sum()]
+        return self.actions[starts[:, None] + torch.arange(self.steps, device=starts.device)]
 
 
 class GenerativeReplay(Strategy):
@@ -65,8 +65,8 @@ class GenerativeReplay(Strategy):
     def earlier_tasks(self) -> int:
         raise NotImplementedError
 
-    def sample_initial_frames(self, task: int, noise: Noise) -> Tensor:
-        """Sample the initial frames of an earlier task's clips. Shape (B, frames, C, H, W)."""
+    def sample_initial_frames(self, task: Tensor, noise: Noise) -> Tensor:
+        """Sample the initial frames of the clips of an earlier `task` (1,). Shape (B, frames, C, H, W)."""
         raise NotImplementedError
 
     def begin_task(self, task: TrainingTask) -> None:
@@ -78,18 +78,17 @@ class GenerativeReplay(Strategy):
             self.kept_actions.keep(task)
 
     def generate(self, task: int, clips: int) -> GeneratedClips:
-        return self.generate_mixed({task: clips})
+        return self.generate_mixed(self.kept_actions.tasks.new_tensor([task]), [clips])
 
     @torch.no_grad()
-    def generate_mixed(self, counts: Mapping[int, int]) -> GeneratedClips:
-        """Generate so many clips of each earlier task, in one batch that the processes share."""
-        device, shape = self.kept_actions.actions.device, self.shape
-        tasks = [task for task, count in counts.items() for _ in range(count)]
-        label = to_device(torch.tensor(tasks), device)
-        noise, actions = Noise.fresh(len(label)).to(device), None
+    def generate_mixed(self, tasks: Tensor, counts: Sequence[int]) -> GeneratedClips:
+        """Generate so many clips of each of the earlier `tasks`, in one batch that the processes share."""
+        device, shape, groups = tasks.device, self.shape, list(zip(tasks.split(1), counts, strict=True))
+        label = torch.cat([task.expand(count) for task, count in groups])
+        noise, actions = Noise.fresh_on(len(label), device), None
         if shape.action_size:
-            actions = torch.cat([self.kept_actions.sample(task, count) for task, count in counts.items()])
-        keys = zip(counts, noise.keys.split([*counts.values()]), strict=True)
+            actions = torch.cat([self.kept_actions.sample(task, count) for task, count in groups])
+        keys = zip(tasks.split(1), noise.keys.split(list(counts)), strict=True)
         first = torch.cat([self.sample_initial_frames(task, Noise(own)) for task, own in keys])
         frames = torch.zeros(len(label), shape.length, *shape.frame, device=device)
         if share := ranks.share(len(label)):

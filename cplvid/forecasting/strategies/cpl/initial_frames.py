@@ -88,12 +88,12 @@ class CodePriors(nn.Module):
             table = self.get_buffer(name)
             setattr(self, name, torch.cat([table, row.float().to(table)[None]]))
 
-    def sample(self, task: int, noise: Noise) -> Tensor:
+    def sample(self, task: int | Tensor, noise: Noise) -> Tensor:
         """Shape (B, D)."""
-        bounds = self.shares[task].cumsum(0)
-        drawn = (noise.uniform("component", 1) * bounds[-1] > bounds).sum(1)
-        offsets = self.factors[task][drawn] @ noise.normal("code", self.means.shape[2], 1)
-        return self.means[task][drawn] + offsets[..., 0]
+        bounds = self.shares[task].cumsum(-1)
+        drawn = (noise.uniform("component", 1) * bounds[..., -1:] > bounds).sum(1)
+        offsets = self.factors[task, drawn] @ noise.normal("code", self.means.shape[2], 1)
+        return self.means[task, drawn] + offsets[..., 0]
 
 
 class InitialFrameGenerator(nn.Module):
@@ -154,8 +154,8 @@ class InitialFrameGenerator(nn.Module):
         self.backdrops = torch.cat([self.backdrops, backdrop[None]])
         self.spreads = torch.cat([self.spreads, std[None]])
 
-    def sample(self, task: int, noise: Noise) -> Tensor:
-        """Shape (B, frames, C, H, W)."""
+    def sample(self, task: int | Tensor, noise: Noise) -> Tensor:
+        """A `task` on the device has shape (1,). Shape (B, frames, C, H, W)."""
         [template] = self.template
         shapes = {name: tuple(one.shape) for name, one in template.named_parameters()}
         weights = named_views(self.decoders.unpacked(task), shapes)

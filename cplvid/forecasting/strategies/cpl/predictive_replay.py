@@ -8,10 +8,12 @@ from torch import Tensor
 
 from cplvid.config.forecasting import ForecastingSettings
 from cplvid.core.noise import Noise
+from cplvid.core.tape import drawn
 from cplvid.data.clips import Clips, ClipShape
 from cplvid.data.missing import filled
 from cplvid.data.streams import TrainingTask
 from cplvid.forecasting.models.base import Forecaster, Progress
+from cplvid.forecasting.strategies.base import is_due
 from cplvid.forecasting.strategies.cpl.generative_replay import GeneratedClips, GenerativeReplay
 from cplvid.forecasting.strategies.cpl.settings import FirstFrameSettings, ReplaySettings
 from cplvid.nn.frozen import Frozen
@@ -21,6 +23,7 @@ from cplvid.nn.task_table import grow_task_tables
 
 class PredictiveReplay(GenerativeReplay):
     pure, sections = True, (ReplaySettings, FirstFrameSettings)
+    recordable_hooks = True
     search: ClassVar = {"replay.every": (1, 2, 3, 6, 12)}
 
     def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:
@@ -39,8 +42,9 @@ class PredictiveReplay(GenerativeReplay):
         grow_task_tables(self.generator, task.index + 1)
 
     def batches(self, real: Clips, step: int) -> Iterable[Clips]:
-        if self.earlier_tasks and (step + 1) % self.every == 0:
-            yield self.generate(int(torch.randint(self.earlier_tasks, ())), len(real))
+        if self.earlier_tasks and is_due(self.every, step):
+            task = drawn(lambda: torch.randint(self.earlier_tasks, (1,)), real.task.device)
+            yield self.generate_mixed(task, [len(real)])
         yield real
 
     def forward(self, clips: Clips, progress: Progress) -> dict[str, Tensor]:
@@ -54,5 +58,5 @@ class PredictiveReplay(GenerativeReplay):
             terms = self.generator(frames, clips.task, clips.noise)
         return super().forward(clips, progress) | {name: term.mean() for name, term in terms.items()}
 
-    def sample_initial_frames(self, task: int, noise: Noise) -> Tensor:
-        return self.frozen_generator.network.sample(torch.full_like(noise.keys, task), noise)[:, None]
+    def sample_initial_frames(self, task: Tensor, noise: Noise) -> Tensor:
+        return self.frozen_generator.network.sample(task.expand_as(noise.keys), noise)[:, None]

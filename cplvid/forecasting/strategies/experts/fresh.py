@@ -13,6 +13,7 @@ class Fresh(Experts):
     """Each expert starts from the weights that the first one started from."""
 
     pure, takes_returns, stacks = True, True, False
+    recordable_hooks = True
 
     def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:
         super().__init__(model, shape, settings)

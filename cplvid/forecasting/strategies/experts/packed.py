@@ -46,6 +46,6 @@ class PackedWeights(nn.Module):
         scales = blocks.abs().amax(1, keepdim=True) / LEVELS
         return torch.where(scales > 0, blocks / scales, 0).round().to(torch.int8), scales
 
-    def unpacked(self, copy: int) -> Tensor:
+    def unpacked(self, copy: int | Tensor) -> Tensor:
         tensors = (self.codes[copy] * self.scales[copy]).flatten().split(self.padded)
         return torch.cat([one[:size] for one, size in zip(tensors, self.sizes, strict=True)])

@@ -23,6 +23,7 @@ class Experts(Strategy):
     """The model is the current task's expert, and learns as in fine-tuning. The others are packed."""
 
     weights_by_task = one_label = pure = takes_returns = True
+    recordable_hooks = True
     sections, detects = (ExpertSettings, AppearanceSettings), "appearance"
     homes: Tensor  # (tasks,) the slot of each one's expert; absent if the slots are always in task order
 
@@ -75,6 +76,9 @@ class Experts(Strategy):
                 self.appearance.update(task.index, torch.cat(batches))
             else:
                 self.appearance.add_task(batches)
+
+    def can_record_step(self, step: int) -> bool:
+        return not self.fits_online and super().can_record_step(step)
 
     def batches(self, real: Clips, step: int) -> Iterable[Clips]:
         if self.fits_online:

@@ -27,6 +27,7 @@ class AGEMSettings(Section):
 
 class AGEM(Strategy):
     pure, sections = True, (AGEMSettings,)
+    recordable_hooks = True
 
     def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:
         super().__init__(model, shape, settings)
@@ -52,7 +53,8 @@ class AGEM(Strategy):
         kept.keep_only(torch.cat(slots))
         if windows := [task.window(number) for number in torch.randperm(len(task))[: shares[-1]].tolist()]:
             new = read_clips(windows, self.shape, Noise.fresh(len(windows))).to(kept.frames.device)
-            kept.put(list(range(len(kept), len(kept) + len(new))), new)
+            kept.grow(len(kept) + len(new))
+            kept.put(torch.arange(len(kept) - len(new), len(kept), device=new.task.device), new)
 
 
 def project(weights: Sequence[nn.Parameter], reference: Tensor) -> None:

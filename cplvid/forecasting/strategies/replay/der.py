@@ -49,6 +49,7 @@ class DERBatch(ReservoirBatch):
 
 class DarkExperienceReplay(Reservoir):
     pure, sections = True, (DERSettings,)
+    recordable_hooks = True
     search: ClassVar = {"der.alpha": (0, 0.003, 0.03, 0.3, 3, 30)}
 
     def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:
@@ -91,7 +92,7 @@ class DarkExperienceReplay(Reservoir):
             "kept_clips": self.der.beta * torch.stack([term.mean() for term in terms]).sum(),
         }
 
-    def store(self, slots: list[int], clips: Clips) -> None:
+    def store(self, slots: Tensor, clips: Clips) -> None:
         forecasts = self.shape.stored(own_forecast(self, clips))
         ranks.copy_from_leader(forecasts)  # running statistics differ between processes
         self.reservoir.put(slots, clips, forecasts=forecasts, keys=clips.noise.keys)

@@ -6,11 +6,13 @@ import torch
 from torch import Tensor, nn
 
 from cplvid.config.forecasting import ForecastingSettings
-from cplvid.core.device import to_device
 from cplvid.core.errors import UserError
 from cplvid.core.noise import Noise
+from cplvid.core.tape import drawn
 from cplvid.data.augmentation import augmented
 from cplvid.data.clips import Clips, ClipShape, from_stored
+
+NOWHERE = -1
 
 
 class KeptClips(nn.Module):
@@ -39,15 +41,18 @@ class KeptClips(nn.Module):
     def __len__(self) -> int:
         return len(self.frames)
 
-    def put(self, slots: list[int], clips: Clips, **more: Tensor) -> None:
-        """Write each clip to its own slot. New slots must follow the filled ones without a gap."""
+    def grow(self, clips: int) -> None:
+        """Make the tables hold so many clips. The caller must fill the new slots."""
+        for name, table in list(self.named_buffers()) if clips > len(self) else ():
+            setattr(self, name, torch.cat([table, table.new_empty(clips - len(table), *table.shape[1:])]))
+
+    def put(self, slots: Tensor, clips: Clips, **more: Tensor) -> None:
+        """Write each clip to its slot. With slots that are all `NOWHERE`, nothing changes."""
         actions = clips.frames.new_empty(len(clips), *self.actions.shape[1:])
         new = {"frames": self.shape.stored(clips.frames), "task": clips.task, **more}
         new["actions"] = actions if clips.actions is None else clips.actions
-        for name, table in list(self.named_buffers()):
-            if (missing := max(slots) + 1 - len(table)) > 0:
-                setattr(self, name, table := torch.cat([table, table.new_empty(missing, *table.shape[1:])]))
-            table[slots] = new[name]
+        for name, table in self.named_buffers():
+            table[slots] = torch.where(slots[0] == NOWHERE, table[slots], new[name])
 
     def keep_only(self, slots: Tensor) -> None:
         for name, table in list(self.named_buffers()):
@@ -55,7 +60,7 @@ class KeptClips(nn.Module):
 
     def draw_slots(self, clips: int) -> Tensor:
         """Draw with replacement, so that a batch has one size however few clips are kept."""
-        return to_device(torch.randint(len(self), (clips,)), self.frames.device)
+        return drawn(lambda: torch.randint(len(self), (clips,)), self.frames.device)
 
     def read(self, slots: Tensor, noise: Noise) -> Clips:
         actions = self.actions[slots] if self.actions.shape[2] else None
@@ -63,5 +68,5 @@ class KeptClips(nn.Module):
 
     def sample(self, clips: int) -> Clips:
         """Draw clips as the loop draws real ones: with fresh noise, and augmented as those are."""
-        drawn = self.read(self.draw_slots(clips), Noise.fresh(clips).to(self.frames.device))
-        return augmented(drawn, self.augmentation)
+        kept = self.read(self.draw_slots(clips), Noise.fresh_on(clips, self.frames.device))
+        return augmented(kept, self.augmentation)

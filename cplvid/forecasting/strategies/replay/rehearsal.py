@@ -9,13 +9,13 @@ from torch import Tensor
 
 from cplvid.config.forecasting import ForecastingSettings
 from cplvid.config.settings import Section
-from cplvid.core.device import to_device
 from cplvid.core.noise import Noise
+from cplvid.core.tape import drawn
 from cplvid.data.augmentation import augmented
 from cplvid.data.clips import Clips, ClipShape, from_stored
 from cplvid.data.streams import TrainingTask, sample_clips
 from cplvid.forecasting.models.base import Forecaster
-from cplvid.forecasting.strategies.base import Strategy
+from cplvid.forecasting.strategies.base import Strategy, is_due
 from cplvid.forecasting.strategies.cpl.settings import ReplaySettings
 
 
@@ -27,6 +27,7 @@ class RehearsalSettings(Section):
 
 class Rehearsal(Strategy):
     pure, sections = True, (RehearsalSettings, ReplaySettings)
+    recordable_hooks = True
     search: ClassVar = {"replay.every": (1, 2, 3, 6, 12)}
     frames: Tensor  # (tasks, clips, T, C, H, W) as stored
     actions: Tensor  # (tasks, clips, T - 1, A)
@@ -40,12 +41,12 @@ class Rehearsal(Strategy):
         self.register_buffer("actions", torch.empty(0, self.clips, shape.length - 1, shape.action_size))
 
     def batches(self, real: Clips, step: int) -> Iterable[Clips]:
-        if len(self.frames) and (step + 1) % self.every == 0:
-            task, device = int(torch.randint(len(self.frames), ())), self.frames.device
-            drawn = to_device(torch.randint(self.clips, (len(real),)), device)
-            actions = self.actions[task][drawn] if self.shape.action_size else None
-            label, noise = torch.full_like(drawn, task), Noise.fresh(len(real)).to(device)
-            kept = Clips(from_stored(self.frames[task][drawn]), actions, label, noise)
+        if len(self.frames) and is_due(self.every, step):
+            count, device = len(real), self.frames.device
+            task = drawn(lambda: torch.randint(len(self.frames), (1,)).repeat(count), device)
+            slots = drawn(lambda: torch.randint(self.clips, (count,)), device)
+            actions = self.actions[task, slots] if self.shape.action_size else None
+            kept = Clips(from_stored(self.frames[task, slots]), actions, task, Noise.fresh_on(count, device))
             yield augmented(kept, self.augmentation)
         yield real
 
