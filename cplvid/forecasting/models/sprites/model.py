@@ -18,7 +18,7 @@ from cplvid.forecasting.models.sprites.scene import Looks, Physics, SceneReader
 from cplvid.forecasting.models.sprites.settings import SpriteSettings
 
 CONTACT_SHARPNESS = 200
-LARGE_MISS = 1e-3  # a squared distance, beyond which a miss counts by its logarithm
+LARGE_MISS = 5e-3  # a squared distance, beyond which a miss counts by its logarithm
 
 
 class State(NamedTuple):
@@ -55,6 +55,7 @@ class Sprites(LatentForecaster):
             action = places.new_zeros(*places.shape[:2], 0)
         driven = (action.reshape(*places.shape[:2], 1, -1 if action.numel() else 0) @ control).view_as(places)
         driven = driven / self.settings.substeps
+        places = places.clamp(-walls, walls)  # or one that is seen beyond a wall would bounce off it
         for _ in range(self.settings.substeps):
             free = (places + driven + glide * speeds).clamp(-walls, walls)
             # An object's miss must not train the others, since a spare one is found at random places.

@@ -61,7 +61,7 @@ class SceneReader(nn.Module):
         self.sprites = FromCode(code, objects, sprite_side, sprite_side, gain=16)
         self.painter = FromCode(code, 2 * objects + 1, settings.hidden, gain=2, std=0.7)
         self.control = FromCode(code, shape.action_size, 2 * objects, gain=0.15)
-        self.glide = FromCode(code, objects, 1, gain=2)
+        self.glide = FromCode(code, objects, 1, gain=6)
         self.walls = FromCode(code, objects, 1, gain=0.3)
         self.reach = FromCode(code, objects, objects, 1, gain=2)
         self.give = FromCode(code, objects, objects, 1, gain=4)
