@@ -88,6 +88,7 @@ class SpeedSettings(Section):
     cuda_graphs: bool = True
     step_graphs: bool = True  # a graph holds the whole step, and not only its gradient
     resident_bytes: NonNegativeInt | None = None  # of training data on the device; by default, as fits
+    compile: bool | Literal["auto"] = "auto"  # auto: on CUDA, where it saves time
 
 
 class ForecastingSettings(CommonSettings, extra="forbid"):

@@ -115,19 +115,34 @@ class ForecastingLearner(Learner):
 
     def loop(self, segment: Segment) -> Loop:
         tasks, feed, steps = self.boundaries.training_data(segment)
-        speed = speed_for(
-            self.settings.speed, self.device, self.method.pure, cpu_gains_from_bf16(self.state.model)
-        )
+        method, cpu_bf16 = self.method, cpu_gains_from_bf16(self.state.model)
+        speed = speed_for(self.settings.speed, self.device, method.pure, cpu_bf16, method.traceable)
         training, device = self.settings.training, self.device
         drawn = self.boundaries.draws.tasks_drawn(segment.visits) if feed else tasks
         room = room_for_data(device, speed.resident_bytes)
         resident = resident_clips(drawn, segment.steps * training.batch_size, room, device)
         loop = TrainingLoop(
-            self.state, tasks, training, self.seed, device, speed, steps, self.trials, feed, resident
+            self.state,
+            tasks,
+            training,
+            self.seed,
+            device,
+            speed,
+            steps,
+            self.trials,
+            feed,
+            resident,
+            self.steps_per_compilation(),
         )
         if isinstance(self.boundaries, Hidden):
             return HiddenLoop(loop, self.boundaries, self.visits[segment.visits.start].start)
         return loop
+
+    def steps_per_compilation(self) -> int:
+        """A model whose task tables grow may have to be compiled again for each task."""
+        steps = [segment.steps for segment in self.schedule if segment.steps]
+        grows = self.state.model.uses_task and not has_one_label(self.state)
+        return sum(steps) // (min(len(steps), len(self.tasks)) if grows else 1)
 
     def end(self, segment: Segment) -> None:
         self.boundaries.end(segment)

@@ -19,6 +19,7 @@ from cplvid.forecasting.models.persistence import Persistence
 from cplvid.forecasting.settings import Settings
 from cplvid.forecasting.strategies.base import Strategy, needs_boundaries
 from cplvid.forecasting.strategies.cpl.settings import ReplaySettings
+from cplvid.forecasting.strategies.meta_replay import MetaReplaySettings
 from cplvid.forecasting.strategies.stack import stacked
 
 # What `cplvid tune` may try for every method that learns, and for one that weighs its tasks or adapts.
@@ -34,7 +35,8 @@ REPLAY_READERS = {"replay.every": {"replay", "rehearsal"}, "replay.kept_actions"
 class Method(BaseMethod):
     model: Callable[[ClipShape, ForecastingSettings], Forecaster]
     strategy: type[Strategy] = Strategy
-    pure: bool = False  # see `Forecaster`
+    pure: bool = False  # see `Forecaster`, for both
+    traceable: bool = False
 
     @property
     def by_uncertainty(self) -> bool:
@@ -131,11 +133,13 @@ def composed(spelling: str, settings: ForecastingSettings) -> Method:
         read = (section.key for one in classes for section in getattr(one, "sections", ()))
         sections = tuple(dict.fromkeys(read))
         unread += [key for key, readers in REPLAY_READERS.items() if not readers & {*names}]
+    reads_back = "meta-replay" in names and MetaReplaySettings.of(settings).family == "implicit"  # for its KL
     tables = {**MODELS, **STRATEGIES}
     return Method(
         model,
         stacked(strategies),
-        pure=all(vars(one).get("pure") is True for one in classes),
+        pure=all_declare(classes, "pure"),
+        traceable=all_declare(classes, "pure", "traceable") and not reads_back,
         parts=(first, "+".join(names) or "finetune"),
         about=". ".join(
             f"{name}: {tables[name].about if name in tables else 'A custom class'}"
@@ -146,6 +150,11 @@ def composed(spelling: str, settings: ForecastingSettings) -> Method:
         unread=tuple(unread),
         search=search_of([*strategies, model]),
     )
+
+
+def all_declare(classes: Sequence[type], *flags: str) -> bool:
+    """Whether each class sets one of the flags itself. A subclass may break its parent's promise."""
+    return all(any(vars(one).get(flag) is True for flag in flags) for one in classes)
 
 
 def search_of(classes: Sequence[type]) -> dict[str, Any]:

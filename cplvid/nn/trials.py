@@ -1,4 +1,4 @@
-"""Checking the gradient under bf16 or a CUDA graph against the eager fp32 one, before a run relies on it."""
+"""Checking the gradient under a shortcut, such as bf16, against the plain one, before a run relies on it."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -77,6 +77,7 @@ class Shortcut(NamedTuple):
 
 BF16 = Shortcut("bf16", "bf16", 0.5)
 GRAPHS = Shortcut("cuda_graphs", "CUDA graphs", 0.05)
+COMPILE = Shortcut("compile", "compiling", 0.5)  # as for bf16, which it rounds in other places
 
 
 @dataclass

@@ -8,9 +8,12 @@ from torch import Generator, Tensor, nn
 from torch.nn import functional as F
 
 from cplvid.config.posterior import PosteriorSettings
+from cplvid.core.noise import Noise
 from cplvid.posterior.hypernetwork import ChunkedMLP
 from cplvid.posterior.stein import stein_score
 from cplvid.posterior.target import Target
+
+Draws = Generator | Noise | None  # a `Noise` has one key
 
 
 class Normal(NamedTuple):
@@ -52,11 +55,11 @@ class Dirac(nn.Module):
         """Return the weights at zero noise."""
         return self.origin + raw
 
-    def sample(self, raw: Tensor, count: int, generator: Generator | None = None) -> Tensor:
+    def sample(self, raw: Tensor, count: int, generator: Draws = None) -> Tensor:
         """Return `count` vectors of weights, or one where all would be alike. Shape (K, weights)."""
         return self.centre(raw)[None]
 
-    def kl(self, raw: Tensor, prior: Tensor | None = None, generator: Generator | None = None) -> Tensor:
+    def kl(self, raw: Tensor, prior: Tensor | None = None, generator: Draws = None) -> Tensor:
         """Return KL(posterior || prior). The prior is N(0, I), or the posterior whose `raw` is `prior`."""
         return raw.new_zeros(())
 
@@ -64,7 +67,9 @@ class Dirac(nn.Module):
         """Return the meta-regulariser's D for each task's `raw`. Shape (tasks,)."""
         return (current - old).square().sum(-1)
 
-    def noise(self, count: int, size: int, generator: Generator | None) -> Tensor:
+    def noise(self, count: int, size: int, generator: Draws) -> Tensor:
+        if isinstance(generator, Noise):
+            return generator.normal(f"{count} of {size}", count, size)[0].to(self.origin)
         device = generator.device if generator else self.origin.device
         return torch.randn(count, size, generator=generator, device=device).to(self.origin)
 
@@ -86,11 +91,11 @@ class Explicit(Dirac):
     def centre(self, raw: Tensor) -> Tensor:
         return self.normal(raw).mean
 
-    def sample(self, raw: Tensor, count: int, generator: Generator | None = None) -> Tensor:
+    def sample(self, raw: Tensor, count: int, generator: Draws = None) -> Tensor:
         mean, std = self.normal(raw)
         return mean + std * self.noise(count, len(mean), generator)
 
-    def kl(self, raw: Tensor, prior: Tensor | None = None, generator: Generator | None = None) -> Tensor:
+    def kl(self, raw: Tensor, prior: Tensor | None = None, generator: Draws = None) -> Tensor:
         standard = Normal(raw.new_zeros(()), raw.new_ones(()))
         return forward_kl(self.normal(raw), standard if prior is None else self.normal(prior))
 
@@ -122,11 +127,11 @@ class Implicit(Dirac):
     def centre(self, raw: Tensor) -> Tensor:
         return self.weights_from_noise(raw, raw.new_zeros(1, self.settings.latent_size))[0]
 
-    def sample(self, raw: Tensor, count: int, generator: Generator | None = None) -> Tensor:
+    def sample(self, raw: Tensor, count: int, generator: Draws = None) -> Tensor:
         weights = self.weights_from_noise(raw, self.noise(count, self.settings.latent_size, generator))
         return weights + self.settings.output_noise * self.noise(count, len(self.origin), generator)
 
-    def kl(self, raw: Tensor, prior: Tensor | None = None, generator: Generator | None = None) -> Tensor:
+    def kl(self, raw: Tensor, prior: Tensor | None = None, generator: Draws = None) -> Tensor:
         """There is no density, so this has the KL's estimated gradient, but not its value."""
         count, kernel = self.settings.stein_samples, (self.settings.stein_width, self.settings.stein_share)
         weights = self.sample(raw, count, generator)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from cplvid.config.posterior import PosteriorSettings
-from cplvid.posterior.families import FAMILIES
+from cplvid.posterior.families import FAMILIES, Draws
 from cplvid.posterior.hypernetwork import Hypernetwork
 
 
@@ -42,9 +42,7 @@ class MetaPosterior(nn.Module):
         task = range(self.tasks)[task]
         return self.hypernetwork(slice(task, task + 1))[0]
 
-    def training_terms(
-        self, samples: int, generator: torch.Generator | None = None
-    ) -> tuple[Tensor, dict[str, Tensor]]:
+    def training_terms(self, samples: int, generator: Draws = None) -> tuple[Tensor, dict[str, Tensor]]:
         """Return samples of the newest task's weights (K, weights), and the penalties to add to its NLL."""
         if not self.tasks:
             raise RuntimeError("There is no task yet. Call `begin_task` first.")

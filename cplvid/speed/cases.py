@@ -84,7 +84,10 @@ class Bench:
         return Evaluator(Predictor(strategy, len(seen), settings, adapts, pure=True), seen, 0, self.device)
 
     def loop(self, settings: ForecastingSettings, bf16: bool = True) -> TrainingLoop:
-        strategy, asked = self.strategy(settings), settings.speed.model_copy(update={"bf16": bf16})
+        strategy, asked = (
+            self.strategy(settings),
+            settings.speed.model_copy(update={"bf16": bf16, "compile": False}),
+        )
         speed = speed_for(asked, self.device, pure=True, cpu_bf16=cpu_gains_from_bf16(strategy.model))
         tasks, training, device = self.stream(settings).training, settings.training, self.device
         room = room_for_data(device, speed.resident_bytes)

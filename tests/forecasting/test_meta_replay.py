@@ -26,6 +26,7 @@ from cplvid.forecasting.inputs import open_for
 from cplvid.forecasting.learner import ForecastingLearner
 from cplvid.forecasting.methods import find_method
 from cplvid.forecasting.prediction.inference import forecast_variance, least_uncertain_task
+from cplvid.forecasting.strategies import meta_replay
 from cplvid.forecasting.training.gradients import Gradients
 from cplvid.records.examples import Examples
 from cplvid.records.run import RunFolder
@@ -148,3 +149,25 @@ def test_a_run_compares_both_inferences_on_one_training_and_maps_the_uncertainty
 def test_a_dirac_posterior_is_refused_inference_by_uncertainty():
     with pytest.raises(UserError, match="no uncertainty"):
         built("meta-replay-uncertainty", SHAPE, tiny_recipe({"meta_replay.family": "dirac"}).settings)
+
+
+def test_draws_on_the_device_follow_the_seed_the_task_and_the_step(monkeypatch):
+    monkeypatch.setattr(meta_replay, "DRAWN_ON_THE_HOST", ())
+    strategy = with_tasks(1)
+
+    def noise(progress):
+        return strategy.posterior.family.noise(2, 5000, strategy.draws(progress)).flatten()
+
+    drawn = [noise(0.3), noise(0.3 + 1 / 30_000)]
+    assert torch.equal(drawn[0], noise(torch.tensor(0.3)))
+    strategy.begin_task(None)
+    drawn.append(noise(0.3))
+    strategy.seed += 1
+    drawn.append(noise(0.3))
+    torch.testing.assert_close(torch.stack(drawn).cov(), torch.eye(4), atol=0.05, rtol=0)
+
+
+def test_the_regulariser_keeps_all_its_digits_under_bf16():
+    strategy, clips = with_tasks(2), random_clips(SHAPE, 2)
+    exact, rounded = (Gradients(strategy, bf16=bf16)(clips, 0.3) for bf16 in (False, True))
+    assert (rounded["meta"], rounded["prior"]) == (exact["meta"], exact["prior"])

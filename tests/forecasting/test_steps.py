@@ -17,6 +17,8 @@ from cplvid.data.streams import sample_clips
 from cplvid.forecasting.catalogue import METHODS
 from cplvid.forecasting.inputs import open_for
 from cplvid.forecasting.methods import find_method
+from cplvid.forecasting.models.persistence import Persistence
+from cplvid.forecasting.strategies import meta_replay
 from cplvid.forecasting.strategies.base import Strategy
 from cplvid.forecasting.training.feed import Feed
 from cplvid.forecasting.training.gradients import Gradients
@@ -39,7 +41,7 @@ def on_second_task(data, size, device=CPU, method="cpl-full", **speed):
     strategy = scrambled(method, stream.shape, settings, tasks=1)
     strategy.end_task(stream.training[0])
     strategy.begin_task(stream.training[1])
-    speed = SpeedSettings(**{"bf16": False, "cuda_graphs": False} | speed)
+    speed = SpeedSettings(**{"bf16": False, "cuda_graphs": False, "compile": False} | speed)
     return TrainingLoop(strategy.to(device), stream.training[1:2], settings.training, 0, device, speed)
 
 
@@ -83,21 +85,36 @@ def test_after_running_out_of_memory_smaller_passes_resume(tiny_data, tmp_path, 
 
 
 @pytest.mark.parametrize(
-    ("device", "pure", "asked", "allowed"),
+    ("device", "flag", "asked", "allowed"),
     [
-        ("cpu", True, {}, (8, False, False)),
-        ("cpu", False, {}, (None, False, False)),
-        ("cuda", True, {}, (None, True, True)),
-        ("cuda", True, {"bf16": False, "cuda_graphs": False}, (None, False, False)),
-        ("cuda", False, {"clips_per_pass": 3}, (3, False, False)),
+        ("cpu", "pure", {}, (8, False, False, False)),
+        ("cpu", "traceable", {"compile": True}, (None, False, False, True)),
+        ("cpu", None, {"compile": True}, (None, False, False, False)),
+        ("cuda", "pure", {}, (None, True, True, "auto")),
+        ("cuda", "traceable", {}, (None, True, True, "auto")),
+        (
+            "cuda",
+            "pure",
+            {"bf16": False, "cuda_graphs": False, "compile": False},
+            (None, False, False, False),
+        ),
+        ("cuda", None, {"clips_per_pass": 3}, (3, False, False, False)),
     ],
 )
-def test_only_a_pure_method_is_sped_up_unasked(monkeypatch, device, pure, asked, allowed):
+def test_a_method_is_sped_up_as_far_as_its_flags_allow(monkeypatch, device, flag, asked, allowed):
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: True)
-    speed = speed_for(SpeedSettings(**asked), torch.device(device), pure)
-    assert (speed.clips_per_pass, speed.bf16, speed.cuda_graphs) == allowed
-    impure = {name for name in METHODS if not find_method(name, tiny_recipe().settings).pure}
-    assert impure == {"persistence", "fade", "svg", "simvp", "meta-replay", "meta-replay-uncertainty"}
+    speed = speed_for(
+        SpeedSettings(**asked), torch.device(device), flag == "pure", traceable=flag == "traceable"
+    )
+    assert (speed.clips_per_pass, speed.bf16, speed.cuda_graphs, speed.compile) == allowed
+
+
+def test_every_method_that_learns_is_traceable_unless_it_reads_back():
+    methods = {name: find_method(name, tiny_recipe().settings) for name in METHODS}
+    assert all(one.traceable != (one.model is Persistence) for one in methods.values())
+    impure = {name for name, one in methods.items() if one.traceable and not one.pure}
+    assert impure == {"svg", "simvp", "meta-replay", "meta-replay-uncertainty"}
+    assert not find_method("meta-replay", tiny_recipe({"meta_replay.family": "implicit"}).settings).traceable
 
 
 def test_fetching_ahead_changes_no_draw(tiny_data):
@@ -136,6 +153,34 @@ def test_the_baselines_are_as_pure_as_they_claim(tiny_data, graphs, method):
         assert graphed.step(step) == [pytest.approx(losses, rel=1e-4) for losses in eager.step(step)]
     assert graphed.launcher.recordings
     assert not graphed.trials.failed
+
+
+@pytest.mark.parametrize(
+    "method", tiered(["svg", "simvp", "meta-replay", "svg+meta-replay"], slow=["svg+meta-replay"])
+)
+@pytest.mark.parametrize("whole", tiered([True, False], slow=[True]))
+def test_traceable_methods_train_alike_in_a_graph(tiny_data, graphs, monkeypatch, method, whole):
+    monkeypatch.setattr(meta_replay, "DRAWN_ON_THE_HOST", ())
+    eager, graphed = (
+        on_second_task(tiny_data, "paper", CPU, method, cuda_graphs=one, step_graphs=whole)
+        for one in (False, True)
+    )
+    for step in range(2):
+        assert graphed.step(step) == [pytest.approx(losses, rel=1e-4) for losses in eager.step(step)]
+    assert (len(graphs), graphed.trials.failed) == (1, {})
+    # The trial has not moved BatchNorm's statistics.
+    torch.testing.assert_close(
+        *(dict(one.strategy.named_buffers()) for one in (graphed, eager)), atol=1e-3, rtol=0
+    )
+
+
+@pytest.mark.parametrize("method", tiered(["svg", "simvp", "meta-replay"], quick=["svg"]))
+def test_bf16_is_tried_on_a_whole_batch_under_batchnorm(tiny_data, method):
+    loop, sizes = on_second_task(tiny_data, "paper", CPU, method, bf16=True), set()
+    loop.strategy.register_forward_pre_hook(lambda _, inputs: sizes.add(len(inputs[0])))
+    loop.step(0)
+    assert sizes == ({1, 2} if method == "meta-replay" else {2})
+    assert loop.trials.errors["bf16"] > 0 and not loop.trials.failed
 
 
 def refusing(*arguments):
@@ -190,7 +235,9 @@ def test_faulty_bf16_is_given_up_once_and_recorded(tiny_data, tmp_path, monkeypa
     recipe = tiny_recipe({"methods": ["cpl-base"], "speed.clips_per_pass": 1, "training.steps": 2})
     run_recipe(recipe, tiny_data, tmp_path / "plain", CPU)
     monkeypatch.setattr(Gradients, "losses", faulty)
-    monkeypatch.setattr("cplvid.forecasting.learner.speed_for", lambda *_: SpeedSettings(cuda_graphs=False))
+    monkeypatch.setattr(
+        "cplvid.forecasting.learner.speed_for", lambda *_: SpeedSettings(cuda_graphs=False, compile=False)
+    )
     run_recipe(recipe, tiny_data, tmp_path / "faulty", CPU)
     plain, run = (RunFolder.of(tmp_path / name, "cpl-base", 0) for name in ("plain", "faulty"))
     assert (run.path / "scores.csv").read_text() == (plain.path / "scores.csv").read_text()

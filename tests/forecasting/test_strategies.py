@@ -183,7 +183,12 @@ def test_each_is_as_pure_as_it_claims(tiny_data, graphs, name):
     tasks, training = learner.stream.training[1:2], learner.settings.training
     eager, graphed = (
         TrainingLoop(
-            deepcopy(learner.state), tasks, training, 0, CPU, SpeedSettings(bf16=False, cuda_graphs=on)
+            deepcopy(learner.state),
+            tasks,
+            training,
+            0,
+            CPU,
+            SpeedSettings(bf16=False, cuda_graphs=on, compile=False),
         )
         for on in (False, True)
     )

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from cplvid.config.settings import Section, Space
 from cplvid.core.noise import Noise
 
-Progress = float | Tensor  # a tensor only for a `pure` method, in a CUDA graph
+Progress = float | Tensor  # a tensor only for a `traceable` method, in a CUDA graph
 
 
 @dataclass(frozen=True)
@@ -24,8 +24,11 @@ class Forecaster(nn.Module):
     cpu_bf16 = False  # whether its convolutions are so large that bf16 autocast speeds it up on a CPU too
     forecasts_in_training = True  # false if, given targets, it learns from them and forecasts nothing
     # Whether `forward` is tensor operations alone: it changes no state, draws only from `noise`, reads no
-    # value back and treats each clip apart. That lets in CUDA graphs, bf16 and vmap. It is not inherited.
+    # value back and treats each clip apart. That lets in passes of a few clips, vmap and all that
+    # `traceable` does. Neither flag is inherited.
     pure: ClassVar[bool]
+    # The same of training alone, where BatchNorm is allowed. That lets in bf16, CUDA graphs and compiling.
+    traceable: ClassVar[bool]
     sections: ClassVar[tuple[type[Section], ...]]  # of the settings that a built-in model reads
     search: ClassVar[Space]  # what `cplvid tune` may try
 

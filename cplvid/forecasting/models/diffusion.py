@@ -16,6 +16,7 @@ from cplvid.forecasting.models.denoiser import Denoiser, DiffusionSettings, Prec
 from cplvid.forecasting.models.fixed_window import FixedWindow, padded_for
 from cplvid.forecasting.models.losses import log_error
 from cplvid.forecasting.models.split import LatentForecaster
+from cplvid.nn.compiling import compilable
 
 LEAST_SIGMA, FIRST_SIGMA, MOST_SIGMA = 0.002, 5.0, 20.0
 LOG_SIGMA_DEVIATION = 1.2
@@ -102,6 +103,7 @@ class Diffusion(FixedWindow, LatentForecaster):
             return frame
         return frame + (((frame + 1) * 127.5).round() / 127.5 - 1 - frame).detach()
 
+    @compilable
     def denoising_loss(
         self, frames: Tensor, actions: Tensor | None, targets: Tensor, noise: Noise, valid: Tensor | None
     ) -> Tensor:

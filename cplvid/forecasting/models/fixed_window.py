@@ -46,7 +46,8 @@ class FixedWindow(Forecaster):
         valid: Tensor | None = None,
     ) -> Rollout:
         known, padded = padded_for(self, frames, actions)
-        first, latest, blocks = known.shape[1] - self.window, known[:, -self.window :], list[Tensor]()
+        first, latest = known.shape[1] - self.window, known[:, -self.window :]
+        blocks: list[Tensor] = []
         while (done := sum(block.shape[1] for block in blocks)) < horizon:
             start = first + done
             rows = None if padded is None else padded[:, start : start + self.action_rows]

@@ -7,6 +7,7 @@ from torch.nn import functional as F
 from cplvid.config.forecasting import ModelSettings
 from cplvid.data.clips import ClipShape
 from cplvid.forecasting.models.layers.convolution import Pointwise
+from cplvid.nn.compiling import time_step
 
 
 class PixelHead(nn.Module):
@@ -54,9 +55,11 @@ class FlowHead(nn.Module):
         self.register_buffer("no_flow", no_flow, persistent=False)
         self.register_buffer("strides", strides, persistent=False)
 
+    @time_step
     def encode(self, frame: Tensor, previous: Tensor) -> Tensor:
         return self.input(torch.cat([2 * frame - 1, self.CHANGE_GAIN * (frame - previous)], dim=1))
 
+    @time_step
     def forward(self, h: Tensor, frame: Tensor) -> Tensor:
         maps = F.pixel_shuffle(self.output(h).contiguous(), self.patch)
         flow, correction = maps.split([2, frame.shape[1]], dim=1)

@@ -16,6 +16,7 @@ from cplvid.forecasting.models.mixture.conditioning import FilmConditioning
 from cplvid.forecasting.models.stepwise import Step, Stepwise
 
 Recurrent = tuple[Tensor, list[tuple[Tensor, Tensor]]]  # the physical state, and each LSTM's h and c
+Stepped = tuple[Tensor, Recurrent]  # the next frame and state
 
 GROUPS = 16
 
@@ -130,9 +131,7 @@ class PhyDNet(Stepwise):
             [(zeros(n), zeros(n)) for n in [*self.settings.lstm_widths, self.settings.hidden]],
         )
 
-        def step(
-            frame: Tensor, previous: Tensor, action: Tensor | None, recurrent: Recurrent
-        ) -> tuple[Tensor, Recurrent]:
+        def step(frame: Tensor, previous: Tensor, action: Tensor | None, recurrent: Recurrent) -> Stepped:
             physical, states = recurrent[0], list(recurrent[1])
             features = self.head.encode(frame, previous)
             u, x = self.into_physics(features), self.into_residual(features)

@@ -16,6 +16,7 @@ from cplvid.forecasting.models.fixed_window import ActionCode, FixedWindow
 from cplvid.forecasting.models.heads import FlowHead
 from cplvid.forecasting.models.layers.gsta import GatedBlock
 from cplvid.forecasting.models.losses import log_error
+from cplvid.nn.compiling import compilable
 
 FIRST_DROP_PATH = 0.01
 
@@ -79,7 +80,7 @@ class SimVP(FixedWindow):
     With a flow head, that head's features stand in for the frames, and each output warps the one before it.
     """
 
-    sections = (SimVPSettings,)
+    traceable, sections = True, (SimVPSettings,)
 
     def __init__(self, shape: ClipShape, settings: ForecastingSettings) -> None:
         super().__init__(shape, settings)
@@ -104,6 +105,7 @@ class SimVP(FixedWindow):
         if not self.flow:
             self.output = nn.Conv2d(hidden, shape.channels, 1)
 
+    @compilable
     def predict_window(self, frames: Tensor, actions: Tensor | None, task: Tensor, noise: Noise) -> Tensor:
         inputs = frames.flatten(0, 1)
         if self.flow:

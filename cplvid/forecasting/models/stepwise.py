@@ -11,9 +11,15 @@ from cplvid.core.noise import Noise
 from cplvid.forecasting.models.base import Progress, Rollout
 from cplvid.forecasting.models.losses import forcing_chance, frame_loss
 from cplvid.forecasting.models.split import LatentForecaster
+from cplvid.nn.compiling import time_step
 
 # (frame, the frame before it, action, recurrent state) -> (next frame, next recurrent state)
 Step = Callable[[Tensor, Tensor, Tensor | None, Any], tuple[Tensor, Any]]
+
+
+@time_step
+def take(step: Step, *inputs: Any) -> tuple[Tensor, Any]:
+    return step(*inputs)
 
 
 class StepwiseState(NamedTuple):
@@ -42,7 +48,7 @@ class Stepwise(LatentForecaster):
         return state
 
     def step(self, state: StepwiseState, action: Tensor | None) -> StepwiseState:
-        frame, recurrent = state.step(state.frame, state.previous, action, state.recurrent)
+        frame, recurrent = take(state.step, state.frame, state.previous, action, state.recurrent)
         return StepwiseState(frame, state.frame, recurrent, state.step)
 
     def decode(self, state: StepwiseState) -> Tensor:

@@ -15,6 +15,7 @@ from cplvid.forecasting.models.heads import FlowHead
 from cplvid.forecasting.models.losses import forcing_chance, frame_loss
 from cplvid.forecasting.models.mixture.conditioning import FilmConditioning
 from cplvid.forecasting.models.split import LatentForecaster
+from cplvid.nn.compiling import time_step
 from cplvid.nn.gaussian import Gaussian, kl_divergence
 
 LstmStates = dict[nn.Module, tuple[Tensor, Tensor]]  # of each cell that has taken a step
@@ -55,6 +56,7 @@ class Autoencoder(nn.Module):
         self.up = nn.ModuleList([*map(block, inner), block(last) if self.flow else last])
         self.merge = block(nn.Conv2d(2 * inputs, inputs, 3, padding=1)) if self.flow else None
 
+    @time_step
     def encode(self, frame: Tensor, previous: Tensor) -> tuple[Tensor, list[Tensor]]:
         """Return the code (B, code_size), and the maps on the way to it, from fine to coarse."""
         maps = [self.flow.encode(frame, previous) if self.flow else frame]
@@ -62,6 +64,7 @@ class Autoencoder(nn.Module):
             maps.append(layer(maps[-1]))
         return self.to_code(maps[-1]).flatten(1), maps
 
+    @time_step
     def forward(self, code: Tensor, skips: list[Tensor], frame: Tensor) -> Tensor:
         maps = self.from_code(code[..., None, None])
         for layer, skip in zip(self.up, reversed(skips[1:]), strict=True):
@@ -100,7 +103,7 @@ class SVGState(NamedTuple):
 class SVG(LatentForecaster):
     """BatchNorm couples the clips of a batch, so it is not `pure`."""
 
-    stochastic, sections = True, (SVGSettings,)
+    stochastic, traceable, sections = True, True, (SVGSettings,)
 
     def __init__(self, shape: ClipShape, settings: ForecastingSettings) -> None:
         super().__init__()

@@ -16,7 +16,7 @@ from cplvid.core.errors import UserError
 from cplvid.core.plugins import explaining
 from cplvid.forecasting.catalogue import METHODS, MODELS, STRATEGIES, Listed
 from cplvid.forecasting.detectors import ATTRIBUTE, detector_of
-from cplvid.forecasting.methods import Method, find_method
+from cplvid.forecasting.methods import Method, all_declare, find_method
 from cplvid.forecasting.models.base import Forecaster
 from cplvid.forecasting.settings import Settings
 from cplvid.forecasting.sharing.config import CONFIG, WEIGHTS, ModelConfig
@@ -86,7 +86,7 @@ def method_of(config: ModelConfig, settings: ForecastingSettings, classes: Seque
     return Method(
         model,
         stacked(strategies),
-        pure=all(vars(one).get("pure") is True for one in (model, *strategies)),
+        pure=all_declare([model, *strategies], "pure"),
         parts=(first, "+".join(names) or "finetune"),
         adapts=config.adapts,
     )

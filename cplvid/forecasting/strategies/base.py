@@ -34,6 +34,7 @@ class Strategy(nn.Module):
     one_label: ClassVar[bool]  # true if the model always gets the first label, as each task has its weights
     stacks: ClassVar[bool]  # false if it cannot train one model together with other strategies
     pure: ClassVar[bool]  # as for a `Forecaster`, of `forward` and `predict`
+    traceable: ClassVar[bool]  # likewise, of `forward`
     recordable_hooks: ClassVar[bool]  # true if its `STEP_HOOKS` reach the host only through `core.tape`
     takes_returns: ClassVar[bool]  # true if `begin_task` can be handed a task that it has met before
     plans_ahead: ClassVar[bool]  # true if it must know how long a task lasts, or how many follow

@@ -9,14 +9,17 @@ from torch import Tensor
 
 from cplvid.config.forecasting import ForecastingSettings
 from cplvid.config.posterior import Activation, PosteriorSettings, Spread
-from cplvid.core.noise import Noise, stable_seed
+from cplvid.core.noise import Noise, scramble, stable_seed
 from cplvid.data.clips import Clips, ClipShape, Context
 from cplvid.data.streams import TrainingTask
 from cplvid.forecasting.models.base import Forecaster, Progress, Rollout
 from cplvid.forecasting.strategies.base import Strategy
 from cplvid.forecasting.strategies.experts.strategy import require_real_weights
+from cplvid.posterior.families import Draws
 from cplvid.posterior.meta import MetaPosterior
 from cplvid.posterior.target import LowRankTarget, Target
+
+DRAWN_ON_THE_HOST = ("cpu", "mps")
 
 
 class MetaReplaySettings(PosteriorSettings):
@@ -37,11 +40,11 @@ class MetaReplaySettings(PosteriorSettings):
 class MetaReplay(Strategy):
     """The model's own weights stay as they were made, or with `rank` as the first task left them.
 
-    It sorts clips by task on the host, so it is not `pure`. It runs other weights than the model's own,
-    which another strategy could not protect, so it does not stack.
+    A forecast sorts clips by task on the host, so it is not `pure`. It runs other weights than the model's
+    own, which another strategy could not protect, so it does not stack.
     """
 
-    weights_by_task = one_label = True
+    weights_by_task = one_label = traceable = True
     stacks, sections = False, (MetaReplaySettings,)
     search: ClassVar = {"meta_replay.gain": (0.005, 0.01, 0.02, 0.04, 0.08, 0.16, 0.32)}
     seed: Tensor
@@ -82,9 +85,17 @@ class MetaReplay(Strategy):
         """The same weights are drawn for every clip, pass and process, so that no batch changes a result."""
         return torch.Generator().manual_seed(stable_seed(int(self.seed), *purpose))
 
+    def draws(self, progress: Progress) -> Draws:
+        """A CUDA graph cannot seed a generator on the host, so there the seed and the step make a key."""
+        if self.seed.device.type in DRAWN_ON_THE_HOST:
+            return self.generator(self.posterior.tasks, float(progress))
+        step = ((self.seed.new_zeros(1, dtype=torch.float32) + progress) * 2**24).long()
+        return Noise(self.seed ^ scramble(step)).fork(f"task {self.posterior.tasks}")
+
     def forward(self, clips: Clips, progress: Progress) -> dict[str, Tensor]:
-        generator = self.generator(self.posterior.tasks, float(progress))
-        samples, penalties = self.posterior.training_terms(self.settings.samples, generator)
+        # The regulariser compares outputs that differ by less than bf16 can hold.
+        with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+            samples, penalties = self.posterior.training_terms(self.settings.samples, self.draws(progress))
         models = (partial(self.target, self.model, weights, -1) for weights in samples)
         losses = [self.training_rollout(model, clips, progress).losses for model in models]
         return {name: torch.stack([one[name] for one in losses]).mean() for name in losses[0]} | penalties

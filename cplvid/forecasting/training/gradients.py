@@ -29,7 +29,10 @@ class Gradients:
     def in_fp32(self, batch_size: int) -> "Gradients":
         """Return an fp32 copy whose passes are half as large, so that it fits wherever bf16 does."""
         plain, whole = copy(self), -(-batch_size // ranks.count)
-        plain.bf16, plain.clips_per_pass = False, max(1, min(self.clips_per_pass or whole, whole) // 2)
+        plain.bf16 = False
+        # Under BatchNorm, smaller passes would have another gradient.
+        if not any(isinstance(one, torch.nn.BatchNorm2d) for one in self.strategy.modules()):
+            plain.clips_per_pass = max(1, min(self.clips_per_pass or whole, whole) // 2)
         return plain
 
     def __call__(self, clips: Clips, progress: Progress) -> dict[str, Tensor]:

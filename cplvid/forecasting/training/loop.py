@@ -15,6 +15,7 @@ from cplvid.data.streams import TrainingTask
 from cplvid.forecasting.strategies.base import Strategy, has_recordable_hooks
 from cplvid.forecasting.training.feed import Feed
 from cplvid.forecasting.training.gradients import Gradients, sync_buffers
+from cplvid.nn.compiling import TriedCompiled
 from cplvid.nn.learning_rate import learning_rate
 from cplvid.nn.readback import UNREAD_STEPS, Launched, Readback
 from cplvid.nn.step_graphs import Launcher
@@ -25,10 +26,11 @@ MISSING_PIXELS = " In a strategy of your own, skip the NaN in `clips.frames`, wh
 
 
 def speed_for(
-    asked: SpeedSettings, device: torch.device, pure: bool, cpu_bf16: bool = False
+    asked: SpeedSettings, device: torch.device, pure: bool, cpu_bf16: bool = False, traceable: bool = False
 ) -> SpeedSettings:
     """Return what is asked for, as far as the device and the method allow it."""
-    cuda = pure and device.type == "cuda"
+    traceable = pure or traceable
+    cuda = traceable and device.type == "cuda"
     bf16 = (
         torch.cuda.is_bf16_supported(including_emulation=False)
         if cuda
@@ -40,6 +42,7 @@ def speed_for(
         cuda_graphs=asked.cuda_graphs and cuda and ranks.count == 1,  # DDP's hooks run on the host
         step_graphs=asked.step_graphs,
         resident_bytes=asked.resident_bytes,
+        compile=asked.compile if cuda else traceable and asked.compile is True,
     )
 
 
@@ -68,11 +71,16 @@ class TrainingLoop:
         trials: Trials | None = None,
         feed: Feed | None = None,
         resident: ResidentClips | None = None,
+        repaying_steps: int | None = None,
     ) -> None:
-        """`speed` is what `speed_for` allows. Without it, a batch takes one eager pass in fp32."""
+        """`speed` is what `speed_for` allows. Without it, a batch takes one eager pass in fp32.
+
+        Compiling must repay itself within `repaying_steps`, which are by default the loop's own.
+        """
         self.strategy, self.tasks, self.settings, self.device = strategy, tasks, settings, device
         self.steps, self.trials = steps or settings.steps * len(tasks), trials or Trials()
-        self.speed = speed or SpeedSettings(bf16=False, cuda_graphs=False)
+        self.speed = speed or SpeedSettings(bf16=False, cuda_graphs=False, compile=False)
+        self.repaying_steps = repaying_steps or self.steps
         self.resident = resident
         # A user's hooks may not expect to go on with weights that have diverged.
         self.runs_ahead = self.speed.cuda_graphs and has_recordable_hooks(strategy)
@@ -89,7 +97,12 @@ class TrainingLoop:
         self.feed, self.optimiser = feed, optimiser_for(self.strategy.trainable(), self.settings)
         speed, feed.resident = self.speed, self.resident
         fast = Gradients(self.strategy, speed.clips_per_pass, speed.bf16)
-        eager = TriedInBf16(fast, fast.in_fp32(self.settings.batch_size), self.trials) if speed.bf16 else fast
+        eager: Eager = (
+            TriedInBf16(fast, fast.in_fp32(self.settings.batch_size), self.trials) if speed.bf16 else fast
+        )
+        if speed.compile:
+            steps = self.repaying_steps if speed.compile == "auto" else None
+            eager = TriedCompiled(eager, self.trials, steps, speed.cuda_graphs)
         # torch's SGD reads a learning rate that is a tensor back to the host.
         whole = speed.step_graphs and self.runs_ahead and self.settings.optimiser != "sgd"
         self.launcher = Launcher(eager, self.optimiser, self.trials, speed.cuda_graphs, whole)

@@ -15,6 +15,7 @@ from cplvid.forecasting.models.action_flow.settings import ActionFlowSettings
 from cplvid.forecasting.models.base import Progress, Rollout
 from cplvid.forecasting.models.losses import log_error
 from cplvid.forecasting.models.split import LatentForecaster
+from cplvid.nn.compiling import compilable
 
 
 class RolloutStart(NamedTuple):
@@ -98,6 +99,7 @@ class ActionFlow(LatentForecaster):
             frames = torch.cat([frames, self.forecast_frames(features, start, task)], dim=1)
         return Rollout(frames[:, context:])
 
+    @compilable
     def training_rollout(
         self,
         frames: Tensor,

@@ -6,6 +6,7 @@ from torch.nn import functional as F
 
 from cplvid.data.clips import ClipShape
 from cplvid.forecasting.models.mixture.settings import MixtureSettings
+from cplvid.nn.compiling import time_step
 from cplvid.nn.gaussian import Gaussian
 
 LatentState = tuple[Tensor, Tensor] | None
@@ -18,14 +19,19 @@ def task_map_shape(shape: ClipShape, settings: MixtureSettings) -> tuple[int, in
     return (settings.patch**2, *grid) if settings.latent_input == "patches" else (1, THUMBNAIL, THUMBNAIL)
 
 
+@time_step
+def lstm_step(from_input: Tensor, h: Tensor, c: Tensor, *, recurrent: Tensor) -> tuple[Tensor, Tensor]:
+    i, f, g, o = torch.addmm(from_input, h, recurrent).chunk(4, dim=1)
+    c = torch.addcmul(f.sigmoid() * c, i.sigmoid(), g.tanh())
+    return o.sigmoid() * c.tanh(), c
+
+
 def lstm_over_time(cell: nn.LSTMCell, inputs: Tensor, state: LatentState) -> tuple[Tensor, LatentState]:
     """Return h (B, T, hidden) for `inputs` (B, T, *), and the last state. vmap cannot follow `nn.LSTM`."""
     h, c = state or [inputs.new_zeros(len(inputs), cell.hidden_size)] * 2
     recurrent, outputs = cell.weight_hh.T, []
     for from_input in F.linear(inputs, cell.weight_ih, cell.bias_ih + cell.bias_hh).unbind(1):
-        i, f, g, o = torch.addmm(from_input, h, recurrent).chunk(4, dim=1)
-        c = torch.addcmul(f.sigmoid() * c, i.sigmoid(), g.tanh())
-        h = o.sigmoid() * c.tanh()
+        h, c = lstm_step(from_input, h, c, recurrent=recurrent)
         outputs.append(h)
     return torch.stack(outputs, dim=1), (h, c)
 

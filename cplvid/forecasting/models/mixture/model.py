@@ -19,6 +19,7 @@ from cplvid.forecasting.models.mixture.conditioning import FilmConditioning, Til
 from cplvid.forecasting.models.mixture.latent import THUMBNAIL, LatentEncoder, LatentState, task_map_shape
 from cplvid.forecasting.models.mixture.settings import MixtureSettings
 from cplvid.forecasting.models.split import LatentForecaster
+from cplvid.nn.compiling import time_step
 from cplvid.nn.gaussian import Gaussian, kl_divergence
 from cplvid.nn.task_table import TaskTable
 
@@ -52,6 +53,7 @@ class Transition(nn.Module):
         zeros = zeros.contiguous(memory_format=self.memory_format)
         return TransitionState([CellState(zeros, zeros)] * len(self.cells), zeros)
 
+    @time_step
     def forward(
         self, x: Tensor, condition: Tensor, state: TransitionState, prepared: list[Prepared]
     ) -> TransitionState:

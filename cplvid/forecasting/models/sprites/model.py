@@ -16,6 +16,7 @@ from cplvid.forecasting.models.split import LatentForecaster
 from cplvid.forecasting.models.sprites.pictures import Canvas, Found, colour_distances, foreground
 from cplvid.forecasting.models.sprites.scene import Looks, Physics, SceneReader
 from cplvid.forecasting.models.sprites.settings import SpriteSettings
+from cplvid.nn.compiling import compilable
 
 CONTACT_SHARPNESS = 200
 LARGE_MISS = 5e-3  # a squared distance, beyond which a miss counts by its logarithm
@@ -79,9 +80,13 @@ class Sprites(LatentForecaster):
         targets: Tensor | None = None,
         progress: Progress = 1.0,
     ) -> Rollout:
-        """It learns its looks from a clip's first and last frames, and its physics from the places in all."""
         if targets is None:
             return super().forward(frames, actions, task, horizon, noise)
+        return self.training_rollout(frames, actions, targets)
+
+    @compilable
+    def training_rollout(self, frames: Tensor, actions: Tensor | None, targets: Tensor) -> Rollout:
+        """It learns its looks from a clip's first and last frames, and its physics from the places in all."""
         clip, (looks, physics) = torch.cat([frames, targets], dim=1), self.scene(frames[:, -1])
         found, ends = self.canvas.find(looks, clip), slice(None, None, clip.shape[1] - 1)
         pixels, drawn = clip[:, ends].flatten(3), self.canvas.draw(looks, found.places[:, ends])
