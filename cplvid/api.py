@@ -46,6 +46,7 @@ from cplvid.ingest.sources.dispatch import checked_size, default_folder
 from cplvid.nn.frozen import Frozen
 from cplvid.reports.analysis.runs import Runs, load_runs
 from cplvid.reports.export.boards import Board
+from cplvid.runner.allotment import plugins_of
 from cplvid.runner.resuming import as_begun
 from cplvid.runner.tuned_data import data_for
 from cplvid.speed.reference import plain_twin
@@ -110,6 +111,7 @@ def run(
     device: str | None = None,
     overwrite: bool = False,
     mix_code: bool = False,
+    jobs: int | None = None,
 ) -> pd.DataFrame:
     """Do as `cplvid run` does, and return the leaderboard. `overrides` has the keys that `--set` takes."""
     methods = [methods] if isinstance(methods, str | type | Mapping) else methods
@@ -118,7 +120,9 @@ def run(
     folder = Path(out) if out else resolved.default_out
     resolved = resolved if overwrite else as_begun(resolved, folder)
     experiment = Experiment.of(resolved, Path(data) if data else None, set_up_device(device))
-    experiment.run(folder, overwrite, boards.append, mix_code)
+    if jobs is None and any(map(plugins_of, experiment.records)):
+        jobs = 1  # a worker would miss whatever this program has changed in their modules
+    experiment.run(folder, overwrite, boards.append, mix_code, jobs)
     return boards[0].table
 
 

@@ -42,15 +42,18 @@ from cplvid.reports.kinds.control import ControlResult
 from cplvid.reports.kinds.forecasting import ForecastingResult
 from cplvid.reports.kinds.planning import PlanningResult, has_planning
 from cplvid.reports.kinds.supervised import SupervisedResult
+from cplvid.runner.allotment import Allotment
 from cplvid.runner.benchmark import Benchmark, Outline, StartAgain
 from cplvid.runner.checkpoint import Checkpoint, Position
 from cplvid.runner.command_line import check_fixed
+from cplvid.runner.jobs import Jobs
 from cplvid.runner.lineup import entries_of, records_of, validate, warn_of_unread_keys
 from cplvid.runner.options import check_after, check_recipe, option_names
 from cplvid.runner.reuse import hand_over, reuse_training
 from cplvid.runner.runner import Runner, row_name, score_checkpoints, score_row
 from cplvid.runner.sharing import SharedOutput
 from cplvid.runner.tuned_data import data_for, with_origin
+from cplvid.runner.worker import Job
 from cplvid.supervised.benchmark import SupervisedBenchmark
 
 
@@ -154,6 +157,7 @@ class Experiment:
         overwrite: bool = False,
         show: Callable[[Board], None] = lambda board: None,
         mix_code: bool = False,
+        jobs: int | None = None,
     ) -> None:
         """Run or resume. The leader then ranks the comparable runs in `out`, and hands that to `show`."""
         if self.earlier:
@@ -162,17 +166,33 @@ class Experiment:
                 raise UserError(f"{self.earlier.path} stays as it is. Choose another --out.")
             say(f"Going on from {self.earlier.path}, with its method, seed and settings.")
 
-        def run_and_check(record: RunRecord) -> None:
-            self.run_one(record, out)
-            ranks.on_leader(lambda: self.check_options(out))
+        def run_and_check(records: list[RunRecord]) -> None:
+            with pool.stopping_at_errors():
+                for _ in pool.finish(self.jobs_of(records, out)):
+                    ranks.on_leader(lambda: self.check_options(out))
 
         if not overwrite:
             keep_recorded_statistics(out, self.records)
-        SharedOutput(out, self.records, mix_code).run_all(
-            run_and_check,
-            overwrite,
-            lambda runs: show(write_summary(map(read_result, runs), out)),
-        )
+        first, others = self.records[0], [record for record in self.records if not record.is_baseline]
+        with self.pool(jobs, most=len(others)) as pool:
+            SharedOutput(out, self.records, mix_code).run_all(
+                run_and_check,
+                overwrite,
+                f"{first.recipe} at the {first.settings.budget} budget, on {pool.allotment.describe(others)}",
+                lambda runs: show(write_summary(map(read_result, runs), out)),
+            )
+
+    def pool(self, jobs: int | None, most: int | None = None) -> Jobs:
+        is_small = self.by_seed[self.records[0].seed].is_small
+        return Jobs(self.run_one, Allotment(self.records, self.device, is_small, jobs, most))
+
+    def jobs_of(self, records: list[RunRecord], out: Path) -> list[Job]:
+        """A variant at test time waits for the run whose training it takes over."""
+        jobs: dict[tuple[str | None, int], Job] = {}
+        for record in records:
+            original = find_method(record.name, record.settings).trains_as, record.seed
+            jobs[record.method, record.seed] = Job(record, out, after=jobs.get(original))
+        return list(jobs.values())
 
     def check_options(self, out: Path) -> None:
         """Once the first seed is finished, it is known which options are read late."""
@@ -185,7 +205,9 @@ class Experiment:
             if all(folder.exists() for folder in folders):
                 check_after(names, [folder.read() for folder in folders])
 
-    def run_one(self, record: RunRecord, out: Path, donor: RunFolder | None = None) -> None:
+    def run_one(
+        self, record: RunRecord, out: Path, donor: RunFolder | None, new_meter: Callable[[str], Meter]
+    ) -> None:
         """If the `donor` was trained in the same way, its training is taken over."""
         if not ranks.on_leader(lambda: start_run(record, out)):
             return None
@@ -197,14 +219,17 @@ class Experiment:
             donor = RunFolder.of(out, home, record.seed)
         while True:
             restarts = ranks.on_leader(folder.read).restarts
+            record = record.model_copy(update={"restarts": restarts})
             try:
-                return self.train_and_score(record.model_copy(update={"restarts": restarts}), folder, donor)
+                return self.train_and_score(record, folder, donor, new_meter(record.title))
             except StartAgain as cause:
                 say(f"{record.title}: {cause}. Starting again.")
                 folder.checkpoint_in_progress.unlink(missing_ok=True)
                 folder.update(restarts=restarts + 1)
 
-    def train_and_score(self, record: RunRecord, folder: RunFolder, donor: RunFolder | None) -> None:
+    def train_and_score(
+        self, record: RunRecord, folder: RunFolder, donor: RunFolder | None, meter: Meter
+    ) -> None:
         benchmark = self.by_seed[record.seed]
         with (
             explaining_lack_of_memory(record.data.frame_size),
@@ -219,7 +244,7 @@ class Experiment:
                 trains_as = find_method(record.name, record.settings).trains_as
                 ranks.on_leader(partial(reuse_training, donor, folder, record, trains_as, learner))
             in_one_piece = not any(folder.checkpoint_in_progress.parent.glob("*"))
-            with Meter(record.title) as meter:
+            with meter:
                 (runner := Runner(learner, folder, meter)).run()
             totals = learner.finish(folder, runner.position.costs)
             tried = {"fallbacks": learner.trials.failed, "choices": learner.trials.choices}

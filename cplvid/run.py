@@ -5,9 +5,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from cplvid.core.command import Device, launch_alone, names, numbers
+from cplvid.core.command import Device, JobCount, launch_alone, names, numbers
 from cplvid.core.console import say
 from cplvid.core.errors import UserError
+from cplvid.runner.preloading import preload_workers
 
 
 def run(
@@ -39,6 +40,7 @@ def run(
     mix_code: Annotated[
         bool, Option("--mix-code", help="Resume, or add seeds, although the method's code has changed.")
     ] = False,
+    jobs: JobCount = None,
 ) -> None:
     """Train each method on task after task, score it, and rank the methods. Running it again resumes."""
     from cplvid.config.keys import parse_assignments
@@ -52,6 +54,8 @@ def run(
     )
     if not (recipe or earlier):
         raise UserError("Name a recipe, as in `cplvid run quickstart`.")
+    if not (dry_run or earlier):
+        preload_workers(jobs)
 
     from cplvid.core import ranks
     from cplvid.core.device import set_up_device
@@ -81,7 +85,7 @@ def run(
             if dry_run:  # it needs no data
                 return show_plan(resolved, find_method, outline(resolved, data, chosen), out)
             experiment = Experiment.of(resolved, data, chosen)
-        return experiment.run(out, overwrite, show, mix_code)
+        return experiment.run(out, overwrite, show, mix_code, jobs)
 
 
 if __name__ == "__main__":

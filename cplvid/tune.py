@@ -5,9 +5,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from cplvid.core.command import Device, launch_alone, names, numbers
+from cplvid.core.command import Device, JobCount, launch_alone, names, numbers
 from cplvid.core.console import say
 from cplvid.core.errors import UserError
+from cplvid.runner.preloading import preload_workers
 
 
 def tune(
@@ -37,6 +38,7 @@ def tune(
     mix_code: Annotated[
         bool, Option("--mix-code", help="Go on although a method's code has changed.")
     ] = False,
+    jobs: JobCount = None,
 ) -> None:
     """Choose each method's settings on validation data, and write a recipe. Running it again resumes."""
     from cplvid.config.keys import parse_assignments
@@ -49,6 +51,7 @@ def tune(
     )
     if overrides.pop("split", "val") != "val":
         raise UserError("tune scores only validation clips. Leave out `split`.")
+    preload_workers(jobs)
 
     from cplvid.core.device import set_up_device
     from cplvid.runner.termination import resumable
@@ -58,7 +61,8 @@ def tune(
     request = Request(recipe, overrides, parse_grid(grid or []), trials)
     out = out or Path("tuning", request.recipe().default_out.name)
     with resumable():
-        findings = tuner.tune(request, data, out, set_up_device(device), first_tasks, overwrite, mix_code)
+        chosen = set_up_device(device)
+        findings = tuner.tune(request, data, out, chosen, first_tasks, overwrite, mix_code, jobs)
     tuner.show_findings(findings)
     say(f"trials.csv, trials.png and the recipe tuned.yaml, which `cplvid run` takes, are in {out}")
 

@@ -13,6 +13,9 @@ from cplvid.cli import main
 
 pytest_plugins = ["cpu_graphs", "cpu_times", "no_skips", "stand_ins"]
 
+# With the threads given, no command starts workers unless a test asks for jobs.
+os.environ.setdefault("OMP_NUM_THREADS", str(torch.get_num_threads()))
+
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=["too_slow"]
 )

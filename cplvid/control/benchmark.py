@@ -19,7 +19,7 @@ from cplvid.data.clips import ClipShape
 from cplvid.data.schedule import random_order
 from cplvid.envs.suites import CustomSuite, Suite, find_suite
 from cplvid.records.run import DataRecord, RunFolder, RunRecord, installed_versions
-from cplvid.runner.benchmark import Benchmark
+from cplvid.runner.benchmark import Benchmark, has_small_model
 
 
 class CheckedLearner(ProbedLearner):
@@ -64,6 +64,11 @@ class ControlBenchmark(Benchmark):
             check_method(entry.name, self.suite, self.data.tasks, entry.settings, device)
         else:
             method.build(self.action_size, entry.settings)
+
+    def is_small(self, record: RunRecord) -> bool:
+        settings = record.settings
+        assert isinstance(settings, ControlSettings)
+        return has_small_model(record, lambda: find_method(record.name).build(self.action_size, settings))
 
     def facts(self, name: str, settings: ControlSettings) -> dict[str, Any]:
         return {"versions": installed_versions() | self.suite.versions()}

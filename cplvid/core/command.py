@@ -14,6 +14,12 @@ from cplvid.core.console import stderr
 from cplvid.core.errors import UserError
 
 Device = Annotated[str | None, typer.Option(help="cuda, mps or cpu. By default, the best at hand.")]
+JobCount = Annotated[
+    int | None,
+    typer.Option(
+        min=1, help="Runs at a time. By default, one for each GPU, or for each core if the model is small."
+    ),
+]
 
 
 def new_app() -> typer.Typer:

@@ -56,7 +56,7 @@ class CustomSuite(Suite):
 SUITES = {
     suite.name: suite
     for suite in (
-        Suite("pushers", pushers.PushersEnv, lambda: list(LABS), tuple(LABS)),
+        Suite("pushers", pushers.PushersEnv, partial(list, LABS), tuple(LABS)),
         Suite("dmc", dmc.DMCEnv, dmc.task_names, tuple(dmc.WALKERS), ("mujoco", "dm-control")),
         Suite(
             "metaworld",

@@ -33,7 +33,7 @@ from cplvid.ingest.cards import read_card
 from cplvid.ingest.sources.catalogue import SOURCES
 from cplvid.ingest.sources.dispatch import default_folder
 from cplvid.records.run import DataRecord, RunFolder, RunRecord
-from cplvid.runner.benchmark import Benchmark, Outline
+from cplvid.runner.benchmark import Benchmark, Outline, has_small_model
 
 
 class ForecastingBenchmark(Benchmark):
@@ -130,6 +130,12 @@ class ForecastingBenchmark(Benchmark):
         if users and not self.data.inherited:
             note(f"Checking a copy of {entry.label}: it takes a few steps, and is called outside training.")
             contract.check()
+
+    def is_small(self, record: RunRecord) -> bool:
+        settings = record.settings
+        assert isinstance(settings, ForecastingSettings)
+        build = find_method(record.name, settings).build
+        return has_small_model(record, lambda: build(self.stream.shape, settings))
 
     def facts(self, name: str, settings: ForecastingSettings) -> dict[str, Any]:
         metrics = chosen_metrics(settings.evaluation, self.stream.shape.value_range)

@@ -3,30 +3,25 @@
 import faulthandler
 import multiprocessing
 import os
-import signal
-import sys
-import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import contextmanager
 from itertools import islice
-from multiprocessing.context import BaseContext
 from pathlib import Path
-from types import ModuleType
 from typing import TypeVar
 
 from cplvid.core.errors import UnusableFile
+from cplvid.core.processes import follow_parent, starting, worker_context
+from cplvid.core.resources import cores
 
 MAX_WORKERS = 8
-# Only libraries: on Python 3.11 the server ignores `sys.path`, and might find another cplvid.
 PRELOADED = ["torch", "webdataset", "av", "pydantic.main", "PIL.Image", "rich.progress"]
 Result = TypeVar("Result")
 
 
 def default_workers() -> int:
-    return min(os.cpu_count() or 1, MAX_WORKERS)
+    return min(cores(), MAX_WORKERS)
 
 
 def within(seconds: float | None, job: Callable[[], Result]) -> Result:
@@ -63,10 +58,9 @@ def run_in_pool(
     """A job stays in `in_flight` until its outcome is known."""
     in_flight.extend(islice(waiting, 2 * workers - len(in_flight)))
     others = set(multiprocessing.active_children())
-    with ProcessPoolExecutor(workers, worker_context(), start_worker) as pool:
+    with ProcessPoolExecutor(workers, worker_context(PRELOADED), start_worker) as pool:
         try:
-            with interrupts_held():  # the first submissions start the workers
-                futures = deque(submit(pool, job) for job in in_flight)
+            futures = deque(submit(pool, job) for job in in_flight)
             while futures:
                 future = futures.popleft()
                 problem = future.exception()
@@ -83,47 +77,12 @@ def run_in_pool(
 
 
 def submit(pool: ProcessPoolExecutor, job: Callable[[], Result]) -> Future[Result]:
-    """A new worker would run the user's script again, and wait for the lock that the script holds."""
-    script, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
-    try:
+    with starting():  # any submission may start a worker
         return pool.submit(job)
-    finally:
-        sys.modules["__main__"] = script
-
-
-def worker_context() -> BaseContext:
-    """A process with threads cannot safely fork, so workers come from a server that imports torch once."""
-    if sys.platform != "linux":  # macOS's own libraries do not survive a fork, and Windows has none
-        return multiprocessing.get_context("spawn")
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(PRELOADED)
-    return context
-
-
-@contextmanager
-def interrupts_held() -> Iterator[None]:
-    """Workers inherit the hold, so Ctrl-C prints no traceback from those that are still importing."""
-    if sys.platform == "win32":
-        yield
-        return
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def start_worker() -> None:
     import torch
 
     torch.set_num_threads(1)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=exit_with_parent, daemon=True).start()
-
-
-def exit_with_parent() -> None:
-    """Without this, the workers of a killed `prepare` would wait for ever."""
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    parent.join()
-    os._exit(1)
+    follow_parent()

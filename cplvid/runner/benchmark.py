@@ -1,5 +1,6 @@
 """What a kind of experiment gives the driver: a `Benchmark` for its data, and a `Learner` for each run."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any, ClassVar, Protocol, Self
 
 import torch
 from torch import nn
+from torch.nn.parameter import is_lazy
 
 from cplvid.config.entries import Entry
 from cplvid.config.keys import Keys
@@ -16,7 +18,9 @@ from cplvid.config.settings import CommonSettings
 from cplvid.core.console import warn
 from cplvid.core.errors import UserError
 from cplvid.core.files import copy_whole
+from cplvid.core.memory import LARGE_FRAME
 from cplvid.core.plugins import explaining
+from cplvid.core.sizes import sides
 from cplvid.data.schedule import Segment, Segments
 from cplvid.nn.trials import Trials
 from cplvid.records.run import Costs, DataRecord, RunFolder, RunRecord
@@ -24,6 +28,7 @@ from cplvid.records.scores import Lines, Row
 from cplvid.runner.checkpoint import Checkpoint
 
 Outline = tuple[list[str], Segments]  # the visits' names, and when they are learned
+SMALL_BUDGETS, SMALL_WEIGHTS = ("smoke", "demo", "fast"), 2_000_000
 
 
 class StartAgain(Exception):
@@ -138,10 +143,21 @@ class Benchmark(Protocol):
     def validate(self, entry: Entry, device: torch.device) -> None:
         """Refuse, before any training, a method that cannot work here."""
 
+    def is_small(self, record: RunRecord) -> bool:
+        """Whether one core and 2 GB do for this run, on a CPU."""
+
     def facts(self, name: str, settings: Any) -> dict[str, Any]:
         """Return the fields of `run.json` that only this kind can fill."""
 
     def learner(self, record: RunRecord, device: torch.device) -> Learner: ...
+
+
+def has_small_model(record: RunRecord, build: Callable[[], nn.Module]) -> bool:
+    """A small budget is not enough, as a recipe or a user's class may make the model as large as it likes."""
+    pixels = math.prod(sides(record.data.frame_size or 1))
+    if record.settings.budget not in SMALL_BUDGETS or pixels > LARGE_FRAME**2:
+        return False
+    return sum(weight.numel() for weight in build().parameters() if not is_lazy(weight)) <= SMALL_WEIGHTS
 
 
 @contextmanager

@@ -23,8 +23,9 @@ class SharedOutput:
 
     def run_all(
         self,
-        run_one: Callable[[RunRecord], None],
+        run: Callable[[list[RunRecord]], None],
         overwrite: bool,
+        heading: str,
         summarise: Callable[[list[RunFolder]], None],
     ) -> None:
         """The leader hands `summarise` the comparable runs, while no other command can change them."""
@@ -32,15 +33,11 @@ class SharedOutput:
         with self.owning_runs():
             with self.turn_at_baselines():
                 self.claim(overwrite)
-                say(f"{first.recipe} at the {first.settings.budget} budget, on {first.hardware}")
-                for record in baselines:
-                    run_one(record)
-            for record in self.records:
-                if not record.is_baseline:
-                    run_one(record)
+                say(heading)
+                run(baselines)
+            run([record for record in self.records if not record.is_baseline])
             with self.turn_at_baselines():
-                for record in self.undone(baselines):  # by another command's --overwrite
-                    run_one(record)
+                run(self.undone(baselines))  # by another command's --overwrite
                 with self.turn_at_folder():
                     ranks.on_leader(lambda: summarise(comparable_runs(self.out, first, self.records)))
 

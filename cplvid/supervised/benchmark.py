@@ -70,6 +70,9 @@ class SupervisedBenchmark(Benchmark):
         if only_for == ("regression" if self.problem.classifies else "classification"):
             raise UserError(f"{entry.name} is a method for {only_for}, so it cannot learn {self.data.name}.")
 
+    def is_small(self, record: RunRecord) -> bool:
+        return self.data.name in TOYS
+
     def facts(self, name: str, settings: SupervisedSettings) -> dict[str, Any]:
         solver = find_method(name).build(self.problem, settings)
         batches = f", over batches of {settings.evaluation.together}" if solver.batch_wise else ""

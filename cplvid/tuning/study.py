@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
 
@@ -13,7 +13,7 @@ from cplvid.config.entries import Entry, folder_name
 from cplvid.config.keys import Keys
 from cplvid.config.settings import TEST_TIME_SECTIONS, section_of
 from cplvid.core.console import say
-from cplvid.core.errors import Diverged, UserError
+from cplvid.core.errors import UserError
 from cplvid.core.locks import taking_turns
 from cplvid.core.sources import digest
 from cplvid.experiment import SAME_SCORE, Experiment, read_result
@@ -24,7 +24,9 @@ from cplvid.records.scores import MetricRecord
 from cplvid.reports.analysis.leaderboard import as_text
 from cplvid.reports.analysis.matrices import final
 from cplvid.reports.analysis.results import Result, task_means
+from cplvid.runner.jobs import Jobs
 from cplvid.runner.lineup import records_of, validate
+from cplvid.runner.worker import Job
 from cplvid.tuning.findings import Finding, Trial
 from cplvid.tuning.search import Point, Search
 
@@ -79,6 +81,9 @@ class Study:
     def lock(self, point: Point) -> Path:
         return self.folder(point) / f".{folder_name(self.label)}.lock"
 
+    def trains_alike(self, point: Point, other: Point) -> bool:
+        return for_training(self.keys(point)) == for_training(self.keys(other))
+
     def donor(self, point: Point, seed: int) -> RunFolder | None:
         """Return the run of an earlier trial that was trained as this one would be."""
         wanted = for_training(self.keys(point))
@@ -90,45 +95,47 @@ class Study:
         )
         return next(alike, None)
 
-    def try_point(self, point: Point, shared: Experiment, mix_code: bool) -> None:
-        """Run, resume or read the trial. Its lock must be held."""
+    def begin(self, point: Point, number: int, shared: Experiment, mix_code: bool) -> list[Job]:
+        """Return a job for each seed of the trial, or none if it has diverged. Its lock must be held."""
         entry, folder = self.entry_with(self.keys(point)), self.folder(point)
-        say(f"{self.label}, trial {len(self.scores) + 1} of {self.search.trials}: {self.described(point)}")
+        say(f"{self.label}, trial {number} of {self.search.trials}: {self.described(point)}")
         validate([entry], shared.by_seed, shared.device)
         records = records_of(shared.recipe, [entry], shared.by_seed, shared.device)
         baseline = [one.model_copy() for one in shared.records if one.is_baseline]
         keep_recorded_statistics(self.out / TRIALS / "baseline", [*baseline, *records])
         claim_folders(folder, records, overwrite=False, mix_code=mix_code)
-        diverged, experiment = self.lock(point).with_suffix(".diverged"), replace(shared, last_row_only=True)
-        try:
-            for record in [] if diverged.exists() else records:
-                experiment.run_one(record, folder, self.donor(point, record.seed))
-        except Diverged:
-            diverged.touch()
-        if diverged.exists():
-            say("It diverged.")
+        records = [] if self.diverged(point).exists() else records
+        return [Job(record, folder, self.donor(point, record.seed)) for record in records]
+
+    def diverged(self, point: Point) -> Path:
+        return self.lock(point).with_suffix(".diverged")
+
+    def conclude(self, point: Point, shared: Experiment, pool: Jobs) -> None:
+        """Read the trial's score, once its jobs have ended."""
+        if self.diverged(point).exists():
+            say(f"{self.label} diverged with {self.described(point)}.")
             self.scores[point] = -math.inf
             return
-        results = [read_result(RunFolder.of(folder, self.label, record.seed)) for record in records]
+        folder = self.folder(point)
+        results = [read_result(RunFolder.of(folder, self.label, seed)) for seed in shared.by_seed]
         self.runs += [one.record for one in results]
         self.metric = metric = results[0].headline
         self.scores[point] = metric.sign * fmean(final(one.matrix(metric.name)) for one in results)
-        ends, level = last_row(results), last_row(self.baseline(shared))
+        ends, level = last_row(results), last_row(self.baseline(shared, pool))
         if (metric.sign * (ends - level) > SAME_SCORE * level.abs()).any():
             self.learned.add(point)
 
-    def baseline(self, shared: Experiment) -> list[Result]:
+    def baseline(self, shared: Experiment, pool: Jobs) -> list[Result]:
         """All studies share these runs."""
         folder = self.out / TRIALS / "baseline"
         records = [one.model_copy() for one in shared.records if one.is_baseline]
         keep_recorded_statistics(folder, records)
         with taking_turns([folder / ".lock"]):
             claim_folders(folder, records, overwrite=False)
-            runs = [RunFolder.of(folder, record.home, record.seed) for record in records]
-            for run, record in zip(runs, records, strict=True):
-                if not (run.exists() and run.read().finished):
-                    replace(shared, last_row_only=True).run_one(record, folder)
-        return list(map(read_result, runs))
+            for job in (Job(record, folder) for record in records):
+                if not job.is_finished():
+                    pool.run_here(job)
+        return [read_result(RunFolder.of(folder, record.home, record.seed)) for record in records]
 
     def described(self, point: Point) -> str:
         return as_text(self.search.values(point))

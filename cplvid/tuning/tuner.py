@@ -1,4 +1,4 @@
-"""Running the trials. Commands that share a folder each take the next trial that no other holds."""
+"""A whole `tune` command: its checks, its trials, and the files of what they found."""
 
 import shutil
 from contextlib import suppress
@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
-from filelock import FileLock, Timeout
 
 from cplvid.core.console import say, warn
 from cplvid.core.errors import UserError
@@ -24,6 +23,7 @@ from cplvid.tuning.figure import scores_against_values
 from cplvid.tuning.findings import FINDINGS, Findings
 from cplvid.tuning.request import Request
 from cplvid.tuning.study import TRIALS, Study
+from cplvid.tuning.trials import run_trials
 from cplvid.tuning.tuned import write_tuned
 
 
@@ -35,6 +35,7 @@ def tune(
     first_tasks: int | None = None,
     overwrite: bool = False,
     mix_code: bool = False,
+    jobs: int | None = None,
 ) -> Findings:
     narrowed = on_first_tasks(request, first_tasks, data) if first_tasks else request
     studies, shared = narrowed.studies(out), Experiment.of(narrowed.recipe(), data, device)
@@ -50,7 +51,7 @@ def tune(
         if overwrite:
             discard_trials(out)
         asked.stored_in(out).write(out)
-    run_trials(studies, shared, mix_code)
+    run_trials(studies, shared, mix_code, jobs)
     check_tried(studies, shared, bool(request.grid))
     with taking_turns([out / ".lock"]):
         findings = asked.stored_in(out)
@@ -116,17 +117,6 @@ def discard_trials(out: Path) -> None:
             (out / FINDINGS).unlink()
         with suppress(FileNotFoundError):
             shutil.rmtree(out / TRIALS)
-
-
-def run_trials(studies: list[Study], shared: Experiment, mix_code: bool) -> None:
-    while pending := [(study, point) for study in studies for point in study.pending()]:
-        for study, point in pending:
-            with suppress(Timeout), FileLock(study.lock(point), blocking=False):
-                study.try_point(point, shared, mix_code)
-                break
-        else:
-            with taking_turns([study.lock(point)]):
-                study.try_point(point, shared, mix_code)
 
 
 def show_findings(findings: Findings) -> None:

@@ -182,19 +182,19 @@ def test_first_tasks_are_refused_where_one_range_covers_all(tmp_path):
 
 
 def test_a_trial_that_another_command_holds_is_left_for_last(tiny_data, tmp_path, monkeypatch):
-    grid, order, try_point = ["training.learning_rate=0.001,0.002,0.004"], [], Study.try_point
+    grid, order, conclude = ["training.learning_rate=0.001,0.002,0.004"], [], Study.conclude
     [study] = Request("quickstart", SMALL | {"methods": ["cpl-base"]}, parse_grid(grid), None).studies(
         tmp_path
     )
     (held := FileLock(study.lock((1,)))).acquire()
 
     def noting(study, point, *others):
-        try_point(study, point, *others)
+        conclude(study, point, *others)
         order.append(point)
         if len(order) == 2:
             held.release()
 
-    monkeypatch.setattr(Study, "try_point", noting)
+    monkeypatch.setattr(Study, "conclude", noting)
     findings = tuned(tiny_data, tmp_path, ["cpl-base"], grid, keys={"tasks": ["oak"]})
     assert order == [(2,), (0,), (1,)]
     assert [one.values["training.learning_rate"] for one in findings.methods["cpl-base"].trials] == [
