@@ -14,7 +14,7 @@ NEWEST_TESTS = tests/test_workflow.py tests/ingest/test_video.py tests/ingest/te
 # A thread for each of two workers. A file's tests stay together, as they share runs.
 PYTEST = OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile
 
-.PHONY: demo setup test test-slow test-release test-newest test-oldest lint leaderboard
+.PHONY: demo setup test test-slow test-release test-newest test-oldest lint leaderboard gpu
 
 demo: $(CORE)
 	$(BIN)/python -m cplvid.run recipes/quickstart.yaml
@@ -76,3 +76,15 @@ lint: setup
 
 leaderboard: $(CORE)
 	$(BIN)/python -m cplvid.report leaderboard --out leaderboard
+
+# It installs nothing, as a rented GPU may have no network. Each part is cut off, so that all end in 10 minutes.
+GPU_PYTHON ?= $(firstword $(wildcard $(BIN)/python) $(PYTHON))
+GPU_OUT ?= runs/gpu
+GPU_BENCH = $(GPU_PYTHON) -m cplvid.bench --device cuda --cases train_paper,train_fast,train_robots --rounds 2 --profile
+gpu:
+	mkdir -p $(GPU_OUT); status=0; \
+	timeout 260 $(GPU_BENCH) --out $(GPU_OUT)/compiled.csv || status=1; \
+	timeout 130 $(GPU_BENCH) --out $(GPU_OUT)/eager.csv --no-compile || status=1; \
+	OMP_NUM_THREADS=1 TORCHINDUCTOR_COMPILE_THREADS=2 timeout 190 \
+		$(GPU_PYTHON) -m pytest -v -n 8 -m gpu > $(GPU_OUT)/tests.txt || status=1; \
+	tail -n 20 $(GPU_OUT)/tests.txt; exit $$status

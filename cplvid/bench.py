@@ -22,12 +22,18 @@ def bench(
     long_stream: Annotated[
         bool, Option("--long-stream", help="Instead, measure whole runs of 5 and of 50 tasks.")
     ] = False,
+    compile: Annotated[bool, Option(help="Whether training on CUDA may be compiled.")] = True,
+    profile: Annotated[
+        bool, Option("--profile", help="Also write a profile of each case, beside --out.")
+    ] = False,
 ) -> None:
     """Time the code against the reference implementation, and check that they agree. Use an idle machine."""
     if growth and cases is not None:
         raise UserError("--growth has no --cases. Leave one of them out.")
     if long_stream and (growth or cases is not None):
         raise UserError("--long-stream goes with neither --growth nor --cases. Leave one of them out.")
+    if (growth or long_stream) and (profile or not compile):
+        raise UserError("--profile and --no-compile go with neither --growth nor --long-stream.")
     if out.is_dir():
         raise UserError(f"{out} is a folder. Name a file in --out, such as {out / 'bench.csv'}.")
     out.parent.mkdir(parents=True, exist_ok=True)
@@ -45,7 +51,7 @@ def bench(
         if long_stream or growth:
             measured = (measure_growth if growth else measure_long_streams)(kind, Path(name))
         else:
-            measured = measure_speeds(chosen, rounds, kind, Path(name))
+            measured = measure_speeds(chosen, rounds, kind, Path(name), compile, out if profile else None)
         for row in measured:
             rows.append(row)
             write_table(table := pd.DataFrame(rows), out)  # so that a stop loses no finished row

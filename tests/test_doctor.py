@@ -1,4 +1,5 @@
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -55,3 +56,11 @@ def test_a_shortcut_that_fails_its_trial_is_reported_as_a_fallback():
     expected = Finding("model with CUDA graphs", "falls back", "it differs from the plain step by 60%")
     assert training.verdict_on("model", GRAPHS, trials) == expected
     assert training.verdict_on("model", BF16, trials).verdict == "skipped"
+
+
+def test_a_missing_compiler_is_reported_as_a_fallback(tiny_data, monkeypatch):
+    monkeypatch.setattr(training, "COMPILED_ON", ("cpu",))
+    monkeypatch.setattr(torch, "compile", Mock(side_effect=ImportError("no Triton")))
+    steps, compiled = training.forecasting("action-flow model", tiny_data, CPU)
+    assert (steps.verdict, compiled.verdict) == ("ok", "falls back")
+    assert "no Triton" in compiled.detail

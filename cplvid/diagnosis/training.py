@@ -21,7 +21,7 @@ from cplvid.forecasting.methods import find_method
 from cplvid.forecasting.settings import Settings
 from cplvid.forecasting.training.gradients import Gradients
 from cplvid.nn.step_graphs import STEP_GRAPHS
-from cplvid.nn.trials import BF16, GRAPHS, Shortcut, StepResult, Trials
+from cplvid.nn.trials import BF16, COMPILE, GRAPHS, Shortcut, StepResult, Trials
 
 CPU = torch.device("cpu")
 STEPS = 3  # a new model repeats its input, and most of its layers have no gradient until it has learned
@@ -31,12 +31,14 @@ MODELS = {  # the budget and the method of each
     "paper model": ("paper", "cpl-full"),
     "action-flow model": ("fast", "action-flow-by-task+replay"),
 }
+COMPILED_ON = ("cuda",)
 SAME_GRADIENT, SAME_PSNR = 0.02, 0.05
 
 
 def forecasting(name: str, data: Path, device: torch.device) -> Iterator[Finding]:
     budget, method = MODELS[name]
     keys = BRIEF | {"budget": budget, "evaluation.max_clips": 2, "evaluation.samples": 1}
+    keys["speed.compile"] = compiles = device.type in COMPILED_ON
     settings = read_recipe("quickstart", keys, [Settings]).settings
     learner = ForecastingLearner(find_method(method, settings), open_for(settings, data), settings, 0, device)
     learner.begin(learner.schedule[0])
@@ -51,6 +53,8 @@ def forecasting(name: str, data: Path, device: torch.device) -> Iterator[Finding
         yield from (
             verdict_on(name, shortcut, learner.trials) for shortcut in (BF16, *graphs_of(learner.trials))
         )
+    if compiles:
+        yield verdict_on(name, COMPILE, learner.trials)
 
 
 @full_precision()

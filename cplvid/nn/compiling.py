@@ -6,7 +6,7 @@ No module is wrapped, so checkpoint keys, copies and `functional_call` are as th
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import partial, wraps
 from typing import Any, ParamSpec, TypeVar
@@ -160,21 +160,26 @@ class TriedCompiled:
         if steps is not None and steps < LEAST_STEPS:
             choices[COMPILE.key] = TOO_SHORT
             return
-        expected, seconds = StepResult.of(self.eager, clips, progress), []
+        StepResult.of(self.eager, clips, progress)  # a warm-up, in which bf16 has its own trial
+        eager_seconds = compiled_seconds = 0.0
         if steps is not None:
-            with suppress(RuntimeError):  # a graph that fails is for its own trial to report
-                seconds.append(self.seconds(self.eager, clips, progress))
-            self.graphed &= bool(seconds)
-            seconds = seconds or [self.seconds(self.eager, clips, progress)]
-            if ranks.anyone(steps * seconds[0] * SAVING < COMPILE_SECONDS):
+            try:
+                eager_seconds = self.seconds(self.eager, clips, progress)
+            except RuntimeError:  # a graph that fails is for its own trial to report
+                self.graphed = False
+                eager_seconds = self.seconds(self.eager, clips, progress)
+            if ranks.anyone(steps * eager_seconds * SAVING < COMPILE_SECONDS):
                 choices[COMPILE.key] = TOO_SHORT
                 return
 
         def error() -> float:
-            with self.compiler.running():
-                result = StepResult.of(self.eager, clips, progress)
-            if seconds:
-                seconds.append(self.seconds(self.compiled, clips, progress))
+            nonlocal compiled_seconds
+            with without_zeros(self.strategy.trainable()):
+                expected = StepResult.of(self.eager, clips, progress)
+                with self.compiler.running():
+                    result = StepResult.of(self.eager, clips, progress)
+            if steps is not None:
+                compiled_seconds = self.seconds(self.compiled, clips, progress)
             if self.compiler.failure:
                 raise RuntimeError(self.compiler.failure)
             return result.error(expected)
@@ -185,7 +190,7 @@ class TriedCompiled:
         elif not self.compiler.compiled:
             choices[COMPILE.key] = UNMARKED
         else:
-            choices[COMPILE.key] = NO_FASTER if seconds and ranks.anyone(seconds[1] >= seconds[0]) else KEPT
+            choices[COMPILE.key] = NO_FASTER if ranks.anyone(compiled_seconds > eager_seconds) else KEPT
 
     def seconds(self, way: Callable[..., object], clips: Batch, progress: float | Tensor) -> float:
         """Time a gradient as the run will take it. Without its graph, a small model would time the host."""
@@ -194,6 +199,19 @@ class TriedCompiled:
             graphed = self.graphed and self.trials.allow(GRAPHS)
             timed = captured(run, device)[0].replay if graphed else run
             return min(seconds_of(timed, device) for _ in range(TIMINGS))
+
+
+@contextmanager
+def without_zeros(weights: list[Tensor]) -> Iterator[None]:
+    """A new model's last layer is often zero, which would hide any fault in the layers before it."""
+    zeros, draws = [one.detach() for one in weights if not one.any()], torch.Generator().manual_seed(0)
+    for weight in zeros:
+        weight.copy_(0.01 * torch.randn(weight.shape, generator=draws))
+    try:
+        yield
+    finally:
+        for weight in zeros:
+            weight.zero_()
 
 
 def seconds_of(work: Callable[[], object], device: torch.device) -> float:

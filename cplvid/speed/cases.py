@@ -1,7 +1,7 @@
 """The forecasting cases of `cplvid bench`. Each tuned way is the code that `run` calls."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -35,6 +35,7 @@ from cplvid.speed.timing import Case, Workload, perturb, relative_error
 
 TASKS = [f"task {number}" for number in range(6)]  # as many as KTH has
 ROBOTS, LABS = "robots", "labs"  # the folders of `robot_plan` and `labs_plan`, within the other data's
+LONG_RUN = 10**9  # steps, so that compiling is kept wherever it is faster
 PLAIN_CLIPS = 16
 PROGRESS = 0.3  # early enough for scheduled sampling to mix true and forecast frames
 METHODS = {"cpl-base": "cpl-full", "action-flow": "action-flow-by-task+replay"}  # by the recipe's model
@@ -54,6 +55,7 @@ class Bench:
     device: torch.device
     fast: ForecastingSettings
     paper: ForecastingSettings
+    compiles: bool = True
 
     @classmethod
     def on(cls, data: Path, device: torch.device) -> "Bench":
@@ -84,21 +86,22 @@ class Bench:
         return Evaluator(Predictor(strategy, len(seen), settings, adapts, pure=True), seen, 0, self.device)
 
     def loop(self, settings: ForecastingSettings, bf16: bool = True) -> TrainingLoop:
-        strategy, asked = (
-            self.strategy(settings),
-            settings.speed.model_copy(update={"bf16": bf16, "compile": False}),
-        )
+        """Without bf16 it is for a comparison in fp32, which is not worth a second compilation."""
+        changes = {"bf16": bf16} | ({} if bf16 and self.compiles else {"compile": False})
+        strategy, asked = self.strategy(settings), settings.speed.model_copy(update=changes)
         speed = speed_for(asked, self.device, pure=True, cpu_bf16=cpu_gains_from_bf16(strategy.model))
         tasks, training, device = self.stream(settings).training, settings.training, self.device
         room = room_for_data(device, speed.resident_bytes)
         resident = resident_clips(tasks, training.steps * training.batch_size, room, device)
-        return TrainingLoop(strategy, tasks, training, 0, device, speed, resident=resident)
+        return TrainingLoop(
+            strategy, tasks, training, 0, device, speed, resident=resident, repaying_steps=LONG_RUN
+        )
 
 
 def train_robots(bench: Bench) -> Case:
     fast = read_recipe("lerobot", {"frame_size": bench.fast.frame_size}, [Settings]).settings
     clips = {"context": fast.context, "horizon": fast.horizon, "actions": True, "training.mirror": False}
-    robots = Bench(bench.data / ROBOTS, bench.device, fast, change_settings(bench.paper, clips))
+    robots = replace(bench, data=bench.data / ROBOTS, fast=fast, paper=change_settings(bench.paper, clips))
     return training_case(robots, fast)
 
 
@@ -110,13 +113,17 @@ def stepping(step: Callable[[], object], readback: Readback, items: int) -> Work
             step()
         readback.read()
 
-    return Workload(work, items * readback.every)
+    return Workload(work, items * readback.every, step)
 
 
 def training_case(bench: Bench, settings: ForecastingSettings) -> Case:
     loop, steps = bench.loop(settings), count()
-    tuned = stepping(lambda: loop.step(next(steps) % loop.steps), loop.readback, settings.training.batch_size)
-    return Case(plain_training(bench), tuned, lambda: training_error(bench, settings))
+
+    def step() -> object:
+        return loop.step(next(steps) % loop.steps)
+
+    tuned = stepping(step, loop.readback, settings.training.batch_size)
+    return Case(plain_training(bench), tuned, lambda: training_error(bench, settings), loop.trials)
 
 
 def plain_training(bench: Bench) -> Workload:

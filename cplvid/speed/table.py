@@ -1,6 +1,7 @@
 """The table of speeds."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -52,7 +53,12 @@ CASES = {
 
 
 def measure_speeds(
-    names: Sequence[str] | None, rounds: int, device: str, scratch: Path
+    names: Sequence[str] | None,
+    rounds: int,
+    device: str,
+    scratch: Path,
+    compiles: bool = True,
+    profiles: Path | None = None,
 ) -> Iterator[dict[str, object]]:
     if names is None:
         names = [name for name, case in CASES.items() if simulators.installed() or not case.needs_simulators]
@@ -67,14 +73,21 @@ def measure_speeds(
         write_prepared(fleet_plan(20, LAB_EPISODES), scratch / rollouts.FLEET)
     for name in names:
         say(f"Timing {name}")
-        yield in_new_process(measure, name, rounds, device, scratch)
+        yield in_new_process(measure, name, rounds, device, scratch, compiles, profiles)
 
 
 @explaining_lack_of_memory()
-def measure(name: str, rounds: int, device: str, data: Path) -> dict[str, object]:
-    entry, bench = CASES[name], Bench.on(data, set_up_device(device))
+def measure(
+    name: str, rounds: int, device: str, data: Path, compiles: bool = True, profiles: Path | None = None
+) -> dict[str, object]:
+    entry, bench = CASES[name], replace(Bench.on(data, set_up_device(device)), compiles=compiles)
     case = entry.build(bench)
     figures = time_alternately(case, rounds, bench.device)
+    if profiles:
+        profiles.with_name(f"{profiles.stem}-{name}.txt").write_text(
+            case.tuned.profile(bench.device), encoding="utf-8"
+        )
+    outcomes = case.trials.choices | case.trials.failed if case.trials else {}
     target = entry.target if bench.device.type == "cpu" else None  # they are set for 2 cores
     return {
         "case": name,
@@ -83,6 +96,7 @@ def measure(name: str, rounds: int, device: str, data: Path) -> dict[str, object
         "agrees": figures["error"] <= entry.tolerance if case.error else None,
         "target": target,
         "met": figures["ratio" if case.plain else "tuned"] >= target if target else None,
+        "trials": "; ".join(f"{key}: {outcome}" for key, outcome in outcomes.items()) or None,
         "hardware": describe(bench.device),
         "torch": str(torch.__version__),
     }

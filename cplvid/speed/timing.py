@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from cplvid.core.device import full_precision
+from cplvid.nn.trials import Trials
 
 TURN_SECONDS = 2.0
 PERTURBATION = 0.3
@@ -20,6 +21,7 @@ PERTURBATION = 0.3
 class Workload(NamedTuple):
     work: Callable[[], object]  # returns only when the device has finished
     items: int
+    step: Callable[[], object] | None = None  # where `work` takes several
 
     def speed(self) -> float:
         """Work for one turn. Return the items a second."""
@@ -29,11 +31,21 @@ class Workload(NamedTuple):
             done += self.items
         return done / (time.perf_counter() - started)
 
+    def profile(self, device: torch.device) -> str:
+        """Return a table of the slowest kernels or operators in one step."""
+        cuda, kinds = device.type == "cuda", torch.profiler.ProfilerActivity
+        with torch.profiler.profile(activities=[kinds.CUDA if cuda else kinds.CPU]) as profile:
+            (self.step or self.work)()
+            torch.get_device_module(device).synchronize()
+        order = "self_device_time_total" if cuda else "self_cpu_time_total"
+        return profile.key_averages().table(order, row_limit=40, max_name_column_width=120)
+
 
 class Case(NamedTuple):
     plain: Workload | None
     tuned: Workload
     error: Callable[[], float] | None  # how far the tuned way's results are from the plain way's
+    trials: Trials | None = None  # of the tuned way's shortcuts
 
 
 def time_alternately(case: Case, rounds: int, device: torch.device) -> dict[str, float]:

@@ -3,6 +3,7 @@
 from collections import Counter
 from functools import partial
 from inspect import ismethod
+from itertools import count
 from unittest.mock import Mock
 
 import pytest
@@ -196,6 +197,19 @@ def test_a_faulty_compiler_is_given_up_and_changes_no_result(monkeypatch, capsys
     assert capsys.readouterr().err.count("goes on without compiling") == 1
 
 
+def test_a_fault_is_found_behind_a_last_layer_of_zeros(monkeypatch):
+    def compile(function, **_):
+        return partial(miscompiled, function) if function.__qualname__ == "Transition.forward" else function
+
+    monkeypatch.setattr(torch, "compile", compile)
+    strategy = built("cpl-base", SHAPE, tiny_recipe().settings)
+    head = strategy.model.head.output.weight
+    head.register_hook(torch.zeros_like)  # its own gradient would give the fault away
+    TriedCompiled(Gradients(strategy), trials := Trials(), None)(random_clips(SHAPE, 2), 0.3)
+    assert "differs" in trials.failed["compile"]
+    assert not head.any()
+
+
 def test_a_failure_after_the_trial_does_not_stop_training(calls, capsys):
     tried, clips = TriedCompiled(eager := gradients_of("predrnn"), Trials(), None), random_clips(SHAPE, 2)
     tried(clips, 0.3)
@@ -248,3 +262,20 @@ def test_steps_get_alike_inputs_only_while_they_are_compiled(calls):
         (torch.float32, (48, 1, 12, 3), True)
     }
     assert len({one.data_ptr() for one in seen[1]}) == 3
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("method", "size"), [("cpl-full", "paper"), *((model, "fast") for model in MODELS)])
+def test_on_a_gpu_a_compiled_step_agrees_and_goes_into_a_graph(
+    tiny_data, tmp_path, monkeypatch, method, size
+):
+    def ever_faster(work, device):
+        assert timed(work, device) > 0
+        return next(seconds)
+
+    seconds, timed = count(10**6, -1), compiling.seconds_of
+    monkeypatch.setattr(compiling, "seconds_of", ever_faster)
+    monkeypatch.setattr(compiling, "LEAST_STEPS", 0)
+    run_recipe(tiny_recipe({"methods": [method]}, size), tiny_data, tmp_path, torch.device("cuda"))
+    record = RunFolder.of(tmp_path, method, 0).read()
+    assert (record.choices["compile"], record.fallbacks) == (KEPT, {})

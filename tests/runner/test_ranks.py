@@ -124,3 +124,14 @@ def test_evaluate_runs_under_torchrun_and_speaks_once(finished, tmp_path):
     run = shutil.copytree(finished / "joint/seed0", tmp_path / "seed0")
     assert torchrun("-m", "cplvid.evaluate", run).stdout.count("Final PSNR") == 1
     assert_alike(run / "rescored", run)
+
+
+@pytest.mark.parametrize(("run", "kept"), [("compiled", True), ("no compiler", False)])
+@pytest.mark.release
+def test_processes_compile_all_or_not_at_all(out, run, kept):
+    assert reported(out, run, "end") == ["finished"] * 2
+    leader, other = reported(out, run, "states")
+    assert leader == other
+    folder, plain = (RunFolder.of(out / name, "cpl-base", 0) for name in (run, "uncompiled"))
+    assert ("compile" in folder.read().choices, "compile" in folder.read().fallbacks) == (kept, not kept)
+    assert_alike(folder.path, plain.path)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from itertools import count
 from subprocess import CompletedProcess
 from types import SimpleNamespace
 
@@ -9,6 +10,7 @@ import pandas as pd
 import pytest
 import torch
 from builders import CPU, NARROW_PAPER, written
+from tiers import tiered
 
 from cplvid import bench as command
 from cplvid.core.errors import UserError
@@ -18,7 +20,8 @@ from cplvid.experiment import load_recipe
 from cplvid.forecasting.metrics import pixels
 from cplvid.forecasting.models.layers import st_lstm, warping
 from cplvid.forecasting.prediction import imagination, predictor
-from cplvid.speed import control, growth, rollouts, timing
+from cplvid.nn import compiling
+from cplvid.speed import cases, control, growth, rollouts, timing
 from cplvid.speed import table as speeds
 from cplvid.speed.cases import LABS, ROBOTS, Bench
 from cplvid.speed.footage import fleet_plan, grey_plan, labs_plan, robot_plan
@@ -72,6 +75,22 @@ def test_the_command_writes_every_case(small_command, tmp_path, capsys, monkeypa
     printed = capsys.readouterr().out
     assert "train_paper" in printed
     assert "None" not in printed
+
+
+@pytest.mark.parametrize("compiles", tiered([True, False], slow=[True]))
+def test_training_is_compiled_as_in_a_long_run_and_profiled(small_command, tmp_path, monkeypatch, compiles):
+    def as_on_cuda(asked, *_, **__):
+        return asked.model_copy(update={"bf16": False, "cuda_graphs": False})
+
+    seconds = count(100, -1)
+    monkeypatch.setattr(cases, "speed_for", as_on_cuda)
+    monkeypatch.setattr(compiling, "seconds_of", lambda *_: 1e-3 * next(seconds))
+    monkeypatch.setattr(torch, "compile", lambda function, **_: function)
+    command.bench(tmp_path / "gpu.csv", "train_fast", 1, device="cpu", compile=compiles, profile=compiles)
+    assert ("compile: kept" in (tmp_path / "gpu.csv").read_text()) == compiles
+    assert ["aten::sigmoid" in one.read_text() for one in tmp_path.glob("gpu-train_fast.txt")] == [
+        True
+    ] * compiles
 
 
 def test_a_disagreement_fails_the_command_and_is_written_down(small_command, tmp_path, monkeypatch):
@@ -153,6 +172,7 @@ def test_the_ways_take_turns():
         ({"cases": "sim"}, "no case 'sim'"),
         ({"cases": "ssim", "growth": True}, "no --cases"),
         ({"long_stream": True, "growth": True}, "goes with neither"),
+        ({"growth": True, "profile": True}, "go with neither"),
         ({}, "is a folder"),
     ],
 )

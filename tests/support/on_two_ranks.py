@@ -17,6 +17,7 @@ from cplvid.data.streams import ScoredTask
 from cplvid.forecasting.catalogue import METHODS, STRATEGIES, Named
 from cplvid.forecasting.strategies.base import Strategy
 from cplvid.forecasting.training.loop import TrainingLoop
+from cplvid.nn import compiling
 from cplvid.runner.runner import Runner
 from cplvid.runner.termination import Terminated, raising_terminated
 
@@ -97,6 +98,12 @@ def main(data, out):
         run("openings", {"methods": ["cpl-clips"], **brief, **openings})
         hidden = {"schedule": {"rounds": 2, "boundaries": "hidden"}, "probes": {"points": 1, "clips": 2}}
         run("hidden", {"methods": ["cpl-plus", "er"], **brief, **hidden, "detector.warm_up": 2})
+        compiled = {"methods": ["cpl-base"], **brief, "speed.compile": True, "speed.bf16": False}
+        run("uncompiled", compiled | {"speed.compile": False})
+        compiling.BACKEND = {"backend": "aot_eager"}
+        run("compiled", compiled)
+        compiling.BACKEND = {"backend": "aot_eager" if ranks.is_leader() else "missing"}
+        run("no compiler", compiled)
         run("stopped", {"methods": ["cpl-full"]}, stop_after=8)
         run("resumed", {"methods": ["cpl-full"]}, "stopped")
         run("changed", {"training.steps": 2}, "all")
