@@ -35,7 +35,6 @@ SHORT = {"frame_size": 16, "context": 4, "horizon": 3, "evaluation.batch_size": 
 def brief_turns(monkeypatch):
     monkeypatch.setattr(timing, "TURN_SECONDS", 0)
     monkeypatch.setattr(rollouts, "CANDIDATES", 2)
-    monkeypatch.setitem(rollouts.PLANNER, "candidates", 4)
 
 
 @pytest.fixture(scope="module")
