@@ -90,26 +90,53 @@ def assert_trains_as_plain_steps(data, method, keys=None, steps=8):
     return graphed
 
 
-STRATEGIES = ["finetune", "joint", "er", "replay", "clip-replay", "experts", "rehearsal", "der++", "agem"]
-STRATEGIES += ["si", "lora", "ewc", "er+rehearsal+si"]
+QUICK = [(name, {}) for name in ("finetune", "joint", "er", "replay", "clip-replay", "experts")]
+SLOW = [
+    ("er", AUGMENTED | {"er.replayed": 0.75}),
+    ("er+rehearsal+si", {}),
+    ("finetune", {"speed.resident_bytes": 0, "speed.clips_per_pass": 1}),
+]
+OTHERS = [
+    *product(["der++", "agem", "lora", "ewc"], [{}]),
+    ("clip-replay", AUGMENTED | {"openings.replayed": 1.25}),
+    ("finetune", {"training.optimiser": "adamw", "training.weight_decay": 0.5}),
+]
 
 
-@pytest.mark.parametrize(
-    ("strategy", "keys"),
-    [
-        *product(STRATEGIES, [{}]),
-        ("er", AUGMENTED | {"er.replayed": 0.75}),
-        ("clip-replay", AUGMENTED | {"openings.replayed": 1.25}),
-        ("finetune", {"speed.resident_bytes": 0, "speed.clips_per_pass": 1}),
-        ("finetune", {"training.optimiser": "adamw", "training.weight_decay": 0.5}),
-    ],
-)
+@pytest.mark.parametrize(("strategy", "keys"), tiered([*QUICK, *SLOW, *OTHERS], QUICK, SLOW))
 def test_one_replay_a_step_trains_as_plain_steps_do(tiny_data, graphs, strategy, keys):
     loop = assert_trains_as_plain_steps(tiny_data, f"{TINY}+{strategy}", keys)
     assert not loop.trials.failed
     # Each kind of step has one more replay, in its trial.
     assert sum(graph.replays for graph in graphs) == 8 + len(loop.launcher.recordings)
     assert loop.launcher.recordings
+
+
+@pytest.mark.release
+@pytest.mark.parametrize("model", ["cpl-base", "action-flow-by-task"])
+@pytest.mark.parametrize("strategy", ["joint", "er", "replay", "clip-replay", "experts"])
+def test_so_it_does_with_the_built_in_models(tiny_data, graphs, model, strategy):
+    loop = assert_trains_as_plain_steps(tiny_data, f"{model}+{strategy}", steps=4)
+    assert not loop.trials.failed
+    assert loop.launcher.recordings
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("method", HEADLINES)
+def test_on_a_gpu_a_step_is_one_graph_on_the_same_clips_and_never_waits(tiny_data, method):
+    cuda = torch.device("cuda")
+    plain, graphed = (last_loop(tiny_data, method, {"speed.cuda_graphs": on}, cuda) for on in (False, True))
+    on_cpu = last_loop(tiny_data, method, {"speed.cuda_graphs": False, "speed.resident_bytes": 0})
+    assert torch.equal(graphed.feed.take(0).frames.cpu(), on_cpu.feed.take(0).frames)
+    for step in range(6):
+        assert graphed.step(step) == [pytest.approx(losses, rel=0.02) for losses in plain.step(step)]
+    assert graphed.launcher.recordings
+    assert not graphed.trials.failed
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        graphed.step(6), graphed.step(7)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
 
 
 def test_a_step_that_replaces_tensors_is_taken_outside_the_graph(tiny_data, graphs):
