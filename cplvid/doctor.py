@@ -1,12 +1,13 @@
 """`cplvid doctor`."""
 
-from cplvid.core.command import Device, launch_alone
+from cplvid.core.command import Device, launch_alone, preload
 from cplvid.core.console import say
 from cplvid.core.errors import UserError
 
 
 def doctor(device: Device = None) -> None:
     """Check training, decoding and rendering on this machine, and print a report to paste into a bug."""
+    preload("cplvid.diagnosis.report")
     from cplvid.diagnosis.report import examine, machine
 
     say("\n".join(machine()) + "\n")

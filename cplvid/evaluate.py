@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from cplvid.core.command import Device, launch_alone
+from cplvid.core.command import Device, launch_alone, preload
 from cplvid.core.console import say
 
 
@@ -28,6 +28,7 @@ def evaluate(
     ] = None,
 ) -> None:
     """Score a finished run again, on its own or other prepared data, or at another horizon."""
+    preload("cplvid.experiment")
     from cplvid.config.keys import parse_assignments
     from cplvid.core import ranks
     from cplvid.core.device import set_up_device

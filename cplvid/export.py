@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from cplvid.core.command import launch_alone
+from cplvid.core.command import launch_alone, preload
 from cplvid.core.console import say
 
 
@@ -18,6 +18,7 @@ def export(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an earlier export in --out.")] = False,
 ) -> None:
     """Write a trained model to a folder that needs no run, recipe or data."""
+    preload("cplvid.forecasting.prediction.trained")
     from cplvid.forecasting.prediction.trained import TrainedModel
 
     model = TrainedModel(run, "cpu", after=after)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from cplvid.core.command import Device, launch_alone
+from cplvid.core.command import Device, launch_alone, preload
 from cplvid.core.console import say
 from cplvid.core.errors import UserError
 
@@ -35,6 +35,7 @@ def predict(
     key: Annotated[str | None, Option(help="Which array of an .npz or HDF5 file.")] = None,
 ) -> None:
     """Forecast how a video goes on, with a trained model."""
+    preload("cplvid.forecasting.prediction.trained")
     from cplvid.forecasting.prediction.forecast import check_suffix
     from cplvid.forecasting.prediction.trained import TrainedModel
 

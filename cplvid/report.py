@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from cplvid.core.command import launch_alone
+from cplvid.core.command import launch_alone, preload
 from cplvid.core.console import say
 
 
@@ -24,6 +24,7 @@ def report(
     ] = False,
 ) -> None:
     """Merge runs from any machines into tables, figures and one page. No model is loaded."""
+    preload("cplvid.experiment")
     from cplvid.experiment import read_result
     from cplvid.reports.export.events import require_tensorboard, write_events
     from cplvid.reports.export.merging import write_report

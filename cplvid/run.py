@@ -5,10 +5,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from cplvid.core.command import Device, JobCount, launch_alone, names, numbers
+from cplvid.core.command import Device, JobCount, launch_alone, names, numbers, preload
 from cplvid.core.console import say
 from cplvid.core.errors import UserError
-from cplvid.runner.preloading import preload_workers
+from cplvid.runner.server import start_server_early
 
 
 def run(
@@ -55,8 +55,9 @@ def run(
     if not (recipe or earlier):
         raise UserError("Name a recipe, as in `cplvid run quickstart`.")
     if not (dry_run or earlier):
-        preload_workers(jobs)
+        start_server_early(jobs)
 
+    preload("cplvid.experiment")
     from cplvid.core import ranks
     from cplvid.core.device import set_up_device
     from cplvid.experiment import Experiment, find_method, load_recipe, outline

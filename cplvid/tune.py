@@ -5,10 +5,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from cplvid.core.command import Device, JobCount, launch_alone, names, numbers
+from cplvid.core.command import Device, JobCount, launch_alone, names, numbers, preload
 from cplvid.core.console import say
 from cplvid.core.errors import UserError
-from cplvid.runner.preloading import preload_workers
+from cplvid.runner.server import start_server_early
 
 
 def tune(
@@ -51,8 +51,9 @@ def tune(
     )
     if overrides.pop("split", "val") != "val":
         raise UserError("tune scores only validation clips. Leave out `split`.")
-    preload_workers(jobs)
+    start_server_early(jobs)
 
+    preload("cplvid.experiment")
     from cplvid.core.device import set_up_device
     from cplvid.runner.termination import resumable
     from cplvid.tuning import tuner

@@ -2,10 +2,12 @@
 
 import csv
 import errno
+import gc
 import io
 import re
 import sys
 from collections.abc import Callable
+from importlib import import_module
 from typing import Annotated
 
 import typer
@@ -37,6 +39,19 @@ def launch(app: typer.Typer) -> None:
         mend = ". Make room, and repeat the command: what was finished is kept." if full else ""
         stderr.print(f"Error: {error}{mend}", style="red")
         raise SystemExit(1) from None
+
+
+def preload(*modules: str) -> None:
+    """Import a command's libraries out of the garbage collector's sight. Searching them is slow and vain."""
+    if "torch" in sys.modules:  # in a program that has run for a while, there is garbage to collect
+        return
+    gc.disable()
+    try:
+        for module in modules:
+            import_module(module)
+        gc.freeze()
+    finally:
+        gc.enable()
 
 
 def launch_alone(command: Callable[..., None]) -> None:

@@ -162,7 +162,7 @@ def joined(*batches: Clips) -> Clips:
 
 
 def to_uint8(frames: Tensor) -> Tensor:
-    return (frames.clamp(0, 1) * 255).round_().to(torch.uint8)
+    return frames.clamp(0, 1).mul_(255).round_().to(torch.uint8)
 
 
 def from_stored(frames: Tensor) -> Tensor:

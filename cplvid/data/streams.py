@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -83,6 +83,7 @@ class ScoredTask(Dataset):
     # Whole sequences, whatever clips are scored, from which metrics learn what its actions are like.
     held_out: Sequence[StoredSequence] = field(default=(), repr=False)
     training: Sequence[StoredSequence] = field(default=(), repr=False)
+    cache: dict[object, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def __len__(self) -> int:
         return len(self.windows)

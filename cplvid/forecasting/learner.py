@@ -174,7 +174,8 @@ class ForecastingLearner(Learner):
         totals = sizes(self.state, list(self.state.model.parameters()), self.single_task_bytes)
         totals["forecast_weights"] = self.state.forecast_weights()
         with counting("The FLOPs of a forecast"):
-            totals["score_flops"] = forecast_flops(self.evaluator(), *self.first_clip())
+            copies = self.method.role == "baseline"  # and the counter's first use takes a second
+            totals["score_flops"] = 0 if copies else forecast_flops(self.evaluator(), *self.first_clip())
         if not self.inherited:  # the count needs the first task's data
             with counting("The run's FLOPs"):
                 totals["train_flops"] = self.training_flops(costs.real_steps)

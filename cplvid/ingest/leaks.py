@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, zip_longest
 
 import numpy as np
-from scipy.cluster.hierarchy import DisjointSet
+import scipy  # which loads each subpackage at its first use
 
 from cplvid.core.console import Meter
 from cplvid.data.leaks.frame_index import Match, Piece
@@ -27,7 +27,7 @@ class FullSearch(Search):
         test, val = (splits.of(splits.entries, split) for split in ("test", "val"))
         self.heads = {video: [*phases(*video, *head)] for video, head in heads.items()}
         super().__init__([test, val], splits.manifest.value_range, chain(*self.heads.values()), meter)
-        self.linked = DisjointSet()
+        self.linked = scipy.cluster.hierarchy.DisjointSet()
         self.found: dict[Split, list[Shared]] = {}
         self.use = "test"
         self.found["test"] = self.shared(test)

@@ -48,8 +48,8 @@ class Target(nn.Module):
         return torch.cat([network.get_parameter(name).detach().flatten() for name in self.shapes])
 
     def weights(self, network: nn.Module, flat: Tensor) -> dict[str, Tensor]:
-        parts = named_views(flat, self.shapes)
-        return {name: part.to(network.get_parameter(name).dtype) for name, part in parts.items()}
+        parts, own = named_views(flat, self.shapes), dict(network.named_parameters(remove_duplicate=False))
+        return {name: part.to(own[name].dtype) for name, part in parts.items()}
 
     def add_task(self, network: nn.Module) -> None:
         for name, (key, table) in zip(self.kept, list(self.named_buffers()), strict=True):

@@ -20,11 +20,11 @@ import torch
 from cplvid.core.console import Meter, note, say
 from cplvid.core.device import describe, set_up_device
 from cplvid.core.errors import Diverged, UserError
-from cplvid.core.processes import follow_parent, starting, worker_context
+from cplvid.core.processes import follow_parent, starting
 from cplvid.core.sources import plugin_hash
 from cplvid.records.run import RunFolder, RunRecord
 from cplvid.runner.allotment import Allotment, using_threads
-from cplvid.runner.preloading import PRELOADED
+from cplvid.runner.server import job_context
 from cplvid.runner.termination import raising_terminated
 
 Work = Callable[[RunRecord, Path, RunFolder | None, Callable[[str], Meter]], None]
@@ -59,7 +59,7 @@ class Worker:
             gpu = (torch.cuda.current_device() + number) % torch.cuda.device_count()
             torch.cuda.empty_cache()
         # Some imports ask whether there is a GPU, after which a forked process could not use it.
-        context = worker_context(PRELOADED) if gpu is None else multiprocessing.get_context("spawn")
+        context = job_context() if gpu is None else multiprocessing.get_context("spawn")
         self.connection, theirs = context.Pipe()
         # Plain pickle, as torch would send tensors through shared memory, of which a container has little.
         given = pickle.dumps(work), allotment.plugins, device.type, gpu, dict(os.environ)

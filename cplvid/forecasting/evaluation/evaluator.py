@@ -139,7 +139,7 @@ class Evaluator:
             metrics = {name: metric for name, metric in metrics.items() if due and not metric.last_row_only}
         if not (metrics and task.shape.action_size) or options.shuffle_actions:
             return {}
-        space = ActionSpace(task, options.position_columns.get(task.name))
+        space = ActionSpace.of(task, options.position_columns.get(task.name))
         moving = spread(moving_clips(space), options.deep_clips)
         chosen = {name: metric.choose(moving) for name, metric in metrics.items()}
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -50,6 +51,13 @@ class ActionSpace:
             raise UserError(f"The actions of {task.name} have {numbers} columns. Correct {KEY}.")
         else:
             self.positions = torch.tensor([column + 1 in position_columns for column in range(numbers)])
+
+    @classmethod
+    def of(cls, task: ScoredTask, position_columns: Sequence[int] | None) -> Self:
+        """It reads thousands of clips, so all rows and runs share one."""
+        if (key := (cls, None if position_columns is None else tuple(position_columns))) not in task.cache:
+            task.cache[key] = cls(task, position_columns)
+        return task.cache[key]
 
     def windows_of(self, sequences: Sequence[StoredSequence], most: int) -> list[Window]:
         clips = TrainingTask("", 0, [replace(one, scale=self.scale) for one in sequences], self.shape)
@@ -141,7 +149,7 @@ def report_position_columns(stream: Stream, stated: Mapping[str, Sequence[int]])
         raise UserError(f"The data has no task '{unknown[0]}'. Correct {KEY}.")
     readings: dict[str, list[str]] = {}
     for task in (task for task in stream.scored if task.windows):
-        positions = ActionSpace(task, stated.get(task.name)).positions.tolist()
+        positions = ActionSpace.of(task, stated.get(task.name)).positions.tolist()
         columns = [str(column) for column, position in enumerate(positions, 1) if position]
         reading = "all" if all(positions) else ", ".join(columns) or "none"
         readings.setdefault(reading, []).append(task.name)

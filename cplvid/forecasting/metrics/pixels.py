@@ -1,5 +1,7 @@
 """Metrics that compare pixels. The functions take frames (..., C, H, W), and score each frame."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -43,11 +45,18 @@ def as_uint8(frames: Tensor) -> Tensor:
 
 
 def psnr(a: Tensor, b: Tensor) -> Tensor:
-    return psnr_of_levels(*in_grey_levels(a, b))
+    a, b = in_grey_levels(a, b)
+    squares = (a.int() - b).square_()
+    # The sum of a row fits in 32 bits, which add much faster than 64.
+    total = squares.sum(-1, dtype=torch.int32 if a.shape[-1] * PEAK**2 < 2**31 else None).sum((-2, -1))
+    return decibels(total.double() / math.prod(a.shape[-3:]))
 
 
 def psnr_of_levels(a: Tensor, b: Tensor) -> Tensor:
-    mse = (a.double() - b.double()).square_().nanmean(dim=(-3, -2, -1))
+    return decibels((a.double() - b.double()).square_().nanmean(dim=(-3, -2, -1)))
+
+
+def decibels(mse: Tensor) -> Tensor:
     return (10 * torch.log10(PEAK**2 / mse)).clamp(max=PSNR_CAP)
 
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # which loads each subpackage at its first use
 from numpy.typing import NDArray
-from scipy.ndimage import maximum_filter
 
 from cplvid.core.errors import UserError
 from cplvid.data.shards import StoredArray
@@ -100,7 +100,7 @@ def channel_bounds(
 
 def travels(far: NDArray[np.bool_]) -> bool:
     """Say whether most far pixels (T, H, W) have one near them a frame before, which noise has not."""
-    near = maximum_filter(far[:-1], 2 * SPEED + 1, mode="wrap", axes=(1, 2))
+    near = scipy.ndimage.maximum_filter(far[:-1], 2 * SPEED + 1, mode="wrap", axes=(1, 2))
     return bool(near[far[1:]].sum() > 0.75 * far[1:].sum())
 
 

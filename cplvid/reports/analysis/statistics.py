@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.stats import t
+import scipy  # which loads each subpackage at its first use
 
 from cplvid.reports.analysis.matrices import final
 from cplvid.reports.analysis.results import Results, with_parts
@@ -29,7 +29,8 @@ def half_interval(values: pd.Series) -> float:
     """Return the half-width of Student's 95% interval for the mean. One value has none."""
     if len(values := values.dropna()) < 2:
         return math.nan
-    return float(t.ppf(1 - LEVEL / 2, len(values) - 1) * values.std() / math.sqrt(len(values)))
+    quantile = scipy.special.stdtrit(len(values) - 1, 1 - LEVEL / 2)
+    return float(quantile * values.std() / math.sqrt(len(values)))
 
 
 def finals(results: Results, metric: str) -> pd.DataFrame:
@@ -64,7 +65,7 @@ def p_value(differences: pd.Series) -> float:
         return math.nan
     if not (error := differences.std() / math.sqrt(len(differences))):
         return float(differences.mean() == 0)
-    return float(2 * t.sf(abs(differences.mean()) / error, len(differences) - 1))
+    return float(2 * scipy.special.stdtr(len(differences) - 1, -abs(differences.mean()) / error))
 
 
 def holm(p_values: pd.Series) -> pd.Series:
