@@ -17,6 +17,7 @@ from torch import Tensor
 from cplvid.core import ranks
 from cplvid.core.console import warn
 from cplvid.core.errors import UserError
+from cplvid.core.resources import cores, threads_are_given
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 RESIDENT_HOST_BYTES = 500_000_000
@@ -32,6 +33,8 @@ def set_up_device(name: str | None = None) -> torch.device:
     if name is not None and name not in available:
         raise UserError(f"This machine has no device '{name}'. Choose from {', '.join(available)}.")
     keep_freed_memory()
+    if not threads_are_given() and torch.get_num_threads() > cores():  # torch knows of no cgroup's quota
+        torch.set_num_threads(cores())
     device = torch.device(name or available[0])
     if device.type != "cuda":
         return device

@@ -189,7 +189,7 @@ class SentLines(io.TextIOBase):
     def write(self, text: str) -> int:
         *lines, self.begun = (self.begun + text).split("\n")
         for line in lines:
-            self.send(self.kind, line)
+            self.send(self.kind, line.rstrip("\r").rpartition("\r")[2])  # of a redrawn line, the last
         return len(text)
 
     def fileno(self) -> int:

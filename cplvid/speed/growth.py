@@ -13,6 +13,7 @@ from cplvid.core.device import describe, set_up_device
 from cplvid.core.errors import UserError
 from cplvid.core.memory import explaining_lack_of_memory
 from cplvid.ingest.preparation import write_prepared
+from cplvid.records.run import RunFolder
 from cplvid.records.scores import append_row
 from cplvid.speed.cases import Bench
 from cplvid.speed.footage import grey_plan, labs_plan
@@ -77,7 +78,7 @@ def measure_long_streams(device: str, scratch: Path) -> Iterator[dict[str, objec
 
 def measure_run(data: Path, out: Path, device: str) -> dict[str, object]:
     """Time the whole command, including its start, `persistence` and the figures."""
-    options = [f"--data={data}", f"--out={out}", f"--device={device}"]
+    options = [f"--data={data}", f"--out={out}", f"--device={device}", "--jobs=1"]
     command = [sys.executable, "-m", "cplvid.run", *RUN, *options]
     started = time.perf_counter()
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
@@ -87,5 +88,5 @@ def measure_run(data: Path, out: Path, device: str) -> dict[str, object]:
         "seconds": time.perf_counter() - started,
         "peak_memory_mb": peak_megabytes(torch.device("cpu")),
         "disk_mb": sum(path.stat().st_size for path in out.rglob("*") if path.is_file()) / 1e6,
-        "hardware": describe(torch.device(device)),
+        "hardware": RunFolder.all_in(out)[0].read().hardware,
     }
