@@ -38,7 +38,7 @@ class Allotment:
         if (asked or 1) > 1 and ranks.launched():
             raise UserError("torchrun's processes share each run, so leave out --jobs.")
         self.records, self.device, self.is_small, self.asked = records, device, is_small, asked
-        self.usual = torch.get_num_threads()  # one for each physical core, unless the user has set them
+        self.usual = torch.get_num_threads()  # one for each physical core, unless the user has set fewer
         self.cores = min(self.usual, cores())
         self.keeps_threads = threads_are_given() or ranks.launched()
         self.count = min(asked or self.default_count(), sys.maxsize if most is None else max(1, most))

@@ -117,11 +117,11 @@ class Jobs:
         while not termination.asked:
             for worker in (busy[one] for one in busy.keys() & wait(list(busy), POLL_SECONDS)):
                 job, error = worker.job, worker.receive()
-                if isinstance(error, Terminated) or (error and termination.asked):
+                if isinstance(error, Terminated) or (error is not None and termination.asked):
                     assert job
                     self.waiting.insert(0, job)
                     termination.asked = True
-                elif error and not isinstance(error, Diverged):
+                elif error is not None and not isinstance(error, Diverged):
                     raise error
                 elif job and not worker.job:
                     return job, error

@@ -54,13 +54,14 @@ class Worker:
 
     def __init__(self, work: Work, allotment: Allotment, number: int) -> None:
         self.job: Job | None = None
+        self.connection: Connection
         device, gpu = allotment.device, None
         if device.type == "cuda":
             gpu = (torch.cuda.current_device() + number) % torch.cuda.device_count()
             torch.cuda.empty_cache()
         # Some imports ask whether there is a GPU, after which a forked process could not use it.
         context = job_context() if gpu is None else multiprocessing.get_context("spawn")
-        self.connection, theirs = context.Pipe()
+        self.connection, theirs = multiprocessing.Pipe()
         # Plain pickle, as torch would send tensors through shared memory, of which a container has little.
         given = pickle.dumps(work), allotment.plugins, device.type, gpu, dict(os.environ)
         self.process = context.Process(target=serve, args=(theirs, *given))
