@@ -61,7 +61,9 @@ class FlowHead(nn.Module):
 
     @time_step
     def forward(self, h: Tensor, frame: Tensor) -> Tensor:
-        maps = F.pixel_shuffle(self.output(h).contiguous(), self.patch)
+        # This is `pixel_shuffle`, which would copy channels-last maps twice.
+        patches = self.output(h).unflatten(1, (-1, self.patch, self.patch))
+        maps = patches.permute(0, 1, 4, 2, 5, 3).flatten(4).flatten(2, 3)
         flow, correction = maps.split([2, frame.shape[1]], dim=1)
         sources = self.no_flow + self.strides * flow.movedim(1, -1)
         # On a CPU, the gradient of a sample at NaN crashes the process, before divergence can be reported.

@@ -6,7 +6,8 @@ import torch
 
 from cplvid.core.products import uses_onednn
 from cplvid.forecasting.models.base import Forecaster
-from cplvid.forecasting.models.layers.st_lstm import SlimSTLSTMCell, slim_cells_in_bf16
+from cplvid.forecasting.models.layers.rounding import rounding_cells
+from cplvid.forecasting.models.layers.st_lstm import SlimSTLSTMCell
 
 
 def cpu_gains_from_bf16(model: Forecaster) -> bool:
@@ -16,7 +17,7 @@ def cpu_gains_from_bf16(model: Forecaster) -> bool:
 
 def in_bf16(model: Forecaster, device: torch.device) -> AbstractContextManager[object]:
     if device.type == "cpu" and uses_onednn() and has_slim_cells(model):
-        return slim_cells_in_bf16()
+        return rounding_cells()
     return torch.autocast(device.type, torch.bfloat16)
 
 

@@ -24,9 +24,13 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 
 def suits_onednn(a: Tensor, columns: int) -> bool:
-    if torch.compiler.is_compiling() or not a.is_cpu or torch.is_autocast_enabled("cpu"):
+    if not on_onednn(a) or a.dtype != torch.float32 or torch.is_autocast_enabled("cpu"):
         return False
-    return a.dtype == torch.float32 and a.numel() * columns >= LARGE and uses_onednn() and onednn_keeps_fp32()
+    return a.numel() * columns >= LARGE and onednn_keeps_fp32()
+
+
+def on_onednn(values: Tensor) -> bool:
+    return not torch.compiler.is_compiling() and values.is_cpu and uses_onednn()
 
 
 class OneDnnProduct(torch.autograd.Function):

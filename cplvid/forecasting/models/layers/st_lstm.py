@@ -5,9 +5,7 @@ Inside a step the maps are channels last. Since tanh(x) is 2 sigmoid(2x) - 1, fo
 bias into the weights lets one sigmoid serve the three gates of a memory.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -17,10 +15,10 @@ from torch.nn import functional as F
 
 from cplvid.core.sizes import Grid
 from cplvid.forecasting.models.layers.convolution import Convolution, Pointwise, convolution
-from cplvid.forecasting.models.layers.products import linear
+from cplvid.forecasting.models.layers.products import linear, on_onednn
+from cplvid.forecasting.models.layers.rounding import RoundedLayer, rounds_cells
 
 FORGET_BIAS = 1.0
-IN_BF16 = ContextVar("in bf16", default=False)
 Prepared = Sequence[Callable[..., Tensor]]  # a cell's layers, good until its weights change
 
 
@@ -85,18 +83,12 @@ class SlimSTLSTMCell(nn.Module):
         self.from_memories = Pointwise(2 * hidden, 2 * hidden)
 
     def prepare(self) -> Prepared:
-        def layer(build: Callable[..., Convolution], of: nn.Conv2d | nn.Linear, gates: str) -> Convolution:
-            weight, bias = folded(of.weight, of.bias, gates)
-            if not (weight.is_cpu and IN_BF16.get()):
-                return build(weight, bias)
-            rounded = build(weight.bfloat16(), bias.bfloat16())
-            return lambda *parts: rounded(*(part.bfloat16() for part in parts)).float()
-
-        return (
-            layer(partial(convolution, grid=self.grid), self.from_x_and_h, "ifgo"),
-            layer(pointwise, self.from_x_and_m, "ifg"),
-            layer(pointwise, self.from_memories, "og"),
-        )
+        from_x_and_h = folded(self.from_x_and_h.weight, self.from_x_and_h.bias, "ifgo")
+        from_x_and_m = folded(self.from_x_and_m.weight, self.from_x_and_m.bias, "ifg")
+        from_memories = folded(self.from_memories.weight, self.from_memories.bias, "og")
+        if rounds_cells():
+            return [RoundedLayer(*weights) for weights in (from_x_and_h, from_x_and_m, from_memories)]
+        return convolution(*from_x_and_h, self.grid), pointwise(*from_x_and_m), pointwise(*from_memories)
 
     def forward(self, x: Tensor, state: CellState, m: Tensor, layers: Prepared) -> tuple[CellState, Tensor]:
         from_x_and_h, from_x_and_m, from_memories = layers
@@ -111,16 +103,6 @@ class SlimSTLSTMCell(nn.Module):
 class Cells(nn.ModuleList):
     def prepare(self) -> list[Prepared]:
         return [cell.prepare() for cell in self if isinstance(cell, STLSTMCell | SlimSTLSTMCell)]
-
-
-@contextmanager
-def slim_cells_in_bf16() -> Iterator[None]:
-    """On a CPU, round their products alone. Autocast would slow the small layers around them."""
-    token = IN_BF16.set(True)
-    try:
-        yield
-    finally:
-        IN_BF16.reset(token)
 
 
 def pointwise(weight: Tensor, bias: Tensor) -> Callable[[Tensor], Tensor]:
@@ -155,9 +137,10 @@ def update_memory(memory: Tensor, gates: Tensor) -> Tensor:
 def tanh_of_half(x: Tensor) -> Tensor:
     # In bf16, subtracting from a sigmoid would leave few digits.
     exact = x.to(torch.promote_types(x.dtype, torch.float32))
-    return centred(exact.sigmoid())
+    # A slice of few channels is not vectorised. A copy's sigmoid rounds otherwise, so other runs do without.
+    return centred((exact.contiguous() if on_onednn(x) else exact).sigmoid())
 
 
 def centred(x: Tensor) -> Tensor:
-    """Return 2x - 1, in one pass."""
-    return torch.rsub(x, -1, alpha=-2)
+    """Return 2x - 1, in one pass each way."""
+    return torch.add(-1, x, alpha=2)

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from cplvid.data.clips import ClipShape
+from cplvid.forecasting.models.layers.rounding import rounds_cells
 from cplvid.forecasting.models.mixture.settings import MixtureSettings
 from cplvid.nn.compiling import time_step
 from cplvid.nn.gaussian import Gaussian
@@ -29,6 +30,10 @@ def lstm_step(from_input: Tensor, h: Tensor, c: Tensor, *, recurrent: Tensor) ->
 def lstm_over_time(cell: nn.LSTMCell, inputs: Tensor, state: LatentState) -> tuple[Tensor, LatentState]:
     """Return h (B, T, hidden) for `inputs` (B, T, *), and the last state. vmap cannot follow `nn.LSTM`."""
     h, c = state or [inputs.new_zeros(len(inputs), cell.hidden_size)] * 2
+    if rounds_cells():  # training on a CPU, where oneDNN takes all steps in one call
+        weights = cell.weight_ih, cell.weight_hh, cell.bias_ih, cell.bias_hh
+        all_h, h, c = torch.lstm(inputs, (h[None], c[None]), weights, True, 1, 0.0, True, False, True)
+        return all_h, (h[0], c[0])
     recurrent, outputs = cell.weight_hh.T, []
     for from_input in F.linear(inputs, cell.weight_ih, cell.bias_ih + cell.bias_hh).unbind(1):
         h, c = lstm_step(from_input, h, c, recurrent=recurrent)
