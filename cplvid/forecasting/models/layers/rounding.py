@@ -11,7 +11,7 @@ from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
 
 ROUNDING = ContextVar("rounding", default=False)
-Steps = dict[object, tuple[Tensor, Tensor]]  # each one's input, and the gradient of its output
+Steps = dict[int, tuple[Tensor, Tensor]]  # the gradient of each one's output, and its input
 
 
 @contextmanager
@@ -34,64 +34,51 @@ class RoundedLayer:
     """
 
     def __init__(self, weight: Tensor, bias: Tensor) -> None:
-        self.steps: Steps = {}
-        self.weight = weight.movedim(1, -1).contiguous().movedim(-1, 1).detach().bfloat16()
+        kernel = weight if weight.dim() == 4 else weight[..., None, None]
+        self.kernel = kernel.detach().to(torch.bfloat16, memory_format=torch.channels_last)
         self.bias = bias.detach().bfloat16()
-        self.link = AllSteps.apply(weight, bias, self.steps)
+        self.steps: Steps = {}
+        self.link = AllSteps.apply(kernel, bias, self.kernel, self.steps)
 
     def __call__(self, *parts: Tensor) -> Tensor:
         maps = torch.cat(parts, dim=-1) if parts[1:] else parts[0]
-        return OneStep.apply(maps, self.link, self.weight, self.bias, self.steps)
+        return OneStep.apply(maps, self.link, self.kernel, self.bias, self.steps)
 
 
 class OneStep(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, maps: Tensor, link: Tensor, weight: Tensor, bias: Tensor, steps: Steps) -> Tensor:
-        ctx.save_for_backward(maps := maps.bfloat16(), weight)
+    def forward(ctx: Any, maps: Tensor, link: Tensor, kernel: Tensor, bias: Tensor, steps: Steps) -> Tensor:
+        ctx.save_for_backward(maps := maps.bfloat16().movedim(-1, 1), kernel)
         ctx.steps = steps
-        if weight.dim() == 2:
-            return F.linear(maps, weight, bias).float()
-        return (
-            F.conv2d(maps.movedim(-1, 1), weight, bias, padding=weight.shape[-1] // 2).movedim(1, -1).float()
-        )
+        return F.conv2d(maps, kernel, bias, padding=kernel.shape[-1] // 2).movedim(1, -1).float()
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        (maps, weight), gradient = ctx.saved_tensors, gradient.bfloat16()
-        ctx.steps[id(ctx)] = maps, gradient
-        if weight.dim() == 2:
-            return (gradient @ weight).float(), None, None, None, None
-        return (
-            gradients(maps, weight, gradient, (True, False, False))[0].movedim(1, -1).float(),
-            None,
-            None,
-            None,
-            None,
-        )
+        (maps, kernel), gradient = ctx.saved_tensors, gradient.bfloat16().movedim(-1, 1)
+        ctx.steps[id(ctx)] = gradient, maps
+        of_maps, _, _ = gradients(gradient, maps, kernel, (True, False, False))
+        return of_maps.movedim(1, -1).float(), None, None, None, None
 
 
 class AllSteps(torch.autograd.Function):
     """Every step takes its output, so autograd comes here after the last of them."""
 
     @staticmethod
-    def forward(ctx: Any, weight: Tensor, bias: Tensor, steps: Steps) -> Tensor:
-        ctx.shape, ctx.steps = weight.shape, steps
-        return weight.new_zeros(())
+    def forward(ctx: Any, kernel: Tensor, bias: Tensor, rounded: Tensor, steps: Steps) -> Tensor:
+        ctx.save_for_backward(rounded)
+        ctx.steps = steps
+        return kernel.new_zeros(())
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, _: Tensor) -> tuple[Tensor, Tensor, None]:
-        maps, gradient = map(torch.cat, zip(*ctx.steps.values(), strict=True))
+    def backward(ctx: Any, _: Tensor) -> tuple[Tensor | None, ...]:
+        gradient, maps = map(torch.cat, zip(*ctx.steps.values(), strict=True))
         ctx.steps.clear()
-        kernel = maps.new_empty((*ctx.shape, 1, 1)[:4])
-        _, of_weight, of_bias = gradients(maps, kernel, gradient, (False, True, True))
-        return of_weight.reshape(ctx.shape), of_bias, None
+        return *gradients(gradient, maps, ctx.saved_tensors[0], (False, True, True))[1:], None, None
 
 
-def gradients(maps: Tensor, kernel: Tensor, gradient: Tensor, wanted: tuple[bool, ...]) -> tuple[Tensor, ...]:
-    """Return those wanted of a convolution's maps, kernel and bias."""
-    inputs, padding = (gradient.movedim(-1, 1), maps.movedim(-1, 1), kernel), kernel.shape[-1] // 2
-    return torch.ops.aten.convolution_backward(
-        *inputs, [len(kernel)], [1], [padding], [1], False, [0], 1, wanted
-    )
+def gradients(gradient: Tensor, maps: Tensor, kernel: Tensor, wanted: tuple[bool, ...]) -> tuple[Tensor, ...]:
+    """Return those that are wanted of a convolution's maps, kernel and bias."""
+    layout = [1], [kernel.shape[-1] // 2], [1], False, [0], 1  # strides, padding and so on
+    return torch.ops.aten.convolution_backward(gradient, maps, kernel, [len(kernel)], *layout, wanted)

@@ -131,6 +131,8 @@ def folded(weight: Tensor, bias: Tensor | None, gates: str) -> tuple[Tensor, Ten
 
 def update_memory(memory: Tensor, gates: Tensor) -> Tensor:
     i, f, g = gates.to(memory.dtype).sigmoid().chunk(3, dim=-1)
+    if rounds_cells():  # `addcmul`'s gradient takes two more passes
+        return (f * memory).add_(i * centred(g))
     return torch.addcmul(f * memory, i, centred(g))
 
 
