@@ -47,6 +47,8 @@ def forecasting(name: str, data: Path, device: torch.device) -> Iterator[Finding
         loop.step(step)
     if device == CPU:
         yield Finding(name, "ok", f"{STEPS} steps, then {score(learner):.2f} dB")
+        if BF16.key in learner.trials.errors | learner.trials.failed:
+            yield verdict_on(name, BF16, learner.trials)
     else:
         yield against_the_cpu(name, learner)
     if device.type == "cuda":

@@ -31,11 +31,8 @@ def speed_for(
     """Return what is asked for, as far as the device and the method allow it."""
     traceable = pure or traceable
     cuda = traceable and device.type == "cuda"
-    bf16 = (
-        torch.cuda.is_bf16_supported(including_emulation=False)
-        if cuda
-        else cpu_bf16 and pure and device.type == "cpu"
-    )
+    cpu_bf16 &= pure and device.type == "cpu" and asked.compile is not True  # its layers do not trace
+    bf16 = torch.cuda.is_bf16_supported(including_emulation=False) if cuda else cpu_bf16
     return SpeedSettings(
         clips_per_pass=asked.clips_per_pass or (CPU_CLIPS_PER_PASS if pure and not cuda else None),
         bf16=asked.bf16 and bf16,
