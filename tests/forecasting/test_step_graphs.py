@@ -9,7 +9,7 @@ from itertools import product
 import pandas as pd
 import pytest
 import torch
-from builders import CPU, run_recipe, tiny_recipe
+from builders import CPU, run_recipe, same_state, tiny_recipe
 from cpu_graphs import GraphOnTheCpu
 from tiers import tiered
 
@@ -24,7 +24,7 @@ from cplvid.forecasting.strategies.replay.er import ExperienceReplay
 from cplvid.nn.readback import UNREAD_STEPS
 from cplvid.records.run import RunFolder
 from cplvid.runner import runner
-from cplvid.runner.checkpoint import Checkpoint
+from cplvid.runner.checkpoint import Checkpoint, Position, save_checkpoint
 
 pytestmark = pytest.mark.usefixtures("no_flops")
 CLIP = 7 * 3 * 16 * 16 + 6 * 2 * 4 + 8
@@ -167,6 +167,30 @@ def test_a_faulty_graph_of_a_step_is_given_up_and_changes_no_result(
     loop = assert_trains_as_plain_steps(tiny_data, f"{TINY}+er", steps=3)
     assert cause in loop.trials.failed["step_graphs"]
     assert ("cuda_graphs" in loop.trials.failed) == (target is GraphOnTheCpu)
+
+
+def test_a_buffer_that_would_be_baked_into_a_graph_is_refused(tiny_data, graphs, monkeypatch):
+    def replacing(strategy, clips, progress):
+        after_step(strategy, clips, progress)
+        strategy.reservoir.task = strategy.reservoir.task.clone()
+
+    after_step = ExperienceReplay.after_step
+    monkeypatch.setattr(ExperienceReplay, "after_step", replacing)
+    loop = assert_trains_as_plain_steps(tiny_data, f"{TINY}+er", steps=3)
+    assert "replaces a tensor" in loop.trials.failed["step_graphs"]
+
+
+def test_resuming_between_graphs_ends_as_an_unbroken_run(tiny_data, graphs, tmp_path):
+    whole, resumed = (last_loop(tiny_data, f"{TINY}+er") for _ in range(2))
+    for step in range(6):
+        whole.step(step)
+        if step == 2:
+            save_checkpoint(tmp_path / "saved", Position(), whole.strategy, whole.optimiser)
+    (checkpoint := Checkpoint.read(tmp_path / "saved")).restore_strategy(resumed.strategy)
+    checkpoint.restore_optimiser(resumed.optimiser)
+    for step in range(3, 6):
+        resumed.step(step)
+    assert same_state(resumed.strategy.state_dict(), whole.strategy.state_dict())
 
 
 class Counting(ExperienceReplay):
