@@ -40,6 +40,8 @@ MODELS: Mapping[str, Listed] = {
     "action-flow-by-task": Listed(
         "models.action_flow.model:ActionFlowByTask", "action-flow, with some weights for each task"
     ),
+    "unet": Listed("models.unet.model:MeanUNet", "Ours: a U-Net warps the last frame and paints what is new"),
+    "unet-sample": Listed("models.unet.model:SamplingUNet", "unet, which samples a sharp frame from noise"),
     "sprites": Listed("models.sprites.model:Sprites", "Ours: finds a few objects, and learns how they push"),
     "predrnn": Listed("models.predrnn:PredRNN", "Stacked spatiotemporal LSTMs"),
     "svg": Listed("models.svg:SVG", "Stochastic video generation with a learned prior"),
@@ -79,7 +81,16 @@ STRATEGIES: Mapping[str, Listed] = {
     "fresh": Listed("strategies.experts.fresh:Fresh", "Trains and keeps a new model for each task"),
     "joint": Listed("strategies.joint:Joint", "Trains on all tasks at once"),
 }
-OURS = {"fade", "action-flow", "action-flow-by-task", "sprites", "clip-replay", "experts"}
+OURS = {
+    "fade",
+    "action-flow",
+    "action-flow-by-task",
+    "unet",
+    "unet-sample",
+    "sprites",
+    "clip-replay",
+    "experts",
+}
 METRICS: Mapping[str, Listed] = {
     "psnr": Listed("metrics.pixels:PSNR", "Peak signal-to-noise ratio in dB; always scored"),
     "ssim": Listed("metrics.pixels:SSIM", "Structural similarity; always scored"),

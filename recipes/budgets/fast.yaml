@@ -68,6 +68,8 @@ diffusion:
   log_sigma: 0.7
   start_noise: 5
   rounds: false
+unet:
+  widths: [32, 64, 96, 128]
 ewc:
   weight: 10000
   clips: 32

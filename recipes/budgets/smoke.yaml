@@ -14,6 +14,8 @@ simvp:
   width: 8
 diffusion:
   widths: [8, 8]
+unet:
+  widths: [8, 8]
 ewc:
   clips: 2
 rehearsal:

@@ -11,7 +11,7 @@ from cplvid.core.noise import Noise
 from cplvid.data.clips import Clips, ClipShape
 from cplvid.forecasting.contract import Contract
 from cplvid.forecasting.inputs import open_for
-from cplvid.forecasting.models.action_flow.model import spread_steps
+from cplvid.forecasting.models.action_flow.direct import spread_steps
 from cplvid.forecasting.models.layers.warping import pixel_centres, warp
 
 SHAPE = ClipShape(context=2, horizon=4, channels=3, size=16, action_size=2)

@@ -1,16 +1,33 @@
 """The frame loss and the scheduled sampling that all models share."""
 
+import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from cplvid.config.forecasting import ModelSettings
 from cplvid.data.missing import frame_errors
 from cplvid.forecasting.models.base import Progress
 
 MSE_FLOOR = 1e-4  # errors below 40 dB count for little, or a still clip would outweigh its batch
+CONTRAST_FLOOR = 0.03**2  # as in SSIM
 
 
 def log_error(mse: Tensor) -> Tensor:
     return (mse / MSE_FLOOR).log1p()
+
+
+def structure_errors(forecast: Tensor, truth: Tensor, valid: Tensor | None = None) -> Tensor:
+    """Return, for each frame (..., C, H, W), 1 less SSIM's term for contrast and structure, in 4x4 windows.
+
+    The squared error hardly sees faint grain on a plain surface, or a texture that has been washed out.
+    """
+    forecast = forecast if valid is None else torch.where(valid, forecast, truth)
+    a, b = forecast.mean(-3), truth.mean(-3)
+    moments = F.avg_pool2d(torch.stack([a, b, a * a + b * b, a * b], dim=-3).flatten(0, -4), 4, stride=2)
+    mean_a, mean_b, squares, product = moments.unbind(1)
+    covariance, variances = product - mean_a * mean_b, squares - mean_a**2 - mean_b**2
+    likeness = (2 * covariance + CONTRAST_FLOOR) / (variances + CONTRAST_FLOOR)
+    return 1 - likeness.mean((1, 2)).view(truth.shape[:-3])
 
 
 def frame_loss(

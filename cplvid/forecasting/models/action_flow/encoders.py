@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from cplvid.data.clips import ClipShape
-from cplvid.forecasting.models.action_flow.settings import ActionFlowSettings
+from cplvid.forecasting.models.action_flow.settings import DirectSettings
 from cplvid.forecasting.models.layers.convolution import Pointwise
 from cplvid.nn.task_table import TaskLinear, TaskTable
 
@@ -22,7 +22,7 @@ WEIGHT_GAIN = 0.3
 class SceneEncoder(nn.Module):
     """A small U-Net. A large move brings in what lay far away, so every place needs a wide view."""
 
-    def __init__(self, shape: ClipShape, settings: ActionFlowSettings) -> None:
+    def __init__(self, shape: ClipShape, settings: DirectSettings) -> None:
         super().__init__()
         hidden, grid = settings.hidden, shape.grid(PATCH)
         middle, deep = 2 * hidden, 3 * hidden
@@ -72,7 +72,7 @@ class MotionEncoder(nn.Module):
     weights by a linear path, by one whose gains the scene sets, and by an MLP.
     """
 
-    def __init__(self, shape: ClipShape, settings: ActionFlowSettings) -> None:
+    def __init__(self, shape: ClipShape, settings: DirectSettings) -> None:
         super().__init__()
         inputs, self.moves = 3 * shape.action_size + 2, 2 * shape.action_size
         code, weights = settings.code_size, settings.fields + AFFINE_FIELDS

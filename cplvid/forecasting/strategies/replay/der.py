@@ -15,7 +15,7 @@ from cplvid.core.noise import Noise
 from cplvid.data.augmentation import before_jitter
 from cplvid.data.clips import Clips, ClipShape, from_stored
 from cplvid.data.missing import frame_errors
-from cplvid.forecasting.models.action_flow.model import ActionFlow
+from cplvid.forecasting.models.action_flow.direct import DirectForecaster
 from cplvid.forecasting.models.base import Forecaster, Progress
 from cplvid.forecasting.models.losses import log_error
 from cplvid.forecasting.strategies.base import own_forecast
@@ -86,7 +86,9 @@ class DarkExperienceReplay(Reservoir):
         valid = ~first.frames[:, self.shape.context :].isnan() if self.shape.masked else None
         errors = frame_errors(own_forecast(self, first), clips.forecast, valid)
         loss = getattr(getattr(self.model, "settings", None), "loss", None)
-        distances = log_error(errors) if loss == "log_mse" or isinstance(self.model, ActionFlow) else errors
+        distances = (
+            log_error(errors) if loss == "log_mse" or isinstance(self.model, DirectForecaster) else errors
+        )
         return losses | {
             "kept_forecasts": self.der.alpha * distances.sum(1).mean(),
             "kept_clips": self.der.beta * torch.stack([term.mean() for term in terms]).sum(),

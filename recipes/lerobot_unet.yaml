@@ -1,0 +1,17 @@
+# The sampling U-Net on all four robots at once: about an hour of one core that has bf16. It needs the extra `lpips`.
+data: lerobot
+context: 2
+horizon: 10
+actions: true
+standardise_actions: true
+world_model: unet-sample
+methods:
+  - persistence
+  - {name: joint, set: {unet.one_frame: 0}}  # it infers no task, so it never starts from a lone frame
+evaluation:
+  lpips: vgg
+  metrics: [sharpness]
+budgets:
+  fast:
+    training: {steps: 7000, batch_size: 16, optimiser: adamw, weight_decay: 0.05, learning_rate: 0.0015}
+    speed: {clips_per_pass: 16}
