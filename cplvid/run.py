@@ -17,7 +17,7 @@ def run(
     ] = None,
     data: Annotated[Path | None, Option(help="Prepared data. By default, where `prepare` wrote it.")] = None,
     out: Annotated[Path | None, Option(help="By default, runs/RECIPE-BUDGET.")] = None,
-    budget: Annotated[str | None, Option(help="smoke, demo, fast or paper.")] = None,
+    budget: Annotated[str | None, Option(help="smoke, demo, fast, gpu or paper.")] = None,
     methods: Annotated[
         str | None, Option(help="As in cpl-full,svg+ewc,mine:Net. The baseline is always added.")
     ] = None,

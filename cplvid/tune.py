@@ -26,7 +26,7 @@ def tune(
     ] = None,
     data: Annotated[Path | None, Option(help="Prepared data. By default, where `prepare` wrote it.")] = None,
     out: Annotated[Path | None, Option(help="By default, tuning/RECIPE-BUDGET.")] = None,
-    budget: Annotated[str | None, Option(help="smoke, demo, fast or paper.")] = None,
+    budget: Annotated[str | None, Option(help="smoke, demo, fast, gpu or paper.")] = None,
     seeds: Annotated[
         str | None, Option(help="As in 0,1; by default 0. A trial's score is its mean over these.")
     ] = None,

@@ -7,5 +7,7 @@ budgets:
   fast:
     training: {mirror: true, jitter: 1}
     tuned: kth
+  gpu:
+    training: {mirror: true, jitter: 1}
   paper:
     svg: {latent_size: 24, kl_weight: 1.0e-6}

@@ -18,3 +18,9 @@ budgets:
     <<: *small
     training: {steps: 500, batch_size: 12}
     tuned: lerobot
+  gpu:
+    world_model: unet
+    methods: [persistence, fade, finetune, er, cpl-plus, joint, unet-sample+joint]
+    generator: {frames_per_clip: 1}
+    training: {steps: 2500, optimiser: adamw, weight_decay: 0.05, learning_rate: 0.001}
+    evaluation: {least_weight: 0.01}

@@ -1,9 +1,5 @@
-# The sampling U-Net on all four robots at once: about an hour of one core that has bf16. It needs the extra `lpips`.
-data: lerobot
-context: 2
-horizon: 10
-actions: true
-standardise_actions: true
+# The sampling U-Net on all robots at once. At `fast` it takes an hour of a core with bf16. It needs the extra `lpips`.
+extends: lerobot
 world_model: unet-sample
 methods:
   - persistence

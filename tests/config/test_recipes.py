@@ -154,3 +154,15 @@ def test_a_no_break_space_is_named(tmp_path):
     (path := tmp_path / "copied.yaml").write_text("extends:\u00a0kth\nbudget: smoke\n", encoding="utf-8")
     with pytest.raises(UserError, match="no-break space"):
         load_recipe(path)
+
+
+@pytest.mark.parametrize("recipe", ["dmc", "posterior_regression"])
+def test_only_forecasting_has_the_gpu_budget(recipe):
+    with pytest.raises(UserError, match="no budget 'gpu'"):
+        load_recipe(recipe, {"budget": "gpu"})
+
+
+def test_at_the_gpu_budget_the_robots_have_the_unet():
+    recipe = load_recipe("lerobot", {"budget": "gpu"})
+    assert recipe.settings.world_model == "unet"
+    assert {"finetune", "er", "cpl-plus", "joint"} <= {*recipe.methods}

@@ -97,7 +97,8 @@ def test_a_users_model_learns_nothing_from_missing_pixels():
 @pytest.mark.parametrize("model", [name for name in MODELS if name != "persistence"])
 def test_a_models_loss_does_not_depend_on_what_fills_a_missing_target(model):
     settings = tiny_recipe(
-        NARROW_PAPER | {"actions": False, "action_flow.frames_per_clip": 3}, "paper"
+        NARROW_PAPER | {"actions": False, "action_flow.frames_per_clip": 3, "unet.frames_per_clip": 3},
+        "paper",
     ).settings
     network, clips = scrambled(model, MASKED, settings).model.eval(), random_clips(MASKED)
     for name, weight in network.named_parameters():

@@ -48,6 +48,7 @@ NARROW_PAPER = TINY | {
     "phydnet": {"hidden": 4, "lstm_widths": [3]},
     "simvp": {"hidden": 4, "width": 6, "blocks": 2, "mlp_ratio": 2},
     "diffusion": {"widths": [4, 4], "blocks": 1, "code_size": 8},
+    "unet": {"widths": [4, 4], "hidden": 4, "code_size": 8},
     "ewc.clips": 2,
     "rehearsal.clips": 2,
     "generator": {"widths": [4, 4], "latent_size": 3},

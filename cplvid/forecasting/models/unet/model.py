@@ -63,10 +63,12 @@ class MeanUNet(DirectForecaster):
         codes, weights = self.motion(features, scene.summary, scene.task)
         codes = codes * (noise.uniform("dropout", *codes.shape[1:]) > own.dropout) / (1 - own.dropout)
         draft = self.drafter(scene.frame, scene.change, scene.maps, codes, weights)
+        warped = draft.warped.view_as(truth)
+        truth = truth if valid is None else torch.where(valid, truth, warped.detach())
         frames = self.paint_in_training(draft, truth, noise).view_as(truth)
         losses = (
             log_error(frame_errors(frames, truth, valid))
-            + DRAFT_WEIGHT * log_error(frame_errors(draft.warped.view_as(truth), truth, valid))
+            + DRAFT_WEIGHT * log_error(frame_errors(warped, truth, valid))
             + own.structure_weight * structure_errors(frames, truth, valid)
         )
         return frames / gain[:, None], losses
