@@ -25,6 +25,7 @@ from cplvid.forecasting.evaluation.planning import PlanningScorer
 from cplvid.forecasting.inputs import check_scorable, check_single_pass, check_trainable, open_as, open_for
 from cplvid.forecasting.learner import ForecastingLearner
 from cplvid.forecasting.methods import find_method
+from cplvid.forecasting.metrics.action_space import report_position_columns
 from cplvid.forecasting.metrics.choice import ALWAYS, chosen_metrics
 from cplvid.forecasting.models.persistence import Persistence
 from cplvid.forecasting.settings import Settings
@@ -66,6 +67,8 @@ class ForecastingBenchmark(Benchmark):
         check_scorable(first, settings, data)
         if settings.planning.goals:
             PlanningScorer(first, settings).check()
+        if settings.actions and {"action_ranking", "action_recovery"} & {*settings.evaluation.metrics}:
+            report_position_columns(first, settings.evaluation.position_columns)
         shuffled = recipe.seeds[1:] if settings.shuffle_tasks else []
         streams = {seed: open_for(settings, data, seed) for seed in shuffled}
         return {seed: cls(streams.get(seed, first), settings, data) for seed in recipe.seeds}

@@ -79,13 +79,16 @@ class Sprites(LatentForecaster):
         noise: Noise,
         targets: Tensor | None = None,
         progress: Progress = 1.0,
+        valid: Tensor | None = None,
     ) -> Rollout:
         if targets is None:
             return super().forward(frames, actions, task, horizon, noise)
-        return self.training_rollout(frames, actions, targets)
+        return self.training_rollout(frames, actions, targets, valid)
 
     @compilable
-    def training_rollout(self, frames: Tensor, actions: Tensor | None, targets: Tensor) -> Rollout:
+    def training_rollout(
+        self, frames: Tensor, actions: Tensor | None, targets: Tensor, valid: Tensor | None
+    ) -> Rollout:
         """It learns its looks from a clip's first and last frames, and its physics from the places in all."""
         clip, (looks, physics) = torch.cat([frames, targets], dim=1), self.scene(frames[:, -1])
         found, ends = self.canvas.find(looks, clip), slice(None, None, clip.shape[1] - 1)
@@ -93,9 +96,12 @@ class Sprites(LatentForecaster):
         # As in k-harmonic means, every pixel draws every colour, so that no object is left unused.
         nearest = colour_distances(looks.colours, pixels).pow(-2).sum(2).rsqrt()
         weights = foreground(looks, pixels)[:, :, 0]
+        known = torch.ones_like(drawn, dtype=torch.bool) if valid is None else valid[:, ends]
+        from_backdrop = (looks.backdrop[:, None] - pixels).abs() * known.flatten(3)
+        weights = weights * known.flatten(3).all(2)
         losses = {
-            "frames": log_error(frame_errors(drawn, clip[:, ends])).mean(1),
-            "backdrop": 10 * (looks.backdrop[:, None] - pixels).abs().mean((1, 2, 3)),
+            "frames": log_error(frame_errors(drawn, clip[:, ends], None if valid is None else known)).mean(1),
+            "backdrop": 10 * from_backdrop.mean((1, 2, 3)),
             "colours": 10 * (weights * nearest).sum((1, 2)) / (weights.sum((1, 2)) + 1),
             "radii": 3 * (looks.radii[:, None] - found.radii).abs().mean((1, 2, 3)),
             "places": self.misses(looks, physics, found, actions) / 3,
