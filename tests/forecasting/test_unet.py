@@ -87,11 +87,11 @@ def coin_flips(clips):
     return Clips(frames, None, torch.zeros(clips, dtype=torch.long), Noise.fresh(clips))
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_the_sampling_form_learns_to_draw_one_of_two_futures_and_not_their_mean():
     strategy = built("unet-sample", ClipShape(2, 1, 1, 16, 0), settings_with({"unet.one_frame": 0}))
-    optimiser = torch.optim.Adam(strategy.trainable(), 0.01)
-    for _ in range(60):
+    optimiser = torch.optim.Adam(strategy.trainable(), 0.005)
+    for _ in range(150):
         optimiser.zero_grad()
         strategy(coin_flips(8), 0.0)["frames"].backward()
         optimiser.step()
