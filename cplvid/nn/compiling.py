@@ -31,7 +31,8 @@ from cplvid.nn.trials import (
     signature_of,
 )
 
-Inputs, Result = ParamSpec("Inputs"), TypeVar("Result")
+Inputs = ParamSpec("Inputs")
+Result = TypeVar("Result")
 
 BACKEND: dict[str, Any] = {"options": {"fallback_random": True}}  # Inductor, with the eager step's dropout
 # Other models, batches and task tables each make a variant of a function. DDP would split one at its buckets.

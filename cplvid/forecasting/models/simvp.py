@@ -112,7 +112,9 @@ class SimVP(FixedWindow):
             inputs = self.flow.encode(inputs, torch.cat([frames[:, :1], frames[:, :-1]], dim=1).flatten(0, 1))
         skips = self.first(inputs)
         codes = self.encoder(skips)
-        folded = codes.reshape(len(frames), -1, *codes.shape[2:]).movedim(1, -1).contiguous().movedim(-1, 1)
+        folded = (
+            codes.unflatten(0, frames.shape[:2]).permute(0, 3, 4, 1, 2).contiguous().flatten(3).movedim(-1, 1)
+        )
         code = None if actions is None else F.silu(self.code(actions))
         maps = self.last(self.decoder(self.translator(folded, code, noise).reshape(codes.shape)) + skips)
         if code is not None:
