@@ -63,7 +63,8 @@ class Worker:
         context = job_context() if gpu is None else multiprocessing.get_context("spawn")
         self.connection, theirs = multiprocessing.Pipe()
         # Plain pickle, as torch would send tensors through shared memory, of which a container has little.
-        given = pickle.dumps(work), allotment.plugins, device.type, gpu, dict(os.environ)
+        self.unsent: bytes | None = pickle.dumps(work)
+        given = allotment.plugins, device.type, gpu, dict(os.environ)
         self.process = context.Process(target=serve, args=(theirs, *given))
         with theirs, starting():
             self.process.start()
@@ -71,6 +72,9 @@ class Worker:
     def begin(self, job: Job, threads: int) -> None:
         self.job, self.meter = job, Meter(job.record.title).__enter__()
         with suppress(OSError):  # it has ended, and `receive` says how
+            if self.unsent:  # this waits for its imports, so it comes after all workers have been started
+                self.connection.send_bytes(self.unsent)
+                self.unsent = None
             self.connection.send((job, threads))
 
     def receive(self) -> BaseException | None:
@@ -124,7 +128,6 @@ class WorkerTraceback(Exception):
 
 def serve(
     connection: Connection,
-    pickled_work: bytes,
     plugins: Mapping[str, str],
     device_name: str,
     gpu: int | None,
@@ -146,7 +149,7 @@ def serve(
             check_plugins(plugins)
             if gpu is not None:
                 torch.cuda.set_device(gpu)
-            device, work = set_up_device(device_name), pickle.loads(pickled_work)
+            device, work = set_up_device(device_name), pickle.loads(connection.recv_bytes())
             for job, threads in received(connection):
                 try:
                     job.do(work, device, threads, lambda title: SentMeter(title, send))

@@ -83,6 +83,13 @@ def test_workers_give_the_scores_of_one_process_and_take_the_longest_first(
     assert len(begun) == 3  # finished runs need no worker
 
 
+@pytest.mark.release
+def test_spawned_workers_do_the_same_as_on_a_gpu_or_a_mac(tiny_data, finished, tmp_path, begun, monkeypatch):
+    monkeypatch.setattr("cplvid.runner.worker.job_context", lambda: multiprocessing.get_context("spawn"))
+    run(tiny_data, tmp_path, names := ["cpl-base", "joint"])
+    assert len(begun) == 2 and all(scores(tmp_path, name) == scores(finished, name) for name in names)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("act", "error", "cause"),
