@@ -8,6 +8,7 @@ from torch.nn import functional as F
 
 from cplvid.core.noise import Noise
 from cplvid.forecasting.models.base import Progress, Rollout
+from cplvid.forecasting.models.layers.convolution import Pointwise
 from cplvid.forecasting.models.layers.st_lstm import (
     FORGET_BIAS,
     CellState,
@@ -133,6 +134,11 @@ class ReferenceSinglePrior(ReferenceMixture):
     uses_task = False
 
 
+class ReferencePointwise(Pointwise):
+    def forward(self, maps: Tensor) -> Tensor:
+        return F.linear(maps.movedim(1, -1), self.weight, self.bias).movedim(-1, 1)
+
+
 class ReferenceEnlarge(Enlarge):
     def forward(self, maps: Tensor) -> Tensor:
         size = self.down.shape[1], self.across.shape[1]
@@ -146,6 +152,7 @@ REFERENCES: dict[type, type[nn.Module]] = {
     LatentEncoder: ReferenceEncoder,
     MixtureWorldModel: ReferenceMixture,
     SinglePrior: ReferenceSinglePrior,
+    Pointwise: ReferencePointwise,
     Enlarge: ReferenceEnlarge,
 }
 

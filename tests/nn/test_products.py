@@ -82,6 +82,14 @@ def test_onednns_product_has_its_gradients_under_vmap_and_leaves_torchs_switch_a
     assert torch.backends.mkldnn.matmul.fp32_precision == before
 
 
+@with_the_switch
+def test_a_product_with_a_constant_keeps_only_that_for_its_gradient():
+    constant, maps = torch.randn(2, 3), torch.randn(3, 50, requires_grad=True)
+    outputs = OneDnnProduct.apply(constant, maps)
+    assert [one.shape for one in outputs.grad_fn.saved_tensors if one is not None] == [constant.shape]
+    torch.testing.assert_close(torch.autograd.grad(outputs.sum(), maps)[0], constant.T @ torch.ones(2, 50))
+
+
 @pytest.mark.parametrize("kernel", [(), (3, 3)], ids=["linear", "convolution"])
 def test_a_rounded_layer_sums_its_weights_gradient_over_the_steps_once(kernel):
     inputs = [torch.randn(shape, requires_grad=True) for shape in ((2, 4, 6, 3), (3, 6, *kernel), (3,))]

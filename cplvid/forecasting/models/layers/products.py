@@ -45,7 +45,8 @@ class OneDnnProduct(torch.autograd.Function):
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:
-        ctx.save_for_backward(*inputs)
+        (a, b), (for_a, for_b) = inputs, ctx.needs_input_grad
+        ctx.save_for_backward(a if for_b else None, b if for_a else None)  # Winograd's products are large
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None]:
