@@ -35,6 +35,11 @@ class ActionScale(BaseModel, frozen=True, allow_inf_nan=False):
         """Whether its columns are those of `actions.joined`, two for each number."""
         return len(self.mean) > self.numbers
 
+    @property
+    def deviation(self) -> list[float]:
+        """`std`, but with 0 for a column that never changed, which is stored as exactly 1."""
+        return [0.0 if one == 1 else one for one in self.std]
+
     @classmethod
     def of(cls, numbers: int, sequences: Iterable[NDArray[np.float32]]) -> Self:
         """Read the sequences (steps, columns) one at a time. With none, actions stay as they are."""

@@ -103,6 +103,8 @@ def test_a_run_fills_the_matrix_with_its_goals_scores(tiny_data, tmp_path):
     assert board.loc["persistence", "distance_closed"] == board.loc["do-nothing", "distance_closed"]
     assert board["psnr"].isna().to_dict() == {name: name in methods[:2] for name in board.index}
     assert Plans.read(tmp_path / "cpl-plus/seed0/plans.npz").imagined.shape[:2] == (2, 13)
+    with pytest.raises(UserError, match="true-simulator makes no forecasts"):
+        api.TrainedModel(tmp_path / "true-simulator/seed0")
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,11 @@ import pytest
 import torch
 from builders import CPU, run_recipe, tiny_recipe, written
 from gymnasium.utils.env_checker import check_env
+from PIL import Image
 
 from cplvid import api
 from cplvid.core.errors import UserError
+from cplvid.data.scales import ActionScale
 from cplvid.forecasting.prediction import rollouts
 from cplvid.ingest.plan import FrameSequence, Plan, Recording
 from cplvid.speed.timing import perturb
@@ -156,6 +158,8 @@ def test_an_adapting_method_adapts_as_it_does_for_a_forecast(finished):
         ({"frames": "video.mp4"}, "array of frames"),
         ({"last": 0}, "`last`"),
         ({"last": 4}, "`last`"),
+        ({"last": 1.0}, "`last`"),
+        ({"past_actions": actions_of("hand", 2)}, "2 past_actions, and these frames take 1"),
         ({"task": "leg"}, "no task 'leg'"),
     ],
 )
@@ -211,6 +215,43 @@ def test_a_plan_nears_a_picture_that_the_model_can_reach(experts, optimiser):
     assert found.cost < still.cost / 2
     np.testing.assert_array_equal(found.frames, experts.rollout(frames, found.actions, past_actions=past))
     assert np.array_equal(search(candidates=32).actions, found.actions)
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "P"])
+def test_an_image_counts_by_its_colours(experts, mode):
+    images = [Image.fromarray(one).convert(mode) for one in frames_of("crane", 3)]
+    arrays = np.stack([one.convert("RGB") for one in images])
+    search = partial(api.plan, experts, past_actions=actions_of("crane", 1), candidates=4, rounds=1)
+    assert search(images[:2], images[2], seed=np.int64(1)).cost == search(arrays[:2], arrays[2], seed=1).cost
+
+
+def test_a_plan_leaves_a_joint_that_never_moved_in_training(experts, monkeypatch):
+    rows = actions_of("hand", 50)
+    rows[:, 1] = -2
+    monkeypatch.setitem(experts.action_scales, "hand", ActionScale.of(3, [rows]))
+    frames, tried = frames_of("hand", 2), []
+
+    def cost(imagined, goal, actions):
+        tried.append(actions.flatten(0, 1))
+        return -actions.sum((1, 2))
+
+    api.plan(experts, frames, frames[0], past_actions=rows[:1], task="hand", cost=cost, candidates=8)
+    assert [len(column.unique()) > 1 for column in torch.cat(tried).T] == [True, False, True]
+
+
+def test_a_standardised_plan_has_the_same_bounds_and_first_guess(pressures, plain):
+    frames, tried = torch.zeros(2, 2, 10, 12), []
+
+    def cost(imagined, goal, actions):
+        tried.append(actions)
+        return actions.sum((1, 2))
+
+    search = {"cost": cost, "spread": 9, "candidates": 16, "rounds": 1, "standardised": True}
+    api.plan(pressures, frames, frames[0], past_actions=[[0.5, -1.5]], **search)
+    assert (tried[0].min(), tried[0].max()) == (-2, 2)
+    assert tried[0][0].tolist() == [[0.5, -1.5]] * 3
+    with pytest.raises(UserError, match="joined or padded"):
+        api.plan(plain, pair := frames_of("arm", 2), pair[0], past_actions=np.zeros((1, 6)), **search)
 
 
 def test_a_users_cost_and_bounds_are_in_the_datas_own_units(pressures):

@@ -71,7 +71,7 @@ def plan(
             )
         return costs
 
-    random = torch.Generator().manual_seed(seed)
+    random = torch.Generator().manual_seed(int(seed))
     actions, least = optimise(users_costs if cost else usual_costs, search, settings, random)
     return Plan(actions.numpy().copy(), ahead(actions).cpu().numpy(), least, ahead.task)
 
@@ -87,8 +87,8 @@ def search_for(
         raise UserError(f"`start` must have shape {(steps, ahead.numbers)}, not {tuple(first.shape)}.")
     low, high = (torch.tensor(end, dtype=torch.float32) for end in ahead.bounds(bounds, steps))
     still = torch.zeros(ahead.numbers)
-    if ahead.scale:  # 0 may be far from a robot's pose, and its last action is not
-        usual = torch.tensor(ahead.scale.mean[-ahead.numbers :], dtype=torch.float32)
+    if ahead.model.action_scales:  # 0 may be far from a robot's pose, and its last action is not
+        usual = torch.tensor(ahead.scale.mean[-ahead.numbers :]) if ahead.scale else still
         still = usual if ahead.last_action is None else ahead.last_action
         if bounds is None:
             low, high = low.minimum(still), high.maximum(still)

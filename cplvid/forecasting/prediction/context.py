@@ -4,11 +4,12 @@ from bisect import bisect
 from collections import deque
 from collections.abc import Generator, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
+from PIL import Image
 
 from cplvid.core.console import warn
 from cplvid.core.errors import UnusableFile, UserError
@@ -133,10 +134,17 @@ def as_frames(given: ArrayLike, convert: Conversion | None = None) -> NDArray[np
 def as_array(given: ArrayLike) -> NDArray:
     if isinstance(given, torch.Tensor):
         return (given.float() if given.is_floating_point() else given).numpy(force=True)
+    given = [in_colour(one) for one in given] if isinstance(given, list | tuple) else in_colour(given)
     try:
         return np.asarray(given)
     except (TypeError, ValueError) as problem:
         raise UserError(f"Give one array of numbers ({problem}).") from problem
+
+
+def in_colour(given: Any) -> Any:
+    """NumPy would read a palette's indices as grey levels, and an alpha channel as a width."""
+    is_coded = isinstance(given, Image.Image) and (given.mode == "P" or len(given.getbands()) > 1)
+    return given.convert("RGB") if is_coded else given
 
 
 def actions_for(shape: ClipShape, given: Actions) -> NDArray[np.float32] | None:

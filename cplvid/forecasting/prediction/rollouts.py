@@ -61,6 +61,11 @@ class Rollouts:
                 raise UserError(
                     f"These frames need {needed} past_actions between them, and there are {len(past)}."
                 )
+            if len(past) > (most := max(1, len(as_clip(frames, shape.channels)[0]) - 1)):
+                raise UserError(
+                    f"There are {len(past)} past_actions, and these frames take {most}. "
+                    "Give only those that led from each frame to the next."
+                )
             # A lone frame is taken to be at rest under its action.
             context, past = context.expand(needed + 1, -1, -1, -1), past[-needed:]
         sample = past if past is not None or like is None else rows_of(like, "actions")
@@ -118,7 +123,7 @@ class Rollouts:
             )
         if (steps := given.shape[-2]) > limits.HORIZON:
             raise UserError(f"The horizon is from 1 to {limits.HORIZON:,} frames, not {steps}.")
-        if last is not None and not 1 <= last <= steps:
+        if last is not None and not (isinstance(last, int | np.integer) and 1 <= last <= steps):
             raise UserError(f"`last` counts frames, from 1 to the actions' {steps} steps, and is {last}.")
         candidates = self.for_model(given, self.scale).reshape(-1, steps, self.model.shape.action_size)
         frames = self.for_user(self.imagination(candidates, last))
@@ -132,18 +137,27 @@ class Rollouts:
 
     def bounds(self, given: tuple[ArrayLike, ArrayLike] | None, *steps: int) -> tuple[NDArray, NDArray]:
         """Return the least and the greatest actions in their own units, each of shape (*steps, A)."""
-        if given is None and self.scale:
-            # Of joined actions, the second half is a single action.
-            mean, std = np.array([self.scale.mean, self.scale.std])[:, -self.numbers :]
-            given = mean - DEVIATIONS * std, mean + DEVIATIONS * std
+        ends, shape = self.usual_bounds() if given is None else given, (*steps, self.numbers)
         try:
-            ends, shape = (-1, 1) if given is None else given, (*steps, self.numbers)
             low, high = (np.broadcast_to(np.asarray(end, float), shape) for end in ends)
         except (TypeError, ValueError) as problem:
             raise UserError(f"`bounds` is (low, high), each one number or {self.numbers}.") from problem
         if not (np.isfinite(high - low) & (low <= high)).all():
             raise UserError("`bounds` must be finite, and no low can be above its high.")
         return low, high
+
+    def usual_bounds(self) -> tuple[ArrayLike, ArrayLike]:
+        if self.scale:
+            # Of joined actions, the second half is a single action.
+            mean, std = np.array([self.scale.mean, self.scale.deviation])[:, -self.numbers :]
+            return mean - DEVIATIONS * std, mean + DEVIATIONS * std
+        scales = self.model.action_scales.values()
+        if any(one.numbers != self.numbers for one in scales):
+            raise UserError(
+                "A stream's actions are joined or padded for this model, so no robot could take a new one. "
+                "Give actions, and the frames of arrays, in their own units."
+            )
+        return (-DEVIATIONS, DEVIATIONS) if scales else (-1, 1)
 
     def read(self, frames: Any) -> Tensor:
         """Return the last frames of a clip, or a lone frame, as the model takes them. Shape (T, C, H, W)."""

@@ -74,6 +74,8 @@ class TrainedModel:
         self.record = folder.read_finished(Settings) if after is None else folder.read(Settings)
         if not (isinstance(self.record.settings, Settings) and self.record.data.shape):
             raise UserError(f"{folder.path} is a {self.record.kind} run, and this takes a forecasting one.")
+        if self.record.role == "reference":
+            raise UserError(f"{self.record.method} makes no forecasts, so it has no model. Name another run.")
         self.settings, self.shape = self.record.settings, self.record.data.shape
         self.seed, self.action_scales = self.record.seed, self.record.data.action_scales
         self.data_name, order = self.record.data.name, self.record.data.visits

@@ -7,7 +7,6 @@ from importlib.metadata import version
 
 from cplvid.config.forecasting import EvaluationSettings
 from cplvid.config.settings import section_of
-from cplvid.core.errors import UserError
 from cplvid.data.manifest import Framing
 from cplvid.data.schedule import visit_names
 from cplvid.forecasting.methods import Method
@@ -25,8 +24,6 @@ def describe_run(
     run: RunFolder, record: RunRecord, method: Method, visits: int, labels: list[str], framing: Framing
 ) -> ModelConfig:
     assert isinstance(record.settings, Settings) and record.data.shape
-    if record.role == "reference":
-        raise UserError(f"{record.method} makes no forecasts, so it has no model to export.")
     parts, settings = forecasting_parts(method), method.at_test_time(record.settings)
     unread = set()  # a user's class may read any section
     if not any(":" in name for name in parts):

@@ -90,4 +90,5 @@ def show_final_scores(run: Result) -> None:
     shown = last[["task", run.count, *(metric.name for metric in run.scored_metrics)]]
     say(shown.to_string(index=False, na_rep="-", float_format="{:.4f}".format))
     finals = [f"{metric.label} {last[metric.name].mean():{metric.style()}}" for metric in run.scored_metrics]
-    say("\n".join([f"Final {' and '.join(finals)}.", *run.remarks()]))
+    listing = " and ".join(filter(None, [", ".join(finals[:-1]), finals[-1]]))
+    say("\n".join([f"Final {listing}.", *run.remarks()]))
