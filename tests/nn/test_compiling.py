@@ -34,12 +34,22 @@ EVERY_MODEL = [(model, size) for model in MODELS for size in ("fast", "paper")]
 @pytest.fixture
 def traced(monkeypatch):
     """Count the graphs that each function is traced into."""
+    from torch._dynamo.backends.common import aot_autograd  # slow to import
+    from torch._functorch.aot_autograd import make_boxed_func
+
     counts, compile = Counter(), torch.compile
+
+    def eagerly(graph, inputs):
+        """As `aot_eager`. Views become reshapes, as in Inductor, since a kernel may return any layout."""
+        for node in graph.graph.find_nodes(op="call_function", target=torch.ops.aten.view.default):
+            node.target = torch.ops.aten.reshape.default
+        graph.recompile()
+        return make_boxed_func(graph)
 
     def counting(function, options=None, **how):
         def backend(graph, inputs):
             counts[function.__qualname__] += 1
-            return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
+            return aot_autograd(fw_compiler=eagerly)(graph, inputs)
 
         return compile(function, backend=backends.setdefault(function, backend), **how)
 
