@@ -10,6 +10,7 @@ from cplvid.core.errors import UserError
 from cplvid.data.clips import ClipShape
 from cplvid.forecasting.models.layers.products import OneDnnProduct
 from cplvid.forecasting.models.layers.rounding import RoundedLayer
+from cplvid.forecasting.training import precision
 from cplvid.forecasting.training.gradients import Gradients
 from cplvid.forecasting.training.loop import TrainingLoop
 from cplvid.forecasting.training.precision import cpu_gains_from_bf16
@@ -28,6 +29,7 @@ with_the_switch = pytest.mark.skipif(torch.__version__ < "2.9", reason="the swit
 def move_to(monkeypatch):
     products.onednn_keeps_fp32()  # that is found out once, on the true processor
     monkeypatch.delenv(products.VARIABLE)
+    monkeypatch.setattr(precision, "LARGE_CELL", 0)
 
     def move(name, avx512):
         monkeypatch.setattr(products, "processor", lambda: name)
@@ -51,6 +53,13 @@ def test_the_processor_chooses_unless_the_user_does(move_to, monkeypatch, chip, 
     move_to(*chip)
     monkeypatch.setenv(products.VARIABLE, asked)
     assert products.fastest_products() == chosen
+
+
+@pytest.mark.parametrize(("hidden", "gains"), [(8, False), (48, True)])
+def test_only_a_large_cell_trains_in_bf16(monkeypatch, hidden, gains):
+    monkeypatch.setattr(precision, "uses_onednn", lambda: True)
+    strategy = scrambled("cpl-base", SHAPE, tiny_recipe({"mixture.hidden": hidden}).settings)
+    assert cpu_gains_from_bf16(strategy.model) == gains
 
 
 def test_an_unknown_library_is_refused(monkeypatch):
