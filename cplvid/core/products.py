@@ -59,7 +59,8 @@ def has_avx512() -> bool:
 @contextmanager
 def through_onednn() -> Iterator[None]:
     """torch has one way to give oneDNN an fp32 product, which is to allow it to round to bf16."""
-    switch: Any = torch.backends.mkldnn.matmul
+    backend: Any = torch.backends.mkldnn  # its stub lacks `matmul`
+    switch = backend.matmul
     before, switch.fp32_precision = switch.fp32_precision, "bf16"
     try:
         yield

@@ -52,7 +52,7 @@ def read_stamps(path: Path) -> Stamps:
     # A cut may start with frames that need those before it, and which no player shows.
     if kind != "avi" and not (keys[0] and times[0] == times.min()):
         first = first_frame(path)
-        times = times[times >= (-np.inf if first.pts is None else first.time - 1e-6)]
+        times = times[times >= (-np.inf if first.time is None else first.time - 1e-6)]
     if not len(times) or np.isnan(times).any():
         times = np.arange(len(found)) / header.rate
     times.sort()
