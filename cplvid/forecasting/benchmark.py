@@ -34,6 +34,7 @@ from cplvid.ingest.cards import read_card
 from cplvid.ingest.sources.catalogue import SOURCES
 from cplvid.ingest.sources.dispatch import default_folder
 from cplvid.records.run import DataRecord, RunFolder, RunRecord
+from cplvid.runner.allotment import using_threads
 from cplvid.runner.benchmark import Benchmark, Outline, has_small_model
 
 
@@ -68,7 +69,8 @@ class ForecastingBenchmark(Benchmark):
         if settings.planning.goals:
             PlanningScorer(first, settings).check()
         if settings.actions and {"action_ranking", "action_recovery"} & {*settings.evaluation.metrics}:
-            report_position_columns(first, settings.evaluation.position_columns)
+            with using_threads(1):  # each of its thousands of small operations would wait for a busy core
+                report_position_columns(first, settings.evaluation.position_columns)
         shuffled = recipe.seeds[1:] if settings.shuffle_tasks else []
         streams = {seed: open_for(settings, data, seed) for seed in shuffled}
         return {seed: cls(streams.get(seed, first), settings, data) for seed in recipe.seeds}

@@ -10,6 +10,7 @@ import torch
 from builders import built, evaluator_for, tiny_recipe, written
 
 from cplvid.core.errors import UserError
+from cplvid.forecasting import benchmark
 from cplvid.forecasting.evaluation.matrix import MatrixScorer
 from cplvid.forecasting.inputs import open_for
 from cplvid.forecasting.metrics.action_space import ActionSpace, report_position_columns
@@ -193,3 +194,13 @@ def test_ranking_fills_the_diagonal_and_recovery_the_last_row(data, method, earl
         [[math.isfinite(cell.summary[name]) for cell in row] for row in rows] for name in NAMES
     )
     assert ranking == [early, [1, 1]] and recovery == [[0, 0], [1, 1]]
+
+
+def test_the_columns_are_judged_on_one_thread(tiny_data, monkeypatch):
+    """Beside a busy core, two threads took many times as long."""
+    threads = [4]
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads[-1])
+    monkeypatch.setattr(torch, "set_num_threads", threads.append)
+    monkeypatch.setattr(benchmark, "report_position_columns", lambda *_: threads.append("judged"))
+    benchmark.ForecastingBenchmark.open(tiny_recipe({"evaluation.metrics": ["action_ranking"]}), tiny_data)
+    assert threads == [4, 1, "judged", 4]
