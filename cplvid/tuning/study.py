@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
@@ -13,7 +14,7 @@ from cplvid.config.entries import Entry, folder_name
 from cplvid.config.keys import Keys
 from cplvid.config.settings import TEST_TIME_SECTIONS, section_of
 from cplvid.core.console import say
-from cplvid.core.errors import UserError
+from cplvid.core.errors import Diverged, UserError
 from cplvid.core.locks import taking_turns
 from cplvid.core.sources import digest
 from cplvid.experiment import SAME_SCORE, Experiment, read_result
@@ -99,7 +100,8 @@ class Study:
         """Return a job for each seed of the trial, or none if it has diverged. Its lock must be held."""
         entry, folder = self.entry_with(self.keys(point)), self.folder(point)
         say(f"{self.label}, trial {number} of {self.search.trials}: {self.described(point)}")
-        validate([entry], shared.by_seed, shared.device)
+        with suppress(Diverged):  # a user's class takes a few steps in its check, but the trial decides
+            validate([entry], shared.by_seed, shared.device)
         records = records_of(shared.recipe, [entry], shared.by_seed, shared.device)
         baseline = [one.model_copy() for one in shared.records if one.is_baseline]
         keep_recorded_statistics(self.out / TRIALS / "baseline", [*baseline, *records])

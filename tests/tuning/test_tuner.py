@@ -260,3 +260,21 @@ def test_the_supervised_problems_are_tuned_by_a_grid(tmp_path):
     finding = findings.methods["pr-explicit"]
     assert findings.metric.sign == -1
     assert finding.trials[finding.best].score == min(trial.score for trial in finding.trials)
+
+
+class Scaled(Forecaster):
+    def __init__(self, shape, settings):
+        super().__init__()
+        self.gain = torch.nn.Parameter(torch.full((), 0.5))
+
+    def forward(self, frames, actions, task, horizon, noise, targets=None, progress=1.0):
+        forecast = self.gain * frames[:, -1:].repeat(1, horizon, 1, 1, 1)
+        losses = {} if targets is None else {"frames": (forecast - targets).square().flatten(1).mean(1)}
+        return Rollout(forecast, losses)
+
+
+def test_a_trial_that_diverges_in_the_check_of_a_users_class_is_only_a_bad_one(
+    tiny_data, tmp_path, no_flops, capsys
+):
+    tuned(tiny_data, tmp_path, [f"{__name__}:Scaled"], ["training.learning_rate=0.01,1e30"])
+    assert "diverged with training.learning_rate=1e+30" in capsys.readouterr().out
