@@ -83,7 +83,7 @@ def run(
             assert resolved
             out = out or resolved.default_out
             resolved = resolved if overwrite else as_begun(resolved, out)
-            if dry_run:  # it needs no data
+            if dry_run:
                 return show_plan(resolved, find_method, outline(resolved, data, chosen), out)
             experiment = Experiment.of(resolved, data, chosen)
         return experiment.run(out, overwrite, show, mix_code, jobs)
