@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from builders import pushers_plan, written
 from scipy.ndimage import gaussian_filter
+from threadpoolctl import threadpool_info, threadpool_limits
 from video_builders import write_video
 
 from cplvid.core.errors import UserError
@@ -155,3 +156,17 @@ def test_each_sequence_is_compared_with_only_a_few_and_every_copy_is_named(tmp_p
 @pytest.mark.parametrize(("name", "options"), [("kth", {"test_persons": [10, 20, 25]}), ("robonet", {})])
 def test_real_takes_give_no_alarm(samples, tmp_path, name, options):
     assert not leaks_in(plan_for(name, samples / name, **options), tmp_path)
+
+
+def test_frames_are_compared_on_one_thread(tmp_path, monkeypatch):
+    """Beside a busy core, NumPy's threads spent longer waiting than working."""
+    threads, thumbnails = set(), likeness.thumbnails
+
+    def counted(frames):
+        threads.update(pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas")
+        return thumbnails(frames)
+
+    monkeypatch.setattr(likeness, "thumbnails", counted)
+    with threadpool_limits(2, "blas"):
+        assert not leaks_in(plan_of(a_train_1=take(1), a_test_1=take(2)), tmp_path)
+    assert threads == {1}

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from cplvid.core.console import Meter
 from cplvid.data.leaks.alike_frames import AlikeFrames
@@ -37,10 +38,11 @@ class Search:
         precision = np.float32 if any(one.frames.dtype == np.float32 for one in pieces) else np.float64
         if meter:
             meter.show("compare", "sequences", 0, len(pieces))
-        self.keys = {
-            piece: Keys.of(piece, (piece.task, piece.video) in held_out, precision)
-            for piece in (meter.counting(pieces) if meter else pieces)
-        }
+        with threadpool_limits(1, "blas"):  # each of many small products would wait for a busy core
+            self.keys = {
+                piece: Keys.of(piece, (piece.task, piece.video) in held_out, precision)
+                for piece in (meter.counting(pieces) if meter else pieces)
+            }
 
     def shared(self, split: Mapping[str, Sides]) -> list[Shared]:
         places = {
