@@ -59,7 +59,7 @@ def tuned(data, out, methods, grid=(), trials=None, keys=None, **options):
 @pytest.mark.parametrize("name", [*METHODS, *(name for name in STRATEGIES if name not in METHODS)])
 def test_every_method_that_learns_declares_a_space_of_valid_values(name, tmp_path):
     request = Request("kth", {"methods": [name]}, {}, None)
-    if name in ("persistence", "fade"):
+    if name in ("persistence", "fade", "do-nothing", "random-actions", "true-simulator"):
         with pytest.raises(UserError, match="None of these methods declares"):
             request.studies(tmp_path)
     else:
