@@ -8,7 +8,7 @@ import pytest
 
 WITHOUT_UNIX = """
 import importlib, math, os, pkgutil, signal, sys
-import filelock, torch  # a library makes its own choice by the system's name
+import filelock, psutil, torch  # a library makes its own choice by the system's name
 for name in ("resource", "fcntl", "pwd", "grp", "termios"):
     sys.modules[name] = None
 del os.fork, os.sched_getaffinity, signal.SIGKILL, signal.SIGUSR1, signal.SIGHUP, signal.SIGALRM

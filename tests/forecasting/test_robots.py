@@ -219,6 +219,7 @@ def test_two_commands_lead_from_data_sets_to_a_heatmap(cplvid, sets, tmp_path):
         "heatmaps_psnr",
         "heatmaps_ssim",
         "heatmaps_moving_psnr",
+        "heatmaps_action_recovery",  # ranking needs more test episodes than these sets have
     }
 
 
