@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import cache
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,11 +21,9 @@ from cplvid.forecasting.prediction.actions import OwnActions, warn_of_other_unit
 from cplvid.forecasting.prediction.array_context import read_array_context
 from cplvid.forecasting.prediction.context import as_array, read_context
 from cplvid.forecasting.prediction.inference import Belief
+from cplvid.forecasting.prediction.loaded import LoadedModel
 from cplvid.forecasting.prediction.units import in_own_units
 from cplvid.ingest import limits
-
-if TYPE_CHECKING:
-    from cplvid.forecasting.prediction.trained import TrainedModel
 
 SAMPLE_ROWS = 16  # of actions, by whose width and range the robot is told
 DEVIATIONS = 2.0  # of the default bounds, on either side of the training actions' mean
@@ -38,7 +36,7 @@ class Rollouts:
     @full_precision()
     def __init__(
         self,
-        model: "TrainedModel",
+        model: LoadedModel,
         frames: ArrayLike,
         past_actions: ArrayLike | None = None,
         task: str | None = None,

@@ -1,7 +1,7 @@
 """The model that a run had after one of its tasks, from the run or from an exported folder."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -10,12 +10,8 @@ from typing import Any, Self
 import torch
 from numpy.typing import ArrayLike
 
-from cplvid.config.forecasting import ForecastingSettings
-from cplvid.config.validation import change_settings
-from cplvid.core.console import warn
 from cplvid.core.device import full_precision, set_up_device
 from cplvid.core.errors import UserError
-from cplvid.core.noise import Noise, stable_seed
 from cplvid.data.clips import Context
 from cplvid.data.manifest import FRAME_SIZE, Framing
 from cplvid.data.scales import ActionScale, padded
@@ -33,8 +29,7 @@ from cplvid.forecasting.prediction.context import (
     read_context,
 )
 from cplvid.forecasting.prediction.forecast import Forecast
-from cplvid.forecasting.prediction.inference import Belief
-from cplvid.forecasting.prediction.predictor import Predictor, last_label
+from cplvid.forecasting.prediction.loaded import LoadedModel
 from cplvid.forecasting.prediction.rollouts import Rollouts
 from cplvid.forecasting.prediction.units import in_own_units, is_standardised
 from cplvid.forecasting.settings import Settings
@@ -52,10 +47,8 @@ from cplvid.records.run import RunFolder
 from cplvid.runner.checkpoint import Checkpoint
 
 
-class TrainedModel:
+class TrainedModel(LoadedModel):
     """It needs only the run's folder or an exported one, and no data."""
-
-    settings: ForecastingSettings
 
     def __init__(self, run: str | Path, device: str | None = None, *, after: int | str | None = None) -> None:
         """`run` is a run's folder, a checkpoint in it, or an export. `after` is a task's name or number."""
@@ -81,7 +74,7 @@ class TrainedModel:
         self.data_name, order = self.record.data.name, self.record.data.visits
         visits = visits_done(folder, visit_names(order), after)
         self.tasks, checkpoint = distinct(order[:visits]), Checkpoint.read(folder.checkpoint_after(visits))
-        self.labels = checkpoint.position.labels or self.tasks  # the task behind each of the method's
+        self.labels = checkpoint.position.labels or self.tasks
         self.method, self._run, self._visits = find_method(self.record.name, self.settings), folder, visits
         warn_of_edits(self.record)
         self.strategy = self.method.build(self.shape, self.settings).to(self.device)
@@ -221,40 +214,6 @@ class TrainedModel:
         """
         rollouts = Rollouts(self, frames, past_actions, task, like=actions, standardised=standardised)
         return rollouts(actions, last)
-
-    def check_task(self, task: str | None) -> None:
-        if task is not None and task not in self.tasks:
-            raise UserError(f"The run has no task '{task}'. Choose from {', '.join(self.tasks)}.")
-        if task is not None and task not in self.labels and self.strategy.tells_tasks_apart:
-            warn(f"The run's detector never told {task} from the other tasks, so the task is inferred.")
-
-    def predictor_for(self, horizon: int) -> Predictor:
-        keys = {"horizon": horizon, "evaluation.samples": 1, "evaluation.task_label": "inferred"}
-        settings = change_settings(self.method.at_test_time(self.settings), keys)
-        return Predictor(self.strategy, len(self.labels), settings, self.method.adapts)
-
-    def noise(self, seed: int | None = None) -> Noise:
-        key = stable_seed(self.seed if seed is None else seed, "predict")
-        return Noise(torch.tensor([key])).to(self.device)
-
-    def infer_task(
-        self,
-        scales: Mapping[str, ActionScale],
-        task: str | None,
-        infer: Callable[[ActionScale | None, int | None], Belief],
-    ) -> tuple[Belief, str | None, ActionScale | None]:
-        """Return the belief, the task and its scale. `scales` are those that fit, the likeliest first."""
-        name, scale = next(iter(scales.items()), (task, None))
-        if not self.strategy.tells_tasks_apart:
-            return infer(scale, None), name, scale
-        # The actions' width rules tasks out. Among the rest, inference knows more than their ranges do.
-        possible = [one for one in scales if one in self.labels]
-        task = possible[0] if len(possible) == 1 else task
-        belief = infer(scale, last_label(self.labels, task) if task and task in self.labels else None)
-        if possible and self.labels[int(belief.label)] not in possible:
-            belief = infer(scale, last_label(self.labels, possible[0]))
-        name = self.labels[int(belief.label)]
-        return belief, name, scales.get(name, scale)
 
     def context_of(self, given: VideoContext, scale: ActionScale | None) -> Context:
         frames = for_model(given.frames, self.shape)[None].to(self.device)
