@@ -142,7 +142,10 @@ def test_a_signal_saves_each_run_and_leaves_no_process(tiny_data, tmp_path, acti
     acting("Path(f'{os.getpid()}.training').touch()")
     keys = set_options(TINY | {"training.steps": 10**6})
     options = ["--data", tiny_data, "--out=out", "--methods=acting:Acting", "--seeds=0,1", "--jobs=2", *keys]
-    script = "import os; os.environ['PARENT'] = str(os.getpid()); from cplvid.cli import main; main()"
+    script = (
+        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); "  # `pytest &` ignores it
+        "import os; os.environ['PARENT'] = str(os.getpid()); from cplvid.cli import main; main()"
+    )
     with subprocess.Popen(
         [sys.executable, "-c", script, "run", "quickstart", *options],
         cwd=tmp_path,
