@@ -1,4 +1,4 @@
-# The sampling U-Net on all robots at once. At `fast` it takes an hour of a core with bf16. It needs the extra `lpips`.
+# The sampling U-Net on all robots at once. At `fast` it takes 1 to 3 hours of a core. It needs the extra `lpips`.
 extends: lerobot
 world_model: unet-sample
 methods:
