@@ -43,10 +43,11 @@ COVERED = {
     "control": "random dreamer curl cpl-base cpl-replay cpl-explore cpl-augment joint single",
     "supervised": "chance prior-focused pr-explicit pr-dirac-bw pr-implicit-bw pr-dirac-cs pr-implicit-cs",
 }
+NO_MODEL = ("do-nothing", "random-actions", "true-simulator")
 
 
 def uncovered(methods, kind):
-    return [name for name in methods if name not in COVERED[kind].split()]
+    return [name for name in methods if name not in (*COVERED[kind].split(), *NO_MODEL)]
 
 
 def assert_runs(recipe, data, out):
@@ -67,6 +68,7 @@ def assert_runs(recipe, data, out):
         (lambda x: x.to("cpu", torch.float64), "no float64"),
         (lambda x: torch.ones(2, dtype=torch.float64).to(x.device), "no float64"),
         (lambda x: x + torch.ones(2), "mixes"),
+        (lambda x: x.new_tensor([1.0, 2.0]) + torch.ones(2), "mixes"),
         (lambda x: x.numpy(), "NumPy"),
         (lambda x: torch.special.ndtri(x.cpu().double()).to(x) + x * torch.tensor(2.0), None),
     ],

@@ -145,6 +145,8 @@ class Placement(TorchFunctionMode):
                 return self.moved(args[0], device.type == "mps", dtype, kwargs.get("copy", False))
         if name in ("numpy", "__array__") and self.kernels.holds(args[0]) and not kwargs.get("force"):
             self.kernels.fault("NumPy cannot read a tensor on MPS")
+        if func is Tensor.new_tensor and "device" not in kwargs and self.kernels.holds(args[0]):
+            kwargs = kwargs | {"device": MPS}  # no operator shows that it takes its tensor's device
         if name != "_parse_to" and str(kwargs.get("device")).startswith("mps"):
             return self.kernels.mark(func(*args, **kwargs | {"device": STAND_IN}))
         self.kernels.in_a_call_there = "device" not in kwargs and any(
