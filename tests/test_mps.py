@@ -43,11 +43,11 @@ COVERED = {
     "control": "random dreamer curl cpl-base cpl-replay cpl-explore cpl-augment joint single",
     "supervised": "chance prior-focused pr-explicit pr-dirac-bw pr-implicit-bw pr-dirac-cs pr-implicit-cs",
 }
-NO_MODEL = ("do-nothing", "random-actions", "true-simulator")
+FORECASTERS = [name for name, method in catalogue.METHODS.items() if method.role != "reference"]
 
 
 def uncovered(methods, kind):
-    return [name for name in methods if name not in (*COVERED[kind].split(), *NO_MODEL)]
+    return [name for name in methods if name not in COVERED[kind].split()]
 
 
 def assert_runs(recipe, data, out):
@@ -96,7 +96,7 @@ def test_the_actors_draws_and_their_gradients_are_the_cpus():
     ("size", "method"),
     tiered(
         [
-            *(("fast", name) for name in uncovered(catalogue.METHODS, "forecasting")),
+            *(("fast", name) for name in uncovered(FORECASTERS, "forecasting")),
             *(("paper", name) for name in ("cpl-full-adapt", "svg", "phydnet", "simvp", "diffusion")),
             *(("action-flow", name) for name in ("cpl-full-adapt", "cpl-plus")),
         ],
