@@ -5,7 +5,7 @@ VERSION. It uses only arithmetic and square roots, which IEEE 754 rounds alike o
 """
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -23,6 +23,8 @@ ARM_RADIUS = 0.04
 HAND_MARGIN = 0.14
 SUBSTEPS = 4
 CONTRAST = 120  # the least sum of differences in red, green and blue between any two things in a lab
+FAMILY = 20  # worn labs that look alike
+WORN = 2 * 10**9  # their numbers follow those of all other labs
 SHOULDERS = ((0.5, -0.1), (-0.1, 0.5), (0.5, 1.1), (1.1, 0.5))
 
 Colour = tuple[int, int, int]
@@ -120,14 +122,33 @@ def drawn_lab(number: int) -> Lab:
     )
 
 
+def worn_lab(number: int) -> Lab:
+    """Draw a lab that differs from its family only in glide, and in the travel of each action."""
+    new, random = drawn_lab(WORN + (number - WORN - 1) // FAMILY), np.random.default_rng([number, 4])
+
+    def worn(travel: Point) -> Point:
+        strength, askew = 0.5 + 0.8 * random.random(), 2 * random.random() - 1  # up to 45 degrees
+        x, y = strength * np.array([travel[0] - askew * travel[1], travel[1] + askew * travel[0]])
+        return x / np.sqrt(1 + askew * askew), y / np.sqrt(1 + askew * askew)
+
+    return replace(
+        new, x_action=worn(new.x_action), y_action=worn(new.y_action), glide=0.95 * random.random()
+    )
+
+
 def lab_number(name: str) -> int:
-    if name not in LABS and not re.fullmatch(r"lab\d{1,9}", name):
-        raise UserError(f"There is no lab '{name}'. Choose from {', '.join(LABS)}, or lab01, lab02, ...")
-    return list(LABS).index(name) if name in LABS else len(LABS) + int(name.removeprefix("lab"))
+    if name in LABS:
+        return list(LABS).index(name)
+    if not (parts := re.fullmatch(r"(lab|worn)(\d{1,9})", name)):
+        raise UserError(
+            f"There is no lab '{name}'. Choose from {', '.join(LABS)}; or lab01, worn01 and so on."
+        )
+    return (WORN if parts[1] == "worn" else len(LABS)) + int(parts[2])
 
 
 def lab_named(name: str) -> Lab:
-    return LABS.get(name) or drawn_lab(lab_number(name))
+    number = lab_number(name)
+    return LABS.get(name) or (worn_lab if number >= WORN else drawn_lab)(number)
 
 
 class Pushers:

@@ -11,8 +11,7 @@ from cplvid.envs.resettable.labs import LabSimulator
 from cplvid.envs.resettable.suites import MetaWorldSimulator
 
 SIMULATORS: dict[str, type[Simulator]] = {
-    "pushers": LabSimulator,
-    "labs": LabSimulator,
+    **dict.fromkeys(("pushers", "labs", "few_shot", "worn", "other_labs"), LabSimulator),
     "metaworld": MetaWorldSimulator,
 }
 

@@ -12,12 +12,18 @@ from cplvid.ingest.plan import FrameSequence, Recording, episodes_by_side
 
 
 def recordings_of(
-    tasks: Iterable[str], training: int, record: Callable[..., list[FrameSequence]], stamp: str = ""
+    tasks: Iterable[str],
+    training: int,
+    record: Callable[..., list[FrameSequence]],
+    stamp: str = "",
+    test: int | None = None,
 ) -> list[Recording]:
+    counts = episodes_by_side(training)
+    counts["test"] = test or counts["test"]
     return [
         Recording(task, side, f"{task}-{side}-{episode:03d}", partial(record, task, side, episode), stamp)
         for task in tasks
-        for side, count in episodes_by_side(training).items()
+        for side, count in counts.items()
         for episode in range(count)
     ]
 
