@@ -76,6 +76,12 @@ STRATEGIES: Mapping[str, Listed] = {
     ),
     "meta-replay": Listed("strategies.meta_replay:MetaReplay", "A hypernetwork holds each task's posterior"),
     "experts": Listed("strategies.experts.strategy:Experts", "Keeps the weights that each task ended with"),
+    "transfer": Listed(
+        "strategies.experts.transfer:Transfer", "Ours: experts that take actions in the image's axes"
+    ),
+    "fresh-transfer": Listed(
+        "strategies.experts.transfer:FreshTransfer", "Ours: the same, with a new model for each task"
+    ),
     "packnet": Listed("strategies.packnet:PackNet", "Gives each task a part of the weights, by pruning"),
     "lora": Listed("strategies.lora:LoRA", "Learns low-rank changes to the first task's weights"),
     "fresh": Listed("strategies.experts.fresh:Fresh", "Trains and keeps a new model for each task"),
@@ -90,6 +96,8 @@ OURS = {
     "sprites",
     "clip-replay",
     "experts",
+    "transfer",
+    "fresh-transfer",
 }
 METRICS: Mapping[str, Listed] = {
     "psnr": Listed("metrics.pixels:PSNR", "Peak signal-to-noise ratio in dB; always scored"),
@@ -167,6 +175,11 @@ METHODS: Mapping[str, Named] = {
         "experts",
         fixed=WEIGHTED,
         about="Ours: an expert for each task, weighted by how well it explains the context",
+    ),
+    "cpl-transfer": Named(
+        "transfer",
+        fixed=WEIGHTED,
+        about="Ours: cpl-plus, with actions in the image's axes and its symmetries",
     ),
     "meta-replay": Named("meta-replay", about="The recipe's model with posterior meta-replay"),
     "meta-replay-uncertainty": Named(

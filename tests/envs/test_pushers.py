@@ -1,10 +1,12 @@
 import hashlib
+from collections import Counter
 from itertools import combinations
 
 import numpy as np
 import pytest
 
-from cplvid.envs.pushers_world import HAND_RADIUS, LABS, PUCK_RADIUS, VERSION, Pushers
+from cplvid.core.errors import UserError
+from cplvid.envs.pushers_world import HAND_RADIUS, LABS, PUCK_RADIUS, VERSION, Pushers, lab_named
 from cplvid.ingest.cards import read_card
 from cplvid.ingest.sources.pushers import plan, record_episode
 
@@ -65,3 +67,31 @@ def test_action_t_leads_from_frame_t_to_the_next():
 
 def test_no_test_episode_is_a_training_episode():
     assert not np.array_equal(*(record_episode("oak", side, 0)[0].frames[0] for side in ("train", "test")))
+
+
+def test_worn_labs_of_a_family_look_alike_and_move_differently():
+    worlds = [Pushers(lab_named(name)) for name in ("worn01", "worn20", "worn21")]
+    first, last, other = (world.render() for world in worlds)
+    assert np.array_equal(first, last) and not np.array_equal(first, other)
+    for world in worlds:
+        world.step([1, 0.5])
+    assert np.abs(worlds[0].hand - worlds[1].hand).max() > 0.005
+
+
+@pytest.mark.parametrize(
+    ("name", "labs", "digest"),
+    [("few_shot", 20, "4a643bb2"), ("worn", 20, "835dda1a"), ("other_labs", 6, "ea731b4c")],
+)
+def test_a_few_shot_lab_trains_on_four_frozen_episodes_and_is_scored_on_24(name, labs, digest):
+    made = plan(name=name)
+    own = [(one.side, *one.read()) for one in made.recordings if one.task == made.recordings[-1].task]
+    counts = Counter("val" if sequence.validation else side for side, sequence in own)
+    assert (len(read_card(name).tasks), counts["train"], counts["val"] or counts["test"]) == (labs, 4, 24)
+    assert hashlib.sha256(own[0][1].frames.tobytes()).hexdigest()[:8] == digest
+
+
+def test_any_labs_can_be_prepared_but_none_twice():
+    assert {one.task for one in plan(["lab77", "worn77"], name="few_shot").recordings} == {"lab77", "worn77"}
+    for names, cause in ((["lab7", "lab07"], "two ways"), (["garage"], "no lab")):
+        with pytest.raises(UserError, match=cause):
+            plan(names, name="few_shot")
