@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from cplvid.config.control import ControlSettings, Schedule
-from cplvid.config.keys import stack
+from cplvid.config.python_keys import Listed, keys_of
 from cplvid.config.recipes import Recipe
 from cplvid.control.agent import Agent, AgentStrategy, Network
 from cplvid.control.buffer import EpisodeBuffer
@@ -26,6 +26,7 @@ from cplvid.experiment import Experiment, load_recipe, read_result
 from cplvid.forecasting.benchmark import forecasting_settings
 from cplvid.forecasting.contract import Contract
 from cplvid.forecasting.inputs import check_trainable, open_for
+from cplvid.forecasting.live.learner import OnlineLearner
 from cplvid.forecasting.metrics.base import EnsembleMetric, Metric, SetMetric
 from cplvid.forecasting.metrics.pixels import psnr, ssim
 from cplvid.forecasting.models.base import Forecaster, Rollout
@@ -69,6 +70,7 @@ __all__ = [
     "Metric",
     "Network",
     "Noise",
+    "OnlineLearner",
     "Plan",
     "Rollout",
     "Runs",
@@ -96,9 +98,6 @@ __all__ = [
     "stream",
     "to_uint8",
 ]
-
-Named = str | type | tuple[str | type, ...]  # a tuple is a model and its strategies
-Listed = Named | Mapping[str, Any]  # a mapping is an entry, with "name" and optionally "as" and "set"
 
 
 def run(
@@ -186,25 +185,6 @@ def check(
     tasks = open_for(forecasting_settings(resolved), folder := folder_of(resolved, data))
     check_trainable(tasks, folder)
     Contract(entry.name, entry.settings, tasks, set_up_device(device)).check()
-
-
-def keys_of(overrides: Mapping[str, Any] | None, methods: Sequence[Listed] | None = None) -> dict[str, Any]:
-    """Return the overrides, with each class of a method, metric or simulator written as a recipe names it."""
-    keys = stack(overrides or {}, {} if methods is None else {"methods": list(methods)})
-    for section, key in ((keys, "methods"), (keys.get("evaluation"), "metrics")):
-        if isinstance(section, dict) and isinstance(section.get(key), list | tuple):
-            section[key] = [name_of(one) for one in section[key]]
-    if isinstance(planning := keys.get("planning"), dict) and "simulator" in planning:
-        planning["simulator"] = name_of(planning["simulator"])
-    return keys
-
-
-def name_of(given: Any) -> Any:
-    if isinstance(given, Mapping):
-        return {key: name_of(value) if key == "name" else value for key, value in given.items()}
-    if isinstance(given, tuple):
-        return "+".join(map(name_of, given))
-    return f"{given.__module__}:{given.__name__}" if isinstance(given, type) else given
 
 
 def folder_of(recipe: Recipe, data: str | Path | None) -> Path:

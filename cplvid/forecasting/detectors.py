@@ -9,18 +9,20 @@ from cplvid.config.streams import DetectorSettings
 from cplvid.core import ranks
 from cplvid.data.clips import Clips, ClipShape
 from cplvid.data.missing import known_errors
-from cplvid.forecasting.strategies.base import Strategy
+from cplvid.forecasting.strategies.base import Strategy, knows_returns
 from cplvid.forecasting.strategies.experts.appearance import Appearance
 
 ATTRIBUTE = "change_detector"  # of the strategy, so that checkpoints hold it and its bytes count
 # Of the Page-Hinkley test: its tolerance, its forgetting factor, and the fewest values before an alarm.
 TOLERANCE, FORGETTING, MIN_VALUES = 0.05, 0.9999, 30
+KEPT_ALARMS = 64  # of a stream with no end, where the strategy knows a task that returns
 
 
 class Detector(nn.Module):
     """It numbers the tasks that it finds from 0."""
 
     alarms: Tensor  # (changes, 2): the step at which each was found, and the task that it led to
+    max_tasks: float = math.inf  # a stream with no end sets it, and its last task then takes all new ones
 
     def __init__(self, shape: ClipShape, settings: DetectorSettings, draws_at_random: bool = True) -> None:
         super().__init__()
@@ -33,9 +35,12 @@ class Detector(nn.Module):
 
     def detect_change(self, clips: Clips, step: int, strategy: Strategy) -> bool:
         """Look at a step's clips before they are learned from."""
-        current = self.spans()[-1][1]
+        current, returns = self.spans()[-1][1], knows_returns(strategy)
+        if not returns and len(self.alarms) + 1 >= self.max_tasks:  # to this strategy, each alarm is a task
+            return False
         if (task := self.task_of(clips, current, strategy)) != current:
-            self.alarms = torch.cat([self.alarms, self.alarms.new_tensor([[step, task]])])
+            earlier = self.alarms[1 - KEPT_ALARMS :] if returns and self.max_tasks < math.inf else self.alarms
+            self.alarms = torch.cat([earlier, self.alarms.new_tensor([[step, task]])])
         return task != current
 
     def task_of(self, clips: Clips, current: int, strategy: Strategy) -> int:
@@ -71,7 +76,7 @@ class AppearanceDetector(Detector):
                 votes[votes == task] = known
         # During the newest task's warm-up, a clip that matches no task is assigned to it.
         warming = bool(self.looks.counts[-1] < self.settings.warm_up)
-        return votes.clamp(max=known - warming)
+        return votes.clamp(max=known - (warming or known >= self.max_tasks))
 
 
 class ErrorDetector(Detector):
@@ -89,7 +94,7 @@ class ErrorDetector(Detector):
         rollout = strategy.eval().predict(context, self.shape.horizon, clips.task, clips.noise)
         error = known_errors(self.shape.bounded(rollout.frames), future).mean().clamp(min=1e-10).log()
         ranks.copy_from_leader(error)
-        return current + self.rises(float(error))
+        return current + (self.rises(float(error)) and current + 1 < self.max_tasks)
 
     def rises(self, value: float) -> bool:
         count, mean, excess = self.test.tolist()

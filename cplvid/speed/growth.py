@@ -3,7 +3,7 @@
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import torch
@@ -73,13 +73,13 @@ def measure_long_streams(device: str, scratch: Path) -> Iterator[dict[str, objec
         say(f"Timing a run of {tasks} tasks")
         data, out = scratch / f"{tasks}-labs", scratch / f"{tasks}-runs"
         write_prepared(labs_plan(tasks, *LAB_EPISODES), data)
-        yield {"tasks": tasks} | in_new_process(measure_run, data, out, device)
+        yield {"tasks": tasks} | in_new_process(measure_run, data, out, device, RUN)
 
 
-def measure_run(data: Path, out: Path, device: str) -> dict[str, object]:
+def measure_run(data: Path, out: Path, device: str, arguments: Sequence[str]) -> dict[str, object]:
     """Time the whole command, including its start, `persistence` and the figures."""
     options = [f"--data={data}", f"--out={out}", f"--device={device}", "--jobs=1"]
-    command = [sys.executable, "-m", "cplvid.run", *RUN, *options]
+    command = [sys.executable, "-m", "cplvid.run", *arguments, *options]
     started = time.perf_counter()
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if done.returncode:

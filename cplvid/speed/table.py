@@ -14,7 +14,7 @@ from cplvid.core.errors import UserError
 from cplvid.core.memory import explaining_lack_of_memory
 from cplvid.envs import simulators
 from cplvid.ingest.preparation import write_prepared
-from cplvid.speed import cases, control, rollouts
+from cplvid.speed import cases, control, live, rollouts
 from cplvid.speed.cases import LABS, ROBOTS, Bench
 from cplvid.speed.footage import fleet_plan, grey_plan, labs_plan, robot_plan
 from cplvid.speed.timing import Case, in_new_process, time_alternately
@@ -49,6 +49,7 @@ CASES = {
     "control_pushers": Entry(partial(control.acting, "control_quickstart"), "steps"),
     "control_walker": Entry(partial(control.acting, "dmc"), "steps", needs_simulators=True),
     "control_metaworld": Entry(partial(control.acting, "metaworld"), "steps", needs_simulators=True),
+    "live": Entry(live.frames_while_training, "frames", 10),
 }
 
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from statistics import median
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -16,6 +16,7 @@ from cplvid.nn.trials import Trials
 
 TURN_SECONDS = 2.0
 PERTURBATION = 0.3
+Measured = TypeVar("Measured")
 
 
 class Workload(NamedTuple):
@@ -90,7 +91,7 @@ def peak_megabytes(device: torch.device) -> float:
     return most * (1 if sys.platform == "darwin" else 1024) / 1e6
 
 
-def in_new_process(measure: Callable[..., dict[str, object]], *arguments: object) -> dict[str, object]:
+def in_new_process(measure: Callable[..., Measured], *arguments: object) -> Measured:
     """A process's peak memory cannot be reset, so each measurement gets its own."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(measure, *arguments).result()

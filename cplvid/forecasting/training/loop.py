@@ -69,16 +69,18 @@ class TrainingLoop:
         feed: Feed | None = None,
         resident: ResidentClips | None = None,
         repaying_steps: int | None = None,
+        endless: bool = False,
     ) -> None:
         """`speed` is what `speed_for` allows. Without it, a batch takes one eager pass in fp32.
 
         Compiling must repay itself within `repaying_steps`, which are by default the loop's own.
+        An `endless` loop goes on past its steps with a progress of 1, and has no clips to read ahead.
         """
         self.strategy, self.tasks, self.settings, self.device = strategy, tasks, settings, device
         self.steps, self.trials = steps or settings.steps * len(tasks), trials or Trials()
         self.speed = speed or SpeedSettings(bf16=False, cuda_graphs=False, compile=False)
         self.repaying_steps = repaying_steps or self.steps
-        self.resident = resident
+        self.resident, self.endless = resident, endless
         # A user's hooks may not expect to go on with weights that have diverged.
         self.runs_ahead = self.speed.cuda_graphs and has_recordable_hooks(strategy)
         complaint = (
@@ -107,7 +109,7 @@ class TrainingLoop:
     def step(self, step: int) -> list[Mapping[str, float]]:
         """Take one step on real clips, and any that the strategy adds. Return the losses of each."""
         launched = self.launch(step)
-        if step + 1 < self.steps:
+        if step + 1 < self.steps and not self.endless:
             self.feed.read_ahead(step + 1)
         losses = self.readback.add(step, launched)
         if step + 1 == self.steps:
@@ -128,7 +130,9 @@ class TrainingLoop:
         self.optimiser.param_groups[0]["lr"] = scheduled(
             lambda at: rate((at + 0.5) / steps), step, self.device
         )
-        progress = scheduled(lambda at: at / steps, step, self.device)
+        progress = scheduled(
+            lambda at: min(at / steps, 1.0) if self.endless else at / steps, step, self.device
+        )
         history, norms = [], torch.zeros((), device=self.device)
         for clips in self.strategy.batches(real, step):
             history.append(gradients(clips, progress))

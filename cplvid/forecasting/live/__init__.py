@@ -1,0 +1,1 @@
+"""Learning live: `run`'s single pass with hidden boundaries, on frames that come one at a time."""
