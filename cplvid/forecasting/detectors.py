@@ -78,6 +78,12 @@ class AppearanceDetector(Detector):
         warming = bool(self.looks.counts[-1] < self.settings.warm_up)
         return votes.clamp(max=known - (warming or known >= self.max_tasks))
 
+    def is_cut(self, pair: Tensor) -> bool:
+        """Whether the looks jump away from a known task between two frames in a row (2, C, H, W)."""
+        before, after = self.looks.whitened(self.looks.features(pair[:, None])).unbind(1)
+        near, steady = (one.square().mean(1) < self.settings.distance for one in (before, after - before))
+        return bool((near & ~steady).any())
+
 
 class ErrorDetector(Detector):
     """A Page-Hinkley test on the log of the forecast error. Every alarm starts a new task."""

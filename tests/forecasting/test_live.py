@@ -102,12 +102,12 @@ def test_each_clip_is_learned_once_with_its_own_actions_and_within_an_episode(st
     assert learner.model.strategy.seen.tolist() == expected
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_it_learns_the_very_weights_that_run_does(tiny_data, tmp_path):
     keys = SMALL | {
         "tasks": ["oak"],
         "training.steps": 1000,
-        "training.batch_size": 17,
+        "training.batch_size": 21,  # an episode's clips, so that `run` skips none
         "evaluation.max_clips": 1,
     }
     api.run("live", "cpl-plus", data=tiny_data, out=tmp_path, overrides=keys | {"seeds": [3]})
@@ -162,6 +162,15 @@ def test_it_finds_tasks_and_its_state_stops_growing(monkeypatch):
     assert sizes[0] < sizes[3] == sizes[-1]
     frames, actions = episode(1)
     assert learner.forecast(frames[:2], actions=actions).task == "task 2"
+
+
+def test_a_scene_that_changes_within_an_episode_is_found_and_no_clip_holds_both():
+    learner, found = learner_of(), []
+    for scene in (0, 1, 2, 0):
+        for frame in episode(scene, 7)[0]:
+            learner.observe(frame, NO_ACTION)
+        found.append((learner.steps, learner.task[-1]))
+    assert found == [(2, "1"), (4, "2"), (6, "3"), (8, "1")]
 
 
 @pytest.mark.parametrize(("method", "signal"), [("lwf", "appearance"), ("cpl-plus", "error")])
@@ -246,7 +255,7 @@ def test_actions_in_a_robots_units_are_learned_and_planned_within_their_bounds()
         ("joint", {}, "at once"),
         ("single", {}, "told the task"),
         ("persistence", {}, "learns nothing"),
-        ("unet+ewc+packnet", {}, "how long"),
+        ("unet+packnet", {}, "how long"),
         ("meta-replay", {}, "how much of a task"),
         ("er", {"keys": {"training.schedule": "one_cycle"}}, "training.schedule"),
         ("er", {"keys": {"schedule.boundaries": "given"}}, "schedule.boundaries"),

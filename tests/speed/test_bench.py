@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from subprocess import CompletedProcess
 from types import SimpleNamespace
@@ -21,7 +22,7 @@ from cplvid.forecasting.metrics import pixels
 from cplvid.forecasting.models.layers import st_lstm, warping
 from cplvid.forecasting.prediction import imagination, predictor
 from cplvid.nn import compiling
-from cplvid.speed import cases, control, growth, rollouts, timing
+from cplvid.speed import cases, control, growth, live, rollouts, timing
 from cplvid.speed import table as speeds
 from cplvid.speed.cases import LABS, ROBOTS, Bench
 from cplvid.speed.footage import fleet_plan, grey_plan, labs_plan, robot_plan
@@ -35,6 +36,7 @@ SHORT = {"frame_size": 16, "context": 4, "horizon": 3, "evaluation.batch_size": 
 def brief_turns(monkeypatch):
     monkeypatch.setattr(timing, "TURN_SECONDS", 0)
     monkeypatch.setattr(rollouts, "CANDIDATES", 2)
+    monkeypatch.setattr(live, "TIMED_EPISODES", 1)
 
 
 @pytest.fixture(scope="module")
@@ -65,6 +67,7 @@ def test_the_command_writes_every_case(small_command, tmp_path, capsys, monkeypa
     training = ["train_paper", "train_fast", "train_robots"]
     assert list(table.index[:7]) == [*training, "evaluate", "adapt", "ssim", "loader"]
     assert table["unit"].tolist()[12:16] == ["plans/s", "updates/s", "updates/s", "steps/s"]
+    assert table.loc["live", ["unit", "target"]].tolist() == ["frames/s", 10]
     assert ("control_walker" in table.index) == simulators.installed()
     assert (table["tuned"] > 0).all()
     assert table["agrees"].dropna().tolist() == [True] * 12  # control has no plain way to agree with
@@ -132,6 +135,26 @@ def test_a_long_stream_is_measured_as_a_whole_run(small_command, cplvid, tmp_pat
     assert 0.01 < row["disk_mb"] < 10
 
 
+@pytest.mark.slow
+def test_the_live_learner_is_set_beside_a_run_of_the_same_pass(cplvid, tmp_path, monkeypatch):
+    def in_this_process(arguments, **options):
+        return CompletedProcess(arguments, *cplvid("run", *arguments[3:]))
+
+    small = {"frame_size": 16, "training.batch_size": 17, "evaluation.max_clips": 2}
+    monkeypatch.setattr(growth, "subprocess", SimpleNamespace(run=in_this_process))
+    monkeypatch.setattr(live, "in_new_process", lambda measure, *arguments: measure(*arguments))
+    monkeypatch.setattr(live, "write_prepared", written)
+    # Within one lab, the two also draw the same noise.
+    monkeypatch.setattr(live.pushers, "plan", partial(live.pushers.plan, ["oak"]))
+    monkeypatch.setattr(live, "EPISODES", 4)
+    monkeypatch.setattr(live, "KEYS", live.KEYS | small)
+    command.bench(tmp_path / "live.csv", live=True, seed=1, device="cpu")
+    table = pd.read_csv(tmp_path / "live.csv")
+    assert table["steps"].tolist() == [2, 4, 4]
+    ours, runs = table["psnr"].dropna()
+    assert ours == pytest.approx(runs, abs=1e-3)
+
+
 ROWS, ENLARGE = StoredArray.rows, warping.Enlarge.forward
 
 
@@ -172,6 +195,8 @@ def test_the_ways_take_turns():
         ({"cases": "ssim", "growth": True}, "no --cases"),
         ({"long_stream": True, "growth": True}, "goes with neither"),
         ({"growth": True, "profile": True}, "go with neither"),
+        ({"live": True, "cases": "live"}, "goes only with"),
+        ({"seed": 1}, "Only --live"),
         ({}, "is a folder"),
     ],
 )

@@ -1,4 +1,4 @@
-"""A live learner's folder: `learner.json`, which never changes, and one checkpoint, which is replaced whole."""
+"""A live learner's folder: `learner.json`, which never changes, and one checkpoint."""
 
 from contextlib import ExitStack
 from pathlib import Path

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from cplvid.config.python_keys import Listed
 from cplvid.core import ranks
-from cplvid.core.console import note
+from cplvid.core.console import note, warn
 from cplvid.core.device import set_up_device
 from cplvid.core.errors import UserError
 from cplvid.forecasting.live.folder import LiveFolder
@@ -87,8 +87,7 @@ class OnlineLearner:
         with self._apart_from_the_caller():
             training = training or LiveTraining(self._setup, inputs.shape, self._device)
             self._begun, self._in_step = (inputs, training), True
-            training.recent.add(*taken)
-            training.learn()
+            training.add(*taken)
             if self._model and self._model.labels != training.labels:
                 self._model.describe()
             self._in_step = False
@@ -163,9 +162,12 @@ class OnlineLearner:
             self._folder.write(*self._begun)
 
     def close(self) -> None:
-        """Save, unless a step was cut short, and free the folder. It can still forecast, plan and export."""
-        if self._folder and not (self._closed or self._in_step):
-            self.save()
+        """Save, unless a step was cut short, and free the folder. Its model can still be used."""
+        if self._folder and not self._closed:
+            if self._in_step:
+                warn(f"A step was cut short, so {self._folder.path} stays as it was last saved.")
+            else:
+                self.save()
         self._release()
 
     def __enter__(self) -> Self:

@@ -2,7 +2,9 @@
 
 from pathlib import Path
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import nn
 
 from cplvid.core.errors import Diverged
@@ -11,8 +13,9 @@ from cplvid.data.clips import ClipShape
 from cplvid.data.manifest import Manifest
 from cplvid.data.schedule import Segment
 from cplvid.data.streams import Stream, TrainingTask
+from cplvid.data.windows import for_model
 from cplvid.forecasting.contract import Contract
-from cplvid.forecasting.detectors import detector_of
+from cplvid.forecasting.detectors import AppearanceDetector, detector_of
 from cplvid.forecasting.learner import HiddenLoop
 from cplvid.forecasting.live.buffer import LiveDraws, RecentClips
 from cplvid.forecasting.live.setup import Setup, check_strategy
@@ -49,10 +52,17 @@ class LiveTraining:
     def labels(self) -> list[str]:
         return [f"task {label + 1}" for label in range(self.tasks)]
 
-    def learn(self) -> None:
-        """Take a step if a batch has filled."""
-        if self.steps == self.recent.batches:
-            return
+    def add(self, frame: NDArray[np.uint8], action: NDArray[np.float32] | None) -> None:
+        # A clip of two scenes would widen the first one's Gaussian until it held both, and hid the change.
+        if isinstance(detector := detector_of(self.strategy), AppearanceDetector) and len(self.recent.frames):
+            pair = for_model(np.stack([self.recent.frames[-1].numpy(), frame]), self.strategy.shape)
+            if detector.is_cut(pair.to(self.device)):
+                self.recent.end_episode()
+        self.recent.add(frame, action)
+        if self.recent.batches > self.steps:
+            self.step()
+
+    def step(self) -> None:
         if not self.loop:
             self.check_contract()
             self.boundaries.begin(STREAM)
