@@ -35,11 +35,12 @@ class Detector(nn.Module):
 
     def detect_change(self, clips: Clips, step: int, strategy: Strategy) -> bool:
         """Look at a step's clips before they are learned from."""
-        current, returns = self.spans()[-1][1], knows_returns(strategy)
-        if not returns and len(self.alarms) + 1 >= self.max_tasks:  # to this strategy, each alarm is a task
+        current = self.spans()[-1][1]
+        if len(self.alarms) + 1 >= self.max_tasks and not knows_returns(strategy):  # each alarm is a task
             return False
         if (task := self.task_of(clips, current, strategy)) != current:
-            earlier = self.alarms[1 - KEPT_ALARMS :] if returns and self.max_tasks < math.inf else self.alarms
+            forgets = self.max_tasks < math.inf and knows_returns(strategy)
+            earlier = self.alarms[1 - KEPT_ALARMS :] if forgets else self.alarms
             self.alarms = torch.cat([earlier, self.alarms.new_tensor([[step, task]])])
         return task != current
 
