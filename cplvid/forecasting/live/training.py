@@ -107,7 +107,7 @@ class LiveTraining:
         position = Position(
             step=self.steps, labels=self.labels, fallbacks=trials.failed, choices=trials.choices
         )
-        save_checkpoint(path, position, self.state, self.loop and self.loop.optimiser)
+        save_checkpoint(path, position, self.state, self.loop.optimiser if self.loop else None)
 
     def restore(self, checkpoint: Checkpoint) -> None:
         position = checkpoint.position
