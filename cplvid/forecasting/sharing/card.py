@@ -22,7 +22,7 @@ from cplvid.api import TrainedModel
 model = TrainedModel.from_pretrained(folder_or_hub_id)
 forecast = model.forecast(frames{argument})
 ```
-{needs}
+{needs}{backbones}
 ## Scores
 
 {scores}
@@ -67,6 +67,10 @@ def card_of(config: ModelConfig) -> str:
         needs=f"\nYou must also pass what the files do not hold: {', '.join(map(code, own))}.\n"
         if own
         else "",
+        backbones="".join(
+            f"\nIt loads a frozen backbone from {code(one.label)}, whose weights are not in these files.\n"
+            for one in config.backbones
+        ),
         scores=score_table(config),
         fingerprint=cell(origin.fingerprint[:12]),
         split=cell(keys.get("split")),

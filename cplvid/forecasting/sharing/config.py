@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, Field, JsonValue, ValidationError, model_validator
 
+from cplvid.core.backbones import BackboneRecord
 from cplvid.core.errors import UserError
 from cplvid.core.formats import Versioned, parse_versioned
 from cplvid.core.sizes import sides
@@ -49,6 +50,7 @@ class ModelConfig(BaseModel):
     settings: dict[str, JsonValue]  # by dotted key; one that a later release adds takes its default
     options: dict[str, JsonValue] = {}  # of a user's own classes
     withheld_options: list[str] = []  # which held a path, and so are left to whoever loads the model
+    backbones: list[BackboneRecord] = []  # which a user's class loads itself
     origin: Origin
     sha256: dict[str, str] = {}  # of the weights and of the card
 

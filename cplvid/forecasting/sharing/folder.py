@@ -19,6 +19,7 @@ from cplvid.forecasting.sharing.card import card_of
 from cplvid.forecasting.sharing.config import CARD, CONFIG, REDO, WEIGHTS, ModelConfig, read_config
 from cplvid.forecasting.sharing.weights import check_own_strategy, load_strictly, read_weights
 from cplvid.forecasting.strategies.base import Strategy
+from cplvid.nn.backbone import backbones_of, require_backbones
 from cplvid.records.run import RunFolder
 
 
@@ -41,7 +42,8 @@ def read_export(folder: Path, classes: Sequence[type], options: Mapping[str, Any
     config = read_config(folder / CONFIG)
     method = method_of(config, settings := settings_of(config, options), classes)
     weights = read_weights(folder / WEIGHTS)
-    load_strictly(strategy := build(config, method, settings, weights), weights, config)
+    require_backbones(strategy := build(config, method, settings, weights), config.backbones)
+    load_strictly(strategy, weights, config)
     if checksum(folder / WEIGHTS) != config.sha256.get(WEIGHTS):  # last, as the checks above say more
         raise UserError(f"{folder / WEIGHTS} is damaged, or is not the one that was exported. {REDO}")
     return Exported(config, method, settings, strategy)
@@ -55,6 +57,7 @@ def files_of(trained: Exported, device: torch.device) -> dict[str, bytes]:
         forecasting_parts(trained.method).values(),
     )
     exported = build(config, method_of(config, settings, list(classes)), settings, state)
+    config = config.model_copy(update={"backbones": backbones_of(exported)})
     names = [name for name in exported.state_dict() if name in state]
     # Copied, because safetensors refuses tied weights.
     weights = {name: state[name].to("cpu", copy=True).contiguous() for name in names}
