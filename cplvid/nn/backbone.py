@@ -119,7 +119,7 @@ def load_network(folder: Path, mend: str, **options: Any) -> Any:
         ) from error
     if not all((folder / name).is_file() for name in FILES):
         raise UserError(f"{folder} is no folder with {' and '.join(FILES)}. {mend}")
-    fixed = {"dtype": torch.float32, "trust_remote_code": False, "use_safetensors": True}
+    fixed: dict[str, Any] = {"dtype": torch.float32, "trust_remote_code": False, "use_safetensors": True}
     try:
         with torch.random.fork_rng(devices=[]):  # only a process's first model loads it
             network, loading = AutoModel.from_pretrained(folder, output_loading_info=True, **fixed, **options)
