@@ -8,6 +8,7 @@ from safetensors.torch import load_file
 from torch import nn
 
 from cplvid import api
+from cplvid.config.python_keys import name_of
 from cplvid.experiment import load_recipe
 from cplvid.records.run import RunFolder
 
@@ -65,7 +66,7 @@ class Hooking(api.Strategy):
 @pytest.fixture
 def trained(tiny_data, tmp_path):
     def train(method, keys=None):
-        name = api.name_of(method)
+        name = name_of(method)
         run_recipe(tiny_recipe(BRIEF | {"methods": [name]} | (keys or {})), tiny_data, tmp_path / "runs", CPU)
         return api.TrainedModel(RunFolder.of(tmp_path / "runs", name, 0).path)
 
