@@ -30,7 +30,7 @@ from cplvid.forecasting.benchmark import ForecastingBenchmark
 from cplvid.forecasting.settings import Settings
 from cplvid.records.earlier_runs import keep_recorded_statistics
 from cplvid.records.mixing import warn_of_edits
-from cplvid.records.output import start_run
+from cplvid.records.output import PRETRAINED, start_run
 from cplvid.records.rescoring import BASELINE, Rescoring
 from cplvid.records.run import DataRecord, RunFolder, RunRecord
 from cplvid.records.scores import Row, read_scores
@@ -102,6 +102,7 @@ class Experiment:
     device: torch.device
     earlier: RunFolder | None = None  # the finished run that it goes on from
     last_row_only: bool = False  # as a trial of settings needs no more
+    home: Path | None = None  # of the pretraining that its runs share, if that is not their output folder
 
     @classmethod
     def of(cls, recipe: Recipe, data: Path | None, device: torch.device) -> Self:
@@ -221,14 +222,15 @@ class Experiment:
             restarts = ranks.on_leader(folder.read).restarts
             record = record.model_copy(update={"restarts": restarts})
             try:
-                return self.train_and_score(record, folder, donor, new_meter(record.title))
+                store = (self.home or out) / PRETRAINED
+                return self.train_and_score(record, folder, donor, store, new_meter(record.title))
             except StartAgain as cause:
                 say(f"{record.title}: {cause}. Starting again.")
                 folder.checkpoint_in_progress.unlink(missing_ok=True)
                 folder.update(restarts=restarts + 1)
 
     def train_and_score(
-        self, record: RunRecord, folder: RunFolder, donor: RunFolder | None, meter: Meter
+        self, record: RunRecord, folder: RunFolder, donor: RunFolder | None, store: Path, meter: Meter
     ) -> None:
         benchmark = self.by_seed[record.seed]
         with (
@@ -245,7 +247,9 @@ class Experiment:
                 ranks.on_leader(partial(reuse_training, donor, folder, record, trains_as, learner))
             in_one_piece = not any(folder.checkpoint_in_progress.parent.glob("*"))
             with meter:
-                (runner := Runner(learner, folder, meter)).run()
+                runner = Runner(learner, folder, meter)
+                runner.position.costs = benchmark.start(record, learner, folder, store, meter)
+                runner.run()
             totals = learner.finish(folder, runner.position.costs)
             tried = {"fallbacks": learner.trials.failed, "choices": learner.trials.choices}
         facts = {**tried, "options_read": sorted(read) if in_one_piece else None}

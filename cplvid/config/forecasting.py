@@ -54,6 +54,11 @@ class TrainingSettings(Section):
     jitter: Annotated[float, Field(ge=0, le=4)] = 0.0  # of their contrast, brightness, zoom and place
 
 
+class PretrainSettings(Section):
+    tasks: list[str] = Field(default=[])  # learned jointly before the stream, which then lacks them
+    steps: NonNegativeInt | None = None  # for each of them; by default, the recipe's `training.steps`
+
+
 class EvaluationSettings(Section):
     task_label: Literal["inferred", "given", "random"] = "inferred"
     # The task that best explains the context, all by how well they do, or the least uncertain one.
@@ -106,7 +111,7 @@ class ForecastingSettings(CommonSettings, extra="forbid"):
         ),
         *("evaluation.metrics", "evaluation.lpips", "evaluation.lpips_weights", "evaluation.dinov2_weights"),
         *("schedule", "probes", "planning", "evaluation.cells", "evaluation.deep_clips"),
-        "evaluation.position_columns",
+        *("evaluation.position_columns", "episodes", "pretrain.tasks"),
     )
 
     kind: Literal["forecasting"] = "forecasting"
@@ -117,6 +122,11 @@ class ForecastingSettings(CommonSettings, extra="forbid"):
     frame_size: FrameSize | None = None  # resize frames as they are read
     hold_out: Literal["persons", "ranges"] = "persons"  # of KTH's training videos, under `split: val`
     world_model: str = "cpl-base"  # what a strategy that is named alone trains
+    init: str | None = Field(
+        default=None, min_length=1
+    )  # a run, an export or a Hub id; a record has its hash
+    pretrain: PretrainSettings = PretrainSettings()
+    episodes: PositiveInt | None = None  # each task of the stream trains on only its first so many
     options: Options = Field(default={}, validate_default=True)  # for a user's own model or strategy
     schedule: ScheduleSettings = ScheduleSettings()
     detector: DetectorSettings = DetectorSettings()
@@ -131,6 +141,14 @@ class ForecastingSettings(CommonSettings, extra="forbid"):
     @classmethod
     def usual_recipe(cls, data: str) -> str:
         return "folder"  # it leaves the methods as the budget has them
+
+    @property
+    def pretrains(self) -> bool:
+        return bool(self.pretrain.tasks) and self.pretrain.steps != 0
+
+    @property
+    def starts_trained(self) -> bool:
+        return bool(self.init) or self.pretrains
 
     def spending(self) -> dict[str, int]:
         clips = self.training.batch_size
@@ -157,6 +175,10 @@ class ForecastingSettings(CommonSettings, extra="forbid"):
             raise ValueError("shuffle_tasks would undo schedule.order. Use schedule.rounds with it.")
         if unmet := [task for task in self.tasks or () if task not in (self.schedule.order or [task])]:
             raise ValueError(f"tasks has {unmet[0]}, which schedule.order never visits.")
+        if len({*self.pretrain.tasks}) < len(self.pretrain.tasks):
+            raise ValueError("pretrain.tasks names a task twice.")
+        if self.pretrain.steps and not self.pretrain.tasks:
+            raise ValueError("pretrain.steps needs pretrain.tasks.")
         if self.evaluation.shuffle_actions and not self.actions:
             raise ValueError("evaluation.shuffle_actions needs a recipe with actions.")
         return self

@@ -44,6 +44,7 @@ class Recipe(Generic[Schema]):
     origins: Mapping[str, str] = field(default_factory=dict)  # the layer of each key that is no default
     wishes: tuple[Wish, ...] = ()  # of its entries, and of those that `--methods` left out
     tuned_on: TunedOn | None = None
+    kept_inits: Mapping[str, Path] = field(default_factory=dict)  # copies that stand in for lost sources
 
     @property
     def methods(self) -> list[str]:

@@ -11,11 +11,12 @@ from typing import Literal
 from cplvid.core.noise import stable_seed
 
 Cells = Literal["all", "seen", "diagonal"]
+START = "(start)"  # the name of the matrix's row before the first task
 
 
 @dataclass(frozen=True)
 class Segment:
-    """A part of training: one visit, or an even mix of the tasks of several."""
+    """A part of training: one visit, or an even mix of the tasks of several. A trained start has none."""
 
     visits: range
     steps: int = 0  # on real data
@@ -61,8 +62,8 @@ def visit_names(order: Sequence[str]) -> list[str]:
 
 
 def scored_tasks(tasks: Sequence[str], order: Sequence[str], visits: int, cells: Cells) -> Sequence[str]:
-    """Return the tasks that are scored after this many visits. The last row is always whole."""
-    if cells == "all" or visits == len(order):
+    """Return the tasks that are scored after this many visits. The start and the last row are whole."""
+    if cells == "all" or visits in (0, len(order)):
         return tasks
     wanted = set(order[:visits]) if cells == "seen" else {order[visits - 1]}
     return [task for task in tasks if task in wanted]

@@ -11,29 +11,38 @@ from cplvid.config.keys import Keys
 from cplvid.config.recipes import Recipe
 from cplvid.config.validation import change_settings
 from cplvid.core import ranks
-from cplvid.core.console import note
+from cplvid.core.console import Meter, note
 from cplvid.core.errors import UserError
 from cplvid.data.manifest import MANIFEST, read_manifest
 from cplvid.data.schedule import visit_names
 from cplvid.data.streams import Stream
 from cplvid.data.visits import plan_visits
 from cplvid.forecasting.catalogue import METHODS
-from cplvid.forecasting.continuing import allowed_changes, held_out, open_after
+from cplvid.forecasting.continuing import allowed_changes, held_out, open_after, without
 from cplvid.forecasting.contract import Contract
 from cplvid.forecasting.detectors import detector_of
 from cplvid.forecasting.evaluation.planning import PlanningScorer
-from cplvid.forecasting.inputs import check_scorable, check_single_pass, check_trainable, open_as, open_for
+from cplvid.forecasting.inputs import (
+    after_pretraining,
+    check_scorable,
+    check_single_pass,
+    check_trainable,
+    open_as,
+    open_whole,
+)
 from cplvid.forecasting.learner import ForecastingLearner
 from cplvid.forecasting.methods import find_method
 from cplvid.forecasting.metrics.action_space import report_position_columns
 from cplvid.forecasting.metrics.choice import ALWAYS, chosen_metrics
 from cplvid.forecasting.models.persistence import Persistence
 from cplvid.forecasting.settings import Settings
+from cplvid.forecasting.start.loading import load_fitting
+from cplvid.forecasting.start.runs import Start
 from cplvid.forecasting.strategies.base import Strategy, needs_boundaries
 from cplvid.ingest.cards import read_card
 from cplvid.ingest.sources.catalogue import SOURCES
 from cplvid.ingest.sources.dispatch import default_folder
-from cplvid.records.run import DataRecord, RunFolder, RunRecord
+from cplvid.records.run import Costs, DataRecord, RunFolder, RunRecord
 from cplvid.runner.allotment import using_threads
 from cplvid.runner.benchmark import Benchmark, Outline, has_small_model
 
@@ -41,8 +50,12 @@ from cplvid.runner.benchmark import Benchmark, Outline, has_small_model
 class ForecastingBenchmark(Benchmark):
     methods, find_method = METHODS, staticmethod(find_method)
 
-    def __init__(self, stream: Stream, settings: ForecastingSettings, folder: Path) -> None:
-        self.stream, self.settings, self.folder = stream, settings, folder
+    def __init__(
+        self, whole: Stream, settings: ForecastingSettings, folder: Path, start: Start | None = None
+    ) -> None:
+        """The `whole` stream has the tasks of pretraining too, if they are still to be learned."""
+        self.whole, self.settings, self.folder, self.starts = whole, settings, folder, start or Start()
+        self.stream = stream = without(after_pretraining(whole, settings), self.starts.seen)
         order = settings.schedule.visits(stream.task_names)
         self.data = DataRecord(
             name=stream.manifest.name,
@@ -55,12 +68,15 @@ class ForecastingBenchmark(Benchmark):
             action_scales=stream.action_scales,
             robots=stream.robots,
             left_out=stream.left_out,
+            seen_before=sorted(self.starts.seen),
         )
 
     @classmethod
     def open(cls, recipe: Recipe, folder: Path | None) -> dict[int, Self]:
         settings, data = recipe.settings, folder or ranks.on_leader(lambda: default_folder(recipe.data))
-        first = open_for(settings, data, recipe.seeds[0])
+        whole = open_whole(settings, data, recipe.seeds[0])
+        start = Start.of(recipe, after_pretraining(whole, settings))
+        first = cls(whole, settings, data, start).stream
         if len(set(ranks.on_each(lambda: first.manifest.fingerprint))) > 1:
             raise UserError(
                 f"{data} holds different data on different machines. Copy one machine's to the others."
@@ -72,8 +88,8 @@ class ForecastingBenchmark(Benchmark):
             with using_threads(1):  # each of its thousands of small operations would wait for a busy core
                 report_position_columns(first, settings.evaluation.position_columns)
         shuffled = recipe.seeds[1:] if settings.shuffle_tasks else []
-        streams = {seed: open_for(settings, data, seed) for seed in shuffled}
-        return {seed: cls(streams.get(seed, first), settings, data) for seed in recipe.seeds}
+        streams = {seed: open_whole(settings, data, seed) for seed in shuffled}
+        return {seed: cls(streams.get(seed, whole), settings, data, start) for seed in recipe.seeds}
 
     @classmethod
     def reopen(cls, run: RunFolder, record: RunRecord, folder: Path | None) -> Self:
@@ -87,6 +103,7 @@ class ForecastingBenchmark(Benchmark):
         stream = open_as(record.data, settings, data, order)
         if other:
             stream = held_out(stream, run)
+        stream = without(stream, {*record.data.seen_before})
         check_scorable(stream, settings, data)
         return cls(stream, settings, data)
 
@@ -105,7 +122,8 @@ class ForecastingBenchmark(Benchmark):
         data = folder or ranks.on_leader(lambda: default_folder(recipe.data if recipe else ""))
         changes = {"tasks": tasks, "shuffle_tasks": False} | allowed_changes(record, keys)
         settings = change_settings(record.settings, changes)
-        extended = cls(open_after(run, record, settings, data), settings, data)
+        stream = open_after(run, record, settings, data)
+        extended = cls(stream, settings, data, Start.after(run, record, stream, settings))
         extended.data.inherited = len(record.data.tasks)
         extended.data.earlier_fingerprints = [*record.data.earlier_fingerprints, record.data.fingerprint]
         return extended
@@ -117,6 +135,8 @@ class ForecastingBenchmark(Benchmark):
             return None
         settings, method = entry.settings, find_method(entry.name, entry.settings)
         tasks = settings.tasks or settings.schedule.order or list(read_card(recipe.data).tasks)
+        if not (tasks := [task for task in tasks if task not in settings.pretrain.tasks]):
+            return None
         visits = plan_visits(settings.schedule, tasks, settings.training.steps, recipe.seeds[0], {})
         steps = [0 if method.model is Persistence else visit.steps for visit in visits]
         return visit_names([visit.task for visit in visits]), method.schedule(steps)
@@ -130,7 +150,9 @@ class ForecastingBenchmark(Benchmark):
         if entry.settings.schedule.hidden:
             check_without_boundaries(entry.label, built)
         if built.trainable():
-            check_trainable(self.stream, self.folder, self.data.inherited)
+            check_trainable(self.whole, self.folder, self.data.inherited)
+            if source := self.starts.sources.get(entry.settings.init):
+                load_fitting(built, source.weights, source.name)
         check_single_pass(self.stream, entry.settings)
         if users and not self.data.inherited:
             note(f"Checking a copy of {entry.label}: it takes a few steps, and is called outside training.")
@@ -146,6 +168,14 @@ class ForecastingBenchmark(Benchmark):
         metrics = chosen_metrics(settings.evaluation, self.stream.shape.value_range)
         planning = PlanningScorer(self.stream, settings).metrics() if settings.planning.goals else []
         return {"metrics": [*planning, *(one.record() for key, one in metrics.items() if key not in ALWAYS)]}
+
+    def pinned(self, record: RunRecord) -> RunRecord:
+        return self.starts.pinned(record, self.whole)
+
+    def start(
+        self, record: RunRecord, learner: ForecastingLearner, folder: RunFolder, store: Path, meter: Meter
+    ) -> Costs:
+        return self.starts.begin(record, learner, self.whole, folder, store, meter)
 
     def learner(self, record: RunRecord, device: torch.device) -> ForecastingLearner:
         settings, data, stream = record.settings, record.data, self.stream

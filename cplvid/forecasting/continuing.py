@@ -16,6 +16,7 @@ from cplvid.forecasting.inputs import check_scorable, open_as
 from cplvid.records.run import RunFolder, RunRecord
 from cplvid.records.scores import read_table
 
+Videos = set[tuple[str, str]]  # each with its task
 CHANGEABLE = ("tasks", "split", "training", "evaluation", "adaptation", "speed")
 
 
@@ -32,11 +33,14 @@ def allowed_changes(record: RunRecord, overrides: Mapping[str, Any]) -> dict[str
 
 def open_after(run: RunFolder, record: RunRecord, settings: ForecastingSettings, data: Path) -> Stream:
     old, prepared = record.data.tasks, [task.name for task in read_manifest(data).tasks]
-    if not (new := [name for name in settings.tasks or prepared if name not in old]):
+    if not (
+        new := [name for name in settings.tasks or prepared if name not in (*old, *settings.pretrain.tasks)]
+    ):
         raise UserError(f"{run.path} has learned {', '.join(old)}, and {data} adds no task to those.")
     opened = open_as(record.data, settings, data, [*(name for name in old if name in prepared), *new])
     if opened.manifest.fingerprint != record.data.fingerprint:
         opened = held_out(opened, run)
+    opened = without(opened, {*record.data.seen_before})
     check_scorable(opened, settings, data)
     warn_of_other_framing(record.data.framing, opened.manifest.framing)
     # The old tasks come first. They have nothing to train on, and are scored if the data has them.
@@ -54,9 +58,18 @@ def open_after(run: RunFolder, record: RunRecord, settings: ForecastingSettings,
 def held_out(stream: Stream, run: RunFolder) -> Stream:
     """Leave out the videos that a run learned from other data. Adding a video to a task moves its split."""
     trained_on = ranks.on_leader(lambda: read_table(run.training_sources, ["task", "source"]))
-    seen, scored = set(trained_on[["task", "source"]].itertuples(index=False, name=None)), []
-    # The name of a series that is split by time says nothing of its frames.
-    seen -= {(task.name, one.source) for task in stream.training for one in task.sequences}
+    seen = set(trained_on[["task", "source"]].itertuples(index=False, name=None))
+    return without(stream, only_held_out(stream, seen))
+
+
+def only_held_out(stream: Stream, videos: Videos) -> Videos:
+    """The name of a series that is split by time says nothing of its frames."""
+    return videos - {(task.name, one.source) for task in stream.scored for one in task.training}
+
+
+def without(stream: Stream, seen: Videos) -> Stream:
+    """Leave these videos' clips out of the scores."""
+    scored = []
     for task in stream.scored:
         windows = [window for window in task.windows if (task.name, window.sequence.source) not in seen]
         scored.append(replace(task, windows=windows, left_out=task.left_out + len(task) - len(windows)))

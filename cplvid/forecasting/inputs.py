@@ -1,6 +1,7 @@
 """Opening the data that the settings ask for, and saying early what cannot work with it."""
 
 from collections import Counter
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -14,10 +15,12 @@ from cplvid.core.plugins import explaining
 from cplvid.core.sizes import FrameSize, enlarges, sides, spelled
 from cplvid.data.leaks.search import SAME_FRAMES
 from cplvid.data.manifest import Manifest, read_manifest
+from cplvid.data.robots import robot_scales
+from cplvid.data.scales import ActionScale
 from cplvid.data.schedule import distinct, random_order
 from cplvid.data.shards import StoredSequence
-from cplvid.data.splits import Splits
-from cplvid.data.streams import ModelInput, Stream, open_stream
+from cplvid.data.splits import Sides, Splits
+from cplvid.data.streams import ModelInput, Stream, TrainingTask, open_stream
 from cplvid.forecasting.metrics.choice import chosen_metrics
 from cplvid.forecasting.metrics.measuring import measure
 from cplvid.records.run import DataRecord
@@ -30,7 +33,34 @@ def open_for(
     trained: ModelInput | None = None,
     padded: bool = True,
 ) -> Stream:
-    """With `shuffle_tasks`, `seed` draws the order."""
+    """Open the stream's own tasks. With `shuffle_tasks`, `seed` draws the order."""
+    return after_pretraining(open_whole(settings, data, seed, trained, padded), settings)
+
+
+def after_pretraining(whole: Stream, settings: ForecastingSettings) -> Stream:
+    return part_of(whole, [name for name in whole.task_names if name not in settings.pretrain.tasks])
+
+
+def part_of(stream: Stream, names: list[str]) -> Stream:
+    """Return a stream of these tasks alone, labelled from 0. It keeps the action statistics of all."""
+    if names == stream.task_names:
+        return stream
+    training, scored = [], []
+    for label, place in enumerate(map(stream.task_names.index, names)):
+        task, held_out = stream.training[place], stream.scored[place]
+        training.append(TrainingTask(task.name, label, task.sequences, task.shape))
+        scored.append(replace(held_out, windows=[one._replace(task=label) for one in held_out.windows]))
+    return replace(stream, training=training, scored=scored)
+
+
+def open_whole(
+    settings: ForecastingSettings,
+    data: Path,
+    seed: int | None = None,
+    trained: ModelInput | None = None,
+    padded: bool = True,
+) -> Stream:
+    """The tasks of pretraining come first, so that the stream shares their shapes, statistics and checks."""
     manifest = read_manifest(data)
     tasks, prepared = settings.tasks, [task.name for task in manifest.tasks]
     if (order := settings.schedule.order) and not trained:
@@ -39,14 +69,21 @@ def open_for(
                 f"{data} has no task '{unknown[0]}', only {', '.join(prepared)}. Correct schedule.order."
             )
         tasks = distinct(settings.schedule.visits(tasks or order))
+    before = [name for name in settings.pretrain.tasks if name in prepared]
+    if not trained and (unknown := [name for name in settings.pretrain.tasks if name not in before]):
+        raise UserError(
+            f"{data} has no task '{unknown[0]}', only {', '.join(prepared)}. Correct pretrain.tasks."
+        )
+    if not (tasks := [name for name in tasks or prepared if name not in before]):
+        raise UserError("pretrain.tasks leaves no task for the stream. Take one out of it.")
     if settings.shuffle_tasks and seed is not None:
-        tasks = random_order(tasks or prepared, seed)
-    return open_stream(
+        tasks = random_order(tasks, seed)
+    stream = open_stream(
         data,
         context=settings.context,
         horizon=settings.horizon,
         actions=settings.actions,
-        tasks=tasks,
+        tasks=[*before, *tasks],
         split=settings.split,
         hold_out=settings.hold_out,
         frame_size=trained.shape.frame_size if trained else frame_size_for(settings, manifest),
@@ -55,6 +92,30 @@ def open_for(
         trained=trained,
         padded=padded,
     )
+    if not settings.episodes:
+        return stream
+    few = [one if one.name in before else first_episodes(one, settings.episodes) for one in stream.training]
+    learned = (trained.scales, trained.robots) if trained else ({}, {})
+    return rescaled(replace(stream, training=few), *learned)
+
+
+def first_episodes(task: TrainingTask, count: int) -> TrainingTask:
+    """An episode is a recording, with all of its pieces and cameras."""
+    kept = distinct([one.recording for one in task.sequences])[:count]
+    return TrainingTask(
+        task.name, task.index, [one for one in task.sequences if one.recording in kept], task.shape
+    )
+
+
+def rescaled(stream: Stream, learned: Mapping[str, ActionScale], robots: Mapping[str, str]) -> Stream:
+    """Take the action statistics from what the stream trains on, unless the robot is already `learned`."""
+    entries = {entry.name: entry for entry in stream.manifest.tasks}
+    sides = {
+        task.name: Sides(task.sequences, [*scored.held_out])
+        for task, scored in zip(stream.training, stream.scored, strict=True)
+        if task.name in stream.action_scales
+    }
+    return stream.with_scales(robot_scales(entries, sides, stream.shape.action_size, learned, robots)[0])
 
 
 def frame_size_for(settings: ForecastingSettings, manifest: Manifest) -> FrameSize | None:
@@ -135,7 +196,7 @@ def trained_sequences(
         manifest = read_manifest(folder := Path(learned.folder))
         if (manifest.fingerprint, manifest.frame_shape) == (learned.fingerprint, other.frame_shape):
             splits = Splits(folder, manifest)
-            names = [name for name in learned.tasks if name in splits.entries]
+            names = [name for name in (*settings.pretrain.tasks, *learned.tasks) if name in splits.entries]
             tasks = splits.of(names, settings.split, settings.hold_out)
             return [one for sides in tasks.values() for one in sides.training]
     return []

@@ -14,7 +14,7 @@ from cplvid.core.device import full_precision, room_for_data
 from cplvid.core.noise import stable_seed
 from cplvid.data.clips import Clips
 from cplvid.data.resident import resident_clips
-from cplvid.data.schedule import Segment, visit_names
+from cplvid.data.schedule import START, Segment, visit_names
 from cplvid.data.streams import Stream
 from cplvid.data.visits import StreamDraws, plan_visits
 from cplvid.forecasting.contract import Contract
@@ -83,6 +83,9 @@ class ForecastingLearner(Learner):
         self.order = [visit.task for visit in self.visits]
         learns = bool(self.state.trainable())
         self.schedule = method.schedule([visit.steps * learns for visit in self.visits], inherited)
+        if settings.starts_trained and learns and not inherited:
+            self.schedule.insert(0, Segment(range(0), scored=not method.trains_as))
+        self.earlier_videos: list[tuple[str, str]] = []  # that its first weights were trained on
         draws = StreamDraws(self.visits, stream.training, clips, schedule.single_pass)
         self.boundaries = self.boundaries_of(draws)
         self.keeps_optimiser = isinstance(self.boundaries, Hidden)
@@ -111,7 +114,8 @@ class ForecastingLearner(Learner):
         return Contract(name, self.settings, self.stream, self.device, tasks, steps).check()
 
     def begin(self, segment: Segment) -> None:
-        self.boundaries.begin(segment)
+        if segment.visits:
+            self.boundaries.begin(segment)
 
     def loop(self, segment: Segment) -> Loop:
         tasks, feed, steps = self.boundaries.training_data(segment)
@@ -145,7 +149,8 @@ class ForecastingLearner(Learner):
         return sum(steps) // (min(len(steps), len(self.tasks)) if grows else 1)
 
     def end(self, segment: Segment) -> None:
-        self.boundaries.end(segment)
+        if segment.visits:
+            self.boundaries.end(segment)
 
     def restore(self, checkpoint: Checkpoint, segment: Segment) -> None:
         self.boundaries.labels = list(checkpoint.position.labels or self.tasks[: segment.seen])
@@ -157,10 +162,17 @@ class ForecastingLearner(Learner):
         return Evaluator(predictor, list(self.labels), self.seed, self.device)
 
     def scored_after(self, seen: int) -> int:
-        return self.matrix.clips[seen - 1]
+        return self.matrix.clips[seen]
 
     def score(self, seen: int, advance: Callable[[int], None]) -> Row:
-        return self.matrix.row(self.evaluator(), seen, advance)
+        return self.matrix.row(self.evaluator() if seen else self.start_evaluator(), seen, advance)
+
+    def start_evaluator(self) -> Evaluator:
+        """Before its first task a strategy has nothing to choose from, so the model forecasts alone."""
+        alone = Strategy(self.state.model, self.state.shape, self.settings)
+        return Evaluator(
+            Predictor(alone, 1, self.settings, pure=self.method.pure), [START], self.seed, self.device
+        )
 
     @full_precision()
     def finish(self, folder: RunFolder, costs: Costs) -> dict[str, float]:
@@ -178,7 +190,10 @@ class ForecastingLearner(Learner):
             totals["score_flops"] = 0 if copies else forecast_flops(self.evaluator(), *self.first_clip())
         if not self.inherited:  # the count needs the first task's data
             with counting("The run's FLOPs"):
-                totals["train_flops"] = self.training_flops(costs.real_steps)
+                start = ranks.on_leader(folder.read).start
+                before = start.pretrained.flops if start and start.pretrained else 0
+                if before is not None:
+                    totals["train_flops"] = before + self.training_flops(costs.real_steps)
         ranks.on_leader(lambda: self.write_files(folder, examples))
         return totals
 
@@ -207,7 +222,8 @@ class ForecastingLearner(Learner):
         """Estimate the cost of all steps. What `end_task` computes counts only if it trains a network."""
         if not steps:
             return 0.0
-        training, tasks, first = self.settings.training, self.stream.training, self.schedule[0].steps
+        training, tasks = self.settings.training, self.stream.training
+        first = next(segment.steps for segment in self.schedule if segment.visits)
         # On the first task a strategy has nothing to protect, which can make its steps cheaper.
         new = self.method.build(self.stream.shape, self.settings).to(self.device)
         add_modules_for(new, 1, self.device)
@@ -224,7 +240,7 @@ class ForecastingLearner(Learner):
         sources = [(task.name, one.source) for task in self.stream.training for one in task.sequences]
         if folder.training_sources.exists():  # those of the run that this one went on from
             sources[:0] = read_table(folder.training_sources, ["task", "source"]).itertuples(index=False)
-        table = pd.DataFrame(sources, columns=["task", "source"])
+        table = pd.DataFrame([*self.earlier_videos, *sources], columns=["task", "source"])
         write_table(table.drop_duplicates(), folder.training_sources)
         if self.settings.probes.points or not self.settings.schedule.is_plain:
             write_table(pd.DataFrame(map(asdict, self.visits)), folder.visits)

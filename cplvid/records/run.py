@@ -44,6 +44,7 @@ class DataRecord(BaseModel):
     inherited: int = 0  # how many of the tasks were learned by the run that this one went on from
     earlier_fingerprints: list[str] = []  # of their data
     left_out: dict[str, int] = {}  # by task, the clips not scored because they share frames with training
+    seen_before: list[tuple[str, str]] = []  # held-out videos, with their tasks, that an `init` learned from
 
     @property
     def visits(self) -> list[str]:
@@ -73,6 +74,19 @@ class Costs(BaseModel):
         self.machines = list(dict.fromkeys([*earlier, machine]))
 
 
+class Pretrained(BaseModel):
+    costs: Costs = Costs()
+    flops: float | None = None
+
+
+class StartRecord(BaseModel):
+    """Where the weights came from, in a run that did not start from random ones."""
+
+    init: str = ""  # as the recipe named it
+    afresh: list[str] = []  # the layers that it did not fit
+    pretrained: Pretrained | None = None
+
+
 def installed_versions() -> dict[str, str]:
     return {"python": platform.python_version()} | {
         name: version(name) for name in ("cplvid", "torch", "numpy")
@@ -98,6 +112,7 @@ class RunRecord(BaseModel):
     stated: list[str] | None = None  # the keys that the user set, and no bundled file; none before format 10
     metrics: list[MetricRecord] = []  # beside those that its kind always has
     data: DataRecord
+    start: StartRecord | None = None
     hardware: str
     processor: str = ""  # where the run began
     products: Products = "default"  # the library that multiplies on a CPU, which a resumed run keeps to
@@ -220,6 +235,7 @@ class RunFolder:
     path: Path
 
     checkpoint_in_progress = within("checkpoints/in-progress.safetensors")
+    init = within("checkpoints/init.safetensors")
     log, training_sources = within("log.csv"), within("training_sources.csv")
     learning_curve, drift = within("learning.csv"), within("drift.csv")
     timeline, visits, alarms = within("timeline.csv"), within("visits.csv"), within("alarms.csv")

@@ -15,7 +15,7 @@ from cplvid.config.keys import Keys
 from cplvid.config.method import BaseMethod
 from cplvid.config.recipes import Recipe
 from cplvid.config.settings import CommonSettings
-from cplvid.core.console import warn
+from cplvid.core.console import Meter, warn
 from cplvid.core.errors import UserError
 from cplvid.core.files import copy_whole
 from cplvid.core.memory import LARGE_FRAME
@@ -148,6 +148,14 @@ class Benchmark(Protocol):
 
     def facts(self, name: str, settings: Any) -> dict[str, Any]:
         """Return the fields of `run.json` that only this kind can fill."""
+
+    def pinned(self, record: RunRecord) -> RunRecord:
+        """Return the record with what it starts from, named by its content."""
+        return record
+
+    def start(self, record: RunRecord, learner: Any, folder: RunFolder, store: Path, meter: Meter) -> Costs:
+        """Give a new run its first weights, and return their cost. Runs share what is trained in `store`."""
+        return Costs()
 
     def learner(self, record: RunRecord, device: torch.device) -> Learner: ...
 

@@ -19,10 +19,14 @@ def show_plan(recipe: Recipe, find_method: FindMethod, outlines: Mapping[str, Ou
     steps = recipe.settings.step_name
     say(f"\n# {steps.title()} on real data for each seed{orders}. Tasks joined by + are learned at once.")
     for label, (visits, schedule) in outlines.items():
+        schedule = [one for one in schedule if one.visits]
         stages = (f"{'+'.join(visits[visit] for visit in one.visits)} {one.steps:,}" for one in schedule)
         when = "each" if all(one.scored for one in schedule) and len(schedule) > 1 else "the last"
         say(f"#   {label}: {', '.join(stages)}; scored after {when}")
     total = len(recipe.seeds) * sum(one.steps for _, schedule in outlines.values() for one in schedule)
+    if tasks := (keys := recipe.settings.flat()).get("pretrain.tasks"):
+        each = keys["training.steps"] if keys["pretrain.steps"] is None else keys["pretrain.steps"]
+        say(f"# Before those, each model and seed pretrains once: {'+'.join(tasks)} {len(tasks) * each:,}.")
     say(f"# {len(outlines) * len(recipe.seeds)} runs of at most {total:,} {steps} in all would go to {out}.")
 
 

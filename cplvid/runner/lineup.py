@@ -106,7 +106,7 @@ def records_of(
             record.model_copy(update=first.description(record) | first.facts(entry.name, entry.settings))
         )
     return [
-        one.model_copy(update={"seed": seed, "data": by_seed[seed].data})
+        by_seed[seed].pinned(one.model_copy(update={"seed": seed, "data": by_seed[seed].data}))
         for seed in by_seed
         for one in records
     ]

@@ -21,6 +21,7 @@ ORIGIN = "run.json"
 
 def as_begun(recipe: Recipe, out: Path) -> Recipe:
     """Return the recipe with the names and settings of those runs. What the user states still wins."""
+    recipe = replace(recipe, kept_inits=ranks.on_leader(lambda: kept_inits(out)))
     if not (runs := ranks.on_leader(lambda: earlier_runs(recipe, out))):
         return recipe
     baseline = next((run for run in runs if run.is_baseline), None)
@@ -49,6 +50,17 @@ def as_begun(recipe: Recipe, out: Path) -> Recipe:
         warn(f"These runs go on as they were begun, with {values}. For today's recipe, choose another --out.")
     origins = {**recipe.origins, **dict.fromkeys(kept, ORIGIN)}
     return replace(recipe, settings=shared, entries=[*entries.values()], origins=origins)
+
+
+def kept_inits(out: Path) -> dict[str, Path]:
+    """Return the runs' copies of their `init` by its hash, and by its name if no file or folder has that."""
+    kept = {}
+    for folder in (folder for folder in RunFolder.all_in(out) if folder.init.exists()):
+        with suppress(UserError):
+            record = folder.read()
+            names = (record.settings.flat()["init"], record.start.init) if record.start else ()
+            kept |= {name: folder.init for name in names if not Path(name).expanduser().exists()}
+    return kept
 
 
 def earlier_runs(recipe: Recipe, out: Path) -> list[RunRecord]:

@@ -26,7 +26,8 @@ def reuse_training(
     differences = trained.differences(record, exact=True)
     if all(one.startswith(TEST_TIME_SECTIONS) for one in differences):
         learner.take_over(donor, folder)
-        folder.update(restarts=trained.restarts, code=joined(folder.read().code, trained.code))
+        code = joined(folder.read().code, trained.code)
+        folder.update(restarts=trained.restarts, start=trained.start, code=code)
 
 
 def hand_over(earlier: RunFolder, folder: RunFolder, tasks: int) -> None:

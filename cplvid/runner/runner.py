@@ -9,7 +9,7 @@ import torch
 from cplvid.core import ranks
 from cplvid.core.console import Meter
 from cplvid.core.device import full_precision, machine
-from cplvid.data.schedule import Segment
+from cplvid.data.schedule import START, Segment
 from cplvid.records.run import RunFolder
 from cplvid.records.scores import Row, append_row, scored_rows, write_table
 from cplvid.runner.benchmark import Learner, Loop
@@ -55,7 +55,7 @@ class Runner:
 
     def tasks_done(self) -> int:
         ends = [segment.seen for segment in self.learner.schedule]
-        return max((seen for seen in ends if self.folder.checkpoint_after(seen).exists()), default=0)
+        return max((seen for seen in ends if self.folder.checkpoint_after(seen).exists()), default=-1)
 
     def learn(self, segment: Segment) -> None:
         loop = self.begin_or_resume(segment)
@@ -128,7 +128,8 @@ class Runner:
             self.position.timeline += self.learner.probes(segment, self.position.step)
 
     def begin_or_resume(self, segment: Segment) -> Loop | None:
-        if checkpoint := ranks.on_leader(lambda: self.left_in_progress(segment)):
+        checkpoint = ranks.on_leader(lambda: self.left_in_progress(segment)) if segment.visits else None
+        if checkpoint:
             self.restore(checkpoint, segment)
         else:
             self.learner.begin(segment)
@@ -196,7 +197,7 @@ def checkpoint_of(run: RunFolder, visits: int) -> Checkpoint:
 
 
 def row_name(learner: Learner, segment: Segment) -> str:
-    return learner.visit_names[segment.seen - 1]
+    return learner.visit_names[segment.seen - 1] if segment.seen else START
 
 
 @full_precision()

@@ -11,12 +11,12 @@ from cplvid.experiment import Experiment
 from cplvid.runner.jobs import Jobs
 from cplvid.runner.worker import Job
 from cplvid.tuning.search import Point
-from cplvid.tuning.study import Study
+from cplvid.tuning.study import TRIALS, Study
 
 
 def run_trials(studies: list[Study], shared: Experiment, mix_code: bool, jobs: int | None) -> None:
     most = len(shared.by_seed) * sum(one.search.trials if one.search.whole else 1 for one in studies)
-    pool = replace(shared, last_row_only=True).pool(jobs, most)
+    pool = replace(shared, last_row_only=True, home=studies[0].out / TRIALS).pool(jobs, most)
     # The workers stop before the locks are freed.
     with closing(Trials(studies, shared, mix_code, pool)) as trials, pool:
         while trials.begun or any(trials.pending()):

@@ -29,8 +29,8 @@ class MatrixScorer:
 
     @cached_property
     def clips(self) -> list[int]:
-        """The number of clips and goals that each row scores."""
-        return [sum(map(self.size_of, self.tasks_after(visit + 1))) for visit in range(len(self.order))]
+        """The number of clips and goals that are scored after each number of visits, from 0."""
+        return [sum(map(self.size_of, self.tasks_after(visits))) for visits in range(len(self.order) + 1)]
 
     def size_of(self, task: ScoredTask) -> int:
         return len(task) + (self.planning.settings.planning.goals if self.planning else 0)

@@ -1,4 +1,4 @@
-"""Low-rank adaptation (Hu et al., 2022): the first task trains the model, and each later one an adapter."""
+"""Low-rank adaptation (Hu et al., 2022): a trained start or the first task gives W, and tasks adapt it."""
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
@@ -69,6 +69,7 @@ class LoRA(Isolation):
     pure, sections = True, (LoRASettings,)
     recordable_hooks = True
     search: ClassVar = {"lora.rate": (0.1, 0.3, 1, 3, 10, 30)}
+    afresh: Tensor  # with a trained start: which of the `trained` weights it lacked
 
     def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:
         super().__init__(model, shape, settings)
@@ -76,8 +77,22 @@ class LoRA(Isolation):
         self.trained = [name for name, weight in model.named_parameters() if weight.requires_grad]
         self.frozen = matrices_of(model, learning=False)
         self.backbone = self.frozen if self.lora.frozen == "adapt" else {}
-        self.first_adapter = self.adapter_for(self.backbone)  # for frozen weights, on the first task
+        adapted = self.trained if settings.starts_trained else []
+        self.first_adapter = self.adapter_for([*adapted, *self.backbone])
+        if settings.starts_trained:
+            self.register_buffer("afresh", torch.zeros(len(adapted), dtype=torch.bool))
+            self.freeze_start()
+            self.register_load_state_dict_post_hook(lambda strategy, _: strategy.freeze_start())
         self._before_step: list[tuple[Tensor, Tensor]] = []  # each weight and a copy; gone after it
+
+    def after_init(self, afresh: list[str]) -> None:
+        self.afresh = self.afresh.new_tensor([name in afresh for name in self.trained])
+        self.freeze_start()
+
+    def freeze_start(self) -> None:
+        """A layer that starts afresh has nothing to keep, so the first task trains all of it."""
+        for name, afresh in zip(self.trained, self.afresh.tolist(), strict=True):
+            self.model.get_parameter(name).requires_grad = afresh and not self.newest
 
     def forecast_weights(self) -> int:
         return sum(weight.numel() for weight in self.parameters())
@@ -112,7 +127,8 @@ class LoRA(Isolation):
 
     def after_backward(self, clips: Clips, progress: float) -> None:
         adapter = self.adapters[-1] if self.newest else self.first_adapter
-        if self.backbone and not self.newest and all(one.grad is None for one in adapter.parameters()):
+        of_backbone = adapter.changes[len(adapter.changes) - len(self.backbone) :].parameters()
+        if self.backbone and not self.newest and all(one.grad is None for one in of_backbone):
             raise UserError(
                 f"lora cannot adapt {min(self.backbone)} or the other frozen weights, as no gradient reaches "
                 "them. Call them outside torch.no_grad(), and do not detach their output."

@@ -73,6 +73,10 @@ class MetaReplay(Strategy):
         for name in self.target.shapes:
             self.model.get_parameter(name).requires_grad = trainable
 
+    def after_init(self, afresh: list[str]) -> None:
+        if not self.settings.rank:
+            self.posterior.family.origin = self.target.origin(self.model)
+
     def begin_task(self, task: TrainingTask) -> None:
         self.posterior.begin_task()
         self.target.add_task(self.model)

@@ -52,14 +52,18 @@ def columns_of(metric: MetricRecord) -> list[Column]:
 
 
 def transfers_of(metric: MetricRecord, style: str) -> list[Column]:
-    """Return the columns of forgetting, backward transfer and forward transfer."""
+    """Return the columns of forgetting, backward transfer, forward transfer and the gain over `single`."""
     unit = f", {metric.unit}" if metric.unit else ""
     backward = f"How much a task's {metric.label} has gained since it was learned. Below 0 is a loss."
     forward = f"How far a task's {metric.label} is above the baseline's just before it is learned."
+    gain = f"How far a task's {metric.label} is above that of single, just after both have learned it."
     return [
         forgetting_of(metric, f"Forgot{unit}", style, f"forgot {metric.unit}".strip()),
         score(f"backward_transfer_{metric.name}", f"Backward transfer{unit}", style, 1, backward),
         score(f"forward_transfer_{metric.name}", f"Forward transfer{unit}", style, 1, forward),
+        score(
+            f"gain_{metric.name}", f"Gain over single{unit}", style, 1, gain, f"gain {metric.unit}".strip()
+        ),
     ]
 
 

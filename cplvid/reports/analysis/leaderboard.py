@@ -30,7 +30,8 @@ def leaderboard(results: Results, compared: pd.DataFrame) -> pd.DataFrame:
 def method_row(runs: list[Result], results: Results, compared: pd.DataFrame) -> dict[str, object]:
     first, record = runs[0], runs[0].record
     by_seed = pd.DataFrame([seed_row(run, results) for run in runs])
-    spread, others = first.with_spread(), standing(record.method, results, compared)
+    spread = [name for name in first.with_spread() if name in by_seed]
+    others = standing(record.method, results, compared)
     codes = {code.label for run in runs for code in run.record.code}
     codes |= {"not recorded" for run in runs if not run.record.code}
     return {

@@ -33,6 +33,11 @@ def backward_transfer(r: pd.DataFrame, own: Sequence[int] | None = None) -> floa
     return float((r.iloc[-1] - r.to_numpy()[last_visits, range(r.shape[1])])[~marks[-1]].mean())
 
 
+def just_learned(r: pd.DataFrame, own: Sequence[int] | None = None) -> pd.Series:
+    """Return each task's score after its first visit."""
+    return pd.Series(r.to_numpy()[visited(r, own).argmax(0), range(r.shape[1])], r.columns)
+
+
 def forward_transfer(r: pd.DataFrame, baseline: pd.Series, own: Sequence[int] | None = None) -> float:
     """Return how far each task scores above the baseline just before it is first learned."""
     first_visits = visited(r, own).argmax(0)

@@ -12,7 +12,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from cplvid.core.errors import REDO, UserError
-from cplvid.data.schedule import scored_tasks, visit_names
+from cplvid.data.schedule import START, scored_tasks, visit_names
 from cplvid.records.run import RunFolder, RunRecord
 from cplvid.records.scores import SCORES, MetricRecord, read_scores
 from cplvid.records.tables import check_reported
@@ -50,7 +50,13 @@ class Result:
             [(name, task) for task in scored_tasks(data.tasks, data.visits, done, wanted)]
             for done, name in enumerate(visit_names(data.visits), 1)
         ]
-        whole = cells in (list(chain(*rows[max(0, data.inherited - 1) :])), rows[-1])
+        start = [
+            (START, task)
+            for task in data.tasks
+            if record.start and record.costs.real_steps and not data.inherited
+        ]
+        later = list(chain(*rows[max(0, data.inherited - 1) :]))
+        whole = cells in (start + later, start + rows[-1], rows[-1])
         if not whole or (scores[run.headline.name].isna() & (scores[cls.count] != 0)).any():
             raise UserError(f"{folder.path / SCORES} does not hold the run's whole matrix. {REDO}")
         check_reported(folder, record, scores)
@@ -106,13 +112,23 @@ class Result:
     def columns(self) -> list[Column]:
         raise NotImplementedError
 
-    def matrix(self, metric: str) -> pd.DataFrame:
-        """Return the score on each task after each visit. Cells that were not scored are blank."""
+    @property
+    def has_start(self) -> bool:
+        """Whether it was scored before its first task."""
+        return bool(self.record.start) and self.scores["after_task"].iloc[0] == START
+
+    def matrix(self, metric: str, with_start: bool = False) -> pd.DataFrame:
+        """Return the score on each task after each visit. Cells that were not scored are blank.
+
+        No measure takes the row before the first task, so that is there only if it is asked for.
+        """
+        start = [START] * with_start
         cells = self.scores.pivot(index="after_task", columns="task", values=metric)
-        r = cells.reindex(index=visit_names(self.record.data.visits), columns=self.record.data.tasks)
+        r = cells.reindex(index=start + visit_names(self.record.data.visits), columns=self.record.data.tasks)
         if self.record.settings.shuffle_tasks:  # seeds then share only the places in their orders
             places = [f"task {place + 1}" for place in range(r.shape[1])]
-            return r.set_axis(visit_names([places[one] for one in self.own]), axis=0).set_axis(places, axis=1)
+            rows = start + visit_names([places[one] for one in self.own])
+            return r.set_axis(rows, axis=0).set_axis(places, axis=1)
         return r
 
     def measures(self, results: Results) -> dict[str, float]:
@@ -194,15 +210,24 @@ def task_means(runs: list[Result], metric: str) -> pd.Series:
     return finals.groupby(level=0, sort=False).mean()
 
 
-def mean_matrix(runs: list[Result], metric: str) -> pd.DataFrame:
-    return pd.concat(run.matrix(metric) for run in runs).groupby(level=0, sort=False).mean()
+def has_starts(results: Results) -> bool:
+    return any(run.has_start for runs in results.values() for run in runs)
 
 
-def mean_gain(runs: list[Result], baseline: list[Result], metric: str) -> pd.DataFrame:
+def mean_matrix(runs: list[Result], metric: str, with_start: bool = False) -> pd.DataFrame:
+    return pd.concat(run.matrix(metric, with_start) for run in runs).groupby(level=0, sort=False).mean()
+
+
+def mean_gain(
+    runs: list[Result], baseline: list[Result], metric: str, with_start: bool = False
+) -> pd.DataFrame:
     """Subtract the baseline cell by cell, as chance falls with the number of tasks to choose from."""
     gains = []
     for run in runs:
         alike = [one for one in baseline if one.record.data.tasks == run.record.data.tasks]
-        r = run.matrix(metric)
-        gains.append(r - mean_matrix(alike, metric) if alike else r * math.nan)
+        r = run.matrix(metric, with_start)
+        level = mean_matrix(alike, metric, with_start) if alike else r * math.nan
+        if with_start:  # the baseline learns nothing, so it began as it ends
+            level.iloc[0] = level.iloc[-1]
+        gains.append(r - level)
     return pd.concat(gains).groupby(level=0, sort=False).mean()

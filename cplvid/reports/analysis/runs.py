@@ -45,7 +45,7 @@ class Runs:
             raise UserError(f"There is no such run of {method}. The seeds by method are {'; '.join(known)}.")
         if metric is not None and metric not in (scored := list(runs[0].scores.select_dtypes("number"))):
             raise UserError(f"{method} has no score '{metric}'. Choose from {', '.join(map(str, scored))}.")
-        return mean_matrix(runs, metric or runs[0].headline.name)
+        return mean_matrix(runs, metric or runs[0].headline.name, runs[0].has_start)
 
 
 def load_runs(folder: Path, read: Reader) -> Runs:

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 import pandas as pd
 
 from cplvid.core.errors import UserError
-from cplvid.data.schedule import visit_names
+from cplvid.data.schedule import START, visit_names
 from cplvid.records.run import RunFolder
 from cplvid.records.scores import read_table
 from cplvid.reports.analysis.results import Result
@@ -40,7 +40,8 @@ def write_events(board: Board) -> None:
 
 
 def points(run: Result) -> Iterator[Point]:
-    learned = run.scores["after_task"].map(visit_names(run.record.data.visits).index) + 1
+    rows = {START: 0} | {name: done for done, name in enumerate(visit_names(run.record.data.visits), 1)}
+    learned = run.scores["after_task"].map(rows)
     scores = run.scores[["task", *(metric.name for metric in run.scored_metrics)]]
     yield from curves(scores.assign(step=learned), "{} by tasks learned")
     for path, step, title in (

@@ -154,4 +154,6 @@ def keep(run: Result, folder: Path, examples: Arrays | None) -> None:
     record = run.record.model_copy(deep=True)
     paths = {key: None for key in record.settings.flat() if key in WEIGHTS}
     record.data.folder, record.settings = "", change_settings(record.settings, paths)
+    if record.start:
+        record.start.init = ""  # the settings have its hash
     copy.write(record)

@@ -16,7 +16,8 @@ from cplvid.reports.export.boards import Board
 
 
 def show_ranking(board: Board) -> None:
-    columns = columns_of(board.reference)
+    every = [one for one in columns_of(board.reference) if one.name in board.table]
+    columns = [*every]
     blank = [one for one in columns if board.table[one.name].isna().all()]
     ranks = board.reference.headline.final
     optional = [one for one in columns if one not in blank and not one.name.startswith(ranks)] + blank
@@ -26,7 +27,7 @@ def show_ranking(board: Board) -> None:
     table = ranking(board, columns)
     table.width = None if stdout.is_terminal else width_of(table)
     stdout.print(table, crop=False)
-    if {*columns, *blank} != set(columns_of(board.reference)):
+    if {*columns, *blank} != set(every):
         say("leaderboard.csv has the columns that do not fit here.")
     for finding in board.reference.findings(board.results):
         say(finding)

@@ -5,7 +5,7 @@ import math
 from matplotlib.figure import Figure
 
 from cplvid.data.streams import spread
-from cplvid.reports.analysis.results import Results, baselines, mean_matrix
+from cplvid.reports.analysis.results import Results, baselines, has_starts, mean_matrix
 from cplvid.reports.figures.fonts import task_labels, task_ticks
 from cplvid.reports.figures.styles import methods_figure, show_shares, styles
 
@@ -27,17 +27,17 @@ def task_panels(tasks: int, style: dict, axis: str, title: str, width: float) ->
 def forgetting_curves(results: Results) -> Figure:
     """A panel per task: its score after each task is learned. A method with only a final row is one point."""
     baseline = baselines(results)[0]
-    metric = baseline.headline
-    matrices = {method: mean_matrix(runs, metric.name) for method, runs in results.items()}
+    metric, start = baseline.headline, has_starts(results)
+    matrices = {method: mean_matrix(runs, metric.name, start) for method, runs in results.items()}
     tasks, style = list(matrices[baseline.record.method].columns), styles(results)
     labels, visits = task_labels(tasks), matrices[baseline.record.method].index
     figure, panels = task_panels(len(tasks), style, metric.axis, baseline.subject, 3.4)
     for place, axes in panels.items():
         task = tasks[place]
-        for visit in (visit for visit, own in enumerate(baseline.own) if own == place):
+        for visit in (visit for visit, own in enumerate(baseline.own, start) if own == place):
             axes.axvspan(visit - 0.3, visit + 0.3, color="0.92")
         for method, r in matrices.items():
-            if results[method][0].record.role and r[task].count() == 1:
+            if results[method][0].record.role and r[task].iloc[int(start) :].count() == 1:
                 axes.axhline(r[task].iloc[-1], linewidth=1.4, **style[method]).set_marker("")
             else:
                 scored = r[task].reset_index(drop=True).dropna()

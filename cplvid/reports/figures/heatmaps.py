@@ -16,7 +16,7 @@ from matplotlib.patches import Rectangle
 
 from cplvid.records.scores import MetricRecord
 from cplvid.reports.analysis.matrices import final
-from cplvid.reports.analysis.results import Results, baselines, mean_gain, mean_matrix
+from cplvid.reports.analysis.results import Results, baselines, has_starts, mean_gain, mean_matrix
 from cplvid.reports.figures.fonts import task_ticks
 from cplvid.reports.figures.styles import show_shares
 
@@ -43,24 +43,27 @@ class Heat:
     gains: dict[str, pd.DataFrame]
     reach: float  # the gain that has the full colour
     clipped: bool
-    own: list[int]  # the column of each row's task
+    own: list[int]  # the column of each row's task, or -1 before the first
 
     @classmethod
     def of(cls, results: Results, name: str) -> Self:
-        baseline = baselines(results)
+        baseline, start = baselines(results), has_starts(results)
         [metric] = [one for one in baseline[0].metrics if one.name == name]
-        matrices = {method: mean_matrix(runs, name) for method, runs in results.items()}
+        matrices = {method: mean_matrix(runs, name, start) for method, runs in results.items()}
         matrices = {method: r for method, r in matrices.items() if r.notna().any(axis=None)}
-        gains = {method: metric.sign * mean_gain(results[method], baseline, name) for method in matrices}
+        gains = {
+            method: metric.sign * mean_gain(results[method], baseline, name, start) for method in matrices
+        }
         sizes = pd.Series(np.abs([gain.to_numpy() for gain in gains.values()]).ravel())
         # A few cells far from the baseline, as on a task not yet learned, must not flatten the colour scale.
         gaps = sizes[sizes > ROUNDING]
         reach = min(gaps.max(), OUTLIER * gaps.median()) if len(gaps) else 1.0
-        return cls(metric, matrices, gains, reach, reach < sizes.max(), baseline[0].own)
+        return cls(metric, matrices, gains, reach, reach < sizes.max(), [-1] * start + baseline[0].own)
 
     @property
     def has_digits(self) -> bool:
-        return len(set(self.own)) <= MOST_WITH_DIGITS and len(self.own) <= 2 * MOST_WITH_DIGITS
+        visits = [column for column in self.own if column >= 0]
+        return len(set(visits)) <= MOST_WITH_DIGITS and len(visits) <= 2 * MOST_WITH_DIGITS
 
     def final(self, method: str) -> str:
         return f"{final(self.matrices[method]):{self.metric.style()}}"

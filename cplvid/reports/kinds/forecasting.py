@@ -10,13 +10,16 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from cplvid.records.examples import Examples
+from cplvid.records.run import Pretrained
 from cplvid.records.scores import MetricRecord, write_table
 from cplvid.reports.analysis.columns import TASK_FOUND, TRAIN_SECONDS, Column, columns_of, cost, transfers_of
+from cplvid.reports.analysis.gains import gain_measures
 from cplvid.reports.analysis.horizons import HORIZONS, board_horizons
 from cplvid.reports.analysis.matrices import final, forgetting
 from cplvid.reports.analysis.results import Result, Results
 from cplvid.reports.analysis.stream_measures import STREAM_COLUMNS, stream_measures
 from cplvid.reports.figures.footage import forecast_strips
+from cplvid.reports.figures.gains import gains_along_the_stream
 from cplvid.reports.figures.gifs import write_forecasts, write_replay
 from cplvid.reports.figures.horizons import error_against_horizon
 from cplvid.reports.figures.timeline import timeline_figure
@@ -39,6 +42,16 @@ COSTS = [
     cost("kept_bytes", "Kept, MB", ".2f", 1e6, "All that is stored beyond one model for a single task."),
     cost("train_flops", "Train TFLOP", ",.1f", 1e12, "The arithmetic of training, on any machine."),
     cost("score_flops", "Score GFLOP", ",.2f", 1e9, SCORING),
+]
+PRETRAINING = [
+    cost(
+        "pretrain_flops",
+        "Pretrain TFLOP",
+        ",.1f",
+        1e12,
+        "The part of Train TFLOP that came before the stream.",
+    ),
+    cost("pretrain_steps", "Pretrain steps", ",.0f", 1, "The steps before the stream.", "pretrain steps"),
 ]
 
 
@@ -64,7 +77,7 @@ class ForecastingResult(Result):
         return limit if clips else ""
 
     def columns(self) -> list[Column]:
-        return [*self.score_columns(), *STREAM_COLUMNS, TASK_FOUND, *COSTS, TRAIN_SECONDS]
+        return [*self.score_columns(), *STREAM_COLUMNS, TASK_FOUND, *COSTS, *PRETRAINING, TRAIN_SECONDS]
 
     def score_columns(self) -> list[Column]:
         others = (column for metric in self.record.metrics for column in columns_of(metric))
@@ -72,7 +85,7 @@ class ForecastingResult(Result):
 
     def measures(self, results: Results) -> dict[str, float]:
         row, samples = super().measures(results), self.record.settings.flat()["evaluation.samples"]
-        row |= self.transfers(results)
+        row |= self.transfers(results) | gain_measures(self, results)
         for metric in ALWAYS if samples > 1 else ():
             row[f"{metric.name}_best_of_{samples}"] = final(self.matrix(f"{metric.name}_best"))
         for name in (f"{metric.name}_se" for metric in self.record.metrics):
@@ -80,10 +93,15 @@ class ForecastingResult(Result):
                 errors = self.matrix(name).iloc[-1].dropna()
                 row[name] = math.hypot(*errors) / len(errors) if len(errors) else math.nan
         row["task_accuracy"] = final(self.matrix("task_accuracy"))
+        if self.record.settings.flat().get("pretrain.tasks"):
+            spent = (self.record.start and self.record.start.pretrained) or Pretrained(flops=0)
+            row["pretrain_flops"] = math.nan if spent.flops is None else spent.flops
+            row |= {"pretrain_steps": spent.costs.real_steps, "pretrain_seconds": spent.costs.train_seconds}
         return row | self.stream_measures | self.recorded("train_flops", "score_flops", "forecast_weights")
 
     def with_spread(self) -> list[str]:
-        return [*super().with_spread(), *self.transfers({}), *self.stream_measures]
+        gains = (f"gain_{self.headline.name}{part}" for part in ("", "_first_half", "_second_half"))
+        return [*super().with_spread(), *self.transfers({}), *gains, *self.stream_measures]
 
     @cached_property
     def stream_measures(self) -> dict[str, float]:
@@ -94,6 +112,7 @@ class ForecastingResult(Result):
         if len(steps := board_horizons(runs, self.record.method)):
             write_table(steps, folder / HORIZONS)
         return {
+            "gains": gains_along_the_stream(results),
             "timeline": timeline_figure(results),
             "sharpness": sharpness_against_error(results),
             "horizons": error_against_horizon(steps, results),

@@ -1,0 +1,45 @@
+"""Putting trained weights into a strategy that has just been built."""
+
+from collections.abc import Mapping
+
+from torch import Tensor
+from torch.nn.parameter import is_lazy
+
+from cplvid.core.errors import UserError
+from cplvid.forecasting.start.source import Source
+from cplvid.forecasting.strategies.base import Strategy
+
+
+def initialise(strategy: Strategy, init: str) -> list[str]:
+    """Start from the model that `init` names, before any task. Return the layers that start afresh.
+
+    Build the strategy with `init` in its settings, as LoRA and `single` are then built otherwise.
+    """
+    return load_fitting(strategy, Source.named(init, [type(strategy.model)]).weights, init)
+
+
+def load_fitting(strategy: Strategy, weights: Mapping[str, Tensor], origin: str) -> list[str]:
+    """Load each layer whose tensors all have their names and shapes in `weights`. Return the other layers."""
+    model, state = strategy.model, strategy.model.state_dict()
+    misfits = (
+        name
+        for name, own in state.items()
+        if name not in weights or not (is_lazy(own) or own.shape == weights[name].shape)
+    )
+    afresh = list(dict.fromkeys(map(layer_of, misfits)))
+    fitting = {name: weights[name] for name in state if layer_of(name) not in afresh}
+    if not any(name in fitting for name, _ in model.named_parameters()):
+        raise UserError(
+            f"No layer of {origin} fits {type(model).__name__}. Choose a method of that model and size, "
+            "or give this one another `init` in its entry."
+        )
+    for module in strategy.modules():
+        if type(module) is type(model):  # so a teacher, or any other copy, starts alike
+            module.load_state_dict(fitting, strict=False)
+    if after_init := getattr(strategy, "after_init", None):
+        after_init([name for name in state if name not in fitting])
+    return afresh
+
+
+def layer_of(name: str) -> str:
+    return name.rpartition(".")[0] or name
