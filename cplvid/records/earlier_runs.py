@@ -38,7 +38,7 @@ def as_scored_again(stored: RunRecord, asked: RunRecord) -> RunRecord:
     """Return the run as it is on the clips that are scored now. No checkpoint can give its probes again."""
     if stored.data.left_out == asked.data.left_out or stored.settings.flat().get("probes.points"):
         return stored
-    data = stored.data.model_copy(update={"left_out": asked.data.left_out})
+    data = stored.data.model_copy(update=asked.data.model_dump(include={"left_out", "seen_before"}))
     return stored.model_copy(update={"data": data, "finished": False, "table_lines": {}})
 
 

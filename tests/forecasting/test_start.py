@@ -16,6 +16,7 @@ from builders import (
     tiny_recipe,
     written,
 )
+from model_hub import serving_models
 
 from cplvid import api
 from cplvid.core.errors import UserError
@@ -162,6 +163,16 @@ def test_a_run_resumes_is_rescored_and_exported_without_its_source(source, tiny_
     assert initialise(built("er", lora.shape, lora.settings), str(export)) == []
     with pytest.raises(UserError, match="init was sha256"):
         run(tiny_data, tmp_path / "parts", **keys | {"init": str(export)})
+
+
+@pytest.mark.slow
+def test_a_model_on_the_hub_is_taken_at_its_revision(source, tiny_data, tmp_path, monkeypatch):
+    with serving_models(monkeypatch, tmp_path):
+        api.TrainedModel(source.path).push_to_hub("lab/model")
+        folder = run(tiny_data, tmp_path / "out", methods=["finetune"], tasks=["ice"], init="lab/model@main")
+        with pytest.raises(UserError, match="revision"):
+            Source.named("lab/model@other")
+    assert same_state(weights(folder, 0), weights(source, 1))
 
 
 @pytest.mark.slow

@@ -38,6 +38,8 @@ class Start:
         classes = [model for model in models if isinstance(model, type)]
         for name in dict.fromkeys(settings.init for settings in every if settings.init):
             source = ranks.on_leader(partial(Source.named, str(recipe.kept_inits.get(name, name)), classes))
+            if kept := recipe.kept_inits.get(source.pin):  # the source's data may be gone since
+                source.copies = ranks.on_leader(partial(Source.read, kept)).copies
             start.sources |= {name: source, source.pin: source}
             start.seen |= seen_by(source, stream, recipe.settings.split)
         return start
