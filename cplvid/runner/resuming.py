@@ -54,7 +54,7 @@ def as_begun(recipe: Recipe, out: Path) -> Recipe:
 
 def kept_inits(out: Path) -> dict[str, Path]:
     """Return the runs' copies of their `init` by its hash, and by its name if no file or folder has that."""
-    kept = {}
+    kept: dict[str, Path] = {}
     for folder in (folder for folder in RunFolder.all_in(out) if folder.init.exists()):
         with suppress(UserError):
             record = folder.read()

@@ -127,7 +127,10 @@ class LoRA(Isolation):
 
     def after_backward(self, clips: Clips, progress: float) -> None:
         adapter = self.adapters[-1] if self.newest else self.first_adapter
-        of_backbone = adapter.changes[len(adapter.changes) - len(self.backbone) :].parameters()
+        changes = zip(self.first_adapter.names, self.first_adapter.changes, strict=True)
+        of_backbone = (
+            one for name, change in changes if name in self.backbone for one in change.parameters()
+        )
         if self.backbone and not self.newest and all(one.grad is None for one in of_backbone):
             raise UserError(
                 f"lora cannot adapt {min(self.backbone)} or the other frozen weights, as no gradient reaches "
