@@ -168,7 +168,7 @@ def test_a_run_resumes_is_rescored_and_exported_without_its_source(source, tiny_
 @pytest.mark.slow
 def test_a_model_on_the_hub_is_taken_at_its_revision(source, tiny_data, tmp_path, monkeypatch):
     with serving_models(monkeypatch, tmp_path):
-        api.TrainedModel(source.path).push_to_hub("lab/model")
+        api.TrainedModel(source.path).push_to_hub("lab/model", private=False, token="test")
         folder = run(tiny_data, tmp_path / "out", methods=["finetune"], tasks=["ice"], init="lab/model@main")
         with pytest.raises(UserError, match="revision"):
             Source.named("lab/model@other")
