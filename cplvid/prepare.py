@@ -110,6 +110,12 @@ def prepare(
     simulator: Annotated[
         str | None, Option(help="simulator: your subclass of api.Simulator, as in mine:World.")
     ] = None,
+    states: Annotated[
+        bool, Option("--states", help="lerobot, arrays: also store the robot's state at each frame.")
+    ] = False,
+    views: Annotated[
+        str | None, Option(help="lerobot, arrays: further cameras to store, as in wrist,side.")
+    ] = None,
 ) -> None:
     """Turn a data set, or your own videos, into shards. Running it again goes on from where it stopped."""
     from cplvid.data.splits import index_side
@@ -151,6 +157,8 @@ def prepare(
         missing=None if missing is None else marks_in(missing),
         join=None if join is None else free_names("--join", join),
         simulator=simulator,
+        states=states,
+        views=None if views is None else free_names("--views", views),
         destination=Destination(out, overwrite),
     )
     manifest = write_prepared(plan, out, workers=workers, overwrite=overwrite, strict=strict)

@@ -16,7 +16,8 @@ from cplvid.data.scales import ActionScale
 from cplvid.data.value_range import Extremes, ValueRange, range_over
 
 # Format 2 adds `action_scale`, 3 adds `value_range` and frames that are not square, 4 adds missing pixels,
-# `shared`, and each task's `extremes` and `robot`, and 5 adds `framing`, `by_person` and `train_stride`.
+# `shared`, and each task's `extremes` and `robot`, and 5 adds `framing`, `by_person`, `train_stride`,
+# `state_widths` and `views`.
 FORMAT_VERSION = 5
 MANIFEST = "manifest.json"
 FRAME_SIZE = 64
@@ -75,6 +76,7 @@ class Framing(BaseModel, frozen=True):
     decoder: Decoder = "pyav"
     action_columns: tuple[str, ...] | None = None  # as --action-columns chose them
     missing: tuple[float, ...] = ()  # the values that --missing named
+    views: tuple[str, ...] = ()  # the further cameras, as --views named them
 
     @property
     def rgb_bytes(self) -> int:
@@ -85,8 +87,8 @@ class Framing(BaseModel, frozen=True):
 
     @model_serializer(mode="wrap")
     def as_options(self, dump: SerializerFunctionWrapHandler) -> dict[str, JsonValue]:
-        """The last four are left out unless chosen, so that data prepared without them is the same data."""
-        usual = {"levels": None, "decoder": "pyav", "action_columns": None, "missing": ()}
+        """The last five are left out unless chosen, so that data prepared without them is the same data."""
+        usual = {"levels": None, "decoder": "pyav", "action_columns": None, "missing": (), "views": ()}
         return {
             key: list(value) if isinstance(value, tuple) else value
             for key, value in dump(self).items()
@@ -108,9 +110,11 @@ class Manifest(BaseModel):
     format_version: int = 1
     name: str
     options: dict[str, JsonValue]
-    fingerprint: str  # a hash of the frames, the actions and the split
+    fingerprint: str  # a hash of the frames, all that goes with them, and the split
     frame_shape: tuple[int, int, int]  # height, width, channels
     action_size: int  # of the widest task, as stored; 0 where there are no actions
+    state_widths: tuple[int, ...] = ()  # each that some task's states have
+    views: int = 0  # further cameras, of the task that has the most
     tasks: list[TaskEntry]
     framing: Framing = Framing()
     by_person: bool = False  # whether its videos are named PERSON_..., and validation holds out whole persons

@@ -93,6 +93,8 @@ class StoredSequence:
     joined: StoredArray | None = None
     scale: ActionScale | None = None  # a stream gives it its robot's
     stride: int = 1  # between the starts of its training clips
+    states: StoredArray | None = None
+    views: StoredArray | None = None
 
     @property
     def recording(self) -> str:
@@ -135,4 +137,5 @@ def index_shard(path: Path, sha256: str | None = None) -> Iterator[StoredSequenc
                 shape, _, dtype = np.lib.format.read_array_header_1_0(file)
                 arrays[member.name.split(".")[1]] = StoredArray(shard, file.tell(), shape, dtype)
             stored = arrays["frames"], arrays.get("actions"), arrays.get("joined")
-            yield StoredSequence(facts["source"], facts["first_frame"], facts["validation"], *stored)
+            place = facts["source"], facts["first_frame"], facts["validation"]
+            yield StoredSequence(*place, *stored, states=arrays.get("states"), views=arrays.get("views"))

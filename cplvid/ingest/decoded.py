@@ -27,10 +27,16 @@ class Decoded:
 
     def sequences(self, recording: Recording) -> Iterator[tuple[str, FrameSequence]]:
         for one in index_shard(self.path(recording)):
-            actions = None if one.actions is None else one.actions.whole()
+            stored = one.actions, one.states, one.views
+            actions, states, views = (None if array is None else array.whole() for array in stored)
             joined = one.joined.whole() if one.joined is not None and self.plan.standardise else None
             frames, validation = one.frames.whole(), one.validation or recording.validation
-            yield one.source, FrameSequence(frames, actions, one.first_frame, validation, joined=joined)
+            yield (
+                one.source,
+                FrameSequence(
+                    frames, actions, one.first_frame, validation, joined=joined, states=states, views=views
+                ),
+            )
 
     def losses(self, recording: Recording) -> list[str]:
         path = self.path(recording).with_suffix(LOSSES)

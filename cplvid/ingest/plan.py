@@ -30,6 +30,14 @@ class FrameSequence:
     view: str = ""  # added to its source's name, where a file has several cameras
     joined: NDArray[np.float32] | None = None  # (T - 1, 2A), where frames were dropped: see `actions.joined`
     losses: Collection[str] = ()  # clauses on what decoding changed; they may grow until the file ends
+    states: NDArray[np.float32] | None = None  # (T, S); row t was recorded with frame t
+    views: NDArray | None = None  # (T, V, H, W, C): the same moments, as further cameras saw them
+
+    @property
+    def sensors(self) -> dict[str, NDArray]:
+        return {
+            name: one for name, one in (("states", self.states), ("views", self.views)) if one is not None
+        }
 
 
 @dataclass(frozen=True)

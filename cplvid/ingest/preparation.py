@@ -140,6 +140,7 @@ def build(decoded: Decoded, folder: Path, skips: Skips, meter: Meter) -> Manifes
     usable = [recording for recording in in_order(plan) if decoded.path(recording).exists()]
     statistics = ValueStatistics(decoded, usable, plan.values) if plan.values else None
     frame_shape, action_size = None, 0
+    widths = defaultdict[str, set[int]](set)  # of each sensor
 
     def sequences(recordings: Iterable[Recording]) -> Iterator[tuple[str, FrameSequence]]:
         """Take note of each on its way to the shards."""
@@ -152,6 +153,9 @@ def build(decoded: Decoded, folder: Path, skips: Skips, meter: Meter) -> Manifes
                 arrays = (one.tobytes() for one in (frames, actions, sequence.joined) if one is not None)
                 dtype = frames.dtype.str if statistics else ""
                 fingerprint.update(b"".join([repr(place).encode(), *arrays, dtype.encode()]))
+                for name, rows in sequence.sensors.items():
+                    fingerprint.update(repr((name, rows.shape, rows.dtype.str)).encode() + rows.tobytes())
+                    widths[name].add(rows.shape[1])
                 frame_shape = frames.shape[1:]
                 action_size = action_size if actions is None else max(action_size, actions.shape[1])
                 yield source, sequence
@@ -184,6 +188,8 @@ def build(decoded: Decoded, folder: Path, skips: Skips, meter: Meter) -> Manifes
         framing=plan.framing.fitted_to(frame_shape),
         by_person=plan.by_person,
         action_size=action_size,
+        state_widths=tuple(sorted(widths["states"])),
+        views=max(widths["views"], default=0),
         tasks=list(tasks.values()),
         skipped=[Skipped(source=source, reason=reason) for source, reason in sorted(skips.files)],
         value_range=value_range,

@@ -47,6 +47,7 @@ def writing_tar(path: Path) -> Iterator["TarWriter"]:
 
 def sample(number: int, source: str, sequence: FrameSequence) -> dict[str, object]:
     arrays = {"frames.npy": sequence.frames, "actions.npy": sequence.actions, "joined.npy": sequence.joined}
+    arrays |= {f"{name}.npy": one for name, one in sequence.sensors.items()}
     return {
         "__key__": f"{number:08d}",  # not the source, because a dot in a key would merge samples
         "json": {"source": source, "first_frame": sequence.first_frame, "validation": sequence.validation},

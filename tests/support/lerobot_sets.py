@@ -169,6 +169,19 @@ def change_rows(path, change):
     )
 
 
+def write_states(root, width=3):
+    """Give each row a state: its episode, its frame, and then sevens."""
+
+    def with_state(row):
+        return row | {"observation.state": [row["episode_index"], row["frame_index"], *[7.0] * (width - 2)]}
+
+    for path in root.glob("data/*/*.parquet"):
+        change_rows(path, lambda rows: [*map(with_state, rows)])
+    features = json.loads((root / "meta" / "info.json").read_text())["features"]
+    change_info(root, features=features | {"observation.state": {"dtype": "float32"}})
+    return root
+
+
 def episode_file(root, episode, suffix):
     """Return the table or the one video of an episode of version 2."""
     [path] = root.rglob(f"episode_{episode:06d}.{suffix}")

@@ -1,6 +1,6 @@
 """Pairing arrays of frames with their actions, of which row t leads from frame t to frame t + 1."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,21 +18,30 @@ IGNORE = "To go without actions, add --no-actions."
 Place = tuple[str, tuple[str, ...]]  # a folder or a group, and the words of a name in it
 
 
-def paired(frames: Sequence[str], actions: Iterable[str], within: str = "") -> dict[str, str]:
-    """Return the actions' name for each name of frames that has any. Both are paths with no suffix."""
+def paired(
+    frames: Sequence[str],
+    others: Iterable[str],
+    within: str = "",
+    kind: str = "actions",
+    rest: Callable[[str], Iterable[str]] = lambda name: (w for w in words_in(name) if w not in ACTION_WORDS),
+) -> dict[str, str]:
+    """Return the name among `others` for each name of frames that has one. Both are paths with no suffix.
+
+    `rest` gives the words of a name but for those that say its `kind`.
+    """
     places: dict[Place, str] = {}
-    for name in actions:
+    advice = f" {IGNORE}" * (kind == "actions")
+    for name in others:
         group, _, last = name.rpartition("/")
-        place = group, tuple(word for word in words_in(last) if word not in ACTION_WORDS)
-        if places.setdefault(place, name) != name:
-            raise UserError(f"{within}{name} and {places[place]} are both actions. Keep one. {IGNORE}")
+        if places.setdefault(place := (group, tuple(rest(last))), name) != name:
+            raise UserError(f"{within}{name} and {places[place]} are both {kind}. Keep one.{advice}")
     owners: dict[str, str] = {}
     for name in frames:
         own = next((places[place] for place in places_for(name) if place in places), None)
         if own and owners.setdefault(own, name) != name:
             raise UserError(
-                f"{within}{own} could be the actions of {owners[own]} or of {name}. Give each its own, "
-                f"named as it is with _actions added. {IGNORE}"
+                f"{within}{own} could be the {kind} of {owners[own]} or of {name}. Give each its own, "
+                f"named as it is with _{kind} added.{advice}"
             )
     return {name: own for own, name in owners.items()}
 
@@ -49,13 +58,19 @@ def places_for(name: str) -> Iterator[Place]:
         yield from ((name, words[:p] + words[p + 1 :]) for p, word in enumerate(words) if not word.isdigit())
 
 
+def as_rows(array: Sequences, table: NDArray) -> NDArray | None:
+    """Take the frames' N and T in the same order, and then any numbers. Shape (N, T, numbers)."""
+    lead = [axis for axis in array.axes if axis in "NT"]
+    if not (table.dtype.kind in "fiub" and table.size and table.ndim - len(lead) in (0, 1)):
+        return None
+    rows = table.reshape(*table.shape[: len(lead)], -1)
+    return rows[None] if len(lead) == 1 else rows.swapaxes(0, 1) if lead[0] == "T" else rows
+
+
 def with_actions(array: Sequences, given: Any, name: str) -> Sequences:
-    """The actions have the frames' N and T in the same order, and then their own numbers."""
     (count, frames, *_), actions = array.sizes, np.asanyarray(given)
     lead = [axis for axis in array.axes if axis in "NT"]
-    if actions.dtype.kind in "fiub" and actions.size and actions.ndim - len(lead) in (0, 1):
-        rows = actions.reshape(*actions.shape[: len(lead)], -1)
-        rows = rows[None] if len(lead) == 1 else rows.swapaxes(0, 1) if lead[0] == "T" else rows
+    if (rows := as_rows(array, actions)) is not None:
         if array.order is not None:
             raise UserError(f"{array.name} has actions, and its times do not rise. Sort both. {IGNORE}")
         if len(rows) == count and rows.shape[1] in (frames - 1, frames):

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from posixpath import basename, splitext
 
@@ -26,8 +26,9 @@ from cplvid.ingest.sources.arrays.coordinates import named_axes, rising_axes, ti
 from cplvid.ingest.sources.arrays.files import FORMATS, IMAGES, SUFFIXES, is_readable, reading, variables_in
 from cplvid.ingest.sources.arrays.gaps import in_order_of_time
 from cplvid.ingest.sources.arrays.joining import refuse_halves, series, start_of, with_halves_joined
+from cplvid.ingest.sources.arrays.sensors import Sensors
 from cplvid.ingest.sources.arrays.sequences import Sequences
-from cplvid.ingest.sources.arrays.variables import Variables, frame_keys, is_actions, listed
+from cplvid.ingest.sources.arrays.variables import Variable, Variables, frame_keys, is_actions, listed
 from cplvid.ingest.sources.folder.split import side_named
 from cplvid.ingest.video.images import natural_order, numbers_in
 from cplvid.ingest.wording import some
@@ -48,12 +49,17 @@ class Choices:
     clip_length: int = LEAST_FRAMES
     one_sequence: bool = False  # in each array
     channels: int | None = None  # where a model has set them
+    sensors: Sensors = field(default_factory=Sensors)
 
 
 def sequences_in(
     name: str, variables: Variables, choices: Choices, path: Path | None = None
 ) -> list[Sequences]:
     """Return the arrays of frames. Where there are several, each is named by its key."""
+    sensed = {
+        key: one for key, one in variables.items() if key != choices.key and choices.sensors.kind_of(key)
+    }
+    variables = {key: one for key, one in variables.items() if key not in sensed}
     keys = frame_keys(name, variables, choices.key)
     if len(keys) > 1 and not choices.join:
         if len(variables[keys[0]].shape) > 3:  # x and y of fewer axes are coordinates or components
@@ -72,7 +78,7 @@ def sequences_in(
         found[key] = with_actions(found[key], variables[own].whole(), f"{name}/{own}")
     if given and not pairs:
         raise UserError(f"{name} has actions in {given[0]}, which fits no array by its name. {IGNORE}")
-    return [*found.values()]
+    return [*choices.sensors.attach(found, sensed, f"{name}/").values()]
 
 
 def array_of(name: str, variables: Variables, key: str, choices: Choices, path: Path | None) -> Sequences:
@@ -128,12 +134,16 @@ def axes_for(name: str, shape: tuple[int, ...], named: str, choices: Choices, pa
 def sequences_among(files: Mapping[str, Path], choices: Choices, skipped: dict[str, str]) -> list[Sequences]:
     """Every file that may hold data is read, or is entered in `skipped`."""
     arrays, pieces, tables, unread = list[Sequences](), [], dict[str, str](), {}
+    sensed: dict[str, Variable] = {}
     # In a data set of human actions, every file may have that word in its name.
     has_others = any(not is_actions(path.stem) for path in files.values() if path.suffix.lower() in SUFFIXES)
     for name in sorted(files, key=natural_order):
         path = files[name]
         with reading(name):
-            if is_table(path, has_others):
+            if choices.sensors.kind_of(path.stem) and (own := lone_array(path)):
+                if sensed.setdefault(splitext(name)[0], own) is not own:
+                    raise UserError(f"Another file has the name of {name}, but for its suffix. Keep one.")
+            elif is_table(path, has_others):
                 if tables.setdefault(stem := splitext(name)[0], name) != name and choices.actions:
                     raise UserError(f"{name} and {tables[stem]} may both be actions. Keep one. {IGNORE}")
             elif not is_readable(path):
@@ -161,6 +171,12 @@ def sequences_among(files: Mapping[str, Path], choices: Choices, skipped: dict[s
     unread |= {name: files[name] for stem, name in tables.items() if stem not in actions}
     if choices.actions:
         arrays = with_action_files(arrays, stems, actions, files)
+    if sensed:
+        stamp = stamp_of(path for one in sensed.values() for path in one.files)
+        if len(known) < len(stems):
+            raise UserError(f"{max(stems, key=stems.count)} names two files of frames. Rename one.")
+        attached = choices.sensors.attach(dict(zip(stems, arrays, strict=True)), sensed)
+        arrays = [replace(one, stamp=stamp_of([], one.stamp, stamp)) for one in attached.values()]
     skipped |= unread_among(unread)
     # The last are held out, and names such as jan and feb do not say which those are.
     return sorted(arrays, key=start_of) if all(one.times and one.times.dated for one in arrays) else arrays
@@ -186,6 +202,15 @@ def refuse_several_variables(arrays: Sequence[Sequences]) -> None:
                 "dates. Give each variable a task, or stack them as the channels of one array. "
                 "If they are one quantity, add --key '*'."
             )
+
+
+def lone_array(path: Path) -> Variable | None:
+    """Return a file's table, or its array if it has only one."""
+    if is_readable(path):
+        found = [*variables_in(path).values()]
+    else:
+        found = [Variable.of(read_actions(path))] if path.suffix.lower() in ACTION_SUFFIXES else []
+    return replace(found[0], files=(path, *found[0].files)) if len(found) == 1 else None
 
 
 def is_table(path: Path, has_others: bool) -> bool:

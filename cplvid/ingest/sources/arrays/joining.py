@@ -70,6 +70,10 @@ def joined(name: str, parts: Sequence[Sequences], times: Times | None = None) ->
             )
         if one.actions is not None:
             raise UserError(f"{one.name} is part of a sequence, whose actions must be one file. {IGNORE}")
+        if one.states is not None or one.views:
+            raise UserError(
+                f"{one.name} is part of a sequence, whose states and views must be one file each."
+            )
         if one.palette != first.palette:
             raise UserError(
                 f"{one.name} and {first.name} have different palettes, so an index is not one value. "

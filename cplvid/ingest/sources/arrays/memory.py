@@ -74,12 +74,17 @@ def lazy_item(name: str, items: Any, place: int, choices: Choices) -> Sequences:
             )
         return array_in(name, one, choices)
 
-    return replace(fetch(), open=lambda: fetch().open())
+    def lazy(view: str, own: Sequences) -> Sequences:
+        return replace(own, open=lambda: fetch().views[view].open())
+
+    first = fetch()
+    views = {view: lazy(view, own) for view, own in first.views.items()}
+    return replace(first, open=lambda: fetch().open(), views=views)
 
 
 def array_in(name: str, given: Any, choices: Choices) -> Sequences:
     with reading(name):
-        variables = variables_of(given)
+        variables = variables_of(given, choices)
         key = FRAMES if FRAMES in variables else choices.key
         found = sequences_in(name, variables, replace(choices, key=key))
     if len(found) != 1 or "T" not in found[0].axes:
@@ -87,11 +92,14 @@ def array_in(name: str, given: Any, choices: Choices) -> Sequences:
     return found[0]
 
 
-def variables_of(given: Any) -> Variables:
+def variables_of(given: Any, choices: Choices) -> Variables:
     if comes_from("xarray", given) and hasattr(given, "data_vars"):
         return {str(key): from_xarray(one, key in given.coords) for key, one in given.variables.items()}
     parts = given if isinstance(given, Mapping) else {FRAMES: given}
-    found = {key: variable_of(parts[key]) for key in parts if key == FRAMES or is_actions(str(key))}
+    keys = [
+        key for key in parts if key == FRAMES or is_actions(str(key)) or choices.sensors.kind_of(str(key))
+    ]
+    found = {key: variable_of(parts[key]) for key in keys}
     return coordinates_of(parts[FRAMES]) | found
 
 

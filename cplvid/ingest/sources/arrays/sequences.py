@@ -28,6 +28,8 @@ class Sequences:
     decode: Decoder = np.asanyarray
     order: NDArray[np.intp] | None = None  # of the stored frames, where that is not the order of time
     actions: NDArray | None = None  # (N, T - 1, A)
+    states: NDArray | None = None  # (N, T, S)
+    views: Mapping[str, "Sequences"] = field(default_factory=dict)  # further cameras, by name
     unit: str = ""  # as the file declares it
     palette: int | None = None  # a checksum of the colours that its values stand for
     unfinished: bool = False

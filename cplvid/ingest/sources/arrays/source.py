@@ -4,7 +4,8 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import groupby
 from pathlib import Path
@@ -24,6 +25,7 @@ from cplvid.ingest.sources.arrays.axes import LEAST_SIDE, checked, described
 from cplvid.ingest.sources.arrays.contents import Choices, sequences_among, unread_among
 from cplvid.ingest.sources.arrays.files import FORMATS, reading
 from cplvid.ingest.sources.arrays.gaps import jumps, runs_of, shown
+from cplvid.ingest.sources.arrays.sensors import Sensors, states_in
 from cplvid.ingest.sources.arrays.sequences import Sequences
 from cplvid.ingest.sources.arrays.split import Part, split, uses_of
 from cplvid.ingest.sources.catalogue import VIDEO_CLIP
@@ -44,6 +46,7 @@ class ArrayOptions:
     unit: str = ""
     clip_length: int = CLIP_LENGTH
     missing: Sequence[float] = ()  # marks that the files do not declare
+    sensors: Sensors = field(default_factory=Sensors)
 
 
 def plan(
@@ -59,11 +62,15 @@ def plan(
     missing: Sequence[float] = (),
     clip_length: int = CLIP_LENGTH,
     no_actions: bool = False,
+    states: bool = False,
+    views: Sequence[str] = (),
 ) -> Plan:
     source = folder_of_tasks(source, "arrays", "arrays")
     if join and len(join) != 2:
         raise UserError("--join takes the two words that tell a sequence's halves apart, as in X,Y.")
-    choices = Choices(axes and checked(axes), key, join, not no_actions, clip_length)
+    choices = Choices(
+        axes and checked(axes), key, join, not no_actions, clip_length, sensors=Sensors(states, views)
+    )
     files: dict[str | None, dict[str, Path]] = defaultdict(dict)
     for path in files_in(source):
         name = name_within(source, path)
@@ -80,7 +87,7 @@ def plan(
             skipped[task] = "it holds no array or numbered frames"
     if not found:
         raise refusal(f"{source} has no task. Give each task a subfolder of {FORMATS}.", skipped)
-    return plan_of(found, ArrayOptions(size, levels, unit, clip_length, missing), skipped)
+    return plan_of(found, ArrayOptions(size, levels, unit, clip_length, missing, choices.sensors), skipped)
 
 
 def plan_of(tasks: Tasks, options: ArrayOptions, skipped: dict[str, str]) -> Plan:
@@ -93,7 +100,8 @@ def plan_of(tasks: Tasks, options: ArrayOptions, skipped: dict[str, str]) -> Pla
     tasks = {task: [pair for pair in arrays if pair[1].sizes[1] >= length] for task, arrays in tasks.items()}
     every = [one for arrays in tasks.values() for _, one in arrays]
     require_alike(every, options)
-    widths = action_widths({task: [one for _, one in arrays] for task, arrays in tasks.items()})
+    by_task = {task: [one for _, one in arrays] for task, arrays in tasks.items()}
+    widths, notes = action_widths(by_task), options.sensors.check(by_task)
     remarks, warnings = readings(every), list[str]()
     for task, arrays in tasks.items():
         whole = [part for use, one in arrays for part in unbroken(one, use, options, skipped, warnings)]
@@ -118,6 +126,8 @@ def plan_of(tasks: Tasks, options: ArrayOptions, skipped: dict[str, str]) -> Pla
         "range": options.levels and [*options.levels],
         "unit": options.unit,
         "missing": [*filter(math.isfinite, options.missing)],
+        "states": options.sensors.states,
+        "views": [*options.sensors.views],
     }
     return Plan(
         "arrays",
@@ -125,6 +135,7 @@ def plan_of(tasks: Tasks, options: ArrayOptions, skipped: dict[str, str]) -> Pla
         recordings,
         {"clip_length": length, **{key: value for key, value in chosen.items() if value}},
         skipped,
+        notes,
         standardise=bool(widths),
         warnings=warnings,
         remarks=remarks,
@@ -208,14 +219,32 @@ def read_parts(parts: Sequence[Part], options: ArrayOptions) -> Iterator[FrameSe
     """A long sequence comes in pieces, which overlap so that each of its clips lies in exactly one."""
     array, length = parts[0].array, options.clip_length
     step = length * max(1, PIECE_VALUES // (length * math.prod(array.sizes[2:])))
-    with reading(array.name), array.open() as opened:
+    cameras = [array, *options.sensors.views_of(array)]
+    with reading(array.name), ExitStack() as stack:
+        opened = [stack.enter_context(one.open()) for one in cameras]
         for part in parts:
             for start in range(0, len(part.frames) - length + 1, step):
                 span = part.frames[start : start + step + length - 1]
-                blocks = array.blocks(opened, part.sequence, span, options.missing)
-                frames = np.concatenate([resized(block, options.size) for block in blocks])
-                actions = actions_in(array, part.sequence, span)
-                yield FrameSequence(frames, actions, first_frame=span.start, view=part.label)
+                blocks = (
+                    one.blocks(values, part.sequence, span, options.missing)
+                    for one, values in zip(cameras, opened, strict=True)
+                )
+                frames, *views = (
+                    np.concatenate([resized(one, options.size) for one in own]) for own in blocks
+                )
+                for camera, view in zip(cameras[1:], views, strict=True):
+                    if np.isnan(view).any():
+                        raise UserError(
+                            f"{camera.name} has missing pixels, which a view may not. Fill them in."
+                        )
+                yield FrameSequence(
+                    frames,
+                    actions_in(array, part.sequence, span),
+                    first_frame=span.start,
+                    view=part.label,
+                    states=states_in(array, part.sequence, span),
+                    views=np.stack(views, 1) if views else None,
+                )
 
 
 def resized(frames: NDArray, size: FrameSize | None) -> NDArray:

@@ -1,4 +1,4 @@
-"""Which features of each data set are read: one camera, and the columns of its actions."""
+"""Which features of each data set are read: its cameras, and the columns of its actions and states."""
 
 import hashlib
 import re
@@ -10,6 +10,7 @@ from cplvid.ingest.sources.lerobot.info import Info
 
 WHOLE = ("action", "actions")
 PART = re.compile(r"actions?[./](.+)")  # as in `action.left_arm`
+STATE = ("observation.state", "state")
 NO_COMMAND = re.compile(r"(?:^|[./_])(?:mask|pad|valid)$")
 
 
@@ -26,12 +27,17 @@ def named(cameras: Sequence[str], asked: Sequence[str]) -> list[str]:
     return []
 
 
-def candidates(offered: Mapping[str, Sequence[str]], asked: Sequence[str] | None) -> dict[str, list[str]]:
-    """Return, for each data set, the cameras that it may use, the best first."""
+def candidates(
+    offered: Mapping[str, Sequence[str]], asked: Sequence[str] | None, views: Sequence[str] = ()
+) -> dict[str, list[str]]:
+    """Return, for each data set, the cameras that it may use, the best first and the `views` last."""
     if blind := [name for name, cameras in offered.items() if not cameras]:
         raise UserError(f"{blind[0]} has no camera: none of its features is a colour video or image.")
     if not asked:
-        return {name: sorted(cameras, key=unsuitability) for name, cameras in offered.items()}
+        return {
+            name: sorted(cameras, key=lambda key: (bool(named([key], views)), unsuitability(key)))
+            for name, cameras in offered.items()
+        }
     found = {name: named(cameras, asked) for name, cameras in offered.items()}
     for name, cameras in offered.items():
         if len(found[name]) > 1:
@@ -44,9 +50,31 @@ def candidates(offered: Mapping[str, Sequence[str]], asked: Sequence[str] | None
     return {name: found[name] or list(cameras) for name, cameras in offered.items()}
 
 
+def further_cameras(name: str, info: Info, main: str, views: Sequence[str]) -> list[str]:
+    """Return those of the `views` that a data set has beside its `main` camera, in their order."""
+    found = [named([key for key in info.cameras if key != main], [view]) for view in views]
+    for keys in (keys for keys in found if len(keys) > 1):
+        raise UserError(f"--views fits {' and '.join(keys)} of {name}. Give the whole key.")
+    return [*dict.fromkeys(keys[0] for keys in found if keys)]
+
+
+def state_columns(name: str, info: Info) -> tuple[str, ...]:
+    """Return the one column of the state, or its parts, as in `observation.state.left_arm`."""
+    parts = [key for key in numeric_columns(info) if key.rpartition(".")[0] in STATE]
+    if not (found := [key for key in STATE if key in info.features][:1] or parts):
+        raise UserError(
+            f"{name} has no column `{STATE[0]}`. Leave out --states, or leave the data set out with --tasks."
+        )
+    return tuple(found)
+
+
+def numeric_columns(info: Info) -> list[str]:
+    return [key for key, feature in info.features.items() if re.match("float|u?int|bool", feature.dtype)]
+
+
 def action_columns(name: str, info: Info, asked: Sequence[str] | None = None) -> tuple[str, ...]:
     """Return the columns to join. Of those that are `asked` for, a data set takes the ones that it has."""
-    numeric = [key for key, feature in info.features.items() if re.match("float|u?int|bool", feature.dtype)]
+    numeric = numeric_columns(info)
     if asked:
         found = [key for key in asked if key in info.features]
     else:

@@ -24,9 +24,9 @@ class VideoIndex(NamedTuple):
     is_cut: bool  # the file ends before the frames that its header counts
 
 
-@lru_cache(maxsize=2)
+@lru_cache(maxsize=8)
 def read_index(path: Path, changed: int) -> VideoIndex:
-    """Decode nothing. The cache serves the many episodes of one file, until it has `changed`."""
+    """Decode nothing. The cache serves the many episodes of each camera's file, until it has `changed`."""
     with opened(path) as container:
         header, stream = header_of(container), video_streams(container)[0]
         packets = [

@@ -3,9 +3,11 @@
 import io
 from collections import deque
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from av.container import InputContainer
@@ -17,7 +19,7 @@ from cplvid.data.manifest import Framing
 from cplvid.ingest.plan import FrameSequence, Misfit
 from cplvid.ingest.sources.lerobot.episodes import Episode
 from cplvid.ingest.sources.lerobot.pairing import paired_ticks
-from cplvid.ingest.sources.lerobot.tables import cells, complete_rows, read_actions
+from cplvid.ingest.sources.lerobot.tables import cells, complete_rows, read_actions, read_states
 from cplvid.ingest.video.container import note_unread_streams, opened, video_streams
 from cplvid.ingest.video.decoding import frames_of
 from cplvid.ingest.video.footage import Picture, framed, kept_frames, stride_for
@@ -30,15 +32,43 @@ BLACK = 8  # of 255
 IMAGE_BATCH = 16
 
 
+class Sensors(NamedTuple):
+    columns: Sequence[str]  # of the state
+    width: int
+    views: Sequence[Episode]  # the episode as each further camera saw it
+
+
 def read_sequences(
-    episode: Episode, columns: Sequence[str], width: int, framing: Framing, clip_length: int
+    episode: Episode, columns: Sequence[str], width: int, framing: Framing, clip_length: int, sensors: Sensors
 ) -> Iterator[FrameSequence]:
     actions = read_actions(episode, columns) if columns else None
     if actions is not None and actions.shape[1] != width:
         raise Misfit(f"its actions have {actions.shape[1]} numbers, and those of the others {width}")
     stride, losses = stride_for(episode.header, framing.fps), set[str]()
-    frames = read_frames(episode, framing, losses)
-    yield from in_pieces(frames, actions, 0 if stride == 1 else stride, framing, clip_length, losses)
+    states = read_states(episode, sensors.columns) if sensors.columns else None
+    if states is not None and states.shape[1] != sensors.width:
+        raise Misfit(f"its states have {states.shape[1]} numbers, and those of the others {sensors.width}")
+    kept = kept_frames(episode.header, framing.fps)
+    # Each camera keeps the same rows. They are cut into pieces together, as (cameras, H, W, C).
+    cameras = [
+        read_frames(episode, framing, losses),
+        *(read_view(one, framing, losses) for one in sensors.views),
+    ]
+    frames = ((seen[0][0], np.stack([frame for _, frame in seen])) for seen in zip(*cameras, strict=True))
+    for piece in in_pieces(frames, actions, 0 if stride == 1 else stride, framing, clip_length, losses):
+        yield replace(
+            piece,
+            frames=piece.frames[:, 0],
+            states=None if states is None else states[kept[piece.first_frame :][: len(piece.frames)]],
+            views=piece.frames[:, 1:] if sensors.views else None,
+        )
+
+
+def read_view(view: Episode, framing: Framing, losses: set[str]) -> Iterator[tuple[int, NDArray[np.uint8]]]:
+    try:
+        yield from read_frames(view, framing, losses)
+    except UnusableFile as problem:
+        raise UnusableFile(f"as {view.camera} saw it, {problem}") from problem
 
 
 def read_frames(

@@ -1,14 +1,16 @@
 """The plan for LeRobot data sets: their tasks, cameras, rates and split."""
 
 import math
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
 from statistics import median_low, mode
 from typing import TypeVar
+
+from numpy.typing import NDArray
 
 from cplvid.core.console import say
 from cplvid.core.errors import UnusableFile, UserError
@@ -16,15 +18,22 @@ from cplvid.core.sizes import FrameSize
 from cplvid.data.manifest import FRAME_SIZE, Framing, Side
 from cplvid.ingest.plan import Plan, Recording, stamp_of
 from cplvid.ingest.sources.catalogue import ROBOT_CLIP
-from cplvid.ingest.sources.lerobot.episodes import Episode
-from cplvid.ingest.sources.lerobot.features import candidates, columns_by_set, robot_id
+from cplvid.ingest.sources.lerobot.episodes import Episode, read_episodes
+from cplvid.ingest.sources.lerobot.features import (
+    candidates,
+    columns_by_set,
+    further_cameras,
+    named,
+    robot_id,
+    state_columns,
+)
 from cplvid.ingest.sources.lerobot.finding import Place, find_sets
 from cplvid.ingest.sources.lerobot.hub import Snapshot, open_snapshot
 from cplvid.ingest.sources.lerobot.info import Info, read_info
 from cplvid.ingest.sources.lerobot.language import by_language
 from cplvid.ingest.sources.lerobot.locating import first_with_videos, located, plain_fault, unlisted
-from cplvid.ingest.sources.lerobot.reading import read_sequences
-from cplvid.ingest.sources.lerobot.tables import read_actions
+from cplvid.ingest.sources.lerobot.reading import Sensors, read_sequences
+from cplvid.ingest.sources.lerobot.tables import read_actions, read_states
 from cplvid.ingest.sources.listing import asked_tasks, rejoined
 from cplvid.ingest.video.container import check_length
 from cplvid.ingest.video.footage import kept_frames, not_enlarged, unenlarged
@@ -45,6 +54,11 @@ class DataSet:
     columns: tuple[str, ...] = ()  # of the actions
     episodes: list[Episode] = field(default_factory=list)  # as the chosen camera saw them
     tasks: dict[str, list[Episode]] = field(default_factory=dict)  # the episodes of each chosen task
+    states: tuple[str, ...] = ()  # their columns
+    views: dict[str, dict[int, Episode]] = field(default_factory=dict)  # by further camera, and then by index
+
+    def views_of(self, episode: Episode) -> list[Episode]:
+        return [replace(view[episode.index], table=episode.table) for view in self.views.values()]
 
     def name_of(self, episode: Episode) -> str:
         return f"{self.name}/episode_{episode.index:06d}"
@@ -61,6 +75,8 @@ def plan(
     grey: bool = False,
     clip_length: int = ROBOT_CLIP.length,
     no_actions: bool = False,
+    states: bool = False,
+    views: Sequence[str] = (),
 ) -> Plan:
     if not source:
         raise UserError("prepare lerobot needs --source: a data set's folder, a folder of them, or a Hub id.")
@@ -72,19 +88,25 @@ def plan(
     notes = [note for one in sets if (note := rate_note(one, fps))]
     columns = {} if no_actions else columns_by_set({one.name: one.info for one in sets}, action_columns)
     keys = [key for one in sets for key in one.info.cameras]
-    camera = rejoined(camera or (), [*keys, *(key.rpartition(".")[2] for key in keys)])
-    allowed = candidates({one.name: one.info.cameras for one in sets}, camera)
+    keys += [key.rpartition(".")[2] for key in keys]
+    camera, views = rejoined(camera or (), keys), rejoined(views, keys)
+    allowed = candidates({one.name: one.info.cameras for one in sets}, camera, views)
     for one in sets:
         cameras = allowed[one.name][:1] if one.snapshot else allowed[one.name]
         one.episodes, one.columns = first_with_videos(one.root, one.info, cameras), columns.get(one.name, ())
+        one.states = state_columns(one.name, one.info) if states else ()
+    notes += choose_views(sets, views)
 
     unusable, grids = {}, []
     for one in sets:
         key = one.episodes[0].camera
-        others = ", ".join(other for other in one.info.cameras if other != key)
+        others = ", ".join(other for other in one.info.cameras if other not in (key, *one.views))
         say(f"{one.name}: camera {key}" + (f" (also on offer: {others})" if others else ""))
         if len(one.columns) > 1 or action_columns:
             say(f"{one.name}: actions from {', '.join(one.columns)}")
+        for what, read in (("states", one.states), ("views", one.views)):
+            if read:
+                say(f"{one.name}: {what} from {', '.join(read)}")
         if grid := one.info.features[key].grid:
             grids.append(grid)
         if one.snapshot:
@@ -93,7 +115,7 @@ def plan(
         if problem := unlisted(one.root, one.info, episodes):
             unusable[f"{one.name}/unlisted episodes"] = problem
         one.tasks = chosen(source, by_language(one.root, episodes), tasks) if alone else {one.name: episodes}
-        wanted = [*chain(*one.tasks.values())]
+        wanted = [seen for each in chain(*one.tasks.values()) for seen in (*one.views_of(each), each)]
         if one.snapshot:
             one.snapshot.fetch(episode.video for episode in wanted if episode.video)
         unusable |= {one.name_of(episode): why for episode in wanted if (why := plain_fault(episode))}
@@ -101,8 +123,26 @@ def plan(
         notes.append(f"Each of the {many:,} instructions is a task to train on. --tasks chooses fewer.")
     if (fitting := unenlarged(grids, Framing(size=size))) != size:
         notes.append(not_enlarged(fitting, size, "a camera's pictures"))
-    asked = Framing(size=fitting, grey=grey, fps=fps, action_columns=(*(action_columns or ()),) or None)
+    asked = Framing(
+        size=fitting, grey=grey, fps=fps, action_columns=(*(action_columns or ()),) or None, views=(*views,)
+    )
     return arranged(sets, asked, clip_length, notes, unusable)
+
+
+def choose_views(sets: Sequence[DataSet], views: Sequence[str]) -> list[str]:
+    """Give each data set the further cameras that it has. Return a note on each that has fewer than most."""
+    for one in sets:
+        for key in further_cameras(one.name, one.info, one.episodes[0].camera, views):
+            one.views[key] = {each.index: each for each in read_episodes(one.root, one.info, key)}
+    for view in (view for view in views if not any(named([*one.views], [view]) for one in sets)):
+        spare = sorted({key for one in sets for key in one.info.cameras if key != one.episodes[0].camera})
+        raise UserError(f"--views names '{view}', and the further cameras are: {', '.join(spare) or 'none'}.")
+    most = max(len(one.views) for one in sets)
+    return [
+        f"{one.name} has {len(one.views)} of {most} further cameras. A model gets black frames for the rest."
+        for one in sets
+        if len(one.views) < most
+    ]
 
 
 def arranged(
@@ -121,23 +161,28 @@ def arranged(
 
     recordings, skipped, robots = [], dict(unusable), {}
     for one, episodes in zip(sets, left, strict=True):
-        width = usual_width(episodes, one.columns) if one.columns else 0
+        width = usual_width(episodes, one.columns, read_actions)
+        state_width = usual_width(episodes, one.states, read_states)
         for task, group in one.tasks.items():
             robots[task] = robot_id(one.name, one.info, one.columns, width)
-            named = {one.name_of(episode): episode for episode in group}
-            for name, episode in named.items():
+            by_name = {one.name_of(episode): episode for episode in group}
+            for name, episode in by_name.items():
                 if name not in unusable and (problem := size_fault(episode, framing, clip_length)):
                     skipped[name] = problem
-            for name, use in split([*named], skipped).items():
-                episode = named[name]
-                read = partial(read_sequences, episode, one.columns, width, framing, clip_length)
-                stamp = stamp_of([one.root / at for at in (episode.table, episode.video) if at], read.args)
+            for name, use in split([*by_name], skipped).items():
+                episode = by_name[name]
+                sensors = Sensors(one.states, state_width, one.views_of(episode))
+                read = partial(read_sequences, episode, one.columns, width, framing, clip_length, sensors)
+                files = (episode.table, *(seen.video for seen in (episode, *sensors.views)))
+                stamp = stamp_of([one.root / at for at in files if at], read.args)
                 side: Side = "test" if use == "test" else "train"
                 recordings.append(Recording(task, side, name, read, stamp, validation=use == "val"))
 
     has_actions = any(one.columns for one in sets)
     options = framing.model_dump() | {"clip_length": clip_length, "actions": has_actions}
     options["cameras"] = {task: one.episodes[0].camera for one in sets for task in one.tasks}
+    if any(one.states for one in sets):
+        options["states"] = True
     if commits := {one.snapshot.repo: one.snapshot.commit for one in sets if one.snapshot}:
         options["commits"] = commits
     return Plan(
@@ -182,12 +227,12 @@ def rate_for(sets: Sequence[Sequence[Episode]], clip_length: int) -> float:
     return max(FPS, math.ceil(max(needed, default=0)))
 
 
-def usual_width(episodes: Sequence[Episode], columns: Sequence[str]) -> int:
-    """Return the numbers in an action. The tables are asked, as the shape in `info.json` may be stale."""
+def usual_width(episodes: Sequence[Episode], columns: Sequence[str], read: Callable[..., NDArray]) -> int:
+    """Return the numbers in a row. The tables are asked, as the shape in `info.json` may be stale."""
     widths = []
-    for episode in episodes:
+    for episode in episodes if columns else ():
         with suppress(UnusableFile):
-            widths.append(read_actions(episode, columns).shape[1])
+            widths.append(read(episode, columns).shape[1])
         if len(widths) == WIDTH_VOTES:
             break
     return mode(widths or [0])

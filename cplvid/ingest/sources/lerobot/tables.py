@@ -14,6 +14,7 @@ from cplvid.core.errors import UnusableFile
 from cplvid.ingest.actions.files import as_actions
 from cplvid.ingest.sources.lerobot.episodes import Episode
 from cplvid.ingest.sources.lerobot.info import absence
+from cplvid.ingest.states import as_states
 
 BUFFER_BYTES = 2**20  # without a buffer, pyarrow reads a row group's whole column
 NUMBER_BATCH = 4096
@@ -110,6 +111,15 @@ def read_actions(episode: Episode, columns: Sequence[str]) -> NDArray[np.float32
         return as_actions(table)
     except ValueError as error:
         raise UnusableFile(f"its actions are unusable: {error}") from error
+
+
+def read_states(episode: Episode, columns: Sequence[str]) -> NDArray[np.float32]:
+    """Shape (frames, S)."""
+    rows = complete_rows(episode)
+    try:
+        return as_states(np.hstack([read_numbers(rows, column) for column in columns]))
+    except ValueError as error:
+        raise UnusableFile(f"its states are unusable: {error}") from error
 
 
 def read_timestamps(episode: Episode) -> NDArray[np.float64]:
