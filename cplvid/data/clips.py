@@ -1,6 +1,6 @@
 """Batches of clips, and the part of them that a forecaster may see."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
@@ -15,6 +15,8 @@ from cplvid.core.noise import Noise
 from cplvid.core.sizes import FrameSize, Grid, size_of
 from cplvid.data.value_range import ValueRange
 
+SENSORS = ("states", "views")  # what may be recorded with each frame: the robot's state, and further cameras
+
 
 @dataclass(frozen=True)
 class ClipShape:
@@ -27,6 +29,22 @@ class ClipShape:
     value_range: ValueRange | None = None  # of data that is not 8-bit video
     own_grid: Grid | None = None  # the data's, where its frames are padded for the model
     masked: bool = False  # whether frames hold NaN, for missing pixels or as padding
+    state_widths: tuple[int, ...] = ()  # that the robots' states have
+    views: int = 0  # further cameras, of the robot that has the most
+
+    @property
+    def state_size(self) -> int:
+        return max(self.state_widths, default=0)
+
+    @property
+    def sensors(self) -> dict[str, tuple[int, ...]]:
+        """The shape for one frame of each of `SENSORS` that the clips carry."""
+        shapes = {"states": (self.state_size,), "views": (self.views, *self.frame)}
+        return {name: shape for name, shape in shapes.items() if shape[0]}
+
+    def carrying(self, sensors: Collection[str]) -> "ClipShape":
+        widths, views = self.state_widths if "states" in sensors else (), self.views * ("views" in sensors)
+        return replace(self, state_widths=widths, views=views)
 
     @property
     def height(self) -> int:
@@ -85,10 +103,31 @@ class ClipShape:
         """Return frames as they are kept and scored: video as uint8, and other data as float32."""
         return frames.float() if self.value_range else to_uint8(frames)
 
+    def stored_sensors(self, clips: "Sensed | None" = None) -> dict[str, Tensor]:
+        """Return the clips' sensors as they are kept, or with no clips, empty tables for them."""
+        empty = {name: torch.empty(0, self.length, *shape) for name, shape in self.sensors.items()}
+        given = empty if clips is None else {name: clips.sensors[name] for name in empty}
+        return {name: self.stored(one) if name == "views" else one for name, one in given.items()}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sensed:
+    """Row t of each was recorded with frame t. What a robot lacks of the width or the cameras is zero."""
+
+    states: Tensor | None = None  # (B, T, S) in the robot's own units
+    views: Tensor | None = None  # (B, T, V, C, H, W), scaled as the frames are
+
+    @property
+    def sensors(self) -> dict[str, Tensor]:
+        return {name: one for name in SENSORS if (one := getattr(self, name)) is not None}
+
+    def sensors_during(self, frames: slice) -> dict[str, Tensor]:
+        return {name: one[:, frames] for name, one in self.sensors.items()}
+
 
 @dataclass(frozen=True)
-class Context:
-    """What a forecast starts from. It holds no future frame and no task label."""
+class Context(Sensed):
+    """What a forecast starts from. It holds no future frame, no future state and no task label."""
 
     frames: Tensor  # (B, context, C, H, W) in [0, 1]
     actions: Tensor | None  # (B, context + horizon - 1, A); action t leads from frame t to frame t + 1
@@ -97,24 +136,26 @@ class Context:
         return len(self.frames)
 
     def __getitem__(self, clips: slice | Tensor) -> "Context":
-        return Context(self.frames[clips], None if self.actions is None else self.actions[clips])
+        sensors = {name: one[clips] for name, one in self.sensors.items()}
+        return Context(self.frames[clips], None if self.actions is None else self.actions[clips], **sensors)
 
     def cut(self, at: int) -> tuple["Context", Tensor]:
         """Return the first `at` frames as a context of their own, and the frames that follow them."""
         actions = None if self.actions is None else self.actions[:, : self.frames.shape[1] - 1]
-        return Context(self.frames[:, :at], actions), self.frames[:, at:]
+        return Context(self.frames[:, :at], actions, **self.sensors_during(slice(at))), self.frames[:, at:]
 
     def last(self, count: int) -> "Context":
         """Return the last `count` frames, or all if there are fewer, with the actions from there on."""
         start = max(0, self.frames.shape[1] - count)
-        return Context(self.frames[:, start:], None if self.actions is None else self.actions[:, start:])
+        actions = None if self.actions is None else self.actions[:, start:]
+        return Context(self.frames[:, start:], actions, **self.sensors_during(slice(start, None)))
 
     def halves(self) -> tuple["Context", Tensor]:
         return self.cut(self.frames.shape[1] // 2)
 
 
 @dataclass(frozen=True)
-class Clips:
+class Clips(Sensed):
     frames: Tensor  # (B, T, C, H, W) in [0, 1]
     actions: Tensor | None  # (B, T - 1, A)
     task: Tensor  # (B,) each clip's place in the training order
@@ -143,21 +184,25 @@ class Clips:
 
     def split(self, context: int) -> tuple[Context, Tensor]:
         """Return the context, and the frames to forecast."""
-        return Context(self.frames[:, :context], self.actions), self.frames[:, context:]
+        sensors = self.sensors_during(slice(context))
+        return Context(self.frames[:, :context], self.actions, **sensors), self.frames[:, context:]
 
     def randomly_mirrored(self) -> "Clips":
         mirror = self.noise.uniform("mirror", 1, 1, 1, 1) < 0.5
-        return replace(self, frames=torch.where(mirror, self.frames.flip(-1), self.frames))
+        frames = torch.where(mirror, self.frames.flip(-1), self.frames)
+        return replace(self, frames=frames, states=None, views=None)  # which would no longer fit them
 
 
 def joined(*batches: Clips) -> Clips:
-    """Return one batch of plain `Clips`, without what a subclass adds."""
+    """Return one batch of plain `Clips`, without what a subclass adds or a sensor that some lack."""
     actions = [one.actions for one in batches if one.actions is not None]
+    sensors = [name for name in SENSORS if all(name in one.sensors for one in batches)]
     return Clips(
         torch.cat([one.frames for one in batches]),
         torch.cat(actions) if actions else None,
         torch.cat([one.task for one in batches]),
         Noise(torch.cat([one.noise.keys for one in batches])),
+        **{name: torch.cat([one.sensors[name] for one in batches]) for name in sensors},
     )
 
 

@@ -1,7 +1,7 @@
 """Prepared data as a stream of tasks, with clips cut as they are read."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 from pathlib import Path
@@ -148,6 +148,14 @@ class Stream:
     def left_out(self) -> dict[str, int]:
         return {task.name: task.left_out for task in self.scored if task.left_out}
 
+    def carrying(self, sensors: Collection[str]) -> "Stream":
+        """Read only these sensors, so that the others cost nothing. `shape` still describes the data."""
+        if (shape := self.shape.carrying(sensors)) == self.shape:
+            return self
+        training = [TrainingTask(task.name, task.index, task.sequences, shape) for task in self.training]
+        scored = [replace(task, shape=task.shape.carrying(sensors)) for task in self.scored]
+        return replace(self, training=training, scored=scored)
+
     def with_scales(self, scales: dict[str, ActionScale]) -> "Stream":
         training, scored = [], []
         for task, held_out in zip(self.training, self.scored, strict=True):
@@ -204,6 +212,7 @@ def open_stream(
     other_width = None if width == height else width
     shape = ClipShape(context, horizon, manifest.frame_shape[2], height, numbers, other_width, value_range)
     shape = replace(shape, masked=any(entries[name].missing for name in tasks or entries))
+    shape = with_sensors(shape, manifest, trained.shape if trained else None)
     if padded:
         shape = padded_shape(shape, trained.shape.frame[1:] if trained else None)
     chosen = splits.of(tasks or entries, split, hold_out)
@@ -225,6 +234,16 @@ def open_stream(
         training.append(TrainingTask(name, index, train, shape))
         scored.append(ScoredTask(name, spread(windows, max_clips), shape, left_out, held_out, train))
     return Stream(manifest, shape, training, scored, robots=robots).with_scales(scales)
+
+
+def with_sensors(shape: ClipShape, manifest: Manifest, trained: ClipShape | None) -> ClipShape:
+    """A `trained` model's sizes stay. States or views that it has no room for count as absent."""
+    widths, views = manifest.state_widths, manifest.views
+    if trained:
+        fit = 0 < max(widths, default=0) <= trained.state_size
+        widths = tuple(sorted({*widths, *trained.state_widths})) if fit else ()
+        views = trained.views if 0 < views <= trained.views else 0
+    return replace(shape, state_widths=widths, views=views)
 
 
 def shared_spans(

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
-from typing import cast
+from typing import Any, cast
 
 import torch
 from numpy.typing import NDArray
@@ -148,7 +148,10 @@ class HeldArray:
 def anonymous(window: Window, shape: ClipShape) -> Window:
     """Return the clip as a sequence of its own, with nothing that says where it is from."""
     sequence, start, _ = window
-    frames = cast(StoredArray, HeldArray(sequence.frames.rows(start, shape.length)))
+    arrays = {name: getattr(sequence, name) for name in ("frames", *shape.sensors)}
+    held: dict[str, Any] = {
+        name: HeldArray(one.rows(start, shape.length)) for name, one in arrays.items() if one is not None
+    }
     rows = sequence.action_rows(start, shape.length - 1, shape.action_size) if shape.action_size else None
     actions = None if rows is None else cast(StoredArray, HeldArray(rows))
-    return Window(StoredSequence("", 0, False, frames, actions), 0, 0)
+    return Window(StoredSequence("", 0, False, actions=actions, **held), 0, 0)

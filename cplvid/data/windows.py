@@ -12,8 +12,9 @@ from torch import Tensor
 
 from cplvid.core.noise import Noise
 from cplvid.core.sizes import SIZE_STEP, Grid
-from cplvid.data.clips import Clips, ClipShape
+from cplvid.data.clips import Clips, ClipShape, from_stored
 from cplvid.data.resizing import resize
+from cplvid.data.scales import padded
 from cplvid.data.shards import StoredSequence
 
 FROM_STREAM = "cplvid_scaled"  # an attribute of the tensors that a stream hands out
@@ -61,6 +62,26 @@ def for_model(frames: NDArray, shape: ClipShape) -> Tensor:
     return planes if shape.value_range else planes.float().div_(255)
 
 
+def stored_views(cameras: Sequence[NDArray], number: int, shape: ClipShape) -> Tensor:
+    """Take each camera's frames as prepared. Absent cameras and padding are 0. Shape (T, V, C, H, W)."""
+    views = shape.stored(torch.empty(0)).new_zeros(number, *shape.sensors["views"])
+    for place, frames in enumerate(cameras):
+        views[:, place] = stored_planes(frames, shape).nan_to_num()
+    return views
+
+
+def stored_sensors(sequence: StoredSequence, start: int, number: int, shape: ClipShape) -> dict[str, Tensor]:
+    """Return the rows that go with these frames, of each sensor that the shape has."""
+    sensors = {}
+    if shape.state_size:
+        assert sequence.states is not None
+        sensors["states"] = torch.from_numpy(padded(sequence.states.rows(start, number), shape.state_size))
+    if shape.views:
+        cameras = [] if sequence.views is None else [*sequence.views.rows(start, number).swapaxes(0, 1)]
+        sensors["views"] = stored_views(cameras, number, shape)
+    return sensors
+
+
 def read_clips(windows: Sequence[Window], shape: ClipShape, noise: Noise) -> Clips:
     frames = np.concatenate([sequence.frames.rows(start, shape.length) for sequence, start, _ in windows])
     pixels = marked(for_model(frames, shape)).unflatten(0, (-1, shape.length))
@@ -68,7 +89,9 @@ def read_clips(windows: Sequence[Window], shape: ClipShape, noise: Noise) -> Cli
     if shape.action_size:
         rows = [one.sequence.action_rows(one.start, shape.length - 1, shape.action_size) for one in windows]
         actions = marked(torch.from_numpy(np.stack(rows)))
-    return Clips(pixels, actions, torch.tensor([window.task for window in windows]), noise)
+    each = [stored_sensors(one.sequence, one.start, shape.length, shape) for one in windows]
+    sensors = {name: from_stored(torch.stack([one[name] for one in each])) for name in shape.sensors}
+    return Clips(pixels, actions, torch.tensor([window.task for window in windows]), noise, **sensors)
 
 
 def marked(tensor: Tensor) -> Tensor:
@@ -82,6 +105,6 @@ def is_from_stream(given: object) -> bool:
 
 
 def read_item(window: Window, shape: ClipShape) -> dict[str, Tensor]:
-    """Return one clip as torch's `DataLoader` can batch it: its frames, its task and any actions."""
+    """Return one clip as torch's `DataLoader` can batch it: its frames, its task and what else it has."""
     clip = read_clips([window], shape, Noise(torch.zeros(1, dtype=torch.long)))
     return {name: tensor[0] for name, tensor in clip.named_tensors().items()}

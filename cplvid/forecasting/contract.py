@@ -23,6 +23,7 @@ from cplvid.data.streams import Stream, TrainingTask, sample_clips, spread
 from cplvid.data.visits import SeenClips, anonymous
 from cplvid.forecasting.methods import find_method
 from cplvid.forecasting.models.base import Progress, Rollout
+from cplvid.forecasting.models.sensors import needed_by
 from cplvid.forecasting.models.split import repeated
 from cplvid.forecasting.prediction.imagination import split_of
 from cplvid.forecasting.prediction.predictor import Predictor
@@ -60,6 +61,7 @@ class Contract:
     ) -> None:
         self.name, self.settings, self.device = name, settings, device
         self.method = find_method(name, settings)
+        stream = stream.carrying(needed_by(self.method.model, self.method.strategy))
         self.shape, self.steps = stream.shape, steps
         # A run that goes on from another has no clips of that one's tasks.
         with_clips = [task for task in stream.training if len(task)] or stream.training
@@ -209,6 +211,9 @@ class Contract:
         context, future = clips.split(self.shape.context)
         if strategy.trainable():
             other_future = replace(clips, frames=torch.cat([context.frames, torch.rand_like(future)], 1))
+            for name, later in clips.sensors_during(slice(self.shape.context, None)).items():
+                other: dict[str, Any] = {name: torch.cat([context.sensors[name], torch.rand_like(later)], 1)}
+                other_future = replace(other_future, **other)
             with torch.no_grad(), self.stage(PROBING):
                 strategy.eval()(other_future, 1.0)
             if not alike(self.forecast(strategy, clips), expected):

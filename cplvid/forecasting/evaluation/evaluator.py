@@ -148,9 +148,9 @@ class Evaluator:
             clip = task.read([window], self.seed).to(self.device)
             assert clip.actions is not None
             past = clip.frames[:, :context], clip.actions[:, : context - 1]
-            trial = Trial(
-                space, window, clip, self.predictor.imagine(*past, clip.noise, self.told(task.name))
-            )
+            sensors = clip.sensors_during(slice(context))
+            imagine = self.predictor.imagine(*past, clip.noise, self.told(task.name), **sensors)
+            trial = Trial(space, window, clip, imagine)
             return {name: metric.score(trial) for name, metric in metrics.items() if index in chosen[name]}
 
         shares = ranks.on_each(lambda: [score_clip(moving[place]) for place in ranks.share(len(moving))])

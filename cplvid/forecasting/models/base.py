@@ -50,5 +50,8 @@ class Forecaster(nn.Module):
         Missing pixels have been filled in. A model with a further parameter `valid` is then told which pixels
         of `frames` and `targets` are real, as (B, T + horizon, C, H, W). Any other has its own forecast as
         the target of the rest, which costs a pass.
+
+        A model with a further parameter `states` gets the robot's state at each of `frames`, as (B, T, S).
+        One with `views` gets the further cameras' frames, as (B, T, V, C, H, W). Neither has the future's.
         """
         raise NotImplementedError

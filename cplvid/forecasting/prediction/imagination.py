@@ -1,6 +1,7 @@
 """What a model expects after one context, under each of many candidate action sequences."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from cplvid.core.noise import Noise
 from cplvid.data.clips import Context
 from cplvid.data.missing import filled
 from cplvid.forecasting.models.masking import with_masks, with_whole_context
+from cplvid.forecasting.models.sensors import asked_by
 from cplvid.forecasting.models.split import LatentForecaster
 from cplvid.forecasting.prediction.inference import Belief
 from cplvid.forecasting.strategies.base import Strategy, model_label
@@ -80,12 +82,11 @@ class Imagination:
         copies, steps = self.label.new_zeros(len(candidates)), candidates.shape[1]
         context, noise = self.context[copies], self.noise[copies]
         actions = None if context.actions is None else torch.cat([context.actions, candidates], dim=1)
+        context = replace(context, actions=actions)
         if self.model:
-            made = self.strategy.model(context.frames, actions, self.label[copies], steps, noise)
+            made = self.strategy.run_model(self.strategy.model, context, self.label[copies], steps, noise)
         else:
-            made = self.strategy.predict(
-                Context(context.frames, actions), steps, self.belief.label[copies], noise
-            )
+            made = self.strategy.predict(context, steps, self.belief.label[copies], noise)
         return made.frames[:, -last:]
 
 
@@ -107,8 +108,8 @@ class TaskModel(nn.Module):
 
 
 def split_of(model: nn.Module) -> LatentForecaster | None:
-    """Return the model if it has a split that stands for its `forward`."""
-    stands = covers(model, ["encode", "step", "decode"], ["forward"])
+    """Return the model if it has a split that stands for its `forward`. `encode` takes no sensors."""
+    stands = covers(model, ["encode", "step", "decode"], ["forward"]) and not asked_by(type(model))
     return model if isinstance(model, LatentForecaster) and stands else None
 
 

@@ -89,32 +89,35 @@ class Predictor:
         return Prediction(self.strategy.shape.stored(forecasts), label)
 
     def imagine(
-        self, frames: Tensor, actions: Tensor | None, noise: Noise, task: int | None = None
+        self, frames: Tensor, actions: Tensor | None, noise: Noise, task: int | None = None, **sensors: Tensor
     ) -> Imagination:
         """Read one context: `frames` (1, T, C, H, W), and its standardised `actions` (1, T - 1, A)."""
-        strategy, belief = self.strategy, self.infer_from_past(frames, actions, noise, task)
+        strategy, belief = self.strategy, self.infer_from_past(frames, actions, noise, task, **sensors)
         if self.adapts:
-            context = self.as_context(frames, actions)
+            context = self.as_context(frames, actions, **sensors)
             strategy = adapted(strategy, context, belief.label, noise, self.settings.adaptation)
-        return Imagination(strategy, Context(frames, actions), self.noise_per_sample(noise)[0], belief)
+        past = Context(frames, actions, **sensors)
+        return Imagination(strategy, past, self.noise_per_sample(noise)[0], belief)
 
     def infer_from_past(
-        self, frames: Tensor, actions: Tensor | None, noise: Noise, task: int | None
+        self, frames: Tensor, actions: Tensor | None, noise: Noise, task: int | None, **sensors: Tensor
     ) -> Belief:
         """Where appearance ranks the tasks, only a few are backtested, so that the cost does not grow."""
         options = self.settings.evaluation
         options = options.model_copy(update={"shortlist": options.shortlist or SHORTLIST})
         brief = replace(self, settings=self.settings.model_copy(update={"evaluation": options}))
-        return brief.infer(self.as_context(frames, actions), noise, task)
+        return brief.infer(self.as_context(frames, actions, **sensors), noise, task)
 
-    def as_context(self, frames: Tensor, actions: Tensor | None) -> Context:
+    def as_context(self, frames: Tensor, actions: Tensor | None, **sensors: Tensor) -> Context:
         """Inference needs two frames, and one kind needs the actions to come. For those, the last is held."""
-        frames = frames if frames.shape[1] > 1 else torch.cat([frames, frames], dim=1)
+        if frames.shape[1] == 1:
+            frames = torch.cat([frames, frames], dim=1)
+            sensors = {name: torch.cat([one, one], dim=1) for name, one in sensors.items()}
         if actions is None:
-            return Context(frames, None)
+            return Context(frames, None, **sensors)
         known = actions if actions.shape[1] else actions.new_zeros(1, 1, actions.shape[2])
         steps = torch.arange(frames.shape[1] + self.settings.horizon - 1)
-        return Context(frames, known[:, steps.clamp(max=known.shape[1] - 1)])
+        return Context(frames, known[:, steps.clamp(max=known.shape[1] - 1)], **sensors)
 
     @torch.no_grad()
     def uncertainty(self, context: Context, noise: Noise, label: Tensor) -> Tensor:

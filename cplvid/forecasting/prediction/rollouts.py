@@ -48,6 +48,8 @@ class Rollouts:
         """With no `past_actions`, any other actions (..., A) that are `like` the robot's tell which it is."""
         if not model.shape.action_size:
             raise UserError("This model was trained without actions, so it has none to try. Use `forecast`.")
+        if sensors := " and ".join(model.strategy.shape.sensors):
+            raise UserError(f"This model needs {sensors}, which a rollout does not take. Use `forecast`.")
         model.check_task(task)
         self.model, shape = model, model.shape
         marked = [frames] if shape.value_range else [past_actions, like]

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
 import torch
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from cplvid.core.device import full_precision, set_up_device
 from cplvid.core.errors import UserError
@@ -31,6 +31,7 @@ from cplvid.forecasting.prediction.context import (
 from cplvid.forecasting.prediction.forecast import Forecast
 from cplvid.forecasting.prediction.loaded import LoadedModel
 from cplvid.forecasting.prediction.rollouts import Rollouts
+from cplvid.forecasting.prediction.sensors import read_sensors
 from cplvid.forecasting.prediction.units import in_own_units, is_standardised
 from cplvid.forecasting.settings import Settings
 from cplvid.forecasting.sharing import hub
@@ -148,12 +149,15 @@ class TrainedModel(LoadedModel):
         camera: str | None = None,
         axes: str | None = None,
         key: str | None = None,
+        states: ArrayLike | None = None,
+        views: ArrayLike | None = None,
     ) -> Forecast:
         """Forecast how a video, a folder of numbered images, an array or a tensor goes on.
 
         Actions and arrays are in their own units, unless they are `standardised`, as a stream's clips are.
         A clip's own tensors are recognised. Other arrays that could be either are refused until it is stated.
         With `episode`, the video is a LeRobot data set, and the actions are by default the recorded ones.
+        So are `states` and `views`, which have a row for each frame. Only the context's rows are read.
         """
         horizon = self.shape.horizon if horizon is None else horizon
         if not 1 <= horizon <= limits.HORIZON:
@@ -163,7 +167,7 @@ class TrainedModel(LoadedModel):
         self.check_task(task)
         # The chosen columns are either those of a LeRobot data set's tables, or those of action files.
         chosen, of_tables = self.framing.action_columns, self.data_name == "lerobot"
-        footage = footage_of(video, episode, camera, chosen if of_tables else None)
+        footage = footage_of(video, episode, camera, chosen if of_tables else None, self.framing.views)
         value_range, learned = self.shape.value_range, self.action_scales
         standardised = is_standardised(video, actions, standardised, self.shape, learned)
         if standardised and value_range and not isinstance(video, str | Path):
@@ -179,13 +183,28 @@ class TrainedModel(LoadedModel):
             raise UserError("Only a model of arrays takes --axes and --key.")
         else:
             given = read_context(footage, self.framing, replace(self.shape, horizon=horizon), actions, start)
+
+        def read_view(view: NDArray | RobotEpisode) -> NDArray:
+            """Take a camera's recording, or only its frames of the context."""
+            if value_range and not isinstance(view, RobotEpisode):
+                view = in_own_units(view, self.shape) if standardised else view
+                order = axes if axes and axes.upper().startswith("T") else None
+                return read_array_context(view, self.shape, None, order, None, self.framing.missing).frames
+            first = given.numbers[0] if isinstance(view, RobotEpisode) else None
+            return read_context(view, self.framing, replace(self.shape, action_size=0), None, first).frames
+
+        for sensor, one in (("states", states), ("views", views)):
+            if one is not None and sensor not in self.shape.sensors:
+                raise UserError(f"This model was trained without {sensor}, so it takes none.")
+        sensors = read_sensors(self.strategy.shape, footage, given.numbers, states, views, read_view)
+        context_for = partial(self.context_of, given, sensors)
         learned, width = {} if standardised else learned, self.shape.action_size
         scales = given.actions.scales_that_fit(learned, width, task) if given.actions else {}
         predictor, noise = self.predictor_for(horizon), self.noise()
         belief, _, scale = self.infer_task(
-            scales, task, lambda scale, label: predictor.infer(self.context_of(given, scale), noise, label)
+            scales, task, lambda scale, label: predictor.infer(context_for(scale), noise, label)
         )
-        context = self.context_of(given, scale)
+        context = context_for(scale)
         if scales and context.actions is not None:
             warn_of_other_units(context.actions)
         frames, label = predictor.forecast(context, noise, belief)
@@ -215,21 +234,24 @@ class TrainedModel(LoadedModel):
         rollouts = Rollouts(self, frames, past_actions, task, like=actions, standardised=standardised)
         return rollouts(actions, last)
 
-    def context_of(self, given: VideoContext, scale: ActionScale | None) -> Context:
+    def context_of(
+        self, given: VideoContext, sensors: Mapping[str, torch.Tensor], scale: ActionScale | None
+    ) -> Context:
+        sensors = {name: one.to(self.device) for name, one in sensors.items()}
         frames = for_model(given.frames, self.shape)[None].to(self.device)
         if given.actions is None:
-            return Context(frames, None)
+            return Context(frames, None, **sensors)
         actions = given.actions.columns(scale)
         if scale:
             actions = padded(scale.standardised(actions), self.shape.action_size)
-        return Context(frames, torch.from_numpy(actions)[None].to(self.device))
+        return Context(frames, torch.from_numpy(actions)[None].to(self.device), **sensors)
 
 
 def footage_of(
-    video: Video, episode: int | None, camera: str | None, columns: Choice
+    video: Video, episode: int | None, camera: str | None, columns: Choice, views: Sequence[str]
 ) -> Video | RobotEpisode:
     if isinstance(video, str | Path) and episode is not None:
-        return RobotEpisode(Path(video), episode, camera, columns)
+        return RobotEpisode(Path(video), episode, camera, columns, views)
     if episode is not None or camera or (isinstance(video, str | Path) and is_set(Path(video))):
         raise UserError("For a LeRobot data set, name its folder and an --episode. Only that takes --camera.")
     return video

@@ -1,7 +1,7 @@
 """The strategy that all others extend: plain fine-tuning."""
 
 from collections.abc import Callable, Iterable
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +14,7 @@ from cplvid.core.tape import decided
 from cplvid.data.clips import Clips, ClipShape, Context
 from cplvid.data.streams import TrainingTask
 from cplvid.forecasting.models.base import Forecaster, Progress, Rollout
+from cplvid.forecasting.models.sensors import asked_by, check_supply, needed_by
 from cplvid.nn.task_table import grow_task_tables
 
 ADDED = "_tasks_with_modules"
@@ -39,12 +40,14 @@ class Strategy(nn.Module):
     takes_returns: ClassVar[bool]  # true if `begin_task` can be handed a task that it has met before
     plans_ahead: ClassVar[bool]  # true if it must know how long a task lasts, or how many follow
     detects: ClassVar[Signal]  # the detector that it has under hidden boundaries, unless another is asked for
+    needs_sensors: ClassVar[tuple[str, ...]]  # "states" or "views", if it reads them and its model may not
     sections: ClassVar[tuple[type[Section], ...]]  # of the settings that a built-in strategy reads
     search: ClassVar[Space]  # what `cplvid tune` may try
 
     def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:
         super().__init__()
-        self.model, self.shape = model, shape
+        check_supply(sensors := needed_by(type(model), type(self)), shape, settings)
+        self.model, self.shape = model, shape.carrying(sensors)
 
     @property
     def tells_tasks_apart(self) -> bool:
@@ -87,7 +90,14 @@ class Strategy(nn.Module):
 
     def training_rollout(self, model: Callable[..., Rollout], clips: Clips, progress: Progress) -> Rollout:
         (context, future), label = clips.split(self.shape.context), model_label(self, clips.task)
-        return model(context.frames, context.actions, label, future.shape[1], clips.noise, future, progress)
+        return self.run_model(model, context, label, future.shape[1], clips.noise, future, progress)
+
+    def run_model(self, model: Callable[..., Rollout], context: Context, *inputs: Any) -> Rollout:
+        """Call the model, or a copy, with all that it takes of a context. `inputs` start at `task`."""
+        sensors = {
+            name: getattr(context, name) for name in self.shape.sensors if name in asked_by(type(self.model))
+        }
+        return model(context.frames, context.actions, *inputs, **sensors)
 
     def after_backward(self, clips: Clips, progress: float) -> None:
         """Read or change `.grad`, which now holds the whole batch's gradient and is not yet clipped."""
@@ -108,7 +118,7 @@ class Strategy(nn.Module):
         return 0.0
 
     def predict(self, context: Context, horizon: int, task: Tensor, noise: Noise) -> Rollout:
-        return self.model(context.frames, context.actions, task, horizon, noise)
+        return self.run_model(self.model, context, task, horizon, noise)
 
     def replaced_weights(self, task: int) -> dict[str, Tensor]:
         """Return, by name, the tensors that `predict` puts in place of the model's own for this task.
@@ -191,7 +201,7 @@ def own_forecast(strategy: Strategy, clips: Clips) -> Tensor:
     for module in training:
         module.training = False
     try:
-        return strategy.model(context.frames, context.actions, task, future.shape[1], clips.noise).frames
+        return strategy.run_model(strategy.model, context, task, future.shape[1], clips.noise).frames
     finally:
         for module in training:
             module.training = True

@@ -1,5 +1,6 @@
 """What PackNet and LoRA share: each task runs the model with weights that no later task can change."""
 
+from functools import partial
 from typing import Any, Self
 
 import torch
@@ -41,18 +42,19 @@ class Isolation(Strategy):
                 module.eval()
         return self
 
-    def run_as(self, task: int, *inputs: Any) -> Rollout:
+    def run_as(self, task: int, *inputs: Any, **sensors: Tensor) -> Rollout:
         """The weights themselves are replaced, since a layer's `forward` is not always what reads them."""
         weights = self.replaced_weights(task)
         placed = {slot: weights[name] for slot, name in self.slots.items() if name in weights}
-        return functional_call(self.model, placed, inputs, tie_weights=False)
+        return functional_call(self.model, placed, inputs, sensors, tie_weights=False)
 
     def predict(self, context: Context, horizon: int, task: Tensor, noise: Noise) -> Rollout:
         return predict_and_select(self, context, horizon, self.newest + 1, task, noise)
 
     def predict_under_each_task(self, context: Context, horizon: int, seen: int, noise: Noise) -> Tensor:
-        inputs = (context.frames, context.actions, torch.zeros_like(noise.keys), horizon, noise)
-        return torch.stack([self.run_as(task, *inputs).frames for task in range(seen)])
+        inputs = (context, torch.zeros_like(noise.keys), horizon, noise)
+        models = (partial(self.run_as, task) for task in range(seen))
+        return torch.stack([self.run_model(model, *inputs).frames for model in models])
 
 
 def matrices_of(model: nn.Module, learning: bool = True) -> dict[str, int]:

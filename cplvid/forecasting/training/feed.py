@@ -17,7 +17,7 @@ from cplvid.data.visits import StreamDraws
 
 class Fetched(NamedTuple):
     step: int
-    tensors: list[Tensor]  # the labels and the noise's keys; then resident rows, or frames and any actions
+    tensors: list[Tensor]  # the labels and the noise's keys; then resident rows, or frames, actions, sensors
     generator_state: Tensor
 
 
@@ -60,13 +60,16 @@ class Feed:
         if self.resident:
             return [torch.tensor([one.task for one in windows]), noise.keys, self.resident.starts(windows)]
         clips = read_clips(windows, self.tasks[0].shape, noise).to(self.device)
-        return [one for one in (clips.task, clips.noise.keys, clips.frames, clips.actions) if one is not None]
+        actions = [] if clips.actions is None else [clips.actions]
+        return [clips.task, clips.noise.keys, clips.frames, *actions, *clips.sensors.values()]
 
     def clips_of(self, tensors: list[Tensor]) -> Clips:
-        task, keys, frames, *actions = tensors
+        task, keys, frames, *more = tensors
         if self.resident:
             return self.resident.clips(frames, task, Noise(keys))
-        return Clips(frames, actions[0] if actions else None, task, Noise(keys))
+        shape = self.tasks[0].shape
+        actions = more.pop(0) if shape.action_size else None
+        return Clips(frames, actions, task, Noise(keys), **dict(zip(shape.sensors, more, strict=True)))
 
     def windows(self, step: int) -> list[Window]:
         return sample_windows(self.tasks, self.clips)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from cplvid.config.forecasting import ForecastingSettings
 from cplvid.core import ranks
+from cplvid.core.errors import UserError
 from cplvid.core.noise import Noise
 from cplvid.core.tape import drawn
 from cplvid.data.clips import Clips, ClipShape
@@ -58,6 +59,11 @@ class KeptActions(nn.Module):
 class GenerativeReplay(Strategy):
     def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:
         super().__init__(model, shape, settings)
+        if sensors := " and ".join(self.shape.sensors):
+            raise UserError(
+                f"This method asks for {sensors}, and generative replay makes only frames. "
+                "Choose a strategy that keeps real clips, such as er, or experts."
+            )
         self.frozen_model = Frozen(model)
         self.kept_actions = KeptActions(shape, ReplaySettings.of(settings).kept_actions)
 

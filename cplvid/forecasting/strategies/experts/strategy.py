@@ -1,6 +1,7 @@
 """An expert for each task: the weights that fine-tuning had reached when that task ended."""
 
 from collections.abc import Iterable
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -123,10 +124,11 @@ class Experts(Strategy):
         return total
 
     def run_expert(self, slot: int, context: Context, horizon: int, noise: Noise) -> Tensor:
-        inputs = (context.frames, context.actions, torch.zeros_like(noise.keys), horizon, noise)
+        inputs = (context, torch.zeros_like(noise.keys), horizon, noise)
         if slot == LIVE:
-            return self.model(*inputs).frames
-        return self.target(self.model, self.earlier.unpacked(slot), slot, *inputs).frames
+            return self.run_model(self.model, *inputs).frames
+        expert = partial(self.target, self.model, self.earlier.unpacked(slot), slot)
+        return self.run_model(expert, *inputs).frames
 
 
 def require_real_weights(model: Forecaster) -> None:

@@ -32,7 +32,7 @@ class AGEM(Strategy):
     def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:
         super().__init__(model, shape, settings)
         self.agem, self.clips_per_pass = AGEMSettings.of(settings), settings.speed.clips_per_pass
-        self.episodes = KeptClips(shape, settings, AGEMSettings.key)
+        self.episodes = KeptClips(self.shape, settings, AGEMSettings.key)
 
     def after_backward(self, clips: Clips, progress: float) -> None:
         if not len(self.episodes):

@@ -37,14 +37,17 @@ class DERBatch(ReservoirBatch):
 
     kept_frames: Tensor
     kept_actions: Tensor | None
+    kept_states: Tensor | None
+    kept_views: Tensor | None
     kept_task: Tensor
     kept_keys: Tensor
     forecast: Tensor  # of the first draw
 
     def draw(self, which: int) -> Clips:
-        actions = None if self.kept_actions is None else self.kept_actions[:, which]
-        noise = Noise(self.kept_keys[:, which])
-        return Clips(self.kept_frames[:, which], actions, self.kept_task[:, which], noise)
+        optional = self.kept_actions, self.kept_states, self.kept_views
+        actions, states, views = (None if one is None else one[:, which] for one in optional)
+        frames, noise = self.kept_frames[:, which], Noise(self.kept_keys[:, which])
+        return Clips(frames, actions, self.kept_task[:, which], noise, states=states, views=views)
 
 
 class DarkExperienceReplay(Reservoir):
@@ -57,23 +60,30 @@ class DarkExperienceReplay(Reservoir):
         self.der = DERSettings.of(settings)
         forecasts = shape.stored(torch.empty(0, shape.horizon, *shape.frame))
         keys = torch.empty(0, dtype=torch.long)
-        self.reservoir = KeptClips(shape, settings, DERSettings.key, forecasts=forecasts, keys=keys)
+        self.reservoir = KeptClips(self.shape, settings, DERSettings.key, forecasts=forecasts, keys=keys)
 
     def batches(self, real: Clips, step: int) -> Iterable[Clips]:
         fields = (real.frames, real.actions, real.task, real.noise, len(real), before_jitter(real))
         if not len(kept := self.reservoir):
-            yield ReservoirBatch(*fields)
+            yield ReservoirBatch(*fields, states=real.states, views=real.views)
             return
         # The first draw is as it was forecast: with the same noise, and not augmented.
         slots = kept.draw_slots(len(real))
-        draws = kept.read(slots, Noise(kept.get_buffer("keys")[slots])), kept.sample(len(real))
-        actions = [draw.actions for draw in draws if draw.actions is not None]
+        first, second = kept.read(slots, Noise(kept.get_buffer("keys")[slots])), kept.sample(len(real))
+        both = {
+            name: torch.stack([one, getattr(second, name)], dim=1)
+            for name, one in first.named_tensors().items()
+        }
         yield DERBatch(
             *fields,
-            kept_frames=torch.stack([draw.frames for draw in draws], dim=1),
-            kept_actions=torch.stack(actions, dim=1) if actions else None,
-            kept_task=torch.stack([draw.task for draw in draws], dim=1),
-            kept_keys=torch.stack([draw.noise.keys for draw in draws], dim=1),
+            states=real.states,
+            views=real.views,
+            kept_frames=both["frames"],
+            kept_actions=both.get("actions"),
+            kept_states=both.get("states"),
+            kept_views=both.get("views"),
+            kept_task=both["task"],
+            kept_keys=torch.stack([first.noise.keys, second.noise.keys], dim=1),
             forecast=from_stored(kept.get_buffer("forecasts")[slots]),
         )
 

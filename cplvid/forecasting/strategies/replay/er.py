@@ -87,11 +87,12 @@ class ExperienceReplay(Reservoir):
 
     def __init__(self, model: Forecaster, shape: ClipShape, settings: ForecastingSettings) -> None:
         super().__init__(model, shape, settings)
-        self.er, self.reservoir = ERSettings.of(settings), KeptClips(shape, settings, ERSettings.key)
+        self.er, self.reservoir = ERSettings.of(settings), KeptClips(self.shape, settings, ERSettings.key)
 
     def batches(self, real: Clips, step: int) -> Iterable[Clips]:
         indices = partial(replay_indices, self.er.replayed, len(real))
         replayed = decided(lambda at: len(indices(at)), step) if len(self.reservoir) else 0
         parts = [real, self.reservoir.sample(replayed)] if replayed else [real]
         batch, plain = joined(*parts), torch.cat([before_jitter(part) for part in parts])
-        yield ReservoirBatch(batch.frames, batch.actions, batch.task, batch.noise, len(real), plain)
+        fields = (batch.frames, batch.actions, batch.task, batch.noise, len(real), plain)
+        yield ReservoirBatch(*fields, states=batch.states, views=batch.views)

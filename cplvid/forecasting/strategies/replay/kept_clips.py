@@ -30,6 +30,7 @@ class KeptClips(nn.Module):
             "frames": shape.stored(torch.empty(0, shape.length, *shape.frame)),
             "actions": torch.empty(0, shape.length - 1, shape.action_size),
             "task": torch.empty(0, dtype=torch.long),
+            **shape.stored_sensors(),
         }
         for name, table in (tables | more).items():
             self.register_buffer(name, table)
@@ -50,6 +51,7 @@ class KeptClips(nn.Module):
         """Write each clip to its slot. With slots that are all `NOWHERE`, nothing changes."""
         actions = clips.frames.new_empty(len(clips), *self.actions.shape[1:])
         new = {"frames": self.shape.stored(clips.frames), "task": clips.task, **more}
+        new |= self.shape.stored_sensors(clips)
         new["actions"] = actions if clips.actions is None else clips.actions
         for name, table in self.named_buffers():
             table[slots] = torch.where(slots[0] == NOWHERE, table[slots], new[name])
@@ -64,7 +66,8 @@ class KeptClips(nn.Module):
 
     def read(self, slots: Tensor, noise: Noise) -> Clips:
         actions = self.actions[slots] if self.actions.shape[2] else None
-        return Clips(from_stored(self.frames[slots]), actions, self.task[slots], noise)
+        sensors = {name: from_stored(self.get_buffer(name)[slots]) for name in self.shape.sensors}
+        return Clips(from_stored(self.frames[slots]), actions, self.task[slots], noise, **sensors)
 
     def sample(self, clips: int) -> Clips:
         """Draw clips as the loop draws real ones: with fresh noise, and augmented as those are."""

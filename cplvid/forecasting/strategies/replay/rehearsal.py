@@ -39,6 +39,8 @@ class Rehearsal(Strategy):
         clip = (shape.length, *shape.frame)
         self.register_buffer("frames", shape.stored(torch.empty(0, self.clips, *clip)))
         self.register_buffer("actions", torch.empty(0, self.clips, shape.length - 1, shape.action_size))
+        for name, table in self.shape.stored_sensors().items():
+            self.register_buffer(name, table.new_empty(0, self.clips, *table.shape[1:]))
 
     def batches(self, real: Clips, step: int) -> Iterable[Clips]:
         if len(self.frames) and is_due(self.every, step):
@@ -46,8 +48,9 @@ class Rehearsal(Strategy):
             task = drawn(lambda: torch.randint(len(self.frames), (1,)).repeat(count), device)
             slots = drawn(lambda: torch.randint(self.clips, (count,)), device)
             actions = self.actions[task, slots] if self.shape.action_size else None
-            kept = Clips(from_stored(self.frames[task, slots]), actions, task, Noise.fresh_on(count, device))
-            yield augmented(kept, self.augmentation)
+            sensors = {name: from_stored(self.get_buffer(name)[task, slots]) for name in self.shape.sensors}
+            frames, noise = from_stored(self.frames[task, slots]), Noise.fresh_on(count, device)
+            yield augmented(Clips(frames, actions, task, noise, **sensors), self.augmentation)
         yield real
 
     def end_task(self, task: TrainingTask) -> None:
@@ -55,3 +58,5 @@ class Rehearsal(Strategy):
         self.frames = torch.cat([self.frames, self.shape.stored(kept.frames)[None]])
         if kept.actions is not None:
             self.actions = torch.cat([self.actions, kept.actions[None]])
+        for name, rows in self.shape.stored_sensors(kept).items():
+            setattr(self, name, torch.cat([self.get_buffer(name), rows[None]]))
