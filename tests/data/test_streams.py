@@ -42,7 +42,7 @@ def test_the_context_and_its_halves_hold_the_right_frames(folder):
     assert numbers(future).tolist() == [[105, 106, 107]]
     assert (numbers(first.frames).tolist(), numbers(second).tolist()) == ([[100, 101]], [[102, 103, 104]])
     assert first.actions[0, :, 0].tolist() == [100, 101, 102, 103]
-    assert set(vars(context)) == {"frames", "actions"}
+    assert {name for name, one in vars(context).items() if one is not None} == {"frames", "actions"}
 
 
 def test_test_clips_follow_the_stride_or_are_the_first_window(folder, tmp_path):

@@ -18,12 +18,16 @@ IGNORE = "To go without actions, add --no-actions."
 Place = tuple[str, tuple[str, ...]]  # a folder or a group, and the words of a name in it
 
 
+def without_actions(name: str) -> list[str]:
+    return [word for word in words_in(name) if word not in ACTION_WORDS]
+
+
 def paired(
     frames: Sequence[str],
     others: Iterable[str],
     within: str = "",
     kind: str = "actions",
-    rest: Callable[[str], Iterable[str]] = lambda name: (w for w in words_in(name) if w not in ACTION_WORDS),
+    rest: Callable[[str], Iterable[str]] = without_actions,
 ) -> dict[str, str]:
     """Return the name among `others` for each name of frames that has one. Both are paths with no suffix.
 
