@@ -188,6 +188,7 @@ def test_every_setting_of_free_text_is_known_to_name_no_code_or_is_not_shared():
 
     texts = {key for key in dotted_keys(api.Settings) if re.search(r"\bstr\b", annotation(key))}
     names = {"budget", "tasks", "schedule.order", "frame_size", "options", "evaluation.position_columns"}
+    names |= {"pretrain.tasks", "init"}  # an export has only the hash of its init, and never opens that
     assert texts - {*NOT_SHARED} <= names and "tasks" in texts
 
 

@@ -16,7 +16,7 @@ TAKEN = re.compile(
     r"after_task|task|clips|source|label|first_frame|step|task_accuracy|method|budget|seeds?|partial|data|split"
     r"|source_code|fingerprint|hardware|parameters|tied_with|implementation|(own_)?settings|(real|optimiser)_steps|train_flops"
     r"|model|strategy|forecast_weights|score_flops|ours|trained_on|time_is_comparable|tied_with_holm|not_tested_against"
-    r"|goals|plan_success|distance_closed"
+    r"|goals|plan_success|distance_closed|gain_(psnr|plan_success).*|pretrain_(flops|steps|seconds)"
     r"|(train|score)_seconds|(state|kept)_bytes|(forgetting|backward_transfer|forward_transfer)_.*"
     r"|.*_(best|best_of_\d+|std|ci95)|.*action_(use|ranking|recovery)_se"
 )
