@@ -44,6 +44,7 @@ from cplvid.ingest.sources.arrays.contents import Choices
 from cplvid.ingest.sources.arrays.memory import tasks_in_memory
 from cplvid.ingest.sources.arrays.source import CLIP_LENGTH, ArrayOptions, plan_of
 from cplvid.ingest.sources.dispatch import checked_size, default_folder
+from cplvid.nn.backbone import Backbone
 from cplvid.nn.frozen import Frozen
 from cplvid.reports.analysis.runs import Runs, load_runs
 from cplvid.reports.export.boards import Board
@@ -55,6 +56,7 @@ from cplvid.speed.reference import plain_twin
 __all__ = [
     "Agent",
     "AgentStrategy",
+    "Backbone",
     "ClipShape",
     "Clips",
     "Context",

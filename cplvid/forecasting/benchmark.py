@@ -42,6 +42,7 @@ from cplvid.forecasting.strategies.base import Strategy, needs_boundaries
 from cplvid.ingest.cards import read_card
 from cplvid.ingest.sources.catalogue import SOURCES
 from cplvid.ingest.sources.dispatch import default_folder
+from cplvid.nn.backbone import backbones_of, require_backbones
 from cplvid.records.run import Costs, DataRecord, RunFolder, RunRecord
 from cplvid.runner.allotment import using_threads
 from cplvid.runner.benchmark import Benchmark, Outline, has_small_model
@@ -162,12 +163,17 @@ class ForecastingBenchmark(Benchmark):
         settings = record.settings
         assert isinstance(settings, ForecastingSettings)
         build = find_method(record.name, settings).build
-        return has_small_model(record, lambda: build(self.stream.shape, settings))
+        return not record.backbones and has_small_model(record, lambda: build(self.stream.shape, settings))
 
     def facts(self, name: str, settings: ForecastingSettings) -> dict[str, Any]:
         metrics = chosen_metrics(settings.evaluation, self.stream.shape.value_range)
         planning = PlanningScorer(self.stream, settings).metrics() if settings.planning.goals else []
-        return {"metrics": [*planning, *(one.record() for key, one in metrics.items() if key not in ALWAYS)]}
+        own = [one.record() for key, one in metrics.items() if key not in ALWAYS]
+        backbones = []
+        if ":" in name:
+            found = backbones_of(find_method(name, settings).build(self.stream.shape, settings))
+            backbones = ranks.on_leader(lambda: found)
+        return {"metrics": [*planning, *own], "backbones": backbones}
 
     def pinned(self, record: RunRecord) -> RunRecord:
         return self.starts.pinned(record, self.whole)
@@ -183,7 +189,10 @@ class ForecastingBenchmark(Benchmark):
         if data.fingerprint == self.data.fingerprint and data.action_scales != stream.action_scales:
             stream = stream.with_scales(data.action_scales)  # a run keeps those that it began with
         method = find_method(record.name, settings)
-        return ForecastingLearner(method, stream, settings, record.seed, device, data.inherited, data.tasks)
+        built = ForecastingLearner(method, stream, settings, record.seed, device, data.inherited, data.tasks)
+        if record.backbones:  # a worker or another machine finds them anew, and DDP does not send them
+            ranks.on_each(lambda: require_backbones(built.state, record.backbones))
+        return built
 
 
 def forecasting_settings(recipe: Recipe) -> ForecastingSettings:

@@ -31,6 +31,7 @@ from cplvid.forecasting.strategies.base import Strategy, add_modules_for, has_on
 from cplvid.forecasting.training.boundaries import Detected, Given, Hidden
 from cplvid.forecasting.training.loop import TrainingLoop, speed_for
 from cplvid.forecasting.training.precision import cpu_gains_from_bf16
+from cplvid.nn.backbone import backbones_of
 from cplvid.nn.trials import Trials
 from cplvid.records.examples import Examples
 from cplvid.records.run import Costs, RunFolder
@@ -184,7 +185,8 @@ class ForecastingLearner(Learner):
         # A variant at test time would show the same forecast under a wrong label as its original does.
         examples = examples_of(self.evaluator(), self.stream, not self.method.trains_as)
         totals = sizes(self.state, list(self.state.model.parameters()), self.single_task_bytes)
-        totals["forecast_weights"] = self.state.forecast_weights()
+        shared = sum(one.weights for one in backbones_of(self.state.model))
+        totals["forecast_weights"] = self.state.forecast_weights() + shared
         with counting("The FLOPs of a forecast"):
             copies = self.method.role == "baseline"  # and the counter's first use takes a second
             totals["score_flops"] = 0 if copies else forecast_flops(self.evaluator(), *self.first_clip())

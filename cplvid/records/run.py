@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field, JsonValue, SerializeAsAny, ValidationErro
 
 from cplvid.config.entries import folder_name
 from cplvid.config.settings import CommonSettings, section_of
+from cplvid.core.backbones import BackboneRecord
 from cplvid.core.errors import REDO, UserError
 from cplvid.core.files import atomic
 from cplvid.core.formats import read_versioned
@@ -111,6 +112,7 @@ class RunRecord(BaseModel):
     method_keys: dict[str, JsonValue] = {}  # the keys that its entry changed, with the recipe's values
     stated: list[str] | None = None  # the keys that the user set, and no bundled file; none before format 10
     metrics: list[MetricRecord] = []  # beside those that its kind always has
+    backbones: list[BackboneRecord] = []  # whose weights no checkpoint holds
     data: DataRecord
     start: StartRecord | None = None
     hardware: str
@@ -217,6 +219,9 @@ class RunRecord(BaseModel):
         if own_sections and "options" in self.sections:  # as a whole, so that a new key counts
             yield "options", self.settings.model_dump()["options"]
         yield from self.settings.spending().items()
+        if self.backbones:  # another method may have another
+            hashes = ", ".join(one.sha256[:12] for one in self.backbones)
+            yield f"the hash of the backbone of {self.method}", hashes
         yield from (
             (f"the hash of the metric {one.name}", one.source[:7]) for one in self.metrics if one.source
         )

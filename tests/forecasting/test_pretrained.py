@@ -61,6 +61,6 @@ def test_a_failed_download_names_the_key_for_a_copy(monkeypatch):
     def refuse(*_, **__):
         raise ConnectionRefusedError
 
-    monkeypatch.setattr(weights, "hf_hub_download", refuse)
+    monkeypatch.setattr("cplvid.ingest.downloads.models.hf_hub_download", refuse)
     with pytest.raises(UserError, match=r"dinov2-small could not be downloaded.*evaluation\.dinov2_weights"):
         DINOV2.download()

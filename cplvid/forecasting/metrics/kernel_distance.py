@@ -5,11 +5,9 @@ from collections.abc import Sequence
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
-from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
-from safetensors import SafetensorError
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -17,7 +15,8 @@ from cplvid.config.forecasting import EvaluationSettings
 from cplvid.core.errors import UserError
 from cplvid.data.clips import Context
 from cplvid.forecasting.metrics.base import SetMetric
-from cplvid.forecasting.metrics.weights import FILES, Pretrained, hash_of, require_pictures
+from cplvid.forecasting.metrics.weights import Pretrained, hash_of, require_pictures
+from cplvid.nn.backbone import load_network
 
 DINOV2 = Pretrained(
     "facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056", "evaluation.dinov2_weights"
@@ -96,21 +95,8 @@ def embedded(network: nn.Module, frames: Tensor) -> Tensor:
 
 @cache
 def dinov2(weights: str | None, device: torch.device) -> nn.Module:
-    try:
-        from transformers import Dinov2Model
-    except ImportError as error:
-        raise UserError(
-            "kernel_distance needs an extra: run `pip install '.[pretrained]'` in cplvid's folder."
-        ) from error
     folder = Path(weights).expanduser() if weights else DINOV2.download()
-    refusal = f"{folder} is no folder with DINOv2's {' and '.join(FILES)}. Correct {DINOV2.key}."
-    if not all((folder / name).is_file() for name in FILES):
-        raise UserError(refusal)
-    try:
-        loaded: Any = Dinov2Model.from_pretrained(folder, output_loading_info=True)
-    except (OSError, RuntimeError, ValueError, SafetensorError) as error:
-        raise UserError(refusal) from error
-    network, loading = loaded
-    if loading["missing_keys"]:  # which would be left random
-        raise UserError(refusal)
-    return network.to(device).eval()
+    network = load_network(folder, f"Correct {DINOV2.key}.")
+    if network.config.model_type != "dinov2":
+        raise UserError(f"{folder} holds a {network.config.model_type}, not DINOv2. Correct {DINOV2.key}.")
+    return network.to(device)

@@ -3,15 +3,12 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from huggingface_hub import hf_hub_download
 from torch import Tensor
 
 from cplvid.core.errors import UserError
 from cplvid.data.manifest import checksum
+from cplvid.ingest.downloads.models import WEIGHTS, download_model
 from cplvid.ingest.downloads.transfer import root_cause
-
-WEIGHTS = "model.safetensors"
-FILES = ("config.json", WEIGHTS)
 
 
 class Pretrained(NamedTuple):
@@ -22,13 +19,12 @@ class Pretrained(NamedTuple):
     def download(self) -> Path:
         """Return the folder. Once it is in the Hub's cache, no host is asked."""
         try:
-            files = [hf_hub_download(self.repo, name, revision=self.commit) for name in FILES]
+            return download_model(self.repo, self.commit)
         except Exception as error:  # the Hub's HTTP library, and so its errors, differ between versions
             raise UserError(
                 f"{self.repo} could not be downloaded: {root_cause(error)}. "
                 f"You can also fetch it elsewhere with `hf download`, and name its folder in {self.key}."
             ) from error
-        return Path(files[0]).parent
 
 
 def require_pictures(metric: str, frames: Tensor) -> None:

@@ -15,6 +15,7 @@ from cplvid.data.clips import Clips, ClipShape
 from cplvid.data.streams import TrainingTask
 from cplvid.forecasting.models.base import Forecaster, Progress, Rollout
 from cplvid.forecasting.strategies.isolation import Isolation, matrices_of
+from cplvid.nn.backbone import backbones_of
 
 
 class LoRASettings(Section):
@@ -77,6 +78,11 @@ class LoRA(Isolation):
         self.trained = [name for name, weight in model.named_parameters() if weight.requires_grad]
         self.frozen = matrices_of(model, learning=False)
         self.backbone = self.frozen if self.lora.frozen == "adapt" else {}
+        if self.lora.frozen == "adapt" and not self.frozen and backbones_of(model):
+            raise UserError(
+                "lora.frozen=adapt cannot change a Backbone, which all copies of the model share. Leave the "
+                "key out, or load the network as an ordinary module with requires_grad_(False)."
+            )
         adapted = self.trained if settings.starts_trained else []
         self.first_adapter = self.adapter_for([*adapted, *self.backbone])
         if settings.starts_trained:
