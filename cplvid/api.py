@@ -42,6 +42,7 @@ from cplvid.ingest.preparation import write_prepared
 from cplvid.ingest.sources.arrays.axes import LEAST_FRAMES, checked
 from cplvid.ingest.sources.arrays.contents import Choices
 from cplvid.ingest.sources.arrays.memory import tasks_in_memory
+from cplvid.ingest.sources.arrays.sensors import Sensors
 from cplvid.ingest.sources.arrays.source import CLIP_LENGTH, ArrayOptions, plan_of
 from cplvid.ingest.sources.dispatch import checked_size, default_folder
 from cplvid.nn.backbone import Backbone
@@ -139,6 +140,8 @@ def prepare_arrays(
     overwrite: bool = False,
     missing: float | Sequence[float] = (),
     no_actions: bool = False,
+    states: bool = False,
+    views: str | Sequence[str] = (),
 ) -> Path:
     """Do as `cplvid prepare arrays` does with each task's array, tensor, list or `Dataset`. Return `out`."""
     if value_range is not None and not (
@@ -151,8 +154,11 @@ def prepare_arrays(
     if (marks := np.ravel(missing)).dtype.kind not in "fiu":
         raise UserError(f"missing takes a number or a list of them, not {missing!r}.")
     size = None if frame_size is None else checked_size(frame_size, "arrays")
-    options = ArrayOptions(size, levels, unit, clip_length, marks.astype(float).tolist())
-    choices = Choices(axes and checked(axes), actions=not no_actions, clip_length=clip_length)
+    sensors = Sensors(bool(states), [views] if isinstance(views, str) else [*dict.fromkeys(views)])
+    options = ArrayOptions(size, levels, unit, clip_length, marks.astype(float).tolist(), sensors)
+    choices = Choices(
+        axes and checked(axes), actions=not no_actions, clip_length=clip_length, sensors=sensors
+    )
     plan = plan_of(tasks_in_memory(tasks, choices), options, {})
     write_prepared(plan, Path(out), overwrite=overwrite)
     return Path(out)

@@ -35,6 +35,7 @@ from cplvid.forecasting.methods import find_method
 from cplvid.forecasting.metrics.action_space import report_position_columns
 from cplvid.forecasting.metrics.choice import ALWAYS, chosen_metrics
 from cplvid.forecasting.models.persistence import Persistence
+from cplvid.forecasting.models.sensors import needed_by
 from cplvid.forecasting.settings import Settings
 from cplvid.forecasting.start.loading import load_fitting
 from cplvid.forecasting.start.runs import Start
@@ -189,6 +190,7 @@ class ForecastingBenchmark(Benchmark):
         if data.fingerprint == self.data.fingerprint and data.action_scales != stream.action_scales:
             stream = stream.with_scales(data.action_scales)  # a run keeps those that it began with
         method = find_method(record.name, settings)
+        stream = stream.carrying(needed_by(method.model, method.strategy))
         built = ForecastingLearner(method, stream, settings, record.seed, device, data.inherited, data.tasks)
         if record.backbones:  # a worker or another machine finds them anew, and DDP does not send them
             ranks.on_each(lambda: require_backbones(built.state, record.backbones))

@@ -68,11 +68,11 @@ class Target(nn.Module):
         buffers = {name: table[task] for name, table in zip(self.kept, self.buffers(), strict=True)}
         return self.weights(network, flat) | buffers
 
-    def forward(self, network: nn.Module, flat: Tensor, task: int, *inputs: Any) -> Any:
+    def forward(self, network: nn.Module, flat: Tensor, task: int, *inputs: Any, **named: Any) -> Any:
         tensors = self.tensors(network, flat, task)
         # torch's own tying would leave these tensors in a module that is used twice.
         placed = {slot: tensors[name] for slot, name in self.slots.items() if name in tensors}
-        output = functional_call(network, placed, inputs, tie_weights=False)
+        output = functional_call(network, placed, inputs, named, tie_weights=False)
         for name in self.kept:
             if placed[name] is not tensors[name]:  # the network assigned to it
                 tensors[name].copy_(placed[name].detach())

@@ -331,3 +331,23 @@ def test_the_guide_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec("\n".join(guide_blocks("live.md", "python")), made := {})
     assert made["forecast"].frames.shape == (6, 64, 64, 3)
+
+
+@pytest.mark.slow
+def test_it_starts_from_a_trained_model_and_resumes_without_it(tmp_path):
+    source = feed(learner_of(seed=1), events(1, 1))
+    source.save_pretrained(first := tmp_path / "first")
+    keys = {"init": str(first)}
+    with learner_of("lora", tmp_path / "live", keys) as started:
+        feed(started, events(1, 1)).save_pretrained(tmp_path / "second")
+    assert str(tmp_path) not in (tmp_path / "second" / "config.json").read_text()
+    shutil.rmtree(first)
+    with learner_of("lora", tmp_path / "live", keys) as resumed:
+        for model in (resumed.model, api.TrainedModel.from_pretrained(tmp_path / "second")):
+            torch.testing.assert_close(
+                model.strategy.model.state_dict(), source.model.strategy.model.state_dict()
+            )
+    with pytest.raises(UserError, match="first"):
+        learner_of(keys=keys)
+    with pytest.raises(UserError, match="no data to pretrain"):
+        learner_of(keys={"pretrain.tasks": ["oak"]})

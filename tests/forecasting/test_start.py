@@ -25,7 +25,7 @@ from cplvid.data.clips import ClipShape, Context
 from cplvid.data.schedule import START
 from cplvid.experiment import Experiment, read_result
 from cplvid.forecasting.inputs import open_for
-from cplvid.forecasting.start.loading import initialise, load_fitting
+from cplvid.forecasting.start.loading import load_fitting
 from cplvid.forecasting.start.source import Source, weights_for
 from cplvid.forecasting.strategies.base import add_modules_for
 from cplvid.forecasting.training.loop import TrainingLoop
@@ -160,7 +160,7 @@ def test_a_run_resumes_is_rescored_and_exported_without_its_source(source, tiny_
     lora.save_pretrained(export := tmp_path / "export")
     assert str(tmp_path) not in (export / "config.json").read_text()
     assert Source.named(str(export)).pin == Source.named(str(tmp_path / "parts" / "lora" / "seed0")).pin
-    assert initialise(built("er", lora.shape, lora.settings), str(export)) == []
+    assert load_fitting(built("er", lora.shape, lora.settings), Source.named(str(export)).weights, "") == []
     with pytest.raises(UserError, match="init was sha256"):
         run(tiny_data, tmp_path / "parts", **keys | {"init": str(export)})
 

@@ -7,6 +7,7 @@ from torch.func import functional_call
 from cplvid.data.clips import Clips
 from cplvid.data.streams import TrainingTask, sample_clips
 from cplvid.forecasting.evaluation.evaluator import Evaluator
+from cplvid.forecasting.models.base import Rollout
 from cplvid.forecasting.strategies.base import Strategy, overrides
 from cplvid.forecasting.training.flop_counter import counting_flops
 
@@ -74,10 +75,13 @@ def reserved_bytes(strategy: Strategy, single_task: dict[str, Tensor], clip: Cli
         if weight.is_floating_point() and name in single_task and single_task[name].shape == weight.shape
     }
 
+    def with_weights(*inputs: object, **sensors: Tensor) -> Rollout:
+        return functional_call(model, weights, inputs, sensors)
+
     def used_under(task: int) -> list[Tensor]:
-        inputs = context.frames, context.actions, torch.full_like(clip.task, task), 1, clip.noise
+        inputs = context, torch.full_like(clip.task, task), 1, clip.noise
         with torch.backends.cudnn.flags(enabled=False):  # its LSTM has a gradient only in training
-            total = functional_call(model, weights, inputs).frames.square().nansum()
+            total = strategy.run_model(with_weights, *inputs).frames.square().nansum()
             gradients = torch.autograd.grad(total, list(weights.values()), materialize_grads=True)
         return [gradient.to_dense() != 0 for gradient in gradients]
 

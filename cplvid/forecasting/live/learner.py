@@ -22,6 +22,7 @@ from cplvid.forecasting.planning.planner import Plan, plan
 from cplvid.forecasting.prediction.context import Actions, Video
 from cplvid.forecasting.prediction.forecast import Forecast
 from cplvid.forecasting.prediction.trained import TrainedModel
+from cplvid.forecasting.start.source import Source
 
 
 class OnlineLearner:
@@ -53,6 +54,7 @@ class OnlineLearner:
         self._device, self._bounds, self._save_every = set_up_device(device), action_bounds, save_every
         self._begun: tuple[Inputs, LiveTraining] | None = None  # by the first frame
         self._model: LiveModel | None = None
+        self._source: Source | None = None  # of the first weights, unless it resumes
         self._closed = self._in_step = False
         self._folder = None if folder is None else LiveFolder(Path(folder))
         try:
@@ -63,6 +65,8 @@ class OnlineLearner:
 
     def _resume(self) -> None:
         if not (saved := self._folder and self._folder.read(self._setup, self._bounds)):
+            model, init = self._setup.method.model, self._setup.settings.init
+            self._source = Source.named(init, [model] if isinstance(model, type) else []) if init else None
             return
         inputs, checkpoint = saved
         with self._apart_from_the_caller():
@@ -85,7 +89,7 @@ class OnlineLearner:
         if training and training.recent.lacks_action:
             raise UserError(f"The last frame had no action, so call end_episode() before another. {PAIRING}")
         with self._apart_from_the_caller():
-            training = training or LiveTraining(self._setup, inputs.shape, self._device)
+            training = training or LiveTraining(self._setup, inputs.shape, self._device, self._source)
             self._begun, self._in_step = (inputs, training), True
             training.add(*taken)
             if self._model and self._model.labels != training.labels:

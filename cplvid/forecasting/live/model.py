@@ -31,11 +31,13 @@ class LiveModel(TrainedModel):
         data = DataRecord(
             name=LIVE, folder="", fingerprint="none", tasks=labels, shape=inputs.shape, action_scales=scales
         )
+        # An export names no path of this machine.
+        keys = {"training.steps": max(1, training.steps // len(labels)), "init": settings.init and "given"}
         record = RunRecord(
             recipe=LIVE,
             method=label,
             seed=options.seed,
-            settings=change_settings(settings, {"training.steps": max(1, training.steps // len(labels))}),
+            settings=change_settings(settings, keys),
             data=data,
             hardware=describe(self.device),
         )

@@ -53,6 +53,10 @@ def set_up(
     resolved = read_recipe(recipe, keys_of(overrides, [asked]), [Settings], find_method)
     [entry] = resolved.entries
     check_method(entry.label, method := find_method(entry.name, entry.settings))
+    if entry.settings.pretrains:
+        raise UserError(
+            "A live learner has no data to pretrain on. Train with `run`, and name that in `init`."
+        )
     changes = {"training.schedule": "constant"}
     if not (entry.settings.detector.signal or hasattr(method.strategy, "detects")):
         changes["detector.signal"] = "appearance"  # only a method that needs boundaries gets a detector

@@ -7,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
+from cplvid.core.console import note
 from cplvid.core.errors import Diverged
 from cplvid.core.noise import stable_seed
 from cplvid.data.clips import ClipShape
@@ -19,7 +20,9 @@ from cplvid.forecasting.detectors import AppearanceDetector, detector_of
 from cplvid.forecasting.learner import HiddenLoop
 from cplvid.forecasting.live.buffer import LiveDraws, RecentClips
 from cplvid.forecasting.live.setup import Setup, check_strategy
-from cplvid.forecasting.strategies.base import Strategy, add_modules_for
+from cplvid.forecasting.start.loading import load_fitting
+from cplvid.forecasting.start.source import Source
+from cplvid.forecasting.strategies.base import add_modules_for
 from cplvid.forecasting.training.boundaries import Detected, Hidden
 from cplvid.forecasting.training.loop import TrainingLoop, speed_for
 from cplvid.forecasting.training.precision import cpu_gains_from_bf16
@@ -29,16 +32,16 @@ from cplvid.runner.checkpoint import Checkpoint, Position, save_checkpoint
 STREAM = Segment(range(1))
 
 
-def build_strategy(setup: Setup, shape: ClipShape, device: torch.device) -> Strategy:
-    """Return the strategy as it is before its first step. A saved state is loaded over it."""
-    torch.manual_seed(stable_seed(setup.options.seed, "build"))
-    return setup.method.build(shape, setup.settings).to(device)
-
-
 class LiveTraining:
-    def __init__(self, setup: Setup, shape: ClipShape, device: torch.device) -> None:
-        self.setup, self.device, self.strategy = setup, device, build_strategy(setup, shape, device)
+    def __init__(
+        self, setup: Setup, shape: ClipShape, device: torch.device, source: Source | None = None
+    ) -> None:
+        torch.manual_seed(stable_seed(setup.options.seed, "build"))
+        self.setup, self.device = setup, device
+        self.strategy = setup.method.build(shape, setup.settings).to(device)
         check_strategy(setup.label, self.strategy)
+        if source and (afresh := load_fitting(self.strategy, source.weights, source.name)):
+            note(f"These layers of {source.name} do not fit, and start afresh: {', '.join(afresh)}")
         self.recent = RecentClips(shape, setup.settings.training.batch_size, setup.options.stride)
         self.state = nn.ModuleDict({"method": self.strategy, "recent": self.recent})
         self.steps, self.tasks, self.trials = 0, 0, Trials()

@@ -10,7 +10,7 @@ from torch.func import functional_call, vmap
 
 from cplvid.config.forecasting import AdaptationSettings
 from cplvid.core.noise import Noise
-from cplvid.data.clips import Context
+from cplvid.data.clips import SENSORS, Context
 from cplvid.data.missing import known_errors
 from cplvid.forecasting.models.base import Rollout
 from cplvid.forecasting.strategies.base import Strategy
@@ -63,7 +63,9 @@ class AdaptedCopies:
 
     def predict(self, context: Context, horizon: int, task: Tensor, noise: Noise) -> Rollout:
         inputs = {"frames": context.frames, "actions": context.actions, "task": task, "keys": noise.keys}
-        alone = {name: tensor[:, None] for name, tensor in inputs.items() if tensor is not None}
+        alone = {
+            name: tensor[:, None] for name, tensor in (inputs | context.sensors).items() if tensor is not None
+        }
         with ExitStack() as hooks:
             # Before torch 2.14, GroupNorm fails on channels-last maps under vmap.
             for norm in (one for one in self.module.modules() if isinstance(one, nn.GroupNorm)):
@@ -71,7 +73,8 @@ class AdaptedCopies:
             return Rollout(vmap(partial(self.predict_one, horizon))(self.weights, alone)[:, 0])
 
     def predict_one(self, horizon: int, weights: dict[str, Tensor], inputs: dict[str, Tensor]) -> Tensor:
-        context, noise = Context(inputs["frames"], inputs.get("actions")), Noise(inputs["keys"])
+        sensors = {name: inputs.get(name) for name in SENSORS}
+        context, noise = Context(inputs["frames"], inputs.get("actions"), **sensors), Noise(inputs["keys"])
         return functional_call(self.module, weights, (context, horizon, inputs["task"], noise))
 
 

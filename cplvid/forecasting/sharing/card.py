@@ -1,6 +1,7 @@
 """`README.md`: the model's card, which the Hub shows."""
 
 import re
+from collections.abc import Iterable
 from statistics import fmean
 
 from cplvid.forecasting.sharing.config import ModelConfig
@@ -50,7 +51,7 @@ def cell(text: object) -> str:
     return code(text).replace("|", r"\|")
 
 
-def card_of(config: ModelConfig) -> str:
+def card_of(config: ModelConfig, sensors: Iterable[str] = ()) -> str:
     origin, shape, keys = config.origin, config.shape, config.settings
     own = [*config.own_classes, *(f"options.{key}" for key in config.withheld_options)]
     steps = keys.get("schedule.steps")
@@ -61,7 +62,7 @@ def card_of(config: ModelConfig) -> str:
         size="{} x {} pixels".format(*shape.scored_grid),
         rate=f" at {config.framing.fps:g} frames a second" if config.framing.fps else "",
         actions="under given actions" if shape.action_size else "with no actions",
-        argument=", actions=actions" if shape.action_size else "",
+        argument="".join(f", {name}={name}" for name in (*["actions"] * bool(shape.action_size), *sensors)),
         parts=" and ".join(map(code, config.parts)),
         visits=", ".join(map(code, config.visits)),
         needs=f"\nYou must also pass what the files do not hold: {', '.join(map(code, own))}.\n"

@@ -65,7 +65,7 @@ def files_of(trained: Exported, device: torch.device) -> dict[str, bytes]:
         check_own_strategy(trained.strategy, exported, weights, config, device)
     else:
         load_strictly(exported, weights, config)
-    files = {WEIGHTS: save(weights), CARD: card_of(config).encode()}
+    files = {WEIGHTS: save(weights), CARD: card_of(config, exported.shape.sensors).encode()}
     hashes = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
     return files | {CONFIG: config.model_copy(update={"sha256": hashes}).as_text().encode()}
 

@@ -76,6 +76,7 @@ def check_own_strategy(
 def trial_forecasts(strategy: Strategy, config: ModelConfig, device: torch.device) -> Tensor:
     shape, noise = config.shape, Noise(torch.tensor([0])).to(device)
     actions = noise.normal("actions", shape.length - 1, shape.action_size) if shape.action_size else None
-    context = Context(noise.uniform("frames", shape.context, *shape.frame), actions)
+    sensors = {name: noise.uniform(name, shape.context, *sizes) for name, sizes in shape.sensors.items()}
+    context = Context(noise.uniform("frames", shape.context, *shape.frame), actions, **sensors)
     seen = len(config.labels) if strategy.tells_tasks_apart else 1
     return strategy.eval().predict_under_each_task(context, shape.horizon, seen, noise)

@@ -6,16 +6,7 @@ from torch import Tensor
 from torch.nn.parameter import is_lazy
 
 from cplvid.core.errors import UserError
-from cplvid.forecasting.start.source import Source
 from cplvid.forecasting.strategies.base import Strategy
-
-
-def initialise(strategy: Strategy, init: str) -> list[str]:
-    """Start from the model that `init` names, before any task. Return the layers that start afresh.
-
-    Build the strategy with `init` in its settings, as LoRA and `single` are then built otherwise.
-    """
-    return load_fitting(strategy, Source.named(init, [type(strategy.model)]).weights, init)
 
 
 def load_fitting(strategy: Strategy, weights: Mapping[str, Tensor], origin: str) -> list[str]:

@@ -54,7 +54,7 @@ class LwF(Strategy):
 
     def next_frame(self, model: Callable[..., Rollout], clips: Clips) -> Rollout:
         context = clips.split(self.shape.context)[0]
-        return model(context.frames, context.actions, model_label(self, clips.task), 1, clips.noise)
+        return self.run_model(model, context, model_label(self, clips.task), 1, clips.noise)
 
     def end_task(self, task: TrainingTask) -> None:
         self.learned = torch.arange(task.index + 1, device=self.learned.device)

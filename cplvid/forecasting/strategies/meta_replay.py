@@ -120,8 +120,7 @@ class MetaReplay(Strategy):
         for one in task.unique().tolist():
             raw, clips = self.posterior.raw(one), task == one
             drawn = family.sample(raw, samples, self.generator()) if samples else family.centre(raw)[None]
-            own = context[clips]
-            inputs = own.frames, own.actions, torch.zeros_like(task[clips]), horizon, noise[clips]
-            rollouts = (self.target(self.model, weights, one, *inputs) for weights in drawn)
-            forecasts[:, clips] = torch.stack([rollout.frames for rollout in rollouts])
+            inputs = context[clips], torch.zeros_like(task[clips]), horizon, noise[clips]
+            models = (partial(self.target, self.model, weights, one) for weights in drawn)
+            forecasts[:, clips] = torch.stack([self.run_model(model, *inputs).frames for model in models])
         return forecasts

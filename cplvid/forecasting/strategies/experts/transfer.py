@@ -89,7 +89,8 @@ class Transfer(Experts):
 
     def batches(self, real: Clips, step: int) -> Iterable[Clips]:
         for clips in super().batches(real, step):
-            yield self.axes.turned(clips) if self.axes else clips
+            # A robot's state and its other cameras would not fit a turned frame.
+            yield self.axes.turned(clips) if self.axes and not clips.sensors else clips
 
 
 class FreshTransfer(Transfer, Fresh):
