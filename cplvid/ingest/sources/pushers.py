@@ -23,7 +23,7 @@ EPISODE_FRAMES = LabSimulator.episode_frames
 def plan(tasks: Sequence[str] | None = None, episodes: int | None = None, name: str = "pushers") -> Plan:
     """`tasks` may name any labs, so that a method can be tuned on others than those that test it."""
     usual = read_card(name).tasks
-    strides = dict.fromkeys(tasks or usual, next(iter(usual.values())))
+    strides: dict[str, int | None] = dict.fromkeys(tasks or usual, next(iter(usual.values())))
     if len({lab_number(lab) for lab in strides}) < len(strides):
         raise UserError("--tasks names one lab in two ways, as lab1 and lab01 do. Name it once.")
     training, added = episodes or EPISODES[name], VALIDATION_EPISODES.get(name, 0)
