@@ -2,9 +2,5 @@
 extends: lerobot
 pretrain: {tasks: [dobot-cr5, lingzu, so101-cloth]}
 episodes: 4
-methods:
-- persistence
-- {name: single, set: {pretrain.steps: 0}}
-- {name: single, as: pretrained}
-- {name: lora, as: pretrained-lora}
+methods: [persistence, single, lora, {name: single, as: scratch, set: {pretrain.steps: 0}}]
 evaluation: {metrics: [moving_psnr, action_use]}

@@ -75,7 +75,7 @@ def counting(tmp_path_factory):
         ("prepare kth --source counting", "no .avi file under counting"),
         ("prepare kth --source counting --test-persons 26", "numbers from 1 to 25"),
         ("prepare robonet --source nowhere", "not a folder"),
-        ("prepare pushers --tasks lava", "no task 'lava'"),
+        ("prepare pushers --tasks lava", "no lab 'lava'"),
         ("prepare mnist", "no data set 'mnist'"),
         ("evaluate counting", "not a run"),
     ],

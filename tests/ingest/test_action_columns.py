@@ -165,7 +165,7 @@ def test_predict_reads_a_file_as_prepare_did(prepare, tmp_path, monkeypatch, opt
     api.run("folder", "persistence", data=tmp_path / "out", out=tmp_path / "runs", overrides=overrides)
     model, given = api.TrainedModel(tmp_path / "runs/persistence/seed0"), []
     context_of = model.context_of
-    monkeypatch.setattr(model, "context_of", lambda one, scale: given.append(one) or context_of(one, scale))
+    monkeypatch.setattr(model, "context_of", lambda one, *more: given.append(one) or context_of(one, *more))
     table.iloc[:, ::-1].to_csv(tmp_path / "new.csv", index=False)
     model.forecast(tmp_path / "source/t/clip 0.mp4", actions=tmp_path / "new.csv")
     assert given[0].actions.rows.tolist() == ACTIONS.tolist()

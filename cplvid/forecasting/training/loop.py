@@ -130,9 +130,8 @@ class TrainingLoop:
         self.optimiser.param_groups[0]["lr"] = scheduled(
             lambda at: rate((at + 0.5) / steps), step, self.device
         )
-        progress = scheduled(
-            lambda at: min(at / steps, 1.0) if self.endless else at / steps, step, self.device
-        )
+        last = steps if self.endless else math.inf
+        progress = scheduled(lambda at: min(at, last) / steps, step, self.device)
         history, norms = [], torch.zeros((), device=self.device)
         for clips in self.strategy.batches(real, step):
             history.append(gradients(clips, progress))
