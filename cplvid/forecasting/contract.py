@@ -23,6 +23,7 @@ from cplvid.data.streams import Stream, TrainingTask, sample_clips, spread
 from cplvid.data.visits import SeenClips, anonymous
 from cplvid.forecasting.methods import find_method
 from cplvid.forecasting.models.base import Progress, Rollout
+from cplvid.forecasting.models.image_axes import in_image_axes
 from cplvid.forecasting.models.sensors import needed_by
 from cplvid.forecasting.models.split import repeated
 from cplvid.forecasting.prediction.imagination import split_of
@@ -243,6 +244,7 @@ class Contract:
             (frames, torch.cat([repeated(past, CLIPS), candidates], dim=1), task, first.noise), CLIPS
         )
         expected = model(*copies[:3], steps, copies[3]).frames
+        past, candidates = in_image_axes(model, past), in_image_axes(model, candidates)
         state = model.encode(frames, past, task, first.noise)
         if not alike(model.unroll_candidates(state, candidates, steps), expected):
             self.fail("its `encode`, `step` and `decode` give another forecast than its `forward`.")

@@ -10,13 +10,19 @@ from cplvid.config.settings import TEST_TIME_SECTIONS
 from cplvid.core.console import say, warn
 from cplvid.core.errors import UserError
 from cplvid.core.locks import taking_turns
+from cplvid.core.sources import digest
 from cplvid.records.earlier_runs import as_scored_again, score_again_if_leaked
 from cplvid.records.mixing import check_code, runs_with_other_code
 from cplvid.records.run import RunFolder, RunRecord
 from cplvid.records.tables import check_details
 
 DIFFERENCES_SHOWN = 4
-PRETRAINED = ".pretrained"  # the folder of the pretraining that runs share, each as <seed>-<hash>
+PRETRAINED = ".pretrained"  # the folder of the pretraining that runs share
+
+
+def pretraining_name(record: RunRecord) -> str:
+    """Return how the folders of that seed and model begin. A hash of their settings follows."""
+    return f"{record.seed}-{digest([record.model])[:6]}"
 
 
 def claim_folders(out: Path, records: list[RunRecord], overwrite: bool, mix_code: bool = False) -> None:
@@ -29,8 +35,8 @@ def claim_folders(out: Path, records: list[RunRecord], overwrite: bool, mix_code
             require_same_experiment(folder, record)
     for method in dict.fromkeys(record.method for record in records if not record.is_baseline):
         check_code(out, [record for record in records if record.method == method], overwrite, mix_code)
-    for seed in {record.seed for record in records} if overwrite else ():
-        for folder in map(RunFolder, out.glob(f"{PRETRAINED}/{seed}-*")):
+    for name in {pretraining_name(record) for record in records if record.start} if overwrite else ():
+        for folder in map(RunFolder, out.glob(f"{PRETRAINED}/{name}-*")):
             with taking_turns([folder.lock]):
                 folder.discard()
     for folder, record in zip(folders, records, strict=True):

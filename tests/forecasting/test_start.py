@@ -25,6 +25,7 @@ from cplvid.data.clips import ClipShape, Context
 from cplvid.data.schedule import START
 from cplvid.experiment import Experiment, read_result
 from cplvid.forecasting.inputs import open_for
+from cplvid.forecasting.models.action_flow.model import ActionFlow
 from cplvid.forecasting.start.loading import load_fitting
 from cplvid.forecasting.start.source import Source, weights_for
 from cplvid.forecasting.strategies.base import add_modules_for
@@ -235,3 +236,33 @@ def test_a_started_run_goes_on_with_new_tasks(source, tiny_data, tmp_path):
     Experiment.after(first, None, tiny_data, {}, CPU).run(tmp_path / "later")
     later, whole = RunFolder.of(tmp_path / "later", "single", 0), run(tiny_data, tmp_path / "whole", **keys)
     assert same_state(weights(later, 2), weights(whole, 2))
+
+
+class Scaled(ActionFlow):
+    def __init__(self, shape, settings):
+        super().__init__(shape, settings)
+        self.folder = settings.options["folder"]
+
+
+@pytest.mark.slow
+def test_an_export_names_its_start_and_cannot_vouch_for_it(source, tiny_data, tmp_path, capsys):
+    keys = {"methods": [f"{__name__}:Scaled"], "options": {"folder": "/own/weights"}, "tasks": ["ice"]}
+    started = {"init": str(source.path), "pretrain.tasks": ["felt"], "episodes": 1}
+    api.TrainedModel(run(tiny_data, out := tmp_path / "out", **keys, **started).path).save_pretrained(
+        export := tmp_path / "export"
+    )
+    card = (export / "README.md").read_text()
+    assert "another model, `sha256:" in card and "pretraining on `felt`" in card and "a task | 1 |" in card
+    capsys.readouterr()
+    Experiment.of(recipe_of(**keys, init=str(export)), tiny_data, CPU)
+    assert "cannot check" in " ".join(capsys.readouterr().err.split())
+
+    pretrained = [*out.glob(".pretrained/*/checkpoints/*")]
+    run_recipe(
+        recipe_of(**keys | started | {"methods": ["persistence"], "options": {}}),
+        tiny_data,
+        out,
+        CPU,
+        overwrite=True,
+    )
+    assert pretrained and all(path.exists() for path in pretrained)

@@ -65,8 +65,10 @@ class OnlineLearner:
 
     def _resume(self) -> None:
         if not (saved := self._folder and self._folder.read(self._setup, self._bounds)):
-            model, init = self._setup.method.model, self._setup.settings.init
-            self._source = Source.named(init, [model] if isinstance(model, type) else []) if init else None
+            if (settings := self._setup.settings).init:
+                self._source = Source.named(
+                    settings.init, [self._setup.method], settings.model_dump()["options"]
+                )
             return
         inputs, checkpoint = saved
         with self._apart_from_the_caller():

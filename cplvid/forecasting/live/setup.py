@@ -15,6 +15,7 @@ from cplvid.config.validation import change_settings
 from cplvid.core.errors import UserError
 from cplvid.forecasting.methods import Method, find_method
 from cplvid.forecasting.models.persistence import Persistence
+from cplvid.forecasting.models.sensors import needed_by
 from cplvid.forecasting.settings import Settings
 from cplvid.forecasting.strategies.base import Strategy
 from cplvid.forecasting.strategies.meta_replay import MetaReplay
@@ -53,6 +54,8 @@ def set_up(
     resolved = read_recipe(recipe, keys_of(overrides, [asked]), [Settings], find_method)
     [entry] = resolved.entries
     check_method(entry.label, method := find_method(entry.name, entry.settings))
+    if entry.settings.episodes:
+        raise UserError("A live learner learns from every episode that it is shown. Leave `episodes` out.")
     if entry.settings.pretrains:
         raise UserError(
             "A live learner has no data to pretrain on. Train with `run`, and name that in `init`."
@@ -76,6 +79,7 @@ def check_method(label: str, method: Method) -> None:
         "it learns nothing": method.model is Persistence,
         "it needs every task's data at once": method.strategy.takes_all_tasks,
         "it must know how long a task lasts": getattr(method.strategy, "plans_ahead", False),
+        "it asks for states or views, and `observe` takes none": needed_by(method.model, method.strategy),
         "it must be told the task of each forecast, which `fresh` infers": method.role == "single",
     }
     for reason in (reason for reason, holds in reasons.items() if holds):

@@ -11,6 +11,7 @@ from torch.func import functional_call
 from cplvid.core.noise import Noise
 from cplvid.data.clips import Context
 from cplvid.data.missing import filled
+from cplvid.forecasting.models.image_axes import axes_of, in_image_axes, with_image_axes
 from cplvid.forecasting.models.masking import with_masks, with_whole_context
 from cplvid.forecasting.models.sensors import asked_by
 from cplvid.forecasting.models.split import LatentForecaster
@@ -37,7 +38,7 @@ class Imagination:
         self.split = None if is_hooked(strategy.model) or not self.model else split_of(strategy.model)
         if self.split is not None:
             frames = filled(context.frames) if strategy.shape.value_range else context.frames
-            self.state = self.run(self.split.encode, frames, context.actions, self.label, noise)
+            self.state = self.run(self.split.encode, frames, self.moves(context.actions), self.label, noise)
 
     def __call__(self, candidates: Tensor, last: int | None = None) -> Tensor:
         """From standardised `candidates` (N, steps, A) to their `last` frames (N, last, C, H, W), or all."""
@@ -63,7 +64,7 @@ class Imagination:
         """
         shape = self.strategy.shape
         if self.split is not None:
-            self.state = self.run(self.split.step, self.state, action)
+            self.state = self.run(self.split.step, self.state, self.moves(action))
             return shape.bounded(self.run(self.split.decode, self.state))
         assert self.context.actions is not None
         frames = torch.cat([self.context.frames, self(action[:, None])], dim=1)
@@ -76,9 +77,13 @@ class Imagination:
     def run(self, function: Callable[..., Any], *inputs: Any) -> Any:
         return self.model.run(function, *inputs) if self.model else function(*inputs)
 
+    def moves(self, actions: Tensor | None) -> Any:
+        model = self.strategy.model
+        return self.run(in_image_axes, model, actions) if axes_of(model) else actions
+
     def forecast(self, candidates: Tensor, last: int) -> Tensor:
         if self.split is not None:
-            return self.split.unroll_candidates(self.state, candidates, last)
+            return self.split.unroll_candidates(self.state, in_image_axes(self.split, candidates), last)
         copies, steps = self.label.new_zeros(len(candidates)), candidates.shape[1]
         context, noise = self.context[copies], self.noise[copies]
         actions = None if context.actions is None else torch.cat([context.actions, candidates], dim=1)
@@ -114,9 +119,9 @@ def split_of(model: nn.Module) -> LatentForecaster | None:
 
 
 def is_hooked(model: nn.Module) -> bool:
-    """Whether a hook, other than that for missing pixels, may change what `forward` takes or gives."""
+    """Whether a hook, other than cplvid's own, may change what `forward` takes or gives."""
     hooks = {*model._forward_pre_hooks.values(), *model._forward_hooks.values()}
-    return bool(hooks - {with_masks, with_whole_context})
+    return bool(hooks - {with_masks, with_whole_context, with_image_axes})
 
 
 def covers(module: nn.Module, shortcuts: list[str], methods: list[str]) -> bool:

@@ -34,6 +34,8 @@ forecast = model.forecast(frames{argument})
 | Split | {split} |
 | Task label | {task_label} |
 | Budget | {budget}: {steps} steps of {batch_size} clips a task |
+| Start | {start} |
+| Episodes a task | {episodes} |
 | Seed | {seed} |
 | Hardware | {hardware} |
 | Exported by | cplvid {version} |
@@ -55,7 +57,12 @@ def card_of(config: ModelConfig, sensors: Iterable[str] = ()) -> str:
     origin, shape, keys = config.origin, config.shape, config.settings
     own = [*config.own_classes, *(f"options.{key}" for key in config.withheld_options)]
     steps = keys.get("schedule.steps")
+    start = [f"another model, {cell(keys['init'])}"] if keys.get("init") else []
+    if isinstance(tasks := keys.get("pretrain.tasks"), list) and tasks and keys.get("pretrain.steps") != 0:
+        start.append(f"pretraining on {', '.join(map(cell, tasks))}")
     return TEMPLATE.format(
+        start=", then ".join(start) or "random weights",
+        episodes=keys.get("episodes") or "all",
         method=code(origin.method),
         data=cell(origin.data),
         shape=shape,

@@ -19,7 +19,8 @@ def seen_by(source: Source, stream: Stream, split: Split) -> Videos:
     if (split, source.split) == ("val", "test"):  # its training took in the validation side
         seen = {*source.videos} or {one for one in videos if same_data and one[0] in source.tasks}
     source.copies = sorted({*source.copies, *copies_in(stream, source, split)})
-    if not (source.lists_all_videos or same_data):
+    # No run trains on its data's test side. But its start may have, and validation depends on `hold_out`.
+    if not (source.lists_all_videos or (same_data and split == "test" and not source.inherits)):
         warn(
             f"{source.name} does not list all the videos that it was trained on, so cplvid cannot check that "
             f"the {split} clips are new to it."

@@ -5,7 +5,9 @@ from collections.abc import Mapping
 from torch import Tensor
 from torch.nn.parameter import is_lazy
 
+from cplvid.core.console import warn
 from cplvid.core.errors import UserError
+from cplvid.forecasting.models.image_axes import AXES, axes_of
 from cplvid.forecasting.strategies.base import Strategy
 
 
@@ -22,8 +24,12 @@ def load_fitting(strategy: Strategy, weights: Mapping[str, Tensor], origin: str)
     if not any(name in fitting for name, _ in model.named_parameters()):
         raise UserError(
             f"No layer of {origin} fits {type(model).__name__}. Choose a method of that model and size, "
-            "or give this one another `init` in its entry."
+            "or give this one another `init`."
         )
+    if AXES in afresh:
+        afresh.remove(AXES)
+    if bool(axes_of(model)) != bool(weights.get(f"{AXES}.found", False)):
+        warn(f"Only one of {origin} and this method uses the image's axes, so actions are learned anew.")
     for module in strategy.modules():
         if type(module) is type(model):  # so a teacher, or any other copy, starts alike
             module.load_state_dict(fitting, strict=False)

@@ -18,9 +18,11 @@ from cplvid.core.sources import digest
 from cplvid.data.streams import Stream
 from cplvid.forecasting.learner import ForecastingLearner
 from cplvid.forecasting.methods import find_method
+from cplvid.forecasting.models.sensors import needed_by
 from cplvid.forecasting.start.loading import load_fitting
 from cplvid.forecasting.start.source import Source, weights_for
 from cplvid.records.code import Code
+from cplvid.records.output import pretraining_name
 from cplvid.records.run import Pretrained, RunFolder, RunRecord, StartRecord
 from cplvid.runner.benchmark import counting
 from cplvid.runner.runner import Runner
@@ -35,6 +37,7 @@ def pretrain(
     """Train the run's model on all of `stream`, resume that, or read its result from `store`."""
     name, settings = f"{run.model}+joint", joint_settings(run)
     method, code = find_method(name, settings), Code.of(name, run.kind, run.model, "joint")
+    stream = stream.carrying(needed_by(method.model, method.strategy))
     data = run.data.model_copy(update={"tasks": stream.task_names, "order": []})
     record = run.model_copy(update={"method": name, "implementation": "", "settings": settings, "data": data})
     keys = {
@@ -44,7 +47,7 @@ def pretrain(
     }
     scales = [stream.action_scales.get(task) for task in stream.task_names]
     alike = json.dumps([name, code.key, data.fingerprint, stream.shape, scales, keys], default=str)
-    folder = RunFolder(store / f"{run.seed}-{digest([alike])[:12]}")
+    folder = RunFolder(store / f"{pretraining_name(run)}-{digest([alike])[:12]}")
     with (
         held_by_leader(taking_turns([folder.lock])),
         closing(ForecastingLearner(method, stream, settings, run.seed, device)) as learner,

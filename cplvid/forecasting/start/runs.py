@@ -34,10 +34,14 @@ class Start:
         every, start = [recipe.settings, *(entry.settings for entry in recipe.entries)], cls()
         if START in stream.task_names and any(settings.starts_trained for settings in every):
             raise UserError(f"{START} names the row before the first task. Give that task another name.")
-        models = (find_method(entry.name, entry.settings).model for entry in recipe.entries)
-        classes = [model for model in models if isinstance(model, type)]
+        methods = [find_method(entry.name, entry.settings) for entry in recipe.entries]
+        options = {
+            key: value for settings in every for key, value in settings.model_dump()["options"].items()
+        }
         for name in dict.fromkeys(settings.init for settings in every if settings.init):
-            source = ranks.on_leader(partial(Source.named, str(recipe.kept_inits.get(name, name)), classes))
+            source = ranks.on_leader(
+                partial(Source.named, str(recipe.kept_inits.get(name, name)), methods, options)
+            )
             if kept := recipe.kept_inits.get(source.pin):  # the source's data may be gone since
                 source.copies = ranks.on_leader(partial(Source.read, kept)).copies
             start.sources |= {name: source, source.pin: source}

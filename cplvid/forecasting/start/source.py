@@ -1,8 +1,8 @@
 """What `init` names: a trained model's weights, and what they were trained on."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import torch
 from pydantic import BaseModel, Field
@@ -13,9 +13,12 @@ from torch import Tensor
 from cplvid.core.errors import UserError
 from cplvid.core.files import atomic
 from cplvid.data.scales import ActionScale
+from cplvid.forecasting.methods import Method
 from cplvid.forecasting.prediction.predictor import last_label
 from cplvid.forecasting.prediction.trained import TrainedModel
-from cplvid.forecasting.sharing.config import WEIGHTS
+from cplvid.forecasting.sharing import hub
+from cplvid.forecasting.sharing.building import forecasting_parts
+from cplvid.forecasting.sharing.config import CONFIG, WEIGHTS, read_config
 from cplvid.forecasting.sharing.folder import is_export
 from cplvid.forecasting.strategies.base import Strategy
 from cplvid.nn.task_table import TaskTable
@@ -34,6 +37,7 @@ class Source(BaseModel):
     tasks: list[str]
     videos: list[tuple[str, str]] = []  # each with its task
     lists_all_videos: bool = False  # an export lists none
+    inherits: bool = False  # whether it had an `init` itself
     copies: list[tuple[str, str]] = []  # held-out videos of the new data that share frames with those
     action_size: int
     action_scales: dict[str, ActionScale]
@@ -51,8 +55,13 @@ class Source(BaseModel):
         return load(self.packed)
 
     @classmethod
-    def named(cls, name: str, classes: Sequence[type] = ()) -> Self:
-        """Take a run, a checkpoint in it, an export, or OWNER/NAME@REVISION. An export may need `classes`."""
+    def named(
+        cls, name: str, methods: Sequence[Method] = (), options: Mapping[str, Any] | None = None
+    ) -> Self:
+        """Take a run, a checkpoint in it, an export, or OWNER/NAME@REVISION.
+
+        An export may need the classes of the recipe's `methods`, and the paths among its `options`.
+        """
         path = Path(name).expanduser()
         if path.is_file() and path == RunFolder(path.parent.parent).init:
             return cls.read(path)
@@ -62,9 +71,11 @@ class Source(BaseModel):
                 model = TrainedModel(path, "cpu")
             else:
                 repo, _, revision = (str(path), "", "") if path.exists() else name.partition("@")
-                model = TrainedModel.from_pretrained(
-                    repo, revision=revision or None, device="cpu", classes=classes
-                )
+                folder = hub.locate(repo, revision or None, False, None, None)
+                withheld = read_config(folder / CONFIG).withheld_options
+                paths = {key: value for key, value in (options or {}).items() if key in withheld}
+                classes = [one for method in methods for one in forecasting_parts(method).values()]
+                model = TrainedModel.from_pretrained(folder, device="cpu", classes=classes, options=paths)
         config, labels = model._config, model.labels
         label = last_label(labels, config.visits[-1]) if config.visits[-1] in labels else len(labels) - 1
         weights = weights_for(model.strategy, label)
@@ -73,6 +84,7 @@ class Source(BaseModel):
             sha256=checksum("", weights),
             fingerprint=config.origin.fingerprint,
             split=model.settings.split,
+            inherits=bool(model.settings.init),
             tasks=[*model.settings.pretrain.tasks, *model.tasks],
             action_size=model.shape.action_size,
             action_scales=model.action_scales,
@@ -92,11 +104,13 @@ class Source(BaseModel):
     @classmethod
     def read(cls, path: Path) -> Self:
         """Read the copy that a run keeps."""
-        damaged = UserError(f"{path} is damaged. Delete it, and name its source in `init` again.")
+        damaged = UserError(
+            f"{path} is missing or damaged. Delete it, and repeat the run with its source in `init`."
+        )
         try:
             with safe_open(path, "pt") as file:
                 source = cls.model_validate_json((file.metadata() or {})["source"])
-        except (SafetensorError, KeyError, ValueError) as error:
+        except (SafetensorError, FileNotFoundError, KeyError, ValueError) as error:
             raise damaged from error
         source.packed = path.read_bytes()
         if checksum("", source.weights) != source.sha256:
