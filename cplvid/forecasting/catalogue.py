@@ -181,6 +181,11 @@ METHODS: Mapping[str, Named] = {
         fixed=WEIGHTED,
         about="Ours: cpl-plus, with actions in the image's axes and its symmetries",
     ),
+    "fresh-transfer": Named(
+        "fresh-transfer",
+        fixed=WEIGHTED,
+        about="Ours: cpl-transfer from new weights on each task; its control",
+    ),
     "meta-replay": Named("meta-replay", about="The recipe's model with posterior meta-replay"),
     "meta-replay-uncertainty": Named(
         "meta-replay",
