@@ -9,7 +9,7 @@ from cplvid.core.files import bundled
 from cplvid.experiment import load_recipe
 from cplvid.tuning.findings import FINDINGS, Findings
 
-BOARDS = {"kth": "kth-27-video-sample-fast", "lerobot": "lerobot-fast"}
+BOARDS = {"kth": "kth-27-video-sample-fast", "lerobot": "lerobot-fast", "few_shot": "few-shot-demo"}
 NOTHING_TO_TUNE = {"persistence", "fade"}
 
 
@@ -22,7 +22,7 @@ def findings_for(recipe):
 @pytest.mark.parametrize("recipe", BOARDS)
 def test_a_recipe_ships_the_best_of_each_search(recipe):
     found = findings_for(recipe)
-    entries = load_recipe(recipe, {"methods": list(found), "budget": "fast"}).entries
+    entries = load_recipe(recipe, {"methods": list(found)}).entries
     assert len(entries) == len(found) > 0
     for entry in entries:
         assert found[entry.label].chosen.items() <= entry.settings.flat().items()
@@ -42,6 +42,9 @@ def test_every_row_ran_with_the_best_of_its_search_and_as_its_name_resolves_toda
 
 @pytest.mark.parametrize("recipe", BOARDS)
 def test_every_method_had_as_many_trials_and_none_ended_at_an_edge(recipe):
-    found = findings_for(recipe).values()
-    assert len({len(one.trials) for one in found}) == 1
-    assert not any(one.edges for one in found)
+    found = findings_for(recipe)
+    assert len({len(one.trials) for one in found.values()}) == 1
+    # On the few-shot labs, fine-tuning is below persistence at every rate, and loses least by learning least.
+    assert {label for label, one in found.items() if one.edges} == (
+        {"finetune"} if recipe == "few_shot" else set()
+    )
