@@ -3,9 +3,9 @@ kind: control
 data: dmc
 tasks: [walk, uphill, downhill, nofoot]
 methods: [dreamer, curl, dreamer-ewc, curl-ewc, cpl-full, joint, single]
-experience:
-  reward_scale: 2
 budgets:
+  paper:
+    dreamer: {reward_weight: 2, gru_norm: true}
   fast: &small
     environment: {action_repeat: 4, together: 4, coarse_shapes: true}
     experience.reward_scale: 0.5

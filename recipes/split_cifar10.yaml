@@ -35,7 +35,7 @@ budgets:
     # The gains are ours: with 1, these rates move a weight by its own size at every step.
     network: {blocks: 5, stride: 1}
     evaluation: {samples: 100}
-    dirac: {chunk: 7000, hidden: [], gain: 0.2, beta: 50, epochs: 40, learning_rate: 5.0e-4, schedule: constant}
+    dirac: &linear {chunk: 7000, hidden: [], gain: 0.2, beta: 50, epochs: 40, learning_rate: 5.0e-4, schedule: constant}
     explicit: &published
       chunk: 9000
       hidden: [100, 100]
@@ -65,3 +65,14 @@ budgets:
     coreset: {epochs: 60, samples: 10, learning_rate: 0.001, schedule: constant}
     ewc: {epochs: 40, learning_rate: 0.001, schedule: constant, weight: 0.01, examples: 10000, max_grad_norm: 100}
     replay: {epochs: 80, batch_size: 8, learning_rate: 1.0e-5, schedule: constant, weight: 100, replayed: 32}
+  overnight:
+    # The published networks, with fewer epochs and samples. One cycle of a higher rate makes up for some of that.
+    network: {blocks: 5, stride: 1}
+    evaluation: {samples: 4}
+    explicit:
+      <<: [&cut {epochs: 18, batch_size: 64, learning_rate: 0.004, schedule: one_cycle}, *published]
+      samples: 1
+      initial_std: 0.03
+    dirac: {<<: [*cut, *linear]}
+    ewc: {<<: *cut, learning_rate: 0.003}
+    replay: {<<: *cut, learning_rate: 0.003}

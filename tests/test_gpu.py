@@ -87,7 +87,9 @@ def test_a_run_stopped_within_a_task_resumes_on_either_device(
 
 
 @pytest.mark.parametrize("overrides", [{}, NARROW_PAPER], ids=["fast", "paper"])
-@pytest.mark.parametrize("method", ["dreamer-ewc", "curl-ewc", "cpl-full", "joint", "single"])
+@pytest.mark.parametrize(
+    "method", ["dreamer-ewc", "dreamer-er", "curl-ewc", "cpl-full", "cpl-imitate", "joint", "single"]
+)
 def test_a_control_run_finishes_and_the_cpu_scores_it_alike(tmp_path, method, overrides):
     run = run_control(tmp_path / "run", method, overrides, set_up_device("cuda"))
     again = read_scores(rescored(run, CPU, out=tmp_path / "cpu"))

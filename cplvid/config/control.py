@@ -59,6 +59,7 @@ class DreamerSettings(Schedule):
     critic_layers: PositiveInt = 3
     actor_layers: PositiveInt = 4
     layer_norm: bool = False
+    gru_norm: bool = False  # LayerNorm inside the GRU
     frame_weight: PositiveFloat = 1.0
     reward_weight: PositiveFloat = 1.0
     kl_weight: NonNegativeFloat = 1.0
@@ -83,6 +84,7 @@ class CPLSettings(Section):
     conservative: bool = True  # on replay, cap the critic's target by the frozen critic's
     first_frames: Literal["generated", "kept"] = "generated"  # kept needs no generator
     kept_frames: NonNegativeInt = 200  # single real frames of each task
+    opening_frames: PositiveInt | None = 26  # of an episode, which alone are generated and kept
     generator_learning_rate: PositiveFloat = 3e-4
 
     @model_validator(mode="after")
@@ -90,6 +92,22 @@ class CPLSettings(Section):
         if self.first_frames == "kept" and not self.kept_frames:
             raise ValueError("cpl.first_frames cannot be kept while cpl.kept_frames is 0.")
         return self
+
+
+class ImitationSettings(Section):
+    kept_states: PositiveInt = 512  # of each task, from which dreams start
+    dreams: PositiveInt = 48  # in each update
+    length: PositiveInt = 4  # steps of a dream
+    noise: NonNegativeFloat = 0.02  # added to dreamed frames before they are encoded
+    world_weight: NonNegativeFloat = 1.0
+    posterior_weight: NonNegativeFloat = 5.0
+    memory_weight: NonNegativeFloat = 10.0
+    actor_weight: NonNegativeFloat = 2.0
+
+
+class EpisodeReplaySettings(Section):
+    max_bytes: PositiveInt | None = None  # of all kept episodes; by default, a fifth of what one task plays
+    share: PositiveFloat = 0.5  # replayed sequences that join a batch, for each real one
 
 
 class CURLSettings(Schedule):
@@ -143,7 +161,7 @@ class ControlSettings(CommonSettings, extra="forbid"):
     baseline = "random"
     budgets_folder, keys_page = "budgets/control", "control-recipes"
     step_name = "updates"  # its steps are those of the environment
-    own_sections = ("dreamer", "cpl", "generator", "curl", "ewc", "options")
+    own_sections = ("dreamer", "cpl", "imitation", "er", "generator", "curl", "ewc", "options")
     protocol = ("frame_size", "environment", "experience.steps", "restart", "evaluation.episodes")
 
     kind: Literal["control"] = "control"
@@ -152,6 +170,8 @@ class ControlSettings(CommonSettings, extra="forbid"):
     experience: ExperienceSettings = ExperienceSettings()
     dreamer: DreamerSettings = DreamerSettings()
     cpl: CPLSettings = CPLSettings()
+    imitation: ImitationSettings = ImitationSettings()
+    er: EpisodeReplaySettings = EpisodeReplaySettings()
     generator: GeneratorSettings = GeneratorSettings()
     curl: CURLSettings = CURLSettings()
     ewc: AgentEWCSettings = AgentEWCSettings()

@@ -37,6 +37,10 @@ class EpisodeBuffer(nn.Module):
     def __len__(self) -> int:
         return min(int(self.added), len(self.task))
 
+    @property
+    def episode_bytes(self) -> int:
+        return sum(part.shape[1:].numel() * part.itemsize for part in (getattr(self, name) for name in PARTS))
+
     def clear(self, capacity: int = 0) -> None:
         """Forget every episode. From now on, hold at most `capacity`."""
         self.added.zero_()
@@ -59,14 +63,20 @@ class EpisodeBuffer(nn.Module):
                 getattr(self, name)[int(self.added) % len(self.task)] = getattr(episodes, name)[episode]
             self.added += 1
 
-    def sample(self, count: int, length: int, lead: int = 0) -> Sequences:
-        """Sample uniformly. A sequence may begin up to `lead` steps early, padded with its first step."""
-        return self.read(self.draw_places(count, length, lead))
+    def sample(self, count: int, length: int, lead: int = 0, within: int | None = None) -> Sequences:
+        """Sample uniformly, `within` so many of the episodes' first frames if that is given.
 
-    def draw_places(self, count: int, length: int, lead: int) -> Tensor:
+        A sequence may begin up to `lead` steps early, padded with its first step.
+        """
+        return self.read(self.draw_places(count, length, lead, within))
+
+    def episodes(self, slots: Tensor) -> Sequences:
+        return Sequences(*(getattr(self, name)[slots] for name in PARTS))
+
+    def draw_places(self, count: int, length: int, lead: int, within: int | None) -> Tensor:
         """Return each sequence's steps, numbered through all episodes. Shape (count, length)."""
         episode = torch.randint(len(self), (count,))
-        start = torch.randint(-lead, self.frames.shape[1] - length + 1, (count, 1))
+        start = torch.randint(-lead, self.frames[:, :within].shape[1] - length + 1, (count, 1))
         return episode[:, None] * self.frames.shape[1] + (start + torch.arange(length)).clamp(min=0)
 
     def read(self, places: Tensor) -> Sequences:
@@ -83,11 +93,9 @@ class DeviceEpisodes(EpisodeBuffer):
     def __init__(self, host: EpisodeBuffer, device: torch.device, limit: int) -> None:
         super().__init__(host.frames.shape[1], host.frames.shape[-1], host.actions.shape[2])
         self.host, self.device, capacity = host, device, int(host.capacity)
-        parts = {name: getattr(host, name) for name in PARTS}
-        self.resident = (
-            capacity * sum(one.shape[1:].numel() * one.itemsize for one in parts.values()) <= limit
-        )
-        for name, part in parts.items() if self.resident else ():
+        self.resident = capacity * host.episode_bytes <= limit
+        for name in PARTS if self.resident else ():
+            part = getattr(host, name)
             setattr(self, name, part.new_empty(capacity, *part.shape[1:], device=device))
 
     def __len__(self) -> int:
@@ -102,7 +110,8 @@ class DeviceEpisodes(EpisodeBuffer):
                 getattr(self, name)[slot].copy_(getattr(self.host, name)[slot])
         self.added.fill_(added)
 
-    def sample(self, count: int, length: int, lead: int = 0) -> Sequences:
+    def sample(self, count: int, length: int, lead: int = 0, within: int | None = None) -> Sequences:
+        asked = count, length, lead, within
         if self.resident:
-            return self.read(drawn(lambda: self.host.draw_places(count, length, lead), self.device))
-        return Sequences(*sent(lambda _: self.host.sample(count, length, lead).tensors(), 0, self.device))
+            return self.read(drawn(lambda: self.host.draw_places(*asked), self.device))
+        return Sequences(*sent(lambda _: self.host.sample(*asked).tensors(), 0, self.device))

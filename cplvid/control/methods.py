@@ -64,6 +64,13 @@ METHODS = {
         search={"ewc.dreamer_weight": EWC_WEIGHTS} | DREAMER_SEARCH,
         about="Dreamer with EWC",
     ),
+    "dreamer-er": ControlMethod(
+        "dreamer.er:DreamerER",
+        parts=("dreamer", "er"),
+        sections=("dreamer", "er"),
+        search={"er.share": (0.125, 0.25, 0.5, 1, 2, 4)} | DREAMER_SEARCH,
+        about="Dreamer that keeps real episodes of earlier tasks, and replays them",
+    ),
     "curl": ControlMethod(
         "curl.agent:CURL",
         parts=("curl", "finetune"),
@@ -90,6 +97,14 @@ METHODS = {
         "replay+explore+augment", "cpl-explore with a reward loss on shuffled actions", conservative=False
     ),
     "cpl-full": cpl(FULL, "The paper's method: cpl-augment with a conservative critic"),
+    "cpl-imitate": ControlMethod(
+        "dreamer.imitation:Imitation",
+        parts=("mixture-dreamer", "imitation"),
+        sections=("dreamer", "imitation"),
+        search={"imitation.actor_weight": (0.1, 0.3, 1, 3, 10, 30)} | DREAMER_SEARCH,
+        ours=True,
+        about="cpl-base that imitates its frozen self on dreams of earlier tasks",
+    ),
     "cpl-plus": ControlMethod(
         "dreamer.experts:Experts",
         parts=("dreamer", "experts"),

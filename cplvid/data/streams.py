@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from cplvid.core.errors import UserError
+from cplvid.core.errors import UserError, check_tasks
 from cplvid.core.noise import Noise, stable_seed
 from cplvid.core.sizes import FrameSize, sides
 from cplvid.data.clips import Clips, ClipShape
@@ -206,8 +206,7 @@ def open_stream(
         numbers = max(numbers, trained.shape.action_size if trained else widest)
     splits = Splits(folder, manifest)
     entries = splits.entries
-    if unknown := [name for name in tasks or () if name not in entries]:
-        raise UserError(f"{folder} has no task '{unknown[0]}', only {', '.join(entries)}. Correct `tasks`.")
+    check_tasks(folder, tasks or (), entries, "`tasks`")
     value_range = trained.shape.value_range if trained else manifest.range_of(tasks or [*entries])
     other_width = None if width == height else width
     shape = ClipShape(context, horizon, manifest.frame_shape[2], height, numbers, other_width, value_range)

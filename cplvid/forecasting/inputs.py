@@ -9,7 +9,7 @@ from pathlib import Path
 from cplvid.config.forecasting import ForecastingSettings
 from cplvid.config.recipes import usual_settings
 from cplvid.core.console import warn
-from cplvid.core.errors import UserError
+from cplvid.core.errors import UserError, check_tasks
 from cplvid.core.memory import explaining_lack_of_memory
 from cplvid.core.plugins import explaining
 from cplvid.core.sizes import FrameSize, enlarges, sides, spelled
@@ -63,17 +63,12 @@ def open_whole(
     """The tasks of pretraining come first, so that the stream shares their shapes, statistics and checks."""
     manifest = read_manifest(data)
     tasks, prepared = settings.tasks, [task.name for task in manifest.tasks]
-    if (order := settings.schedule.order) and not trained:
-        if unknown := [name for name in order if name not in prepared]:
-            raise UserError(
-                f"{data} has no task '{unknown[0]}', only {', '.join(prepared)}. Correct schedule.order."
-            )
-        tasks = distinct(settings.schedule.visits(tasks or order))
+    if not trained:
+        check_tasks(data, settings.pretrain.tasks, prepared, "pretrain.tasks")
+        if order := settings.schedule.order:
+            check_tasks(data, order, prepared, "schedule.order")
+            tasks = distinct(settings.schedule.visits(tasks or order))
     before = [name for name in settings.pretrain.tasks if name in prepared]
-    if not trained and (unknown := [name for name in settings.pretrain.tasks if name not in before]):
-        raise UserError(
-            f"{data} has no task '{unknown[0]}', only {', '.join(prepared)}. Correct pretrain.tasks."
-        )
     if not (tasks := [name for name in tasks or prepared if name not in before]):
         raise UserError("pretrain.tasks leaves no task for the stream. Take one out of it.")
     if settings.shuffle_tasks and seed is not None:

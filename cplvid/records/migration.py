@@ -33,7 +33,7 @@ READERS = {
 
 def upgraded(stored: dict[str, Any]) -> dict[str, Any]:
     try:
-        stored = with_hold_out(stored)
+        stored = with_generators_frames(with_hold_out(stored))
         version = stored.get("format_version", 10)  # a new record states none
         if version < 5:
             stored = stored | {
@@ -57,6 +57,18 @@ def with_hold_out(stored: dict[str, Any]) -> dict[str, Any]:
     if isinstance(settings, dict) and settings.get("split") == "val" and stored["data"]["name"] == "kth":
         return stored | {"settings": {"hold_out": "ranges"} | settings}
     return stored
+
+
+def with_generators_frames(stored: dict[str, Any]) -> dict[str, Any]:
+    """Before that key, CPL's generator in control learned from any frame of an episode."""
+    settings, name = stored.get("settings"), stored.get("implementation") or stored.get("method", "")
+    if isinstance(settings, dict) and settings.get("kind") == "control" and agent_replays(name):
+        return stored | {"settings": settings | {"cpl": {"opening_frames": None} | settings["cpl"]}}
+    return stored
+
+
+def agent_replays(name: str) -> bool:
+    return name.startswith(("cpl-replay", "cpl-explore", "cpl-augment", "cpl-full", "cpl-epsilon"))
 
 
 def is_forecasting(stored: dict[str, Any]) -> bool:
@@ -134,7 +146,7 @@ def models_task_weights(stored: dict[str, Any]) -> int:
 
 def agents_task_weights(name: str, stored: dict[str, Any]) -> int:
     settings = stored["settings"]
-    replays = name.startswith("cpl-") and name not in ("cpl-base", "cpl-plus")
+    replays = agent_replays(name)
     gains = name in ("cpl-base", "joint") or (name == "dreamer-ewc" and settings["ewc"].get("task_gains"))
     count = task_weights.in_dreamer(settings["dreamer"]) if replays or gains else 0
     if replays and settings["cpl"]["first_frames"] == "generated":

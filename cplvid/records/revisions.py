@@ -2,7 +2,7 @@
 
 # Raise an entry when a change moves results. A missing one is 0. The key is a kind, such as "control", or a
 # kind and one of its models, strategies or methods, such as "forecasting/ewc".
-REVISIONS: dict[str, int] = {}
+REVISIONS: dict[str, int] = {"control/replay": 1}
 
 
 def revisions_of(kind: str, *names: str) -> dict[str, int]:

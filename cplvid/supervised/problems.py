@@ -13,7 +13,7 @@ from numpy.random import RandomState
 from torch import Tensor
 
 from cplvid.config.supervised import SupervisedSettings
-from cplvid.core.errors import UserError
+from cplvid.core.errors import UserError, check_tasks
 from cplvid.core.noise import stable_seed
 from cplvid.data.manifest import read_manifest
 from cplvid.data.schedule import random_order
@@ -72,8 +72,7 @@ def open_problem(name: str, folder: Path | None, settings: SupervisedSettings, s
         sources = curves if name == "regression" else modes
         fingerprint = hashlib.sha256(repr((name, NOISE, MODE_STD, RADIUS)).encode()).hexdigest()
     tasks = settings.tasks or list(sources)
-    if unknown := [task for task in tasks if task not in sources]:
-        raise UserError(f"{name} has no task '{unknown[0]}', only {', '.join(sources)}. Correct `tasks`.")
+    check_tasks(name, tasks, sources, "`tasks`")
     tasks = random_order(tasks, seed) if settings.shuffle_tasks else tasks
 
     def shuffled(task: str, side: str) -> Points:

@@ -96,14 +96,25 @@ def test_the_augmentation_reaches_only_the_reward_head():
 def test_the_augmentation_shuffles_a_rollouts_own_actions(monkeypatch):
     agent, _ = on_second_task("cpl-full", {"dreamer.length": 5})
     rollout, states = agent.generate_rollout(torch.rand(8, 3, 16, 16), torch.zeros(8, dtype=torch.long))
-    taken, frozen = [], agent.frozen_world.network
-    for world in (frozen, agent.world):
-        monkeypatch.setattr(world, "predict", lambda state, action, task: taken.append(action) or state)
-    agent.augmentation_loss(rollout, states, states)
-    assert torch.equal(*taken)
-    shuffled = taken[0].view_as(rollout.actions[1:])
-    assert not torch.equal(shuffled, rollout.actions[1:])
-    assert torch.equal(shuffled.sort(0).values, rollout.actions[1:].sort(0).values)
+    taken = []
+    for world in (agent.frozen_world.network, agent.world):
+        monkeypatch.setattr(world, "filtered", lambda shuffled: taken.append(shuffled) or states)
+    agent.augmentation_loss(rollout)
+    ours, frozen = taken
+    assert ours is frozen
+    assert torch.equal(ours.frames, rollout.frames)
+    assert not torch.equal(ours.actions, rollout.actions)
+    assert torch.equal(ours.actions.sort(0).values, rollout.actions.sort(0).values)
+
+
+def test_the_generator_learns_from_openings_and_only_those_are_kept():
+    agent, loop = on_second_task("cpl-full", {"cpl": {"every": 1, "opening_frames": 2, "kept_frames": 50}})
+    steps = loop.buffer.frames.shape[1]
+    loop.buffer.frames[:] = torch.arange(steps)[:, None, None, None]
+    shown = torch.cat([[*agent.batches(loop.buffer, 0)][-1].openings for _ in range(10)])
+    agent.end_task(1, loop.buffer)
+    assert steps > 2
+    assert shown.unique().tolist() == agent.kept_frames[1].unique().tolist() == [0, 1]
 
 
 @pytest.mark.parametrize(
@@ -267,6 +278,22 @@ def test_the_paper_timetable():
     assert (table.episodes, table.updates) == (200, 100 + 197 * 200)
     played = [table.episodes_before(update) for update in (0, 99, 100, 299, 300, 39_300)]
     assert played == [3, 3, 4, 4, 5, 200]
+
+
+def test_at_paper_the_walker_has_a_normalised_gru_and_weighs_the_reward_loss():
+    walker, arm = (load_recipe(name, {"budget": "paper"}).settings for name in ("dmc", "metaworld"))
+    stated = [
+        (one.dreamer.gru_norm, one.dreamer.reward_weight, one.experience.reward_scale)
+        for one in (walker, arm)
+    ]
+    assert stated == [(True, 2, 1), (False, 1, 1)]
+    gru = find_method("dreamer").build(6, walker).world.gru
+    inputs, memory = torch.randn(2, 3, 200)
+    nn.init.zeros_(gru.gates[0].bias)
+    # LayerNorm removes the inputs' scale.
+    torch.testing.assert_close(gru(inputs, 0 * memory), gru(9 * inputs, 0 * memory), atol=1e-3, rtol=0)
+    nn.init.zeros_(gru.gates[1].weight)  # the candidate is then 0, and gets a share of sigmoid(-1)
+    torch.testing.assert_close(gru(inputs, memory), 0.731059 * memory)
 
 
 def test_the_paper_networks_have_the_published_shapes():

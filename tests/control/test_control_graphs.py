@@ -34,7 +34,7 @@ def second_loop(method, keys, device=CPU):
 @pytest.mark.parametrize(
     ("method", "room"),
     tiered(
-        [("dreamer", None), ("cpl-full", None), ("curl", 0)],
+        [("dreamer", None), ("cpl-full", None), ("curl", 0), ("cpl-imitate", None), ("dreamer-er", None)],
         slow=[("cpl-full", None), ("curl", 0)],
         quick=[("dreamer", None)],
     ),
@@ -55,7 +55,11 @@ def test_one_replay_an_update_trains_as_plain_updates_do(graphs, method, room):
 
 
 @pytest.mark.parametrize(
-    "method", tiered(["dreamer", "cpl-full", "cpl-plus", "dreamer-ewc", "curl-ewc"], slow=["dreamer"])
+    "method",
+    tiered(
+        ["dreamer", "cpl-full", "cpl-plus", "cpl-imitate", "dreamer-er", "dreamer-ewc", "curl-ewc"],
+        slow=["dreamer"],
+    ),
 )
 def test_an_update_reads_nothing_back_from_the_device(method):
     # The meta device holds no numbers, so reading one fails.

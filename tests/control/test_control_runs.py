@@ -5,14 +5,13 @@ import pandas as pd
 import pytest
 import torch
 from builders import CPU, read_results, report, run_recipe, same_state
-from control_builders import TINY_CONTROL, control_recipe, needs_simulators, run_control
+from control_builders import TINY_CONTROL, control_recipe, needs_simulators, run_control, stop_at
 from PIL import Image
 
 from cplvid import api
 from cplvid.config.control import ControlSettings
 from cplvid.config.recipes import with_lineup
 from cplvid.config.validation import change_settings, dotted_keys
-from cplvid.control.loop import ControlLoop
 from cplvid.control.methods import METHODS, find_method
 from cplvid.core.errors import UserError
 from cplvid.evaluate import evaluate
@@ -20,7 +19,6 @@ from cplvid.experiment import load_recipe
 from cplvid.records.examples import Showcase
 from cplvid.records.run import RunFolder
 from cplvid.records.scores import read_scores, read_table, write_table
-from cplvid.runner import runner
 from cplvid.runner.checkpoint import Checkpoint
 
 TABLE = load_recipe("dmc").methods
@@ -109,20 +107,6 @@ def test_evaluate_repeats_the_scores_and_can_add_episodes(played, tmp_path, meth
     own, again = (read_table(one / "episode_scores.csv") for one in (folder, tmp_path))
     assert len(again) == 2 * len(own)
     assert again[again["episode"] < 2]["return"].tolist() == own["return"].tolist()
-
-
-def stop_at(monkeypatch, count):
-    steps, step = [], ControlLoop.step
-
-    def stopping(loop, number):
-        steps.append(number)
-        if len(steps) == count:
-            raise KeyboardInterrupt
-        return step(loop, number)
-
-    monkeypatch.setattr(ControlLoop, "step", stopping)
-    monkeypatch.setattr(runner, "CHECKPOINT_SECONDS", 0)
-    return steps
 
 
 @pytest.mark.parametrize("method", ["cpl-full", "curl-ewc", "joint", "single"])

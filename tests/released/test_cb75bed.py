@@ -19,10 +19,11 @@ from .comparing import (
     assert_same_run,
     assert_same_table,
     assert_same_tables,
+    is_revised,
     resuming,
     unrevised,
 )
-from .stored import cplvid, status
+from .stored import cplvid, runs_in, status
 
 RELEASE = "cb75bed"
 QUICK = ("quickstart", "own_env", "modes")
@@ -85,7 +86,8 @@ def test_repeating_a_stopped_command_reaches_the_stored_scores(old, take, name):
             began, ended = RunFolder(run).read().code
             assert began.version == "0.1.0" and not ended.same_release(began)
     board, wanted = (pd.read_csv(root / "leaderboard.csv") for root in (out, old / "runs" / name))
-    assert len(board) == len(wanted)
+    revised = [run for run in runs_in(old / "runs" / name) if is_revised(run)]  # these are not resumed
+    assert len(board) == len(wanted) - len(revised)
     assert_true_names(name, out / "leaderboard.csv", NEVER_STOPPED)  # a run that had not begun is today's
 
 
@@ -127,6 +129,15 @@ def test_a_result_moves_only_with_its_revision(old, take, name):
     cplvid(*command(name, "new", ",".join(runs)))
     for method, run in runs.items():
         assert_same_tables(RunFolder.of(Path("new"), method, 0).path, run)
+
+
+def test_cpl_in_control_opens_as_the_revision_that_it_was(take, capsys):
+    run = take("runs/control") / "cpl-full/seed0"
+    assert RunFolder(run).read().settings.flat()["cpl.opening_frames"] is None
+    cplvid("evaluate", run, "--device", "cpu")
+    assert_same_table(run / "rescored/scores.csv", run / "scores.csv")
+    assert status(*command("control", "runs/control", "cpl-full"), "--seeds", "1") == 1
+    assert "other code" in capsys.readouterr().err
 
 
 def test_the_key_that_has_gone_is_named(take, capsys):

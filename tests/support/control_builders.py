@@ -5,11 +5,13 @@ from builders import CPU, run_recipe
 
 from cplvid.control.environments import EnvironmentPool
 from cplvid.control.learner import ControlLearner
+from cplvid.control.loop import ControlLoop
 from cplvid.control.methods import find_method
 from cplvid.envs import simulators
 from cplvid.envs.suites import SUITES
 from cplvid.experiment import load_recipe
 from cplvid.records.run import RunFolder
+from cplvid.runner import runner
 
 TINY_CONTROL = {"budget": "smoke", "frame_size": 16, "tasks": ["oak", "ice"]}
 TINY_CONTROL |= {"ewc.normalise": True, "ewc.task_gains": True}  # as at `fast`
@@ -51,3 +53,17 @@ def on_second_task(method, overrides=None, device=CPU):
 def run_control(out, method, overrides=None, device=CPU):
     run_recipe(control_recipe({"methods": [method], **(overrides or {})}), None, out, device)
     return RunFolder.of(out, method, 0)
+
+
+def stop_at(monkeypatch, count):
+    steps, step = [], ControlLoop.step
+
+    def stopping(loop, number):
+        steps.append(number)
+        if len(steps) == count:
+            raise KeyboardInterrupt
+        return step(loop, number)
+
+    monkeypatch.setattr(ControlLoop, "step", stopping)
+    monkeypatch.setattr(runner, "CHECKPOINT_SECONDS", 0)
+    return steps

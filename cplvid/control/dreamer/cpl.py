@@ -1,5 +1,6 @@
 """CPL: predictive replay with exploratory-conservative behaviour learning (Algorithms 1 and 2)."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -16,7 +17,7 @@ from cplvid.core.noise import Noise
 from cplvid.core.tape import decided, drawn
 from cplvid.data.clips import ClipShape
 from cplvid.nn.frozen import Frozen
-from cplvid.nn.generator import FrameGenerator, evenly_spaced_frames
+from cplvid.nn.generator import FrameGenerator
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,9 @@ class ReplayBatch(Batch):
 
 @dataclass(frozen=True)
 class WithGenerator(Sequences):
-    """Real sequences that train the generator too."""
+    """Real sequences, and for the generator (B, N, C, H, W) frames from the openings of episodes."""
+
+    openings: Tensor
 
 
 class CPL(MixtureDreamer):
@@ -56,18 +59,21 @@ class CPL(MixtureDreamer):
         super().begin_task(task)
 
     def end_task(self, task: int, buffer: EpisodeBuffer) -> None:
-        frames = buffer.sample(self.replay.kept_frames, 1).frames.transpose(0, 1)
+        frames = self.openings(buffer, 1, self.replay.kept_frames)
         self.kept_frames = torch.cat([self.kept_frames, frames.to(self.device)])
+
+    def openings(self, buffer: EpisodeBuffer, *shape: int) -> Tensor:
+        single = buffer.sample(math.prod(shape), 1, within=self.replay.opening_frames)
+        return single.frames[:, 0].unflatten(0, shape)
 
     def batches(self, buffer: EpisodeBuffer, step: int) -> Iterable[Batch]:
         real = self.sample(buffer, self.settings.batch_size)
         due = decided(lambda at: (at + 1) % self.replay.every == 0, step)
-        if due and len(self.kept_frames):
-            count = len(real)
-            yield self.replay_batch(
-                drawn(lambda: torch.randint(len(self.kept_frames), (count,)), self.device)
-            )
-        yield WithGenerator(*real.tensors()) if due and self.generates else real
+        if due and self.generates:
+            real = WithGenerator(*real.tensors(), self.openings(buffer, len(real), self.frames_each))
+        if due and (earlier := len(self.kept_frames)):
+            yield self.replay_batch(drawn(lambda: torch.randint(earlier, (len(real),)), self.device))
+        yield real
 
     def replay_batch(self, task: Tensor) -> ReplayBatch:
         kept = self.replay.kept_frames
@@ -80,16 +86,15 @@ class CPL(MixtureDreamer):
             return self.replay_losses(batch)
         losses = super().forward(batch)
         if isinstance(batch, WithGenerator):
-            frames = evenly_spaced_frames(batch.frames, self.frames_each)
-            losses["generator"] = self.generator(to_unit(frames), batch.task, noise_for(batch.task))
+            losses["generator"] = self.generator(to_unit(batch.openings), batch.task, noise_for(batch.task))
         return losses
 
     def replay_losses(self, batch: ReplayBatch) -> Losses:
         first = self.first_frames(batch)
-        rollout, frozen_states = self.generate_rollout(first, batch.task)
+        rollout, _ = self.generate_rollout(first, batch.task)
         terms, states = self.world(rollout)
         if self.replay.augmentation:
-            terms["shuffled_reward"] = self.augmentation_loss(rollout, states, frozen_states)
+            terms["shuffled_reward"] = self.augmentation_loss(rollout)
         cap = self.frozen_critic if self.replay.conservative else None
         losses = {"world": terms} | self.behaviour_losses(states.detach(), batch.task, cap)
         if self.generates:
@@ -118,17 +123,14 @@ class CPL(MixtureDreamer):
         frames = world.decode(states, task).clamp(0, 1)
         return Trajectory(frames, torch.stack(actions), world.reward(states, task), task), states
 
-    def augmentation_loss(self, rollout: Trajectory, states: Tensor, frozen_states: Tensor) -> Tensor:
-        """Equation 11's added term: from each replayed state, take another step's action."""
-        frozen, steps = self.frozen_world.network, len(states) - 1
+    def augmentation_loss(self, rollout: Trajectory) -> Tensor:
+        """Equation 11's added term: both models filter the replayed frames again, under shuffled actions."""
+        frozen, task = self.frozen_world.network, rollout.task
         with torch.no_grad():
-            order = torch.rand_like(rollout.rewards[1:]).argsort(0)[..., None]
-            actions = rollout.actions[1:].take_along_dim(order, 0).flatten(0, 1)
-            task = rollout.task.repeat(steps)
-            rewards = frozen.reward(frozen.predict(frozen_states[:-1].flatten(0, 1), actions, task), task)
-            reached = self.world.predict(states[:-1].flatten(0, 1), actions, task)
-        reached, rewards = (part.unflatten(0, (steps, -1)) for part in (reached, rewards))
-        return self.replay.augmentation * self.world.reward_loss(reached, rewards, rollout.task)
+            order = torch.rand_like(rollout.rewards).argsort(0)[..., None]
+            shuffled = rollout._replace(actions=rollout.actions.take_along_dim(order, 0))
+            states, rewards = self.world.filtered(shuffled), frozen.reward(frozen.filtered(shuffled), task)
+        return self.replay.augmentation * self.world.reward_loss(states, rewards, task)
 
 
 def noise_for(task: Tensor) -> Noise:

@@ -1,5 +1,6 @@
-"""Dreamer's dense layers, each of which can be conditioned on the task."""
+"""Dreamer's layers. The dense ones can be conditioned on the task."""
 
+import torch
 from torch import Tensor, nn
 
 from cplvid.nn.task_table import TaskTable
@@ -57,3 +58,15 @@ class Head(nn.Module):
         for layer in self.hidden:
             features = layer(features, task)
         return self.out(features)
+
+
+class NormalisedGRU(nn.Module):
+    """DreamerV2's cell: one layer, and then LayerNorm, gives both gates and the candidate."""
+
+    def __init__(self, inputs: int, size: int) -> None:
+        super().__init__()
+        self.gates = nn.Sequential(nn.Linear(inputs + size, 3 * size), nn.LayerNorm(3 * size))
+
+    def forward(self, inputs: Tensor, memory: Tensor) -> Tensor:
+        reset, candidate, update = self.gates(torch.cat([inputs, memory], dim=-1)).chunk(3, dim=-1)
+        return memory.lerp((reset.sigmoid() * candidate).tanh(), (update - 1).sigmoid())  # it mostly keeps

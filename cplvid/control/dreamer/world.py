@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from cplvid.config.control import DreamerSettings
-from cplvid.control.dreamer.layers import Dense, Head
+from cplvid.control.dreamer.layers import Dense, Head, NormalisedGRU
 from cplvid.control.dreamer.vision import convolutions, patches
 from cplvid.nn.gaussian import Gaussian, kl_divergence
 
@@ -31,7 +31,7 @@ class WorldModel(nn.Module):
         vision = convolutions if settings.vision == "convolutions" else patches
         self.encoder, self.decoder, code_size = vision(size, settings.depth, uses_task)
         self.to_memory = Dense(latent + action_size, hidden, norm, uses_task)
-        self.gru = nn.GRUCell(hidden, memory)
+        self.gru = (NormalisedGRU if settings.gru_norm else nn.GRUCell)(hidden, memory)
         self.prior = Head(memory, hidden, 1, 2 * latent, norm, uses_task)
         self.posterior = Head(memory + code_size, hidden, 1, 2 * latent, norm, uses_task)
         self.to_code = nn.Linear(self.state_size, code_size)
@@ -79,6 +79,10 @@ class WorldModel(nn.Module):
             posteriors.append(self.posterior(torch.cat([memory, code], dim=-1), task))
             states.append(state := self.sample_state(memory, posteriors[-1], sample))
         return torch.stack(states), torch.stack(posteriors)
+
+    def filtered(self, trajectory: Trajectory) -> Tensor:
+        frames, actions, _, task = trajectory
+        return self.observe(self.encode(frames, task), actions, task)[0]
 
     def forward(self, trajectory: Trajectory) -> tuple[dict[str, Tensor], Tensor]:
         """Return the terms of Equation 7 for each sequence, and the states."""
