@@ -70,7 +70,7 @@ class CPL(MixtureDreamer):
         real = self.sample(buffer, self.settings.batch_size)
         due = decided(lambda at: (at + 1) % self.replay.every == 0, step)
         if due and self.generates:
-            real = WithGenerator(*real.tensors(), self.openings(buffer, len(real), self.frames_each))
+            real = WithGenerator(**vars(real), openings=self.openings(buffer, len(real), self.frames_each))
         if due and (earlier := len(self.kept_frames)):
             yield self.replay_batch(drawn(lambda: torch.randint(earlier, (len(real),)), self.device))
         yield real
