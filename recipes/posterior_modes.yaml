@@ -29,7 +29,7 @@ coreset: {examples: 4, epochs: 300}
 ewc: {epochs: 1000, weight: 1}
 replay: {epochs: 1000, examples: 4, weight: 20}
 budgets:
-  paper:
+  paper: &paper
     dirac: {beta: 0.01, epochs: 5000, learning_rate: 1.0e-4}
     explicit:
       hidden: [50, 50]
@@ -41,3 +41,4 @@ budgets:
       learning_rate: 5.0e-4
       schedule: constant
     implicit: {epochs: 20000, stein_width: 1, stein_share: 0.9}
+  overnight: *paper

@@ -23,7 +23,7 @@ prior_focused:
   schedule: one_cycle
   max_grad_norm: 10
 budgets:
-  paper:
+  paper: &paper
     explicit: &published
       kl_scale: 1
       initial_std: 0.0789
@@ -32,3 +32,4 @@ budgets:
       schedule: constant
       max_grad_norm: null
     prior_focused: *published
+  overnight: *paper

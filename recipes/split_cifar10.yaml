@@ -46,7 +46,7 @@ budgets:
       epochs: 60
       learning_rate: 0.001
       schedule: constant
-    implicit:
+    implicit: &generated
       <<: *published
       chunk: 4000
       task_embedding: 32
@@ -66,7 +66,7 @@ budgets:
     ewc: {epochs: 40, learning_rate: 0.001, schedule: constant, weight: 0.01, examples: 10000, max_grad_norm: 100}
     replay: {epochs: 80, batch_size: 8, learning_rate: 1.0e-5, schedule: constant, weight: 100, replayed: 32}
   overnight:
-    # The published networks, with fewer epochs and samples. One cycle of a higher rate makes up for some of that.
+    # The published networks, with fewer epochs and samples. One cycle of a higher rate makes up for some.
     network: {blocks: 5, stride: 1}
     evaluation: {samples: 4}
     explicit:
@@ -74,5 +74,6 @@ budgets:
       samples: 1
       initial_std: 0.03
     dirac: {<<: [*cut, *linear]}
+    implicit: {<<: [*cut, *generated], samples: 1, learning_rate: 0.002}
     ewc: {<<: *cut, learning_rate: 0.003}
     replay: {<<: *cut, learning_rate: 0.003}

@@ -84,7 +84,7 @@ class CPLSettings(Section):
     conservative: bool = True  # on replay, cap the critic's target by the frozen critic's
     first_frames: Literal["generated", "kept"] = "generated"  # kept needs no generator
     kept_frames: NonNegativeInt = 200  # single real frames of each task
-    opening_frames: PositiveInt | None = 26  # of an episode, which alone are generated and kept
+    opening_frames: PositiveInt | None = 25  # of an episode, which alone are generated and kept
     generator_learning_rate: PositiveFloat = 3e-4
 
     @model_validator(mode="after")

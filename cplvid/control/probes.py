@@ -122,7 +122,7 @@ def replayed(agent: CPL, earlier_tasks: int) -> NDArray[np.uint8]:
     for task in range(earlier_tasks):
         batch = agent.replay_batch(torch.full((REPLAY_EXAMPLES,), task)).to(agent.device)
         first = agent.first_frames(batch)
-        rollout, _ = agent.generate_rollout(first, batch.task)
+        rollout = agent.generate_rollout(first, batch.task)
         clips.append(to_uint8(torch.cat([first[None], rollout.frames]).transpose(0, 1)))
     return pictures(clips)
 

@@ -95,8 +95,8 @@ def test_the_augmentation_reaches_only_the_reward_head():
 
 def test_the_augmentation_shuffles_a_rollouts_own_actions(monkeypatch):
     agent, _ = on_second_task("cpl-full", {"dreamer.length": 5})
-    rollout, states = agent.generate_rollout(torch.rand(8, 3, 16, 16), torch.zeros(8, dtype=torch.long))
-    taken = []
+    rollout = agent.generate_rollout(torch.rand(8, 3, 16, 16), torch.zeros(8, dtype=torch.long))
+    taken, states = [], agent.world.filtered(rollout)
     for world in (agent.frozen_world.network, agent.world):
         monkeypatch.setattr(world, "filtered", lambda shuffled: taken.append(shuffled) or states)
     agent.augmentation_loss(rollout)
@@ -111,7 +111,7 @@ def test_the_generator_learns_from_openings_and_only_those_are_kept():
     agent, loop = on_second_task("cpl-full", {"cpl": {"every": 1, "opening_frames": 2, "kept_frames": 50}})
     steps = loop.buffer.frames.shape[1]
     loop.buffer.frames[:] = torch.arange(steps)[:, None, None, None]
-    shown = torch.cat([[*agent.batches(loop.buffer, 0)][-1].openings for _ in range(10)])
+    shown = torch.cat([[*agent.batches(loop.buffer, 0)][-2].frames for _ in range(10)])
     agent.end_task(1, loop.buffer)
     assert steps > 2
     assert shown.unique().tolist() == agent.kept_frames[1].unique().tolist() == [0, 1]
@@ -125,7 +125,7 @@ def test_a_rollout_explores_as_often_as_it_is_told(method, share):
     agent.frozen_actor.forward = lambda state, task: TruncatedNormal(
         state[:, :2] * 0 + 0.5, torch.tensor(1e-6)
     )
-    rollout, _ = agent.generate_rollout(torch.rand(500, 3, 16, 16), torch.zeros(500, dtype=torch.long))
+    rollout = agent.generate_rollout(torch.rand(500, 3, 16, 16), torch.zeros(500, dtype=torch.long))
     assert not rollout.actions[0].any()
     assert ((rollout.actions[1:] - 0.5).abs().amax(-1) > 1e-3).float().mean() == pytest.approx(
         share, abs=0.04
@@ -149,7 +149,7 @@ def test_frozen_copies_are_the_last_tasks_networks_and_never_change(overrides):
     learn(learner, 0)
     agent, names = learner.agents[0], ["world", "actor", "critic", "generator"]
     before = {name: deepcopy(getattr(agent, name).state_dict()) for name in names}
-    assert max(map(len, learn(learner, 1))) == 2
+    assert max(map(len, learn(learner, 1))) == 2 + agent.generates
     for name, state in before.items():
         assert same_state(getattr(agent, f"frozen_{name}").network.state_dict(), state)
         assert not state or not same_state(getattr(agent, name).state_dict(), state)
@@ -174,14 +174,16 @@ def test_kept_frames_reach_the_generator_alone():
 )
 def test_every_weight_learns_and_from_its_own_loss_alone(method, overrides):
     agent, loop = on_second_task(method, overrides | {"cpl.every": 1, "dreamer.free_nats": 0})
-    *_, batch = agent.batches(loop.buffer, 1)
-    torch.manual_seed(0)
-    NetworkGradients(agent)(batch, 0)
-    assert moved(agent) == {name for name, weight in agent.named_parameters() if weight.requires_grad}
-    for name, network in agent.networks().items():
+    learning = set()
+    for batch in agent.batches(loop.buffer, 1):
         torch.manual_seed(0)
-        own = torch.autograd.grad(total(agent(batch)[name]), network.weights())
-        torch.testing.assert_close([weight.grad for weight in network.weights()], list(own))
+        NetworkGradients(agent)(batch, 0)
+        learning |= moved(agent)
+    assert learning == {name for name, weight in agent.named_parameters() if weight.requires_grad}
+    for name in agent(batch):
+        torch.manual_seed(0)
+        own = torch.autograd.grad(total(agent(batch)[name]), weights := agent.networks()[name].weights())
+        torch.testing.assert_close([weight.grad for weight in weights], list(own))
 
 
 @pytest.mark.parametrize(("method", "told"), [("dreamer", False), ("cpl-base", True)])
@@ -345,14 +347,18 @@ def test_a_kept_start_needs_kept_frames():
 def test_the_frozen_critic_caps_replay_and_nothing_else(method, capped):
     agent, loop = on_second_task(method, {"cpl.every": 1})
     agent.frozen_critic.forward = lambda path, task: path[..., 0] * 0 - 1000
-    errors = [total(agent(batch)["critic"]) for batch in agent.batches(loop.buffer, 0)]
+    replayed, _, real = agent.batches(loop.buffer, 0)
+    errors = [total(agent(batch)["critic"]) for batch in (replayed, real)]
     assert [bool(error > 1000) for error in errors] == [capped, False]
 
 
 def test_a_rollouts_steps_line_up():
     agent, _ = on_second_task("cpl-full")
     world, task = agent.frozen_world.network, torch.zeros(3, dtype=torch.long)
-    rollout, states = agent.generate_rollout(torch.rand(3, 3, 16, 16), task)
+    decoded, decode = [], world.decode
+    world.decode = lambda states, task: decoded.append(states) or decode(states, task)
+    rollout = agent.generate_rollout(torch.rand(3, 3, 16, 16), task)
+    [states] = decoded
     for t in range(1, len(states)):
         torch.testing.assert_close(
             states[t, :, :16], world.recurrent_step(states[t - 1], rollout.actions[t], task)
@@ -368,7 +374,7 @@ def test_replay_comes_when_it_is_due_and_from_every_earlier_task():
     learner.begin(learner.schedule[2])
     learner.collect(range(2, 3), 0)
     steps = [list(learner.agents[0].batches(learner.state.buffer, step)) for step in range(30)]
-    assert list(map(len, steps)) == [1, 1, 2] * 10
+    assert list(map(len, steps)) == [1, 1, 3] * 10
     assert {int(task) for batches in steps[2::3] for task in batches[0].task} == {0, 1}
     assert {int(task) for batches in steps for task in batches[-1].task} == {2}
 

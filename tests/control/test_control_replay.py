@@ -97,7 +97,7 @@ def test_er_shares_its_bytes_among_the_tasks_and_keeps_whole_real_episodes(room,
     for task in range(3):
         real |= {(task, one.numpy().tobytes()) for one in played(learner, task).frames}
         learner.end(learner.schedule[task])
-    kept = learner.agents[0].kept
+    kept = learner.agents[0].kept_episodes
     assert kept.task.bincount().tolist() == shares
     assert sum(part.nbytes for part in kept.buffers()) <= limit
     own = {(int(task), one.numpy().tobytes()) for task, one in zip(kept.task, kept.frames, strict=True)}

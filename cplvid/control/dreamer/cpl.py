@@ -1,6 +1,5 @@
 """CPL: predictive replay with exploratory-conservative behaviour learning (Algorithms 1 and 2)."""
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -12,7 +11,7 @@ from cplvid.control.agent import Losses, Network
 from cplvid.control.buffer import EpisodeBuffer
 from cplvid.control.dreamer.agent import MixtureDreamer
 from cplvid.control.dreamer.world import Trajectory
-from cplvid.control.episodes import Batch, Sequences, to_unit
+from cplvid.control.episodes import Batch, to_unit
 from cplvid.core.noise import Noise
 from cplvid.core.tape import decided, drawn
 from cplvid.data.clips import ClipShape
@@ -28,10 +27,8 @@ class ReplayBatch(Batch):
 
 
 @dataclass(frozen=True)
-class WithGenerator(Sequences):
-    """Real sequences, and for the generator (B, N, C, H, W) frames from the openings of episodes."""
-
-    openings: Tensor
+class Openings(Batch):
+    """What the generator learns from: (B, N, C, H, W) frames from near the starts of episodes."""
 
 
 class CPL(MixtureDreamer):
@@ -59,21 +56,19 @@ class CPL(MixtureDreamer):
         super().begin_task(task)
 
     def end_task(self, task: int, buffer: EpisodeBuffer) -> None:
-        frames = self.openings(buffer, 1, self.replay.kept_frames)
-        self.kept_frames = torch.cat([self.kept_frames, frames.to(self.device)])
-
-    def openings(self, buffer: EpisodeBuffer, *shape: int) -> Tensor:
-        single = buffer.sample(math.prod(shape), 1, within=self.replay.opening_frames)
-        return single.frames[:, 0].unflatten(0, shape)
+        frames = buffer.sample(self.replay.kept_frames, 1, within=self.replay.opening_frames).frames
+        self.kept_frames = torch.cat([self.kept_frames, frames.transpose(0, 1).to(self.device)])
 
     def batches(self, buffer: EpisodeBuffer, step: int) -> Iterable[Batch]:
-        real = self.sample(buffer, self.settings.batch_size)
+        batches, count = [self.sample(buffer, self.settings.batch_size)], self.settings.batch_size
         due = decided(lambda at: (at + 1) % self.replay.every == 0, step)
         if due and self.generates:
-            real = WithGenerator(**vars(real), openings=self.openings(buffer, len(real), self.frames_each))
+            single = buffer.sample(count * self.frames_each, 1, within=self.replay.opening_frames)
+            frames = single.frames[:, 0].unflatten(0, (count, -1))
+            batches.insert(0, Openings(frames, single.task[:count]))
         if due and (earlier := len(self.kept_frames)):
-            yield self.replay_batch(drawn(lambda: torch.randint(earlier, (len(real),)), self.device))
-        yield real
+            batches.insert(0, self.replay_batch(drawn(lambda: torch.randint(earlier, (count,)), self.device)))
+        return batches
 
     def replay_batch(self, task: Tensor) -> ReplayBatch:
         kept = self.replay.kept_frames
@@ -84,14 +79,13 @@ class CPL(MixtureDreamer):
     def forward(self, batch: Batch) -> Losses:
         if isinstance(batch, ReplayBatch):
             return self.replay_losses(batch)
-        losses = super().forward(batch)
-        if isinstance(batch, WithGenerator):
-            losses["generator"] = self.generator(to_unit(batch.openings), batch.task, noise_for(batch.task))
-        return losses
+        if isinstance(batch, Openings):
+            return {"generator": self.generator(to_unit(batch.frames), batch.task, noise_for(batch.task))}
+        return super().forward(batch)
 
     def replay_losses(self, batch: ReplayBatch) -> Losses:
         first = self.first_frames(batch)
-        rollout, _ = self.generate_rollout(first, batch.task)
+        rollout = self.generate_rollout(first, batch.task)
         terms, states = self.world(rollout)
         if self.replay.augmentation:
             terms["shuffled_reward"] = self.augmentation_loss(rollout)
@@ -110,8 +104,8 @@ class CPL(MixtureDreamer):
         return to_unit(batch.frames[:, 0])
 
     @torch.no_grad()
-    def generate_rollout(self, first: Tensor, task: Tensor) -> tuple[Trajectory, Tensor]:
-        """Roll the frozen model and actor out from a frame. Return what they decode, and their states."""
+    def generate_rollout(self, first: Tensor, task: Tensor) -> Trajectory:
+        """Roll the frozen model and actor out from a frame. Return what they decode."""
         world, actions = self.frozen_world.network, [self.no_action(task)]
         path = list(world.observe(world.encode(first[None], task), actions[0][None], task)[0])
         for _ in range(self.settings.length - 1):
@@ -121,7 +115,7 @@ class CPL(MixtureDreamer):
             path.append(world.predict(path[-1], actions[-1], task))
         states = torch.stack(path)
         frames = world.decode(states, task).clamp(0, 1)
-        return Trajectory(frames, torch.stack(actions), world.reward(states, task), task), states
+        return Trajectory(frames, torch.stack(actions), world.reward(states, task), task)
 
     def augmentation_loss(self, rollout: Trajectory) -> Tensor:
         """Equation 11's added term: both models filter the replayed frames again, under shuffled actions."""

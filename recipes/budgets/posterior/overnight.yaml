@@ -1,2 +1,2 @@
-# CIFAR-10 with the published networks, cut to what a CPU can train. Its recipe holds the sizes and schedules.
+# The published networks, with no more training than a CPU can do. Each recipe holds its own schedules.
 {}
