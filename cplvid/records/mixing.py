@@ -99,7 +99,9 @@ def stored_row(out: Path, record: RunRecord, left_out: set[int]) -> dict[RunFold
             stored = folder.read(type(record.settings))
         except UserError:
             continue  # it is not ranked, and the summary says why
-        if stored.method == record.method and stored.seed not in left_out and not stored.differences(record):
+        # A run that goes on as its row was begun has the row's settings, whatever its recipe now says.
+        alike = stored.method == record.method and not stored.differences(record, exact=True)
+        if alike and stored.seed not in left_out:
             row[folder] = stored
     return row
 

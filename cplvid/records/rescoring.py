@@ -11,6 +11,7 @@ from cplvid.config.renaming import current_keys, true_name
 from cplvid.config.settings import CommonSettings, section_of
 from cplvid.core.console import warn
 from cplvid.core.errors import UserError
+from cplvid.records.migration import with_generators_frames
 from cplvid.records.run import UNCOMPARED, RunFolder, RunRecord, changes
 from cplvid.records.scores import SCORES, Row, append_row
 
@@ -41,8 +42,9 @@ class Rescoring(BaseModel):
             keys = dotted(stored.settings.model_dump())
             if stored.format_version == 1:
                 stored.method, keys = true_name(stored.method, keys), current_keys(keys)
+            then = with_generators_frames({"method": stored.method, "settings": stack(keys)})
             # Typed, it gains the keys that are newer than it.
-            stored.settings = self.settings.model_validate(stack(keys))
+            stored.settings = self.settings.model_validate(then["settings"])
         except (ValidationError, FileNotFoundError):
             return False
         return stored.model_dump() | {"format_version": self.format_version} == self.model_dump()

@@ -195,7 +195,7 @@ class RunRecord(BaseModel):
         found = changes(mine, theirs) if exact or same_method else []
         if same_method:
             found += changes({"the method": self.name}, {"the method": other.name})
-        if exact or same_method:
+        if found or exact:
             return found
         return changes(mine | self.recipe_values(mine), theirs | other.recipe_values(theirs))
 

@@ -57,6 +57,7 @@ def test_nothing_is_maximised_on_an_earlier_task():
     assert earlier < 1e-6 < new
 
 
+@pytest.mark.slow
 def test_imitation_keeps_the_earlier_actor_where_fine_tuning_moves_it():
     def drift(weight):
         keys = {
