@@ -179,7 +179,7 @@ def test_a_stored_board_rebuilds_its_tables_which_all_name_model_and_strategy(tm
     for table in (*tables, runs.scores, runs.matrices):
         assert list(table)[:4] == ["method", "model", "strategy", "ours"]
         assert table[["model", "strategy"]].map(len).all(axis=None)
-        assert table["ours"].tolist() == (table["method"] == "cpl-plus").tolist()
+        assert table["ours"].tolist() == table["method"].isin(["cpl-plus", "cpl-imitate"]).tolist()
 
 
 def test_chance_is_level_with_chance_after_every_task():
