@@ -179,11 +179,12 @@ def test_every_weight_learns_and_from_its_own_loss_alone(method, overrides):
         torch.manual_seed(0)
         NetworkGradients(agent)(batch, 0)
         learning |= moved(agent)
+        for name in agent(batch):
+            weights = agent.networks()[name].weights()
+            torch.manual_seed(0)
+            own = torch.autograd.grad(total(agent(batch)[name]), weights, allow_unused=True)
+            torch.testing.assert_close([weight.grad for weight in weights], list(own))
     assert learning == {name for name, weight in agent.named_parameters() if weight.requires_grad}
-    for name in agent(batch):
-        torch.manual_seed(0)
-        own = torch.autograd.grad(total(agent(batch)[name]), weights := agent.networks()[name].weights())
-        torch.testing.assert_close([weight.grad for weight in weights], list(own))
 
 
 @pytest.mark.parametrize(("method", "told"), [("dreamer", False), ("cpl-base", True)])
