@@ -1,17 +1,18 @@
 """Small data, files and runs for the tests."""
 
 import io
-import re
 import struct
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from unittest.mock import patch
 
 import h5py
 import numpy as np
 import torch
+from markdown_it import MarkdownIt
 from PIL import Image
 
 from cplvid.core.noise import Noise
@@ -229,5 +230,16 @@ def with_predictor(evaluator, **changes):
     return replace(evaluator, predictor=replace(evaluator.predictor, **changes))
 
 
-def guide_blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(encoding="utf-8"), re.DOTALL)
+def guide_blocks(page, language, section=None):
+    """Return the code of a page, or of what stands under one of its headings."""
+    blocks, within = [], None if section else 0
+    for token, following in pairwise(MarkdownIt().parse((DOCS / page).read_text(encoding="utf-8") + "\n---")):
+        if token.type == "heading_open" and section:
+            if following.content == section:
+                within = int(token.tag[1])
+            elif within and int(token.tag[1]) <= within:
+                break
+        elif token.type == "fence" and token.info == language and within is not None:
+            blocks.append(token.content)
+    assert blocks, f"{page} has no {language} under {section}"
+    return blocks
