@@ -35,7 +35,7 @@ Change = tuple[str, Any, Any]  # a key, and its value in each of two runs
 class DataRecord(BaseModel):
     name: str
     folder: str  # where `evaluate` looks by default; a run resumes on the same data anywhere
-    fingerprint: str
+    fingerprint: str  # as the manifest has it
     tasks: list[str]  # in training order
     order: list[str] = []  # the task of each visit, where some task returns
     shape: ClipShape | None = None  # the supervised problems have no clips
@@ -65,7 +65,7 @@ class DataRecord(BaseModel):
 
 class Costs(BaseModel):
     train_seconds: float = 0.0
-    real_steps: int = 0
+    real_steps: int = 0  # on the stream's own data
     optimiser_steps: int = 0  # replay's extra steps included
     machines: list[str] = []  # that spent the seconds; a blank one is not known, and none are before format 7
 
@@ -103,13 +103,14 @@ class RunRecord(BaseModel):
     role: str = ""  # baseline, joint, single or reference, for a run that others are measured against
     about: str = ""  # what the method is, for the page
     ours: bool = False  # whether cplvid's authors designed it
-    model: str = ""
+    model: str = ""  # the network; a baseline has its own name here
     strategy: str = ""  # a stack is joined by +; both are blank where an older record does not tell
     seed: int
-    settings: SerializeAsAny[CommonSettings]
+    settings: SerializeAsAny[CommonSettings]  # resolved, with those that the method fixes for itself
     sections: list[str] = []  # which of the settings' `own_sections` the method may read
     own_settings: dict[str, JsonValue] = {}  # the values in those that are not the bundled ones
     method_keys: dict[str, JsonValue] = {}  # the keys that its entry changed, with the recipe's values
+    # After an upgrade, a repeated command takes all keys but these from the record.
     stated: list[str] | None = None  # the keys that the user set, and no bundled file; none before format 10
     metrics: list[MetricRecord] = []  # beside those that its kind always has
     backbones: list[BackboneRecord] = []  # whose weights no checkpoint holds

@@ -1,4 +1,14 @@
-"""The score tables of a run: per cell of the matrix, per clip and per forecast step."""
+"""The score tables of a run. Each line starts with its cell of the matrix: `after_task` and `task`.
+
+- `scores.csv` has a line for each cell: the number of `clips`, `goals`, `episodes` or `examples`, each
+  metric's mean, and `task_accuracy`. NAME_best is the score of each clip's best sample, NAME_se a standard
+  error over videos, and `return_std` the deviation over episodes. A supervised run's `tgiven_during` is on
+  the diagonal, from before any fine-tuning on a coreset.
+- `clip_scores.csv` names each clip by its `source` and `first_frame`. `label` is the task that was used for
+  it, or had the most weight.
+- `step_scores.csv`, `goal_scores.csv` and `episode_scores.csv` have a line for each forecast `step`, each
+  planning `goal`, and each episode.
+"""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field

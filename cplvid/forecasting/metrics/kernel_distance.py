@@ -1,4 +1,7 @@
-"""A kernel distance between true and forecast clips, on DINOv2's features. It is not FVD."""
+"""A kernel distance between true and forecast clips, on DINOv2's features. It is not FVD.
+
+A frame costs about 12 GFLOP, which is far more than a small model's forecast of it does.
+"""
 
 import math
 from collections.abc import Sequence
