@@ -115,7 +115,11 @@ def run(
     mix_code: bool = False,
     jobs: int | None = None,
 ) -> pd.DataFrame:
-    """Do as `cplvid run` does, and return the leaderboard. `overrides` has the keys that `--set` takes."""
+    """Do as `cplvid run` does, and return the leaderboard. `overrides` has the keys that `--set` takes.
+
+    A method is a name, a class, a tuple of a model and its strategies, or an entry as in a recipe.
+    `jobs` needs no `__main__` guard. A class from the script or the notebook itself runs in that process.
+    """
     methods = [methods] if isinstance(methods, str | type | Mapping) else methods
     keys, boards = keys_of(overrides, methods), list[Board]()
     resolved = load_recipe(recipe, keys)
@@ -165,7 +169,7 @@ def prepare_arrays(
 
 
 def load(folder: str | Path) -> Runs:
-    """Return the finished runs under a folder, with each seed's scores and matrices as DataFrames."""
+    """Return the finished runs of one experiment, at any depth of a folder."""
     return load_runs(Path(folder), read_result)
 
 

@@ -24,7 +24,7 @@ def bench(
     ] = False,
     compile: Annotated[bool, Option(help="Whether training on CUDA may be compiled.")] = True,
     profile: Annotated[
-        bool, Option("--profile", help="Also write a profile of each case, beside --out.")
+        bool, Option("--profile", help="Also write each case's slowest kernels, beside --out.")
     ] = False,
     live: Annotated[
         bool, Option("--live", help="Instead, set the live learner beside `run` over 20,000 frames.")

@@ -3,7 +3,7 @@
 from importlib.metadata import version
 from typing import Annotated
 
-from typer import Exit, Option
+from typer import Exit, Option, Typer
 
 from cplvid.bench import bench
 from cplvid.core.command import launch, new_app
@@ -33,10 +33,14 @@ def options(
     """A benchmark suite for continual video forecasting and visual control."""
 
 
-def main() -> None:
+def build_app() -> Typer:
     app = new_app()
     app.callback()(options)
     for command in (prepare, run, tune, evaluate, predict, export, report, bench, doctor):
         app.command()(command)
     app.command("list")(list_names)
-    launch(app)
+    return app
+
+
+def main() -> None:
+    launch(build_app())

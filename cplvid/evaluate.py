@@ -17,9 +17,7 @@ def evaluate(
     ] = None,
     assignments: Annotated[
         list[str] | None,
-        Option(
-            "--set", metavar="KEY=VALUE", help="Change a test-time key, as in evaluation.task_label=given."
-        ),
+        Option("--set", metavar="KEY=VALUE", help="Change a key under evaluation, adaptation or planning."),
     ] = None,
     device: Device = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace other scores in --out.")] = False,
@@ -27,7 +25,12 @@ def evaluate(
         int | None, Option(min=1, help="Frames to forecast. By default, as in training.")
     ] = None,
 ) -> None:
-    """Score a finished run again, on its own or other prepared data, or at another horizon."""
+    """Score a finished run again, on its own or other prepared data, or at another horizon.
+
+    With other --data, tasks are matched by name, and new ones get an inferred label.
+    Videos that the run was trained on are left out.
+    Another --horizon takes other clips, so its scores are never ranked, and planning is skipped.
+    """
     preload("cplvid.experiment")
     from cplvid.config.keys import parse_assignments
     from cplvid.core import ranks

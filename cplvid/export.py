@@ -15,7 +15,7 @@ def export(
     after: Annotated[
         str | None, Option(help="A task's name, or its number from 1. By default, the last.")
     ] = None,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace an earlier export in --out.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace an unedited export in --out.")] = False,
 ) -> None:
     """Write a trained model to a folder that needs no run, recipe or data."""
     preload("cplvid.forecasting.prediction.trained")

@@ -18,7 +18,7 @@ def predict(
     out: Annotated[Path, Option(help="A .gif, .mp4 or .npy file for the forecast frames.")],
     horizon: Annotated[int | None, Option(help="Frames to forecast. By default, as in training.")] = None,
     actions: Annotated[
-        Path | None, Option(help="A .npy or .csv file, whose row t leads from frame t to the next.")
+        Path | None, Option(help="A .npy or .csv file in the robot's own units. Row t leads from frame t.")
     ] = None,
     start: Annotated[
         int | None,
@@ -34,7 +34,11 @@ def predict(
     axes: Annotated[str | None, Option(help="Of an array, as in THWC.")] = None,
     key: Annotated[str | None, Option(help="Which array of an .npz or HDF5 file.")] = None,
 ) -> None:
-    """Forecast how a video goes on, with a trained model."""
+    """Forecast how a video goes on, with a trained model.
+
+    The video is cropped and resized as the training data was. Any --actions must cover the forecast too.
+    A .npy holds (horizon, H, W, C), as uint8 or, for a model of arrays, as float64 in the data's units.
+    """
     preload("cplvid.forecasting.prediction.trained")
     from cplvid.forecasting.prediction.forecast import check_suffix
     from cplvid.forecasting.prediction.trained import TrainedModel

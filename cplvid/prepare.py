@@ -28,8 +28,8 @@ def prepare(
     name: Annotated[
         str,
         Argument(
-            help="kth, kth_action, robonet, lerobot, folder, arrays, cifar10, pushers, labs, "
-            "walker, metaworld or simulator."
+            help="kth, kth_action, robonet, lerobot, folder, arrays, cifar10, simulator, or one that `run` "
+            "simulates itself: pushers, labs, few_shot, worn, other_labs, walker or metaworld."
         ),
     ],
     source: Annotated[
@@ -41,7 +41,7 @@ def prepare(
     ] = None,
     out: Annotated[Path | None, Option(help="Where the shards go. By default, data/NAME.")] = None,
     tasks: Annotated[
-        str | None, Option(help="Only these tasks, in this order, as in boxing,walking.")
+        str | None, Option(help="""Only these tasks, in this order, as in boxing,walking or '"a,b",c'.""")
     ] = None,
     test_persons: Annotated[str | None, Option(help="KTH's test persons. By default, 17 to 25.")] = None,
     workers: Annotated[
@@ -54,15 +54,15 @@ def prepare(
     frame_size: Annotated[
         str | None,
         Option(
-            help="As in 64 or 48x64, the height first. By default 64, or less for small videos; "
-            "arrays keep theirs."
+            help="As in 64 or 48x64, the height first, in multiples of 16. By default 64, or less for small "
+            "videos. Arrays keep theirs, or shrink to any size from 8."
         ),
     ] = None,
     strict: Annotated[
         bool, Option("--strict", help="Stop at an unusable file, or at test frames that also train.")
     ] = False,
     sample: Annotated[bool, Option("--sample", help="robonet: download the 126 MB sampler.")] = False,
-    all_cameras: Annotated[bool, Option("--all-cameras", help="robonet: not only the first.")] = False,
+    all_cameras: Annotated[bool, Option("--all-cameras", help="robonet: keep every view.")] = False,
     from_tfds: Annotated[
         bool, Option("--from-tfds", help="robonet: the source is a tensorflow-datasets folder.")
     ] = False,
@@ -71,7 +71,7 @@ def prepare(
     ] = None,
     fps: Annotated[
         float | None,
-        Option(min=0.001, help="folder: by default, the lowest of any video. lerobot: by default, 5."),
+        Option(min=0.001, help="Frames a second. By default, a folder's lowest; for lerobot, 5."),
     ] = None,
     grey: Annotated[bool, Option("--grey", help="folder, lerobot: store one channel.")] = False,
     stretch: Annotated[
@@ -87,7 +87,7 @@ def prepare(
     action_columns: Annotated[
         str | None,
         Option(
-            help="folder, lerobot: the columns that are actions, as in dx,dy. "
+            help="folder, lerobot: the columns or features that are actions, in order, as in dx,dy. "
             "folder also takes numbers from 1, as in 2-4."
         ),
     ] = None,
@@ -117,7 +117,10 @@ def prepare(
         str | None, Option(help="lerobot, arrays: further cameras to store, as in wrist,side.")
     ] = None,
 ) -> None:
-    """Turn a data set, or your own videos, into shards. Running it again goes on from where it stopped."""
+    """Turn a data set, or your own videos, into shards. Running it again resumes, and repairs damage.
+
+    A second `prepare` on one folder waits for the first.
+    """
     from cplvid.data.splits import index_side
     from cplvid.ingest.destination import Destination
     from cplvid.ingest.preparation import write_prepared

@@ -17,14 +17,17 @@ def run(
     ] = None,
     data: Annotated[Path | None, Option(help="Prepared data. By default, where `prepare` wrote it.")] = None,
     out: Annotated[Path | None, Option(help="By default, runs/RECIPE-BUDGET.")] = None,
-    budget: Annotated[str | None, Option(help="smoke, demo, fast, gpu or paper.")] = None,
+    budget: Annotated[
+        str | None, Option(help="smoke, demo, fast, paper, gpu (forecasting) or overnight (posterior).")
+    ] = None,
     methods: Annotated[
         str | None, Option(help="As in cpl-full,svg+ewc,mine:Net. The baseline is always added.")
     ] = None,
     seeds: Annotated[str | None, Option(help="As in 0,1,2.")] = None,
     split: Annotated[str | None, Option(help="test, or val to choose settings.")] = None,
     assignments: Annotated[
-        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a key, as in training.steps=500.")
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="Change a key for every method, as in training.steps=500."),
     ] = None,
     device: Device = None,
     overwrite: Annotated[
@@ -32,17 +35,20 @@ def run(
     ] = False,
     earlier: Annotated[
         Path | None,
-        Option("--from", metavar="RUN", help="Go on from this finished run, with the data's new tasks."),
+        Option("--from", metavar="RUN", help="Teach this finished run new tasks. It needs no recipe."),
     ] = None,
     dry_run: Annotated[
-        bool, Option("--dry-run", help="Print the resolved settings and the steps, and train nothing.")
+        bool, Option("--dry-run", help="Print each setting with its layer, and the steps. Write nothing.")
     ] = False,
     mix_code: Annotated[
         bool, Option("--mix-code", help="Resume, or add seeds, although the method's code has changed.")
     ] = False,
     jobs: JobCount = None,
 ) -> None:
-    """Train each method on task after task, score it, and rank the methods. Running it again resumes."""
+    """Train each method on task after task, score it, and rank the methods. Running it again resumes.
+
+    New methods and seeds join the leaderboard that is already in --out.
+    """
     from cplvid.config.keys import parse_assignments
 
     overrides = parse_assignments(

@@ -26,12 +26,14 @@ def tune(
     ] = None,
     data: Annotated[Path | None, Option(help="Prepared data. By default, where `prepare` wrote it.")] = None,
     out: Annotated[Path | None, Option(help="By default, tuning/RECIPE-BUDGET.")] = None,
-    budget: Annotated[str | None, Option(help="smoke, demo, fast, gpu or paper.")] = None,
+    budget: Annotated[
+        str | None, Option(help="smoke, demo, fast, paper, gpu (forecasting) or overnight (posterior).")
+    ] = None,
     seeds: Annotated[
         str | None, Option(help="As in 0,1; by default 0. A trial's score is its mean over these.")
     ] = None,
     assignments: Annotated[
-        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a key for every trial.")
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Fix a key, which is then not searched.")
     ] = None,
     device: Device = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Delete all earlier trials in --out.")] = False,

@@ -23,9 +23,9 @@ from cplvid.core.sizes import FrameSize, sides, size_of
 
 
 class HeadSettings(Section):
-    patch: PositiveInt = 4  # frames are folded space-to-depth by this
+    patch: PositiveInt = 4  # the side of patches folded into channels
     head: Literal["pixels", "flow"] = "pixels"  # draw the next frame, or warp and correct the last
-    loss: Literal["mse", "log_mse"] = "mse"  # of each frame
+    loss: Literal["mse", "log_mse"] = "mse"  # on each frame, summed over the steps
 
 
 class ModelSettings(HeadSettings):
@@ -35,23 +35,25 @@ class ModelSettings(HeadSettings):
 
 
 class RecurrentSettings(ModelSettings):
-    layers: PositiveInt = 4
+    layers: PositiveInt = 4  # ST-LSTM cells
     kernel: Literal[1, 3, 5, 7] = 5
     cell: Literal["full", "slim"] = "full"  # slim has no LayerNorm, and 1x1 kernels on the memories
 
 
 class TrainingSettings(Section):
     steps: PositiveInt = 30_000  # on real clips, for each task
-    batch_size: PositiveInt = 32
+    batch_size: PositiveInt = 32  # clips in a step
     optimiser: Literal["adam", "adamw", "sgd"] = "adam"  # it starts afresh on each task
     learning_rate: PositiveFloat = 5e-4
     weight_decay: NonNegativeFloat = 0.0  # decoupled under AdamW, and otherwise added to the gradient
-    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9  # of SGD
+    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9  # only `sgd` uses it
     adam_beta2: Annotated[float, Field(ge=0, lt=1)] = 0.999
-    schedule: Literal["constant", "one_cycle"] = "constant"  # one cycle spans one task
-    max_grad_norm: PositiveFloat | None = None
+    schedule: Literal["constant", "one_cycle"] = "constant"  # a cycle peaks at a tenth of a task
+    max_grad_norm: PositiveFloat | None = None  # clips the model and the generator separately
     mirror: bool = False  # flip half of the training clips left to right
-    jitter: Annotated[float, Field(ge=0, le=4)] = 0.0  # of their contrast, brightness, zoom and place
+    # The strength of random changes of contrast, zoom, brightness and place, also to replayed clips; at 1, up
+    # to 1.6 times, 1.35 times, 0.15 and an eighth of the frame; not with actions.
+    jitter: Annotated[float, Field(ge=0, le=4)] = 0.0
 
 
 class PretrainSettings(Section):
@@ -60,47 +62,53 @@ class PretrainSettings(Section):
 
 
 class EvaluationSettings(Section):
+    # A task that is not yet learned is inferred even with `given`.
     task_label: Literal["inferred", "given", "random"] = "inferred"
-    # The task that best explains the context, all by how well they do, or the least uncertain one.
+    # Take the task that best explains the context, weigh all tasks by that, or take the least uncertain.
     inference: Literal["context", "weighted", "uncertainty"] = "context"
-    backtests: Annotated[int, Field(ge=1, le=100)] = 3  # forecasts within the context, that weigh the tasks
-    backtest_frames: Annotated[int, Field(ge=2)] | None = None  # instead, one on so many of its last frames
-    sharpness: Annotated[float, Field(ge=0, le=1e6)] = 10.0  # a weight falls as the error to this power
-    shortlist: PositiveInt | None = None  # backtest only so many tasks, which appearance finds likeliest
+    backtests: Annotated[int, Field(ge=1, le=100)] = 3  # for `weighted`: cuts of the context
+    backtest_frames: Annotated[int, Field(ge=2)] | None = None  # instead, one backtest on so many last frames
+    # A task's weight falls as this power of its error.
+    sharpness: Annotated[float, Field(ge=0, le=1e6)] = 10.0
+    shortlist: PositiveInt | None = None  # backtest only so many experts, chosen by appearance
     least_weight: Share = 0.0  # a task with less has no part in a forecast, unless it is the best
-    weight_samples: Annotated[int, Field(ge=2)] = 4  # whose spread is a forecast's uncertainty
+    weight_samples: Annotated[int, Field(ge=2)] = 4  # their spread is a forecast's uncertainty
     samples: PositiveInt = 10  # forecasts scored for each clip
-    batch_size: PositiveInt = 16  # changes speed and memory, not scores
-    max_clips: PositiveInt | None = None  # score only this many clips of a task, evenly spaced
-    cells: Literal["all", "seen", "diagonal"] = "all"  # of the matrix, beside its last row
-    shuffle_actions: bool = False  # give each clip another's actions, to see whether a model uses them
+    batch_size: PositiveInt = 16  # 128 on CUDA unless set; it changes speed and memory, not scores
+    max_clips: PositiveInt | None = None  # scored of a task, evenly spaced
+    cells: Literal["all", "seen", "diagonal"] = "all"  # scored beside the matrix's last row
+    shuffle_actions: bool = False  # give each clip another's actions
     metrics: list[str] = Field(default=[])  # beside PSNR and SSIM: built-in names, or module:Class
-    position_columns: dict[str, list[PositiveInt]] = Field(default={})  # by task, in place of a guess
-    deep_clips: PositiveInt | None = None  # score LPIPS and the like only at the end, on so many of a task
+    # By task, the action columns (from 1) that are position targets; by default the training data decides.
+    position_columns: dict[str, list[PositiveInt]] = Field(default={})
+    # Score LPIPS, the kernel distance, and action ranking and recovery only at the end, on so many clips.
+    deep_clips: PositiveInt | None = None
     lpips: Literal["alex", "vgg"] | None = None  # also score LPIPS, with this trunk
     lpips_weights: str | None = None  # a file or a folder of the trunk's weights, in place of the download
-    dinov2_weights: str | None = None  # a folder of them, for the kernel distance
+    dinov2_weights: str | None = None  # a folder of the weights for the kernel distance
 
 
 class AdaptationSettings(Section):
-    steps: NonNegativeInt = 5
+    steps: NonNegativeInt = 5  # of test-time adaptation on each clip
     learning_rate: PositiveFloat = 5e-4
 
 
 class SpeedSettings(Section):
-    clips_per_pass: PositiveInt | None = None  # a larger batch takes several passes, whose gradients add up
+    # Accumulate gradients over passes of so many clips; by default 8 on a CPU if the method is `pure`.
+    clips_per_pass: PositiveInt | None = None
     bf16: bool = True  # in training, on a GPU that has it, or a CPU and a model that gain from it
     cuda_graphs: bool = True
-    step_graphs: bool = True  # a graph holds the whole step, and not only its gradient
-    resident_bytes: NonNegativeInt | None = None  # of training data on the device; by default, as fits
-    compile: bool | Literal["auto"] = "auto"  # auto: on CUDA, where it saves time
+    step_graphs: bool = True  # a CUDA graph holds the whole step, and not only its gradient
+    # The most training data on the device; by default an eighth of a GPU's free memory, or else 500 MB.
+    resident_bytes: NonNegativeInt | None = None
+    compile: bool | Literal["auto"] = "auto"  # `auto` compiles on CUDA, where that saves time
 
 
 class ForecastingSettings(CommonSettings, extra="forbid"):
     """All that decides a forecasting score, but for the data, the method and the seed."""
 
     baseline = "persistence"
-    budgets_folder, keys_page = "budgets", "recipes"
+    budgets_folder = "budgets"
     protocol = (
         *("context", "horizon", "actions", "standardise_actions", "frame_size", "hold_out"),
         *(
@@ -115,19 +123,17 @@ class ForecastingSettings(CommonSettings, extra="forbid"):
     )
 
     kind: Literal["forecasting"] = "forecasting"
-    context: int = Field(ge=2)  # task inference needs two halves
-    horizon: PositiveInt
-    actions: bool = False
-    standardise_actions: bool | None = None  # by default, if the data was prepared with statistics of them
-    frame_size: FrameSize | None = None  # resize frames as they are read
-    hold_out: Literal["persons", "ranges"] = "persons"  # of KTH's training videos, under `split: val`
-    world_model: str = "cpl-base"  # what a strategy that is named alone trains
-    init: str | None = Field(
-        default=None, min_length=1
-    )  # a run, an export or a Hub id; a record has its hash
+    context: int = Field(ge=2)  # frames given, of which task inference needs two
+    horizon: PositiveInt  # frames forecast
+    actions: bool = False  # give the actions to the model
+    standardise_actions: bool | None = None  # by default, if the prepared data has their statistics
+    frame_size: FrameSize | None = None  # shrink video as it is read, as in 32 or 48x64; arrays take none
+    hold_out: Literal["persons", "ranges"] = "persons"  # what `split: val` takes from KTH's training
+    world_model: str = "cpl-base"  # the built-in model that a strategy trains if it is named alone
+    init: str | None = Field(default=None, min_length=1)  # a run, an export or a Hub id to start from
     pretrain: PretrainSettings = PretrainSettings()
-    episodes: PositiveInt | None = None  # each task of the stream trains on only its first so many
-    options: Options = Field(default={}, validate_default=True)  # for a user's own model or strategy
+    episodes: PositiveInt | None = None  # each task trains on only its first so many recordings
+    options: Options = Field(default={}, validate_default=True)  # for your own classes
     schedule: ScheduleSettings = ScheduleSettings()
     detector: DetectorSettings = DetectorSettings()
     probes: ProbeSettings = ProbeSettings()
@@ -135,7 +141,7 @@ class ForecastingSettings(CommonSettings, extra="forbid"):
     evaluation: EvaluationSettings = EvaluationSettings()
     adaptation: AdaptationSettings = AdaptationSettings()
     planning: PlanningSettings = PlanningSettings()
-    # These suit a run to its machine and change only rounding, so they are neither stored nor compared.
+    # These keys change only rounding, so they are neither stored nor compared.
     speed: SpeedSettings = Field(default=SpeedSettings(), exclude=True)
 
     @classmethod

@@ -24,11 +24,12 @@ FindMethod = Callable[[str, Any], BaseMethod]  # from a name and the settings
 class Lineup(Section):
     """The keys of a recipe that are not settings."""
 
-    data: str  # the name under data/ at which `prepare` wrote it, a control suite, or a toy problem
+    data: str  # a prepared folder under data/, a control suite or function, or a toy problem
+    # Names, or entries of `name`, `as` and `set`; the baseline is always added.
     methods: list[EntryKeys] = Field(min_length=1)
-    seeds: list[NonNegativeInt] = Field(default=[0], min_length=1)
-    tuned: TunedValues = Field(default=[])
-    tuned_on: TunedOn | None = None
+    seeds: list[NonNegativeInt] = Field(default=[0], min_length=1)  # each method is run once with each
+    tuned: TunedValues = Field(default=[])  # entries of `methods` and `set`, or a bundled file's name
+    tuned_on: TunedOn | None = None  # the data, the budget and the module folders that `tune` noted
     budgets: dict[str, Keys] = Field(default={})  # keys that apply under one budget only
 
 

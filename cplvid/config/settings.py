@@ -32,14 +32,13 @@ class Section(BaseModel):
 
 
 class GeneratorSettings(Section):
-    patch: PositiveInt = 1
+    patch: PositiveInt = 1  # the side of patches folded into channels
     backdrop: bool = False  # draw only what departs from a learned average frame of the task
-    task_gain: PositiveFloat = 1.0
-    widths: list[PositiveInt] = Field(
-        default=[32, 64, 128, 256, 512], min_length=1
-    )  # one stride-2 convolution each
+    task_gain: PositiveFloat = 1.0  # how much faster per-task values learn than shared weights
+    # Channels of each stride-2 convolution.
+    widths: list[PositiveInt] = Field(default=[32, 64, 128, 256, 512], min_length=1)
     latent_size: PositiveInt = 128
-    frames_per_clip: PositiveInt = 1  # it learns from this many frames of a real clip, the first among them
+    frames_per_clip: PositiveInt = 1  # that it learns from, the first among them
     mse_weight: PositiveFloat = 20.0
     kl_weight: NonNegativeFloat = 1e-4
 
@@ -49,17 +48,16 @@ class CommonSettings(Section, extra="allow"):
 
     baseline: ClassVar[str]  # the method in every table: one below it has learned nothing
     budgets_folder: ClassVar[str]  # under recipes/
-    keys_page: ClassVar[str]  # under docs/
     step_name: ClassVar[str] = "steps"  # of the optimiser, as users are told of them
     # Sections that only some methods read. Runs of other methods may differ in them and be ranked together.
     own_sections: ClassVar[tuple[str, ...]] = ()
     protocol: ClassVar[tuple[str, ...]] = ()  # keys and sections that no method may set for itself
 
-    kind: str = "forecasting"
-    budget: str = "fast"
+    kind: str = "forecasting"  # or `control` or `posterior`, which have other keys
+    budget: str = "fast"  # one of the files in recipes/budgets
     tasks: list[str] | None = Field(default=None, min_length=1)  # in training order; by default, as prepared
-    split: Literal["test", "val"] = "test"
-    shuffle_tasks: bool = False  # give each seed a random order of its own
+    split: Literal["test", "val"] = "test"  # whether `test` or `val` data is scored
+    shuffle_tasks: bool = False  # give each seed its own random order of tasks
 
     @classmethod
     def kind_name(cls) -> str:

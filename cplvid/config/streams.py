@@ -11,13 +11,14 @@ Signal = Literal["appearance", "error"]
 
 
 class ScheduleSettings(Section):
-    order: list[str] | None = Field(default=None, min_length=1)  # of the visits; by default each task once
+    # The task of each visit, as in [oak, ice, oak]; by default each task once.
+    order: list[str] | None = Field(default=None, min_length=1)
     rounds: Annotated[int, Field(ge=1, le=1000)] = 1  # times through that order
     steps: list[PositiveInt] | None = None  # of each visit; by default its share of `training.steps`
-    uneven: Annotated[float, Field(ge=0, lt=1)] = 0.0  # how far each seed varies the visits' lengths
+    uneven: Annotated[float, Field(ge=0, lt=1)] = 0.0  # each seed varies visits' lengths by up to this share
     boundaries: Literal["given", "hidden"] = "given"
-    ramp: Share = 0.0  # of a gradual change, as a share of the shorter visit beside it
-    single_pass: bool = False  # each clip at most once, in time order
+    ramp: Share = 0.0  # the length of a gradual change, as a share of the shorter visit beside it
+    single_pass: bool = False  # learn from each clip at most once, in time order
 
     @property
     def hidden(self) -> bool:
@@ -55,12 +56,12 @@ class ScheduleSettings(Section):
 
 
 class ProbeSettings(Section):
-    points: NonNegativeInt = 0  # evenly spaced in each visit; with 0, nothing is scored along the way
+    points: NonNegativeInt = 0  # evenly spaced in each visit, at which the tasks are scored
     clips: PositiveInt = 32  # of each task
 
 
 class DetectorSettings(Section):
-    signal: Signal | None = None  # by default, only a strategy that names its own has a detector
+    signal: Signal | None = None  # for strategies that need boundaries; by default only `experts` has one
     distance: PositiveFloat = 4.0  # at which a frame no longer looks like a task's
-    warm_up: PositiveInt = 192  # clips, before a new task's looks are trusted
+    warm_up: PositiveInt = 192  # clips that a new task must have before another can start
     threshold: PositiveFloat = 2.0  # of the Page-Hinkley test on the error

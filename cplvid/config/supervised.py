@@ -19,13 +19,13 @@ class NetworkSettings(Section):
 
 
 class SharedTrainingSettings(Section):
-    max_steps: PositiveInt | None = None  # on a task, whatever a method's epochs come to
+    max_steps: PositiveInt | None = None  # a limit on each task, for every method
     augment: bool = False  # flip images, and shift them by up to 4 pixels
     likelihood_std: PositiveFloat = 0.05  # of a regression's Gaussian
 
 
 class OptimiserSettings(Section):
-    epochs: PositiveInt = 40
+    epochs: PositiveInt = 40  # a toy task fits in one batch, so its epochs are steps
     batch_size: PositiveInt = 32
     learning_rate: PositiveFloat = 1e-3  # of Adam, which starts afresh on each task
     schedule: Literal["constant", "one_cycle"] = "constant"
@@ -57,26 +57,26 @@ class CoresetSettings(SampledOptimiserSettings):
 
 
 class PriorFocusedSettings(SampledOptimiserSettings):
-    kl_scale: NonNegativeFloat = 1.0
-    initial_std: Spread = PosteriorSettings().initial_std
+    kl_scale: NonNegativeFloat = 1.0  # the weight of the KL from the prior
+    initial_std: Spread = PosteriorSettings().initial_std  # of each weight
 
 
 class GrowingEWCSettings(OptimiserSettings):
-    weight: NonNegativeFloat = 0.01
+    weight: NonNegativeFloat = 0.01  # of N / 2 times the Fisher quadratic, beside N times the mean NLL
     examples: PositiveInt = 1000  # from which a task's Fisher is estimated
 
 
 class ExperienceReplaySettings(OptimiserSettings):
     examples: PositiveInt = 100  # kept of each task
-    replayed: PositiveInt = 32  # of each earlier task, in a step
-    temperature: PositiveFloat = 2.0
-    weight: NonNegativeFloat = 100.0
+    replayed: PositiveInt = 32  # kept inputs of each earlier task, in a step
+    temperature: PositiveFloat = 2.0  # of the distillation
+    weight: NonNegativeFloat = 100.0  # of the mean distillation loss, beside N times the mean NLL
 
 
 class InferenceSettings(Section):
-    criterion: Criterion = "entropy"
+    criterion: Criterion = "entropy"  # the one that is ranked; the others are scored too
     samples: Annotated[int, Field(ge=2)] = 100  # of the weights
-    together: PositiveInt = 100  # examples that share one task, in a batch-wise method
+    together: PositiveInt = 100  # examples that share one inferred task, in a `-bw` method
     max_examples: PositiveInt | None = None  # score only this many of a task
 
 
@@ -84,14 +84,14 @@ class SupervisedSettings(CommonSettings, extra="forbid"):
     """All that decides a score on a supervised problem, but for the data, the method and the seed."""
 
     baseline = "chance"
-    budgets_folder, keys_page = "budgets/posterior", "posterior-recipes"
+    budgets_folder = "budgets/posterior"
     own_sections = ("dirac", "explicit", "implicit", "coreset", "prior_focused", "ewc", "replay")
     protocol = ("data_seed", "training.max_steps", "evaluation.together", "evaluation.max_examples")
 
     kind: Literal["posterior"] = "posterior"
-    # Of a toy problem's training points. With none, each run's seed draws its own.
+    # Of a toy problem's training points; by default each run draws its own.
     data_seed: Annotated[int, Field(ge=0, lt=2**32)] | None = None
-    network: NetworkSettings = NetworkSettings()
+    network: NetworkSettings = NetworkSettings()  # An MLP for points, and a ResNet for images.
     training: SharedTrainingSettings = SharedTrainingSettings()
     dirac: DiracSettings = DiracSettings()
     explicit: ExplicitSettings = ExplicitSettings()

@@ -60,7 +60,7 @@ def explain(problem: ErrorDetails, schema: type[CommonSettings], others: Schemas
     # A shared section's name alone must not make two keys alike.
     alike = [name for name in as_deep if get_close_matches(key.split(".")[-1], name.split(".")[-1:])]
     guesses = misplaced or get_close_matches(key, alike, n=1)
-    mend = f"Did you mean '{guesses[0]}'?" if guesses else f"docs/{schema.keys_page}.md lists the keys."
+    mend = f"Did you mean '{guesses[0]}'?" if guesses else "docs/reference.md lists the keys."
     return f"there is no key '{key}'. {mend}"
 
 

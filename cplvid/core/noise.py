@@ -33,13 +33,13 @@ def scramble(words: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Noise:
-    """Draws are named. One key and name always give the same numbers; a longer draw extends a shorter."""
+    """Named draws for each clip. A key and a name fix the numbers; a longer draw extends a shorter."""
 
     keys: Tensor  # (B,) int64
 
     @classmethod
     def fresh(cls, clips: int) -> "Noise":
-        """Draw keys from torch's global generator, which the training loop seeds at every step."""
+        """Draw keys from torch's global generator, which every training step seeds."""
         return cls(torch.randint(WORD, (clips,)))
 
     @classmethod

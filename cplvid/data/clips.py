@@ -20,13 +20,15 @@ SENSORS = ("states", "views")  # what may be recorded with each frame: the robot
 
 @dataclass(frozen=True)
 class ClipShape:
+    """The `context`, `horizon`, `length`, `channels`, `height` and `width` of clips, with any padding."""
+
     context: int
     horizon: int
     channels: int
     size: int  # the height, and the width too unless there is another
     action_size: int  # 0 for action-free forecasting
     other_width: int | None = None
-    value_range: ValueRange | None = None  # of data that is not 8-bit video
+    value_range: ValueRange | None = None  # of arrays: `low` and `high`, and `unscaled(values)`
     own_grid: Grid | None = None  # the data's, where its frames are padded for the model
     masked: bool = False  # whether frames hold NaN, for missing pixels or as padding
     state_widths: tuple[int, ...] = ()  # that the robots' states have
@@ -56,6 +58,7 @@ class ClipShape:
 
     @property
     def scored_grid(self) -> Grid:
+        """The data's own height and width."""
         return self.own_grid or (self.height, self.width)
 
     @property
@@ -156,6 +159,8 @@ class Context(Sensed):
 
 @dataclass(frozen=True)
 class Clips(Sensed):
+    """A batch. It has `to(device)`, `part(range)` and `changed(function)`."""
+
     frames: Tensor  # (B, T, C, H, W) in [0, 1]
     actions: Tensor | None  # (B, T - 1, A)
     task: Tensor  # (B,) each clip's place in the training order
@@ -207,6 +212,7 @@ def joined(*batches: Clips) -> Clips:
 
 
 def to_uint8(frames: Tensor) -> Tensor:
+    """Clip floats to [0, 1] and round them to 8 bits."""
     return frames.clamp(0, 1).mul_(255).round_().to(torch.uint8)
 
 

@@ -28,7 +28,10 @@ Item = TypeVar("Item")
 
 
 class TrainingTask(Dataset):
-    """One task's training side. This is all of the data that a strategy is handed."""
+    """One task's training side, as a torch `Dataset` with a `name`. It is all that a strategy is handed.
+
+    An item is a dict of `frames` (T, C, H, W) in [0, 1], `task`, and any `actions` (T - 1, A).
+    """
 
     later_tasks = 0  # how many follow it, which its stream fills in
 
@@ -74,7 +77,7 @@ def sample_clips(tasks: Sequence[TrainingTask], clips: int) -> Clips:
 
 @dataclass(frozen=True)
 class ScoredTask(Dataset):
-    """One task's test or validation clips."""
+    """One task's test or validation clips, with items as in a `TrainingTask`."""
 
     name: str
     windows: list[Window]
@@ -125,6 +128,8 @@ class ScoredTask(Dataset):
 
 @dataclass(frozen=True)
 class Stream:
+    """The `training` and `scored` tasks in order, and their clips' `shape`."""
+
     manifest: Manifest
     shape: ClipShape
     training: list[TrainingTask]
@@ -146,6 +151,7 @@ class Stream:
 
     @property
     def left_out(self) -> dict[str, int]:
+        """By task, the count of test clips that share frames with training."""
         return {task.name: task.left_out for task in self.scored if task.left_out}
 
     def carrying(self, sensors: Collection[str]) -> "Stream":

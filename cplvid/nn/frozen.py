@@ -9,7 +9,7 @@ Network = TypeVar("Network", bound=nn.Module)
 
 
 class Frozen(nn.Module, Generic[Network]):
-    """It takes no gradient, and stays in evaluation mode when its owner trains."""
+    """A copy, as `.network`, that takes no gradient and stays in evaluation mode when its owner trains."""
 
     def __init__(self, network: Network) -> None:
         super().__init__()

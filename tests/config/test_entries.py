@@ -42,7 +42,7 @@ def test_methods_on_the_command_line_select_entries_by_label(tmp_path):
         ({"set": {"evaluation.metrics": ["mae"]}}, "share evaluation.metrics"),
         ({"set": {"training.steps": 7}}, "is 14, and the recipe's is 12"),
         ({"set": {"training.learning_rat": 1}}, "entry of cpl-base.*Did you mean 'training.learning_rate'"),
-        ({"set": {"training.lr": 1}}, "no key 'training.lr'. docs/recipes.md lists"),
+        ({"set": {"training.lr": 1}}, "no key 'training.lr'. docs/reference.md lists"),
         ({"set": {"ewc.weight": 1}}, "does not read ewc.weight"),
         ({"name": "cpl-plus", "set": {"evaluation.inference": "uncertainty"}}, "always has"),
         ({"name": "persistence", "as": "still"}, "every row's baseline"),

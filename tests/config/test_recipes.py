@@ -1,19 +1,13 @@
 import re
-from pathlib import Path
 
 import pandas as pd
 import pytest
 
-from cplvid.config.forecasting import ModelSettings
 from cplvid.config.keys import parse_assignments
-from cplvid.config.posterior import PosteriorSettings
-from cplvid.config.recipes import with_lineup
-from cplvid.config.validation import dotted_keys
 from cplvid.core.errors import UserError
 from cplvid.core.files import bundled
 from cplvid.experiment import load_recipe
 from cplvid.forecasting.catalogue import METHODS
-from cplvid.forecasting.settings import Settings
 
 RECIPE = "data: kth\ncontext: 4\nhorizon: 3\nmethods: [joint]\n"
 
@@ -97,17 +91,6 @@ def test_a_recipe_saved_on_windows_with_an_exponent_reads_as_meant(tmp_path):
 def test_a_mistake_is_named(tmp_path, text, message):
     with pytest.raises(UserError, match=re.escape(message)):
         load(tmp_path, text)
-
-
-def test_the_docs_list_every_key():
-    page = (Path(__file__).parents[2] / "docs" / "recipes.md").read_text(encoding="utf-8")
-    keys = dotted_keys(with_lineup(Settings))
-    sections = {key.split(".")[0] for key in keys if "." in key}
-    # The keys that all models share are listed once.
-    shared = {
-        f"{model}.{key}" for model in ("predrnn", "svg", "phydnet") for key in ModelSettings.model_fields
-    } | {f"meta_replay.{key}" for key in PosteriorSettings.model_fields}
-    assert [key for key in keys if key not in sections | shared and f"`{key}`" not in page] == []
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,7 @@ from PIL import Image
 
 from cplvid import api
 from cplvid.config.control import ControlSettings
-from cplvid.config.recipes import with_lineup
-from cplvid.config.validation import change_settings, dotted_keys
+from cplvid.config.validation import change_settings
 from cplvid.control.methods import METHODS, find_method
 from cplvid.core.errors import UserError
 from cplvid.evaluate import evaluate
@@ -218,14 +217,9 @@ def test_every_recipe_builds_its_methods_at_every_budget(name, budget):
         assert all(find_method(method).build(2, recipe.settings).trainable() for method in recipe.methods)
 
 
-def test_the_docs_list_every_key_and_method():
-    docs, keys = Path(__file__).parents[2] / "docs", dotted_keys(with_lineup(ControlSettings))
-    page = (docs / "control-recipes.md").read_text(encoding="utf-8")
-    own = [key for key in keys if "." in key and not key.startswith("generator.")]
-    assert [key for key in own if f"`{key}`" not in page and f"`{key.split('.')[1]}`" not in page] == []
-    assert [
-        name for name in METHODS if f"`{name}`" not in (docs / "control.md").read_text(encoding="utf-8")
-    ] == []
+def test_the_docs_list_every_method():
+    page = (Path(__file__).parents[2] / "docs" / "control.md").read_text(encoding="utf-8")
+    assert [name for name in METHODS if f"`{name}`" not in page] == []
 
 
 def test_a_recipes_keys_win_over_its_parents_budget_and_an_episode_has_its_suites_length(tmp_path):

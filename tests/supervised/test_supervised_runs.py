@@ -1,8 +1,6 @@
 """The supervised problems, from a recipe to a report."""
 
-import re
 import shutil
-from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -11,9 +9,6 @@ from builders import CPU, report, rescored, written
 from supervised_builders import SMALL_IMAGES, class_folders, run_supervised
 from torch.nn import functional as F
 
-from cplvid.config.recipes import with_lineup
-from cplvid.config.supervised import SupervisedSettings
-from cplvid.config.validation import dotted_keys
 from cplvid.core.errors import UserError
 from cplvid.core.files import bundled
 from cplvid.experiment import load_recipe
@@ -58,14 +53,6 @@ def learner_for(recipe, method, overrides=None, data=None):
 @pytest.mark.parametrize("name", RECIPES)
 def test_every_recipe_loads_at_every_budget(name, budget):
     assert load_recipe(name, {"budget": budget}).settings.budget == budget
-
-
-def test_the_docs_list_every_key():
-    page = (Path(__file__).parents[2] / "docs" / "posterior-recipes.md").read_text(encoding="utf-8")
-    listed = {part for key in re.findall(r"`([\w.]+)`", page) for part in key.split(".")}
-    assert [
-        key for key in dotted_keys(with_lineup(SupervisedSettings)) if key.split(".")[-1] not in listed
-    ] == []
 
 
 def test_the_toy_problems_are_the_published_ones():

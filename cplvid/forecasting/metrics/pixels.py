@@ -45,6 +45,7 @@ def as_uint8(frames: Tensor) -> Tensor:
 
 
 def psnr(a: Tensor, b: Tensor) -> Tensor:
+    """Score each frame (..., C, H, W) of integers in 0..255, or of floats in [0, 1] rounded to 8 bits."""
     a, b = in_grey_levels(a, b)
     squares = (a.int() - b).square_()
     # The sum of a row fits in 32 bits, which add much faster than 64.

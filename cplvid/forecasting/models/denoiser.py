@@ -30,13 +30,13 @@ class DiffusionSettings(HeadSettings):
     frames: PositiveInt = 4  # that it reads, or all of a shorter context
     widths: list[PositiveInt] = Field(default=[64, 64, 64, 64], min_length=1)  # of the U-Net's levels
     blocks: PositiveInt = 2  # of each level
-    code_size: PositiveInt = 256
-    offset_noise: NonNegativeFloat = 0.3  # which a channel's pixels share
-    log_sigma: float = -0.4  # the mean in training
+    code_size: PositiveInt = 256  # units that describe the noise level and the actions
+    offset_noise: NonNegativeFloat = 0.3  # the training noise that a channel's pixels share
+    log_sigma: float = -0.4  # the mean log of the noise level in training
     steps: int = Field(default=3, ge=2)  # of the sampler
-    start_noise: PositiveFloat = 1.0  # the deviation of what it starts from
+    start_noise: PositiveFloat = 1.0  # the deviation of the noise that it starts from
     shade: NonNegativeFloat = 0.03  # with the flow head, the most that a frame adds to a warped pixel
-    rounds: bool = True  # each estimate of a video's frame to 256 levels
+    rounds: bool = True  # round each estimate of a video's frame to 256 levels
 
 
 class Preconditioning(NamedTuple):

@@ -24,7 +24,7 @@ GROUPS = 16
 class PhyDNetSettings(ModelSettings):
     key = "phydnet"
 
-    branch_units: NonNegativeInt = 2  # on the way into each branch, and as many on the way out
+    branch_units: NonNegativeInt = 2  # convolutions into each branch, and as many out of it
     branch_kernel: Literal[1, 3] = 3
     order: Literal[3, 5, 7] = 7  # the PhyCell has order^2 filters of order x order
     lstm_widths: list[PositiveInt] = Field(default=[128, 128])  # before a last ConvLSTM of `hidden`

@@ -25,12 +25,13 @@ class SimVPSettings(HeadSettings):
     key = "simvp"
 
     hidden: PositiveInt = 64  # channels of the encoder and the decoder
-    units: Annotated[int, Field(ge=2, multiple_of=2)] = 2  # of the encoder; every second one halves the maps
+    units: Annotated[int, Field(ge=2, multiple_of=2)] = 2  # layers of each; every second halves the maps
     width: PositiveInt = 256  # channels of the translator
     blocks: Annotated[int, Field(ge=2)] = 6
     mlp_ratio: PositiveInt = 8
     norm: Literal["batch", "group"] = "batch"  # in the blocks
-    drop_path: Annotated[float, Field(ge=0, lt=1)] = 0.2  # of the last block
+    # The chance that the last block drops a branch in training.
+    drop_path: Annotated[float, Field(ge=0, lt=1)] = 0.2
 
 
 def unit(inputs: int, outputs: int, resample: Literal["down", "up"] | None = None) -> nn.Module:

@@ -23,7 +23,7 @@ class LoRASettings(Section):
 
     rank: PositiveInt = 4
     rate: PositiveFloat = 3.0  # an adapter's learning rate, as a multiple of the first task's
-    # Frozen weights may be a backbone, or a loss's network, which adapters would learn to fool.
+    # A model with frozen weights must choose, since adapters would learn to fool a loss's network.
     frozen: Literal["adapt", "keep"] | None = None
 
 

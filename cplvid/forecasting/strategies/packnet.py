@@ -23,9 +23,9 @@ ProperShare = Annotated[float, Field(gt=0, lt=1)]
 class PackNetSettings(Section):
     key = "packnet"
 
-    pruned: ProperShare | None = None  # of the weights that a task trained; with none, `parts` decides
+    pruned: ProperShare | None = None  # the share of its weights that a task frees; or `parts` decides
     parts: PositiveFloat = 1.0  # of the free weights that a task keeps, beside one for each later task
-    prune_at: ProperShare = 2 / 3  # of a task's steps
+    prune_at: ProperShare = 2 / 3  # the share of a task's steps that comes before pruning
 
 
 class PackNet(Isolation):

@@ -8,7 +8,7 @@ from cplvid.config.forecasting import RecurrentSettings
 
 
 class MixtureSettings(RecurrentSettings):
-    key = "mixture"
+    key = "mixture"  # For the mixture world model, and for `cpl-base`.
 
     latent_size: PositiveInt = 128  # dimensions of z
     latent_input: Literal["patches", "thumbnail"] = "patches"  # what the prior and the posterior read

@@ -8,7 +8,7 @@ from cplvid.config.settings import Section
 class SpriteSettings(Section):
     key = "sprites"
 
-    objects: PositiveInt = 6  # more than a scene has, so that each of its colours finds one
+    objects: PositiveInt = 6  # that it can find; give it about twice as many as the scene has
     frequencies: PositiveInt = 8  # at which a frame's colours are summed into the scene's code
     hidden: PositiveInt = 48  # units that draw what changes shape, such as an arm
     substeps: PositiveInt = 3  # of the physics, in each frame

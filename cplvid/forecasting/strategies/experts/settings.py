@@ -10,13 +10,13 @@ from cplvid.config.settings import Section
 class ExpertSettings(Section):
     key = "experts"
 
-    bytes: PositiveInt | None = None  # for the packed experts together
-    when_full: Literal["drop", "merge"] = "drop"  # the older of the two most alike, or their mean
+    bytes: PositiveInt | None = None  # the limit on the packed experts together
+    when_full: Literal["drop", "merge"] = "drop"  # `drop` the older of the two most alike, or `merge` them
 
 
 class AppearanceSettings(Section):
-    key = "appearance"
+    key = "appearance"  # For the task inference of experts.
 
     weight: NonNegativeFloat = 0.0  # of a frame's log density in the experts' weights; 0 keeps no statistics
-    features: Literal["looks", "motion"] = "looks"  # of a context's last frame, or of how its frames change
+    features: Literal["looks", "motion"] = "looks"  # `motion` suits tasks that differ in what is done
     clips: PositiveInt = 256  # of each task, from which the statistics are taken

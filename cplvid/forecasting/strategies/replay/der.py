@@ -24,7 +24,7 @@ from cplvid.forecasting.strategies.replay.kept_clips import KeptClips
 
 
 class DERSettings(Section):
-    key = "der"
+    key = "der"  # For `der++`.
 
     bytes: PositiveInt = 128_000_000  # for the kept clips of all tasks together, with their forecasts
     alpha: NonNegativeFloat = 0.3  # the weight of the distance from kept forecasts

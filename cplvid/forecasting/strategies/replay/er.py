@@ -22,7 +22,7 @@ class ERSettings(Section):
     key = "er"
 
     bytes: PositiveInt = 128_000_000  # for the kept clips of all tasks together
-    replayed: PositiveFloat = 1.0  # clips for each real one
+    replayed: PositiveFloat = 1.0  # kept clips for each real one; a fraction carries over to the next step
 
 
 @dataclass(frozen=True)
