@@ -3,14 +3,15 @@ data: lerobot
 context: 2
 horizon: 10
 actions: true
-standardise_actions: true
+standardise_actions: true  # RoboNet's shards, which robonet_ac reads, hold no statistics of their actions
+# At a laptop's size, the paper's model fades a robot instead of moving it. cpl-base and cpl-full keep it.
 world_model: action-flow
 methods: [persistence, fade, finetune, cpl-full, action-flow-by-task+replay, cpl-plus, joint, single]
-appearance: {weight: 0.25}
+appearance: {weight: 0.25}  # two frames allow only one short backtest, but one shows which robot it is
 evaluation:
   metrics: [moving_psnr, moving_share, action_use, moving_action_use, action_ranking, action_recovery]
 budgets:
-  smoke: &small
+  smoke: &small  # both keys save time
     generator: {frames_per_clip: 1}
     speed: {clips_per_pass: 12}
   demo: *small

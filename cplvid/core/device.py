@@ -44,6 +44,7 @@ def set_up_device(name: str | None = None) -> torch.device:
             raise UserError(lack)
         warn(f"{lack} Until then, the CPU is used.")
         return torch.device("cpu")
+    # Turning this off would not make runs repeat exactly, as some kernels add in no fixed order.
     torch.backends.cudnn.benchmark = True
     return device
 

@@ -1,6 +1,7 @@
 """Which library multiplies on this CPU. The processor decides and no timing, so that a seed has one result.
 
 torch gives fp32 products to MKL, which on AMD's chips leaves AVX-512 unused. oneDNN uses it, and bf16 too.
+The gain has been timed on a Zen 5 only. Intel's chips with AMX may gain as well, but have not been tried.
 """
 
 import os

@@ -2,6 +2,7 @@
 
 It covers only a part of the file, so that editing a strategy does not unrank the runs of an environment or a
 metric beside it. Stored runs hold it, also in an environment's fingerprint, so its value must not change.
+Line ends and the comments between that file's statements do not count.
 """
 
 import ast

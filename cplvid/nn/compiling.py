@@ -2,6 +2,9 @@
 
 No module is wrapped, so checkpoint keys, copies and `functional_call` are as they were. Outside
 `Compiler.running`, which is all of scoring, a marked function runs as it is written.
+
+torch caches what it has compiled in the temporary folder, so later runs start sooner. On a CPU, compiling
+needs a C++ compiler and gains little, so only `speed.compile=true` asks for it there.
 """
 
 import time

@@ -75,6 +75,7 @@ class Shortcut(NamedTuple):
     tolerance: float  # well above its rounding, and well below what a wrong kernel gives
 
 
+# On an H200, bf16 differs by up to 1.8%, and a graph of the gradient not at all.
 BF16 = Shortcut("bf16", "bf16", 0.5)
 GRAPHS = Shortcut("cuda_graphs", "CUDA graphs", 0.05)
 COMPILE = Shortcut("compile", "compiling", 0.5)  # as for bf16, which it rounds in other places

@@ -1,6 +1,7 @@
 """How many runs go at once, and with how many threads each.
 
 A run's threads decide its rounding. So that a resumed run stays exact, they never depend on what is left.
+Most of a `fast` step is thousands of small operations, so a second core is better spent on another run.
 """
 
 import multiprocessing

@@ -1,4 +1,4 @@
-"""Refusing a key under `options` that no method reads."""
+"""Refusing a key under `options` that no method reads. The keys inside a nested dict are not checked."""
 
 import re
 import sys

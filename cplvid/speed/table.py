@@ -32,6 +32,7 @@ class Entry(NamedTuple):
 
 CASES = {
     "train_paper": Entry(lambda bench: cases.training_case(bench, bench.paper), "clips", 2, 1e-3),
+    # The plain way of the next two is the `paper` model, so their ratios compare budgets and not code.
     "train_fast": Entry(lambda bench: cases.training_case(bench, bench.fast), "clips", 40, 1e-3),
     "train_robots": Entry(cases.train_robots, "clips", 100, 1e-3),
     "evaluate": Entry(cases.evaluate, "clips", 5, 1e-3),

@@ -1,6 +1,10 @@
 """Which settings to try next: those nearest to the best so far.
 
 A few trials cannot cover a grid. This walk goes on until it has passed the peak, and then closes in on it.
+A longer walk begins with the trials of a shorter one.
+
+Built-in methods declare at most two keys, as eight trials cannot pass the peaks of more. They declare no
+cost, such as a buffer's size: more nearly always scores higher, so the walk would only find the ladder's end.
 """
 
 import math

@@ -1,4 +1,7 @@
 # About five minutes of one H100 for a method, by estimate: the forms of `fast`, several times as wide.
+# It is not tuned, and has not been run on a GPU. The estimate leaves out scoring and compiling, and assumes
+# speeds that prototypes suggest: 3,600 clips/s for `unet` on four robots, and 2,000 for `cpl-base` on KTH.
+# A strategy that replays takes up to about twice as long.
 extends: fast
 mixture:
   layers: 3
