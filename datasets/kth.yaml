@@ -2,6 +2,8 @@ title: KTH human actions
 credit: "Schuldt, Laptev and Caputo: Recognizing Human Actions, ICPR 2004"
 terms: Non-commercial use.
 source: https://www.csc.kth.se/cvap/actions/
+# --source also takes re-encodes at 25 frames a second, and folders of frames such as
+# person01_boxing_d1/image_0001.png or image-001_64x64.png. Of several copies, the closest to the original is used.
 # The checksums are second-hand, and were not tried against the host.
 files:
   00sequences.txt: null

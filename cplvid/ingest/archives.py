@@ -66,6 +66,7 @@ def zip_entries(path: Path, place: PurePosixPath) -> list[Entry]:
 
 @contextmanager
 def explaining_damage(path: Path) -> Iterator[None]:
+    """A cut archive always stops the command, because the missing files would change the split."""
     try:
         yield
     except (tarfile.TarError, EOFError, zlib.error, BadGzipFile, LZMAError) as error:

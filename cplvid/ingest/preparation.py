@@ -32,7 +32,10 @@ LEAKS_SHOWN, VIDEOS_SHOWN = 10, 8
 def write_prepared(
     plan: Plan, out: Path, *, workers: int | None = None, overwrite: bool = False, strict: bool = False
 ) -> Manifest:
-    """Write the plan's shards to `out`. A repeat goes on, or mends damage; other data needs `overwrite`."""
+    """Write the plan's shards to `out`. A repeat goes on, or mends damage; other data needs `overwrite`.
+
+    A second command on the same `out` waits for the first.
+    """
     destination, staging = Destination(out, overwrite), out / STAGING / "shards"
     with taking_turns([out / LOCK]):
         kept = destination.kept(plan, settled=plan.without is None)

@@ -1,6 +1,5 @@
 import multiprocessing
 import os
-import re
 import subprocess
 import sys
 import time
@@ -10,10 +9,9 @@ from pathlib import Path
 
 import pytest
 import torch
-from builders import contents, counting_plan, counting_sequence, pushers_plan, written
+from builders import contents, counting_plan, counting_sequence, guide_blocks, pushers_plan, written
 
 from cplvid.core.errors import UnusableFile, UserError
-from cplvid.core.files import bundled
 from cplvid.data.manifest import read_manifest
 from cplvid.data.streams import open_stream
 from cplvid.ingest import shard_writer
@@ -29,7 +27,7 @@ def with_recording(plan, read, side="train"):
 def test_the_docs_stream_shards_with_webdataset(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     written(pushers_plan(), Path("data/pushers"))
-    [block] = re.findall(r"```python\n(.*?)```", (bundled("docs") / "data.md").read_text("utf-8"), re.DOTALL)
+    [block] = guide_blocks("data.md", "python", "Shards in your own loop")
     exec(block, names := {})
     task = open_stream(Path("data/pushers"), context=2, horizon=10, actions=True).training[0]
     ours = {(255 * one["frames"]).round().byte().numpy().tobytes(): one["actions"] for one in task}

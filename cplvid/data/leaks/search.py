@@ -1,4 +1,16 @@
-"""Which held-out frames each task trains on."""
+"""Which held-out frames each task trains on.
+
+The search takes about linear time, and finds:
+- a copy or a part of one, if 8 frames in a row are equal, or all of a shorter video's. They may be mirrored,
+  turned by right angles, or reversed in time;
+- overlapping windows of one series, if the end of one equals the start of the other, even in a single frame;
+- single equal frames that change in more detail than a plain shape on a grid does;
+- another encoding, if the frames match at 16x16 and change alike in 5 visible steps;
+- an array's rounded values, if they also differ only by noise of under 1% of the range, or by a codec's.
+
+Where over 5% of a task's training pictures recur, as in a small grid world, an overlap needs 4 frames, and
+single frames do not count. A movement that one video repeats is no leak, unless its frames are equal.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain

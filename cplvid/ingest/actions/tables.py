@@ -1,4 +1,8 @@
-"""The columns of a `.csv` or `.npy` file, as people save them."""
+"""The columns of a `.csv` or `.npy` file, as people save them.
+
+A cell may hold a decimal comma, TRUE or FALSE, or a list such as `[0.1, 0.2]`, each of whose places counts as
+a column. The fields of a structured array count as a header.
+"""
 
 import csv
 import re

@@ -1,4 +1,8 @@
-"""CIFAR-10, from its official archive or from class folders. Each class is stored as a task of stills."""
+"""CIFAR-10, from its official archive or from class folders. Each class is stored as a task of stills.
+
+Test images that equal a training image are named, and stop --strict. They are still scored, so that the test
+set stays the standard one. An interrupted `prepare` reads the source again from the beginning.
+"""
 
 import hashlib
 import pickle

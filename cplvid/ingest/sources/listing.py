@@ -34,7 +34,10 @@ def name_within(source: Path, path: Path) -> str:
 
 
 def rejoined(asked: Sequence[str], known: Collection[str]) -> list[str]:
-    """Return the names without repeats. A known name that was split at its commas is put together again."""
+    """Return the names without repeats. A known name that was split at its commas is put together again.
+
+    If its parts are names too, the user must quote it, as in `--tasks '"a,b",c'`.
+    """
     split = {tuple(part.strip() for part in name.split(",") if part.strip()): name for name in known}
     names, start = [], 0
     while start < len(asked) and not all(name in known for name in asked[start:]):

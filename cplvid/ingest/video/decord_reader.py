@@ -1,4 +1,9 @@
-"""decord as the decoder. PyAV still reads the timestamps and tags, and the first frame as a check."""
+"""decord as the decoder. PyAV still reads the timestamps and tags, and the first frame as a check.
+
+It is not the default, since it reads a cut or damaged AVI with no error. PyAV finds a file that is cut short,
+but damage inside a frame may go unnoticed, and so may transparency after the first frame. The two decoders
+give the same fingerprint on the 27 KTH videos that were tried.
+"""
 
 import shutil
 from collections.abc import Iterator

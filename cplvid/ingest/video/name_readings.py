@@ -1,4 +1,11 @@
-"""The ways in which a file's name may give a number or a time. Names are in lower case."""
+"""The ways in which a file's name may give a number or a time. Names are in lower case.
+
+- A counter, with any step: `frame2`, `000010`, `f_-3`.
+- Seconds or their parts: `t_0.05`, `t_0,05`, `t1.5e+01`, `1700000000033`, `1700000000_33000000`.
+- A clock, which may cross midnight: `cam_125959`, `12-59-59.250`, `radar2355`, `01m59s`.
+- A date, with or without a time: `2024-01-31t23-59-59.900z`, `202401312350`, `31.01.2024`, `31-jan-2024`.
+- An index and a time: `0007_1700000000231`, `20240131_120000_3`.
+"""
 
 import re
 from collections.abc import Callable, Iterator

@@ -45,7 +45,10 @@ RGB = NDArray[np.uint8]  # (H, W, 3)
 
 
 class Conversion:
-    """It serves one file. What can be said only of all its frames joins `losses` on leaving `with`."""
+    """It serves one file. What can be said only of all its frames joins `losses` on leaving `with`.
+
+    `levels` count in the file's own values, such as 0 to 1023 for 10-bit video, and in nits for HDR.
+    """
 
     def __init__(self, levels: Levels | None = None, losses: set[str] | None = None) -> None:
         self.levels, self.losses = levels, set() if losses is None else losses
@@ -124,7 +127,10 @@ class Conversion:
         return np.asarray(transform.apply(image) if transform else image.convert("RGB"))
 
     def of_frame(self, frame: av.VideoFrame) -> RGB:
-        """FFmpeg applies the colour matrix and the range tag, but neither the curve nor the primaries."""
+        """FFmpeg applies the colour matrix and the range tag, but neither the curve nor the primaries.
+
+        It reads a video with no tag as BT.601.
+        """
         layout, bits = frame.format, bits_of(frame)
         measured = self.levels and bits > 8
         if frame.interlaced_frame:

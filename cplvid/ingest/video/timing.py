@@ -69,7 +69,10 @@ def lateness(positions: Floats) -> Floats:
 
 
 def steps_between(positions: Floats) -> Floats:
-    """Return the steps from each frame to the next: exactly 1, unless the pace really changes."""
+    """Return the steps from each frame to the next: exactly 1, unless the pace really changes.
+
+    Jitter, and a drift of less than about 5%, are no change.
+    """
     late = lateness(positions)
     extra, padded = np.diff(late), np.pad(late, REACH, "edge")
     trend = padded[2 * REACH + 1 :] - padded[: -2 * REACH - 1]

@@ -122,7 +122,10 @@ def by_gdal(stored: NDArray, metadata: str, no_data: str | None, band_axis: int 
 
 
 def with_missing(values: NDArray, marks: Sequence[float]) -> NDArray:
-    """Return plain values, with NaN for each that is masked, not finite, or one of the user's marks."""
+    """Return plain values, with NaN for each that is masked, not finite, or one of the user's marks.
+
+    The `marks` are compared with the calibrated values, and not with the stored numbers.
+    """
     missing = np.ma.getmaskarray(values) | ~np.isfinite(plain := np.ma.getdata(values))
     for mark in marks:
         missing |= marked(plain, mark)

@@ -61,7 +61,10 @@ def each_array(name: str, given: Any, choices: Choices) -> Iterator[Sequences]:
 
 
 def lazy_item(name: str, items: Any, place: int, choices: Choices) -> Sequences:
-    """An item is fetched whenever it is needed, so that a `Dataset` is never in memory as a whole."""
+    """An item is fetched whenever it is needed, so that a `Dataset` is never in memory as a whole.
+
+    That is three times in all. Only its actions and states are held.
+    """
 
     def fetch() -> Sequences:
         one = items[place]

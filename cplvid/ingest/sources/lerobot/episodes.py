@@ -1,4 +1,8 @@
-"""The episodes that a data set lists, and the files that hold each."""
+"""The episodes that a data set lists, and the files that hold each.
+
+Version 2 has a table of rows for each episode, and a video for each episode and camera. In version 3 episodes
+share both, and each camera has its own start time. In either, a camera may be a column of embedded images.
+"""
 
 import math
 from collections import defaultdict

@@ -1,4 +1,8 @@
-"""Data sets on the Hugging Face Hub: the metadata first, and then only the files that are read."""
+"""Data sets on the Hugging Face Hub: the metadata first, and then only the files that are read.
+
+Embedded images lie in the tables, so they are downloaded for every camera and language task. A repeat fetches
+only what is missing, but still asks the Hub for the commit.
+"""
 
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor

@@ -38,7 +38,10 @@ def read_texts(root: Path) -> dict[int, str]:
 
 
 def with_texts(episodes: Sequence[Episode], texts: dict[int, str]) -> Iterator[tuple[str, Episode]]:
-    """Yield each episode with its task. One whose rows and listing name different tasks gets a fault."""
+    """Yield each episode with its task. One whose rows and listing name different tasks gets a fault.
+
+    The task is the commonest `task_index` of its rows, or else the first that the metadata lists for it.
+    """
     read, known, found = lru_cache(maxsize=2)(read_counters), {*texts.values()}, []
     listings = defaultdict(set)  # what the episodes whose rows give one text are listed as
     for episode in episodes:
