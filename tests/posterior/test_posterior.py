@@ -1,10 +1,10 @@
 """`cplvid.posterior`, the library."""
 
 import math
-from pathlib import Path
 
 import pytest
 import torch
+from builders import guide_blocks
 from torch import distributions, nn
 from torch.nn import functional as F
 
@@ -308,8 +308,8 @@ def test_coresets_make_a_posterior_unsure_of_other_tasks_alone():
 
 
 def test_the_example_in_the_docs_learns_both_tasks_and_loads_again():
-    page = (Path(__file__).parents[2] / "docs" / "posterior.md").read_text(encoding="utf-8")
-    exec(page.split("```python")[1].split("```")[0], example := {})
+    learning, fine_tuning = guide_blocks("methods.md", "python", "With your own network")
+    exec(learning, example := {})
     x, model = example["x"], example["model"]
     assert (example["outputs"].mean(1).argmax(-1) == (x > 0).T).float().mean() > 0.9
     loaded = PosteriorNetwork(example["network"], model.posterior.settings)
@@ -318,5 +318,5 @@ def test_the_example_in_the_docs_learns_both_tasks_and_loads_again():
         loaded.end_task()
     loaded.load_state_dict(model.state_dict())
     torch.testing.assert_close(loaded.under_each_task(x, samples=20), example["outputs"])
-    exec(page.split("```python")[2].split("```")[0], example)
+    exec(fine_tuning, example)
     assert not model.posterior.hypernetwork().equal(example["before"])

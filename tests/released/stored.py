@@ -56,7 +56,7 @@ def continue_arguments(run, out):
 
 
 def own_posterior(family):
-    """Return the example of docs/posterior.md, before its first task, and its inputs."""
+    """Return the example of docs/methods.md, before its first task, and its inputs."""
     torch.manual_seed(0)
     network = nn.Sequential(nn.Linear(2, 4), nn.ReLU(), nn.Linear(4, 2))
     settings = posterior.PosteriorSettings(

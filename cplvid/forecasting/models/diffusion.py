@@ -1,4 +1,8 @@
-"""A diffusion forecaster after DIAMOND (Alonso et al., 2024): each frame is denoised in a few Euler steps."""
+"""A diffusion forecaster after DIAMOND (Alonso et al., 2024): each frame is denoised in a few Euler steps.
+
+With the flow head, its samples differ only in how things move. The sampler then starts from noise as strong
+as its first level, as in EDM.
+"""
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise

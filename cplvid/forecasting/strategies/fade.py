@@ -1,4 +1,8 @@
-"""A baseline that only blurs: the last frame, blended into a task's mean frame."""
+"""A baseline that only blurs: the last frame, blended into a task's mean frame.
+
+Each forecast step has the blend that gives the training clips the best PSNR. One mean for all tasks would be
+a weaker floor.
+"""
 
 import torch
 from torch import Tensor

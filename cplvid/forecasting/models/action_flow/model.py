@@ -1,4 +1,9 @@
-"""The action-flow model."""
+"""The action-flow model, which has no recurrence and no latent variable.
+
+The scene is read once. The actions up to each frame weigh a few flow fields, some learned from the scene and
+six affine ones for a camera that moves. Their sum warps the last true frame, and a gate lets in paint where
+the warp cannot show what comes.
+"""
 
 from torch import Tensor
 

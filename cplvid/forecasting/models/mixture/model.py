@@ -1,4 +1,8 @@
-"""The mixture world model (Zhang et al., appendix A): PredRNN driven by a latent with a prior per task."""
+"""The mixture world model (Zhang et al., appendix A): PredRNN driven by a latent with a prior per task.
+
+The default sizes are the official code's. Its model and generator have 27.07M weights on KTH, of which 0.37M
+are never used, against 26.76M here.
+"""
 
 import math
 from collections.abc import Callable

@@ -1,4 +1,8 @@
-"""An expert for each task: the weights that fine-tuning had reached when that task ended."""
+"""An expert for each task: the weights that fine-tuning had reached when that task ended.
+
+A task starts from the last weights, which scores better than the experts' mean or the best-fitting one.
+Experts are stored whole: a byte for each weight loses almost nothing, while low-rank differences lose much.
+"""
 
 from collections.abc import Iterable
 from functools import partial
