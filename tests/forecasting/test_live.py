@@ -326,10 +326,10 @@ def test_the_example_runs(tmp_path, monkeypatch, capsys):
     assert api.TrainedModel.from_pretrained(tmp_path / "model").shape.frame == (3, 64, 64)
 
 
-@pytest.mark.release
+@pytest.mark.slow
 def test_the_guide_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec("\n".join(guide_blocks("live.md", "python")), made := {})
+    exec("\n".join(guide_blocks("world-models.md", "python", "Learning live")), made := {})
     assert made["forecast"].frames.shape == (6, 64, 64, 3)
 
 

@@ -139,7 +139,8 @@ def test_methods_are_ranked_in_a_users_own_simulator(cplvid, tmp_path):
 @pytest.mark.usefixtures("no_flops")
 def test_the_guides_ten_lines_push_a_puck_to_its_place(cplvid, tmp_path):
     written(pushers_plan(["oak"], train=range(80), test=range(1)), tmp_path / "data" / "pushers")
-    [command], [code] = guide_blocks("planning.md", "sh"), guide_blocks("planning.md", "python")
+    command = guide_blocks("world-models.md", "sh")[0]
+    code = guide_blocks("world-models.md", "python", "Planning")[0]
     shorter = ["--set=training.steps=250", "--set=planning.goals=0", "--set=evaluation.metrics=[]"]
     assert not cplvid(*command.split()[1:], *shorter)[0]
     exec(code, made := {})

@@ -26,7 +26,14 @@ from cplvid.forecasting.start.source import Source
 
 
 class OnlineLearner:
-    """Learns from frames as they come, and finds changes of task itself. Use it from one thread."""
+    """Learns from frames as they come, and finds changes of task itself. Use it from one thread.
+
+    The recipe's data, tasks and schedule are not used. The learning rate is constant, and teacher forcing and
+    a strategy's `progress` run their course over `training.steps`. `stride` counts the frames between the
+    starts of clips. `action_bounds` standardises the actions, and bounds the plans. A method that does not
+    act on boundaries, such as `er`, has no detector and reports one task. What is kept for each task stops
+    growing at `max_tasks`, but a strategy of your own must bound what its steps keep.
+    """
 
     def __init__(
         self,
@@ -83,6 +90,8 @@ class OnlineLearner:
     def observe(self, frame: ArrayLike, action: ArrayLike | None = None) -> None:
         """Take a frame, and the action that leads from it to the next. An episode's last frame needs none.
 
+        A frame is (H, W, C), (C, H, W) or (H, W), of uint8 or floats from 0 to 1. The first fixes the shape.
+        Frames are shrunk to `frame_size`, or to 64x64 if the recipe has none, and are never enlarged.
         The call that fills a batch also learns from it. One that is refused changes nothing.
         """
         self._check_open()

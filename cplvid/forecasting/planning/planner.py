@@ -49,7 +49,15 @@ def plan(
 ) -> Plan:
     """Search for the actions that lead from `frames` to the picture `goal`.
 
+    `steps` is by default the length of `start`, or else the model's horizon. `start` is the first guess: by
+    default 0, or where actions are standardised, the last past action or else the training mean.
+    `bounds` is (low, high), each a number, a row (A,) or a row for each step. The default is -1 and 1, or
+    where actions are standardised, two deviations around their mean, widened to include the last past action.
+    `cost` maps frames (N, steps, H, W, C), the goal and actions (N, steps, A) to N costs, in place of the
+    last frame's blurred error. The other arguments are as for `TrainedModel.rollout`.
+
     `planner` has the keys of a recipe's `planning` section that set the search, such as `optimiser`.
+    They have their defaults, whatever the run's recipe said.
     """
     settings = planner_settings(planner)
     ahead = Rollouts(model, frames, past_actions, task, like=start, standardised=standardised)

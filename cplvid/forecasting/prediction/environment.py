@@ -18,7 +18,13 @@ Reward = Callable[[NDArray, NDArray], float]  # of an observation, and the own-u
 
 
 class WorldModelEnv(gym.Env[NDArray, NDArray]):
-    """Observations are the model's forecasts. Actions are from -1 to 1, which stand for `bounds`."""
+    """Observations are the model's forecasts. Actions are from -1 to 1, which stand for `bounds`.
+
+    An episode is the rollout of its actions, with noise from the seed of `reset`. It never terminates, and is
+    truncated at `max_steps`. A step has a constant cost, so `simvp` or a model with only `forward` reads just
+    its latest frames, and may drift from its rollout. The default `bounds` are -1 and 1, or where actions are
+    standardised, two deviations around their mean. `info["action"]` is in the robot's own units.
+    """
 
     def __init__(
         self,

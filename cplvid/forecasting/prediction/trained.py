@@ -52,7 +52,10 @@ class TrainedModel(LoadedModel):
     """It needs only the run's folder or an exported one, and no data."""
 
     def __init__(self, run: str | Path, device: str | None = None, *, after: int | str | None = None) -> None:
-        """`run` is a run's folder, a checkpoint in it, or an export. `after` is a task's name or number."""
+        """`run` is a run's folder, a checkpoint in it, or an export. `after` is a task's name or number.
+
+        Tasks count from 1, and the model knows only the `tasks` learned by then. Its network is `strategy`.
+        """
         path, self.device = Path(run), set_up_device(device)
         path = path.parent if path.name == WEIGHTS else path
         if is_export(path):
@@ -113,7 +116,11 @@ class TrainedModel(LoadedModel):
         token: str | None = None,
         cache_dir: str | Path | None = None,
     ) -> Self:
-        """Load an exported model. Nothing that it names is imported, so pass any `classes` of your own."""
+        """Load an exported model. Nothing that it names is imported, so pass any `classes` of your own.
+
+        It is a folder, or else OWNER/NAME on the Hub, where `revision` is a branch, a tag or a commit.
+        An option with a slash or a backslash may be a path and is not exported, so pass it in `options`.
+        """
         model = cls.__new__(cls)  # the constructor would also open a run, which may name any code
         model.device = set_up_device(device)
         folder = hub.locate(folder_or_id, revision, local_files_only, token, cache_dir)
@@ -132,7 +139,10 @@ class TrainedModel(LoadedModel):
         commit_message: str = "Add the model",
         token: str | None = None,
     ) -> str:
-        """Upload those three files in one commit, and return its address."""
+        """Upload the export's three files in one commit, and return its address.
+
+        It replaces files of the same names. A public repository is refused unless `private` is false.
+        """
         return hub.push(repo_id, self._files(), private, token, commit_message)
 
     @full_precision()
@@ -154,6 +164,8 @@ class TrainedModel(LoadedModel):
     ) -> Forecast:
         """Forecast how a video, a folder of numbered images, an array or a tensor goes on.
 
+        An array is one clip, as (T, H, W, C), (T, C, H, W) or (T, H, W), of uint8 or floats from 0 to 1, and
+        none of its frames is dropped. The last are the context, unless `start` chooses others.
         Actions and arrays are in their own units, unless they are `standardised`, as a stream's clips are.
         A clip's own tensors are recognised. Other arrays that could be either are refused until it is stated.
         With `episode`, the video is a LeRobot data set, and the actions are by default the recorded ones.
@@ -230,6 +242,9 @@ class TrainedModel(LoadedModel):
 
         Actions are in the robot's own units, and the frames are floats with gradients to them. `past_actions`
         are those between the given frames. Without them, the forecast starts from the last frame alone.
+        With one frame, give the action under which the scene is at rest, such as the robot's present pose.
+        An action lasts for one of the model's frames, also where `prepare` dropped frames. All candidates get
+        the same noise. `last` returns only so many frames at the end, which saves rendering the others.
         """
         rollouts = Rollouts(self, frames, past_actions, task, like=actions, standardised=standardised)
         return rollouts(actions, last)
