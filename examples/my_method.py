@@ -1,10 +1,10 @@
 import torch
 from torch import nn
 
-from cplvid.api import Forecaster, Frozen, Rollout, Strategy
+from cplvid import api
 
 
-class Drift(Forecaster):
+class Drift(api.Forecaster):
     """Predicts each change from the last frame and the last change."""
 
     def __init__(self, shape, settings):
@@ -18,19 +18,19 @@ class Drift(Forecaster):
             made.append(made[-1] + 0.1 * self.net(torch.cat([made[-1], made[-1] - made[-2]], dim=1)))
         forecast = torch.stack(made[2:], dim=1)
         losses = {} if targets is None else {"frames": (forecast - targets).square().flatten(1).mean(1)}
-        return Rollout(forecast, losses)
+        return api.Rollout(forecast, losses)
 
 
-class StayClose(Strategy):
+class StayClose(api.Strategy):
     """Pulls the weights towards where they were when the task began."""
 
     def __init__(self, model, shape, settings):
         super().__init__(model, shape, settings)
-        self.old, self.pull = Frozen(model), settings.options.get("pull", 0.001)
+        self.old, self.pull = api.Frozen(model), settings.options.get("pull", 0.001)
 
     def begin_task(self, task):
         super().begin_task(task)
-        self.old = Frozen(self.model)
+        self.old = api.Frozen(self.model)
 
     def forward(self, clips, progress):
         pairs = zip(self.model.parameters(), self.old.parameters(), strict=True)

@@ -20,6 +20,8 @@ Losses = dict[str, dict[str, Tensor]]
 
 
 class Network(NamedTuple):
+    """A part of an agent that learns from its own losses, by Adam or, with `muon`, by Muon."""
+
     module: nn.Module
     learning_rate: float
     muon: bool = False
@@ -29,7 +31,11 @@ class Network(NamedTuple):
 
 
 class Agent(nn.Module):
-    """It is handed the current task's episodes alone, and whatever it keeps is in its state."""
+    """A control agent. It is handed the current task's episodes alone, and whatever it keeps is in its state.
+
+    Make every module in `__init__`; a tensor may grow along its first axis. To take the `schedule` from the
+    recipe, set it there, as to `settings.curl`. The agent is in eval mode while it plays.
+    """
 
     device_marker: Tensor  # an agent may have no weights
     schedule = Schedule()
@@ -46,7 +52,10 @@ class Agent(nn.Module):
         return self.device_marker.device
 
     def networks(self) -> dict[str, Network]:
-        """Return the networks to train. Each takes the gradient of its own losses, and of no other's."""
+        """Return the networks to train. Each takes the gradient of its own losses, and of no other's.
+
+        An agent with none is only scored.
+        """
         return {}
 
     def trainable(self) -> list[nn.Parameter]:
@@ -55,6 +64,7 @@ class Agent(nn.Module):
         return [weight for network in self.networks().values() for weight in network.weights()]
 
     def policy(self, task: int, explore: bool) -> Policy:
+        """Return the function that plays a task's episodes. Scored episodes do not `explore`."""
         return self.act_at_random
 
     def act_at_random(self, frames: Tensor, memory: Memory | None) -> tuple[Tensor, Memory]:
@@ -72,7 +82,10 @@ class Agent(nn.Module):
         yield self.sample(buffer, self.schedule.batch_size)
 
     def forward(self, batch: Batch) -> Losses:
-        """It must change no state and read no value back, as a CUDA graph records it."""
+        """Return named losses for each network, from a batch on `device`. Each is averaged, and logged.
+
+        A built-in agent must change no state and read no value back here, as a CUDA graph records it.
+        """
         raise NotImplementedError
 
     def update_targets(self, step: int) -> None:
@@ -87,7 +100,13 @@ class Agent(nn.Module):
 
 
 class AgentStrategy(Agent):
-    """Changes how any agent learns. It is put before the agent's class, which `super()` then reaches."""
+    """Changes how any agent learns. It is put before the agent's class, which `super()` then reaches.
+
+    Several stack, and the last one named is called first. Each hook must call `super()`, and must leave the
+    agent's attributes alone, `settings` among them. A batch's type tells a built-in agent which update to
+    make, so keep it, as `joined` does. CPL's batches for replay and for its generator are not `Sequences`,
+    and the second kind has losses for the generator alone.
+    """
 
 
 def total(terms: dict[str, Tensor]) -> Tensor:

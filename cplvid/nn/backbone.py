@@ -23,9 +23,18 @@ NETWORKS: dict[tuple[str, torch.device, torch.dtype], nn.Module] = {}
 
 
 class Backbone(nn.Module):
-    """`name` is a Hub id or a folder, and `options` go to transformers' `AutoModel.from_pretrained`.
+    """A frozen pretrained network, which all models of a process share.
 
-    Its state is only a hash and a commit, by which a checkpoint refuses any other weights.
+    `name` is a Hub id or a folder, and `options` go to transformers' `AutoModel.from_pretrained`.
+    The network is always in evaluation mode, follows its model's `to`, and lasts until the process ends.
+    To adapt a pretrained network with `lora`, hold it as an ordinary module with `requires_grad_(False)`.
+
+    Its state is only a hash and a commit, by which a checkpoint refuses any other weights. Only the hash is
+    compared, so a downloaded folder can stand in for its Hub id.
+
+    A `revision` that is a full commit is read from the Hub's cache once it is there, whereas a branch is
+    looked up whenever a model is built. HF_TOKEN, HF_HUB_CACHE and HF_HUB_OFFLINE apply, but the options of
+    `TrainedModel.from_pretrained` do not.
     """
 
     def __init__(self, name: str | Path, revision: str | None = None, **options: Any) -> None:

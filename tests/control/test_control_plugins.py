@@ -27,8 +27,8 @@ from cplvid.runner.checkpoint import Checkpoint
 def guide(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", [*sys.path])
     monkeypatch.chdir(tmp_path)
-    Path("mine.py").write_text("\n\n".join(guide_blocks("own-control.md", "python")))
-    Path("mine.yaml").write_text(*guide_blocks("own-control.md", "yaml"))
+    Path("mine.py").write_text("\n\n".join(guide_blocks("extending.md", "python")))
+    Path("mine.yaml").write_text(*guide_blocks("extending.md", "yaml", "An environment"))
     yield
     sys.modules.pop("mine", None)
 

@@ -142,16 +142,15 @@ def test_python_names_the_class_itself():
 
 
 def test_the_guide_wraps_a_gymnasium_environment(tmp_path):
-    (tmp_path / "mine.py").write_text(guide_blocks("own-control.md", "python")[0])
-    (tmp_path / "world.py").write_text(guide_blocks("own-simulator.md", "python")[0])
-    [episode] = plan_for("simulator", tasks=["reversed"], simulator="world:Dot").recordings[0].read()
+    (tmp_path / "mine.py").write_text("\n\n".join(guide_blocks("extending.md", "python")))
+    [episode] = plan_for("simulator", tasks=["reversed"], simulator="mine:Dot").recordings[0].read()
     assert episode.frames.shape == (24, 64, 64, 3) and np.diff(episode.frames, axis=0).any()
 
 
 @needs_simulators
 @pytest.mark.release
 def test_the_guide_wraps_a_mujoco_environment_of_which_several_may_be_open(tmp_path):
-    (tmp_path / "world.py").write_text(guide_blocks("own-simulator.md", "python")[1])
+    shutil.copy(DOCS.parent / "examples" / "mujoco_simulator.py", tmp_path / "world.py")
     with closing(make_simulator("world:Pusher", "Pusher-v5")) as simulator:
         simulator.reset(0)
         before = simulator.render(64)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from builders import NARROW_PAPER, TINY, run_tiny, set_options, tiny_recipe
+from builders import NARROW_PAPER, TINY, guide_blocks, run_tiny, set_options, tiny_recipe
 
 from cplvid import api
 from cplvid.core.errors import UserError
@@ -225,7 +225,7 @@ def test_a_loop_of_ones_own_gets_the_same_clips_and_scores(tiny_data, finished):
 def test_the_guides_example_runs_from_its_recipe_and_can_be_rescored(tiny_data, tmp_path):
     source = (ROOT / "examples" / "my_method.py").read_text(encoding="utf-8")
     assert len(source.splitlines()) < 40
-    assert source in (ROOT / "docs" / "extending.md").read_text(encoding="utf-8")
+    assert source == "\n\n".join(guide_blocks("extending.md", "python")[:2])
     mine, out = shutil.copytree(ROOT / "examples", tmp_path / "mine"), tmp_path / "out"
     command = Path(sys.executable).with_name("cplvid")
     options = ["--data", tiny_data, "--out", out, "--device=cpu", *set_options(TINY)]

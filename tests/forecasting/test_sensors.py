@@ -1,12 +1,13 @@
 """States and further cameras from shards to a user's model. Each value says which frame it is of."""
 
+import shutil
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pytest
 import torch
-from builders import CPU, built, guide_blocks, rescored, run_recipe, same_state, tiny_recipe, written
+from builders import CPU, DOCS, built, rescored, run_recipe, same_state, tiny_recipe, written
 from lerobot_sets import TOP, WRIST, write_set, write_states
 from torch import nn
 
@@ -273,8 +274,7 @@ def test_a_trained_or_exported_model_forecasts_from_the_contexts_rows(data, stre
 
 @pytest.mark.slow
 def test_the_guides_model_forecasts_a_recorded_episode(tmp_path, monkeypatch):
-    [block] = [one for one in guide_blocks("extending.md", "python") if "class Sensing" in one]
-    (tmp_path / "sensing.py").write_text(f"import torch\nfrom torch import nn\n{block}")
+    shutil.copy(DOCS.parent / "examples" / "more_methods.py", tmp_path / "sensing.py")
     monkeypatch.syspath_prepend(tmp_path)
     root = write_states(write_set(tmp_path / "arm", lengths=(20, 20), fps=10, cameras=(WRIST, TOP)))
     data = written(

@@ -12,7 +12,10 @@ TURN_CHANCE = 0.25
 
 
 class Simulator:
-    """One task of a world. A seed and the actions since must decide all that happens in it."""
+    """One task of a world. A seed and the actions since must decide all that happens in it.
+
+    Seeds are whole numbers below 2**32, and all of a world's tasks have the same `action_size`.
+    """
 
     action_size: int  # each number is in [-1, 1], and 0 holds still
     tolerance: float  # a goal is reached if every object ends this near its place in it
@@ -46,7 +49,8 @@ class Simulator:
     def policy(self, wandering: NDArray[np.float32]) -> NDArray[np.floating]:
         """Return the next action of a recorded episode or a goal, given a random one.
 
-        Override it where random actions seldom move an object.
+        Override it where random actions seldom move an object. Keep some of the randomness, or the frames
+        will predict the actions.
         """
         return wandering
 
@@ -58,6 +62,7 @@ class Simulator:
     def outcomes(self, candidates: NDArray[np.float32], size: int, last: int) -> NDArray[np.uint8]:
         """Try action sequences (N, steps, A) from the present state, which stays as it is.
 
+        Override it to speed up the row `true-simulator`.
         Return the pictures after each one's `last` steps. Shape (N, last, size, size, 3).
         """
         state, pictures = self.get_state(), np.empty((len(candidates), last, size, size, 3), np.uint8)

@@ -75,7 +75,10 @@ class Metric:
 
 
 class EnsembleMetric(Metric):
-    """It scores a clip's forecasts together, so `__call__` gets them as (samples, B, horizon, C, H, W)."""
+    """It scores a clip's forecasts together, so `__call__` gets them as (samples, B, horizon, C, H, W).
+
+    It must also take one sample, which is all that a deterministic model gives.
+    """
 
 
 class SetMetric(Metric):

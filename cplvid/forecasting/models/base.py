@@ -15,10 +15,12 @@ Progress = float | Tensor  # a tensor only for a `traceable` method, in a CUDA g
 class Rollout:
     frames: Tensor  # (B, horizon, C, H, W), not yet clamped to [0, 1]
     losses: dict[str, Tensor] = field(default_factory=dict)  # given targets: weighted terms, each (B,)
-    memories: list[Tensor] = field(default_factory=list)  # the recurrent memory after each step
+    memories: list[Tensor] = field(default_factory=list)  # the memory after each step, for LwF to distil
 
 
 class Forecaster(nn.Module):
+    """A model that forecasts frames. It is built as `Class(shape, settings)`, and overrides `forward`."""
+
     uses_task = False  # whether the task label changes the forecast
     stochastic = False  # whether the noise does
     cpu_bf16 = False  # whether its convolutions are so large that bf16 autocast speeds it up on a CPU too
@@ -53,5 +55,6 @@ class Forecaster(nn.Module):
 
         A model with a further parameter `states` gets the robot's state at each of `frames`, as (B, T, S).
         One with `views` gets the further cameras' frames, as (B, T, V, C, H, W). Neither has the future's.
+        `FixedWindow.predict_window` and `LatentForecaster.encode` take neither.
         """
         raise NotImplementedError

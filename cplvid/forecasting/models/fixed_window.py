@@ -12,8 +12,9 @@ from cplvid.forecasting.models.base import Forecaster, Progress, Rollout
 
 
 class FixedWindow(Forecaster):
-    """Replay and task inference forecast from shorter contexts, and to other horizons, than the recipe's.
+    """A model that reads exactly `window` frames, by default the recipe's context, in `predict_window`.
 
+    Replay and task inference forecast from shorter contexts, and to other horizons, than the recipe's.
     A short context is padded with copies of its first frame, and a long horizon is reached by feeding the
     forecasts back. Actions that do not exist are zeros.
     """
@@ -31,7 +32,7 @@ class FixedWindow(Forecaster):
         raise NotImplementedError
 
     def losses(self, forecast: Tensor, targets: Tensor) -> dict[str, Tensor]:
-        """Return named terms, each (B,)."""
+        """Return named terms, each (B,). Override it to learn by another loss than mean squared error."""
         return {"frames": (forecast - targets).square().flatten(1).mean(1)}
 
     def forward(

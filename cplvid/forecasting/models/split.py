@@ -11,7 +11,12 @@ from cplvid.forecasting.models.base import Forecaster, Progress, Rollout
 
 
 class LatentForecaster(Forecaster):
-    """A rollout then reads its context once for all candidates, and decodes only the frames that it needs.
+    """A model that is split into `encode`, `step` and `decode`, which makes planning faster.
+
+    A rollout then reads its context once for all candidates, and decodes only the frames that it needs.
+    It goes through `forward` or `predict` whenever the split might give other frames: if a subclass overrides
+    `forward` and none of the three, if the model has a forward hook, or if the strategy overrides `predict`.
+    On data without actions, `actions` and `action` are None.
 
     A state is a tensor, or tuples, lists and dicts of them. Each tensor has the clip as its first axis, and
     is never changed in place. A state may also hold a `Noise`, and other values that all clips share.

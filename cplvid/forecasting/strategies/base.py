@@ -27,6 +27,17 @@ class Strategy(nn.Module):
 
     Random choices may use torch's global generator: it is seeded before every step and every hook.
     Under `torchrun`, `forward` gets a process's share of each batch, and the hooks run alike in all.
+    After the last task, a step's hooks are called a few more times to count FLOPs.
+
+    Clips and contexts carry the `states` and `views` that the model or `needs_sensors` asks for, and None for
+    the rest. Pass them on in any `Clips` that you make, and call a model through `run_model`.
+
+    A run with an `init` loads those weights after `__init__`, into the model and any copy of it that is a
+    submodule. Derive anything else from them in `begin_task`, or in a method `after_init(afresh)`, which gets
+    the names of the tensors that were not loaded.
+
+    A strategy that overrides no hook for tasks and reads no label runs on any stream. Any other needs a
+    detector under hidden boundaries, and can bring its own with `detects = "appearance"` or `"error"`.
     """
 
     takes_all_tasks = False
@@ -69,9 +80,11 @@ class Strategy(nn.Module):
         """Make the modules or parameters of a task, which counts from 0, before `begin_task`.
 
         It is called again before a checkpoint is loaded, so that the saved weights' modules exist.
+        The new modules are then moved to the device, and trained.
         """
 
     def begin_task(self, task: TrainingTask) -> None:
+        """Prepare for a task, whose clips `sample_clips` draws on the CPU. An override must call this."""
         if self.model.uses_task and not has_one_label(self):
             grow_task_tables(self.model, task.index + 1)
 
@@ -80,7 +93,10 @@ class Strategy(nn.Module):
         return True
 
     def batches(self, real: Clips, step: int) -> Iterable[Clips]:
-        """Yield the batches of this step, which counts from 0. Each gets an optimiser step."""
+        """Yield the batches of this step, which counts from 0. Each gets an optimiser step.
+
+        In a stack it runs to its end before any is taken, so use `after_step` for what must follow one.
+        """
         yield real
 
     def forward(self, clips: Clips, progress: Progress) -> dict[str, Tensor]:
@@ -89,6 +105,7 @@ class Strategy(nn.Module):
         return {name: term.mean() for name, term in rollout.losses.items()}
 
     def training_rollout(self, model: Callable[..., Rollout], clips: Clips, progress: Progress) -> Rollout:
+        """Run the model, or a copy, with targets. The frames are a forecast if it `forecasts_in_training`."""
         (context, future), label = clips.split(self.shape.context), model_label(self, clips.task)
         return self.run_model(model, context, label, future.shape[1], clips.noise, future, progress)
 
@@ -100,7 +117,10 @@ class Strategy(nn.Module):
         return model(context.frames, context.actions, *inputs, **sensors)
 
     def after_backward(self, clips: Clips, progress: float) -> None:
-        """Read or change `.grad`, which now holds the whole batch's gradient and is not yet clipped."""
+        """Read or change `.grad`, which now holds the whole batch's gradient and is not yet clipped.
+
+        An unused weight's is None.
+        """
 
     def after_step(self, clips: Clips, progress: float) -> None:
         """Read or change the weights that the optimiser has just moved. Autograd is off."""
@@ -111,13 +131,17 @@ class Strategy(nn.Module):
         return list(torch.autograd.grad(loss, self.trainable(), materialize_grads=True))
 
     def end_task(self, task: TrainingTask) -> None:
-        """Store whatever is needed of the task, whose data is not seen again."""
+        """Store whatever is needed of the task, whose data is not seen again.
+
+        Size here any table with a number for each weight, as a model that reads the label grows with tasks.
+        """
 
     def end_task_flops(self) -> float:
         """Return the cost of any network that `end_task` trains, which no count of the steps would show."""
         return 0.0
 
     def predict(self, context: Context, horizon: int, task: Tensor, noise: Noise) -> Rollout:
+        """Make every forecast at test time. Count any weights beside the model's in `forecast_weights`."""
         return self.run_model(self.model, context, task, horizon, noise)
 
     def replaced_weights(self, task: int) -> dict[str, Tensor]:
