@@ -20,6 +20,7 @@ EXPERTS = {"cpl-plus", "single", "experts", "fresh"}
 UNKNOWN = {"meta-replay", "meta-replay-uncertainty", "lora", "packnet"}
 ONE_LABEL = {"experts", "fresh", "meta-replay", "lora", "packnet"}  # these give their model no task
 KEPT = "replay.kept_actions"
+REPLAYING_AGENTS = ("cpl-replay", "cpl-explore", "cpl-augment", "cpl-full", "cpl-epsilon")
 # The parts that read each section which all methods shared before format 10.
 READERS = {
     "mixture": {"cpl-base", "mixture"},
@@ -33,7 +34,10 @@ READERS = {
 
 def upgraded(stored: dict[str, Any]) -> dict[str, Any]:
     try:
-        stored = with_generators_frames(with_hold_out(stored))
+        stored = with_hold_out(stored)
+        if isinstance(settings := stored.get("settings"), dict):
+            name = stored.get("implementation") or stored.get("method", "")
+            stored = stored | {"settings": with_generators_frames(settings, name)}
         version = stored.get("format_version", 10)  # a new record states none
         if version < 5:
             stored = stored | {
@@ -59,16 +63,11 @@ def with_hold_out(stored: dict[str, Any]) -> dict[str, Any]:
     return stored
 
 
-def with_generators_frames(stored: dict[str, Any]) -> dict[str, Any]:
+def with_generators_frames(settings: dict[str, Any], method: str) -> dict[str, Any]:
     """Before that key, CPL's generator in control learned from any frame of an episode."""
-    settings, name = stored.get("settings"), stored.get("implementation") or stored.get("method", "")
-    if isinstance(settings, dict) and settings.get("kind") == "control" and agent_replays(name):
-        return stored | {"settings": settings | {"cpl": {"opening_frames": None} | settings["cpl"]}}
-    return stored
-
-
-def agent_replays(name: str) -> bool:
-    return name.startswith(("cpl-replay", "cpl-explore", "cpl-augment", "cpl-full", "cpl-epsilon"))
+    if settings.get("kind") == "control" and method.startswith(REPLAYING_AGENTS):
+        return settings | {"cpl": {"opening_frames": None} | settings["cpl"]}
+    return settings
 
 
 def is_forecasting(stored: dict[str, Any]) -> bool:
@@ -146,7 +145,7 @@ def models_task_weights(stored: dict[str, Any]) -> int:
 
 def agents_task_weights(name: str, stored: dict[str, Any]) -> int:
     settings = stored["settings"]
-    replays = agent_replays(name)
+    replays = name.startswith(REPLAYING_AGENTS)
     gains = name in ("cpl-base", "joint") or (name == "dreamer-ewc" and settings["ewc"].get("task_gains"))
     count = task_weights.in_dreamer(settings["dreamer"]) if replays or gains else 0
     if replays and settings["cpl"]["first_frames"] == "generated":

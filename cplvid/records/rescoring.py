@@ -11,16 +11,17 @@ from cplvid.config.renaming import current_keys, true_name
 from cplvid.config.settings import CommonSettings, section_of
 from cplvid.core.console import warn
 from cplvid.core.errors import UserError
+from cplvid.core.formats import read_versioned
 from cplvid.records.migration import with_generators_frames
 from cplvid.records.run import UNCOMPARED, RunFolder, RunRecord, changes
 from cplvid.records.scores import SCORES, Row, append_row
 
-RESCORING_FILE = "rescoring.json"
+RESCORING_FILE, FORMAT_VERSION = "rescoring.json", 2
 BASELINE = "baseline"  # within the scores of another horizon: its final ones on the same clips
 
 
 class Rescoring(BaseModel):
-    format_version: int = 2
+    format_version: int = FORMAT_VERSION
     method: str
     seed: int
     trained_on: str  # fingerprints
@@ -38,14 +39,13 @@ class Rescoring(BaseModel):
 
     def repeats(self, earlier: Path) -> bool:
         try:
-            stored = Rescoring.model_validate_json(earlier.read_bytes())
+            stored = read_versioned(earlier, Rescoring, FORMAT_VERSION, "")
             keys = dotted(stored.settings.model_dump())
             if stored.format_version == 1:
                 stored.method, keys = true_name(stored.method, keys), current_keys(keys)
-            then = with_generators_frames({"method": stored.method, "settings": stack(keys)})
             # Typed, it gains the keys that are newer than it.
-            stored.settings = self.settings.model_validate(then["settings"])
-        except (ValidationError, FileNotFoundError):
+            stored.settings = self.settings.model_validate(with_generators_frames(stack(keys), stored.method))
+        except (UserError, ValidationError, FileNotFoundError):
             return False
         return stored.model_dump() | {"format_version": self.format_version} == self.model_dump()
 
@@ -63,9 +63,9 @@ def horizon_folders(run: RunFolder, record: RunRecord) -> dict[int, Path]:
     found = {}
     for path in sorted(run.path.glob(f"horizon-*/{RESCORING_FILE}")):
         try:
-            stored = Rescoring.model_validate_json(path.read_bytes())
-        except ValidationError:
-            warn(f"{path} is damaged, so its scores are not plotted.")
+            stored = read_versioned(path, Rescoring, FORMAT_VERSION, "Score that horizon again.")
+        except UserError as problem:
+            warn(f"{problem} Its scores are not plotted.")
             continue
         was = {"data": record.data.fingerprint, **record.settings.flat()}
         now = {"data": stored.scored_on, **stored.settings.flat()}

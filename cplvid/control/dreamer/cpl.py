@@ -60,18 +60,20 @@ class CPL(MixtureDreamer):
         self.kept_frames = torch.cat([self.kept_frames, frames.transpose(0, 1).to(self.device)])
 
     def batches(self, buffer: EpisodeBuffer, step: int) -> Iterable[Batch]:
-        batches, count = [self.sample(buffer, self.settings.batch_size)], self.settings.batch_size
+        real = self.sample(buffer, self.settings.batch_size)
         due = decided(lambda at: (at + 1) % self.replay.every == 0, step)
-        if due and self.generates:
-            single = buffer.sample(count * self.frames_each, 1, within=self.replay.opening_frames)
-            frames = single.frames[:, 0].unflatten(0, (count, -1))
-            batches.insert(0, Openings(frames, single.task[:count]))
-        if due and (earlier := len(self.kept_frames)):
-            batches.insert(0, self.replay_batch(drawn(lambda: torch.randint(earlier, (count,)), self.device)))
-        return batches
+        openings = [self.openings(buffer)] if due and self.generates else []
+        replayed = [self.replay_batch()] if due and len(self.kept_frames) else []
+        return [*replayed, *openings, real]
 
-    def replay_batch(self, task: Tensor) -> ReplayBatch:
-        kept = self.replay.kept_frames
+    def openings(self, buffer: EpisodeBuffer) -> Openings:
+        count = self.settings.batch_size
+        single = buffer.sample(count * self.frames_each, 1, within=self.replay.opening_frames)
+        return Openings(single.frames[:, 0].unflatten(0, (count, -1)), single.task[:count])
+
+    def replay_batch(self) -> ReplayBatch:
+        earlier, kept, count = len(self.kept_frames), self.replay.kept_frames, self.settings.batch_size
+        task = drawn(lambda: torch.randint(earlier, (count,)), self.device)
         shape = len(task), self.frames_each if kept else 0
         places = drawn(lambda: torch.randint(max(kept, 1), shape), self.device)
         return ReplayBatch(self.kept_frames[task[:, None], places], task)
