@@ -14,7 +14,7 @@ NEWEST_TESTS = tests/test_workflow.py tests/ingest/test_video.py tests/ingest/te
 # A thread for each of two workers. A file's tests stay together, as they share runs.
 PYTEST = OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile
 
-.PHONY: demo setup test test-slow test-release test-newest test-oldest lint leaderboard gpu
+.PHONY: demo setup test test-slow test-release test-newest test-oldest lint docs leaderboard gpu
 
 demo: $(CORE)
 	$(BIN)/python -m cplvid.run recipes/quickstart.yaml
@@ -73,6 +73,10 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(CORE)
+	$(BIN)/python scripts/reference.py
+	$(BIN)/python scripts/results.py
 
 leaderboard: $(CORE)
 	$(BIN)/python -m cplvid.report leaderboard --out leaderboard

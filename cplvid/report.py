@@ -22,8 +22,12 @@ def report(
         bool,
         Option("--tensorboard", help="Also write each run's curves for TensorBoard. It needs that extra."),
     ] = False,
+    columns: Annotated[
+        str,
+        Option(help="The LaTeX table's columns, named as in leaderboard.csv and joined by commas, or all."),
+    ] = "",
 ) -> None:
-    """Merge runs from any machines into tables, figures and one page. No model is loaded."""
+    """Merge runs from any machines into tables, figures and pages. No model is loaded."""
     preload("cplvid.experiment")
     from cplvid.experiment import read_result
     from cplvid.reports.export.events import require_tensorboard, write_events
@@ -32,7 +36,8 @@ def report(
 
     if tensorboard:
         require_tensorboard()
-    for board in write_report(folders, out, read_result, real_footage, mix_code):
+    chosen = columns.replace(",", " ").split()
+    for board in write_report(folders, out, read_result, real_footage, mix_code, chosen):
         say(str(board.folder))
         show_ranking(board)
         if tensorboard:

@@ -33,6 +33,10 @@ def test_a_run_forecasts_tries_actions_and_is_exported(cplvid, tiny_data):
     assert (again.frames == made["forecast"].frames).all()
     assert api.TrainedModel("runs/planning-fast/cpl-plus/seed0", after="ice").tasks == ["oak", "ice"]
 
+    assert guide_blocks("../README.md", "sh") == [blocks("sh")[0] + blocks("sh", "Sharing")[0]]
+    exec(*guide_blocks("../README.md", "python"), readme := {})
+    assert readme["left"] == 1 and readme["model"].tasks == made["shared"].tasks
+
 
 def test_runs_start_from_a_trained_model_and_from_pretraining(cplvid, tiny_data):
     for command in "".join(blocks("sh", "Adapting")).splitlines():

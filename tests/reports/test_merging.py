@@ -112,7 +112,8 @@ def test_a_setting_parts_only_the_runs_that_read_it(tiny_data, finished, tmp_pat
         "predrnn.hidden_4",
         "predrnn.hidden_8",
     ]
-    assert "this board has predrnn.hidden: 8." in (tmp_path / "report/index.html").read_text(encoding="utf-8")
+    page = (boards[1].folder / "index.html").read_text(encoding="utf-8")
+    assert 'this board has <span class="setting">predrnn.hidden: 8</span>.' in page
 
 
 def as_our_former_variant(folder):
@@ -218,8 +219,8 @@ def test_real_footage_is_shown_only_when_asked_for_and_never_kept(tmp_path):
     )
     assert 'class="moving"' in (out / "index.html").read_text(encoding="utf-8")
     for asked in (False, True):
-        report([out], tmp_path / "report", real_footage=asked)
-        assert ('class="moving"' in (tmp_path / "report/index.html").read_text(encoding="utf-8")) == asked
+        [board] = report([out], tmp_path / "report", real_footage=asked)
+        assert ('class="moving"' in (board.folder / "index.html").read_text(encoding="utf-8")) == asked
         assert not list((tmp_path / "report").rglob("*.npz"))
 
 

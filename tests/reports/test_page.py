@@ -23,6 +23,7 @@ from stand_ins import real
 from cplvid.forecasting.catalogue import METHODS
 from cplvid.records.run import RunFolder
 from cplvid.records.scores import read_table
+from cplvid.reports.export.about import About
 
 pytestmark = pytest.mark.slow
 QUIET = "disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
@@ -48,7 +49,7 @@ def browser(tmp_path_factory):
         yield chrome
 
 
-def show(browser, page, width=1366):
+def show(browser, page, width=1280):
     metrics = {"width": width, "height": 844, "deviceScaleFactor": 1, "mobile": False}
     browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
     browser.get(page.as_uri())
@@ -88,6 +89,7 @@ def merged(finished, tmp_path_factory):
     for seed in range(3):
         trained_on(RunFolder.of(runs, "joint", seed), ["another"])
     copied(finished, runs, "cpl-full-adapt", 0, 8, split="val")
+    About(title="Four labs", note="Only a few clips.").write(runs)
     with (
         real("figures"),
         patch.object(
@@ -95,7 +97,7 @@ def merged(finished, tmp_path_factory):
         ),
     ):
         [board] = report([runs], out)
-    return out / "index.html", board
+    return board.folder / "index.html", board
 
 
 def test_the_page_stands_alone_and_its_forecasts_play_pause_and_step(browser, finished, tmp_path):
@@ -145,15 +147,18 @@ def test_the_ranking_has_the_figures_of_the_csv_and_says_what_was_not_tested(bro
 
 def test_the_page_explains_itself_and_its_links_lead_somewhere(browser, merged):
     show(browser, merged[0])
+    browser.execute_script("for (const one of document.querySelectorAll('details')) one.open = true")
     shown = ranking(browser)
     assert [" ".join(term.split()) for term in texts(browser, ".columns dt")] == list(shown)[1:]
     assert all(texts(browser, ".columns dd"))
     assert texts(browser, ".methods dd") == [f"{METHODS[name].about}." for name in shown.index]
-    assert "validation scores" in texts(browser, ".warning")[0]
+    validation, smoke = texts(browser, ".warning")
+    assert "validation scores" in validation and "smoke" in smoke
+    assert texts(browser, ".heat caption")[0] == "joint ends at 31.00, mean of 3 seeds"
     links = browser.execute_script("return [...document.querySelectorAll('.links a')].map(a => a.href)")
     paths = [Path(url2pathname(urlparse(link).path)) for link in links]
-    assert {"leaderboard.csv", "comparisons.csv", "methods.md"} <= {path.name for path in paths}
-    assert all(path.is_file() and path.is_relative_to(merged[0].parent) for path in paths)
+    assert {"leaderboard.csv", "comparisons.csv", "methods.html"} <= {path.name for path in paths}
+    assert all(path.is_file() and path.is_relative_to(merged[0].parents[1]) for path in paths)
     assert {text.split(", Table")[0] for text in texts(browser, "#reported caption")} == {"Zhang et al."}
     assert "23.26" in browser.find_element(By.ID, "reported").text
 
@@ -165,6 +170,8 @@ def test_a_click_puts_the_best_first_and_what_has_no_value_last(browser, finishe
         assert blank == also_blank == "\N{EN DASH}"
         assert filled == sorted(filled, key=float, reverse=descending)
         assert len(set(filled)) > 1
+        mark = "return getComputedStyle(document.querySelector('[aria-sort] button'), '::after').content"
+        assert ("▼" if descending else "▲") in browser.execute_script(mark)
     show(browser, merged[0])
     assert [sort_by(browser, "Train, s ↓").index[-1] for _ in range(2)] == ["joint", "joint"]
     # With this footnote, the cell's text would come after "cpl-full-adapt".
@@ -173,7 +180,52 @@ def test_a_click_puts_the_best_first_and_what_has_no_value_last(browser, finishe
     assert names == ["cpl-base", "cpl-full", "cpl-full-adapt", "cpl-plus", "joint", "persistence"]
 
 
-@pytest.mark.parametrize("width", [390, 1366])
+def is_in_sight(browser, selector):
+    """Whether all four corners of it are on the screen, and covered by nothing."""
+    script = """const one = document.querySelector(arguments[0]), box = one.getBoundingClientRect();
+        return [box.left + 2, box.right - 2].every(x => [box.top + 2, box.bottom - 2].every(
+            y => one.contains(document.elementFromPoint(x, y))))"""
+    return browser.execute_script(script, selector)
+
+
+@pytest.mark.parametrize("width", [390, 1280])
+def test_the_front_page_answers_on_its_first_screen_and_leads_to_the_board_and_back(browser, merged, width):
+    show(browser, front := merged[0].parents[1] / "index.html", width)
+    assert browser.execute_script("return document.documentElement.scrollWidth") <= width
+    assert is_in_sight(browser, "article .verdict") and texts(browser, ".about") == ["Only a few clips."]
+    assert texts(browser, ".verdict p, .verdict li") == [
+        "The method to beat is cpl-plus ours: PSNR 21.00 ± 2.48 dB, mean of 3 seeds.",
+        "It is 0.67 dB ahead of cpl-full, the next method with several seeds (not significant).",
+        "It is 12.00 dB ahead of persistence, the baseline (too few seeds to test).",
+    ]
+    browser.find_element(By.LINK_TEXT, "Four labs").click()
+    assert texts(browser, "h1") == ["Four labs"] and is_in_sight(browser, ".ranking td.ties")
+    browser.find_element(By.LINK_TEXT, "methods").click()
+    assert texts(browser, "h1") == ["Methods"]
+    assert browser.execute_script("return document.documentElement.scrollWidth") <= width
+    browser.back()
+    browser.find_element(By.PARTIAL_LINK_TEXT, "All boards").click()
+    assert browser.current_url == front.as_uri()
+
+
+@pytest.mark.parametrize("width", [360, 1280])
+def test_headings_stay_above_a_long_table_and_a_heatmap_of_six_tasks_is_whole(browser, merged, width):
+    show(browser, merged[0], width)
+    browser.execute_script("""const body = document.querySelector('.ranking tbody');
+        for (let row = 0; row < 40; row++) body.append(body.rows[0].cloneNode(true));
+        body.closest('.wide').scrollIntoView(); body.closest('.wide').scrollTop = 1e5""")
+    assert is_in_sight(browser, ".ranking thead th:nth-child(2)")
+    assert is_in_sight(browser, ".ranking tbody tr:last-child td")
+    spare = browser.execute_script("""const heat = document.querySelector('.heat');
+        for (const row of heat.tBodies[0].rows) {
+            row.cells[0].textContent = '2\u00a0handclapping';
+            row.append(...[...row.cells].slice(1).map(cell => cell.cloneNode(true)));
+        }
+        return heat.parentElement.clientWidth - heat.parentElement.scrollWidth""")
+    assert spare >= 0
+
+
+@pytest.mark.parametrize("width", [390, 1280])
 def test_names_truth_and_digits_stay_in_sight_at_any_width(browser, merged, width):
     show(browser, merged[0], width)
     assert browser.execute_script("return document.documentElement.scrollWidth") <= width
@@ -188,17 +240,21 @@ def test_names_truth_and_digits_stay_in_sight_at_any_width(browser, merged, widt
     assert 0 < edges(".reel tbody td:last-child .moving")[0] - edges(".reel tbody th .moving")[1] < 10
     assert texts(browser, ".reel tbody th") == ["oak", "ice", "felt"]
     digits = browser.find_element(By.CSS_SELECTOR, ".heat td.own")
-    assert (digits.text, digits.value_of_css_property("font-size")) == ("31.0", "13px")
+    assert (digits.text, digits.value_of_css_property("font-size")) == (
+        "31.0",
+        "12px" if width < 600 else "13px",
+    )
     assert browser.find_element(By.CLASS_NAME, "figure").size["width"] > 850
 
 
 def test_names_stay_text(browser, tmp_path):
     names = ['<b id="bold">&amp;', "{{ 1 + 1 }}"]
+    About(title="<i>", note=names[0]).write(tmp_path / "<i>")
     out = run_tiny(
         written(counting_plan(tasks=names), tmp_path / "data"), tmp_path / "<i>", {"methods": ["persistence"]}
     )
     browser.get((out / "index.html").as_uri())
     assert not browser.find_elements(By.ID, "bold")
-    assert browser.find_element(By.TAG_NAME, "h2").text == "<i>"
+    assert browser.find_element(By.TAG_NAME, "h1").text == "<i>"
     assert [cell.text for cell in browser.find_elements(By.CSS_SELECTOR, ".footage tbody th")][:2] == names
     assert [text[2:] for text in texts(browser, ".heat tbody th")[:2]] == names

@@ -1,5 +1,6 @@
 """What a paper takes from a report: tests, intervals, the LaTeX table, PDFs and curves."""
 
+import re
 import shutil
 import subprocess
 from dataclasses import replace
@@ -101,8 +102,21 @@ def test_forgetting_and_transfer_have_intervals(finished, tmp_path):
 def latex(results, tmp_path):
     awkward = {name: changed(runs) for name, runs in results.items() if name != "cpl-base"}
     awkward[AWKWARD] = changed(results["cpl-base"], method=AWKWARD, forecast_weights=None)
-    write_latex(board_of(awkward), path := tmp_path / "table.tex")
+    write_latex(board_of(awkward), path := tmp_path / "table.tex", ["all"])
     return path
+
+
+@pytest.mark.parametrize(
+    ("chosen", "headings"),
+    [
+        ([], ["Model", "Strategy", "Seeds", "PSNR", "Forgot", "Kept"]),
+        (["ssim", "return", "model", "psnr"], ["SSIM", "Model", "PSNR"]),
+        (["seeds", "return"], ["Model", "Strategy", "Seeds", "PSNR", "Forgot", "Kept"]),
+    ],
+)
+def test_the_latex_table_has_the_chosen_columns_or_a_short_default(results, tmp_path, chosen, headings):
+    write_latex(board_of(results), path := tmp_path / "table.tex", chosen)
+    assert re.findall(r"& (?:\\shortstack{)?([A-Z]\w+)", path.read_text()) == headings
 
 
 def test_the_latex_table_has_intervals_and_no_reference_in_bold(latex):
@@ -219,7 +233,7 @@ def test_report_writes_vector_figures_and_a_table_and_run_does_not(cplvid, finis
     assert not status and "These are validation scores" in printed
     board = tmp_path / "report" / "pushers-quickstart-smoke-val"
     assert "validation clips" in (board / "leaderboard.tex").read_text()
-    assert "Repeats the last frame" in (board.parent / "index.html").read_text(encoding="utf-8")
+    assert "Repeats the last frame" in (board / "index.html").read_text(encoding="utf-8")
     for name in ("curves", "costs", "heatmaps_psnr"):
         content = (board / f"{name}.pdf").read_bytes()
         assert content.startswith(b"%PDF") and b"/CIDFontType2" in content and b"/Type3" not in content

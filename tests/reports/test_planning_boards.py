@@ -47,11 +47,11 @@ def test_success_ranks_and_a_reference_is_no_rival(runs, tmp_path, capsys):
 
 
 def test_a_report_keeps_the_plans_that_its_page_plays(runs, tmp_path):
-    report([runs], tmp_path)
-    page = (tmp_path / "index.html").read_text()
+    [board] = report([runs], tmp_path)
+    page = (board.folder / "index.html").read_text()
     assert (page.count('class="reached"'), page.count('class="missed"')) == (7, 5)
     report([], tmp_path)
-    assert (tmp_path / "index.html").read_text() == page
+    assert (board.folder / "index.html").read_text() == page
 
 
 def test_load_gives_the_matrix_of_success(runs):

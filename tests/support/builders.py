@@ -84,8 +84,8 @@ def rescored(*arguments, **options):
     return rescore(*arguments, **options).folder.path
 
 
-def report(sources, out, real_footage=False):
-    return write_report(sources, out, read_result, real_footage)
+def report(sources, out, **options):
+    return write_report(sources, out, read_result, **options)
 
 
 def read_results(folders):

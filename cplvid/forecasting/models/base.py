@@ -13,6 +13,8 @@ Progress = float | Tensor  # a tensor only for a `traceable` method, in a CUDA g
 
 @dataclass(frozen=True)
 class Rollout:
+    """What a model returns: its frames, and in training its losses."""
+
     frames: Tensor  # (B, horizon, C, H, W), not yet clamped to [0, 1]
     losses: dict[str, Tensor] = field(default_factory=dict)  # given targets: weighted terms, each (B,)
     memories: list[Tensor] = field(default_factory=list)  # the memory after each step, for LwF to distil

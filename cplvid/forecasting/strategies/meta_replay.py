@@ -1,4 +1,9 @@
-"""Posterior meta-replay for forecasting: a hypernetwork holds a posterior over weights for each task."""
+"""Posterior meta-replay for forecasting: a hypernetwork holds a posterior over weights for each task.
+
+The model's loss on a clip replaces N times the NLL, so `kl_scale` and `beta` are relative to that loss. The
+weights move at about gain x hidden / sqrt(chunks) times the learning rate. At `fast`, that factor works from
+0.3 to 1.
+"""
 
 from functools import partial
 from typing import ClassVar

@@ -1,4 +1,8 @@
-"""PackNet (Mallya and Lazebnik, 2018): each task keeps a part of the weights, and prunes the rest."""
+"""PackNet (Mallya and Lazebnik, 2018): each task keeps a part of the weights, and prunes the rest.
+
+The source prunes a fixed share, as `packnet.pruned` does. By default every task gets an equal part here.
+Recurrent matrices are masked too. Biases, norms and a model's tables for tasks learn on the first task only.
+"""
 
 from collections.abc import Iterable
 from typing import Annotated, ClassVar

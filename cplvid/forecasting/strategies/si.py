@@ -1,4 +1,8 @@
-"""Synaptic intelligence (Zenke et al., 2017)."""
+"""Synaptic intelligence (Zenke et al., 2017).
+
+A weight's credit uses the optimiser's true move, and the gradient before clipping. In a stack, the other
+strategies' losses earn credit too.
+"""
 
 from collections.abc import Iterator
 from typing import ClassVar

@@ -1,14 +1,33 @@
 """The columns of a ranking, as the terminal, the page and the LaTeX table show them."""
 
+import re
 from typing import NamedTuple
 
 from cplvid.records.scores import MetricRecord
 
 MEANINGS = {
+    "mse": "The forecasts' mean squared error, in pixel values from 0 to 1 or in the data's own units.",
+    "mae": "The forecasts' mean absolute error, in pixel values from 0 to 1 or in the data's own units.",
+    "moving_psnr": "PSNR on only the pixels that truly move, so that a still background earns nothing.",
+    "moving_share": "The share of the true pixels that move. It describes the data.",
+    "action_use": "The PSNR that is lost when a clip is forecast with another clip's actions. "
+    "A model that ignores actions has 0.",
+    "moving_action_use": "The PSNR on moving pixels that is lost under another clip's actions.",
+    "crps": "The continuous ranked probability score of a pixel's forecasts together. It rewards an honest "
+    "spread, and is the mean absolute error for a model with none.",
+    "sharpness": "The strength of the forecasts' edges, as a share of the true frames'. Blur is under 1.",
+    "csi": "The critical success index: of the pixels that reach the threshold in the forecast or in truth, "
+    "the share that do so in both.",
     "action_ranking": "How often a clip's true actions forecast its future better than those of 15 other "
     "episodes with about as much motion. Chance is 6%.",
     "action_recovery": "How much of a clip's true net motion is found by planning towards its last frame. "
     "Holding still scores 0.",
+}
+# These carry the hash of their weights, where any other metric with a hash is a user's own.
+PRETRAINED = {
+    "lpips": "The distance between a pretrained network's features of a forecast and of the true frame. "
+    "It punishes blur, which PSNR rewards.",
+    "kernel_distance": "How unlike the true clips the forecasts look and move as a set, to DINOv2.",
 }
 
 
@@ -43,8 +62,10 @@ def forgetting_of(metric: MetricRecord, heading: str, style: str, short: str = "
 
 def columns_of(metric: MetricRecord) -> list[Column]:
     style = f"z{metric.style()}"
-    meaning = f"The metric {metric.name} after the last task, as a mean over all tasks."
-    meaning = meaning if metric.source else MEANINGS.get(metric.name, meaning)
+    family = re.sub(r"(_-?\d\w*)$", "", metric.name)  # without its channel or threshold
+    meaning = (PRETRAINED if metric.source else MEANINGS | PRETRAINED).get(
+        family, f"The metric {metric.name} after the last task, as a mean over all tasks."
+    )
     own = score(metric.name, metric.axis, style, metric.sign, meaning, metric.label)
     if metric.diagnostic:
         return [own._replace(sign=0, meaning=f"{meaning} It explains the other scores, and ranks nothing.")]
@@ -68,5 +89,6 @@ def transfers_of(metric: MetricRecord, style: str) -> list[Column]:
 
 
 SEEDS = score("seeds", "Seeds", ".0f", 0, "The number of training runs that the row averages.", "seeds")
-TASK_FOUND = score("task_accuracy", "Task found", ".0%", 1, "How often the right task is used.", "task found")
+FOUND = "How often the method infers the right task. It does not apply to one that is told, or needs no task."
+TASK_FOUND = score("task_accuracy", "Task found", ".0%", 1, FOUND, "task found")
 TRAIN_SECONDS = cost("train_seconds", "Train, s", ",.0f", 1, "Training time on its machine.", "train s")

@@ -91,6 +91,15 @@ class Result:
         return self.record.settings.split == "val"
 
     @property
+    def warnings(self) -> list[str]:
+        """What stands beside every ranking of these scores."""
+        validation = "These are validation scores, for choosing settings. They are not test results."
+        smoke = (
+            "The smoke budget only checks that a recipe runs. This ranking says nothing about the methods."
+        )
+        return [validation] * self.is_validation + [smoke] * (self.record.settings.budget == "smoke")
+
+    @property
     def scored(self) -> str:
         split = "validation" if self.is_validation else "test"
         return f"{self.matrix(self.count).iloc[-1].sum():,.0f} {split} {self.count}"

@@ -1,6 +1,6 @@
 """The tables and figures of runs that can be ranked together."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
@@ -12,6 +12,8 @@ from cplvid.reports.analysis.columns import SEEDS, Column
 from cplvid.reports.analysis.leaderboard import leaderboard, ranked
 from cplvid.reports.analysis.results import Result, Results, baselines, by_method
 from cplvid.reports.analysis.statistics import comparisons
+from cplvid.reports.analysis.verdicts import Verdict, verdict_of
+from cplvid.reports.export.about import About
 from cplvid.reports.figures.curves import forgetting_curves
 from cplvid.reports.figures.heatmaps import heatmaps
 from cplvid.reports.figures.saving import save_figure
@@ -25,6 +27,7 @@ class Board:
     table: pd.DataFrame
     comparisons: pd.DataFrame
     figures: list[str]  # the names of the PNG files in the folder
+    about: About = field(default_factory=About)
 
     @classmethod
     def write(cls, results: Results, folder: Path, with_pdfs: bool = False) -> "Board":
@@ -42,11 +45,19 @@ class Board:
         drawn = {name: figure for name, figure in figures.items() if figure}
         for name, figure in drawn.items():
             save_figure(figure, folder / f"{name}.png", with_pdfs)
-        return cls(folder, results, table, compared, list(drawn))
+        return cls(folder, results, table, compared, list(drawn), About.read(folder))
 
     @property
     def name(self) -> str:
         return self.folder.resolve().name
+
+    @property
+    def title(self) -> str:
+        return self.about.title or self.reference.subject
+
+    @property
+    def verdict(self) -> Verdict | None:
+        return verdict_of(self.results, self.table, self.comparisons)
 
     @property
     def reference(self) -> Result:

@@ -3,15 +3,18 @@
 import math
 import re
 import textwrap
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import pandas as pd
 
+from cplvid.core.errors import UserError
 from cplvid.core.files import atomic
-from cplvid.reports.analysis.columns import Column
+from cplvid.reports.analysis.columns import SEEDS, Column
+from cplvid.reports.analysis.results import Result
 from cplvid.reports.export.boards import Board
 
-LEFT_OUT = ("task_accuracy", "train_seconds", "restarts")  # so that it fits a page
+PARTS, ALL = ("model", "strategy"), "all"
 ARROWS = {1: r" $\uparrow$", -1: r" $\downarrow$", 0: ""}
 # pandas' own escape misses half of these, and does not apply to a caption.
 WORDS = ("backslash", "asciitilde", "asciicircum", "less", "greater", "bar", "asciigrave")
@@ -31,11 +34,29 @@ A dash does not apply, and ? was not recorded.}
 """
 
 
-def write_latex(board: Board, path: Path) -> None:
-    table, columns = board.table, [one for one in board.columns if one.name not in LEFT_OUT]
+def check_columns(chosen: Iterable[str], runs: Iterable[Result]) -> None:
+    """One report may have boards of several kinds, so a column need only be on one."""
+    known = dict.fromkeys([*PARTS, SEEDS.name, *(column.name for run in runs for column in run.columns())])
+    if unknown := [name for name in chosen if name not in (*known, ALL, "method")]:
+        raise UserError(f"No board has the column '{unknown[0]}'. Choose {ALL}, or from {', '.join(known)}.")
+
+
+def chosen_names(board: Board, chosen: Sequence[str]) -> list[str]:
+    """A board that has none of the chosen scores gets the default, which fits a page."""
+    every, metric = [*PARTS, *(one.name for one in board.columns)], board.reference.headline
+    if ALL in chosen:
+        return every
+    if not any(name in chosen for name in every if name not in (*PARTS, SEEDS.name)):
+        chosen = [*PARTS, SEEDS.name, "tgiven_final", metric.final, f"forgetting_{metric.name}", "kept_bytes"]
+    return [name for name in dict.fromkeys(chosen) if name in every]
+
+
+def write_latex(board: Board, path: Path, chosen: Sequence[str] = ()) -> None:
+    table, names = board.table, ["method", *chosen_names(board, chosen)]
+    columns = [one for one in board.columns if one.name in names]
     below = pd.Series([bool(record.role or record.batch_wise) for record in board.records.values()])
-    cells = table[["method", "model", "strategy"]].map(escaped).replace("", "?")
-    cells = cells.assign(**{one.name: scores(table, one, ~below) for one in columns})
+    cells = table[["method", *PARTS]].map(escaped).replace("", "?")
+    cells = cells.assign(**{one.name: scores(table, one, ~below) for one in columns})[names]
     cells.loc[table["ours"], "method"] += " (ours)"
     cells.loc[[record.batch_wise for record in board.records.values()], "method"] += " (an easier problem)"
     if not below.all():
@@ -43,7 +64,9 @@ def write_latex(board: Board, path: Path) -> None:
     style = pd.concat([cells[~below], cells[below]]).style.hide(axis="index")
     headings = {one.name: heading(one) for one in columns}
     style.format_index(lambda name: headings.get(str(name), str(name).title()), axis="columns")
-    tabular = style.to_latex(column_format="lll" + "c" * len(columns), hrules=True)
+    tabular = style.to_latex(
+        column_format="".join("c" if name in headings else "l" for name in names), hrules=True
+    )
     with atomic(path) as partial:
         partial.write_text(TABLE % (escaped(subject(board)), tabular), encoding="utf-8")
 
@@ -52,7 +75,9 @@ def subject(board: Board) -> str:
     record = board.reference.record
     order = ", in a random order for each seed" if record.settings.shuffle_tasks else ""
     partial = " Some tasks had nothing to score." if board.table["partial"].any() else ""
-    return f"{board.reference.subject}. Tasks: {', '.join(record.data.tasks)}{order}.{partial}"
+    told = [f"{text.rstrip('. ')}." for text in (board.about.title, board.about.note) if text]
+    protocol = f"Data: {board.reference.subject}. Tasks: {', '.join(record.data.tasks)}{order}.{partial}"
+    return " ".join([*told, protocol, *board.reference.warnings])
 
 
 def heading(column: Column) -> str:

@@ -18,10 +18,12 @@ from cplvid.records.tables import reported
 from cplvid.reports.analysis.finding import ARCHIVE, finished_runs, unpacked
 from cplvid.reports.analysis.horizons import HORIZONS
 from cplvid.reports.analysis.results import Reader, Result, by_method
+from cplvid.reports.export.about import ABOUT, About, source_board
 from cplvid.reports.export.boards import Board
-from cplvid.reports.export.latex import write_latex
+from cplvid.reports.export.latex import check_columns, write_latex
 from cplvid.reports.export.naming import folder_name
-from cplvid.reports.export.page import PAGE, foreign_page, write_page
+from cplvid.reports.export.page import PAGE, write_report_pages
+from cplvid.reports.export.rendering import foreign_page
 
 KEPT = "scores"  # OUT/<board>/scores/<method>/seed<N>
 WEIGHTS = ("evaluation.lpips_weights", "evaluation.dinov2_weights")  # paths on the run's machine
@@ -34,6 +36,7 @@ class Group:
 
     folder: Path  # the report's own, until it has a name
     runs: dict[tuple[str, int], Result] = field(default_factory=dict)
+    source: Path | None = None  # the board of another report that its runs come from
 
     @property
     def records(self) -> list[RunRecord]:
@@ -50,6 +53,11 @@ class Group:
         elif run.has_footage:
             self.runs[key] = run
 
+    def about(self) -> About:
+        """What the report's own board says wins, unless it says nothing."""
+        own = About.read(self.folder)
+        return About.read(self.source) if self.source and own == About() else own
+
     def settle_code(self, mix: bool) -> None:
         """Leave out the seeds that other code made than their row's first, or record that they may stay."""
         for method in dict.fromkeys(method for method, _ in self.runs):
@@ -63,22 +71,33 @@ class Group:
 
 
 def write_report(
-    sources: Sequence[Path], out: Path, read: Reader, real_footage: bool = False, mix_code: bool = False
+    sources: Sequence[Path],
+    out: Path,
+    read: Reader,
+    real_footage: bool = False,
+    mix_code: bool = False,
+    columns: Sequence[str] = (),
 ) -> list[Board]:
     """Add the finished runs under `sources` to those that `out` has kept, and write all of their boards."""
     if refusal := foreign_page(out / PAGE, "report"):
         raise UserError(f"{refusal} Choose another --out.")
     groups = grouped(sources, out, read)
+    check_columns(columns, (run for group in groups for run in group.runs.values()))
+    abouts = [group.about() for group in groups]
     for group in groups:
+        if refusal := foreign_page(group.folder / PAGE, "report"):
+            raise UserError(f"{refusal} Rename it, as the board's own page goes there.")
         group.settle_code(mix_code)
         if not any(run.record.is_baseline for run in group.runs.values()):
             first = next(iter(group.runs.values()))
             lack = f"{first.folder.path} has no {first.record.settings.baseline} run to be ranked with."
             raise UserError(f"{lack} Name its whole output folder.")
     shown = []
-    for group in groups:
+    for group, about in zip(groups, abouts, strict=True):
+        if about != About.read(group.folder) or not (group.folder / ABOUT).exists():
+            about.write(group.folder)
         board = Board.write(by_method(group.runs.values()), group.folder, with_pdfs=True)
-        write_latex(board, group.folder / "leaderboard.tex")
+        write_latex(board, group.folder / "leaderboard.tex", columns)
         free = board.reference.record.data.name in FREE_FOOTAGE
         with_footage = {method: run for method, run in board.shown_runs().items() if run.has_footage}
         examples = {method: run.read_footage() for method, run in with_footage.items()}
@@ -86,7 +105,7 @@ def write_report(
             is_shown = free and with_footage.get(run.record.method) is run
             keep(run, group.folder / KEPT, examples[run.record.method] if is_shown else None)
         shown.append((board, examples if free or real_footage else {}))
-    write_page(shown, out / PAGE, "report")
+    write_report_pages(shown, out)
     return [board for board, _ in shown]
 
 
@@ -103,6 +122,8 @@ def grouped(sources: Sequence[Path], out: Path, read: Reader) -> list[Group]:
     for run, group in product(runs, groups):
         if run.record.is_baseline and group.admits(run):
             group.runs.setdefault((run.record.method, run.record.seed), run)
+    for group in groups:
+        group.source = source_board(group.runs.values(), sources)
     find_homes(groups, out)
     return groups
 
@@ -130,6 +151,7 @@ def find_homes(groups: list[Group], out: Path) -> None:
     """A board that the report has kept stays in its folder, whatever that is called."""
     for group in (group for group in groups if group.folder == out):
         name = folder_name(group.records, (other.records for other in groups if other is not group))
+        name = group.source.name if group.source else name
         homes = (out / one for one in chain([name], (f"{name}-{number}" for number in count(2))))
         taken = {other.folder for other in groups}
         group.folder = next(home for home in homes if home not in taken and not home.exists())

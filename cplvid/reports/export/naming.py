@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import product
 from typing import Any
 
@@ -25,12 +25,20 @@ def folder_name(board: Sequence[RunRecord], others: Iterable[Sequence[RunRecord]
     return "-".join([base, *(slug(f"{key}_{start}") for key, start in starts.items())])
 
 
-def differences(board: Iterable[RunRecord], other: Iterable[RunRecord]) -> list[str]:
+def differences(board: Collection[RunRecord], other: Iterable[RunRecord]) -> list[str]:
     """Say what this board has that another on the same data has not."""
-    values = own_values(board, other)
-    # A budget changes many settings, so it is named alone.
-    shown = {key: values[key] for key in ("fingerprint", "budget", "tasks", "split") if key in values}
-    return [f"{key}: {as_words(value)}" for key, value in (shown if "budget" in shown else values).items()]
+    values, rows = (
+        own_values(board, other),
+        [record.settings.flat() for record in board if record.costs.real_steps],
+    )
+    # With other data or another budget, the other settings are beside the point.
+    broad = {key: values[key] for key in ("fingerprint", "budget", "tasks", "split") if key in values}
+    # Tuned values may have replaced the recipe's in every row.
+    used = {
+        key: one for key, one in values.items() if not rows or any(row.get(key, one) == one for row in rows)
+    }
+    shown = broad if broad.keys() & {"fingerprint", "budget"} else used
+    return [f"{key}: {as_words(value)}" for key, value in shown.items()]
 
 
 def own_values(board: Iterable[RunRecord], other: Iterable[RunRecord]) -> dict[str, Any]:

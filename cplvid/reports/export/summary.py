@@ -7,7 +7,8 @@ from cplvid.core.console import warn
 from cplvid.core.errors import UserError
 from cplvid.reports.analysis.results import Result, by_method
 from cplvid.reports.export.boards import Board
-from cplvid.reports.export.page import PAGE, Shown, foreign_page, write_page
+from cplvid.reports.export.page import PAGE, Shown, write_run_page
+from cplvid.reports.export.rendering import foreign_page
 
 
 def write_summary(runs: Iterable[Result], out: Path) -> Board:
@@ -21,5 +22,5 @@ def write_summary(runs: Iterable[Result], out: Path) -> Board:
     if refusal := foreign_page(out / PAGE, "run"):
         warn(refusal)
     else:
-        write_page([(board, footage)], out / PAGE, "run")
+        write_run_page(board, footage)
     return board

@@ -29,10 +29,8 @@ def show_ranking(board: Board) -> None:
     stdout.print(table, crop=False)
     if {*columns, *blank} != set(every):
         say("leaderboard.csv has the columns that do not fit here.")
-    for finding in board.reference.findings(board.results):
-        say(finding)
-    if board.reference.is_validation:
-        say("These are validation scores, for choosing settings. They are not test results.")
+    for sentence in (*board.reference.findings(board.results), *board.reference.warnings):
+        say(sentence)
     if TRAIN_SECONDS in columns and not board.table["time_is_comparable"].all():
         say("† From another or an unknown processor, so this time cannot be compared.")
     for record in (runs[0].record for runs in board.results.values()):

@@ -17,6 +17,7 @@ from matplotlib.patches import Rectangle
 from cplvid.records.scores import MetricRecord
 from cplvid.reports.analysis.matrices import final
 from cplvid.reports.analysis.results import Results, baselines, has_starts, mean_gain, mean_matrix
+from cplvid.reports.analysis.verdicts import seeds_in_words
 from cplvid.reports.figures.fonts import task_ticks
 from cplvid.reports.figures.styles import show_shares
 
@@ -44,6 +45,7 @@ class Heat:
     reach: float  # the gain that has the full colour
     clipped: bool
     own: list[int]  # the column of each row's task, or -1 before the first
+    seeds: dict[str, str]  # what each method's cells average, in words
 
     @classmethod
     def of(cls, results: Results, name: str) -> Self:
@@ -58,7 +60,8 @@ class Heat:
         # A few cells far from the baseline, as on a task not yet learned, must not flatten the colour scale.
         gaps = sizes[sizes > ROUNDING]
         reach = min(gaps.max(), OUTLIER * gaps.median()) if len(gaps) else 1.0
-        return cls(metric, matrices, gains, reach, reach < sizes.max(), [-1] * start + baseline[0].own)
+        seeds = {method: seeds_in_words(len(runs)) for method, runs in results.items()}
+        return cls(metric, matrices, gains, reach, reach < sizes.max(), [-1] * start + baseline[0].own, seeds)
 
     @property
     def has_digits(self) -> bool:
@@ -86,13 +89,13 @@ def heatmaps(results: Results, name: str) -> Figure:
     columns = min(COLUMNS, math.ceil(math.sqrt(len(matrices))))
     rows, sizes = math.ceil(len(matrices) / columns), (len(run.record.data.tasks), len(heat.own))
     side, height = (1.5 + 0.5 * max(4, size) if heat.has_digits else 4.5 for size in sizes)
-    figure = Figure(figsize=(columns * side + 1, rows * (height + 0.4) + 0.2), dpi=110, layout="constrained")
+    figure = Figure(figsize=(columns * side + 1, rows * (height + 0.6) + 0.2), dpi=110, layout="constrained")
     for place, method in enumerate(matrices, start=1):
         axes = figure.add_subplot(rows, columns, place)
         image = draw_matrix(axes, heat, method)
         lines = re.sub(r"\+(?=[^+])", "\n+", method) + "\n"
         heading = f"{method}: " if len(method) <= 3 * side + 5 else lines
-        axes.set_title(f"{heading}ends at {heat.final(method)}", parse_math=False)
+        axes.set_title(f"{heading}ends at {heat.final(method)}\n{heat.seeds[method]}", parse_math=False)
     label = f"{metric.label} {'above' if metric.sign > 0 else 'below'} {run.record.method}"
     ends = "both" if heat.clipped else "neither"
     bar = figure.colorbar(image, ax=figure.axes, shrink=0.7, label=label, extend=ends)

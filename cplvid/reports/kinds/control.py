@@ -24,7 +24,7 @@ KEPT = "All that is stored beyond one agent's networks for a single task, but th
 class ControlResult(Result):
     template, published, count = "control.html", "published_control.csv", "episodes"
     summary = ("return", "return_std", "success")
-    guides, footage = ("control.md",), "showcase.npz"
+    guides, footage = ("control",), "showcase.npz"
     costs = (
         ("train_seconds", "training seconds", 1),
         ("kept_bytes", "MB kept beyond a single task's networks", 1e6),

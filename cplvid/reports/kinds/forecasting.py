@@ -58,7 +58,7 @@ PRETRAINING = [
 class ForecastingResult(Result):
     template, published, count = "forecasting.html", "published.csv", "clips"
     summary = ("psnr", "ssim", "psnr_best", "ssim_best", "task_accuracy")
-    guides, footage = ("methods.md", "protocol.md"), "examples.npz"
+    guides, footage = ("methods", "protocol"), "examples.npz"
     costs = (
         ("train_flops", "TFLOP of training", 1e12),
         ("kept_bytes", "MB kept beyond a single task's model", 1e6),
@@ -92,7 +92,10 @@ class ForecastingResult(Result):
             if name in self.scores:  # of a mean over tasks, whose videos are independent
                 errors = self.matrix(name).iloc[-1].dropna()
                 row[name] = math.hypot(*errors) / len(errors) if len(errors) else math.nan
-        row["task_accuracy"] = final(self.matrix("task_accuracy"))
+        is_told = (
+            self.record.role == "single" or self.record.settings.flat()["evaluation.task_label"] == "given"
+        )
+        row["task_accuracy"] = math.nan if is_told else final(self.matrix("task_accuracy"))
         if self.record.settings.flat().get("pretrain.tasks"):
             spent = (self.record.start and self.record.start.pretrained) or Pretrained(flops=0)
             row["pretrain_flops"] = math.nan if spent.flops is None else spent.flops

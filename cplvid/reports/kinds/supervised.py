@@ -27,7 +27,7 @@ CRITERIA = {
 class SupervisedResult(Result):
     template, published, count = "supervised.html", "published_posterior.csv", "examples"
     summary = ("tinfer", "tgiven", "tgiven_during", "task_accuracy")
-    guides = ("posterior.md",)
+    guides = ("methods",)
     costs = ("train_seconds", "training seconds", 1), ("state_bytes", "MB held after the last task", 1e6)
 
     @property

@@ -1,4 +1,8 @@
-"""Dark experience replay, DER++ (Buzzega et al., 2020), with forecasts in the place of logits."""
+"""Dark experience replay, DER++ (Buzzega et al., 2020), with forecasts in the place of logits.
+
+A clip's forecast is made once, in evaluation mode and without targets, and is never refreshed. The count of
+training FLOPs leaves that forecast out. The distance from it is a log error if the model's own loss is one.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

@@ -1,0 +1,7 @@
+# The title and the note stand on the pages and in the LaTeX caption. Boards with a number under
+# `place` lead the front page, in that order. Run `cplvid report` again after an edit.
+format_version: 1
+title: Control of four walkers, in the paper's order
+note: The agents are far smaller than the paper's and see 32x32 frames, so its returns do not compare.
+  The last task teaches the first again.
+place: 6
