@@ -113,7 +113,7 @@ def test_a_setting_parts_only_the_runs_that_read_it(tiny_data, finished, tmp_pat
         "predrnn.hidden_8",
     ]
     page = (boards[1].folder / "index.html").read_text(encoding="utf-8")
-    assert 'this board has <span class="setting">predrnn.hidden: 8</span>.' in page
+    assert 'this board has <span class="setting">predrnn.hidden: 8.</span>' in page
 
 
 def as_our_former_variant(folder):

@@ -154,7 +154,7 @@ def test_the_page_explains_itself_and_its_links_lead_somewhere(browser, merged):
     assert texts(browser, ".methods dd") == [f"{METHODS[name].about}." for name in shown.index]
     validation, smoke = texts(browser, ".warning")
     assert "validation scores" in validation and "smoke" in smoke
-    assert texts(browser, ".heat caption")[0] == "joint ends at 31.00, mean of 3 seeds"
+    assert texts(browser, ".heat caption")[0] == "joint\nends at 31.00, mean of 3 seeds"
     links = browser.execute_script("return [...document.querySelectorAll('.links a')].map(a => a.href)")
     paths = [Path(url2pathname(urlparse(link).path)) for link in links]
     assert {"leaderboard.csv", "comparisons.csv", "methods.html"} <= {path.name for path in paths}
