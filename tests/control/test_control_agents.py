@@ -89,7 +89,7 @@ def test_the_kl_is_balanced_and_free_below_a_nat():
 def test_the_augmentation_reaches_only_the_reward_head():
     agent, _ = on_second_task("cpl-full")
     agent.zero_grad()
-    agent(agent.replay_batch())["world"]["shuffled_reward"].mean().backward()
+    agent(agent.replay_batch(torch.zeros(2, dtype=torch.long)))["world"]["shuffled_reward"].mean().backward()
     assert moved(agent) == {name for name, _ in agent.world.reward_head.named_parameters("world.reward_head")}
 
 
@@ -157,7 +157,7 @@ def test_frozen_copies_are_the_last_tasks_networks_and_never_change(overrides):
 
 def test_kept_frames_reach_the_generator_alone():
     agent, _ = on_second_task("cpl-full")
-    batch, results = agent.replay_batch(), []
+    batch, results = agent.replay_batch(torch.zeros(2, dtype=torch.long)), []
     for frames in (batch.frames, 255 - batch.frames):
         torch.manual_seed(0)
         results.append(

@@ -63,7 +63,7 @@ class CPL(MixtureDreamer):
         real = self.sample(buffer, self.settings.batch_size)
         due = decided(lambda at: (at + 1) % self.replay.every == 0, step)
         openings = [self.openings(buffer)] if due and self.generates else []
-        replayed = [self.replay_batch()] if due and len(self.kept_frames) else []
+        replayed = [self.replay_batch(self.earlier_tasks())] if due and len(self.kept_frames) else []
         return [*replayed, *openings, real]
 
     def openings(self, buffer: EpisodeBuffer) -> Openings:
@@ -71,9 +71,12 @@ class CPL(MixtureDreamer):
         single = buffer.sample(count * self.frames_each, 1, within=self.replay.opening_frames)
         return Openings(single.frames[:, 0].unflatten(0, (count, -1)), single.task[:count])
 
-    def replay_batch(self) -> ReplayBatch:
-        earlier, kept, count = len(self.kept_frames), self.replay.kept_frames, self.settings.batch_size
-        task = drawn(lambda: torch.randint(earlier, (count,)), self.device)
+    def earlier_tasks(self) -> Tensor:
+        earlier, count = len(self.kept_frames), self.settings.batch_size
+        return drawn(lambda: torch.randint(earlier, (count,)), self.device)
+
+    def replay_batch(self, task: Tensor) -> ReplayBatch:
+        kept = self.replay.kept_frames
         shape = len(task), self.frames_each if kept else 0
         places = drawn(lambda: torch.randint(max(kept, 1), shape), self.device)
         return ReplayBatch(self.kept_frames[task[:, None], places], task)
