@@ -18,9 +18,7 @@ TABLE = re.compile(r"(<!-- (?:board (\S+)|summary): (.+) -->\n)(?:\n?\|.*\n)*")
 COLUMNS = {
     "psnr": ("PSNR, dB", ".2f", 1),
     "ssim": ("SSIM", ".3f", 1),
-    "lpips": ("LPIPS", ".3f", 1),
     "forgetting_psnr": ("Forgot, dB", "z.2f", 1),
-    "anytime_psnr": ("Anytime PSNR", ".2f", 1),
     "gain_psnr": ("Gain over `single`", "z.2f", 1),
     "action_ranking": ("Action ranking, %", ".0f", 0.01),
     "plan_success": ("Goals reached, %", ".0f", 0.01),

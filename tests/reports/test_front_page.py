@@ -9,6 +9,7 @@ import pytest
 from builders import read_results, report
 from report_builders import copied
 
+from cplvid.config.validation import change_settings
 from cplvid.core.errors import UserError
 from cplvid.forecasting.catalogue import METRICS
 from cplvid.records.scores import MetricRecord
@@ -33,8 +34,24 @@ def test_a_lucky_seed_and_a_reference_are_not_the_method_to_beat(finished, tmp_p
     assert [(one.other, one.gap, one.is_ahead, one.test) for one in verdict.leads] == [
         ("cpl-base", "9.90 dB", False, "too few seeds to test"),
         ("cpl-full", "5.60 dB", True, "not significant"),
+        ("joint", "20.40 dB", False, "not significant"),
         ("persistence", "11.10 dB", True, "significant"),
     ]
+
+
+def test_a_method_below_the_baseline_is_not_called_the_one_to_beat(finished, tmp_path):
+    page = (board_with(finished, tmp_path, cpl_base=[8.0]).folder / "index.html").read_text(encoding="utf-8")
+    assert "The baseline is the row to beat" in page and "The method to beat" not in page
+
+
+def test_a_borrowed_baseline_does_not_bring_its_boards_title(finished, tmp_path):
+    for name, seed in (("a", 0), ("b", 1)):
+        copied(finished, tmp_path / name, "persistence", seed)
+        record = (folder := copied(finished, tmp_path / name, "cpl-full", seed)).read()
+        folder.update(settings=change_settings(record.settings, {"replay.every": 2 + seed}))
+    SAMPLE.write(tmp_path / "a")
+    boards = report([tmp_path / "a", tmp_path / "b"], tmp_path / "report")
+    assert [board.about for board in boards] == [SAMPLE, About()]
 
 
 @pytest.mark.parametrize("packed", [False, True])

@@ -194,8 +194,9 @@ def test_the_front_page_answers_on_its_first_screen_and_leads_to_the_board_and_b
     assert browser.execute_script("return document.documentElement.scrollWidth") <= width
     assert is_in_sight(browser, "article .verdict") and texts(browser, ".about") == ["Only a few clips."]
     assert texts(browser, ".verdict p, .verdict li") == [
-        "The method to beat is cpl-plus ours: PSNR 21.00 ± 2.48 dB, mean of 3 seeds.",
+        "The method to beat is cpl-plus our model or strategy: PSNR 21.00 ± 2.48 dB, mean of 3 seeds.",
         "It is 0.67 dB ahead of cpl-full, the next method with several seeds (not significant).",
+        "It is 10.00 dB behind joint, the best reference (significant).",
         "It is 12.00 dB ahead of persistence, the baseline (too few seeds to test).",
     ]
     browser.find_element(By.LINK_TEXT, "Four labs").click()

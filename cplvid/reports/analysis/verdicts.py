@@ -20,7 +20,7 @@ class Verdict(NamedTuple):
     method: str
     ours: bool
     score: str
-    leads: list[Lead]
+    leads: list[Lead]  # the last is over the baseline
 
 
 def seeds_in_words(count: int) -> str:
@@ -52,6 +52,9 @@ def verdict_of(results: Results, table: pd.DataFrame, compared: pd.DataFrame) ->
     if following := (repeated[1:] or [name for name in rivals[1:] if name != best]):
         several = " with several seeds" * (following[0] in repeated and len(repeated) < len(rivals))
         leads.append(lead(following[0], f"the next method{several}"))
+    above = list(results)[: list(results).index(best)]
+    if references := [name for name in above if results[name][0].record.role in ("joint", "single")]:
+        leads.append(lead(references[0], "the best reference"))
     leads.append(lead(baseline.record.method, "the baseline"))
     row = rows[best]
     reach = f" ± {row[column.interval]:{column.style}}" if row["seeds"] > 1 else ""

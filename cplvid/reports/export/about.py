@@ -1,7 +1,7 @@
 """`board.yaml`: a board's title and note, which users edit and which follow its scores into other reports."""
 
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Literal, Self
 
@@ -44,12 +44,12 @@ class About(BaseModel, extra="forbid", coerce_numbers_to_str=True):
             partial.write_text(f"{hint}\n{keys}", encoding="utf-8")
 
 
-def source_board(runs: Iterable[Result], sources: Iterable[Path]) -> Path | None:
+def source_board(runs: Collection[Result], sources: Iterable[Path]) -> Path | None:
     """Return the described board that these runs were read from. Boards may share a baseline."""
     boards = [path.parent.resolve() for source in sources for path in sorted(source.rglob(ABOUT))]
     places = {unpacked(board / ARCHIVE): board for board in boards if (board / ARCHIVE).exists()}
     places |= {board: board for board in boards}
-    for run in sorted(runs, key=lambda run: run.record.is_baseline):
+    for run in [run for run in runs if not run.record.is_baseline] or runs:
         if board := next(filter(None, map(places.get, run.folder.path.parents[1:3])), None):
             return board
     return None
