@@ -12,6 +12,7 @@ from report_builders import copied
 from cplvid.config.validation import change_settings
 from cplvid.core.errors import UserError
 from cplvid.forecasting.catalogue import METRICS
+from cplvid.forecasting.settings import Settings
 from cplvid.records.scores import MetricRecord
 from cplvid.reports.analysis.columns import columns_of
 from cplvid.reports.export.about import About
@@ -47,7 +48,7 @@ def test_a_method_below_the_baseline_is_not_called_the_one_to_beat(finished, tmp
 def test_a_borrowed_baseline_does_not_bring_its_boards_title(finished, tmp_path):
     for name, seed in (("a", 0), ("b", 1)):
         copied(finished, tmp_path / name, "persistence", seed)
-        record = (folder := copied(finished, tmp_path / name, "cpl-full", seed)).read()
+        record = (folder := copied(finished, tmp_path / name, "cpl-full", seed)).read(Settings)
         folder.update(settings=change_settings(record.settings, {"replay.every": 2 + seed}))
     SAMPLE.write(tmp_path / "a")
     boards = report([tmp_path / "a", tmp_path / "b"], tmp_path / "report")
