@@ -33,7 +33,7 @@ class SupervisedLearner(Learner):
         device: torch.device,
     ) -> None:
         self.problem, self.tasks, self.seed, self.device = problem, problem.tasks, seed, device
-        self.trials = Trials()  # empty, as neither bf16 nor CUDA graphs are used
+        self.trials = Trials()  # empty, as there is no shortcut under `speed`
         torch.manual_seed(stable_seed(seed, "build"))
         self.state = method.build(problem, settings).to(device)
         unsized = in_turn([0] * len(self.tasks))

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from cplvid.config.supervised import NetworkSettings
+from cplvid.core.products import uses_onednn
 
 SHIFT = 4
 BREAKPOINT_RANGE = 3.6  # with 10 units, each breakpoint covers a tenth of the inputs from -4 to 4
@@ -47,8 +48,10 @@ class Block(nn.Module):
         self.second = normalised_convolution(out_size, out_size)
 
     def forward(self, x: Tensor) -> Tensor:
-        shortcut = F.pad(x[..., :: self.stride, :: self.stride], (0, 0, 0, 0, 0, self.added))
-        return (self.second(self.first(x).relu()) + shortcut).relu()
+        shortcut = x[..., :: self.stride, :: self.stride]
+        if self.added:
+            shortcut = F.pad(shortcut, (0, 0, 0, 0, 0, self.added))
+        return self.second(self.first(x).relu_()).add_(shortcut).relu_()
 
 
 class ResNet(nn.Module):
@@ -65,7 +68,10 @@ class ResNet(nn.Module):
         self.head = nn.Linear(width, outputs)
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.head(self.body((images - 128.0) / 64).mean((2, 3)))
+        # Scoring keeps to fp32, because task inference compares entropies that lie close together.
+        with torch.autocast("cpu", torch.bfloat16, enabled=self.training and uses_onednn()):
+            maps = self.body((images - 128.0) / 64)
+        return self.head(maps.mean((2, 3), dtype=self.head.weight.dtype))
 
 
 def augmented(images: Tensor) -> Tensor:

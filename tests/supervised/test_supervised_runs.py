@@ -9,6 +9,7 @@ from builders import CPU, report, rescored, written
 from supervised_builders import SMALL_IMAGES, class_folders, run_supervised
 from torch.nn import functional as F
 
+from cplvid.config.supervised import NetworkSettings
 from cplvid.core.errors import UserError
 from cplvid.core.files import bundled
 from cplvid.experiment import load_recipe
@@ -84,6 +85,20 @@ def test_the_paper_network_is_resnet_32():
     )
     assert sum(isinstance(one, torch.nn.Conv2d | torch.nn.Linear) for one in network.modules()) == 32
     assert sum(weight.numel() for weight in network.parameters()) == 464_154
+
+
+def test_with_onednn_the_resnet_trains_in_bf16_and_scores_in_fp32(monkeypatch):
+    torch.manual_seed(0)
+    network = main_network((3, 8, 8), 2, NetworkSettings(widths=[4, 8], blocks=2))
+    images = torch.randint(256, (16, 3, 8, 8), dtype=torch.uint8)
+
+    def outputs(training, onednn):
+        monkeypatch.setattr("cplvid.supervised.networks.uses_onednn", lambda: onednn)
+        return network.train(training)(images)
+
+    rounded, plain = outputs(True, True), outputs(True, False)
+    assert rounded.dtype == torch.float32 and 0 < (rounded - plain).abs().max() < 0.05
+    assert torch.equal(outputs(False, True), outputs(False, False))
 
 
 def test_augmentation_shifts_and_flips_each_image_alone():
