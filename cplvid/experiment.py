@@ -49,7 +49,7 @@ from cplvid.runner.command_line import check_fixed
 from cplvid.runner.jobs import Jobs
 from cplvid.runner.lineup import entries_of, records_of, validate, warn_of_unread_keys
 from cplvid.runner.options import check_after, check_recipe, option_names
-from cplvid.runner.reuse import hand_over, reuse_training
+from cplvid.runner.reuse import hand_over, reuse_training, train_alike
 from cplvid.runner.runner import Runner, row_name, score_checkpoints, score_row
 from cplvid.runner.sharing import SharedOutput
 from cplvid.runner.tuned_data import data_for, with_origin
@@ -191,9 +191,14 @@ class Experiment:
         """A variant at test time waits for the run whose training it takes over."""
         jobs: dict[tuple[str | None, int], Job] = {}
         for record in records:
-            original = find_method(record.name, record.settings).trains_as, record.seed
-            jobs[record.method, record.seed] = Job(record, out, after=jobs.get(original))
+            original = self.home_of_training(record), record.seed
+            jobs[record.home, record.seed] = Job(record, out, after=jobs.get(original))
         return list(jobs.values())
+
+    def home_of_training(self, record: RunRecord) -> str | None:
+        """Name the row whose training a variant takes over. If none is listed, it may have run earlier."""
+        name = find_method(record.name, record.settings).trains_as
+        return next((one.home for one in self.records if one.name == name and train_alike(one, record)), name)
 
     def check_options(self, out: Path) -> None:
         """Once the first seed is finished, it is known which options are read late."""
@@ -215,8 +220,7 @@ class Experiment:
         folder = RunFolder.of(out, record.home, record.seed)
         if (earlier := self.earlier) and not record.is_baseline:
             ranks.on_leader(lambda: hand_over(earlier, folder, record.data.inherited))
-        elif not donor and (name := find_method(record.name, record.settings).trains_as):
-            home = next((one.home for one in self.records if one.method == name), name)
+        elif not donor and (home := self.home_of_training(record)):
             donor = RunFolder.of(out, home, record.seed)
         while True:
             restarts = ranks.on_leader(folder.read).restarts

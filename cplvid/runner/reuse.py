@@ -11,6 +11,10 @@ from cplvid.runner.benchmark import Learner
 from cplvid.runner.checkpoint import Checkpoint
 
 
+def train_alike(first: RunRecord, second: RunRecord) -> bool:
+    return all(one.startswith(TEST_TIME_SECTIONS) for one in first.differences(second, exact=True))
+
+
 def reuse_training(
     donor: RunFolder, folder: RunFolder, record: RunRecord, trains_as: str | None, learner: Learner
 ) -> None:
@@ -23,8 +27,7 @@ def reuse_training(
         return
     if trained.name not in (record.name, trains_as):  # a folder may keep a name that has a new meaning
         return
-    differences = trained.differences(record, exact=True)
-    if all(one.startswith(TEST_TIME_SECTIONS) for one in differences):
+    if train_alike(trained, record):
         learner.take_over(donor, folder)
         code = joined(folder.read().code, trained.code)
         folder.update(restarts=trained.restarts, start=trained.start, code=code)

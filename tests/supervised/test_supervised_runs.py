@@ -153,6 +153,20 @@ def test_batch_wise_inference_shares_a_training_and_stands_apart(table_1):
     assert (read_scores(batched.path)["task_accuracy"].dropna() * 3).round(6).isin([0, 1, 2, 3]).all()
 
 
+def test_a_variant_takes_the_training_of_the_entry_that_has_its_settings(tmp_path, monkeypatch):
+    begun, begin = [], SupervisedLearner.begin
+    monkeypatch.setattr(SupervisedLearner, "begin", lambda *one: (begun.append(one[0].state), begin(*one)))
+    own = {"set": {"explicit.beta": 3}}
+    entries = [{"name": f"pr-explicit{end}", "as": f"firm{end}", **own} for end in ("-bw", "")]
+    run_supervised("posterior_modes", tmp_path, {"methods": ["pr-explicit", *entries], "seeds": [0]})
+    assert begun and not any(solver.batch_wise for solver in begun)
+    usual, firm, batched = (
+        RunFolder.of(tmp_path, name, 0).checkpoint_after(3).read_bytes()
+        for name in ("pr-explicit", "firm", "firm-bw")
+    )
+    assert usual != firm == batched
+
+
 def test_a_coreset_is_held_out_and_fine_tunes_a_copy():
     learner = learner_for("posterior_modes", "pr-explicit-cs", {"budget": "smoke"})
     for segment in learner.schedule:
