@@ -129,7 +129,7 @@ def test_the_latex_table_has_intervals_and_no_reference_in_bold(latex):
         r"$24.00 \pm 12.81$",
         r"$25.20 \pm 12.41$",
     ]
-    assert (persistence[1], joint[3], awkward[6]) == ("$9.00$", "--", "?")
+    assert (persistence[1], joint[3], awkward[7]) == ("$9.00$", "--", "?")
     assert r"Method & Model & Strategy & " in latex.read_text()
     assert "cpl-full & mixture & replay & " in latex.read_text()
     assert list(rows)[4] == r"\midrule joint"

@@ -138,7 +138,7 @@ def test_table_1_has_the_published_rows_and_columns(table_1):
     assert ours.loc["pr-dirac", "tgiven_during"] == pytest.approx(matrix.to_numpy().trace() / 3)
     assert ours.loc["pr-dirac", "tgiven_final"] == pytest.approx(matrix.iloc[-1].mean())
     page = (table_1 / "index.html").read_text(encoding="utf-8")
-    assert page.index("Reported by the paper") < page.index("61.90")
+    assert page.index("Reported in that paper") < page.index("61.90")
 
 
 def test_batch_wise_inference_shares_a_training_and_stands_apart(table_1):
