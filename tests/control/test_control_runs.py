@@ -89,7 +89,7 @@ def test_the_footage_and_the_drift_are_recorded(played):
 @pytest.mark.slow
 def test_one_report_holds_both_kinds_and_is_rebuilt_from_what_it_keeps(played, finished, tmp_path):
     forecasting, control = report([finished, played], tmp_path)
-    page = (tmp_path / "index.html").read_text(encoding="utf-8")
+    page = (control.folder / "index.html").read_text(encoding="utf-8")
     assert ("psnr" in forecasting.table, "return" in control.table) == (True, True)
     assert "cpl-full on ice" in page
     assert "Table 2: metaworld" in page
