@@ -3,5 +3,6 @@
 format_version: 1
 title: Control of four walkers, ending on uphill
 note: The agents are far smaller than the paper's, so its returns do not compare. Unlike in the paper's
-  order, the last task does not teach the first again.
+  order, the last task does not teach the first again. Training times do not compare, as dreamer shared
+  its core with other work.
 place: null
