@@ -59,8 +59,7 @@ def cells(board: str, column: str, with_interval: bool = False) -> tuple[str, pd
     values, style = table[name], style.format(digits=".0f" if table[name].max() > 50 else ".1f")
     if place == "paper":
         reported = pd.read_csv(BOARDS / "published_posterior.csv", index_col="method")
-        methods = table.index.str.replace("-long", "")  # such a row is the same method with more epochs
-        heading, values = "Reported", reported[name].rename(str.lower).reindex(methods).set_axis(table.index)
+        heading, values = "Reported", table["implementation"].map(reported[name].rename(str.lower))
     elif place:
         by_task = pd.read_csv(BOARDS / board / "returns.csv", index_col=["task", "method"])
         heading, values = place if name == "return" else f"{heading} on {place}", by_task.loc[place, name]
